@@ -1,0 +1,271 @@
+"""Every option, as frozen dataclasses. Their docstrings are the command line's help."""
+
+import math
+import os
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from fedmental.errors import InputError
+
+CONFIG_FORMAT = 1
+MAX_EPSILON = 400
+
+PathLike = str | os.PathLike[str]
+
+
+def _require(holds: bool, option: str, value: object, rule: str) -> None:
+    if not holds:
+        raise InputError(f"--{option} is {value}; it must be {rule}.")
+
+
+def _require_positive(settings: object, section: str, *names: str) -> None:
+    for name in names:
+        value = getattr(settings, name)
+        _require(value is None or 0 < value < math.inf, f"{section}.{name}", value, "above 0")
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """Which posts to read, and how.
+
+    Args:
+        path: A table or a corpus folder; a list of them is merged. Without it, synthetic users.
+        user_column: The column of user ids, if it has an unusual name.
+        text_column: The column of posts, or a list of columns that together make one post.
+        label_column: The column of labels, if it has an unusual name.
+        row_per_user: The table has no user ids, and each row is a different person.
+        sheet: The worksheet, where a workbook holds several tables.
+        encoding: The encoding of text tables.
+        classes: `binary` is control against treatment; `all` keeps the file's classes; `auto`
+            is `binary` where it is known which labels are at risk.
+        at_risk: The labels that mean "at risk", if they have unusual names.
+        clean: Remove retweet tokens, mentions, URLs and numbers, and expand contractions.
+        remove_disclosures: Remove posts in which users state their own diagnosis or attempt.
+        train_samples: Use at most this many training users.
+        test_samples: Use at most this many test users.
+        synthetic_users: How many users to generate when there is no path.
+    """
+
+    path: list[str] | str | None = None
+    user_column: str | None = None
+    text_column: list[str] | str | None = None
+    label_column: str | None = None
+    row_per_user: bool = False
+    sheet: str | None = None
+    encoding: str = "utf-8-sig"
+    classes: Literal["auto", "binary", "all"] = "auto"
+    at_risk: list[str | int] | str | None = None
+    clean: bool = True
+    remove_disclosures: bool = False
+    train_samples: int | None = None
+    test_samples: int | None = None
+    synthetic_users: int = 600
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "data", "train_samples", "test_samples", "synthetic_users")
+
+
+def as_list(value: list[Any] | str | None) -> list[str]:
+    """An option that takes one value or several."""
+    if value is None:
+        return []
+    return [value] if isinstance(value, str) else [str(item) for item in value]
+
+
+@dataclass(frozen=True)
+class FeatureSettings:
+    """How a history becomes a model's input. Nothing here is fitted on users.
+
+    Args:
+        kind: Hashed `ngrams`; an encoder's `tokens`; or a frozen encoder's cached `embeddings`.
+        buckets: How many hash buckets the n-grams share.
+        longest_ngram: 1 for words, 2 for words and pairs, and so on.
+        count_power: Counts are raised to this: 1 keeps them, 0 keeps only presence.
+        encoder: A Hugging Face model name or a folder, for `tokens` and `embeddings`.
+        chunk_tokens: Tokens in one chunk of a history, special tokens included.
+        max_chunks: Chunks kept for each user: 1 truncates the history, null keeps all of it.
+    """
+
+    kind: Literal["ngrams", "tokens", "embeddings"] = "ngrams"
+    buckets: int = 16384
+    longest_ngram: int = 2
+    count_power: float = 0.75
+    encoder: str | None = None
+    chunk_tokens: int = 512
+    max_chunks: int | None = 1
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "features", "buckets", "longest_ngram", "max_chunks")
+        _require(self.buckets <= 2**24, "features.buckets", self.buckets, "at most 16777216")
+        _require(0 <= self.count_power <= 1, "features.count_power", self.count_power, "in [0, 1]")
+        _require(self.chunk_tokens >= 8, "features.chunk_tokens", self.chunk_tokens, "8 or more")
+        _require(
+            self.kind == "ngrams" or bool(self.encoder),
+            "features.encoder",
+            "not set",
+            f"a model name or folder when --features.kind is {self.kind}",
+        )
+
+
+@dataclass(frozen=True)
+class TrainerSettings:
+    """Centralized training, and the hardware of every setting.
+
+    Args:
+        epochs: The most passes over the training users.
+        batch_size: Users in one step (under DP-SGD, on average) and in one scoring batch.
+        device: Where models run.
+        precision: `bf16-mixed` computes in bfloat16 and keeps float32 weights.
+    """
+
+    epochs: int = 50
+    batch_size: int = 32
+    device: Literal["cpu", "cuda"] = "cpu"
+    precision: Literal["32-true", "bf16-mixed"] = "32-true"
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "trainer", "epochs", "batch_size")
+
+
+@dataclass(frozen=True)
+class StoppingSettings:
+    """Which epoch or round is kept, and when to stop. Judged on validation users only.
+
+    Args:
+        monitor: The validation score to watch; `none` trains to the end and keeps the last model.
+        patience: Stop after this many epochs or rounds with no improvement; null never stops.
+    """
+
+    monitor: Literal["loss", "macro_f1", "none"] = "loss"
+    patience: int | None = None
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "stopping", "patience")
+
+
+@dataclass(frozen=True)
+class FederationSettings:
+    """Federated training, with every training user as a client.
+
+    Args:
+        rounds: The most rounds.
+        fraction: The share of users who train in a round.
+        local_epochs: Passes that a user makes over their own history in a round.
+        weighting: Average updates with `equal` weights, or by each user's `examples` (posts).
+        max_failed_share: Stop when more than this share of a round's users fail.
+        nodes: Flower clients that share the hosting of users; null gives each user their own.
+        runtime: Flower's simulation engine (`ray`), or the same apps `in-process`.
+        client_loop: `trainer` builds a Lightning Trainer for each user; `auto` only if needed.
+    """
+
+    rounds: int = 100
+    fraction: float = 0.7
+    local_epochs: int = 1
+    weighting: Literal["equal", "examples"] = "equal"
+    max_failed_share: float = 0.1
+    nodes: int | None = 2
+    runtime: Literal["in-process", "ray"] = "in-process"
+    client_loop: Literal["auto", "trainer"] = "auto"
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "federation", "rounds", "local_epochs", "nodes")
+        _require(0 < self.fraction <= 1, "federation.fraction", self.fraction, "in (0, 1]")
+        share = self.max_failed_share
+        _require(0 <= share < 1, "federation.max_failed_share", share, "in [0, 1)")
+
+
+@dataclass(frozen=True)
+class PrivacySettings:
+    """User-level differential privacy. It is on when epsilon is set.
+
+    Args:
+        epsilon: The budget for the whole run.
+        delta: The chance that the bound fails; keep it well below one over the number of users.
+        trust: Who adds the noise: the server, once (`central`), or each user (`local`).
+        clip_norm: The bound on one user's update, or under DP-SGD their gradient.
+        noise: `seeded` repeats, but the seed undoes it; `secure` is for a model to be released.
+        noise_decay: Under `local` trust, round t's noise is the first round's times t**-decay.
+    """
+
+    epsilon: float | None = None
+    delta: float = 1e-5
+    trust: Literal["central", "local"] = "central"
+    clip_norm: float = 1.0
+    noise: Literal["seeded", "secure"] = "seeded"
+    noise_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "privacy", "clip_norm")
+        _require(
+            self.epsilon is None or 0.01 <= self.epsilon <= MAX_EPSILON,
+            "privacy.epsilon",
+            self.epsilon,
+            f"between 0.01 and {MAX_EPSILON}, or null for no privacy",
+        )
+        _require(1e-12 <= self.delta < 1, "privacy.delta", self.delta, "in [1e-12, 1)")
+        _require(abs(self.noise_decay) <= 2, "privacy.noise_decay", self.noise_decay, "in [-2, 2]")
+        _require(
+            self.noise_decay == 0 or self.trust == "local",
+            "privacy.noise_decay",
+            self.noise_decay,
+            "0 unless --privacy.trust is local",
+        )
+
+
+@dataclass(frozen=True)
+class WandbSettings:
+    """Weights & Biases, which gets aggregate scores and hyperparameters only.
+
+    Args:
+        mode: Only `online` sends anything. Null follows WANDB_MODE, or else is `offline`.
+        project: The W&B project.
+    """
+
+    mode: Literal["offline", "online", "disabled"] | None = None
+    project: str = "fedmental"
+
+
+@dataclass(frozen=True)
+class Component:
+    """A class named in a config, with the arguments that the config gives it."""
+
+    class_path: str
+    init_args: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Config:
+    """Everything that decides a run."""
+
+    format: int
+    name: str
+    setting: Literal["centralized", "federated"]
+    seed: int
+    data: DataSettings
+    features: FeatureSettings
+    model: Component
+    trainer: TrainerSettings
+    stopping: StoppingSettings
+    federation: FederationSettings
+    strategy: Component
+    privacy: PrivacySettings
+    wandb: WandbSettings
+
+    def __post_init__(self) -> None:
+        _require(0 <= self.seed < 2**32, "seed", self.seed, "between 0 and 4294967295")
+        if self.privacy.epsilon is None:
+            return
+        if self.setting == "centralized":
+            _require(
+                self.privacy.trust == "central",
+                "privacy.trust",
+                self.privacy.trust,
+                "central in a centralized run, where one party holds all the data",
+            )
+        else:
+            _require(
+                self.federation.weighting == "equal",
+                "federation.weighting",
+                self.federation.weighting,
+                "equal in a private run, or one user could outweigh the noise",
+            )

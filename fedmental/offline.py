@@ -1,0 +1,24 @@
+"""Keep the libraries underneath from contacting anyone.
+
+They read these variables as they are imported, so the package sets them first.
+"""
+
+import os
+
+SWITCHES = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Otherwise Ray finds its address by a route to a public host, and listens off loopback.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "WANDB_MODE": "offline",
+    "WANDB_ERROR_REPORTING": "false",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+
+def switch_off_telemetry() -> None:
+    """A variable that the user has set is their choice, and stays."""
+    for name, value in SWITCHES.items():
+        os.environ.setdefault(name, value)

@@ -1,0 +1,1 @@
+"""File -> records: readers, labels, cleaning and leakage checks. Nothing here imports torch."""

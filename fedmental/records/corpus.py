@@ -1,0 +1,78 @@
+"""What the readers produce."""
+
+import hashlib
+import json
+import logging
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+
+CONTROL, TREATMENT = "control", "treatment"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class User:
+    """One person. `level` is the file's own label, and `label` the class it maps to."""
+
+    source: str
+    id: str
+    posts: tuple[str, ...]
+    level: str = ""
+    label: str = ""
+
+
+@dataclass
+class Notes:
+    """What reading left out or found doubtful. Counts and causes only: never a post."""
+
+    dropped: Counter[str] = field(default_factory=Counter)
+    warnings: list[str] = field(default_factory=list)
+
+    def drop(self, what: str, count: int = 1) -> None:
+        if count:
+            self.dropped[what] += count
+
+    def log(self) -> None:
+        for what, count in self.dropped.items():
+            log.warning("Dropped: %d %s", count, what)
+        for warning in self.warnings:
+            log.warning("Warning: %s", warning)
+
+
+@dataclass(frozen=True)
+class Source:
+    """One file or folder as read: the posts and the label of each user id."""
+
+    layout: str
+    posts: dict[str, list[str]]
+    levels: dict[str, str]
+    at_risk: frozenset[str] | None = None
+    """The at-risk labels, where the layout fixes them."""
+    columns: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """The labelled users of one task. `at_risk` is empty where nobody said which classes are."""
+
+    users: tuple[User, ...]
+    classes: tuple[str, ...]
+    at_risk: tuple[str, ...]
+    sources: dict[str, dict[str, str]]
+    notes: Notes
+    synthetic: bool
+
+    @cached_property
+    def secret(self) -> bytes:
+        """A key that only holders of the data can derive. It is never stored."""
+        digest = hashlib.sha256()
+        for user in self.users:
+            digest.update(json.dumps([user.id, user.label, user.posts]).encode())
+        return digest.digest()
+
+    @property
+    def checksum(self) -> str:
+        """Tells two corpora apart without giving away `secret`."""
+        return hashlib.sha256(self.secret).hexdigest()

@@ -1,0 +1,70 @@
+"""`fedmental inspect`: what was read, what was dropped, and signs of leakage."""
+
+import os
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from fedmental.config.settings import DataSettings, PathLike
+from fedmental.records.loading import load_corpus
+
+
+def inspect(path: PathLike | Sequence[PathLike], **data: Any) -> dict[str, Any]:
+    """Summarise a corpus, or several merged. Keywords are the `--data.*` options."""
+    paths = [path] if isinstance(path, str | os.PathLike) else path
+    corpus = load_corpus(DataSettings(path=[os.fspath(one) for one in paths], **data))
+    users = corpus.users
+    by_source = Counter(user.source for user in users)
+    return {
+        "users": len(users),
+        "posts": sum(len(user.posts) for user in users),
+        "labels": _counts(user.label for user in users),
+        "at_risk": list(corpus.at_risk),
+        "file_labels": _counts(user.level for user in users),
+        "posts_per_user": _spread([len(user.posts) for user in users]),
+        "words_per_user": _spread([sum(len(p.split()) for p in user.posts) for user in users]),
+        "sources": [
+            {"name": name, "users": by_source[name], **described}
+            for name, described in corpus.sources.items()
+        ],
+        "dropped": dict(sorted(corpus.notes.dropped.items())),
+        "warnings": corpus.notes.warnings,
+    }
+
+
+def _counts(labels: Iterable[str]) -> dict[str, int]:
+    return dict(sorted(Counter(labels).items()))
+
+
+def _spread(lengths: list[int]) -> dict[str, float]:
+    return {
+        "min": min(lengths),
+        "median": statistics.median(lengths),
+        "mean": round(statistics.fmean(lengths), 1),
+        "max": max(lengths),
+    }
+
+
+def format_summary(summary: dict[str, Any]) -> str:
+    def pairs(values: dict[str, Any]) -> str:
+        return ", ".join(f"{name} {value:,}" for name, value in values.items())
+
+    lines = [f"{summary['users']:,} users, {summary['posts']:,} posts"]
+    for source in summary["sources"]:
+        columns = "".join(
+            f"; {role} from {source[role]!r}"
+            for role in ("user", "text", "label")
+            if role in source
+        )
+        lines.append(f"Source: {source['name']} ({source['layout']}{columns})")
+    lines.append(f"Classes: {pairs(summary['labels'])}")
+    if summary["at_risk"]:
+        lines.append(f"At risk: {', '.join(summary['at_risk'])}")
+    if summary["file_labels"] != summary["labels"]:
+        lines.append(f"Labels in the file: {pairs(summary['file_labels'])}")
+    lines.append(f"Posts a user: {pairs(summary['posts_per_user'])}")
+    lines.append(f"Words a user: {pairs(summary['words_per_user'])}")
+    lines += [f"Dropped: {count:,} {what}" for what, count in summary["dropped"].items()]
+    lines += [f"Warning: {warning}" for warning in summary["warnings"]]
+    return "\n".join(lines)

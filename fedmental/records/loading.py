@@ -1,0 +1,116 @@
+"""Turn `--data.*` into a corpus: pick each path's reader, merge, label and clean."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from fedmental.config.settings import DataSettings, as_list
+from fedmental.errors import InputError
+from fedmental.records.cleaning import clean_post
+from fedmental.records.clpsych import is_clpsych, read_clpsych
+from fedmental.records.corpus import Corpus, Notes, Source, User
+from fedmental.records.labels import define_task
+from fedmental.records.leakage import is_disclosure, leakage_warnings
+from fedmental.records.mtld import is_mtld, read_mtld
+from fedmental.records.posts_table import read_posts_table
+from fedmental.records.synthetic import generate_users
+from fedmental.records.umd import is_umd, read_umd
+
+_FOLDER_LAYOUTS = ((is_clpsych, read_clpsych), (is_umd, read_umd), (is_mtld, read_mtld))
+_TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".zip"}
+
+
+def load_corpus(settings: DataSettings) -> Corpus:
+    notes = Notes()
+    sources = _read_sources(settings, notes, labelled=True)
+    users = _users(sources, settings, notes, labelled=True)
+    kept = {
+        name: replace(source, levels={user.id: user.level for user in users if user.source == name})
+        for name, source in sources.items()
+    }
+    task = define_task(kept, settings, notes)
+    users = [replace(user, label=task.class_of[user.source][user.level]) for user in users]
+    # Sorted, so that the order of rows and paths cannot change a run.
+    users.sort(key=lambda user: (user.id, user.source))
+    notes.warnings.extend(leakage_warnings(users))
+    described = {name: {"layout": s.layout, **s.columns} for name, s in sources.items()}
+    synthetic = not as_list(settings.path)
+    return Corpus(tuple(users), task.classes, task.at_risk, described, notes, synthetic)
+
+
+def load_unlabelled(settings: DataSettings) -> tuple[list[User], Notes]:
+    """Users in the file's order, cleaned as for training."""
+    notes = Notes()
+    sources = _read_sources(settings, notes, labelled=False)
+    return _users(sources, settings, notes, labelled=False), notes
+
+
+def _read_sources(settings: DataSettings, notes: Notes, labelled: bool) -> dict[str, Source]:
+    if settings.path is None:
+        return {"synthetic": generate_users(settings.synthetic_users)}
+    if not settings.path or not all(as_list(settings.path)):
+        raise InputError("--data.path is empty. Give a path, or leave it out for synthetic users.")
+    paths = [Path(path).expanduser().absolute() for path in as_list(settings.path)]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("--data.path names the same corpus twice. Give each one once.")
+    # The shortest ending of the paths that tells them apart.
+    depth = 1
+    while len({path.parts[-depth:] for path in paths}) < len(paths):
+        depth += 1
+    return {
+        Path(*path.parts[-depth:]).as_posix(): _read(path, settings, notes, labelled)
+        for path in paths
+    }
+
+
+def _read(path: Path, settings: DataSettings, notes: Notes, labelled: bool) -> Source:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder. Check the path.")
+    if not path.is_dir():
+        return read_posts_table(path, settings, notes, labelled)
+    readers = [read for matches, read in _FOLDER_LAYOUTS if matches(path)]
+    if len(readers) == 1:
+        return readers[0](path, notes)
+    tables = [
+        file
+        for file in path.iterdir()
+        if _TABLE_SUFFIXES.intersection(map(str.lower, file.suffixes))
+    ]
+    if not readers and len(tables) == 1:
+        return read_posts_table(tables[0], settings, notes, labelled)
+    raise InputError(
+        f"{path}: the folder is not one CLPsych, UMD or MTL-D corpus, nor does it hold exactly "
+        "one table. Give the file itself, or a list such as --data.path '[a.csv, b.csv]'."
+    )
+
+
+def _users(
+    sources: dict[str, Source], settings: DataSettings, notes: Notes, labelled: bool
+) -> list[User]:
+    users: list[User] = []
+    for name, source in sources.items():
+        before = len(users)
+        for user, posts in source.posts.items():
+            if labelled and posts and user not in source.levels:
+                notes.drop("users with no label")
+            elif history := _history(posts, settings, notes):
+                users.append(User(name, user, history, source.levels.get(user, "")))
+            else:
+                notes.drop("users with no posts")
+        if len(users) == before:
+            needs = "both a post and a label" if labelled else "a post"
+            raise InputError(f"{name}: no user has {needs}. Check the file and its columns.")
+    if emptied := sum(not post for user in users for post in user.posts):
+        notes.warnings.append(
+            f"{emptied} posts have nothing left after cleaning; they still count."
+        )
+    return users
+
+
+def _history(posts: list[str], settings: DataSettings, notes: Notes) -> tuple[str, ...]:
+    # JSON allows half of an emoji, which tokenizers refuse.
+    posts = [post.encode(errors="replace").decode() for post in posts]
+    if settings.clean:
+        posts = [clean_post(post) for post in posts]
+    kept = [post for post in posts if not (settings.remove_disclosures and is_disclosure(post))]
+    notes.drop("posts with a self-disclosure", len(posts) - len(kept))
+    return tuple(kept)

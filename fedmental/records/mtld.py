@@ -1,0 +1,46 @@
+"""MTL-D, also called MDDL (Shen et al. 2017): several timeline files a user.
+
+The `tweet/` folder beside each `timeline/` holds the statement of diagnosis that gave the user
+their label, so it is never read.
+"""
+
+import re
+from pathlib import Path
+
+from fedmental.errors import InputError
+from fedmental.records.corpus import Notes, Source
+from fedmental.records.files import open_bytes
+from fedmental.records.labels import LabelBook
+from fedmental.records.tweets import read_tweets
+
+_FILE_NAME = re.compile(r"(.+)created_at(\d+)\.json")
+
+
+def _timeline_folders(folder: Path) -> list[tuple[str, Path]]:
+    return [
+        (level, path)
+        for level in ("negative", "positive")
+        for path in sorted(folder.glob(f"**/{level}/data/timeline"))
+    ]
+
+
+def is_mtld(folder: Path) -> bool:
+    return bool(_timeline_folders(folder))
+
+
+def read_mtld(folder: Path, notes: Notes) -> Source:
+    book = LabelBook()
+    posts: dict[str, list[str]] = {}
+    for level, timelines in _timeline_folders(folder):
+        files = []
+        for path in timelines.glob("[!.]*"):
+            if not (name := _FILE_NAME.fullmatch(path.name)):
+                raise InputError(
+                    f"{path}: not named <user>created_at<number>.json. Move it out of the folder."
+                )
+            files.append((name[1], int(name[2]), path))
+        for user, _, path in sorted(files):
+            book.note(user, level, str(path))
+            with open_bytes(path) as (file, _suffix):
+                posts.setdefault(user, []).extend(read_tweets(file, path, notes))
+    return Source("MTL-D", posts, book.levels, frozenset({"positive"}))
