@@ -1,0 +1,67 @@
+"""What all classifiers share: the loss, the metrics and the optimiser."""
+
+from typing import Any, Literal
+
+import torch
+from lightning import LightningModule
+from torch.nn import functional
+from torchmetrics import MetricCollection
+
+from lightning_modules.metrics import classification_metrics
+
+Batch = tuple[Any, torch.Tensor]
+OptimizerName = Literal["sgd", "adam"]
+
+
+class Classifier(LightningModule):
+    """Cross-entropy on the logits of a subclass's `forward`.
+
+    Args:
+        num_classes: How many logits `forward` gives.
+        learning_rate: In a federated run, this is the clients' learning rate.
+        optimizer: Plain SGD, or Adam.
+        weight_decay: An L2 penalty on the trainable weights.
+    """
+
+    def __init__(
+        self,
+        num_classes: int,
+        learning_rate: float = 1e-3,
+        optimizer: OptimizerName = "adam",
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__()
+        if not (learning_rate > 0 and weight_decay >= 0):
+            raise ValueError("learning_rate must be above 0, and weight_decay at least 0")
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.optimizer_class = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[optimizer]
+        self.validation_metrics = classification_metrics(num_classes, "validation_")
+        self.test_metrics = classification_metrics(num_classes, "test_")
+
+    def training_step(self, batch: Batch, batch_idx: int) -> torch.Tensor:
+        inputs, labels = batch
+        return functional.cross_entropy(self(inputs), labels)
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        self._log_scores(batch, self.validation_metrics)
+
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        self._log_scores(batch, self.test_metrics)
+
+    def predict_step(self, batch: Batch, batch_idx: int) -> torch.Tensor:
+        return self(batch[0]).softmax(dim=-1)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        trainable = [weight for weight in self.parameters() if weight.requires_grad]
+        return self.optimizer_class(
+            trainable, lr=self.learning_rate, weight_decay=self.weight_decay
+        )
+
+    def _log_scores(self, batch: Batch, metrics: MetricCollection) -> None:
+        inputs, labels = batch
+        logits = self(inputs)
+        metrics.update(logits.softmax(dim=-1), labels)
+        loss = functional.cross_entropy(logits, labels)
+        self.log(f"{metrics.prefix}loss", loss, batch_size=len(labels))
+        self.log_dict(metrics, batch_size=len(labels))

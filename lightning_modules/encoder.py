@@ -1,0 +1,50 @@
+"""A pretrained text encoder under a fresh linear head."""
+
+from typing import Any, Literal
+
+import torch
+
+from lightning_modules.classifier import Classifier, OptimizerName
+from lightning_modules.pretrained import load_encoder, pooled_states
+
+
+class EncoderClassifier(Classifier):
+    """Classifies a user from `input_ids` and `attention_mask` of shape (users, chunks, tokens).
+
+    Args:
+        encoder: A Hugging Face model name or a folder.
+        tuning: Train every weight (`full`), or `lora` adapters on the linear layers.
+        lora_rank: The rank of each adapter.
+        lora_alpha: Adapters are scaled by alpha over rank.
+        dropout: Dropout before the head.
+    """
+
+    def __init__(
+        self,
+        encoder: str,
+        num_classes: int,
+        tuning: Literal["full", "lora"] = "full",
+        lora_rank: int = 8,
+        lora_alpha: int = 16,
+        dropout: float = 0.1,
+        learning_rate: float = 4e-5,
+        optimizer: OptimizerName = "adam",
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(num_classes, learning_rate, optimizer, weight_decay)
+        self.encoder: Any = load_encoder(encoder)
+        if tuning == "lora":
+            import peft  # Slow, and only LoRA needs it.
+
+            adapters = peft.LoraConfig(
+                r=lora_rank, lora_alpha=lora_alpha, target_modules="all-linear"
+            )
+            peft.inject_adapter_in_model(adapters, self.encoder)
+        self.dropout = torch.nn.Dropout(dropout)
+        self.head = torch.nn.Linear(self.encoder.config.hidden_size, num_classes)
+        # `from_pretrained` leaves dropout off, and a Trainer keeps the mode that it finds.
+        self.train()
+
+    def forward(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+        pooled = pooled_states(self.encoder, inputs["input_ids"], inputs["attention_mask"])
+        return self.head(self.dropout(pooled))

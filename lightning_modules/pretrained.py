@@ -1,0 +1,72 @@
+"""Load Hugging Face encoders, and pool a user's chunks into one vector."""
+
+import inspect
+from typing import Any
+
+import torch
+
+_CHUNKS_AT_ONCE = 8
+
+
+class PretrainedError(OSError):
+    """A model could not be loaded. The message says what to do about it."""
+
+
+def load_pretrained(auto_class: str, name: str, **options: Any) -> Any:
+    """`transformers.<auto_class>.from_pretrained`, with errors that a user can act on."""
+    import transformers  # Slow, and the linear model has no use for it.
+
+    try:
+        return getattr(transformers, auto_class).from_pretrained(
+            name, trust_remote_code=False, **options
+        )
+    except (OSError, ValueError) as error:
+        cause = " ".join(str(error).split()[:30])
+        raise PretrainedError(
+            f"{name}: cannot load this model ({cause} ...). Check the name or folder. If the model "
+            f"is gated, ask for access at https://huggingface.co/{name}, then run `hf auth login` "
+            "or set HF_TOKEN."
+        ) from error
+
+
+def load_encoder(name: str) -> torch.nn.Module:
+    """The encoder alone, in float32: no pretrained head, and no pooler to carry round unused."""
+    from transformers import logging
+
+    # Its report lists the pretrained head as unexpected, though dropping that is the point.
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        encoder, loaded = load_pretrained(
+            "AutoModel", name, dtype=torch.float32, output_loading_info=True
+        )
+    finally:
+        logging.set_verbosity(verbosity)
+    if missing := sorted(key for key in loaded["missing_keys"] if "pooler" not in key):
+        raise PretrainedError(
+            f"{name}: the checkpoint lacks {len(missing)} of the encoder's weights, such as "
+            f"{missing[0]}. Save the whole model, or name another."
+        )
+    if "add_pooling_layer" in inspect.signature(type(encoder)).parameters:
+        encoder.pooler = None
+    return encoder
+
+
+def pooled_states(
+    encoder: torch.nn.Module, input_ids: torch.Tensor, attention_mask: torch.Tensor
+) -> torch.Tensor:
+    """(users, chunks, tokens) -> (users, hidden): the mean state over all of a user's tokens."""
+    owners, chunks = attention_mask.any(dim=-1).nonzero(as_tuple=True)
+    sums = []
+    # A few at a time and cut to length: padding costs as much as text, and attention more.
+    for ids, mask in zip(
+        input_ids[owners, chunks].split(_CHUNKS_AT_ONCE),
+        attention_mask[owners, chunks].split(_CHUNKS_AT_ONCE),
+        strict=True,
+    ):
+        length = int(mask.sum(dim=-1).max())
+        states = encoder(input_ids=ids[:, :length], attention_mask=mask[:, :length])[0]
+        sums.append((states.float() * mask[:, :length, None]).sum(dim=1))
+    by_chunk = torch.cat(sums)
+    by_user = by_chunk.new_zeros(len(input_ids), by_chunk.shape[1]).index_add(0, owners, by_chunk)
+    return by_user / attention_mask.sum(dim=(1, 2))[:, None]
