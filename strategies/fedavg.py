@@ -1,0 +1,216 @@
+"""FedAvg (McMahan et al. 2017), and the round that every other strategy shares.
+
+Nodes reply with the sum of their users' updates. The server adds the sums in a fixed order,
+noises them if the plan says so, divides, and only then calls `server_step`. A subclass that
+overrides `server_step` therefore only post-processes a private release, and keeps the guarantee.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from flwr.common import (
+    EvaluateIns,
+    EvaluateRes,
+    FitIns,
+    FitRes,
+    NDArrays,
+    Parameters,
+    Scalar,
+    ndarrays_to_parameters,
+)
+from flwr.server import ClientManager
+from flwr.server.client_proxy import ClientProxy
+from flwr.server.strategy import Strategy
+
+from strategies.accounting import Ledger
+from strategies.messages import Instructions, UpdateSum
+from strategies.plan import PrivacyPlan
+from strategies.randomness import Vector
+from strategies.roster import find_hosts
+from strategies.sampling import Sampler
+from strategies.weights import flatten, unflatten
+
+AfterRound = Callable[[int, NDArrays], bool]
+
+
+class RoundFailed(RuntimeError):
+    """A round gave no usable model. The message names the cause."""
+
+
+class FedAvg(Strategy):
+    """Move the global weights by the mean of the users' updates.
+
+    Args:
+        server_learning_rate: Scales that step; 1 is plain averaging.
+    """
+
+    proximal_mu = 0.0
+
+    def __init__(self, server_learning_rate: float = 1.0) -> None:
+        if not server_learning_rate > 0:
+            raise ValueError("server_learning_rate must be above 0")
+        self.server_learning_rate = server_learning_rate
+
+    def server_step(self, mean_update: Vector) -> Vector:
+        """What to add to the flattened global weights."""
+        return self.server_learning_rate * mean_update
+
+    def prepare(
+        self,
+        weights: NDArrays,
+        participation: Sampler | PrivacyPlan,
+        *,
+        weigh_by_examples: bool = False,
+        max_failed_share: float = 0.0,
+        after_round: AfterRound | None = None,
+    ) -> None:
+        """Call before Flower starts. `after_round(round, weights)` returns whether to go on."""
+        if not all(np.issubdtype(array.dtype, np.floating) for array in weights):
+            raise ValueError("only trainable, floating-point weights travel")
+        self.plan: PrivacyPlan | None = None
+        if isinstance(participation, PrivacyPlan):
+            if weigh_by_examples:
+                raise ValueError("users must weigh equally in a private run")
+            self.plan, participation = participation, participation.sampler
+        self.weights = weights
+        self.ledger = Ledger()
+        self.rounds_done = 0
+        self.client_updates = 0
+        self.failed_updates = 0
+        self.finished = False
+        self._sampler = participation
+        self._weigh_by_examples = weigh_by_examples
+        # If one user could make a whole node drop out, they would move the sum past its bound.
+        self._max_failed_share = 0.0 if self.plan else max_failed_share
+        self._after_round = after_round
+        self._hosts: list[tuple[ClientProxy, range]] = []
+        self._asked: dict[str, int] = {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "weights": [array.copy() for array in self.weights],
+            "ledger": self.ledger.state_dict(),
+            "rounds_done": self.rounds_done,
+            "client_updates": self.client_updates,
+            "failed_updates": self.failed_updates,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Call after `prepare` with the same plan. The next round follows `rounds_done`."""
+        self.weights = [array.copy() for array in state["weights"]]
+        self.ledger.load_state_dict(state["ledger"])
+        self.rounds_done = state["rounds_done"]
+        self.client_updates = state["client_updates"]
+        self.failed_updates = state["failed_updates"]
+
+    def initialize_parameters(self, client_manager: ClientManager) -> Parameters:
+        try:
+            self._hosts = find_hosts(client_manager, self._sampler.users)
+        except ValueError as error:
+            raise RoundFailed(f"Training could not start: {error}") from error
+        return ndarrays_to_parameters(self.weights)
+
+    def configure_fit(
+        self, server_round: int, parameters: Parameters, client_manager: ClientManager
+    ) -> list[tuple[ClientProxy, FitIns]]:
+        if self.finished:
+            return []
+        number = self.rounds_done + 1
+        cohort = self._sampler.cohort(number)
+        shares = [
+            (node, cohort[(cohort >= hosted.start) & (cohort < hosted.stop)].tolist())
+            for node, hosted in self._hosts
+        ]
+        # Flower skips a round with no messages, but an empty round must still get its noise.
+        shares = [(node, users) for node, users in shares if users] or shares[:1]
+        self._asked = {node.cid: len(users) for node, users in shares}
+        return [
+            (node, FitIns(parameters, self._instructions(number, users).to_config()))
+            for node, users in shares
+        ]
+
+    def _instructions(self, number: int, users: list[int]) -> Instructions:
+        return Instructions(
+            number,
+            tuple(users),
+            self._weigh_by_examples,
+            self.proximal_mu,
+            clip_norm=self.plan.clip_norm if self.plan else None,
+            noise_std=self.plan.user_noise_std(number) if self.plan else 0.0,
+        )
+
+    def aggregate_fit(
+        self,
+        server_round: int,
+        results: list[tuple[ClientProxy, FitRes]],
+        failures: list[tuple[ClientProxy, FitRes] | BaseException],
+    ) -> tuple[Parameters, dict[str, Scalar]]:
+        number = self.rounds_done + 1
+        summed = self._add_replies({node.cid: reply for node, reply in results}, failures)
+        asked = sum(self._asked.values())
+        if summed.failed > self._max_failed_share * asked:
+            raise RoundFailed(
+                f"Round {number}: {summed.failed} of {asked} clients failed, more than the allowed "
+                f"share of {self._max_failed_share:g}. First cause: {summed.cause}"
+            )
+        if self.plan:
+            noise = self.plan.server_noise(len(summed.total), number)
+            mean = (summed.total + noise) / self._sampler.expected_size
+            self.ledger = self.plan.ledger_after(number)
+        else:
+            mean = summed.total / max(summed.weight, 1)
+
+        weights = unflatten(flatten(self.weights) + self.server_step(mean), self.weights)
+        if not all(np.isfinite(array).all() for array in weights):
+            raise RoundFailed(
+                f"Round {number}: the model's weights are no longer finite. Lower a learning rate."
+            )
+        self.weights, self.rounds_done = weights, number
+        self.client_updates += asked - summed.failed
+        self.failed_updates += summed.failed
+        if self._after_round:
+            self.finished = not self._after_round(number, weights)
+        return ndarrays_to_parameters(weights), {}
+
+    def _add_replies(
+        self, replies: dict[str, FitRes], failures: list[tuple[ClientProxy, FitRes] | BaseException]
+    ) -> UpdateSum:
+        total = np.zeros(sum(array.size for array in self.weights))
+        weight = failed = 0
+        causes = [_cause(failure) for failure in failures]
+        for cid, asked in self._asked.items():  # In the users' order, not that of arrival.
+            if cid not in replies:
+                failed += asked
+                continue
+            reply = UpdateSum.from_reply(replies[cid])
+            total += reply.total
+            weight += reply.weight
+            failed += reply.failed
+            causes.append(reply.cause)
+        return UpdateSum(total, weight, failed, next(filter(None, causes), "a node did not reply"))
+
+    # Nodes hold training users only, and `after_round` is where a caller validates.
+
+    def configure_evaluate(
+        self, server_round: int, parameters: Parameters, client_manager: ClientManager
+    ) -> list[tuple[ClientProxy, EvaluateIns]]:
+        return []
+
+    def aggregate_evaluate(
+        self,
+        server_round: int,
+        results: list[tuple[ClientProxy, EvaluateRes]],
+        failures: list[tuple[ClientProxy, EvaluateRes] | BaseException],
+    ) -> tuple[None, dict[str, Scalar]]:
+        return None, {}
+
+    def evaluate(self, server_round: int, parameters: Parameters) -> None:
+        return None
+
+
+def _cause(failure: tuple[ClientProxy, FitRes] | BaseException) -> str:
+    if isinstance(failure, tuple):
+        return failure[1].status.message
+    # Flower wraps a node's error in an exception.
+    return str(getattr(failure.args[0], "reason", failure) if failure.args else repr(failure))

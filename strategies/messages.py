@@ -1,0 +1,67 @@
+"""What a strategy and a node say to each other in a round, in Flower's terms."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from flwr.common import FitRes, NDArrays, Scalar, parameters_to_ndarrays
+
+from strategies.randomness import Vector
+
+# A node's answer to `get_properties`: it hosts this many users, numbered on from the first.
+FIRST_USER, USER_COUNT = "first_user", "user_count"
+
+
+@dataclass(frozen=True)
+class Instructions:
+    """`users` holds only this node's part of the cohort. A `clip_norm` makes the round private."""
+
+    round_number: int
+    users: tuple[int, ...]
+    weigh_by_examples: bool = False
+    proximal_mu: float = 0.0
+    clip_norm: float | None = None
+    noise_std: float = 0.0
+
+    def to_config(self) -> dict[str, Scalar]:
+        config: dict[str, Scalar] = {
+            "round": self.round_number,
+            "users": np.array(self.users, dtype="<i8").tobytes(),
+            "weigh_by_examples": self.weigh_by_examples,
+            "proximal_mu": self.proximal_mu,
+            "noise_std": self.noise_std,
+        }
+        return config if self.clip_norm is None else config | {"clip_norm": self.clip_norm}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Scalar]) -> "Instructions":
+        users = config["users"]
+        if not isinstance(users, bytes):
+            raise TypeError("the round's users must be packed as bytes")
+        return cls(
+            round_number=int(config["round"]),
+            users=tuple(np.frombuffer(users, dtype="<i8").tolist()),
+            weigh_by_examples=bool(config["weigh_by_examples"]),
+            proximal_mu=float(config["proximal_mu"]),
+            clip_norm=float(config["clip_norm"]) if "clip_norm" in config else None,
+            noise_std=float(config["noise_std"]),
+        )
+
+
+@dataclass(frozen=True)
+class UpdateSum:
+    """The weighted sum of a cohort's updates, their total weight, and those that failed."""
+
+    total: Vector
+    weight: int
+    failed: int = 0
+    cause: str = ""
+
+    def to_reply(self) -> tuple[NDArrays, int, dict[str, Scalar]]:
+        failures: dict[str, Scalar] = {"failed": self.failed, "cause": self.cause}
+        return [self.total], self.weight, failures if self.failed else {}
+
+    @classmethod
+    def from_reply(cls, reply: FitRes) -> "UpdateSum":
+        (total,) = parameters_to_ndarrays(reply.parameters)
+        failed, cause = reply.metrics.get("failed", 0), reply.metrics.get("cause", "")
+        return cls(np.asarray(total, np.float64), reply.num_examples, int(failed), str(cause))

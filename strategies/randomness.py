@@ -1,0 +1,55 @@
+"""Where samples and noise come from.
+
+A seeded draw depends only on the seed, its purpose, the round and the user, never on what was
+drawn before, so neither the order of replies nor the number of workers can change a run.
+Whoever knows the seed can subtract such noise, so a model for release draws from the operating
+system instead.
+"""
+
+import os
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+Vector = NDArray[np.float64]
+
+
+class Purpose(IntEnum):
+    SAMPLING = 1
+    SERVER_NOISE = 2
+    USER_NOISE = 3
+    TRAINING = 4
+
+
+def derived_seed(seed: int, purpose: Purpose, round_number: int, user: int = 0) -> int:
+    sequence = np.random.SeedSequence(seed, spawn_key=(purpose, round_number, user))
+    return int(sequence.generate_state(1, np.uint64)[0])
+
+
+@dataclass(frozen=True)
+class Randomness:
+    """Seeded, or with `seed=None` drawn from the operating system."""
+
+    seed: int | None
+
+    def uniform(self, size: int, purpose: Purpose, round_number: int) -> Vector:
+        if self.seed is None:
+            return _system_uniform(size)
+        return np.random.default_rng(derived_seed(self.seed, purpose, round_number)).random(size)
+
+    def gaussian(self, size: int, purpose: Purpose, round_number: int, user: int = 0) -> Vector:
+        """Standard normal draws."""
+        if self.seed is None:
+            # One floating-point draw can take so few values that it can be guessed. Opacus's
+            # secure mode sums four for the same reason.
+            return sum((ndtri(_system_uniform(size)) for _ in range(4)), np.zeros(size)) / 2
+        seed = derived_seed(self.seed, purpose, round_number, user)
+        return np.random.default_rng(seed).standard_normal(size)
+
+
+def _system_uniform(size: int) -> Vector:
+    bits = np.frombuffer(os.urandom(8 * size), dtype=np.uint64) >> np.uint64(12)
+    return (bits + 0.5) / 2**52  # Never 0 or 1.

@@ -1,0 +1,22 @@
+"""A model's weights travel as a list of arrays; its updates are one flat float64 vector.
+
+In float64, a sum is the same to float32's precision however users are grouped into nodes.
+"""
+
+import numpy as np
+from flwr.common import NDArrays
+
+from strategies.randomness import Vector
+
+
+def flatten(arrays: NDArrays) -> Vector:
+    return np.concatenate([array.ravel() for array in arrays], dtype=np.float64)
+
+
+def unflatten(vector: Vector, like: NDArrays) -> NDArrays:
+    pieces = np.split(vector, np.cumsum([array.size for array in like])[:-1])
+    with np.errstate(over="ignore"):  # The strategy reports infinite weights itself.
+        return [
+            piece.reshape(array.shape).astype(array.dtype)
+            for piece, array in zip(pieces, like, strict=True)
+        ]
