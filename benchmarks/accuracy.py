@@ -1,0 +1,50 @@
+"""Mean test scores over seeds, as a Markdown table. The figures in docs/results.md come from this.
+
+python benchmarks/accuracy.py PATH posts/centralized "posts/dp --privacy.epsilon 8" --seeds 10
+"""
+
+import argparse
+import shlex
+import statistics
+import tempfile
+from collections.abc import Sequence
+from typing import Any
+
+import fedmental
+
+SCORES = ["macro_f1", "macro_recall", "at_risk_recall", "at_risk_precision", "auroc", "auprc"]
+
+
+def run_seeds(path: str, command: str, seeds: int) -> list[dict[str, Any]]:
+    """`command` is a config followed by any options."""
+    config, *options = shlex.split(command)
+    options += [f"--data.path={path}", "--wandb.mode=disabled"]
+    with tempfile.TemporaryDirectory() as folder:
+        return [
+            fedmental.run(config, [*options, f"--seed={seed}"], out=f"{folder}/{seed}")
+            for seed in range(seeds)
+        ]
+
+
+def table_row(label: str, scores: Sequence[dict[str, float]]) -> str:
+    cells = [f"{statistics.fmean(one[name] for one in scores):.3f}" for name in SCORES]
+    if len(scores) > 1:
+        cells[0] += f" ± {statistics.stdev(one['macro_f1'] for one in scores):.3f}"
+    return f"| {label} | {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("path")
+    parser.add_argument("commands", nargs="+")
+    parser.add_argument("--seeds", type=int, default=10)
+    options = parser.parse_args()
+    print(f"| Run | {' | '.join(SCORES)} |\n{'|---' * (len(SCORES) + 1)}|")
+    for command in options.commands:
+        results = run_seeds(options.path, command, options.seeds)
+        print(table_row(f"`{command}`", [result["test"] for result in results]), flush=True)
+    print(table_row("constant answer", [result["constant"] for result in results]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The shipped configs. They install as `fedmental.shipped`."""

@@ -1,0 +1,3 @@
+# fedmental run paper/fedavg --data.path posts.csv --trainer.device cuda
+base: paper/bert
+setting: federated

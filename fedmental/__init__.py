@@ -1,0 +1,36 @@
+"""What it costs to protect mental health data, and what that protects.
+
+The names in `__all__` are the public interface; sub-packages are internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fedmental.errors import InputError, TrainingError
+from fedmental.offline import switch_off_telemetry
+
+switch_off_telemetry()
+
+if TYPE_CHECKING:
+    from fedmental.analysis.report import report
+    from fedmental.demonstration import demo
+    from fedmental.experiment import run
+    from fedmental.prediction import predict
+    from fedmental.records.inspection import inspect
+
+__all__ = ["InputError", "TrainingError", "demo", "inspect", "predict", "report", "run"]
+
+# Imported on first use, so that `--help` and `inspect` do not wait for torch.
+_MODULES = {
+    "demo": "demonstration",
+    "inspect": "records.inspection",
+    "predict": "prediction",
+    "report": "analysis.report",
+    "run": "experiment",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'fedmental' has no attribute {name!r}")
+    return getattr(import_module(f"fedmental.{_MODULES[name]}"), name)

@@ -1,0 +1,5 @@
+import sys
+
+from fedmental.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Run folders -> tables and reports. Analysis never touches a live run."""

@@ -1,0 +1,169 @@
+"""The command line. Each command parses its options and calls one public function."""
+
+import argparse
+import json
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NoReturn
+
+from jsonargparse import ArgumentError, ArgumentParser
+
+import fedmental
+from fedmental.analysis.comparison import HEADINGS, comparison, find_runs
+from fedmental.config.parsing import add_run_options, dump_config, load_config
+from fedmental.config.settings import DataSettings
+from fedmental.errors import InputError, TrainingError
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str | None, **options: Any) -> None:
+        super().__init__(f"fedmental {command}".strip(), None, description, **options)
+        self.allow_abbrev = False
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def _demo(arguments: list[str]) -> None:
+    """Compare the settings on synthetic users, and write a report."""
+    parser = _Parser("demo", _demo.__doc__)
+    parser.add_argument("--out", metavar="DIR", help="a new folder (default: under runs/)")
+    page = fedmental.demo(parser.parse_args(arguments).out)
+    _print_scores([run.result for run in find_runs(page.parent)])
+    print(f"Report: {page}")
+
+
+def _inspect(arguments: list[str]) -> None:
+    """Say what was read, what was dropped and why, and whether labels leak."""
+    from fedmental.records.inspection import format_summary
+
+    parser = ArgumentParser(
+        prog="fedmental inspect", description=_inspect.__doc__, exit_on_error=False
+    )
+    parser.add_argument("path", nargs="+", help="a table or a corpus folder; several are merged")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_class_arguments(DataSettings, "data", skip={"path"})
+    try:
+        options = parser.parse_args(arguments)
+    except ArgumentError as error:
+        raise InputError(f"{' '.join(str(error).split())}. See `{parser.prog} --help`.") from error
+    summary = fedmental.inspect(options.path, **options.data.as_dict())
+    print(json.dumps(summary, indent=2) if options.json else format_summary(summary))
+
+
+def _run(arguments: list[str]) -> None:
+    """Train and test one config, and write a run folder."""
+    wants_help = bool({"-h", "--help"}.intersection(arguments))
+    parser: Any = _Parser("run", _run.__doc__)
+    if wants_help:
+        parser = ArgumentParser(
+            prog=parser.prog,
+            usage="%(prog)s CONFIG [--out DIR] [--print_config] [--section.option VALUE]...",
+            description=parser.description,
+            epilog="--model CLASS and --strategy CLASS choose classes, and --model.ARGUMENT and "
+            "--strategy.ARGUMENT set their arguments. List those with "
+            "`fedmental run CONFIG --model.help CLASS`.",
+        )
+        add_run_options(parser)
+    parser.add_argument("config", metavar="CONFIG", help="a YAML file, or a name: posts/fedavg")
+    parser.add_argument("--out", metavar="DIR", help="a new folder (default: under runs/)")
+    parser.add_argument("--print_config", action="store_true", help="print the config and stop")
+    if wants_help:
+        parser.print_help()
+        return
+    options, overrides = parser.parse_known_args(_values_joined(arguments))
+    if options.print_config:
+        print(dump_config(load_config(options.config, overrides)), end="")
+    else:
+        _print_scores([fedmental.run(options.config, overrides, out=options.out)])
+
+
+def _predict(arguments: list[str]) -> None:
+    """Score new, unlabelled users with a finished run."""
+    from fedmental.runs.predictions import write_rows
+
+    parser = _Parser("predict", _predict.__doc__, epilog="--data.* options are as for `inspect`.")
+    parser.add_argument("run", metavar="RUN", help="a finished run's folder")
+    parser.add_argument("path", metavar="PATH", help="a table of posts")
+    parser.add_argument("--out", metavar="FILE", help="a new CSV file (default: standard output)")
+    options, overrides = parser.parse_known_args(_values_joined(arguments))
+    rows = fedmental.predict(options.run, options.path, overrides, out=options.out)
+    if options.out is None:
+        write_rows(sys.stdout, rows)
+
+
+def _report(arguments: list[str]) -> None:
+    """Write DIR/report.html, for one run or a folder of runs."""
+    parser = _Parser("report", _report.__doc__)
+    parser.add_argument("folder", metavar="DIR")
+    print(fedmental.report(parser.parse_args(arguments).folder))
+
+
+_COMMANDS: dict[str, Callable[[list[str]], None]] = {
+    "demo": _demo,
+    "inspect": _inspect,
+    "run": _run,
+    "predict": _predict,
+    "report": _report,
+}
+
+
+def _values_joined(arguments: list[str]) -> list[str]:
+    """`--seed 1` becomes `--seed=1`, so that a value before CONFIG is not taken for it."""
+    joined: list[str] = []
+    for argument in arguments:
+        last = joined[-1] if joined else ""
+        awaits_value = last.startswith("--") and "=" not in last and last != "--print_config"
+        if awaits_value and not argument.startswith("--"):
+            joined[-1] += f"={argument}"
+        else:
+            joined.append(argument)
+    return joined
+
+
+def _print_scores(results: Sequence[dict[str, Any]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    synthetic = "synthetic " if results[0]["data"]["synthetic"] else ""
+    title = f"Scores on {results[0]['counts']['test']} {synthetic}test users"
+    table = Table(*(text.replace(" ", "\n") for text in HEADINGS), title=title, box=box.SIMPLE_HEAD)
+    for line in comparison(results, [result["name"] for result in results]):
+        table.add_row(*line.cells)
+    Console(markup=False, emoji=False, width=200).print(table)
+
+
+def _dispatch(arguments: list[str]) -> None:
+    parser = _Parser(
+        "",
+        "What it costs to protect mental health data. For research, not diagnosis.",
+        epilog="\n".join(f"{name:9}{command.__doc__}" for name, command in _COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=version("fedmental"))
+    parser.add_argument("command", choices=_COMMANDS)
+    _COMMANDS[parser.parse_args(arguments[:1]).command](arguments[1:])
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exits with 2 for bad input and 1 for failed training, each with one message."""
+    log, handler = logging.getLogger("fedmental"), logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False  # Opacus gives the root logger a handler, which would repeat each line.
+    sys.path.append(str(Path.cwd()))  # So that `class_path` finds the user's own modules.
+    try:
+        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except (InputError, TrainingError, OSError) as error:
+        print(f"fedmental: {error}", file=sys.stderr)
+        return 1 if isinstance(error, TrainingError) else 2
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True
+    return 0

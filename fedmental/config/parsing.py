@@ -1,0 +1,128 @@
+"""A config file and options -> a checked `Config`, and back to YAML."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from jsonargparse import SUPPRESS, ArgumentError, ArgumentParser
+
+from fedmental.config import settings
+from fedmental.config.files import config_chain
+from fedmental.config.settings import Component, Config, PathLike, as_list
+from fedmental.errors import InputError
+
+Overrides = Mapping[str, Any] | Sequence[str]
+
+# A model is given those of these that its constructor names.
+SUPPLIED_ARGUMENTS = {"num_classes", "num_features", "encoder"}
+
+_SECTIONS = {
+    "data": settings.DataSettings,
+    "features": settings.FeatureSettings,
+    "trainer": settings.TrainerSettings,
+    "stopping": settings.StoppingSettings,
+    "federation": settings.FederationSettings,
+    "privacy": settings.PrivacySettings,
+    "wandb": settings.WandbSettings,
+}
+
+
+def add_run_options(parser: ArgumentParser) -> None:
+    """The options that need no slow import: all but the model's and the strategy's."""
+    parser.add_argument("--name", type=str, help="What reports call the run.")
+    parser.add_argument(
+        "--setting",
+        type=Literal["centralized", "federated"],
+        default="centralized",
+        help="Train on pooled data, or with every user as a client.",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="Decides the split and the training.")
+    for section, settings_class in _SECTIONS.items():
+        parser.add_class_arguments(settings_class, section)
+
+
+def _config_parser() -> ArgumentParser:
+    from lightning import LightningModule
+
+    import lightning_modules  # noqa: F401 - lets `--model LinearClassifier` find its class
+    from strategies import FedAvg
+
+    parser = ArgumentParser(prog="fedmental run CONFIG", exit_on_error=False, allow_abbrev=False)
+    parser.add_argument("--config", action="config", help=SUPPRESS)
+    parser.add_argument("--base", type=str, help=SUPPRESS)
+    parser.add_argument("--format", type=Literal[1], default=settings.CONFIG_FORMAT, help=SUPPRESS)
+    add_run_options(parser)
+    parser.add_subclass_arguments(
+        LightningModule,
+        "model",
+        skip=set(SUPPLIED_ARGUMENTS),
+        fail_untyped=False,
+        default={"class_path": "lightning_modules.LinearClassifier"},
+    )
+    parser.add_subclass_arguments(
+        FedAvg, "strategy", fail_untyped=False, default={"class_path": "strategies.FedAvg"}
+    )
+    return parser
+
+
+def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
+    """`overrides` is `{"seed": 1}`, or the same as on a command line: `["--seed", "1"]`."""
+    name, files = config_chain(config)
+    arguments = [
+        *(f"--config={file}" for file in files),
+        f"--name={name}",
+        *as_arguments(overrides),
+    ]
+    try:
+        values = _config_parser().parse_args(arguments).as_dict()
+    except ArgumentError as error:
+        raise InputError(
+            f"{config}: {' '.join(str(error).split())}. `fedmental run --help` lists the options."
+        ) from error
+
+    # Absolute, so that the resolved config repeats the run from any folder.
+    if paths := [_absolute(path) for path in as_list(values["data"]["path"]) if path]:
+        values["data"]["path"] = paths[0] if len(paths) == 1 else paths
+    if (encoder := values["features"]["encoder"]) and Path(encoder).expanduser().is_dir():
+        values["features"]["encoder"] = _absolute(encoder)
+    try:
+        return Config(
+            **{key: values[key] for key in ("format", "name", "setting", "seed")},
+            **{key: _component(key, values[key]) for key in ("model", "strategy")},
+            **{key: _section(key, values[key]) for key in _SECTIONS},
+        )
+    except InputError as error:
+        raise InputError(f"{config}: {error}") from error
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())
+
+
+def _component(key: str, value: dict[str, Any] | None) -> Any:
+    if value is None:
+        raise InputError(f"--{key} is empty. Give it a class_path.")
+    return Component(value["class_path"], value.get("init_args", {}) | value.get("dict_kwargs", {}))
+
+
+def _section(key: str, values: dict[str, Any]) -> Any:
+    return _SECTIONS[key](**values)
+
+
+def as_arguments(overrides: Overrides) -> list[str]:
+    if not isinstance(overrides, Mapping):
+        return list(overrides)
+    return [
+        f"--{key}={os.fspath(value)}"
+        if isinstance(value, str | os.PathLike)
+        else f"--{key}={json.dumps(value, default=os.fspath)}"
+        for key, value in overrides.items()
+    ]
+
+
+def dump_config(config: Config) -> str:
+    return yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)

@@ -1,0 +1,57 @@
+"""Users as a model sees them: one example a user."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch.utils.data import Dataset
+
+from fedmental.config.settings import Config
+from fedmental.records.corpus import User
+
+
+class Inputs(Protocol):
+    @property
+    def model_arguments(self) -> dict[str, Any]:
+        """What a model must be told to fit these inputs."""
+        ...
+
+    def __len__(self) -> int: ...
+
+    def take(self, users: Sequence[int]) -> Any:
+        """The input of `forward` for these users."""
+        ...
+
+
+@dataclass(frozen=True)
+class Examples(Dataset):
+    inputs: Inputs
+    labels: torch.Tensor
+    post_counts: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, users: Sequence[int]) -> tuple[Any, torch.Tensor]:
+        """A whole batch at once, so a DataLoader's sampler yields lists of users."""
+        return self.inputs.take(users), self.labels[list(users)]
+
+
+def featurise(users: Sequence[User], config: Config) -> Inputs:
+    # Each kind has a slow import of its own.
+    if config.features.kind == "ngrams":
+        from fedmental.features.ngrams import hash_ngrams
+
+        return hash_ngrams(users, config.features)
+
+    from fedmental.features.embeddings import embed
+    from fedmental.features.tokens import tokenize
+
+    tokens = tokenize(users, config.features)
+    return tokens if config.features.kind == "tokens" else embed(tokens, config.trainer)
+
+
+def make_examples(users: Sequence[User], classes: Sequence[str], config: Config) -> Examples:
+    labels = torch.tensor([classes.index(user.label) for user in users])
+    return Examples(featurise(users, config), labels, tuple(len(user.posts) for user in users))

@@ -1,0 +1,36 @@
+"""The apps that `flwr run` starts. Importing this changes HOME, so nothing else imports it."""
+
+import atexit
+import shlex
+from contextlib import ExitStack
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from fedmental.config.parsing import load_config
+from fedmental.errors import InputError
+from fedmental.experiment import execute
+from fedmental.training.client import load_worker, make_client_app
+from fedmental.training.on_ray import ray_home
+
+# Flower starts Ray right after it imports the ClientApp, with no hook in between.
+_until_exit = ExitStack()
+_until_exit.enter_context(ray_home())
+atexit.register(_until_exit.close)
+
+
+def _config_and_options(context: Context) -> tuple[str, tuple[str, ...]]:
+    options = shlex.split(str(context.run_config["options"]))
+    return str(context.run_config["config"]), (*options, "--federation.runtime=ray")
+
+
+client_app = make_client_app(lambda context: load_worker(*_config_and_options(context)))
+server_app = ServerApp()
+
+
+@server_app.main()
+def _main(grid: Grid, context: Context) -> None:
+    config = load_config(*_config_and_options(context))
+    if config.setting != "federated":
+        raise InputError(f"{config.name}: is not federated. Use `fedmental run` for it.")
+    execute(config, str(context.run_config["out"]) or None, lambda main: main(grid, context))

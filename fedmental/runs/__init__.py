@@ -1,0 +1,1 @@
+"""Training -> run folder: what is recorded, and how it is read back."""

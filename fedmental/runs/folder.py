@@ -1,0 +1,89 @@
+"""The run folder, format 1. `result.json` is written last, so it marks a finished run."""
+
+import csv
+import json
+import re
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedmental.config.settings import PathLike
+from fedmental.errors import InputError
+
+RUN_FORMAT = 1
+CONFIG, METRICS, PREDICTIONS = "config.yaml", "metrics.csv", "predictions.csv"
+MODEL, RESULT = "model.safetensors", "result.json"
+
+_RESULT_KEYS = {"name", "setting", "seed", "counts", "classes", "test", "constant", "privacy"}
+
+
+def check_unused(out: PathLike | None) -> None:
+    if out is not None and (path := Path(out)).exists() and (path.is_file() or any(path.iterdir())):
+        raise InputError(f"{out}: already holds something, and is never overwritten. Change --out.")
+
+
+def new_folder(out: PathLike | None, name: str) -> Path:
+    """A folder that only its owner can enter. Without `out`, a fresh one under `runs/`."""
+    check_unused(out)
+    try:
+        if out is None:
+            Path("runs").mkdir(exist_ok=True)
+            prefix = re.sub(r"\W+", "-", name)[:60] + time.strftime("-%Y%m%d-%H%M%S-")
+            return Path(tempfile.mkdtemp(prefix=prefix, dir="runs")).absolute()
+        Path(out).mkdir(parents=True, exist_ok=True)
+        Path(out).chmod(0o700)
+    except OSError as error:
+        raise InputError(f"{out or 'runs'}: {error.strerror}. Change --out.") from error
+    return Path(out).absolute()
+
+
+def claim(folder: Path, config_text: str) -> None:
+    try:
+        with (folder / CONFIG).open("x", encoding="utf-8") as file:
+            file.write(config_text)
+    except FileExistsError as error:
+        raise InputError(f"{folder}: another run has taken this folder. Change --out.") from error
+
+
+def write_result(folder: Path, result: dict[str, Any]) -> None:
+    partial = folder / f"{RESULT}.partial"
+    partial.write_text(json.dumps(result, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+    partial.replace(folder / RESULT)
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    folder: Path
+    result: dict[str, Any]
+
+    def history(self) -> dict[str, list[float]]:
+        """The columns of `metrics.csv`."""
+        path = self.folder / METRICS
+        try:
+            with path.open(newline="", encoding="utf-8") as file:
+                rows = list(csv.DictReader(file))
+            return {name: [float(row[name]) for row in rows] for name in rows[0]}
+        except (OSError, ValueError, TypeError, IndexError) as error:
+            raise InputError(f"{path}: missing or damaged. Restore it, or run again.") from error
+
+
+def read_run(folder: PathLike) -> FinishedRun:
+    path = Path(folder, RESULT)
+    if not path.is_file():
+        raise InputError(f"{folder}: has no {RESULT}. Give the folder of a finished run.")
+    damaged = InputError(f"{path}: not a run's result, or damaged. Restore it, or run again.")
+    try:
+        result = json.loads(path.read_bytes())
+        version = result["format"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged from error
+    if version != RUN_FORMAT:
+        raise InputError(
+            f"{path}: format {version} is not the {RUN_FORMAT} that this version reads. "
+            "Upgrade FedMental."
+        )
+    if not result.keys() >= _RESULT_KEYS:
+        raise damaged
+    return FinishedRun(Path(folder), result)

@@ -1,0 +1,40 @@
+"""Each epoch's or round's scores go to `metrics.csv`, a progress bar and W&B."""
+
+import csv
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tqdm import tqdm
+
+from fedmental.config.settings import Config
+from fedmental.runs.folder import METRICS
+from fedmental.training.monitor import Row
+
+
+def step_name(config: Config) -> str:
+    return "round" if config.setting == "federated" else "epoch"
+
+
+@contextmanager
+def recording(
+    folder: Path, config: Config, forward: Callable[[Row], None]
+) -> Iterator[Callable[[int, Row], None]]:
+    unit = step_name(config)
+    total = config.federation.rounds if unit == "round" else config.trainer.epochs
+    with (
+        (folder / METRICS).open("w", newline="", encoding="utf-8") as file,
+        tqdm(total=total, desc=config.name, unit=unit, mininterval=0.5) as bar,
+    ):
+        writer = csv.writer(file, lineterminator="\n")
+
+        def record(step: int, scores: Row) -> None:
+            row = {unit: step, **scores}
+            writer.writerows([row.keys(), row.values()] if step == 1 else [row.values()])
+            file.flush()
+            forward(row)
+            spent = f", epsilon {row['epsilon']:.3g}" if "epsilon" in row else ""
+            bar.set_postfix_str(f"F1 {row['validation_macro_f1']:.3f}{spent}", refresh=False)
+            bar.update()
+
+        yield record

@@ -1,0 +1,55 @@
+"""The parts of `result.json` that describe privacy, cost and the data."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fedmental.config.settings import Config
+from fedmental.records.corpus import Corpus
+from fedmental.training.outcome import Outcome
+from strategies import PrivacyPlan
+
+_LIBRARIES = ("fedmental", "torch", "lightning", "flwr", "opacus", "transformers")
+
+
+def privacy_record(config: Config, plan: PrivacyPlan | None, outcome: Outcome) -> Any:
+    if plan is None:
+        return None
+    return {
+        "epsilon": outcome.ledger.epsilon(plan.delta),
+        "target_epsilon": config.privacy.epsilon,
+        "delta": plan.delta,
+        "unit": "user",
+        "trust": plan.trust,
+        "noise": "secure" if plan.randomness.seed is None else "seeded",
+        "clip_norm": plan.clip_norm,
+        **outcome.ledger.state_dict(),
+    }
+
+
+def cost_record(
+    plan: PrivacyPlan | None, outcome: Outcome, weight_bytes: int, seconds: float
+) -> dict[str, Any]:
+    """Bytes are what users would exchange if each were a device of their own."""
+    counted = {
+        "client_updates": outcome.client_updates,
+        "failed_updates": outcome.failed_updates,
+        "bytes_up": outcome.client_updates * weight_bytes,
+        "bytes_down": (outcome.client_updates + outcome.failed_updates) * weight_bytes,
+    }
+    # Each of these gives away realised cohort sizes.
+    withheld = plan is not None and plan.randomness.seed is None
+    return {**(dict.fromkeys(counted) if withheld else counted), "train_seconds": round(seconds, 2)}
+
+
+def data_record(corpus: Corpus) -> dict[str, Any]:
+    return {
+        "synthetic": corpus.synthetic,
+        "sources": list(corpus.sources),
+        "checksum": corpus.checksum,
+        "dropped": dict(corpus.notes.dropped),
+        "warnings": corpus.notes.warnings,
+    }
+
+
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in _LIBRARIES}

@@ -1,0 +1,89 @@
+"""One W&B run an experiment, logged by the server. It gets aggregates and hyperparameters only."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from fedmental.config.settings import Config
+from fedmental.errors import InputError
+from fedmental.runs.progress import step_name
+
+
+class Tracker:
+    def __init__(self, run: Any) -> None:
+        self._run = run
+
+    def log(self, row: dict[str, float]) -> None:
+        if self._run:
+            self._run.log(row)
+
+    def log_result(self, result: dict[str, Any]) -> None:
+        if not self._run:
+            return
+        import wandb
+
+        names = list(result["test"])
+        rows = {key: result[key] for key in ("test", "constant", "source_only") if key in result}
+        self._run.summary.update(
+            {f"{key}/{name}": rows[key][name] for key in rows for name in names}
+        )
+        # Numbered, because a source's name is a file's.
+        for number, source in enumerate(result.get("by_source", {}).values(), 1):
+            rows[f"test, source {number}"] = source["test"]
+        tables = {"scores": [{"answers": key, **scores} for key, scores in rows.items()]}
+        if result["privacy"]:
+            self._run.summary["epsilon"] = result["privacy"]["epsilon"]
+            tables["releases"] = result["privacy"]["releases"]
+        self._run.log(
+            {
+                name: wandb.Table(list(records[0]), [list(row.values()) for row in records])
+                for name, records in tables.items()
+            }
+        )
+
+
+@contextmanager
+def tracking(folder: Path, config: Config) -> Iterator[Tracker]:
+    mode: Any = config.wandb.mode or os.environ.get("WANDB_MODE", "offline")
+    if mode == "disabled":
+        yield Tracker(None)
+        return
+    import wandb
+
+    hyperparameters = asdict(config)
+    del hyperparameters["data"]  # Paths and column names.
+    if Path(config.features.encoder or "").is_absolute():
+        hyperparameters["features"]["encoder"] = Path(str(config.features.encoder)).name
+    # By default W&B also collects the console, command line, host, packages and git state.
+    settings = wandb.Settings(
+        silent=True,
+        console="off",
+        host="fedmental",
+        disable_git=True,
+        disable_code=True,
+        save_code=False,
+        x_disable_meta=True,
+        x_disable_stats=True,
+        x_disable_machine_info=True,
+        x_save_requirements=False,
+    )
+    try:
+        run = wandb.init(
+            project=config.wandb.project,
+            name=config.name,
+            dir=folder,
+            mode=mode,
+            config=hyperparameters,
+            settings=settings,
+            reinit="create_new",
+        )
+    except wandb.Error as error:
+        raise InputError(
+            f"W&B: {error} Run `wandb login`, or give --wandb.mode offline."
+        ) from error
+    with run:
+        run.define_metric("*", step_metric=step_name(config))
+        yield Tracker(run)

@@ -1,0 +1,1 @@
+"""Features -> a trained model: centralized or federated, with or without privacy."""

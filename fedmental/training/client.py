@@ -1,0 +1,70 @@
+"""The Flower client: a node that hosts a block of users."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+from flwr.app import Context
+from flwr.client import Client, NumPyClient
+from flwr.clientapp import ClientApp
+from flwr.common import NDArrays, Scalar
+
+from fedmental.config.parsing import load_config
+from fedmental.config.settings import Config
+from fedmental.features.examples import Examples, make_examples
+from fedmental.records.loading import load_corpus
+from fedmental.split import split_users
+from fedmental.training.cohort import sum_updates
+from fedmental.training.components import build_model
+from fedmental.training.local import LocalTrainer
+from fedmental.training.planning import noise_source
+from strategies import Instructions, UpdateSum
+from strategies.messages import FIRST_USER, USER_COUNT
+
+
+class Worker:
+    """What the simulated nodes of one process share: the training users and one model."""
+
+    def __init__(self, config: Config, examples: Examples, num_classes: int) -> None:
+        self.users = len(examples)
+        self.sum_updates: Callable[[NDArrays, Instructions], UpdateSum] = partial(
+            sum_updates,
+            examples=examples,
+            trainer=LocalTrainer(build_model(config, examples.inputs, num_classes), config),
+            seed=config.seed,
+            noise=noise_source(config),
+        )
+
+
+@lru_cache(maxsize=1)
+def load_worker(config_name: str, options: tuple[str, ...] = ()) -> Worker:
+    """A worker in another process reads the data itself: no user's data goes in a message."""
+    config = load_config(config_name, options)
+    corpus = load_corpus(config.data)
+    users = split_users(corpus, config.data, config.seed).train
+    return Worker(config, make_examples(users, corpus.classes, config), len(corpus.classes))
+
+
+class UsersClient(NumPyClient):
+    def __init__(self, worker: Worker, hosted: range) -> None:
+        self._worker, self._hosted = worker, hosted
+
+    def get_properties(self, config: dict[str, Scalar]) -> dict[str, Scalar]:
+        return {FIRST_USER: self._hosted.start, USER_COUNT: len(self._hosted)}
+
+    def fit(
+        self, parameters: NDArrays, config: dict[str, Scalar]
+    ) -> tuple[NDArrays, int, dict[str, Scalar]]:
+        instructions = Instructions.from_config(config)
+        if not all(user in self._hosted for user in instructions.users):
+            raise ValueError("asked to train a user whom this node does not host")
+        return self._worker.sum_updates(parameters, instructions).to_reply()
+
+
+def make_client_app(worker_for: Callable[[Context], Worker]) -> ClientApp:
+    def client_fn(context: Context) -> Client:
+        worker = worker_for(context)
+        node, nodes = (int(context.node_config[key]) for key in ("partition-id", "num-partitions"))
+        hosted = range(node * worker.users // nodes, (node + 1) * worker.users // nodes)
+        return UsersClient(worker, hosted).to_client()
+
+    return ClientApp(client_fn=client_fn)

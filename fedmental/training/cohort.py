@@ -1,0 +1,65 @@
+"""Global weights and a cohort of users -> the sum of their updates. Every runtime calls this."""
+
+import logging
+
+import numpy as np
+import torch
+from flwr.common import NDArrays
+
+from fedmental.features.examples import Examples
+from fedmental.training.local import LocalTrainer
+from fedmental.training.trainers import quiet_lightning
+from strategies import Instructions, Randomness, UpdateSum
+from strategies.clipping import clip
+from strategies.randomness import Purpose, derived_seed
+
+log = logging.getLogger(__name__)
+
+
+def sum_updates(
+    weights: NDArrays,
+    instructions: Instructions,
+    *,
+    examples: Examples,
+    trainer: LocalTrainer,
+    seed: int,
+    noise: Randomness,
+) -> UpdateSum:
+    start = [torch.tensor(array) for array in weights]
+    number, clip_norm = instructions.round_number, instructions.clip_norm
+    total = np.zeros(sum(array.size for array in weights))
+    total_weight, causes = 0, []
+    with quiet_lightning():
+        for user in instructions.users:
+            user_seed = derived_seed(seed, Purpose.TRAINING, number, user)
+            try:
+                update = trainer.update(
+                    start, examples[[user]], instructions.proximal_mu, user_seed
+                )
+            except Exception as error:  # The model may be anyone's code.
+                causes.append(_cause(error, private=clip_norm is not None, first=not causes))
+                continue
+
+            if clip_norm is not None:
+                # A non-finite update becomes zero and is not reported: that would leak.
+                update = clip(update, clip_norm)
+            elif not np.isfinite(update).all():
+                causes.append("a user's update is not finite. Lower the model's learning rate.")
+                continue
+            if instructions.noise_std:
+                draws = noise.gaussian(len(update), Purpose.USER_NOISE, number, user)
+                update = update + instructions.noise_std * draws
+            weight = examples.post_counts[user] if instructions.weigh_by_examples else 1
+            total += update if weight == 1 else weight * update
+            total_weight += weight
+    return UpdateSum(total, total_weight, len(causes), causes[0] if causes else "")
+
+
+def _cause(error: Exception, private: bool, first: bool) -> str:
+    cause = f"{type(error).__name__}: {error}"
+    if not private:
+        return cause
+    # The message may hold a label, so it stays on this node.
+    if first:
+        log.error("A user's training failed on this node. %s", cause)
+    return f"{type(error).__name__} (the node's log has the message)"

@@ -1,0 +1,69 @@
+"""The server's side of a federated run."""
+
+import logging
+from collections.abc import Callable
+
+from flwr.app import Context
+from flwr.common import NDArrays
+from flwr.server import LegacyContext, ServerConfig
+from flwr.server.workflow import DefaultWorkflow
+from flwr.serverapp import Grid
+from lightning import LightningModule
+
+from fedmental.config.settings import Config
+from fedmental.errors import TrainingError
+from fedmental.features.examples import Examples
+from fedmental.training.client import Worker, make_client_app
+from fedmental.training.in_process import ServerMain, run_in_process
+from fedmental.training.monitor import Monitor
+from fedmental.training.on_ray import run_on_ray
+from fedmental.training.outcome import Outcome
+from fedmental.training.state import get_weights, set_weights
+from fedmental.training.trainers import hushed
+from strategies import FedAvg, FixedSizeSampler, PrivacyPlan, Randomness, RoundFailed
+
+Runtime = Callable[[ServerMain], None]
+
+
+def choose_runtime(config: Config, examples: Examples, num_classes: int) -> Runtime:
+    nodes = min(config.federation.nodes or len(examples), len(examples))
+    if config.federation.runtime == "ray":
+        return lambda main: run_on_ray(main, config, nodes)
+    worker = Worker(config, examples, num_classes)
+    return lambda main: run_in_process(main, make_client_app(lambda _: worker), nodes)
+
+
+def train_federated(
+    model: LightningModule,
+    users: int,
+    config: Config,
+    plan: PrivacyPlan | None,
+    monitor: Monitor,
+    strategy: FedAvg,
+    runtime: Runtime,
+) -> Outcome:
+    federation = config.federation
+
+    def validate(round_number: int, weights: NDArrays) -> bool:
+        set_weights(model, weights)
+        return monitor.observe(round_number, strategy.ledger.epsilon(plan.delta) if plan else None)
+
+    strategy.prepare(
+        get_weights(model),
+        plan or FixedSizeSampler(users, federation.fraction, Randomness(config.seed)),
+        weigh_by_examples=federation.weighting == "examples",
+        max_failed_share=federation.max_failed_share,
+        after_round=validate,
+    )
+
+    def server_main(grid: Grid, context: Context) -> None:
+        DefaultWorkflow()(grid, LegacyContext(context, ServerConfig(federation.rounds), strategy))
+
+    try:
+        with hushed("flwr", logging.CRITICAL):
+            runtime(server_main)
+    except RoundFailed as error:
+        raise TrainingError(str(error)) from error
+    if not strategy.finished and strategy.rounds_done < federation.rounds:
+        raise TrainingError(f"Flower's runtime ended after {strategy.rounds_done} rounds.")
+    return Outcome(strategy.ledger, strategy.client_updates, strategy.failed_updates)

@@ -1,0 +1,127 @@
+"""Train one user, alone, from the global weights."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from lightning.fabric.utilities import move_data_to_device
+from lightning.pytorch.core.hooks import DataHooks, ModelHooks
+from torch.utils.data import DataLoader
+
+from fedmental.config.settings import Config
+from fedmental.hardware import autocast
+from fedmental.training.state import overwrite, snapshot, trainable
+from fedmental.training.trainers import quiet_lightning, quiet_trainer
+from strategies.randomness import Vector
+
+log = logging.getLogger(__name__)
+
+# What a Trainer calls while fitting, and the plain loop does not.
+_TRAINER_HOOKS = [
+    *(
+        name
+        for name in (*vars(ModelHooks), *vars(DataHooks))
+        if not name.startswith("_")
+        and not any(word in name for word in ("validation", "test", "predict", "dataloader"))
+    ),
+    "backward",
+    "configure_callbacks",
+    "configure_gradient_clipping",
+    "optimizer_step",
+    "optimizer_zero_grad",
+]
+
+
+class ProximalTerm(Callback):
+    """FedProx's mu/2 * ||w - start||², added as its gradient so that the model need not know."""
+
+    def __init__(self, mu: float, start: list[torch.Tensor]) -> None:
+        self._mu, self._start = mu, start
+
+    @torch.no_grad()
+    def add_gradient(self, weights: list[torch.nn.Parameter]) -> None:
+        if not self._mu:
+            return
+        for weight, start in zip(weights, self._start, strict=True):
+            if weight.grad is not None:
+                weight.grad.add_(weight - start.to(weight.device), alpha=self._mu)
+
+    def on_before_optimizer_step(
+        self, trainer: Trainer, pl_module: LightningModule, optimizer: torch.optim.Optimizer
+    ) -> None:
+        self.add_gradient(trainable(pl_module))
+
+
+class LocalTrainer:
+    """One resident model, reset for each user: weights, buffers, optimiser and dropout seed."""
+
+    def __init__(self, model: LightningModule, config: Config) -> None:
+        self._model = model.to(config.trainer.device)
+        self._hardware = config.trainer
+        self._epochs = config.federation.local_epochs
+        self._weights = trainable(model)
+        self._buffers = snapshot(model.buffers())
+        self._use_trainer = config.federation.client_loop == "trainer"
+        if not self._use_trainer and (reason := _needs_trainer(model)):
+            log.info("Each user gets a Lightning Trainer, which is slower: the model %s.", reason)
+            self._use_trainer = True
+
+    def update(self, start: list[torch.Tensor], batch: Any, mu: float, seed: int) -> Vector:
+        """How far this user's training moves the weights."""
+        overwrite(self._weights, start)
+        if self._buffers:
+            overwrite(self._model.buffers(), self._buffers)
+        for weight in self._weights:
+            weight.grad = None
+        torch.default_generator.manual_seed(seed)
+        if self._hardware.device == "cuda":
+            torch.cuda.manual_seed(seed)
+
+        proximal = ProximalTerm(mu, start)
+        if self._use_trainer:
+            self._fit_with_trainer(batch, proximal)
+        else:
+            self._fit_plainly(batch, proximal)
+        moves = [
+            (weight.detach().cpu().double() - before).ravel()
+            for weight, before in zip(self._weights, start, strict=True)
+        ]
+        return torch.cat(moves).numpy()
+
+    def _fit_with_trainer(self, batch: Any, proximal: ProximalTerm) -> None:
+        # With its own generator, the loader leaves the dropout seed as the plain loop finds it.
+        loader: DataLoader = DataLoader(
+            [batch], batch_size=None, collate_fn=tuple, generator=torch.Generator()
+        )
+        with quiet_lightning():
+            quiet_trainer(self._hardware, self._epochs, [proximal]).fit(self._model, loader)
+
+    def _fit_plainly(self, batch: Any, proximal: ProximalTerm) -> None:
+        if self._hardware.device != "cpu":
+            batch = move_data_to_device(batch, torch.device(self._hardware.device))
+        optimizer: Any = self._model.configure_optimizers()
+        for _ in range(self._epochs):
+            with autocast(self._hardware):
+                output = self._model.training_step(batch, 0)
+            optimizer.zero_grad()
+            if output is not None:
+                (output["loss"] if isinstance(output, Mapping) else output).backward()
+            proximal.add_gradient(self._weights)
+            optimizer.step()
+
+
+def _needs_trainer(model: LightningModule) -> str | None:
+    if not model.automatic_optimization:
+        return "optimises manually"
+    for hook in _TRAINER_HOOKS:
+        if getattr(type(model), hook) is not getattr(LightningModule, hook):
+            return f"defines {hook}"
+    try:
+        optimizer = model.configure_optimizers()
+    except RuntimeError:
+        return "asks the Trainer for its optimiser's settings"
+    if not isinstance(optimizer, torch.optim.Optimizer) or isinstance(optimizer, torch.optim.LBFGS):
+        return "configures more than one plain optimiser"
+    return None

@@ -1,0 +1,80 @@
+"""Run a server and its nodes on Flower's simulation engine, without leaving this machine."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+from flwr.app import Context, Message
+from flwr.serverapp import Grid, ServerApp
+
+from fedmental.cache import CACHE_VARIABLE, cache_root
+from fedmental.config.parsing import dump_config
+from fedmental.config.settings import Config
+from fedmental.errors import TrainingError
+from fedmental.training.client import load_worker, make_client_app
+from fedmental.training.in_process import ServerMain
+
+
+@contextmanager
+def ray_home() -> Iterator[Path]:
+    """Give Ray's processes a private HOME, and keep the caches where they were.
+
+    Ray probes cloud metadata addresses unless it finds `~/ray_bootstrap_config.yaml`.
+    """
+    from huggingface_hub.constants import HF_HOME
+
+    with tempfile.TemporaryDirectory(prefix="fedmental-") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        variables = {
+            "HOME": home,
+            "HF_HOME": HF_HOME,
+            CACHE_VARIABLE: str(cache_root()),
+            "RAY_worker_niceness": "0",  # At Ray's default, workers starve on a busy machine.
+        }
+        with mock.patch.dict(os.environ, variables):
+            yield Path(home)
+
+
+def run_on_ray(server_main: ServerMain, config: Config, nodes: int) -> None:
+    from flwr.simulation import run_simulation
+
+    server_app, engine_stopped = ServerApp(), threading.Event()
+
+    @server_app.main()
+    def main(grid: Grid, context: Context) -> None:
+        pull_messages = grid.pull_messages
+
+        # After Ctrl-C or a crash of the engine, Flower's server thread would wait for ever.
+        def pull_while_running(message_ids: Iterable[str]) -> Iterable[Message]:
+            if engine_stopped.is_set():
+                raise TrainingError("Flower's simulation engine has stopped.")
+            return pull_messages(message_ids)
+
+        with mock.patch.object(grid, "pull_messages", pull_while_running):
+            server_main(grid, context)
+
+    with ray_home() as home:
+        config_path = str(home / "config.yaml")
+        Path(config_path).write_text(dump_config(config), encoding="utf-8")
+        try:
+            run_simulation(
+                server_app,
+                make_client_app(lambda _: load_worker(config_path)),
+                nodes,
+                backend_config={
+                    "init_args": {
+                        "address": "local",  # Never a cluster that happens to be running.
+                        "num_cpus": min(nodes, os.cpu_count() or 1),
+                    },
+                    "client_resources": {
+                        "num_cpus": 1,
+                        "num_gpus": int(config.trainer.device == "cuda"),
+                    },
+                },
+            )
+        finally:
+            engine_stopped.set()
