@@ -205,6 +205,12 @@ class PrivacySettings:
         _require(1e-12 <= self.delta < 1, "privacy.delta", self.delta, "in [1e-12, 1)")
         _require(abs(self.noise_decay) <= 2, "privacy.noise_decay", self.noise_decay, "in [-2, 2]")
         _require(
+            self.epsilon is not None or (self.trust, self.noise) == ("central", "seeded"),
+            "privacy.epsilon",
+            "not set",
+            "given with --privacy.trust or --privacy.noise, which do nothing without it",
+        )
+        _require(
             self.noise_decay == 0 or self.trust == "local",
             "privacy.noise_decay",
             self.noise_decay,

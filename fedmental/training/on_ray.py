@@ -34,6 +34,7 @@ def ray_home() -> Iterator[Path]:
             "HF_HOME": HF_HOME,
             CACHE_VARIABLE: str(cache_root()),
             "RAY_worker_niceness": "0",  # At Ray's default, workers starve on a busy machine.
+            "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # Ray's coming default; it warns otherwise.
         }
         with mock.patch.dict(os.environ, variables):
             yield Path(home)
@@ -68,6 +69,7 @@ def run_on_ray(server_main: ServerMain, config: Config, nodes: int) -> None:
                 backend_config={
                     "init_args": {
                         "address": "local",  # Never a cluster that happens to be running.
+                        "log_to_driver": False,
                         "num_cpus": min(nodes, os.cpu_count() or 1),
                     },
                     "client_resources": {

@@ -1,0 +1,91 @@
+import pytest
+
+from fedmental import InputError
+from fedmental.config.files import shipped_configs
+from fedmental.config.parsing import dump_config, load_config
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_shipped_configs_open_with_their_command_and_round_trip(name, tmp_path):
+    assert shipped_configs()[name].read_text().startswith(f"# fedmental run {name} ")
+    config = load_config(name)
+    (tmp_path / "config.yaml").write_text(dump_config(config))
+    assert load_config(tmp_path / "config.yaml") == config
+
+
+def test_the_papers_settings():
+    config = load_config("paper/dp")
+    assert config.model.init_args["learning_rate"] == 4e-5
+    assert config.strategy.init_args["mu"] == 0.01
+    assert (config.federation.rounds, config.federation.local_epochs) == (100, 50)
+    assert (config.privacy.trust, config.privacy.clip_norm, config.stopping.patience) == (
+        "local",
+        1,
+        5,
+    )
+
+
+def test_options_beat_the_file_which_beats_its_base(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.yaml").write_text(
+        "base: posts/fedopt\nseed: 3\nfederation: {rounds: 7, fraction: 0.2}\nprivacy: {delta: 1e-6}"
+    )
+    options = ["--federation.rounds", "9", "--strategy.tau=0.5", "--data.path", "[a.csv, b.csv]"]
+    config = load_config("mine.yaml", options)
+    assert (config.name, config.seed, config.setting) == ("mine", 3, "federated")
+    assert (config.federation.rounds, config.federation.fraction) == (9, 0.2)
+    assert (config.strategy.class_path, config.strategy.init_args["tau"]) == (
+        "strategies.FedOpt",
+        0.5,
+    )
+    assert config.privacy.delta == 1e-6
+    assert config.data.path == [str(tmp_path / "a.csv"), str(tmp_path / "b.csv")]
+
+
+@pytest.mark.parametrize(
+    ("given", "labels"), [("yes", "yes"), ("1", "1"), ("[c, 2]", ["c", 2]), ("true", "true")]
+)
+def test_label_names_stay_text(given, labels):
+    assert load_config("posts/fedavg", ["--data.at_risk", given]).data.at_risk == labels
+
+
+@pytest.mark.parametrize(
+    ("config", "options", "message"),
+    [
+        ("posts/nothing", {}, "no such config.*posts/fedavg"),
+        ("posts/fedavg", {"federation.round": 3}, "federation.round"),
+        ("posts/fedavg", {"federation.rounds": 0}, "--federation.rounds is 0"),
+        ("posts/fedavg", {"federation.fraction": 70}, r"must be in \(0, 1\]"),
+        ("posts/fedavg", {"federation.runtime": "mpi"}, "in-process"),
+        ("posts/fedavg", {"model": "no.such.Class"}, "no.such.Class"),
+        ("posts/fedavg", {"strategy": "flwr.server.strategy.FedAvg"}, "subclass of"),
+        ("posts/fedavg", {"features.kind": "tokens"}, "--features.encoder is not set"),
+        ("posts/fedavg", {"privacy.trust": "local"}, "--privacy.epsilon"),
+        ("posts/dp", {"privacy.epsilon": 0}, "--privacy.epsilon is 0"),
+        ("posts/dp", {"privacy.epsilon": ".nan"}, "--privacy.epsilon is nan"),
+        ("posts/dp", {"privacy.delta": 1}, "--privacy.delta"),
+        ("posts/dp", {"privacy.noise_decay": 0.5}, "unless --privacy.trust is local"),
+        ("posts/dp", {"federation.weighting": "examples"}, "outweigh the noise"),
+        ("posts/dp-sgd", {"privacy.trust": "local"}, "central in a centralized run"),
+    ],
+)
+def test_bad_options(config, options, message):
+    with pytest.raises(InputError, match=message):
+        load_config(config, options)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("format: 2", "Upgrade FedMental"),
+        ("base: bad.yaml", "its own base"),
+        ("seed: 1\n  SECRET: [", "line 2: not valid YAML"),
+        ("user,text,label\na,SECRET,1", "not a config"),
+        ("federation: {round: 3}", "round"),
+    ],
+)
+def test_bad_files(content, message, tmp_path):
+    (tmp_path / "bad.yaml").write_text(content)
+    with pytest.raises(InputError, match=message) as error:
+        load_config(tmp_path / "bad.yaml")
+    assert "SECRET" not in str(error.value)

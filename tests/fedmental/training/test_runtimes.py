@@ -1,0 +1,135 @@
+"""Ray and `flwr run`, each in its own processes and kept to loopback."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+import pytest
+
+import fedmental
+from tests.support import ROOT, assert_same_model
+
+OPTIONS = [
+    "--data.synthetic_users=60",
+    "--features.buckets=64",
+    "--federation.rounds=3",
+    "--federation.local_epochs=2",
+    "--stopping.monitor=none",
+    "--model=tests.outside.Perceptron",
+    "--privacy.epsilon=50",
+    "--privacy.trust=local",
+]
+BIN = Path(sys.executable).parent
+
+
+class Watched:
+    """An environment like a user's, with none of the switches set, whose processes are watched."""
+
+    def __init__(self, folder):
+        self.log, self.mark = folder / "network.log", uuid.uuid4().hex
+        self.environment = {
+            name: value
+            for name, value in os.environ.items()
+            if not re.match("FLWR_|RAY_|WANDB_(MODE|ERROR)|HF_HUB_DISABLE_TELEMETRY", name)
+        } | {
+            "PYTHONPATH": os.pathsep.join([str(ROOT / "tests" / "network_guard"), str(ROOT)]),
+            "PATH": os.pathsep.join([str(BIN), os.environ["PATH"]]),
+            "NETWORK_LOG": str(self.log),
+            "STARTED_BY_TEST": self.mark,
+            "SPT_NOENV": "1",  # Or Ray's process titles overwrite the mark.
+        }
+
+    def start(self, *command):
+        return subprocess.Popen(command, env=self.environment, cwd=ROOT)
+
+    def processes(self):
+        return [
+            process
+            for process in psutil.process_iter(["environ"])
+            if (process.info["environ"] or {}).get("STARTED_BY_TEST") == self.mark
+        ]
+
+    def assert_stayed_on_loopback(self):
+        lines = self.log.read_text().splitlines()
+        assert [line for line in lines if line.startswith("REFUSED")] == []
+        assert sum(line.startswith("started") for line in lines) > 3, "workers were not watched"
+        assert any(line.startswith("allowed") for line in lines), "addresses were not seen"
+
+
+@pytest.fixture
+def watched(tmp_path):
+    watched = Watched(tmp_path)
+    yield watched
+    for process in watched.processes():
+        process.kill()
+
+
+@pytest.fixture(scope="module")
+def in_process(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("in-process")
+    fedmental.run("posts/fedopt", OPTIONS, out=folder)
+    return folder
+
+
+def assert_same_run(first, second):
+    assert_same_model(first, second)
+    one, other = (json.loads((folder / "result.json").read_text()) for folder in (first, second))
+    assert (one["test"], one["privacy"]) == (other["test"], other["privacy"])
+    assert one["cost"]["client_updates"] == other["cost"]["client_updates"]
+
+
+def start_on_ray(watched, out, *options):
+    ray = ["--federation.runtime=ray", "--federation.nodes=3", f"--out={out}"]
+    return watched.start(BIN / "fedmental", "run", "posts/fedopt", *OPTIONS, *ray, *options)
+
+
+def test_ray_agrees_stays_on_loopback_and_leaves_no_worker(watched, in_process, tmp_path):
+    assert start_on_ray(watched, tmp_path / "run").wait(timeout=400) == 0
+    assert_same_run(in_process, tmp_path / "run")
+    assert list((tmp_path / "run" / "wandb").glob("offline-run-*"))
+    watched.assert_stayed_on_loopback()
+    assert psutil.wait_procs(watched.processes(), timeout=30)[1] == []
+
+
+@pytest.mark.slow
+def test_ctrl_c_ends_a_ray_run(watched, tmp_path):
+    process = start_on_ray(watched, tmp_path / "run", "--federation.rounds=5000")
+    metrics = tmp_path / "run" / "metrics.csv"
+    while process.poll() is None and not (metrics.exists() and metrics.stat().st_size):
+        time.sleep(0.2)
+    assert len(watched.processes()) > 3
+    process.send_signal(signal.SIGINT)
+    assert process.wait(timeout=120) == 130
+    assert psutil.wait_procs(watched.processes(), timeout=30)[1] == []
+    assert not (tmp_path / "run" / "result.json").exists()
+
+
+def test_flwr_run_agrees_with_the_switches_that_the_docs_give(watched, in_process, tmp_path):
+    documented = re.findall(
+        r"\b((?:FLWR|RAY)_\w+)=(\d)", (ROOT / "docs" / "training.md").read_text()
+    )
+    assert len(documented) == 5
+    with (
+        socket.create_server(("127.0.0.1", 0)) as first,
+        socket.create_server(("127.0.0.1", 0)) as second,
+    ):
+        ports = [str(server.getsockname()[1]) for server in (first, second)]
+    # A SuperLink of this test's own, and never one that the user has running.
+    watched.environment |= dict(documented) | {
+        "FLWR_HOME": str(tmp_path / "flwr"),
+        "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": ports[0],
+        "FLWR_LOCAL_CONTROL_API_PORT": ports[1],
+    }
+    run_config = f"config='posts/fedopt' options='{' '.join(OPTIONS)}' out='{tmp_path / 'run'}'"
+    command = ["run", ".", "--stream", "--run-config", run_config]
+    assert watched.start(BIN / "flwr", *command).wait(timeout=400) == 0
+    assert_same_run(in_process, tmp_path / "run")
+    watched.assert_stayed_on_loopback()

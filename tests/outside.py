@@ -1,0 +1,83 @@
+"""Classes as a researcher would write them, outside FedMental's packages."""
+
+import numpy as np
+import torch
+from lightning import LightningModule
+from torch.nn import functional
+
+from strategies import FedAvg
+
+
+class Perceptron(LightningModule):
+    def __init__(self, num_features, num_classes, hidden: int = 8, rate: float = 0.05):
+        super().__init__()
+        self.rate = rate
+        self.layers = torch.nn.Sequential(
+            torch.nn.Linear(num_features, hidden),
+            torch.nn.Tanh(),
+            torch.nn.Dropout(0.2),
+            torch.nn.Linear(hidden, num_classes),
+        )
+
+    def forward(self, inputs):
+        return self.layers(inputs)
+
+    def training_step(self, batch, batch_idx):
+        loss = functional.cross_entropy(self(batch[0]), batch[1])
+        self.log("loss", loss)
+        return {"loss": loss}
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), lr=self.rate)
+
+
+class Remembering(Perceptron):
+    """Keeps statistics of its training inputs in buffers, and uses them."""
+
+    def __init__(self, num_features, num_classes):
+        super().__init__(num_features, num_classes)
+        self.register_buffer("seen", torch.tensor(0))
+        self.register_buffer("total", torch.zeros(num_features))
+
+    def forward(self, inputs):
+        if self.training:
+            self.seen += len(inputs)
+            self.total = self.total + inputs.sum(dim=0)
+        return self.layers(inputs - self.total / 10)
+
+
+class Scheduled(Perceptron):
+    def configure_optimizers(self):
+        optimizer = torch.optim.SGD(self.parameters(), lr=0.5)
+        return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, gamma=0.1)]
+
+
+class Manual(Perceptron):
+    def __init__(self, num_features, num_classes):
+        super().__init__(num_features, num_classes)
+        self.automatic_optimization = False
+
+
+class Fragile(Perceptron):
+    """Fails for users of class 1, in the way that it is told."""
+
+    def __init__(self, num_features, num_classes, how: str = "raise"):
+        super().__init__(num_features, num_classes)
+        self.how = how
+
+    def training_step(self, batch, batch_idx):
+        loss = super().training_step(batch, batch_idx)["loss"]
+        if not batch[1].any():
+            return loss
+        if self.how == "raise":
+            raise KeyError("cannot train on label 1")
+        return loss * float(self.how)
+
+
+class SignStep(FedAvg):
+    def __init__(self, size: float = 0.1):
+        super().__init__()
+        self.size = size
+
+    def server_step(self, mean_update):
+        return self.size * np.sign(mean_update)
