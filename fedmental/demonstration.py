@@ -10,6 +10,7 @@ from fedmental.runs.folder import new_folder
 
 # Shorter than the shipped configs, so that the whole demo takes about a minute.
 _SHORT = {"federation.rounds": 40, "federation.fraction": 0.3}
+_SMALL = {"data.synthetic_users": 400}
 _RUNS: dict[str, dict[str, Any]] = {
     "posts/centralized": {},
     "posts/fedavg": _SHORT,
@@ -24,5 +25,5 @@ def demo(out: PathLike | None = None) -> Path:
     """Returns the path of the report, which lies beside the run folders."""
     folder = new_folder(out, "demo")
     for number, (config, overrides) in enumerate(_RUNS.items(), 1):
-        run(config, overrides, out=folder / f"{number}-{Path(config).name}")
+        run(config, _SMALL | overrides, out=folder / f"{number}-{Path(config).name}")
     return report(folder)

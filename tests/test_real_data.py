@@ -4,13 +4,15 @@ import statistics
 
 import pytest
 
-from benchmarks.accuracy import run_seeds
+from benchmarks.accuracy import run_seeds, table_row
 
 pytestmark = pytest.mark.slow
 
 
-def mean_f1(path, command, seeds, key="test"):
-    return statistics.fmean(one[key]["macro_f1"] for one in run_seeds(str(path), command, seeds))
+def mean_f1(path, command, seeds):
+    scores = [result["test"] for result in run_seeds(str(path), command, seeds)]
+    print(table_row(f"`{command}`", scores))
+    return statistics.fmean(one["macro_f1"] for one in scores)
 
 
 @pytest.fixture(scope="module")

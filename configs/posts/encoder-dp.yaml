@@ -5,5 +5,4 @@ model:
   init_args: {tuning: lora}
 strategy:
   init_args: {server_learning_rate: 3.0e-3}
-stopping: {patience: null}
 privacy: {epsilon: 8, delta: 1.0e-5, trust: central, clip_norm: 5.0}

@@ -7,5 +7,5 @@ model:
 strategy:
   class_path: strategies.FedOpt
   init_args: {optimizer: adam, server_learning_rate: 3.0e-4, tau: 1.0e-6}
-federation: {rounds: 100, fraction: 0.1}
-stopping: {patience: 30}
+federation: {rounds: 40, fraction: 0.1}
+stopping: {patience: null}

@@ -5,5 +5,5 @@ features: {kind: tokens, encoder: google/bert_uncased_L-2_H-128_A-2, chunk_token
 model:
   class_path: lightning_modules.EncoderClassifier
   init_args: {tuning: full, optimizer: adam, learning_rate: 2.0e-4}
-trainer: {epochs: 12, batch_size: 16}
-stopping: {monitor: loss, patience: 4}
+trainer: {epochs: 8, batch_size: 16}
+stopping: {monitor: macro_f1, patience: 4}

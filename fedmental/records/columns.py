@@ -72,7 +72,7 @@ def _describe(header: Sequence[str]) -> str:
     # Where the header is missing, this row is somebody's post, which no message may quote.
     known = {column_key(name) for role in (USER, TEXT, LABEL) for name in role.names}
     if known.intersection(map(column_key, header)) or all(
-        re.fullmatch(r"[\w.-]{0,40}", name) for name in header
+        re.fullmatch(r"(?!\d+$)[\w.-]{0,40}", name) for name in header
     ):
         return " among " + ", ".join(name[:40] for name in header[:30] if name)
     return " (is the header row missing?)"

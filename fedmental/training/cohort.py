@@ -1,6 +1,7 @@
 """Global weights and a cohort of users -> the sum of their updates. Every runtime calls this."""
 
 import logging
+from functools import partial
 
 import numpy as np
 import torch
@@ -29,15 +30,13 @@ def sum_updates(
     number, clip_norm = instructions.round_number, instructions.clip_norm
     total = np.zeros(sum(array.size for array in weights))
     total_weight, causes = 0, []
+    seed_of = partial(derived_seed, seed, Purpose.TRAINING, number)
     with quiet_lightning():
-        for user in instructions.users:
-            user_seed = derived_seed(seed, Purpose.TRAINING, number, user)
-            try:
-                update = trainer.update(
-                    start, examples[[user]], instructions.proximal_mu, user_seed
-                )
-            except Exception as error:  # The model may be anyone's code.
-                causes.append(_cause(error, private=clip_norm is not None, first=not causes))
+        users, mu = instructions.users, instructions.proximal_mu
+        updates = trainer.updates(start, examples, users, mu, seed_of)
+        for user, update in zip(users, updates, strict=True):
+            if isinstance(update, Exception):
+                causes.append(_cause(update, private=clip_norm is not None, first=not causes))
                 continue
 
             if clip_norm is not None:

@@ -64,8 +64,9 @@ class _PlannedOptimizer(DPOptimizer):
     def add_noise(self) -> None:
         sizes = [weight.numel() for weight in self.params]
         noise = torch.from_numpy(self._plan.server_noise(sum(sizes), self.planned_step))
+        # A gradient points against an update, so this pairs the noise with a federated run's.
         for weight, part in zip(self.params, noise.split(sizes), strict=True):
-            weight.grad = (weight.summed_grad + part.view_as(weight).to(weight.device)).to(weight)
+            weight.grad = (weight.summed_grad - part.view_as(weight).to(weight.device)).to(weight)
 
 
 class PrivateSteps(Callback):

@@ -1,22 +1,27 @@
-"""Train one user, alone, from the global weights."""
+"""Train each user, alone, from the global weights."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from lightning import Callback, LightningModule, Trainer
+from lightning import LightningModule
 from lightning.fabric.utilities import move_data_to_device
 from lightning.pytorch.core.hooks import DataHooks, ModelHooks
 from torch.utils.data import DataLoader
 
 from fedmental.config.settings import Config
+from fedmental.features.examples import Examples
 from fedmental.hardware import autocast
+from fedmental.training.batched import BatchedTrainer, why_not_batched
+from fedmental.training.proximal import ProximalTerm
 from fedmental.training.state import overwrite, snapshot, trainable
 from fedmental.training.trainers import quiet_lightning, quiet_trainer
 from strategies.randomness import Vector
 
 log = logging.getLogger(__name__)
+
+_ONE_BY_ONE = "Users train one by one, which is slower: the model %s."
 
 # What a Trainer calls while fitting, and the plain loop does not.
 _TRAINER_HOOKS = [
@@ -34,26 +39,6 @@ _TRAINER_HOOKS = [
 ]
 
 
-class ProximalTerm(Callback):
-    """FedProx's mu/2 * ||w - start||², added as its gradient so that the model need not know."""
-
-    def __init__(self, mu: float, start: list[torch.Tensor]) -> None:
-        self._mu, self._start = mu, start
-
-    @torch.no_grad()
-    def add_gradient(self, weights: list[torch.nn.Parameter]) -> None:
-        if not self._mu:
-            return
-        for weight, start in zip(weights, self._start, strict=True):
-            if weight.grad is not None:
-                weight.grad.add_(weight - start.to(weight.device), alpha=self._mu)
-
-    def on_before_optimizer_step(
-        self, trainer: Trainer, pl_module: LightningModule, optimizer: torch.optim.Optimizer
-    ) -> None:
-        self.add_gradient(trainable(pl_module))
-
-
 class LocalTrainer:
     """One resident model, reset for each user: weights, buffers, optimiser and dropout seed."""
 
@@ -67,6 +52,38 @@ class LocalTrainer:
         if not self._use_trainer and (reason := _needs_trainer(model)):
             log.info("Each user gets a Lightning Trainer, which is slower: the model %s.", reason)
             self._use_trainer = True
+        self._batched: BatchedTrainer | None = None
+        if not self._use_trainer and config.features.kind != "tokens":
+            if reason := why_not_batched(model, config):
+                log.info(_ONE_BY_ONE, reason)
+            else:
+                self._batched = BatchedTrainer(model, config)
+
+    def updates(
+        self,
+        start: list[torch.Tensor],
+        examples: Examples,
+        users: Sequence[int],
+        mu: float,
+        seed_of: Callable[[int], int],
+    ) -> Iterator[Vector | Exception]:
+        """Each user's update in turn, or what their training raised."""
+        done = 0
+        while self._batched and done < len(users):
+            block = users[done : done + self._batched.block_size]
+            try:
+                rows = self._batched.updates(start, examples[block], mu)
+            except Exception:  # The model may be anyone's code.
+                log.info(_ONE_BY_ONE, "has a step that vmap cannot run, such as dropout")
+                self._batched = None
+            else:
+                done += len(block)
+                yield from (row.double().numpy() for row in rows)
+        for user in users[done:]:
+            try:
+                yield self.update(start, examples[[user]], mu, seed_of(user))
+            except Exception as error:
+                yield error
 
     def update(self, start: list[torch.Tensor], batch: Any, mu: float, seed: int) -> Vector:
         """How far this user's training moves the weights."""

@@ -117,7 +117,9 @@ def test_wandb_gets_one_run_with_every_round_and_the_final_tables(small_run):
     assert [row["round"] for row in history if "epsilon" in row] == ["1", "2", "3"]
     assert "round" in {record.metric.step_metric for record in records}
     (table,) = folder.glob("wandb/offline-run-*/files/media/table/scores*")
-    assert json.loads(table.read_text())["data"][0][:2] == ["test", result["test"]["macro_f1"]]
+    table = json.loads(table.read_text())
+    row = dict(zip(table["columns"], table["data"][0], strict=True))
+    assert row == {"answers": "test", **result["test"]}
 
 
 def test_merged_corpora_are_scored_by_source_beside_a_guess_from_the_source(small_run, tmp_path):

@@ -58,6 +58,25 @@ def test_the_number_of_nodes_changes_nothing(small_run, setting):
         assert_same_model(one, other)
 
 
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+@pytest.mark.parametrize("setting", ["federated", "dp-central", "dp-local"])
+def test_training_users_at_once_is_a_trainer_for_each(small_run, setting, optimizer, caplog):
+    config, options = ALL_SETTINGS[setting]
+    options = options | {"data.train_samples": 8, "federation.local_epochs": 3}
+    options |= {"model.optimizer": optimizer, "model.learning_rate": 0.1, "model.weight_decay": 0.1}
+    with caplog.at_level("INFO", "fedmental"):
+        at_once, _ = small_run(config, options)
+    assert "one by one" not in caplog.text
+    reference, _ = small_run(config, options | {"federation.client_loop": "trainer"})
+    assert_same_model(at_once, reference, atol=1e-5)
+
+
+def test_a_model_with_dropout_trains_one_by_one_and_the_log_says_so(small_run, caplog):
+    with caplog.at_level("INFO", "fedmental"):
+        small_run("posts/fedavg", {"model": "tests.outside.Perceptron"})
+    assert caplog.text.count("one by one") == 1
+
+
 def test_dp_sgd_on_everyone_is_dp_fedavg_on_everyone(small_run):
     options = {"privacy.clip_norm": 0.3}
     assert_same_model(*(small_run(c, options)[0] for c in ("posts/dp-sgd", "posts/dp")), atol=1e-5)
@@ -74,7 +93,7 @@ def test_dp_sgd_against_a_plain_loop_with_chunks_and_empty_lots(small_run, tiny_
         encoder_options(str(tmp_path), max_chunks=3)
         | {"model.optimizer": "sgd", "model.learning_rate": 0.1, "model.dropout": 0}
         | {"data.train_samples": 12, "trainer.batch_size": 2, "trainer.epochs": 3}
-        | {"privacy.epsilon": 50, "privacy.clip_norm": 0.05},
+        | {"privacy.epsilon": 50, "privacy.clip_norm": 0.05, "seed": 1},
     )
     config, examples, model = rebuild(folder)
     plan, weights = privacy_plan(config, 12), list(model.parameters())
@@ -82,7 +101,7 @@ def test_dp_sgd_against_a_plain_loop_with_chunks_and_empty_lots(small_run, tiny_
     assert min(map(len, lots)) == 0
     for step, lot in enumerate(lots, 1):
         flat = torch.nn.utils.parameters_to_vector(weights).detach()
-        summed = torch.from_numpy(plan.server_noise(len(flat), step)).float()
+        summed = -torch.from_numpy(plan.server_noise(len(flat), step)).float()
         for user in lot:
             loss = model.training_step(examples[[user]], 0)
             gradient = torch.cat([part.ravel() for part in torch.autograd.grad(loss, weights)])

@@ -1,0 +1,77 @@
+"""Train a block of users at once, each on their own copy of a small model's weights.
+
+`vmap` runs the module's own `training_step` over the stacked copies. SGD and Adam work element by
+element, so one optimiser over the stack steps each user as their own would.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from lightning import LightningModule
+
+from fedmental.config.settings import Config
+from fedmental.training.proximal import ProximalTerm
+
+_ELEMENTWISE = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
+_WEIGHTS_IN_A_BLOCK = 2**20  # Larger blocks fall out of the processor's cache, and are slower.
+
+
+class _Loss(torch.nn.Module):
+    """`functional_call` calls `forward`, so this makes `training_step` one."""
+
+    def __init__(self, model: LightningModule) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, inputs: torch.Tensor, labels: torch.Tensor) -> Any:
+        output = self.model.training_step((inputs, labels), 0)
+        return output["loss"] if isinstance(output, Mapping) else output
+
+
+def why_not_batched(model: LightningModule, config: Config) -> str | None:
+    if config.trainer.precision != "32-true":
+        return "runs in mixed precision"
+    if any(True for _ in model.buffers()):
+        return "has buffers"
+    if type(model.configure_optimizers()) not in _ELEMENTWISE:
+        return "uses neither SGD nor Adam"
+    return None
+
+
+class BatchedTrainer:
+    def __init__(self, model: LightningModule, config: Config) -> None:
+        self._loss = _Loss(model)
+        self._epochs, self._device = config.federation.local_epochs, config.trainer.device
+        self._weights = {n: w for n, w in self._loss.named_parameters() if w.requires_grad}
+        self._optimizer: Any = model.configure_optimizers()
+        size = sum(weight.numel() for weight in self._weights.values())
+        self.block_size = max(1, _WEIGHTS_IN_A_BLOCK // size)
+
+    def updates(self, start: list[torch.Tensor], batch: Any, mu: float) -> torch.Tensor:
+        """A row a user. Raises if the step draws random numbers or branches on its data."""
+        inputs, labels = (part.to(self._device).unsqueeze(1) for part in batch)
+        start = [weight.to(self._device) for weight in start]
+        stacks = [weight.expand(len(labels), *weight.shape).clone() for weight in start]
+        stack_of = dict(zip(self._weights.values(), stacks, strict=True))
+        for stack in stacks:
+            stack.requires_grad_()
+        optimizer = type(self._optimizer)(
+            [
+                group | {"params": [stack_of[w] for w in group["params"] if w in stack_of]}
+                for group in self._optimizer.param_groups
+            ]
+        )
+
+        def loss(weights: list[torch.Tensor], *example: torch.Tensor) -> torch.Tensor:
+            named = dict(zip(self._weights, weights, strict=True))
+            return torch.func.functional_call(self._loss, named, example)
+
+        proximal = ProximalTerm(mu, start)
+        for _ in range(self._epochs):
+            optimizer.zero_grad()
+            torch.vmap(loss)(stacks, inputs, labels).sum().backward()
+            proximal.add_gradient(stacks)
+            optimizer.step()
+        moves = [(s.detach() - w).view(len(s), -1) for s, w in zip(stacks, start, strict=True)]
+        return torch.cat(moves, dim=1).cpu()
