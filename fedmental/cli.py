@@ -1,6 +1,7 @@
 """The command line. Each command parses its options and calls one public function."""
 
 import argparse
+import io
 import json
 import logging
 import sys
@@ -155,6 +156,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False  # Opacus gives the root logger a handler, which would repeat each line.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.path.append(str(Path.cwd()))  # So that `class_path` finds the user's own modules.
     try:
         _dispatch(list(sys.argv[1:] if arguments is None else arguments))

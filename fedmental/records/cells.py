@@ -16,7 +16,7 @@ _LIST_START = re.compile(r"""\[\s*(?:u?["']|\]$)""")
 def posts_in(cell: object, notes: Notes) -> list[str]:
     """Raises ValueError, with the cause, where the cell cannot be taken as posts."""
     if isinstance(cell, str) and _LIST_START.match(cell.strip()):
-        cell = _parse_list(cell.strip(), notes)
+        cell = _parse_list(cell.strip().replace("\xa0", " "), notes)
     items = cell if isinstance(cell, list) else [cell]
     if any(isinstance(item, dict | list | bytes) for item in items):
         raise ValueError("the text cell is not text. Give a post, or a flat list of posts")

@@ -47,7 +47,7 @@ LABEL = Role(
 
 
 def find_column(path: Path, header: Sequence[str], role: Role, given: str | None) -> int:
-    if given in header and header.count(given) == 1:
+    if given and header.count(given) == 1:
         return header.index(given)
     option = f"--data.{role.name}_column"
     for names in [[given]] if given else [group.split() for group in role.groups]:

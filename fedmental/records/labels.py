@@ -1,6 +1,7 @@
 """Read labels, and map those of every source to one task's classes."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -11,7 +12,9 @@ from fedmental.records.table import cell_text
 
 MAX_CLASSES = 100
 _MAX_LABEL_CHARACTERS = 80
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-"}
+_MISSING = {"", "na", "n/a", "nan", "null", "?", "-"}
+_SPREADSHEET_ERROR = re.compile(r"#(n/a|div/0!|value!|ref!|name\?|num!|null!)")
+_NUMBER = re.compile(r"[+-]?\d{1,15}([.,]\d{1,15})?(e[+-]?\d{1,2})?")
 
 _CONTROL_WORDS = {CONTROL, "0", "no", "false", "negative", "healthy", "normal", "no risk"}
 _RISK_WORDS = {TREATMENT, "1", "yes", "true", "positive", "case", "at risk", "at-risk", "at_risk"}
@@ -22,10 +25,10 @@ _CSSRS_RISK = {"ideation", "behavior", "attempt"}
 
 def label_text(cell: object) -> str:
     """One spelling for a label, whatever its case or number format; empty when it is missing."""
-    text = " ".join(cell_text(cell).casefold().split())
-    if whole_number := re.fullmatch(r"(-?\d+)[.,]0+", text):
-        return whole_number[1]
-    return "" if text in _MISSING else text
+    text = " ".join(unicodedata.normalize("NFKC", cell_text(cell)).casefold().split())
+    if _NUMBER.fullmatch(text):
+        return cell_text(float(text.replace(",", ".")))
+    return "" if text in _MISSING or _SPREADSHEET_ERROR.fullmatch(text) else text
 
 
 class LabelBook:

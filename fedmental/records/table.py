@@ -6,6 +6,7 @@ which also settles the separator, the worksheet and any title lines above.
 
 import csv
 import re
+import unicodedata
 import zipfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -44,7 +45,7 @@ def cell_text(cell: object) -> str:
         return ""
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
-    return str(cell).strip()
+    return unicodedata.normalize("NFC", str(cell)).strip()
 
 
 @contextmanager

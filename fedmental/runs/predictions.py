@@ -28,7 +28,7 @@ def prediction_columns(probabilities: Sequence[float], classes: Sequence[str]) -
 def write_rows(file: IO[str], rows: Sequence[Mapping[str, Any]]) -> None:
     """CSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
     writer = csv.writer(file, lineterminator="\n")
-    for cells in [rows[0].keys(), *(row.values() for row in rows)]:
+    for cells in [list(rows[0]), *(list(row.values()) for row in rows)]:
         writer.writerow(
             f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in cells
         )

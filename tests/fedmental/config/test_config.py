@@ -28,7 +28,8 @@ def test_the_papers_settings():
 def test_options_beat_the_file_which_beats_its_base(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.yaml").write_text(
-        "base: posts/fedopt\nseed: 3\nfederation: {rounds: 7, fraction: 0.2}\nprivacy: {delta: 1e-6}"
+        "base: posts/fedopt\nseed: 3\nfederation: {rounds: 7, fraction: 0.2}\n"
+        "privacy: {delta: 1e-6}"
     )
     options = ["--federation.rounds", "9", "--strategy.tau=0.5", "--data.path", "[a.csv, b.csv]"]
     config = load_config("mine.yaml", options)

@@ -62,11 +62,31 @@ def clean_csv(tmp_path):
         [["User ID ", "TEXT", " Label"], *([u + " ", t, label.upper()] for u, t, label in ROWS)],
         [["", "class", "id", "tweet", "author", ""], *([9, c, 1, t, u, ""] for u, t, c in ROWS)],
         [HEADER, ROWS[0], ROWS[1], ROWS[2][:2], ROWS[3]],
+        [["", *row, ""] for row in [HEADER, *ROWS]],
+        [HEADER, ROWS[0], ["7", "cafe\u0301 au lait", "depression"], *ROWS[2:]],
     ],
-    ids=["clean", "title", "gaps", "two-headers", "case", "other-names", "label-once"],
+    ids=[
+        "clean",
+        "title",
+        "gaps",
+        "two-headers",
+        "case",
+        "other-names",
+        "label-once",
+        "margins",
+        "nfd",
+    ],
 )
 def test_tables_as_people_save_them(rows, delimiter, tmp_path):
     assert read(write_csv(tmp_path / "posts.txt", rows, delimiter=delimiter)) == EXPECTED
+
+
+def test_a_label_is_the_same_in_any_number_format_and_a_spreadsheet_error_is_none(tmp_path):
+    labels = ["1", "1.0", "1,00", "1e+00", "\uff11", "0", "#DIV/0!"]
+    rows = [[f"u{number}", "words", label] for number, label in enumerate(labels)]
+    summary = inspect(write_csv(tmp_path / "posts.csv", [HEADER, *rows]))
+    assert summary["labels"] == {"0": 1, "1": 5}
+    assert summary["dropped"] == {"users with no label": 1}
 
 
 @pytest.mark.parametrize("module", [gzip, bz2, lzma])
