@@ -1,10 +1,21 @@
 """Every model, as a LightningModule. Nothing here knows of federation or privacy.
 
-A batch is `(inputs, labels)` with one row a user, and `forward(inputs)` gives logits.
+A batch is `(inputs, labels)` with one row a user or a survey sample, and `forward(inputs)` gives
+logits.
 """
 
 from lightning_modules.classifier import Classifier
 from lightning_modules.encoder import EncoderClassifier
+from lightning_modules.language_model import LoraLanguageModel
 from lightning_modules.linear import LinearClassifier
+from lightning_modules.split_model import SplitLanguageModel
+from lightning_modules.tabular import TabularClassifier
 
-__all__ = ["Classifier", "EncoderClassifier", "LinearClassifier"]
+__all__ = [
+    "Classifier",
+    "EncoderClassifier",
+    "LinearClassifier",
+    "LoraLanguageModel",
+    "SplitLanguageModel",
+    "TabularClassifier",
+]

@@ -1,0 +1,23 @@
+"""LoRA (Hu et al. 2021) through peft, and the optimiser that trains it."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+
+
+def add_adapters(
+    module: torch.nn.Module, targets: Sequence[str], rank: int, alpha: int, freeze_a: bool = False
+) -> None:
+    """Freezes all else. Adapters are float32, whatever the weights under them are."""
+    import peft  # Slow, and only LoRA needs it.
+
+    config = peft.LoraConfig(r=rank, lora_alpha=alpha, target_modules=list(targets))
+    peft.inject_adapter_in_model(config, module)
+    for name, weight in module.named_parameters():
+        if "lora_" in name:
+            weight.data = weight.data.float()
+            weight.requires_grad_(not (freeze_a and "lora_A" in name))
+
+
+def adam(weights: Iterable[torch.nn.Parameter], learning_rate: float) -> torch.optim.Adam:
+    return torch.optim.Adam([weight for weight in weights if weight.requires_grad], learning_rate)

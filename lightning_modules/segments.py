@@ -1,0 +1,35 @@
+"""How prompts and answers are laid out for a language model.
+
+A row of `segments` marks each position as padding (0), prompt (1), or part of answer k (2 + k).
+Every answer follows the prompt directly and sees no other answer, so one pass scores them all.
+An answer's last token is only predicted, and is not in the row.
+"""
+
+import torch
+
+PADDING, PROMPT, FIRST_ANSWER = 0, 1, 2
+IGNORED = -100  # In `labels`: no loss at this position.
+
+
+def position_ids(segments: torch.Tensor) -> torch.Tensor:
+    return (visible(segments).sum(dim=-1) - 1).clamp(min=0)
+
+
+def visible(segments: torch.Tensor) -> torch.Tensor:
+    """(rows, queries, keys): which earlier positions each position attends to."""
+    keys, queries = segments[:, None, :], segments[:, :, None]
+    return ((keys == PROMPT) | (keys == queries)).tril()
+
+
+def predicting(segments: torch.Tensor) -> torch.Tensor:
+    """The positions whose logits are an answer's next token: the prompt's last, and answers'."""
+    columns = torch.arange(segments.shape[1], device=segments.device)
+    last_of_prompt = (segments == PROMPT).sum(dim=1, keepdim=True) - 1
+    return (segments >= FIRST_ANSWER) | (columns == last_of_prompt)
+
+
+def answer_loss(logits: torch.Tensor, segments: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """Mean cross-entropy of the true answers' tokens, from logits at `predicting` positions."""
+    return torch.nn.functional.cross_entropy(
+        logits, labels[predicting(segments)], ignore_index=IGNORED
+    )

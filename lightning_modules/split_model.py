@@ -1,0 +1,121 @@
+"""Split learning of a LoRA LLaMA: light clients that take turns at one server's trunk."""
+
+import copy
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from lightning import LightningModule
+
+from lightning_modules.adapters import adam
+from lightning_modules.boundary import Boundary
+from lightning_modules.checkpoints import WeightType, load_embedding, load_language_model
+from lightning_modules.language_model import Tokens
+from lightning_modules.split_client import LabelHolder, SplitClient
+from lightning_modules.split_server import SplitServer
+from lightning_modules.trunk import Trunk
+
+
+class SplitLanguageModel(LightningModule):
+    """A batch is `(inputs, labels, client)`, and `inputs` are as for `LoraLanguageModel`.
+
+    Each client trains its own copy of the client part. After every epoch the copies are averaged,
+    weighted by samples, into `client`, which is the one that answers.
+
+    Args:
+        checkpoint: A LLaMA-family model's Hugging Face name or folder.
+        num_clients: How many institutions take turns.
+        label_holder: Who computes the loss.
+        lora_rank: The rank of each adapter, the embedding's included.
+        lora_alpha: Adapters are scaled by alpha over rank.
+        head_width: The width of the client's two-layer head.
+        learning_rate: Adam's, for the trunk.
+        client_learning_rate: Adam's, for the clients; null takes the trunk's.
+        linear_decay: Lower both learning rates to zero over the Trainer's steps.
+        weights: How the frozen weights are held.
+        gradient_checkpointing: Recompute the trunk's activations, to save memory.
+    """
+
+    def __init__(
+        self,
+        checkpoint: str,
+        num_clients: int = 1,
+        label_holder: LabelHolder = "server",
+        lora_rank: int = 16,
+        lora_alpha: int = 32,
+        head_width: int = 256,
+        learning_rate: float = 2e-4,
+        client_learning_rate: float | None = None,
+        linear_decay: bool = False,
+        weights: WeightType = "float32",
+        gradient_checkpointing: bool = False,
+    ) -> None:
+        super().__init__()
+        client_rate = learning_rate if client_learning_rate is None else client_learning_rate
+        if not all(size > 0 for size in (learning_rate, client_rate, lora_rank, head_width)):
+            raise ValueError("learning rates, lora_rank and head_width must be above 0")
+        self.automatic_optimization = False
+        self.label_holder, self.linear_decay = label_holder, linear_decay
+        self._rates = [learning_rate] + [client_rate] * num_clients
+        whole = load_language_model(checkpoint, weights)
+        self.trunk = Trunk(whole, lora_rank, lora_alpha, False, gradient_checkpointing)
+        embedding = load_embedding(checkpoint, weights)
+        self.client = SplitClient(embedding, lora_rank, lora_alpha, head_width)
+        # The frozen table is shared. The copies are working state, and stay out of `state_dict`.
+        self._copies = [
+            copy.deepcopy(self.client, {id(embedding.weight): embedding.weight})
+            for _ in range(num_clients)
+        ]
+        self._samples = [0] * num_clients
+        server = SplitServer(self.trunk, lambda: self._step(0))
+        self.boundary = Boundary(server.answer)
+        self.answering_boundary = Boundary(server.answer)
+        self.train()
+
+    def configure_optimizers(self) -> list[torch.optim.Adam]:
+        parts = [self.trunk, *(part.to(self.device) for part in self._copies)]
+        return [adam(p.parameters(), rate) for p, rate in zip(parts, self._rates, strict=True)]
+
+    def on_train_start(self) -> None:
+        self._steps_done = 0
+
+    def on_train_epoch_start(self) -> None:
+        self._samples = [0] * len(self._copies)
+        with torch.no_grad():
+            for shared, *copies in self._client_weights():
+                for weight in copies:
+                    weight.copy_(shared)
+
+    def training_step(self, batch: tuple[Tokens, torch.Tensor, int], batch_idx: int) -> Any:
+        inputs, labels, client = batch
+        loss = self._copies[client].backpropagate(self.boundary, inputs, labels, self.label_holder)
+        self._step(1 + client)
+        self._samples[client] += len(labels)
+        self._steps_done += 1
+        # Not in `on_train_epoch_end`: callbacks' hooks run before that, and need the average.
+        if self.trainer.is_last_batch:
+            self._average_clients()
+        return loss
+
+    def generate(
+        self, inputs: Tokens, stop_ids: Collection[int], max_tokens: int
+    ) -> list[list[int]]:
+        return self.client.generate(self.answering_boundary, inputs, stop_ids, max_tokens)
+
+    def _step(self, part: int) -> None:
+        optimizer = self.trainer.optimizers[part]
+        if self.linear_decay:
+            left = 1 - self._steps_done / self.trainer.estimated_stepping_batches
+            optimizer.param_groups[0]["lr"] = self._rates[part] * left
+        optimizer.step()
+        optimizer.zero_grad()
+
+    @torch.no_grad()
+    def _average_clients(self) -> None:
+        shares = torch.tensor(self._samples, device=self.device) / sum(self._samples)
+        for shared, *copies in self._client_weights():
+            shared.copy_(sum(share * weight for share, weight in zip(shares, copies, strict=True)))
+
+    def _client_weights(self) -> list[tuple[torch.nn.Parameter, ...]]:
+        alike = zip(*(part.parameters() for part in (self.client, *self._copies)), strict=True)
+        return [weights for weights in alike if weights[0].requires_grad]

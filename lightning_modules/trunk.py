@@ -1,0 +1,73 @@
+"""A LLaMA without its embedding: LoRA layers and the language-model head."""
+
+from typing import Any
+
+import torch
+
+from lightning_modules.adapters import add_adapters
+from lightning_modules.segments import PROMPT, position_ids, predicting, visible
+
+PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
+
+
+class Trunk(torch.nn.Module):
+    """Takes `language_model` apart. A rank of 0 adds no adapters."""
+
+    def __init__(
+        self,
+        language_model: Any,
+        rank: int = 16,
+        alpha: int = 32,
+        freeze_a: bool = False,
+        gradient_checkpointing: bool = False,
+    ) -> None:
+        super().__init__()
+        language_model.requires_grad_(False)
+        if gradient_checkpointing:
+            language_model.gradient_checkpointing_enable({"use_reentrant": False})
+            language_model.disable_input_require_grads()
+        self.body, self.head = language_model.model, language_model.lm_head
+        self._checkpointing = gradient_checkpointing
+        if rank:
+            add_adapters(self.body, PROJECTIONS, rank, alpha, freeze_a)
+        self.body.embed_tokens = None
+
+    def forward(self, states: torch.Tensor, segments: torch.Tensor) -> torch.Tensor:
+        """(rows, positions, hidden) -> logits at the positions that predict an answer."""
+        # Checkpointed layers run twice, and would fill a cache twice.
+        return self.read(states, segments, None if self._checkpointing else self.new_cache())
+
+    def new_cache(self) -> Any:
+        from transformers import DynamicCache
+
+        return DynamicCache()
+
+    def read(self, states: torch.Tensor, segments: torch.Tensor, cache: Any) -> torch.Tensor:
+        """With a cache to fill, the prefix that all rows share is computed once."""
+        sees, positions = visible(segments), position_ids(segments)
+        shared = 0 if cache is None else _shared_prefix(states, segments)
+        if shared:
+            self.run(states[:1, :shared], sees[:1, :shared, :shared], positions[:1, :shared], cache)
+            cache.batch_repeat_interleave(len(states))
+        hidden = self.run(states[:, shared:], sees[:, shared:], positions[:, shared:], cache)
+        return self.head(hidden[predicting(segments)[:, shared:]]).float()
+
+    def run(
+        self, states: torch.Tensor, sees: torch.Tensor, positions: torch.Tensor, cache: Any
+    ) -> torch.Tensor:
+        dtype = self.head.weight.dtype
+        mask = torch.zeros_like(sees, dtype=dtype).masked_fill(~sees, torch.finfo(dtype).min)
+        return self.body(
+            inputs_embeds=states.to(dtype),
+            attention_mask=mask[:, None],
+            position_ids=positions,
+            cache=cache,
+            use_cache=cache is not None,
+        )[0]
+
+
+def _shared_prefix(states: torch.Tensor, segments: torch.Tensor) -> int:
+    if len(states) == 1:
+        return 0
+    alike = (states == states[:1]).all(dim=2) & (segments == PROMPT) & ~predicting(segments)
+    return int(alike.all(dim=0).cumprod(dim=0).sum())
