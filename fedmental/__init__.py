@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from fedmental.experiment import run
     from fedmental.prediction import predict
     from fedmental.records.inspection import inspect
+    from fedmental.records.surveys.drafting import schema
 
-__all__ = ["InputError", "TrainingError", "demo", "inspect", "predict", "report", "run"]
+__all__ = ["InputError", "TrainingError", "demo", "inspect", "predict", "report", "run", "schema"]
 
 # Imported on first use, so that `--help` and `inspect` do not wait for torch.
 _MODULES = {
@@ -27,6 +28,7 @@ _MODULES = {
     "predict": "prediction",
     "report": "analysis.report",
     "run": "experiment",
+    "schema": "records.surveys.drafting",
 }
 
 

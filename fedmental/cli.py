@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from jsonargparse import ArgumentError, ArgumentParser
 
 import fedmental
-from fedmental.analysis.comparison import HEADINGS, comparison, find_runs
+from fedmental.analysis.comparison import find_runs, score_tables
 from fedmental.config.parsing import add_run_options, dump_config, load_config
 from fedmental.config.settings import DataSettings
 from fedmental.errors import InputError, TrainingError
@@ -44,7 +44,9 @@ def _inspect(arguments: list[str]) -> None:
     parser = ArgumentParser(
         prog="fedmental inspect", description=_inspect.__doc__, exit_on_error=False
     )
-    parser.add_argument("path", nargs="+", help="a table or a corpus folder; several are merged")
+    parser.add_argument(
+        "path", nargs="+", help="a table, survey or corpus folder; several are merged"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_class_arguments(DataSettings, "data", skip={"path"})
     try:
@@ -83,17 +85,30 @@ def _run(arguments: list[str]) -> None:
 
 
 def _predict(arguments: list[str]) -> None:
-    """Score new, unlabelled users with a finished run."""
+    """Score new, unlabelled data with a finished run."""
     from fedmental.runs.predictions import write_rows
 
     parser = _Parser("predict", _predict.__doc__, epilog="--data.* options are as for `inspect`.")
     parser.add_argument("run", metavar="RUN", help="a finished run's folder")
-    parser.add_argument("path", metavar="PATH", help="a table of posts")
+    parser.add_argument("path", metavar="PATH", help="a table of posts, or a survey")
     parser.add_argument("--out", metavar="FILE", help="a new CSV file (default: standard output)")
     options, overrides = parser.parse_known_args(_values_joined(arguments))
     rows = fedmental.predict(options.run, options.path, overrides, out=options.out)
     if options.out is None:
         write_rows(sys.stdout, rows)
+
+
+def _schema(arguments: list[str]) -> None:
+    """Print a survey schema to start from."""
+    parser = _Parser("schema", _schema.__doc__)
+    parser.add_argument("path", metavar="PATH", help="a table with a row a respondent")
+    column: dict[str, Any] = {"action": "append", "default": [], "metavar": "COLUMN"}
+    parser.add_argument("--outcome", **column, help="a column to predict; may be repeated")
+    parser.add_argument("--drop", **column, help="a column to leave out; may be repeated")
+    parser.add_argument("--data.sheet", dest="sheet", help="the worksheet")
+    parser.add_argument("--data.encoding", dest="encoding", default=DataSettings.encoding)
+    options = vars(parser.parse_args(arguments))
+    print(fedmental.schema(options.pop("path"), options.pop("outcome"), **options), end="")
 
 
 def _report(arguments: list[str]) -> None:
@@ -108,6 +123,7 @@ _COMMANDS: dict[str, Callable[[list[str]], None]] = {
     "inspect": _inspect,
     "run": _run,
     "predict": _predict,
+    "schema": _schema,
     "report": _report,
 }
 
@@ -130,12 +146,13 @@ def _print_scores(results: Sequence[dict[str, Any]]) -> None:
     from rich.console import Console
     from rich.table import Table
 
-    synthetic = "synthetic " if results[0]["data"]["synthetic"] else ""
-    title = f"Scores on {results[0]['counts']['test']} {synthetic}test users"
-    table = Table(*(text.replace(" ", "\n") for text in HEADINGS), title=title, box=box.SIMPLE_HEAD)
-    for line in comparison(results, [result["name"] for result in results]):
-        table.add_row(*line.cells)
-    Console(markup=False, emoji=False, width=200).print(table)
+    for scores in score_tables(results, [result["name"] for result in results]):
+        synthetic = "synthetic " if results[0]["data"]["synthetic"] else ""
+        headings = (text.replace(" ", "\n") for text in scores.headings)
+        table = Table(*headings, title=f"Scores on {synthetic}{scores.tested}", box=box.SIMPLE_HEAD)
+        for line in scores.lines:
+            table.add_row(*line.cells)
+        Console(markup=False, emoji=False, width=200).print(table)
 
 
 def _dispatch(arguments: list[str]) -> None:

@@ -1,6 +1,6 @@
-"""Finished runs as one table, for the terminal and the report alike."""
+"""Finished runs as tables, for the terminal and the report alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from fedmental.config.settings import PathLike
 from fedmental.errors import InputError
 from fedmental.runs.folder import RESULT, FinishedRun, read_run
 
-SCORES = {
+_POSTS_SCORES = {
     "macro_f1": "Macro-F1",
     "macro_recall": "Macro recall",
     "at_risk_recall": "At-risk recall",
@@ -17,13 +17,21 @@ SCORES = {
     "auroc": "AUROC",
     "auprc": "AUPRC",
 }
-HEADINGS = ["Run", "Privacy", *SCORES.values()]
+_SURVEY_SCORES = {"anls": "ANLS", "accuracy": "Accuracy", "macro_f1": "Macro-F1", "auroc": "AUROC"}
+_TABLES = {"posts": ("test users", _POSTS_SCORES), "surveys": ("test respondents", _SURVEY_SCORES)}
 
 
 @dataclass(frozen=True)
 class Line:
     cells: list[str]
     is_baseline: bool = False
+
+
+@dataclass(frozen=True)
+class ScoreTable:
+    tested: str
+    headings: list[str]
+    lines: list[Line]
 
 
 def find_runs(folder: PathLike) -> list[FinishedRun]:
@@ -42,32 +50,40 @@ def run_labels(runs: Sequence[FinishedRun], root: PathLike) -> list[str]:
     ]
 
 
-def comparison(results: Sequence[dict[str, Any]], labels: Sequence[str]) -> list[Line]:
-    """Runs that share their test users stand together, above those users' baselines."""
-    groups: dict[str, list[tuple[str, dict[str, Any]]]] = {}
-    for label, result in zip(labels, results, strict=True):
-        same_split = repr([result["data"]["checksum"], result["seed"], result["counts"]])
-        groups.setdefault(same_split, []).append((label, result))
-
-    lines = []
-    for group in groups.values():
-        for label, result in group:
-            lines.append(_line(label, _privacy(result), result["test"]))
-            for name, source in result.get("by_source", {}).items():
-                lines.append(_line(f"{label}, on {name}", _privacy(result), source["test"]))
-        result = group[0][1]
-        lines.append(_line("constant answer", "", result["constant"], is_baseline=True))
-        if "source_only" in result:
-            lines.append(_line("guess from source", "", result["source_only"], is_baseline=True))
-            for name, source in result["by_source"].items():
-                label = f"guess from source, on {name}"
-                lines.append(_line(label, "", source["source_only"], is_baseline=True))
-    return lines
+def score_tables(results: Sequence[dict[str, Any]], labels: Sequence[str]) -> list[ScoreTable]:
+    """One for posts and one for surveys. Runs with the same test set stand above its baselines."""
+    tables = []
+    for task, (tested, scores) in _TABLES.items():
+        groups: dict[str, list[tuple[str, dict[str, Any]]]] = {}
+        for label, result in zip(labels, results, strict=True):
+            if result.get("task", "posts") == task:
+                same = [
+                    result["data"]["checksum"],
+                    *map(result.get, ("seed", "counts", "constant")),
+                ]
+                groups.setdefault(repr(same), []).append((label, result))
+        lines = [line for group in groups.values() for line in _lines(group, list(scores))]
+        if lines:
+            tables.append(ScoreTable(tested, ["Run", "Privacy", *scores.values()], lines))
+    return tables
 
 
-def _line(label: str, privacy: str, scores: dict[str, Any], is_baseline: bool = False) -> Line:
-    cells = ["n/a" if scores[key] is None else f"{scores[key]:.3f}" for key in SCORES]
-    return Line([label, privacy, *cells], is_baseline)
+def _lines(group: Sequence[tuple[str, dict[str, Any]]], keys: Sequence[str]) -> Iterator[Line]:
+    shown = [(label, _privacy(result), result, "test") for label, result in group]
+    for key, label in (("constant", "constant answer"), ("source_only", "guess from source")):
+        shown.append((label, "", group[0][1], key))
+    for label, privacy, result, key in shown:
+        for suffix, part in _parts(result).items():
+            if key in part:
+                cells = ["n/a" if part[key][k] is None else f"{part[key][k]:.3f}" for k in keys]
+                yield Line([label + suffix, privacy, *cells], is_baseline=key != "test")
+
+
+def _parts(result: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The whole test set, then its named mixes, or else its sources if there are several."""
+    sources = result.get("by_source", {})
+    parts = result.get("test_sets") or (sources if len(sources) > 1 else {})
+    return {"": result, **{f", on {name}": part for name, part in parts.items()}}
 
 
 def _privacy(result: dict[str, Any]) -> str:

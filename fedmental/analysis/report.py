@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fedmental.analysis.comparison import HEADINGS, comparison, find_runs, run_labels
+from fedmental.analysis.comparison import find_runs, run_labels, score_tables
 from fedmental.analysis.curves import learning_curves
 from fedmental.config.settings import PathLike
 from fedmental.runs.folder import CONFIG, RESULT
@@ -21,8 +21,7 @@ def report(folder: PathLike) -> Path:
     )
     page = templates.get_template("report.html").render(
         runs=list(zip(labels, results, strict=True)),
-        headings=HEADINGS,
-        lines=comparison(results, labels),
+        tables=score_tables(results, labels),
         curves=base64.b64encode(learning_curves(runs, labels)).decode(),
         synthetic=[result["data"]["synthetic"] for result in results],
         private=any(result["privacy"] for result in results),

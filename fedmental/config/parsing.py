@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
@@ -10,7 +10,7 @@ from typing import Any, Literal
 import yaml
 from jsonargparse import SUPPRESS, ArgumentError, ArgumentParser
 
-from fedmental.config import settings
+from fedmental.config import settings, surveys
 from fedmental.config.files import config_chain
 from fedmental.config.settings import Component, Config, PathLike, as_list
 from fedmental.errors import InputError
@@ -18,7 +18,19 @@ from fedmental.errors import InputError
 Overrides = Mapping[str, Any] | Sequence[str]
 
 # A model is given those of these that its constructor names.
-SUPPLIED_ARGUMENTS = {"num_classes", "num_features", "encoder"}
+SUPPLIED_ARGUMENTS = {
+    "num_classes",
+    "num_features",
+    "encoder",
+    "cardinalities",
+    "num_numbers",
+    "checkpoint",
+    "num_clients",
+    "label_holder",
+}
+
+# Each names a model on Hugging Face, or a folder.
+MODEL_OPTIONS = [("features", "encoder"), ("prompts", "model"), ("prompts", "tokenizer")]
 
 _SECTIONS = {
     "data": settings.DataSettings,
@@ -27,6 +39,9 @@ _SECTIONS = {
     "stopping": settings.StoppingSettings,
     "federation": settings.FederationSettings,
     "privacy": settings.PrivacySettings,
+    "prompts": surveys.PromptSettings,
+    "shards": surveys.ShardSettings,
+    "split": surveys.SplitSettings,
     "wandb": settings.WandbSettings,
 }
 
@@ -36,9 +51,9 @@ def add_run_options(parser: ArgumentParser) -> None:
     parser.add_argument("--name", type=str, help="What reports call the run.")
     parser.add_argument(
         "--setting",
-        type=Literal["centralized", "federated"],
+        type=settings.Setting,
         default="centralized",
-        help="Train on pooled data, or with every user as a client.",
+        help="Train on pooled data, at clients or across a cut; or only prompt a model.",
     )
     parser.add_argument("--seed", type=int, default=0, help="Decides the split and the training.")
     for section, settings_class in _SECTIONS.items():
@@ -87,8 +102,11 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
     # Absolute, so that the resolved config repeats the run from any folder.
     if paths := [_absolute(path) for path in as_list(values["data"]["path"]) if path]:
         values["data"]["path"] = paths[0] if len(paths) == 1 else paths
-    if (encoder := values["features"]["encoder"]) and Path(encoder).expanduser().is_dir():
-        values["features"]["encoder"] = _absolute(encoder)
+    if schemas := as_list(values["data"]["schema"]):
+        values["data"]["schema"] = [_absolute_if(Path.is_file, schema) for schema in schemas]
+    for section, key in MODEL_OPTIONS:
+        if model := values[section][key]:
+            values[section][key] = _absolute_if(Path.is_dir, model)
     try:
         return Config(
             **{key: values[key] for key in ("format", "name", "setting", "seed")},
@@ -101,6 +119,10 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
 
 def _absolute(path: str) -> str:
     return str(Path(path).expanduser().absolute())
+
+
+def _absolute_if(exists: Callable[[Path], bool], name: str) -> str:
+    return _absolute(name) if exists(Path(name).expanduser()) else name
 
 
 def _component(key: str, value: dict[str, Any] | None) -> Any:

@@ -1,35 +1,25 @@
 """Every option, as frozen dataclasses. Their docstrings are the command line's help."""
 
-import math
 import os
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from fedmental.errors import InputError
+from fedmental.config.rules import require, require_positive
+from fedmental.config.surveys import PromptSettings, ShardSettings, SplitSettings
 
 CONFIG_FORMAT = 1
 MAX_EPSILON = 400
 
+Setting = Literal["centralized", "federated", "split", "prompted"]
 PathLike = str | os.PathLike[str]
-
-
-def _require(holds: bool, option: str, value: object, rule: str) -> None:
-    if not holds:
-        raise InputError(f"--{option} is {value}; it must be {rule}.")
-
-
-def _require_positive(settings: object, section: str, *names: str) -> None:
-    for name in names:
-        value = getattr(settings, name)
-        _require(value is None or 0 < value < math.inf, f"{section}.{name}", value, "above 0")
 
 
 @dataclass(frozen=True)
 class DataSettings:
-    """Which posts to read, and how.
+    """Which posts or surveys to read, and how.
 
     Args:
-        path: A table or a corpus folder; a list of them is merged. Without it, synthetic users.
+        path: A table or a corpus folder; a list of them is merged. Without it, synthetic data.
         user_column: The column of user ids, if it has an unusual name.
         text_column: The column of posts, or a list of columns that together make one post.
         label_column: The column of labels, if it has an unusual name.
@@ -41,9 +31,18 @@ class DataSettings:
         at_risk: The labels that mean "at risk", if they have unusual names.
         clean: Remove retweet tokens, mentions, URLs and numbers, and expand contractions.
         remove_disclosures: Remove posts in which users state their own diagnosis or attempt.
-        train_samples: Use at most this many training users.
-        test_samples: Use at most this many test users.
-        synthetic_users: How many users to generate when there is no path.
+        train_samples: Use at most this many training users, or survey samples.
+        test_samples: Use at most this many test users, or survey samples.
+        synthetic_users: How many users or respondents to generate when there is no path.
+        schema: A survey's schema, shipped or a file, or a list. Known surveys need none.
+        outcomes: Predict only these of the schemas' outcomes.
+        hide_outcomes: Leave every outcome out of a sample's input, and not only its own.
+        hide_own_items: Leave the items that a scored outcome sums out of its input.
+        split: For a cross-joined survey, keep both halves of a row on one side (`honest`), or
+            split by row (`paper`).
+        validation_samples: Use at most this many survey samples to validate.
+        left_out: Surveys to test on, and not to train on.
+        test_sets: Named mixes of surveys, each tested on its own `test_samples`.
     """
 
     path: list[str] | str | None = None
@@ -60,9 +59,37 @@ class DataSettings:
     train_samples: int | None = None
     test_samples: int | None = None
     synthetic_users: int = 600
+    schema: list[str] | str | None = None
+    outcomes: list[str] | str | None = None
+    hide_outcomes: bool = False
+    hide_own_items: bool = False
+    split: Literal["honest", "paper"] = "honest"
+    validation_samples: int | None = None
+    left_out: list[str] | str | None = None
+    test_sets: dict[str, list[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        _require_positive(self, "data", "train_samples", "test_samples", "synthetic_users")
+        counts = ("train_samples", "validation_samples", "test_samples", "synthetic_users")
+        require_positive(self, "data", *counts)
+
+    def check_suits(self, task: str) -> None:
+        """An option for the other kind of data would do nothing."""
+        for name in _OPTIONS_OF_THE_OTHER_TASK[task].split():
+            value = getattr(self, name)
+            require(
+                value == getattr(DataSettings(), name),
+                f"data.{name}",
+                value,
+                f"left out for {task}",
+            )
+
+
+_OPTIONS_OF_THE_OTHER_TASK = {
+    "posts": "schema outcomes hide_outcomes hide_own_items split validation_samples left_out "
+    "test_sets",
+    "surveys": "user_column text_column label_column row_per_user classes at_risk clean "
+    "remove_disclosures",
+}
 
 
 def as_list(value: list[Any] | str | None) -> list[str]:
@@ -78,6 +105,7 @@ class FeatureSettings:
 
     Args:
         kind: Hashed `ngrams`; an encoder's `tokens`; or a frozen encoder's cached `embeddings`.
+            For surveys, a language model's `prompts` or a tabular model's `columns`.
         buckets: How many hash buckets the n-grams share.
         longest_ngram: 1 for words, 2 for words and pairs, and so on.
         count_power: Counts are raised to this: 1 keeps them, 0 keeps only presence.
@@ -86,7 +114,7 @@ class FeatureSettings:
         max_chunks: Chunks kept for each user: 1 truncates the history, null keeps all of it.
     """
 
-    kind: Literal["ngrams", "tokens", "embeddings"] = "ngrams"
+    kind: Literal["ngrams", "tokens", "embeddings", "prompts", "columns"] = "ngrams"
     buckets: int = 16384
     longest_ngram: int = 2
     count_power: float = 0.75
@@ -95,12 +123,12 @@ class FeatureSettings:
     max_chunks: int | None = 1
 
     def __post_init__(self) -> None:
-        _require_positive(self, "features", "buckets", "longest_ngram", "max_chunks")
-        _require(self.buckets <= 2**24, "features.buckets", self.buckets, "at most 16777216")
-        _require(0 <= self.count_power <= 1, "features.count_power", self.count_power, "in [0, 1]")
-        _require(self.chunk_tokens >= 8, "features.chunk_tokens", self.chunk_tokens, "8 or more")
-        _require(
-            self.kind == "ngrams" or bool(self.encoder),
+        require_positive(self, "features", "buckets", "longest_ngram", "max_chunks")
+        require(self.buckets <= 2**24, "features.buckets", self.buckets, "at most 16777216")
+        require(0 <= self.count_power <= 1, "features.count_power", self.count_power, "in [0, 1]")
+        require(self.chunk_tokens >= 8, "features.chunk_tokens", self.chunk_tokens, "8 or more")
+        require(
+            self.kind not in ("tokens", "embeddings") or bool(self.encoder),
             "features.encoder",
             "not set",
             f"a model name or folder when --features.kind is {self.kind}",
@@ -113,7 +141,7 @@ class TrainerSettings:
 
     Args:
         epochs: The most passes over the training users.
-        batch_size: Users in one step (under DP-SGD, on average) and in one scoring batch.
+        batch_size: Users or samples in one step (under DP-SGD, on average) and scoring batch.
         device: Where models run.
         precision: `bf16-mixed` computes in bfloat16 and keeps float32 weights.
     """
@@ -124,7 +152,7 @@ class TrainerSettings:
     precision: Literal["32-true", "bf16-mixed"] = "32-true"
 
     def __post_init__(self) -> None:
-        _require_positive(self, "trainer", "epochs", "batch_size")
+        require_positive(self, "trainer", "epochs", "batch_size")
 
 
 @dataclass(frozen=True)
@@ -136,22 +164,22 @@ class StoppingSettings:
         patience: Stop after this many epochs or rounds with no improvement; null never stops.
     """
 
-    monitor: Literal["loss", "macro_f1", "none"] = "loss"
+    monitor: Literal["loss", "macro_f1", "anls", "none"] = "loss"
     patience: int | None = None
 
     def __post_init__(self) -> None:
-        _require_positive(self, "stopping", "patience")
+        require_positive(self, "stopping", "patience")
 
 
 @dataclass(frozen=True)
 class FederationSettings:
-    """Federated training, with every training user as a client.
+    """Federated training, with every training user, or each shard of a survey, as a client.
 
     Args:
         rounds: The most rounds.
         fraction: The share of users who train in a round.
         local_epochs: Passes that a user makes over their own history in a round.
-        weighting: Average updates with `equal` weights, or by each user's `examples` (posts).
+        weighting: Average updates with `equal` weights, or by posts or samples (`examples`).
         max_failed_share: Stop when more than this share of a round's users fail.
         nodes: Flower clients that share the hosting of users; null gives each user their own.
         runtime: Flower's simulation engine (`ray`), or the same apps `in-process`.
@@ -168,10 +196,10 @@ class FederationSettings:
     client_loop: Literal["auto", "trainer"] = "auto"
 
     def __post_init__(self) -> None:
-        _require_positive(self, "federation", "rounds", "local_epochs", "nodes")
-        _require(0 < self.fraction <= 1, "federation.fraction", self.fraction, "in (0, 1]")
+        require_positive(self, "federation", "rounds", "local_epochs", "nodes")
+        require(0 < self.fraction <= 1, "federation.fraction", self.fraction, "in (0, 1]")
         share = self.max_failed_share
-        _require(0 <= share < 1, "federation.max_failed_share", share, "in [0, 1)")
+        require(0 <= share < 1, "federation.max_failed_share", share, "in [0, 1)")
 
 
 @dataclass(frozen=True)
@@ -195,22 +223,22 @@ class PrivacySettings:
     noise_decay: float = 0.0
 
     def __post_init__(self) -> None:
-        _require_positive(self, "privacy", "clip_norm")
-        _require(
+        require_positive(self, "privacy", "clip_norm")
+        require(
             self.epsilon is None or 0.01 <= self.epsilon <= MAX_EPSILON,
             "privacy.epsilon",
             self.epsilon,
             f"between 0.01 and {MAX_EPSILON}, or null for no privacy",
         )
-        _require(1e-12 <= self.delta < 1, "privacy.delta", self.delta, "in [1e-12, 1)")
-        _require(abs(self.noise_decay) <= 2, "privacy.noise_decay", self.noise_decay, "in [-2, 2]")
-        _require(
+        require(1e-12 <= self.delta < 1, "privacy.delta", self.delta, "in [1e-12, 1)")
+        require(abs(self.noise_decay) <= 2, "privacy.noise_decay", self.noise_decay, "in [-2, 2]")
+        require(
             self.epsilon is not None or (self.trust, self.noise) == ("central", "seeded"),
             "privacy.epsilon",
             "not set",
             "given with --privacy.trust or --privacy.noise, which do nothing without it",
         )
-        _require(
+        require(
             self.noise_decay == 0 or self.trust == "local",
             "privacy.noise_decay",
             self.noise_decay,
@@ -245,7 +273,7 @@ class Config:
 
     format: int
     name: str
-    setting: Literal["centralized", "federated"]
+    setting: Setting
     seed: int
     data: DataSettings
     features: FeatureSettings
@@ -255,23 +283,47 @@ class Config:
     federation: FederationSettings
     strategy: Component
     privacy: PrivacySettings
+    prompts: PromptSettings
+    shards: ShardSettings
+    split: SplitSettings
     wandb: WandbSettings
 
+    @property
+    def task(self) -> Literal["posts", "surveys"]:
+        return "surveys" if self.features.kind in ("prompts", "columns") else "posts"
+
     def __post_init__(self) -> None:
-        _require(0 <= self.seed < 2**32, "seed", self.seed, "between 0 and 4294967295")
-        if self.privacy.epsilon is None:
-            return
+        require(0 <= self.seed < 2**32, "seed", self.seed, "between 0 and 4294967295")
+        self.data.check_suits(self.task)
+        self._check_setting()
+        if self.privacy.epsilon is not None:
+            self._check_privacy()
+
+    def _check_setting(self) -> None:
+        setting, prompted = self.setting, self.features.kind == "prompts"
+        rule = "centralized or federated unless --features.kind is prompts"
+        require(prompted or setting in ("centralized", "federated"), "setting", setting, rule)
+        require(not prompted or bool(self.prompts.model), "prompts.model", "not set", "a model")
+        shots, labels, monitor = self.prompts.shots, self.split.labels, self.stopping.monitor
+        require(setting == "prompted" or not shots, "prompts.shots", shots, "0 in a trained run")
+        rule = "server unless the setting is split"
+        require(setting == "split" or labels == "server", "split.labels", labels, rule)
+        share = self.federation.fraction
+        require(setting != "split" or share == 1, "federation.fraction", share, "1 in a split run")
+        unscored = "loss" if self.task == "surveys" else "anls"
+        require(monitor != unscored, "stopping.monitor", monitor, f"a score of {self.task}")
+
+    def _check_privacy(self) -> None:
+        epsilon, trust, weighting = (
+            self.privacy.epsilon,
+            self.privacy.trust,
+            self.federation.weighting,
+        )
+        rule = "null for surveys: the noise would protect clients, and not respondents"
+        require(self.task == "posts", "privacy.epsilon", epsilon, rule)
         if self.setting == "centralized":
-            _require(
-                self.privacy.trust == "central",
-                "privacy.trust",
-                self.privacy.trust,
-                "central in a centralized run, where one party holds all the data",
-            )
+            rule = "central in a centralized run, where one party holds all the data"
+            require(trust == "central", "privacy.trust", trust, rule)
         else:
-            _require(
-                self.federation.weighting == "equal",
-                "federation.weighting",
-                self.federation.weighting,
-                "equal in a private run, or one user could outweigh the noise",
-            )
+            rule = "equal in a private run, or one user could outweigh the noise"
+            require(weighting == "equal", "federation.weighting", weighting, rule)

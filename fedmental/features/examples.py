@@ -24,11 +24,26 @@ class Inputs(Protocol):
         ...
 
 
+class Clients(Protocol):
+    """Those who each train alone in a federated round: users, or institutions."""
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Their numbers of posts or samples."""
+        ...
+
+    def __len__(self) -> int: ...
+
+    def local_batches(self, user: int, seed: int, /) -> list[Any]:
+        """One pass over what this one holds."""
+        ...
+
+
 @dataclass(frozen=True)
 class Examples(Dataset):
     inputs: Inputs
     labels: torch.Tensor
-    post_counts: tuple[int, ...]
+    sizes: tuple[int, ...]
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -36,6 +51,9 @@ class Examples(Dataset):
     def __getitem__(self, users: Sequence[int]) -> tuple[Any, torch.Tensor]:
         """A whole batch at once, so a DataLoader's sampler yields lists of users."""
         return self.inputs.take(users), self.labels[list(users)]
+
+    def local_batches(self, user: int, seed: int) -> list[Any]:
+        return [self[[user]]]
 
 
 def featurise(users: Sequence[User], config: Config) -> Inputs:

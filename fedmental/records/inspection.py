@@ -8,12 +8,24 @@ from typing import Any
 
 from fedmental.config.settings import DataSettings, PathLike
 from fedmental.records.loading import load_corpus
+from fedmental.records.paths import data_paths
+from fedmental.records.surveys.inspection import summarise_surveys
+from fedmental.records.surveys.loading import is_known_survey
 
 
 def inspect(path: PathLike | Sequence[PathLike], **data: Any) -> dict[str, Any]:
-    """Summarise a corpus, or several merged. Keywords are the `--data.*` options."""
+    """Summarise a corpus or a survey, or several. Keywords are the `--data.*` options."""
     paths = [path] if isinstance(path, str | os.PathLike) else path
-    corpus = load_corpus(DataSettings(path=[os.fspath(one) for one in paths], **data))
+    settings = DataSettings(path=[os.fspath(one) for one in paths], **data)
+    are_surveys = settings.schema or any(
+        is_known_survey(one, settings) for one in data_paths(settings)
+    )
+    settings.check_suits("surveys" if are_surveys else "posts")
+    return summarise_surveys(settings) if are_surveys else _summarise_posts(settings)
+
+
+def _summarise_posts(settings: DataSettings) -> dict[str, Any]:
+    corpus = load_corpus(settings)
     users = corpus.users
     by_source = Counter(user.source for user in users)
     return {
@@ -47,9 +59,28 @@ def _spread(lengths: list[int]) -> dict[str, float]:
 
 
 def format_summary(summary: dict[str, Any]) -> str:
-    def pairs(values: dict[str, Any]) -> str:
-        return ", ".join(f"{name} {value:,}" for name, value in values.items())
+    lines = _survey_lines(summary) if "respondents" in summary else _posts_lines(summary)
+    lines += [f"Dropped: {count:,} {what}" for what, count in summary["dropped"].items()]
+    lines += [f"Warning: {warning}" for warning in summary["warnings"]]
+    return "\n".join(lines)
 
+
+def _pairs(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name} {value:,}" for name, value in values.items())
+
+
+def _survey_lines(summary: dict[str, Any]) -> list[str]:
+    return [
+        f"{summary['respondents']:,} respondents, {summary['samples']:,} samples",
+        *(
+            f"Source: {source['file']} (schema {source['name']}, {source['questions']} questions)"
+            for source in summary["sources"]
+        ),
+        *(f"Outcome {name}: {_pairs(counts)}" for name, counts in summary["outcomes"].items()),
+    ]
+
+
+def _posts_lines(summary: dict[str, Any]) -> list[str]:
     lines = [f"{summary['users']:,} users, {summary['posts']:,} posts"]
     for source in summary["sources"]:
         columns = "".join(
@@ -58,13 +89,11 @@ def format_summary(summary: dict[str, Any]) -> str:
             if role in source
         )
         lines.append(f"Source: {source['name']} ({source['layout']}{columns})")
-    lines.append(f"Classes: {pairs(summary['labels'])}")
+    lines.append(f"Classes: {_pairs(summary['labels'])}")
     if summary["at_risk"]:
         lines.append(f"At risk: {', '.join(summary['at_risk'])}")
     if summary["file_labels"] != summary["labels"]:
-        lines.append(f"Labels in the file: {pairs(summary['file_labels'])}")
-    lines.append(f"Posts a user: {pairs(summary['posts_per_user'])}")
-    lines.append(f"Words a user: {pairs(summary['words_per_user'])}")
-    lines += [f"Dropped: {count:,} {what}" for what, count in summary["dropped"].items()]
-    lines += [f"Warning: {warning}" for warning in summary["warnings"]]
-    return "\n".join(lines)
+        lines.append(f"Labels in the file: {_pairs(summary['file_labels'])}")
+    lines.append(f"Posts a user: {_pairs(summary['posts_per_user'])}")
+    lines.append(f"Words a user: {_pairs(summary['words_per_user'])}")
+    return lines

@@ -11,12 +11,12 @@ from fedmental.records.corpus import Corpus, Notes, Source, User
 from fedmental.records.labels import define_task
 from fedmental.records.leakage import is_disclosure, leakage_warnings
 from fedmental.records.mtld import is_mtld, read_mtld
+from fedmental.records.paths import data_paths, only_table
 from fedmental.records.posts_table import read_posts_table
 from fedmental.records.synthetic import generate_users
 from fedmental.records.umd import is_umd, read_umd
 
 _FOLDER_LAYOUTS = ((is_clpsych, read_clpsych), (is_umd, read_umd), (is_mtld, read_mtld))
-_TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".zip"}
 
 
 def load_corpus(settings: DataSettings) -> Corpus:
@@ -47,11 +47,7 @@ def load_unlabelled(settings: DataSettings) -> tuple[list[User], Notes]:
 def _read_sources(settings: DataSettings, notes: Notes, labelled: bool) -> dict[str, Source]:
     if settings.path is None:
         return {"synthetic": generate_users(settings.synthetic_users)}
-    if not settings.path or not all(as_list(settings.path)):
-        raise InputError("--data.path is empty. Give a path, or leave it out for synthetic users.")
-    paths = [Path(path).expanduser().absolute() for path in as_list(settings.path)]
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise InputError("--data.path names the same corpus twice. Give each one once.")
+    paths = data_paths(settings)
     # The shortest ending of the paths that tells them apart.
     depth = 1
     while len({path.parts[-depth:] for path in paths}) < len(paths):
@@ -63,24 +59,15 @@ def _read_sources(settings: DataSettings, notes: Notes, labelled: bool) -> dict[
 
 
 def _read(path: Path, settings: DataSettings, notes: Notes, labelled: bool) -> Source:
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder. Check the path.")
-    if not path.is_dir():
-        return read_posts_table(path, settings, notes, labelled)
-    readers = [read for matches, read in _FOLDER_LAYOUTS if matches(path)]
-    if len(readers) == 1:
+    readers = [read for matches, read in _FOLDER_LAYOUTS if path.is_dir() and matches(path)]
+    if len(readers) > 1:
+        raise InputError(
+            f"{path}: the folder holds more than one corpus. Give a list of their own folders, "
+            "such as --data.path '[a, b]'."
+        )
+    if readers:
         return readers[0](path, notes)
-    tables = [
-        file
-        for file in path.iterdir()
-        if _TABLE_SUFFIXES.intersection(map(str.lower, file.suffixes))
-    ]
-    if not readers and len(tables) == 1:
-        return read_posts_table(tables[0], settings, notes, labelled)
-    raise InputError(
-        f"{path}: the folder is not one CLPsych, UMD or MTL-D corpus, nor does it hold exactly "
-        "one table. Give the file itself, or a list such as --data.path '[a.csv, b.csv]'."
-    )
+    return read_posts_table(only_table(path), settings, notes, labelled)
 
 
 def _users(

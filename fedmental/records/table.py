@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from statistics import median
 from typing import IO, Any
 
 from fedmental.errors import InputError
@@ -114,9 +115,9 @@ def _delimited_rows(lines: Iterator[str], path: Path, keys: set[str]) -> Iterato
     if head and "\0" in head[0]:
         raise UnicodeError
 
-    def fit(separator: str) -> tuple[int, bool]:
-        split = (line[:100_000].split(separator) for line in head)
-        return max((_header_fit(cells, keys) for cells in split), default=(0, False))
+    def fit(separator: str) -> tuple[tuple[int, bool], float]:
+        split = [line[:100_000].split(separator) for line in head if line.strip()] or [[]]
+        return max(_header_fit(cells, keys) for cells in split), median(map(len, split))
 
     reader = csv.reader(
         chain(head, lines), delimiter=max(_SEPARATORS, key=fit), skipinitialspace=True, strict=True
@@ -190,11 +191,14 @@ def _json_table(records: Iterator[tuple[int, dict[str, Any]]], path: Path) -> Ta
     head = list(islice(records, 10 * HEADER_SEARCH_ROWS))
     if not head:
         raise InputError(f"{path}: the file is empty. It needs one JSON object on each line.")
-    names = {column_key(name): name for _, record in reversed(head) for name in record}
+    names: dict[str, str] = {}
+    for _, record in head:
+        for name in record:
+            names.setdefault(name.strip().casefold(), name)
 
     def rows() -> Iterator[Row]:
         for number, record in chain(head, records):
-            cells = {column_key(name): value for name, value in record.items()}
+            cells = {name.strip().casefold(): value for name, value in record.items()}
             yield number, [cells.get(key) for key in names]
 
     return Table(list(names.values()), rows(), "line")

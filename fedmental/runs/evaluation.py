@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from fedmental.records.corpus import Corpus, User
-from fedmental.split import Split
+from fedmental.split.users import Split
 from fedmental.training.scoring import Scores, all_scores
 
 

@@ -14,9 +14,9 @@ from fedmental.errors import InputError
 
 RUN_FORMAT = 1
 CONFIG, METRICS, PREDICTIONS = "config.yaml", "metrics.csv", "predictions.csv"
-MODEL, RESULT = "model.safetensors", "result.json"
+MODEL, RESULT, SCHEMAS = "model.safetensors", "result.json", "schemas"
 
-_RESULT_KEYS = {"name", "setting", "seed", "counts", "classes", "test", "constant", "privacy"}
+_RESULT_KEYS = {"name", "setting", "seed", "counts", "test", "constant", "privacy"}
 
 
 def check_unused(out: PathLike | None) -> None:

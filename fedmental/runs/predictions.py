@@ -5,18 +5,23 @@ import hmac
 import json
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import IO, Any
 
-from fedmental.records.corpus import User
+from fedmental.runs.folder import PREDICTIONS
 
 _FORMULA = re.compile(r"[=+@\t\r]|-(?!\d+(\.\d+)?$)")
 
 
-def pseudonym(user: User, secret: bytes) -> str:
+def pseudonym(identity: Sequence[str], secret: bytes) -> str:
     """The same in every run on this corpus, and of no use to someone who has only a name."""
-    return (
-        "u" + hmac.digest(secret, json.dumps([user.source, user.id]).encode(), "sha256").hex()[:16]
-    )
+    return "u" + hmac.digest(secret, json.dumps(identity).encode(), "sha256").hex()[:16]
+
+
+def write_predictions(folder: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    with (folder / PREDICTIONS).open("w", newline="", encoding="utf-8") as file:
+        # The split's order follows from the real ids.
+        write_rows(file, sorted(rows, key=lambda row: row["id"]))
 
 
 def prediction_columns(probabilities: Sequence[float], classes: Sequence[str]) -> dict[str, Any]:

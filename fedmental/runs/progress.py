@@ -13,7 +13,7 @@ from fedmental.training.monitor import Row
 
 
 def step_name(config: Config) -> str:
-    return "round" if config.setting == "federated" else "epoch"
+    return "round" if config.setting in ("federated", "split") else "epoch"
 
 
 @contextmanager
@@ -22,6 +22,7 @@ def recording(
 ) -> Iterator[Callable[[int, Row], None]]:
     unit = step_name(config)
     total = config.federation.rounds if unit == "round" else config.trainer.epochs
+    total = 1 if config.setting == "prompted" else total
     with (
         (folder / METRICS).open("w", newline="", encoding="utf-8") as file,
         tqdm(total=total, desc=config.name, unit=unit, mininterval=0.5) as bar,

@@ -3,9 +3,13 @@
 from importlib.metadata import version
 from typing import Any
 
+import torch
+
 from fedmental.config.settings import Config
 from fedmental.records.corpus import Corpus
+from fedmental.records.surveys.survey import Surveys
 from fedmental.training.outcome import Outcome
+from fedmental.training.state import trainable
 from strategies import PrivacyPlan
 
 _LIBRARIES = ("fedmental", "torch", "lightning", "flwr", "opacus", "transformers")
@@ -27,9 +31,10 @@ def privacy_record(config: Config, plan: PrivacyPlan | None, outcome: Outcome) -
 
 
 def cost_record(
-    plan: PrivacyPlan | None, outcome: Outcome, weight_bytes: int, seconds: float
+    plan: PrivacyPlan | None, outcome: Outcome, model: torch.nn.Module, seconds: float
 ) -> dict[str, Any]:
     """Bytes are what users would exchange if each were a device of their own."""
+    weight_bytes = sum(weight.nbytes for weight in trainable(model))
     counted = {
         "client_updates": outcome.client_updates,
         "failed_updates": outcome.failed_updates,
@@ -41,7 +46,7 @@ def cost_record(
     return {**(dict.fromkeys(counted) if withheld else counted), "train_seconds": round(seconds, 2)}
 
 
-def data_record(corpus: Corpus) -> dict[str, Any]:
+def data_record(corpus: Corpus | Surveys) -> dict[str, Any]:
     return {
         "synthetic": corpus.synthetic,
         "sources": list(corpus.sources),

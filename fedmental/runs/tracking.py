@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from fedmental.config.parsing import MODEL_OPTIONS
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from fedmental.runs.progress import step_name
@@ -55,8 +56,9 @@ def tracking(folder: Path, config: Config) -> Iterator[Tracker]:
 
     hyperparameters = asdict(config)
     del hyperparameters["data"]  # Paths and column names.
-    if Path(config.features.encoder or "").is_absolute():
-        hyperparameters["features"]["encoder"] = Path(str(config.features.encoder)).name
+    for section, key in MODEL_OPTIONS:
+        if (model := Path(hyperparameters[section][key] or "")).is_absolute():
+            hyperparameters[section][key] = model.name
     # By default W&B also collects the console, command line, host, packages and git state.
     settings = wandb.Settings(
         silent=True,

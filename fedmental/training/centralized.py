@@ -1,4 +1,4 @@
-"""Train on pooled users with a Lightning Trainer."""
+"""Train on pooled data with a Lightning Trainer."""
 
 import torch
 from lightning import Callback, LightningModule, Trainer
@@ -6,13 +6,14 @@ from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
 from fedmental.config.settings import Config
 from fedmental.features.examples import Examples
+from fedmental.features.survey_inputs import SurveyInputs
 from fedmental.training.monitor import Monitor
 from fedmental.training.outcome import Outcome
 from fedmental.training.trainers import quiet_lightning, quiet_trainer
 from strategies import Ledger, PrivacyPlan
 
 
-class _Validation(Callback):
+class Validation(Callback):
     def __init__(self, monitor: Monitor, plan: PrivacyPlan | None, epochs: int) -> None:
         self._monitor, self._plan, self._epochs = monitor, plan, epochs
         self.ledger = Ledger()
@@ -28,17 +29,18 @@ class _Validation(Callback):
 
 def train_centralized(
     model: LightningModule,
-    examples: Examples,
+    examples: Examples | SurveyInputs,
     config: Config,
     plan: PrivacyPlan | None,
     monitor: Monitor,
 ) -> Outcome:
     epochs = config.trainer.epochs
-    validation = _Validation(monitor, plan, epochs)
+    validation = Validation(monitor, plan, epochs)
     with quiet_lightning():
         if plan:
             from fedmental.training.dp_sgd import PoissonLots, PrivateSteps  # Opacus is slow.
 
+            assert isinstance(examples, Examples)
             lots = PoissonLots(examples, plan, epochs)
             callbacks = [PrivateSteps(plan, lots), validation]
             trainer = quiet_trainer(

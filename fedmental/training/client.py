@@ -7,14 +7,18 @@ from flwr.app import Context
 from flwr.client import Client, NumPyClient
 from flwr.clientapp import ClientApp
 from flwr.common import NDArrays, Scalar
+from lightning import LightningModule
 
 from fedmental.config.parsing import load_config
 from fedmental.config.settings import Config
-from fedmental.features.examples import Examples, make_examples
+from fedmental.features.examples import Clients, make_examples
+from fedmental.features.survey_inputs import Shards, survey_featuriser
 from fedmental.records.loading import load_corpus
-from fedmental.split import split_users
+from fedmental.records.surveys.loading import load_surveys
+from fedmental.split.respondents import split_surveys
+from fedmental.split.users import split_users
 from fedmental.training.cohort import sum_updates
-from fedmental.training.components import build_model
+from fedmental.training.components import build_model, build_survey_model
 from fedmental.training.local import LocalTrainer
 from fedmental.training.planning import noise_source
 from strategies import Instructions, UpdateSum
@@ -24,12 +28,12 @@ from strategies.messages import FIRST_USER, USER_COUNT
 class Worker:
     """What the simulated nodes of one process share: the training users and one model."""
 
-    def __init__(self, config: Config, examples: Examples, num_classes: int) -> None:
+    def __init__(self, config: Config, examples: Clients, model: LightningModule) -> None:
         self.users = len(examples)
         self.sum_updates: Callable[[NDArrays, Instructions], UpdateSum] = partial(
             sum_updates,
             examples=examples,
-            trainer=LocalTrainer(build_model(config, examples.inputs, num_classes), config),
+            trainer=LocalTrainer(model, config),
             seed=config.seed,
             noise=noise_source(config),
         )
@@ -39,9 +43,16 @@ class Worker:
 def load_worker(config_name: str, options: tuple[str, ...] = ()) -> Worker:
     """A worker in another process reads the data itself: no user's data goes in a message."""
     config = load_config(config_name, options)
+    if config.task == "surveys":
+        surveys = load_surveys(config.data)
+        split = split_surveys(surveys, config)
+        inputs = survey_featuriser([one.schema for one in surveys.surveys], [], config)(split.train)
+        shards = Shards(inputs, split.shards, config.trainer.batch_size)
+        return Worker(config, shards, build_survey_model(config, inputs))
     corpus = load_corpus(config.data)
     users = split_users(corpus, config.data, config.seed).train
-    return Worker(config, make_examples(users, corpus.classes, config), len(corpus.classes))
+    examples = make_examples(users, corpus.classes, config)
+    return Worker(config, examples, build_model(config, examples.inputs, len(corpus.classes)))
 
 
 class UsersClient(NumPyClient):

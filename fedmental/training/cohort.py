@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from flwr.common import NDArrays
 
-from fedmental.features.examples import Examples
+from fedmental.features.examples import Clients
 from fedmental.training.local import LocalTrainer
 from fedmental.training.trainers import quiet_lightning
 from strategies import Instructions, Randomness, UpdateSum
@@ -21,7 +21,7 @@ def sum_updates(
     weights: NDArrays,
     instructions: Instructions,
     *,
-    examples: Examples,
+    examples: Clients,
     trainer: LocalTrainer,
     seed: int,
     noise: Randomness,
@@ -48,7 +48,7 @@ def sum_updates(
             if instructions.noise_std:
                 draws = noise.gaussian(len(update), Purpose.USER_NOISE, number, user)
                 update = update + instructions.noise_std * draws
-            weight = examples.post_counts[user] if instructions.weigh_by_examples else 1
+            weight = examples.sizes[user] if instructions.weigh_by_examples else 1
             total += update if weight == 1 else weight * update
             total_weight += weight
     return UpdateSum(total, total_weight, len(causes), causes[0] if causes else "")

@@ -10,15 +10,33 @@ from lightning import LightningModule
 from fedmental.config.settings import Component, Config
 from fedmental.errors import InputError
 from fedmental.features.examples import Inputs
+from lightning_modules import SplitLanguageModel
 from lightning_modules.pretrained import PretrainedError
 from strategies import FedAvg
 
 
 def build_model(config: Config, inputs: Inputs, num_classes: int) -> LightningModule:
     """The same seed gives the same initial weights, in every setting and on every node."""
+    return _seeded_model(config, {"num_classes": num_classes, **inputs.model_arguments})
+
+
+def build_survey_model(config: Config, inputs: Inputs) -> LightningModule:
+    clients = {"num_clients": config.shards.clients, "label_holder": config.split.labels}
+    model = _seeded_model(config, inputs.model_arguments | clients)
+    if isinstance(model, SplitLanguageModel) != (config.setting == "split"):
+        raise InputError(
+            f"{config.model.class_path}: does not suit the setting {config.setting}. "
+            "SplitLanguageModel is for split runs, and only for them."
+        )
+    if config.features.kind == "prompts" and not hasattr(model, "generate"):
+        raise InputError(f"{config.model.class_path}: has no `generate`, so cannot answer prompts.")
+    return model
+
+
+def _seeded_model(config: Config, supplied: dict[str, Any]) -> LightningModule:
     torch.manual_seed(config.seed)
-    model = _build(config.model, {"num_classes": num_classes, **inputs.model_arguments})
-    if not any(weight.requires_grad for weight in model.parameters()):
+    model = _build(config.model, supplied)
+    if config.setting != "prompted" and not any(w.requires_grad for w in model.parameters()):
         raise InputError(f"{config.model.class_path}: has no trainable weights. Unfreeze some.")
     return model
 
@@ -38,5 +56,5 @@ def _build(component: Component, supplied: dict[str, Any]) -> Any:
     except (TypeError, ValueError) as error:
         raise InputError(
             f"{component.class_path}: {error}. Check its init_args, and that --features.kind suits "
-            "the model: `tokens` supplies `encoder`, and the other kinds `num_features`."
+            "the model."
         ) from error

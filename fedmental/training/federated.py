@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 
 from flwr.app import Context
 from flwr.common import NDArrays
@@ -12,8 +13,9 @@ from lightning import LightningModule
 
 from fedmental.config.settings import Config
 from fedmental.errors import TrainingError
-from fedmental.features.examples import Examples
+from fedmental.features.examples import Clients
 from fedmental.training.client import Worker, make_client_app
+from fedmental.training.components import build_strategy
 from fedmental.training.in_process import ServerMain, run_in_process
 from fedmental.training.monitor import Monitor
 from fedmental.training.on_ray import run_on_ray
@@ -25,15 +27,26 @@ from strategies import FedAvg, FixedSizeSampler, PrivacyPlan, Randomness, RoundF
 Runtime = Callable[[ServerMain], None]
 
 
-def choose_runtime(config: Config, examples: Examples, num_classes: int) -> Runtime:
-    nodes = min(config.federation.nodes or len(examples), len(examples))
-    if config.federation.runtime == "ray":
-        return lambda main: run_on_ray(main, config, nodes)
-    worker = Worker(config, examples, num_classes)
-    return lambda main: run_in_process(main, make_client_app(lambda _: worker), nodes)
+def federated_training(
+    model: LightningModule,
+    build_model: Callable[[], LightningModule],
+    clients: Clients,
+    config: Config,
+    plan: PrivacyPlan | None,
+    runtime: Runtime | None,
+) -> Callable[[Monitor], Outcome]:
+    """Builds now whatever might refuse the config. Nodes train a model of their own."""
+    nodes = min(config.federation.nodes or len(clients), len(clients))
+    if runtime is None and config.federation.runtime == "ray":
+        runtime = partial(run_on_ray, config=config, nodes=nodes)
+    elif runtime is None:
+        worker = Worker(config, clients, build_model())
+        runtime = partial(run_in_process, client_app=make_client_app(lambda _: worker), nodes=nodes)
+    strategy = build_strategy(config)
+    return partial(_train, model, len(clients), config, plan, strategy=strategy, runtime=runtime)
 
 
-def train_federated(
+def _train(
     model: LightningModule,
     users: int,
     config: Config,

@@ -11,7 +11,7 @@ from lightning.pytorch.core.hooks import DataHooks, ModelHooks
 from torch.utils.data import DataLoader
 
 from fedmental.config.settings import Config
-from fedmental.features.examples import Examples
+from fedmental.features.examples import Clients, Examples
 from fedmental.hardware import autocast
 from fedmental.training.batched import BatchedTrainer, why_not_batched
 from fedmental.training.proximal import ProximalTerm
@@ -53,7 +53,7 @@ class LocalTrainer:
             log.info("Each user gets a Lightning Trainer, which is slower: the model %s.", reason)
             self._use_trainer = True
         self._batched: BatchedTrainer | None = None
-        if not self._use_trainer and config.features.kind != "tokens":
+        if not self._use_trainer and config.features.kind in ("ngrams", "embeddings"):
             if reason := why_not_batched(model, config):
                 log.info(_ONE_BY_ONE, reason)
             else:
@@ -62,14 +62,14 @@ class LocalTrainer:
     def updates(
         self,
         start: list[torch.Tensor],
-        examples: Examples,
+        examples: Clients,
         users: Sequence[int],
         mu: float,
         seed_of: Callable[[int], int],
     ) -> Iterator[Vector | Exception]:
         """Each user's update in turn, or what their training raised."""
         done = 0
-        while self._batched and done < len(users):
+        while self._batched and isinstance(examples, Examples) and done < len(users):
             block = users[done : done + self._batched.block_size]
             try:
                 rows = self._batched.updates(start, examples[block], mu)
@@ -81,11 +81,12 @@ class LocalTrainer:
                 yield from (row.double().numpy() for row in rows)
         for user in users[done:]:
             try:
-                yield self.update(start, examples[[user]], mu, seed_of(user))
+                seed = seed_of(user)
+                yield self.update(start, examples.local_batches(user, seed), mu, seed)
             except Exception as error:
                 yield error
 
-    def update(self, start: list[torch.Tensor], batch: Any, mu: float, seed: int) -> Vector:
+    def update(self, start: list[torch.Tensor], batches: list[Any], mu: float, seed: int) -> Vector:
         """How far this user's training moves the weights."""
         overwrite(self._weights, start)
         if self._buffers:
@@ -98,30 +99,30 @@ class LocalTrainer:
 
         proximal = ProximalTerm(mu, start)
         if self._use_trainer:
-            self._fit_with_trainer(batch, proximal)
+            self._fit_with_trainer(batches, proximal)
         else:
-            self._fit_plainly(batch, proximal)
+            self._fit_plainly(batches, proximal)
         moves = [
             (weight.detach().cpu().double() - before).ravel()
             for weight, before in zip(self._weights, start, strict=True)
         ]
         return torch.cat(moves).numpy()
 
-    def _fit_with_trainer(self, batch: Any, proximal: ProximalTerm) -> None:
+    def _fit_with_trainer(self, batches: Any, proximal: ProximalTerm) -> None:
         # With its own generator, the loader leaves the dropout seed as the plain loop finds it.
         loader: DataLoader = DataLoader(
-            [batch], batch_size=None, collate_fn=tuple, generator=torch.Generator()
+            batches, batch_size=None, collate_fn=tuple, generator=torch.Generator()
         )
         with quiet_lightning():
             quiet_trainer(self._hardware, self._epochs, [proximal]).fit(self._model, loader)
 
-    def _fit_plainly(self, batch: Any, proximal: ProximalTerm) -> None:
+    def _fit_plainly(self, batches: list[Any], proximal: ProximalTerm) -> None:
         if self._hardware.device != "cpu":
-            batch = move_data_to_device(batch, torch.device(self._hardware.device))
+            batches = move_data_to_device(batches, torch.device(self._hardware.device))
         optimizer: Any = self._model.configure_optimizers()
-        for _ in range(self._epochs):
+        for number, batch in list(enumerate(batches)) * self._epochs:
             with autocast(self._hardware):
-                output = self._model.training_step(batch, 0)
+                output = self._model.training_step(batch, number)
             optimizer.zero_grad()
             if output is not None:
                 (output["loss"] if isinstance(output, Mapping) else output).backward()

@@ -4,11 +4,8 @@ import math
 from collections.abc import Callable
 
 import torch
-from torch.nn import functional
 
-from fedmental.config.settings import Config
-from fedmental.features.examples import Examples
-from fedmental.training.scoring import answer_scores, logits_of
+from fedmental.config.settings import StoppingSettings
 from fedmental.training.state import overwrite, snapshot, trainable
 
 Row = dict[str, float]
@@ -20,16 +17,12 @@ class Monitor:
     def __init__(
         self,
         model: torch.nn.Module,
-        validation: Examples,
-        config: Config,
+        validate: Callable[[], Row],
+        stopping: StoppingSettings,
         record: Callable[[int, Row], None],
     ) -> None:
-        self._model, self._validation, self._config, self._record = (
-            model,
-            validation,
-            config,
-            record,
-        )
+        self._model, self._stopping = model, stopping
+        self._validate, self._record = validate, record
         self.steps = 0
         self.best_step = 0
         self.best_scores: Row = {}
@@ -38,26 +31,17 @@ class Monitor:
 
     def observe(self, step: int, epsilon: float | None) -> bool:
         """Returns whether training should go on."""
-        logits = logits_of(self._model, self._validation.inputs, self._config.trainer)
-        labels = self._validation.labels
-        scores = {
-            "loss": float(functional.cross_entropy(logits, labels)),
-            **answer_scores(logits.softmax(dim=1), labels),
-        }
+        scores = self._validate()
         row = {f"validation_{name}": value for name, value in scores.items()}
         self._record(step, row if epsilon is None else row | {"epsilon": epsilon})
 
-        stopping = self._config.stopping
-        merit = {"loss": -scores["loss"], "macro_f1": scores["macro_f1"], "none": step}
+        watched, patience = self._stopping.monitor, self._stopping.patience
+        merit = step if watched == "none" else scores[watched] * (-1 if watched == "loss" else 1)
         self.steps = step
-        if merit[stopping.monitor] > self._best_merit:
-            self._best_merit, self.best_step, self.best_scores = (
-                merit[stopping.monitor],
-                step,
-                scores,
-            )
+        if merit > self._best_merit:
+            self._best_merit, self.best_step, self.best_scores = merit, step, scores
             self._best_state = snapshot(self._changing())
-        return stopping.patience is None or step - self.best_step < stopping.patience
+        return patience is None or step - self.best_step < patience
 
     def restore_best(self) -> None:
         overwrite(self._changing(), self._best_state)

@@ -1,6 +1,7 @@
 """Score a model's answers. Every setting, and every model, is scored by this code."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from lightning.fabric.utilities import move_data_to_device
@@ -15,21 +16,26 @@ from lightning_modules.metrics import classification_metrics
 Scores = dict[str, float | None]
 
 
-@torch.no_grad()
+@contextmanager
+def evaluating(model: torch.nn.Module, hardware: TrainerSettings) -> Iterator[torch.device]:
+    device = torch.device(hardware.device)
+    modes = [(module, module.training) for module in model.modules()]
+    model.to(device).eval()
+    with torch.no_grad(), autocast(hardware):
+        yield device
+    for module, training in modes:
+        module.training = training
+
+
 def logits_of(
     model: torch.nn.Module, inputs: Inputs, hardware: TrainerSettings, users: int | None = None
 ) -> torch.Tensor:
     """For every user, or for the first `users`."""
-    device = torch.device(hardware.device)
-    modes = [(module, module.training) for module in model.modules()]
-    model.to(device).eval()
-    with autocast(hardware):
+    with evaluating(model, hardware) as device:
         batches = [
             model(move_data_to_device(inputs.take(batch.tolist()), device)).cpu().double()
             for batch in torch.arange(users or len(inputs)).split(hardware.batch_size)
         ]
-    for module, training in modes:
-        module.training = training
     logits = torch.cat(batches)
     if not logits.isfinite().all():
         raise TrainingError("The model's outputs are no longer finite. Lower a learning rate.")

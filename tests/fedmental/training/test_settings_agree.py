@@ -8,7 +8,7 @@ from fedmental import InputError, TrainingError
 from fedmental.config.parsing import load_config
 from fedmental.features.examples import make_examples
 from fedmental.records.loading import load_corpus
-from fedmental.split import split_users
+from fedmental.split.users import split_users
 from fedmental.training.components import build_model
 from fedmental.training.planning import privacy_plan
 from tests.strategies.test_accounting import recomputed

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from fedmental import InputError
 from fedmental.config.settings import DataSettings
 from fedmental.records.corpus import Corpus, Notes, User
-from fedmental.split import split_users
+from fedmental.split.users import split_users
 
 
 def corpus(*sizes):

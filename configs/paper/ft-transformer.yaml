@@ -1,0 +1,9 @@
+# fedmental run paper/ft-transformer --data.path survey.csv --trainer.device cuda
+setting: centralized
+data: {test_samples: 500, split: paper}
+features: {kind: columns}
+model:
+  class_path: lightning_modules.TabularClassifier
+  init_args: {layers: 3, learning_rate: 1.0e-4}
+trainer: {epochs: 30, batch_size: 256}
+stopping: {monitor: macro_f1}

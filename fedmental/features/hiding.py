@@ -1,0 +1,10 @@
+"""Which of a respondent's answers a model is not shown."""
+
+from fedmental.config.settings import Config
+from fedmental.records.surveys.survey import Topic
+
+
+def hidden_fields(topic: Topic, config: Config) -> set[str]:
+    # One sample's input would otherwise carry the label of the respondent's next.
+    all_outcomes = config.data.hide_outcomes or config.split.labels == "client"
+    return topic.hidden(all_outcomes, config.data.hide_own_items)

@@ -1,0 +1,50 @@
+"""Survey samples as a config's model reads them, and each client's share of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from fedmental.config.settings import Config
+from fedmental.features.chat import Chat
+from fedmental.features.columns import Columns, make_columns
+from fedmental.features.prompts import Prompts, make_prompts
+from fedmental.records.surveys.schema import Schema
+from fedmental.records.surveys.survey import Sample
+
+SurveyInputs = Prompts | Columns
+
+
+def survey_featuriser(
+    schemas: Sequence[Schema], train: Sequence[Sample], config: Config
+) -> Callable[[Sequence[Sample]], SurveyInputs]:
+    if config.features.kind == "columns":
+        return partial(make_columns, schemas=schemas, config=config)
+    return partial(make_prompts, train=train, chat=Chat(config.prompts), config=config)
+
+
+@dataclass(frozen=True)
+class Shards:
+    """To the federated code, each client's shard is one user with many batches."""
+
+    inputs: SurveyInputs
+    rows: list[list[int]]
+    batch_size: int
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(map(len, self.rows))
+
+    def shuffled(self, client: int, generator: torch.Generator) -> list[list[int]]:
+        rows = torch.tensor(self.rows[client])
+        order = torch.randperm(len(rows), generator=generator)
+        return [batch.tolist() for batch in rows[order].split(self.batch_size)]
+
+    def local_batches(self, client: int, seed: int) -> list[Any]:
+        batches = self.shuffled(client, torch.Generator().manual_seed(seed))
+        return [self.inputs[batch] for batch in batches]

@@ -1,0 +1,36 @@
+"""The files and folders that `--data.path` names."""
+
+from pathlib import Path
+
+from fedmental.config.settings import DataSettings, as_list
+from fedmental.errors import InputError
+
+_TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".zip"}
+
+
+def data_paths(settings: DataSettings) -> list[Path]:
+    if not settings.path or not all(as_list(settings.path)):
+        raise InputError("--data.path is empty. Give a path, or leave it out for synthetic data.")
+    paths = [Path(path).expanduser().absolute() for path in as_list(settings.path)]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("--data.path names the same corpus twice. Give each one once.")
+    return paths
+
+
+def only_table(path: Path) -> Path:
+    """The file itself, or the one table in the folder."""
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder. Check the path.")
+    if not path.is_dir():
+        return path
+    tables = [
+        file
+        for file in path.iterdir()
+        if _TABLE_SUFFIXES.intersection(map(str.lower, file.suffixes))
+    ]
+    if len(tables) != 1:
+        raise InputError(
+            f"{path}: the folder is not one CLPsych, UMD or MTL-D corpus, nor does it hold exactly "
+            "one table. Give the file itself, or a list such as --data.path '[a.csv, b.csv]'."
+        )
+    return tables[0]

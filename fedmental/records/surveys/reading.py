@@ -1,0 +1,177 @@
+"""Read a survey's rows by its schema. An answer that the schema does not know is an error."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Any
+
+from fedmental.errors import InputError
+from fedmental.records.corpus import Notes
+from fedmental.records.surveys.answers import MISSING, answer_text, as_number, plain, shown
+from fedmental.records.surveys.schema import Question, Schema
+from fedmental.records.surveys.sheet import Sheet
+from fedmental.records.surveys.survey import Respondent, Survey
+from fedmental.records.table import cell_text
+
+MAX_TEXT_CHARACTERS = 100_000
+_TIME_OF_DAY = re.compile(r"(?<![\d:])(\d{1,2}):(\d\d)")
+_remembered = lru_cache(maxsize=4096, typed=True)  # A column repeats a few values.
+
+
+def read_survey(sheet: Sheet, schema: Schema, notes: Notes, labelled: bool = True) -> Survey:
+    columns = _question_columns(sheet, schema, labelled)
+    _warn_of_unknown_columns(sheet, schema, notes)
+    readers = [_cell_reader(question, schema) for question in schema.questions.values()]
+    is_invalid = _validity_check(sheet, schema, notes)
+    person_of = _person_key(sheet, schema, notes if labelled else Notes())
+    bands_of = _scorer(schema)
+    id_at = sheet.find(schema.id) if schema.id else None
+    if schema.id and id_at is None and labelled:
+        raise InputError(
+            f"{sheet.path}, header: no column named {schema.id!r}. Add it, or if each row is a "
+            "different person, remove `id` from the schema."
+        )
+
+    respondents = []
+    for count, (number, cells) in enumerate(sheet.rows, 1):
+        if is_invalid(cells):
+            notes.drop(f"respondents of {schema.name} who failed a validity check")
+            continue
+        answers: list[str | None] = []
+        for at, read in zip(columns, readers, strict=True):
+            try:
+                answers.append(None if at is None else read(cells[at]))
+            except (ValueError, TypeError) as error:
+                cause = error if isinstance(error, ValueError) else "a list is not an answer"
+                raise InputError(
+                    f"{sheet.path}, {sheet.unit} {number}, column {sheet.names[at or 0]!r}: "
+                    f"{cause}. Correct the cell, or the schema's `answers`, `number` or `missing`."
+                ) from error
+        if not any(answers):
+            notes.drop(f"rows of {schema.name} with no answers")
+            continue
+        own_id = "" if id_at is None else cell_text(cells[id_at])
+        person = person_of(cells) or f"{schema.name}:{own_id or answers}"
+        respondents.append(
+            Respondent(own_id or f"row-{count}", person, (*answers, *bands_of(answers)))
+        )
+    if not respondents:
+        raise InputError(f"{sheet.path}: no row below the header has a valid respondent. Add some.")
+    return Survey(schema, sheet.path.name, respondents)
+
+
+def _question_columns(sheet: Sheet, schema: Schema, labelled: bool) -> list[int | None]:
+    columns = {name: sheet.find(name) for name in schema.questions}
+    optional = set() if labelled else set(map(schema.field_of, schema.outcomes))
+    taken = list(columns.values())
+    for name, at in columns.items():
+        if (at is None and name not in optional) or (at is not None and taken.count(at) > 1):
+            raise InputError(
+                f"{sheet.path}, header: no column of its own for {name!r}, which the schema "
+                f"{schema.name} reads. Add the column, or give another --data.schema."
+            )
+    return taken
+
+
+def _warn_of_unknown_columns(sheet: Sheet, schema: Schema, notes: Notes) -> None:
+    person = schema.same_person.columns if schema.same_person else []
+    named = [*schema.questions, *schema.invalid_if, *schema.drop, *person, schema.id or ""]
+    known = set(map(sheet.find, filter(None, named)))
+    unknown = [
+        name[:40]
+        for at, name in enumerate(sheet.names)
+        if at not in known
+        and sheet.wordings[at]
+        and not any(fnmatchcase(plain(name), plain(pattern)) for pattern in schema.drop)
+    ]
+    if unknown:
+        notes.warnings.append(
+            f"{sheet.path.name}: {len(unknown)} columns are not in the schema {schema.name}, and "
+            f"are not read: {', '.join(unknown[:20])}."
+        )
+
+
+def _cell_reader(question: Question, schema: Schema) -> Callable[[Any], str | None]:
+    spellings, missing = question.spellings(), MISSING | set(map(answer_text, schema.missing))
+
+    @_remembered
+    def read(cell: Any) -> str | None:
+        text = answer_text(cell)
+        if text in spellings:
+            return spellings[text]
+        if text in missing:
+            return None
+        if question.number:
+            low, high = question.number
+            if (number := as_number(text)) is None or not low <= number <= high:
+                raise ValueError(f"{shown(text)} is not a plain number from {low:g} to {high:g}")
+            return text
+        if not question.text:
+            known = ", ".join(list(question.answers or ())[:12])
+            raise ValueError(f"{shown(text)} is not one of its answers ({known})")
+        if len(text) > MAX_TEXT_CHARACTERS:
+            raise ValueError(f"the text is over {MAX_TEXT_CHARACTERS:,} characters")
+        return " ".join(cell_text(cell).encode(errors="replace").decode().split())
+
+    return read
+
+
+def _validity_check(sheet: Sheet, schema: Schema, notes: Notes) -> Callable[[Sequence[Any]], bool]:
+    columns = {name: sheet.find(name) for name in schema.invalid_if}
+    if absent := [name for name, at in columns.items() if at is None]:
+        notes.warnings.append(
+            f"{sheet.path.name}: has no {', '.join(absent)}, so validity is not checked by them."
+        )
+    checks = [
+        (at, set(map(answer_text, schema.invalid_if[name])))
+        for name, at in columns.items()
+        if at is not None
+    ]
+    return lambda cells: any(answer_text(cells[at]) in failing for at, failing in checks)
+
+
+def _person_key(sheet: Sheet, schema: Schema, notes: Notes) -> Callable[[Sequence[Any]], str]:
+    if not (same := schema.same_person):
+        return lambda cells: ""
+    columns = [at for name in same.columns if (at := sheet.find(name)) is not None]
+    if len(columns) < len(same.columns):
+        notes.warnings.append(
+            f"{sheet.path.name}: lacks some of {', '.join(same.columns)}, so people whom it shares "
+            "with another survey cannot be kept on one side of the split."
+        )
+    if not columns:
+        return lambda cells: ""
+    return lambda cells: "|".join(
+        [same.group, *(_comparable(cell_text(cells[at])) for at in columns)]
+    )
+
+
+@_remembered
+def _comparable(cell: str) -> str:
+    # Exports differ in how they write dates, and drop seconds. The clock's face survives.
+    if time := _TIME_OF_DAY.search(cell):
+        return f"{int(time[1]) % 12}:{time[2]}"
+    return "" if (text := answer_text(cell)) in MISSING else text
+
+
+def _scorer(schema: Schema) -> Callable[[list[str | None]], list[str | None]]:
+    questions = list(schema.questions)
+    scales = [schema.scales[name] for name in schema.fields[len(questions) :]]
+    points = {
+        item: (questions.index(item), {a: n for n, a in enumerate(schema.answers_of(item))})
+        for scale in scales
+        for item in scale.items
+    }
+
+    def bands(answers: list[str | None]) -> list[str | None]:
+        found: list[str | None] = []
+        for scale in scales:
+            given = [(answers[at], scores) for at, scores in map(points.__getitem__, scale.items)]
+            total = sum(scores[answer] for answer, scores in given if answer is not None)
+            band = list(scale.bands)[bisect_left(list(scale.bands.values()), total)]
+            found.append(band if all(answer for answer, _ in given) else None)
+        return found
+
+    return bands

@@ -1,0 +1,151 @@
+"""What a survey's columns mean. docs/surveys.md describes the file."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from fedmental.records.surveys.answers import YES_NO, answer_text
+from fedmental.records.table import column_key
+
+SCHEMA_FORMAT = 1
+MAX_OUTCOME_ANSWERS = 20
+
+Words = Annotated[str, Field(min_length=1, max_length=2000)]
+Coding = dict[Words, list[str]]
+"""Each answer as prompts word it, in order, with its other spellings in the file."""
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Question(_Part):
+    wording: Words
+    answers: Coding | None = None
+    number: tuple[float, float] | None = None
+    text: bool = False
+
+    @field_validator("answers", mode="before")
+    @classmethod
+    def _list_is_a_coding(cls, answers: Any) -> Any:
+        return {str(answer): [] for answer in answers} if isinstance(answers, list) else answers
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.answers) + bool(self.number) + self.text != 1:
+            raise ValueError("give one of `answers`, `number` or `text`")
+        self.spellings()
+        return self
+
+    def spellings(self) -> dict[str, str]:
+        """Each spelling's answer. A listed code wins over another answer's own wording."""
+        answers, listed = self.answers or {}, dict[str, str]()
+        for answer, codes in answers.items():
+            for code in codes:
+                if listed.setdefault(answer_text(code), answer) != answer:
+                    raise ValueError(f"the code {code!r} is given to two answers")
+        worded = {answer_text(answer): answer for answer in answers}
+        if len(worded) < len(answers):
+            raise ValueError("two answers differ only in letter case or number format")
+        return worded | listed
+
+
+class Scale(_Part):
+    """An item scores its answer's position from 0. A band is named by its highest total."""
+
+    wording: Words
+    items: list[str] = Field(min_length=1)
+    bands: dict[Words, int] = Field(min_length=2)
+
+
+class Outcome(_Part):
+    ask: Words
+    of: str | None = None
+    severity: bool = False
+
+
+class SamePerson(_Part):
+    group: Words
+    columns: list[str] = Field(min_length=1)
+
+
+class Schema(_Part):
+    format: Literal[1] = 1
+    name: Annotated[str, Field(min_length=1, max_length=80)]
+    id: str | None = None
+    drop: list[str] = []
+    missing: list[str] = []
+    invalid_if: dict[str, list[str]] = {}
+    same_person: SamePerson | None = None
+    crossed_with: list[str] = []
+    questions: dict[str, Question] = Field(min_length=1)
+    scales: dict[str, Scale] = {}
+    outcomes: dict[Words, Outcome] = Field(min_length=1)
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _known_format(cls, value: Any) -> int:
+        if str(value) != str(SCHEMA_FORMAT):
+            raise ValueError(f"this version reads format {SCHEMA_FORMAT}. Upgrade FedMental")
+        return SCHEMA_FORMAT
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_codings(cls, content: Any) -> Any:
+        if not isinstance(content, dict) or not isinstance(content.get("questions"), dict):
+            return content
+        named = content.get("codings") or {}
+        if not isinstance(named, dict):
+            raise ValueError("`codings` must map names to answers")
+        codings, questions = {"yes_no": YES_NO} | named, dict(content["questions"])
+        for column, question in questions.items():
+            if isinstance(question, dict) and isinstance(name := question.get("answers"), str):
+                if name not in codings:
+                    raise ValueError(f"the question {column!r} names no coding: {name!r}")
+                questions[column] = question | {"answers": codings[name]}
+        return {k: v for k, v in content.items() if k != "codings"} | {"questions": questions}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        coded = {name for name, question in self.questions.items() if question.answers}
+        for name, scale in self.scales.items():
+            if name in self.questions or not coded.issuperset(scale.items):
+                raise ValueError(f"the scale {name!r} needs its own name, and items with `answers`")
+            tops = list(scale.bands.values())
+            most = sum(len(self.answers_of(item)) - 1 for item in scale.items)
+            if tops != sorted(set(tops)) or tops[-1] < most:
+                raise ValueError(f"the bands of {name!r} must rise, and reach {most}")
+        for name in self.outcomes:
+            if (field := self.field_of(name)) not in coded | self.scales.keys():
+                raise ValueError(f"the outcome {name!r} is not `of` a scale or a coded question")
+            if not 2 <= len(self.answers_of(field)) <= MAX_OUTCOME_ANSWERS:
+                raise ValueError(f"the outcome {name!r} needs 2 to {MAX_OUTCOME_ANSWERS} answers")
+        if self.crossed_with and not (self.same_person and coded.issuperset(self.crossed_with)):
+            raise ValueError("`crossed_with` needs `same_person`, and lists coded questions")
+        return self
+
+    @property
+    def fields(self) -> list[str]:
+        """What a respondent's answers hold: the questions, then the scales that are outcomes."""
+        asked = set(map(self.field_of, self.outcomes))
+        return [*self.questions, *(name for name in self.scales if name in asked)]
+
+    def field_of(self, outcome: str) -> str:
+        return self.outcomes[outcome].of or outcome
+
+    def wording_of(self, field: str) -> str:
+        return (self.scales.get(field) or self.questions[field]).wording
+
+    def answers_of(self, field: str) -> list[str]:
+        """Empty for numbers and free text."""
+        scale = self.scales.get(field)
+        return list(scale.bands if scale else self.questions[field].answers or ())
+
+    def outcomes_named(self, names: Sequence[str]) -> dict[str, Outcome]:
+        keys = set(map(column_key, names))
+        return {
+            name: outcome
+            for name, outcome in self.outcomes.items()
+            if keys & {column_key(name), column_key(self.field_of(name))}
+        }

@@ -1,0 +1,87 @@
+"""Share training samples among clients, with all of a person's samples at one client."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from fedmental.config.settings import ShardSettings
+from fedmental.errors import InputError
+from fedmental.records.surveys.survey import Sample
+
+_DOMINANT_SHARE = 0.6
+
+
+def client_shares(settings: ShardSettings) -> list[float]:
+    others = settings.clients - 1
+    weights = {
+        "equal": [1.0] * settings.clients,
+        "power-law": [1 / rank for rank in range(1, settings.clients + 1)],
+        "dominant": [_DOMINANT_SHARE, *[(1 - _DOMINANT_SHARE) / max(others, 1)] * others],
+    }[settings.volume]
+    return [weight / sum(weights) for weight in weights]
+
+
+def apportion(total: int, weights: Sequence[float]) -> list[int]:
+    """Whole numbers that sum to `total`, by largest remainder."""
+    exact = [total * weight / sum(weights) for weight in weights]
+    counts = [int(share) for share in exact]
+    by_remainder = sorted(range(len(exact)), key=lambda at: counts[at] - exact[at])
+    for at in by_remainder[: total - sum(counts)]:
+        counts[at] += 1
+    return counts
+
+
+def _shares_by_source(names: Sequence[str], settings: ShardSettings) -> dict[str, dict[int, float]]:
+    shares = dict(enumerate(client_shares(settings)))
+    if settings.sources == "mixed":
+        return dict.fromkeys(names, shares)
+    if settings.clients < len(names):
+        raise InputError(
+            f"--shards.clients is {settings.clients}; with one survey a client it must be at "
+            f"least {len(names)}."
+        )
+    return {
+        name: {client: share for client, share in shares.items() if client % len(names) == at}
+        for at, name in enumerate(names)
+    }
+
+
+def source_quotas(
+    sizes: Mapping[str, int], total: int | None, settings: ShardSettings
+) -> dict[str, int] | None:
+    """With one survey a client, the clients' volumes decide how much of each survey is used."""
+    if settings.sources == "mixed":
+        return None
+    shares = {n: sum(s.values()) for n, s in _shares_by_source(list(sizes), settings).items()}
+    most = int(min(sizes[name] / share for name, share in shares.items()))
+    counts = apportion(min(most, total or most), list(shares.values()))
+    return dict(zip(shares, counts, strict=True))
+
+
+def deal_shards(samples: Sequence[Sample], settings: ShardSettings) -> list[list[int]]:
+    """Each client's positions in `samples`. Labels play no part."""
+    sources = [sample.topic.survey.name for sample in samples]
+    totals = Counter(sources)
+    wanted = {
+        name: {client: totals[name] * s / sum(shares.values()) for client, s in shares.items()}
+        for name, shares in _shares_by_source(list(totals), settings).items()
+    }
+    people: dict[str, list[int]] = {}
+    for at, sample in enumerate(samples):
+        people.setdefault(sample.respondent.person, []).append(at)
+
+    shards: list[list[int]] = [[] for _ in range(settings.clients)]
+    for positions in sorted(people.values(), key=len, reverse=True):
+        held = Counter(sources[at] for at in positions)
+        client = max(
+            wanted[sources[positions[0]]],
+            key=lambda one: sum(wanted[name][one] * count for name, count in held.items()),
+        )
+        shards[client] += positions
+        for name, count in held.items():
+            wanted[name][client] -= count
+    if not all(shards):
+        raise InputError(
+            f"{len(samples)} training samples leave one of {settings.clients} clients with none. "
+            "Lower --shards.clients, or raise --data.train_samples."
+        )
+    return shards

@@ -1,0 +1,109 @@
+"""Classify users from their posts."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from fedmental.config.settings import Config, PathLike
+from fedmental.errors import InputError
+from fedmental.features.examples import featurise, make_examples
+from fedmental.records.loading import load_corpus, load_unlabelled
+from fedmental.runs.evaluation import evaluate
+from fedmental.runs.model_file import read_model
+from fedmental.runs.predictions import prediction_columns, pseudonym, write_predictions
+from fedmental.runs.result import cost_record, data_record, privacy_record
+from fedmental.split.users import split_users
+from fedmental.training.centralized import train_centralized
+from fedmental.training.components import build_model
+from fedmental.training.federated import Runtime, federated_training
+from fedmental.training.monitor import Monitor, Row
+from fedmental.training.outcome import Outcome
+from fedmental.training.planning import privacy_plan
+from fedmental.training.scoring import answer_scores, logits_of
+
+
+class PostsTask:
+    def __init__(self, config: Config, runtime: Runtime | None) -> None:
+        self._config = config
+        self._corpus = corpus = load_corpus(config.data)
+        corpus.notes.log()
+        self._split = split = split_users(corpus, config.data, config.seed)
+        train, self._validation, self._test = (
+            make_examples(users, corpus.classes, config)
+            for users in (split.train, split.validation, split.test)
+        )
+        build = partial(build_model, config, train.inputs, len(corpus.classes))
+        self.model = build()
+        self._check_logits()
+        self._plan = plan = privacy_plan(config, len(train))
+        self.fit: Callable[[Monitor], Outcome] = (
+            partial(train_centralized, self.model, train, config, plan)
+            if config.setting == "centralized"
+            else federated_training(self.model, build, train, config, plan, runtime)
+        )
+
+    def validate(self) -> Row:
+        logits = logits_of(self.model, self._validation.inputs, self._config.trainer)
+        labels = self._validation.labels
+        loss = float(functional.cross_entropy(logits, labels))
+        return {"loss": loss, **answer_scores(logits.softmax(dim=1), labels)}
+
+    def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
+        split, corpus = self._split, self._corpus
+        probabilities = logits_of(self.model, self._test.inputs, self._config.trainer).softmax(
+            dim=1
+        )
+        self._write_predictions(folder, probabilities)
+        return {
+            "counts": {side: len(users) for side, users in vars(split).items()},
+            "classes": list(corpus.classes),
+            "at_risk": list(corpus.at_risk),
+            **evaluate(probabilities, split, corpus),
+            "cost": cost_record(self._plan, outcome, self.model, seconds),
+            "privacy": privacy_record(self._config, self._plan, outcome),
+            "data": data_record(corpus),
+        }
+
+    def _check_logits(self) -> None:
+        config = self._config
+        name, kind = config.model.class_path, config.features.kind
+        remedy = f"forward(inputs) must turn {kind} into one logit a class for each user"
+        try:
+            shape = logits_of(self.model, self._validation.inputs, config.trainer, users=1).shape
+        except Exception as error:  # The model may be anyone's code.
+            raise InputError(f"{name}: {error!r}. {remedy}.") from error
+        if shape != (1, len(self._corpus.classes)):
+            raise InputError(f"{name}: gave the shape {tuple(shape)}. {remedy}.")
+
+    def _write_predictions(self, folder: Path, probabilities: torch.Tensor) -> None:
+        rows = [
+            {
+                "id": pseudonym([user.source, user.id], self._corpus.secret),
+                "label": user.label,
+                **prediction_columns(scores, self._corpus.classes),
+                "source": user.source,
+                "file_label": user.level,
+            }
+            for user, scores in zip(self._split.test, probabilities.tolist(), strict=True)
+        ]
+        write_predictions(folder, rows)
+
+
+def predict_users(
+    run: PathLike, path: PathLike, config: Config, classes: list[str]
+) -> list[dict[str, Any]]:
+    users, notes = load_unlabelled(replace(config.data, path=str(path)))
+    notes.log()
+    inputs = featurise(users, config)
+    model = build_model(config, inputs, len(classes))
+    read_model(run, model, config)
+    probabilities = logits_of(model, inputs, config.trainer).softmax(dim=1)
+    return [
+        {"id": user.id, **prediction_columns(scores, classes)}
+        for user, scores in zip(users, probabilities.tolist(), strict=True)
+    ]
