@@ -5,6 +5,8 @@ import pytest
 from hypothesis import settings
 
 import fedmental  # Switches telemetry off before any test imports Flower or Ray.
+from fedmental.tiny_llama import save_tiny_llama
+from tests.made_up_surveys import write_four_surveys
 from tests.support import save_tiny_encoder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -30,6 +32,35 @@ def real_data():
 @pytest.fixture(scope="session")
 def tiny_encoder(tmp_path_factory):
     return save_tiny_encoder(tmp_path_factory.mktemp("encoder"), "bert")
+
+
+@pytest.fixture(scope="session")
+def tiny_llama(tmp_path_factory):
+    return save_tiny_llama(tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture(scope="session")
+def four_surveys(tmp_path_factory):
+    return write_four_surveys(tmp_path_factory.mktemp("surveys"))
+
+
+@pytest.fixture
+def survey_run(tmp_path_factory, tiny_llama):
+    """Runs a config briefly on the synthetic surveys. Gives the folder and the result."""
+
+    def run(config, overrides=None):
+        out = tmp_path_factory.mktemp("run")
+        small = {
+            "data.train_samples": 48,
+            "data.validation_samples": 8,
+            "data.test_samples": 16,
+            "shards.clients": 3,
+            "prompts.model": tiny_llama,
+            "prompts.max_new_tokens": 3,
+        }
+        return out, fedmental.run(config, small | (overrides or {}), out=out)
+
+    return run
 
 
 @pytest.fixture

@@ -7,6 +7,11 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 
+from fedmental.config.parsing import load_config
+from fedmental.features.survey_inputs import survey_featuriser
+from fedmental.records.surveys.loading import load_surveys
+from fedmental.split.respondents import split_surveys
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -68,6 +73,29 @@ def save_tiny_encoder(folder, architecture):
     transformers.AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
+
+
+def survey_prompts(model, overrides=None, config="surveys/split"):
+    """Training prompts on the synthetic surveys."""
+    small = {"prompts.model": model, "data.train_samples": 24, "shards.clients": 1}
+    config = load_config(config, small | (overrides or {}))
+    train = split_surveys(load_surveys(config.data), config).train
+    return survey_featuriser([], train, config)(train)
+
+
+def llama_3b_shape():
+    """Llama-3.2-3B's published sizes."""
+    import transformers
+
+    return transformers.LlamaConfig(
+        vocab_size=128256,
+        hidden_size=3072,
+        intermediate_size=8192,
+        num_hidden_layers=28,
+        num_attention_heads=24,
+        num_key_value_heads=8,
+        tie_word_embeddings=True,
+    )
 
 
 def encoder_options(encoder, max_chunks=2):

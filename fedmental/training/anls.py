@@ -27,7 +27,7 @@ _VOCABULARY = {
 
 
 def canonical(output: str, answers: Sequence[str]) -> str:
-    """The first allowed answer that the output names, by its own word or else another; or itself."""
+    """The first allowed answer that the output names, in any of its words; or else the output."""
     text, worded = plain(output), {plain(answer): answer for answer in answers}
     others = {word: worded[a] for a in worded for word in _VOCABULARY.get(a, ())}
     for spellings in (worded, others):

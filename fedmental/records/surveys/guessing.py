@@ -1,6 +1,5 @@
 """Guess what a column of an unknown survey is. A model wrote these English word lists."""
 
-import math
 import re
 from collections import Counter
 from typing import Any
@@ -51,10 +50,10 @@ def guess_answers(counts: Counter[str], is_outcome: bool) -> dict[str, Any] | No
             return {"answers": sorted(counts, key=float)}
         if all(map(float.is_integer, known)) and known[-1] - known[0] < _MOST_RATINGS:
             return {"answers": list(range(int(known[0]), int(known[-1]) + 1))}
-        return {"number": [-math.inf, math.inf]}
+        return {"number": ["-inf", "inf"]}
     numeric = sum(count for text, count in counts.items() if as_number(text) is not None)
     if not is_outcome and len(counts) > _MOST_RATINGS and numeric > 0.9 * counts.total():
-        return {"number": [-math.inf, math.inf]}  # A run then names each cell that is no number.
+        return {"number": ["-inf", "inf"]}  # A run then names each cell that is no number.
     listed = sum(text in _ORDER for text in counts)
     repeats = is_outcome or len(counts) - listed <= counts.total() / 2
     if len(counts) > MAX_OUTCOME_ANSWERS or max(map(len, counts)) > _LONGEST_ANSWER or not repeats:
