@@ -1,6 +1,8 @@
 """Flower strategies, and the arithmetic of privacy. Nothing here knows what the model is."""
 
 from strategies.accounting import Ledger, Release
+from strategies.closed_form import ClosedForm
+from strategies.distributed import DistributedPlan, distributed_plan
 from strategies.fedavg import FedAvg, RoundFailed
 from strategies.fedopt import FedOpt
 from strategies.fedprox import FedProx
@@ -8,8 +10,11 @@ from strategies.messages import Instructions, UpdateSum
 from strategies.plan import PrivacyPlan, central_plan, local_plan
 from strategies.randomness import Randomness
 from strategies.sampling import FixedSizeSampler
+from strategies.secure_sum import Quorum, SecureSum
 
 __all__ = [
+    "ClosedForm",
+    "DistributedPlan",
     "FedAvg",
     "FedOpt",
     "FedProx",
@@ -17,10 +22,13 @@ __all__ = [
     "Instructions",
     "Ledger",
     "PrivacyPlan",
+    "Quorum",
     "Randomness",
     "Release",
     "RoundFailed",
+    "SecureSum",
     "UpdateSum",
     "central_plan",
+    "distributed_plan",
     "local_plan",
 ]

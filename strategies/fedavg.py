@@ -5,7 +5,8 @@ noises them if the plan says so, divides, and only then calls `server_step`. A s
 overrides `server_step` therefore only post-processes a private release, and keeps the guarantee.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from strategies.plan import PrivacyPlan
 from strategies.randomness import Vector
 from strategies.roster import find_hosts
 from strategies.sampling import Sampler
+from strategies.secure_sum import Quorum, SecureSum, unmasked_sum
 from strategies.weights import flatten, unflatten
 
 AfterRound = Callable[[int, NDArrays], bool]
@@ -46,6 +48,8 @@ class FedAvg(Strategy):
     """
 
     proximal_mu = 0.0
+    budget_shares: Sequence[float] | None = None
+    """Set by a strategy that takes a fixed number of rounds: each one's share of epsilon²."""
 
     def __init__(self, server_learning_rate: float = 1.0) -> None:
         if not server_learning_rate > 0:
@@ -56,6 +60,10 @@ class FedAvg(Strategy):
         """What to add to the flattened global weights."""
         return self.server_learning_rate * mean_update
 
+    def longest_update(self, weights: int) -> int:
+        """The most numbers that a user sends in a round, for a model of this many weights."""
+        return weights
+
     def prepare(
         self,
         weights: NDArrays,
@@ -64,8 +72,12 @@ class FedAvg(Strategy):
         weigh_by_examples: bool = False,
         max_failed_share: float = 0.0,
         after_round: AfterRound | None = None,
+        secure_sum: SecureSum | None = None,
     ) -> None:
-        """Call before Flower starts. `after_round(round, weights)` returns whether to go on."""
+        """Call before Flower starts. `after_round(round, weights)` returns whether to go on.
+
+        A `secure_sum`, or a plan that has one, needs Flower's SecAgg+ workflow and mod.
+        """
         if not all(np.issubdtype(array.dtype, np.floating) for array in weights):
             raise ValueError("only trainable, floating-point weights travel")
         self.plan: PrivacyPlan | None = None
@@ -73,6 +85,7 @@ class FedAvg(Strategy):
             if weigh_by_examples:
                 raise ValueError("users must weigh equally in a private run")
             self.plan, participation = participation, participation.sampler
+        self.secure_sum = getattr(self.plan, "secure_sum", secure_sum)
         self.weights = weights
         self.ledger = Ledger()
         self.rounds_done = 0
@@ -83,7 +96,7 @@ class FedAvg(Strategy):
         self._weigh_by_examples = weigh_by_examples
         # If one user could make a whole node drop out, they would move the sum past its bound.
         self._max_failed_share = 0.0 if self.plan else max_failed_share
-        self._after_round = after_round
+        self.after_round = after_round
         self._hosts: list[tuple[ClientProxy, range]] = []
         self._asked: dict[str, int] = {}
 
@@ -123,22 +136,29 @@ class FedAvg(Strategy):
             for node, hosted in self._hosts
         ]
         # Flower skips a round with no messages, but an empty round must still get its noise.
-        shares = [(node, users) for node, users in shares if users] or shares[:1]
+        # Under secure aggregation, every node has masks and noise to add.
+        if not self.secure_sum:
+            shares = [(node, users) for node, users in shares if users] or shares[:1]
         self._asked = {node.cid: len(users) for node, users in shares}
         return [
-            (node, FitIns(parameters, self._instructions(number, users).to_config()))
+            (node, FitIns(parameters, self.instructions(number, users).to_config()))
             for node, users in shares
         ]
 
-    def _instructions(self, number: int, users: list[int]) -> Instructions:
-        return Instructions(
+    def instructions(self, number: int, users: Sequence[int]) -> Instructions:
+        """What a node that hosts these of the round's users is asked."""
+        asked = Instructions(
             number,
             tuple(users),
             self._weigh_by_examples,
             self.proximal_mu,
             clip_norm=self.plan.clip_norm if self.plan else None,
             noise_std=self.plan.user_noise_std(number) if self.plan else 0.0,
+            node_variance=self.plan.node_noise_variance(number) if self.plan else 0.0,
         )
+        if secure := self.secure_sum:
+            return replace(asked, scale=secure.scale, limit=secure.quorum.limit)
+        return asked
 
     def aggregate_fit(
         self,
@@ -147,36 +167,43 @@ class FedAvg(Strategy):
         failures: list[tuple[ClientProxy, FitRes] | BaseException],
     ) -> tuple[Parameters, dict[str, Scalar]]:
         number = self.rounds_done + 1
-        summed = self._add_replies({node.cid: reply for node, reply in results}, failures)
-        asked = sum(self._asked.values())
-        if summed.failed > self._max_failed_share * asked:
+        replies = {node.cid: reply for node, reply in results}
+        asked, absent = sum(self._asked.values()), 0
+        if self.secure_sum:
+            summed = _unmasked(list(replies.values()), self.secure_sum, number)
+            absent = sum(count for cid, count in self._asked.items() if cid not in replies)
+        else:
+            summed = self._add_replies(replies, failures)
+        if not replies or summed.failed > self._max_failed_share * asked:
             raise RoundFailed(
                 f"Round {number}: {summed.failed} of {asked} clients failed, more than the allowed "
                 f"share of {self._max_failed_share:g}. First cause: {summed.cause}"
             )
-        if self.plan:
-            noise = self.plan.server_noise(len(summed.total), number)
-            mean = (summed.total + noise) / self._sampler.expected_size
-            self.ledger = self.plan.ledger_after(number)
-        else:
-            mean = summed.total / max(summed.weight, 1)
-
-        weights = unflatten(flatten(self.weights) + self.server_step(mean), self.weights)
+        step = self.server_step(self.release(summed, number))
+        weights = unflatten(flatten(self.weights) + step, self.weights)
         if not all(np.isfinite(array).all() for array in weights):
             raise RoundFailed(
                 f"Round {number}: the model's weights are no longer finite. Lower a learning rate."
             )
         self.weights, self.rounds_done = weights, number
-        self.client_updates += asked - summed.failed
-        self.failed_updates += summed.failed
-        if self._after_round:
-            self.finished = not self._after_round(number, weights)
+        self.client_updates += asked - summed.failed - absent
+        self.failed_updates += summed.failed + absent
+        if self.after_round:
+            self.finished = not self.after_round(number, weights)
         return ndarrays_to_parameters(weights), {}
+
+    def release(self, summed: UpdateSum, number: int) -> Vector:
+        """The round's mean update: in a private run noised, and entered in the ledger."""
+        if not self.plan:
+            return summed.total / max(summed.weight, 1)
+        self.ledger = self.plan.ledger_after(number)
+        noise = self.plan.server_noise(len(summed.total), number)
+        return (summed.total + noise) / self._sampler.expected_size
 
     def _add_replies(
         self, replies: dict[str, FitRes], failures: list[tuple[ClientProxy, FitRes] | BaseException]
     ) -> UpdateSum:
-        total = np.zeros(sum(array.size for array in self.weights))
+        total: Any = 0.0
         weight = failed = 0
         causes = [_cause(failure) for failure in failures]
         for cid, asked in self._asked.items():  # In the users' order, not that of arrival.
@@ -184,7 +211,7 @@ class FedAvg(Strategy):
                 failed += asked
                 continue
             reply = UpdateSum.from_reply(replies[cid])
-            total += reply.total
+            total = total + reply.total
             weight += reply.weight
             failed += reply.failed
             causes.append(reply.cause)
@@ -207,6 +234,27 @@ class FedAvg(Strategy):
 
     def evaluate(self, server_round: int, parameters: Parameters) -> None:
         return None
+
+
+def _unmasked(replies: list[FitRes], secure_sum: SecureSum, number: int) -> UpdateSum:
+    quorum = secure_sum.quorum
+    if len(replies) < quorum.survivors:
+        raise RoundFailed(too_few_nodes(number, len(replies), quorum))
+    mean = UpdateSum.from_reply(replies[0]).total  # Flower puts the same in every reply.
+    integers, weight, failed, overflows = unmasked_sum(mean, len(replies))
+    if overflows:
+        raise RoundFailed(
+            f"Round {number}: a node's sum is too large for secure aggregation. Lower a learning "
+            "rate, or raise the bound."
+        )
+    return UpdateSum(integers / secure_sum.scale, weight, failed, "see the nodes' logs")
+
+
+def too_few_nodes(number: int, left: int, quorum: Quorum) -> str:
+    return (
+        f"Round {number}: {left} of {quorum.nodes} nodes are left, and secure aggregation needs "
+        f"{quorum.survivors}. Nothing was released."
+    )
 
 
 def _cause(failure: tuple[ClientProxy, FitRes] | BaseException) -> str:

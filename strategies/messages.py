@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from flwr.common import FitRes, NDArrays, Scalar, parameters_to_ndarrays
 
-from strategies.randomness import Vector
+from strategies.randomness import Randomness, Vector
+from strategies.secure_sum import to_integers
 
 # A node's answer to `get_properties`: it hosts this many users, numbered on from the first.
 FIRST_USER, USER_COUNT = "first_user", "user_count"
@@ -13,7 +14,11 @@ FIRST_USER, USER_COUNT = "first_user", "user_count"
 
 @dataclass(frozen=True)
 class Instructions:
-    """`users` holds only this node's part of the cohort. A `clip_norm` makes the round private."""
+    """`users` holds only this node's part of the cohort. A `clip_norm` makes the round private.
+
+    With a `statistic`, users send that in place of a training update. With a `scale`, the node
+    replies in integers up to `limit`, and adds Skellam noise of `node_variance`.
+    """
 
     round_number: int
     users: tuple[int, ...]
@@ -21,6 +26,10 @@ class Instructions:
     proximal_mu: float = 0.0
     clip_norm: float | None = None
     noise_std: float = 0.0
+    statistic: str = ""
+    scale: float = 0.0
+    limit: int = 0
+    node_variance: float = 0.0
 
     def to_config(self) -> dict[str, Scalar]:
         config: dict[str, Scalar] = {
@@ -29,6 +38,10 @@ class Instructions:
             "weigh_by_examples": self.weigh_by_examples,
             "proximal_mu": self.proximal_mu,
             "noise_std": self.noise_std,
+            "statistic": self.statistic,
+            "scale": self.scale,
+            "limit": self.limit,
+            "node_variance": self.node_variance,
         }
         return config if self.clip_norm is None else config | {"clip_norm": self.clip_norm}
 
@@ -44,6 +57,10 @@ class Instructions:
             proximal_mu=float(config["proximal_mu"]),
             clip_norm=float(config["clip_norm"]) if "clip_norm" in config else None,
             noise_std=float(config["noise_std"]),
+            statistic=str(config["statistic"]),
+            scale=float(config["scale"]),
+            limit=int(config["limit"]),
+            node_variance=float(config["node_variance"]),
         )
 
 
@@ -59,6 +76,20 @@ class UpdateSum:
     def to_reply(self) -> tuple[NDArrays, int, dict[str, Scalar]]:
         failures: dict[str, Scalar] = {"failed": self.failed, "cause": self.cause}
         return [self.total], self.weight, failures if self.failed else {}
+
+    def to_masked_reply(
+        self, asked: Instructions, noise: Randomness, node: int
+    ) -> tuple[NDArrays, int, dict[str, Scalar]]:
+        """SecAgg+ masks arrays only, so counts go in the array and nothing beside it."""
+        integers = to_integers(
+            self.total,
+            self.weight if asked.clip_norm is None else 0,
+            self.failed,
+            scale=asked.scale,
+            limit=asked.limit,
+            noise=noise.skellam(len(self.total), asked.node_variance, asked.round_number, node),
+        )
+        return [integers], 1, {}
 
     @classmethod
     def from_reply(cls, reply: FitRes) -> "UpdateSum":

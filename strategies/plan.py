@@ -26,7 +26,7 @@ class PrivacyPlan:
     randomness: Randomness
 
     @property
-    def trust(self) -> Literal["central", "local"]:
+    def trust(self) -> Literal["central", "local", "distributed"]:
         return "central" if isinstance(self.sampler, PoissonSampler) else "local"
 
     @property
@@ -38,9 +38,19 @@ class PrivacyPlan:
         multiplier = self._multiplier(round_number)
         return 2 * self.clip_norm * multiplier if self.trust == "local" else 0.0
 
+    def node_noise_variance(self, round_number: int) -> float:
+        """What each node adds to its integers, under distributed trust."""
+        return 0.0
+
+    def noise_in_mean(self, round_number: int) -> float:
+        """About how far noise moves each coordinate of a round's mean update. It is public."""
+        users = self.sampler.expected_size
+        in_sum = self.user_noise_std(round_number) * users**0.5
+        return (in_sum or self.clip_norm * self._multiplier(round_number)) / users
+
     def server_noise(self, size: int, round_number: int) -> Vector:
         """What the server adds to the sum of clipped updates."""
-        if self.trust == "local":
+        if self.trust != "central":
             return np.zeros(size)
         std = self.clip_norm * self._multiplier(round_number)
         return std * self.randomness.gaussian(size, Purpose.SERVER_NOISE, round_number)
@@ -48,7 +58,8 @@ class PrivacyPlan:
     def ledger_after(self, rounds: int) -> Ledger:
         spent = self.noise_multipliers[:rounds]
         if isinstance(self.sampler, Schedule):
-            return Ledger(_most_exposed_releases(self.sampler, spent))
+            counts = Counter(most_exposed(self.sampler, spent).values())
+            return Ledger([Release("replace", z, count=count) for z, count in counts.items()])
         return Ledger(
             [
                 Release("add-remove", multiplier, self.sampler.rate, count)
@@ -71,11 +82,13 @@ def central_plan(
     delta: float,
     clip_norm: float,
     randomness: Randomness,
+    budget_shares: Sequence[float] | None = None,
 ) -> PrivacyPlan:
     """A trusted server noises the sum, and gains from sampling users in secret."""
-    multiplier = calibrate(lambda z: [Release("add-remove", z, fraction, rounds)], epsilon, delta)
     sampler = PoissonSampler(users, fraction, randomness)
-    return PrivacyPlan(sampler, clip_norm, (multiplier,) * rounds, delta, randomness)
+    return _calibrated(
+        sampler, noise_shape(rounds, budget_shares), epsilon, delta, clip_norm, randomness
+    )
 
 
 def local_plan(
@@ -88,6 +101,7 @@ def local_plan(
     clip_norm: float,
     randomness: Randomness,
     noise_decay: float = 0.0,
+    budget_shares: Sequence[float] | None = None,
 ) -> PrivacyPlan:
     """Each user noises their own update: FedMental's mechanism (its section 3.5).
 
@@ -95,19 +109,34 @@ def local_plan(
     the noise is sized for the user whom it exposes most. Round t's is the first's times t**-decay.
     """
     schedule = Schedule.draw(FixedSizeSampler(users, fraction, randomness), rounds)
-    shape = [number**-noise_decay for number in range(1, rounds + 1)]
-    first = calibrate(
-        lambda z: _most_exposed_releases(schedule, [z * scale for scale in shape]), epsilon, delta
-    )
-    multipliers = tuple(first * scale for scale in shape)
-    return PrivacyPlan(schedule, clip_norm, multipliers, delta, randomness)
+    shape = [z * t**-noise_decay for t, z in enumerate(noise_shape(rounds, budget_shares), 1)]
+    return _calibrated(schedule, shape, epsilon, delta, clip_norm, randomness)
 
 
-def _most_exposed_releases(schedule: Schedule, multipliers: Sequence[float]) -> list[Release]:
+def noise_shape(rounds: int, budget_shares: Sequence[float] | None) -> list[float]:
+    """Each round's relative noise. Gaussians compose by adding 1 / multiplier²."""
+    if budget_shares is not None and len(budget_shares) != rounds:
+        raise ValueError("each round needs one share of the budget")
+    return [share**-0.5 for share in budget_shares or [1.0] * rounds]
+
+
+def most_exposed(schedule: Schedule, multipliers: Sequence[float]) -> dict[int, float]:
+    """The rounds and multipliers of the user whom those so far expose most."""
     takes_part = schedule.takes_part[: len(multipliers)]
-    by_round = np.array(multipliers, dtype=float)
-    user = np.argmax(by_round**-2 @ takes_part)  # Gaussians compose by adding 1 / multiplier².
-    return [
-        Release("replace", multiplier, count=count)
-        for multiplier, count in Counter(by_round[takes_part[:, user]].tolist()).items()
-    ]
+    user = np.argmax(np.array(multipliers, dtype=float) ** -2 @ takes_part)
+    return {row + 1: z for row, z in enumerate(multipliers) if takes_part[row, user]}
+
+
+def _calibrated(
+    sampler: PoissonSampler | Schedule,
+    shape: Sequence[float],
+    epsilon: float,
+    delta: float,
+    clip_norm: float,
+    randomness: Randomness,
+) -> PrivacyPlan:
+    def plan(multiplier: float) -> PrivacyPlan:
+        multipliers = tuple(multiplier * one for one in shape)
+        return PrivacyPlan(sampler, clip_norm, multipliers, delta, randomness)
+
+    return plan(calibrate(lambda z: plan(z).ledger_after(len(shape)).releases, epsilon, delta))

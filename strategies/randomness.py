@@ -7,6 +7,7 @@ system instead.
 """
 
 import os
+import secrets
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -22,6 +23,9 @@ class Purpose(IntEnum):
     SERVER_NOISE = 2
     USER_NOISE = 3
     TRAINING = 4
+    NODE_NOISE = 5
+    RESPONSE = 6
+    AUDIT = 7
 
 
 def derived_seed(seed: int, purpose: Purpose, round_number: int, user: int = 0) -> int:
@@ -39,6 +43,18 @@ class Randomness:
         if self.seed is None:
             return _system_uniform(size)
         return np.random.default_rng(derived_seed(self.seed, purpose, round_number)).random(size)
+
+    def skellam(self, size: int, variance: float, round_number: int, node: int) -> Vector:
+        """Whole numbers: the difference of two Poisson draws."""
+        if self.seed is None:
+            from randomgen import ChaCha  # NumPy's own generators can be predicted from output.
+
+            generator = np.random.Generator(ChaCha(key=secrets.randbits(256), rounds=20))
+        else:
+            seed = derived_seed(self.seed, Purpose.NODE_NOISE, round_number, node)
+            generator = np.random.default_rng(seed)
+        first, second = generator.poisson(variance / 2, (2, size))
+        return (first - second).astype(np.float64)
 
     def gaussian(self, size: int, purpose: Purpose, round_number: int, user: int = 0) -> Vector:
         """Standard normal draws."""

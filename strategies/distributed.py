@@ -1,0 +1,95 @@
+"""Distributed trust: each node adds a share of Skellam noise to its integers, under SecAgg+.
+
+Skellam noise (Agarwal et al. 2021) is closed under sums, so the proof covers the integers that
+the server really sees. Their sum wraps round only as post-processing, and is sized never to.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from strategies.accounting import AnyRelease, Ledger, SkellamRelease, calibrate
+from strategies.plan import PrivacyPlan, most_exposed, noise_shape
+from strategies.randomness import Randomness
+from strategies.sampling import FixedSizeSampler, Schedule
+from strategies.secure_sum import Quorum, SecureSum
+
+_DEVIATIONS = 20  # The room left for a node's noise.
+_LARGEST_DEVIATION = 2**18  # Beyond it, NumPy's Poisson sampler loses precision.
+
+
+@dataclass(frozen=True)
+class DistributedPlan(PrivacyPlan):
+    """Made by `distributed_plan`. `size` is the length of the longest update."""
+
+    secure_sum: SecureSum
+    honest_nodes: int
+    size: int
+
+    @property
+    def trust(self) -> Literal["distributed"]:
+        return "distributed"
+
+    @property
+    def sensitivity(self) -> float:
+        """Of a node's integers. With and without a user, rounding differs by up to 1 a place."""
+        return self.secure_sum.scale * self.clip_norm + _rounding(self.size)
+
+    def node_noise_variance(self, round_number: int) -> float:
+        return (self._multiplier(round_number) * self.sensitivity) ** 2 / self.honest_nodes
+
+    def ledger_after(self, rounds: int) -> Ledger:
+        assert isinstance(self.sampler, Schedule)
+        l2 = self.sensitivity
+        l1 = l2 * min(math.sqrt(self.size), l2)
+        spent = Counter(most_exposed(self.sampler, self.noise_multipliers[:rounds]).values())
+        return Ledger([SkellamRelease((z * l2) ** 2, l2, l1, z, n) for z, n in spent.items()])
+
+
+def _rounding(size: int) -> float:
+    return math.sqrt(size) + 1  # The 1 covers floating point's own error.
+
+
+def distributed_plan(
+    *,
+    users: int,
+    fraction: float,
+    rounds: int,
+    epsilon: float,
+    delta: float,
+    clip_norm: float,
+    randomness: Randomness,
+    quorum: Quorum,
+    size: int,
+    colluding_nodes: int = 0,
+    budget_shares: Sequence[float] | None = None,
+) -> DistributedPlan:
+    """The server sees who takes part, so the noise is sized for whoever does most."""
+    if (honest := quorum.survivors - colluding_nodes) < 1:
+        raise ValueError("no honest node is left after dropouts and collusion")
+    schedule = Schedule.draw(FixedSizeSampler(users, fraction, randomness), rounds)
+    shape = noise_shape(rounds, budget_shares)
+
+    def plan(multiplier: float) -> DistributedPlan:
+        spread = multiplier * max(shape) / math.sqrt(honest)
+        sensitivity = min(
+            quorum.limit / (users + _DEVIATIONS * spread), _LARGEST_DEVIATION / spread
+        )
+        scale = max(sensitivity - _rounding(size), 0.0) / clip_norm
+        multipliers = tuple(multiplier * one for one in shape)
+        secure_sum = SecureSum(quorum, scale)
+        return DistributedPlan(
+            schedule, clip_norm, multipliers, delta, randomness, secure_sum, honest, size
+        )
+
+    def releases(multiplier: float) -> Sequence[AnyRelease]:
+        return plan(multiplier).ledger_after(rounds).releases
+
+    chosen = plan(calibrate(releases, epsilon, delta))
+    if chosen.secure_sum.scale * clip_norm < _rounding(size):
+        raise ValueError(
+            f"{size:,} noised weights of {users:,} users on {quorum.nodes} nodes would overflow"
+        )
+    return chosen

@@ -1,0 +1,59 @@
+"""What a user sends to `ClosedForm`, in place of a training update. None is longer than 1.
+
+The weights are gains, centre, weight and bias. Between the rounds, the bias holds the logarithms
+of the classes' shares.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from flwr.common import NDArrays
+from numpy.typing import NDArray
+
+from strategies.clipping import clip
+from strategies.randomness import Vector
+
+MEANS, CONTRASTS, MOMENTS = "means", "contrasts", "moments"
+
+# How a statistic's two parts share its length: each pair's squares add up to 1.
+FEATURES_PART, LABEL_PART = 0.91**0.5, 0.3
+CONTRAST_PART, MOMENT_PART = 0.8, 0.6
+
+
+def label_codes(shares: Vector) -> tuple[Vector, float]:
+    """A row a class: one-hot less `shares`, divided by the longest row's length, and that."""
+    codes = np.eye(len(shares)) - shares
+    longest = float(np.linalg.norm(codes, axis=1).max())
+    return codes / longest, longest
+
+
+def class_shares(bias: NDArray[Any]) -> Vector:
+    shares = np.exp(bias.astype(np.float64))
+    return shares / shares.sum()
+
+
+def statistic_size(name: str, classes: int, features: int) -> int:
+    contrasts = classes * features
+    return {MEANS: features + classes, CONTRASTS: contrasts, MOMENTS: contrasts + features**2}[name]
+
+
+def user_statistics(
+    name: str, weights: NDArrays, features: NDArray[Any], labels: NDArray[Any]
+) -> tuple[int, Iterator[Vector]]:
+    """Their size, and each user's."""
+    gains, centre, _, bias = weights
+    codes, _ = label_codes(class_shares(bias))
+
+    def statistic(row: Vector, label: int) -> Vector:
+        if name == MEANS:
+            return np.append(FEATURES_PART * clip(gains * row, 1), LABEL_PART * codes[label])
+        offset = gains * row - centre
+        direction = offset / max(float(np.linalg.norm(offset)), 1e-12)
+        contrast = np.outer(codes[label], direction)
+        if name == CONTRASTS:
+            return contrast.ravel()
+        return np.append(CONTRAST_PART * contrast, MOMENT_PART * np.outer(direction, direction))
+
+    size = statistic_size(name, len(bias), len(gains))
+    return size, map(statistic, features.astype(np.float64), labels)
