@@ -13,16 +13,28 @@ switch_off_telemetry()
 
 if TYPE_CHECKING:
     from fedmental.analysis.report import report
+    from fedmental.auditing.audit import audit
     from fedmental.demonstration import demo
     from fedmental.experiment import run
     from fedmental.prediction import predict
     from fedmental.records.inspection import inspect
     from fedmental.records.surveys.drafting import schema
 
-__all__ = ["InputError", "TrainingError", "demo", "inspect", "predict", "report", "run", "schema"]
+__all__ = [
+    "InputError",
+    "TrainingError",
+    "audit",
+    "demo",
+    "inspect",
+    "predict",
+    "report",
+    "run",
+    "schema",
+]
 
 # Imported on first use, so that `--help` and `inspect` do not wait for torch.
 _MODULES = {
+    "audit": "auditing.audit",
     "demo": "demonstration",
     "inspect": "records.inspection",
     "predict": "prediction",

@@ -14,6 +14,7 @@ from jsonargparse import ArgumentError, ArgumentParser
 
 import fedmental
 from fedmental.analysis.comparison import find_runs, score_tables
+from fedmental.analysis.leaks import audit_summary
 from fedmental.config.parsing import add_run_options, dump_config, load_config
 from fedmental.config.settings import DataSettings
 from fedmental.errors import InputError, TrainingError
@@ -118,6 +119,14 @@ def _report(arguments: list[str]) -> None:
     print(fedmental.report(parser.parse_args(arguments).folder))
 
 
+def _audit(arguments: list[str]) -> None:
+    """Attack a finished run in simulation, and write RUN/audit.json."""
+    parser = _Parser("audit", _audit.__doc__, epilog="--data.path says where the data now is.")
+    parser.add_argument("run", metavar="RUN", help="a finished run's folder")
+    options, overrides = parser.parse_known_args(_values_joined(arguments))
+    print(*audit_summary(fedmental.audit(options.run, overrides)), sep="\n")
+
+
 _COMMANDS: dict[str, Callable[[list[str]], None]] = {
     "demo": _demo,
     "inspect": _inspect,
@@ -125,6 +134,7 @@ _COMMANDS: dict[str, Callable[[list[str]], None]] = {
     "predict": _predict,
     "schema": _schema,
     "report": _report,
+    "audit": _audit,
 }
 
 

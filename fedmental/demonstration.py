@@ -1,4 +1,4 @@
-"""`fedmental demo`: every setting on the same synthetic users, and a report."""
+"""`fedmental demo`: every setting on synthetic users and respondents, and a report."""
 
 from pathlib import Path
 from typing import Any
@@ -7,6 +7,7 @@ from fedmental.analysis.report import report
 from fedmental.config.settings import PathLike
 from fedmental.experiment import run
 from fedmental.runs.folder import new_folder
+from fedmental.tiny_llama import save_tiny_llama
 
 # Shorter than the shipped configs, so that the whole demo takes about a minute.
 _SHORT = {"federation.rounds": 40, "federation.fraction": 0.3}
@@ -16,9 +17,11 @@ _RUNS: dict[str, dict[str, Any]] = {
     "posts/fedavg": _SHORT,
     "posts/fedprox": _SHORT,
     "posts/fedopt": _SHORT,
-    "posts/dp": {"privacy.epsilon": 8},
+    "posts/dp": {"privacy.epsilon": 1, "features.encoder": None},
     "posts/dp-paper": {**_SHORT, "privacy.epsilon": 8},
 }
+_TINY_LLAMA = {"model.learning_rate": 0.01, "trainer.epochs": 3, "federation.rounds": 3}
+_SURVEY_RUNS = ("surveys/lora", "surveys/split")
 
 
 def demo(out: PathLike | None = None) -> Path:
@@ -26,4 +29,8 @@ def demo(out: PathLike | None = None) -> Path:
     folder = new_folder(out, "demo")
     for number, (config, overrides) in enumerate(_RUNS.items(), 1):
         run(config, _SMALL | overrides, out=folder / f"{number}-{Path(config).name}")
+    # It stays beside the runs, which hold only its adapters.
+    tiny = _TINY_LLAMA | {"prompts.model": save_tiny_llama(folder / "tiny-llama")}
+    for number, config in enumerate(_SURVEY_RUNS, len(_RUNS) + 1):
+        run(config, tiny, out=folder / f"{number}-{Path(config).name}")
     return report(folder)

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from fedmental.config.parsing import Overrides, as_arguments, load_config
+from fedmental.config.parsing import Overrides, as_arguments
 from fedmental.config.settings import PathLike
 from fedmental.errors import InputError
-from fedmental.hardware import check_device
-from fedmental.runs.folder import CONFIG, read_run
+from fedmental.runs.folder import read_run
 from fedmental.runs.predictions import write_rows
+from fedmental.runs.stored_config import stored_config
 from fedmental.tasks.posts import predict_users
 from fedmental.tasks.survey_prediction import predict_respondents
 
@@ -32,8 +32,7 @@ def predict(
     if out is not None and Path(out).exists():
         raise InputError(f"{out}: already exists, and is never overwritten. Change --out.")
     finished = read_run(run)
-    config = load_config(Path(run, CONFIG), as_arguments(_AFRESH) + as_arguments(overrides))
-    check_device(config.trainer)
+    config = stored_config(run, as_arguments(_AFRESH) + as_arguments(overrides))
     if config.task == "surveys":
         rows = predict_respondents(finished, path, config)
     else:

@@ -8,6 +8,7 @@ from lightning_modules.classifier import Classifier
 from lightning_modules.encoder import EncoderClassifier
 from lightning_modules.language_model import LoraLanguageModel
 from lightning_modules.linear import LinearClassifier
+from lightning_modules.markers import MarkerClassifier
 from lightning_modules.split_model import SplitLanguageModel
 from lightning_modules.tabular import TabularClassifier
 
@@ -16,6 +17,7 @@ __all__ = [
     "EncoderClassifier",
     "LinearClassifier",
     "LoraLanguageModel",
+    "MarkerClassifier",
     "SplitLanguageModel",
     "TabularClassifier",
 ]

@@ -1,17 +1,17 @@
 """LoRA (Hu et al. 2021) through peft, and the optimiser that trains it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import torch
 
 
 def add_adapters(
-    module: torch.nn.Module, targets: Sequence[str], rank: int, alpha: int, freeze_a: bool = False
+    module: torch.nn.Module, targets: list[str] | str, rank: int, alpha: int, freeze_a: bool = False
 ) -> None:
     """Freezes all else. Adapters are float32, whatever the weights under them are."""
     import peft  # Slow, and only LoRA needs it.
 
-    config = peft.LoraConfig(r=rank, lora_alpha=alpha, target_modules=list(targets))
+    config = peft.LoraConfig(r=rank, lora_alpha=alpha, target_modules=targets)
     peft.inject_adapter_in_model(config, module)
     for name, weight in module.named_parameters():
         if "lora_" in name:

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import torch
 
+from lightning_modules.adapters import add_adapters
 from lightning_modules.classifier import Classifier, OptimizerName
 from lightning_modules.pretrained import load_encoder, pooled_states
 
@@ -16,6 +17,7 @@ class EncoderClassifier(Classifier):
         tuning: Train every weight (`full`), or `lora` adapters on the linear layers.
         lora_rank: The rank of each adapter.
         lora_alpha: Adapters are scaled by alpha over rank.
+        freeze_a: Train each adapter's B alone: fewer weights to noise, and no product of noises.
         dropout: Dropout before the head.
     """
 
@@ -26,6 +28,7 @@ class EncoderClassifier(Classifier):
         tuning: Literal["full", "lora"] = "full",
         lora_rank: int = 8,
         lora_alpha: int = 16,
+        freeze_a: bool = False,
         dropout: float = 0.1,
         learning_rate: float = 4e-5,
         optimizer: OptimizerName = "adam",
@@ -33,15 +36,13 @@ class EncoderClassifier(Classifier):
     ) -> None:
         super().__init__(num_classes, learning_rate, optimizer, weight_decay)
         self.encoder: Any = load_encoder(encoder)
+        width = self.encoder.config.hidden_size
         if tuning == "lora":
-            import peft  # Slow, and only LoRA needs it.
-
-            adapters = peft.LoraConfig(
-                r=lora_rank, lora_alpha=lora_alpha, target_modules="all-linear"
-            )
-            peft.inject_adapter_in_model(adapters, self.encoder)
+            add_adapters(self.encoder, "all-linear", lora_rank, lora_alpha, freeze_a)
+        elif freeze_a:
+            raise ValueError("freeze_a needs lora tuning")
         self.dropout = torch.nn.Dropout(dropout)
-        self.head = torch.nn.Linear(self.encoder.config.hidden_size, num_classes)
+        self.head = torch.nn.Linear(width, num_classes)
         # `from_pretrained` leaves dropout off, and a Trainer keeps the mode that it finds.
         self.train()
 

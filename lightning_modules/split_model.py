@@ -62,7 +62,7 @@ class SplitLanguageModel(LightningModule):
         embedding = load_embedding(checkpoint, weights)
         self.client = SplitClient(embedding, lora_rank, lora_alpha, head_width)
         # The frozen table is shared. The copies are working state, and stay out of `state_dict`.
-        self._copies = [
+        self.copies = [
             copy.deepcopy(self.client, {id(embedding.weight): embedding.weight})
             for _ in range(num_clients)
         ]
@@ -73,14 +73,14 @@ class SplitLanguageModel(LightningModule):
         self.train()
 
     def configure_optimizers(self) -> list[torch.optim.Adam]:
-        parts = [self.trunk, *(part.to(self.device) for part in self._copies)]
+        parts = [self.trunk, *(part.to(self.device) for part in self.copies)]
         return [adam(p.parameters(), rate) for p, rate in zip(parts, self._rates, strict=True)]
 
     def on_train_start(self) -> None:
         self._steps_done = 0
 
     def on_train_epoch_start(self) -> None:
-        self._samples = [0] * len(self._copies)
+        self._samples = [0] * len(self.copies)
         with torch.no_grad():
             for shared, *copies in self._client_weights():
                 for weight in copies:
@@ -88,7 +88,7 @@ class SplitLanguageModel(LightningModule):
 
     def training_step(self, batch: tuple[Tokens, torch.Tensor, int], batch_idx: int) -> Any:
         inputs, labels, client = batch
-        loss = self._copies[client].backpropagate(self.boundary, inputs, labels, self.label_holder)
+        loss = self.copies[client].backpropagate(self.boundary, inputs, labels, self.label_holder)
         self._step(1 + client)
         self._samples[client] += len(labels)
         self._steps_done += 1
@@ -114,8 +114,8 @@ class SplitLanguageModel(LightningModule):
     def _average_clients(self) -> None:
         shares = torch.tensor(self._samples, device=self.device) / sum(self._samples)
         for shared, *copies in self._client_weights():
-            shared.copy_(sum(share * weight for share, weight in zip(shares, copies, strict=True)))
+            shared.copy_(torch.stack(copies, dim=-1) @ shares)
 
     def _client_weights(self) -> list[tuple[torch.nn.Parameter, ...]]:
-        alike = zip(*(part.parameters() for part in (self.client, *self._copies)), strict=True)
+        alike = zip(*(part.parameters() for part in (self.client, *self.copies)), strict=True)
         return [weights for weights in alike if weights[0].requires_grad]

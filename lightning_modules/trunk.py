@@ -29,7 +29,7 @@ class Trunk(torch.nn.Module):
         self.body, self.head = language_model.model, language_model.lm_head
         self._checkpointing = gradient_checkpointing
         if rank:
-            add_adapters(self.body, PROJECTIONS, rank, alpha, freeze_a)
+            add_adapters(self.body, list(PROJECTIONS), rank, alpha, freeze_a)
         self.body.embed_tokens = None
 
     def forward(self, states: torch.Tensor, segments: torch.Tensor) -> torch.Tensor:

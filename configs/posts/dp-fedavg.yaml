@@ -1,4 +1,4 @@
-# fedmental run posts/dp --data.path posts.csv --privacy.epsilon 1
+# fedmental run posts/dp-fedavg --data.path posts.csv --privacy.epsilon 1
 # A trusted server noises the sum. Undamped word counts let common words, whose signal is the
 # strongest, carry the model.
 base: posts/fedavg

@@ -18,7 +18,7 @@ def shipped_configs() -> dict[str, Path]:
     return {
         path.relative_to(root).with_suffix("").as_posix(): path
         for path in sorted(root.rglob("*.yaml"))
-        if path.parent.name != "schemas"
+        if path.parent.name not in ("schemas", "markers", "studies")
     }
 
 

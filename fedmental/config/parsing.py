@@ -10,7 +10,7 @@ from typing import Any, Literal
 import yaml
 from jsonargparse import SUPPRESS, ArgumentError, ArgumentParser
 
-from fedmental.config import settings, surveys
+from fedmental.config import privacy, settings, surveys
 from fedmental.config.files import config_chain
 from fedmental.config.settings import Component, Config, PathLike, as_list
 from fedmental.errors import InputError
@@ -21,6 +21,7 @@ Overrides = Mapping[str, Any] | Sequence[str]
 SUPPLIED_ARGUMENTS = {
     "num_classes",
     "num_features",
+    "feature_groups",
     "encoder",
     "cardinalities",
     "num_numbers",
@@ -38,7 +39,8 @@ _SECTIONS = {
     "trainer": settings.TrainerSettings,
     "stopping": settings.StoppingSettings,
     "federation": settings.FederationSettings,
-    "privacy": settings.PrivacySettings,
+    "privacy": privacy.PrivacySettings,
+    "aggregation": privacy.AggregationSettings,
     "prompts": surveys.PromptSettings,
     "shards": surveys.ShardSettings,
     "split": surveys.SplitSettings,
@@ -79,7 +81,11 @@ def _config_parser() -> ArgumentParser:
         default={"class_path": "lightning_modules.LinearClassifier"},
     )
     parser.add_subclass_arguments(
-        FedAvg, "strategy", fail_untyped=False, default={"class_path": "strategies.FedAvg"}
+        FedAvg,
+        "strategy",
+        skip={"feature_groups"},
+        fail_untyped=False,
+        default={"class_path": "strategies.FedAvg"},
     )
     return parser
 
@@ -104,6 +110,7 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
         values["data"]["path"] = paths[0] if len(paths) == 1 else paths
     if schemas := as_list(values["data"]["schema"]):
         values["data"]["schema"] = [_absolute_if(Path.is_file, schema) for schema in schemas]
+    values["features"]["markers"] = _absolute_if(Path.is_file, values["features"]["markers"])
     for section, key in MODEL_OPTIONS:
         if model := values[section][key]:
             values[section][key] = _absolute_if(Path.is_dir, model)

@@ -4,11 +4,11 @@ import os
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from fedmental.config.privacy import AggregationSettings, PrivacySettings
 from fedmental.config.rules import require, require_positive
 from fedmental.config.surveys import PromptSettings, ShardSettings, SplitSettings
 
 CONFIG_FORMAT = 1
-MAX_EPSILON = 400
 
 Setting = Literal["centralized", "federated", "split", "prompted"]
 PathLike = str | os.PathLike[str]
@@ -29,6 +29,7 @@ class DataSettings:
         classes: `binary` is control against treatment; `all` keeps the file's classes; `auto`
             is `binary` where it is known which labels are at risk.
         at_risk: The labels that mean "at risk", if they have unusual names.
+        exclude_labels: Leave out the users who have these labels in the file.
         clean: Remove retweet tokens, mentions, URLs and numbers, and expand contractions.
         remove_disclosures: Remove posts in which users state their own diagnosis or attempt.
         train_samples: Use at most this many training users, or survey samples.
@@ -54,6 +55,7 @@ class DataSettings:
     encoding: str = "utf-8-sig"
     classes: Literal["auto", "binary", "all"] = "auto"
     at_risk: list[str | int] | str | None = None
+    exclude_labels: list[str | int] | str | None = None
     clean: bool = True
     remove_disclosures: bool = False
     train_samples: int | None = None
@@ -88,7 +90,7 @@ _OPTIONS_OF_THE_OTHER_TASK = {
     "posts": "schema outcomes hide_outcomes hide_own_items split validation_samples left_out "
     "test_sets",
     "surveys": "user_column text_column label_column row_per_user classes at_risk clean "
-    "remove_disclosures",
+    "remove_disclosures exclude_labels",
 }
 
 
@@ -104,28 +106,34 @@ class FeatureSettings:
     """How a history becomes a model's input. Nothing here is fitted on users.
 
     Args:
-        kind: Hashed `ngrams`; an encoder's `tokens`; or a frozen encoder's cached `embeddings`.
-            For surveys, a language model's `prompts` or a tabular model's `columns`.
+        kind: Hashed `ngrams`; an encoder's `tokens`; or a frozen encoder's cached `embeddings`;
+            or a few public `markers`. For surveys, a language model's `prompts` or a tabular
+            model's `columns`.
         buckets: How many hash buckets the n-grams share.
         longest_ngram: 1 for words, 2 for words and pairs, and so on.
         count_power: Counts are raised to this: 1 keeps them, 0 keeps only presence.
         encoder: A Hugging Face model name or a folder, for `tokens` and `embeddings`.
         chunk_tokens: Tokens in one chunk of a history, special tokens included.
-        max_chunks: Chunks kept for each user: 1 truncates the history, null keeps all of it.
+        max_chunks: Chunks kept for each user, or for `markers` of each post; null keeps all.
+        markers: A markers file or a shipped name. Its sentences are read only with an encoder.
+        projection: For `markers`, add this many fixed, random directions of the mean embedding.
     """
 
-    kind: Literal["ngrams", "tokens", "embeddings", "prompts", "columns"] = "ngrams"
+    kind: Literal["ngrams", "tokens", "embeddings", "markers", "prompts", "columns"] = "ngrams"
     buckets: int = 16384
     longest_ngram: int = 2
     count_power: float = 0.75
     encoder: str | None = None
     chunk_tokens: int = 512
     max_chunks: int | None = 1
+    markers: str = "distress"
+    projection: int = 0
 
     def __post_init__(self) -> None:
         require_positive(self, "features", "buckets", "longest_ngram", "max_chunks")
         require(self.buckets <= 2**24, "features.buckets", self.buckets, "at most 16777216")
         require(0 <= self.count_power <= 1, "features.count_power", self.count_power, "in [0, 1]")
+        require(self.projection >= 0, "features.projection", self.projection, "0 or more")
         require(self.chunk_tokens >= 8, "features.chunk_tokens", self.chunk_tokens, "8 or more")
         require(
             self.kind not in ("tokens", "embeddings") or bool(self.encoder),
@@ -191,7 +199,7 @@ class FederationSettings:
     local_epochs: int = 1
     weighting: Literal["equal", "examples"] = "equal"
     max_failed_share: float = 0.1
-    nodes: int | None = 2
+    nodes: int | None = 4
     runtime: Literal["in-process", "ray"] = "in-process"
     client_loop: Literal["auto", "trainer"] = "auto"
 
@@ -200,50 +208,6 @@ class FederationSettings:
         require(0 < self.fraction <= 1, "federation.fraction", self.fraction, "in (0, 1]")
         share = self.max_failed_share
         require(0 <= share < 1, "federation.max_failed_share", share, "in [0, 1)")
-
-
-@dataclass(frozen=True)
-class PrivacySettings:
-    """User-level differential privacy. It is on when epsilon is set.
-
-    Args:
-        epsilon: The budget for the whole run.
-        delta: The chance that the bound fails; keep it well below one over the number of users.
-        trust: Who adds the noise: the server, once (`central`), or each user (`local`).
-        clip_norm: The bound on one user's update, or under DP-SGD their gradient.
-        noise: `seeded` repeats, but the seed undoes it; `secure` is for a model to be released.
-        noise_decay: Under `local` trust, round t's noise is the first round's times t**-decay.
-    """
-
-    epsilon: float | None = None
-    delta: float = 1e-5
-    trust: Literal["central", "local"] = "central"
-    clip_norm: float = 1.0
-    noise: Literal["seeded", "secure"] = "seeded"
-    noise_decay: float = 0.0
-
-    def __post_init__(self) -> None:
-        require_positive(self, "privacy", "clip_norm")
-        require(
-            self.epsilon is None or 0.01 <= self.epsilon <= MAX_EPSILON,
-            "privacy.epsilon",
-            self.epsilon,
-            f"between 0.01 and {MAX_EPSILON}, or null for no privacy",
-        )
-        require(1e-12 <= self.delta < 1, "privacy.delta", self.delta, "in [1e-12, 1)")
-        require(abs(self.noise_decay) <= 2, "privacy.noise_decay", self.noise_decay, "in [-2, 2]")
-        require(
-            self.epsilon is not None or (self.trust, self.noise) == ("central", "seeded"),
-            "privacy.epsilon",
-            "not set",
-            "given with --privacy.trust or --privacy.noise, which do nothing without it",
-        )
-        require(
-            self.noise_decay == 0 or self.trust == "local",
-            "privacy.noise_decay",
-            self.noise_decay,
-            "0 unless --privacy.trust is local",
-        )
 
 
 @dataclass(frozen=True)
@@ -283,6 +247,7 @@ class Config:
     federation: FederationSettings
     strategy: Component
     privacy: PrivacySettings
+    aggregation: AggregationSettings
     prompts: PromptSettings
     shards: ShardSettings
     split: SplitSettings
@@ -292,10 +257,19 @@ class Config:
     def task(self) -> Literal["posts", "surveys"]:
         return "surveys" if self.features.kind in ("prompts", "columns") else "posts"
 
+    @property
+    def is_masked(self) -> bool:
+        return self.aggregation.secure or self.privacy.trust == "distributed"
+
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**32, "seed", self.seed, "between 0 and 4294967295")
         self.data.check_suits(self.task)
         self._check_setting()
+        if self.aggregation.secure:
+            noised_elsewhere = self.privacy.epsilon and self.task == "posts"
+            suits = self.privacy.trust == "distributed" or not noised_elsewhere
+            rule = "false unless the run is federated, with no epsilon or distributed trust"
+            require(self.setting == "federated" and suits, "aggregation.secure", "true", rule)
         if self.privacy.epsilon is not None:
             self._check_privacy()
 
@@ -308,20 +282,22 @@ class Config:
         require(setting == "prompted" or not shots, "prompts.shots", shots, "0 in a trained run")
         rule = "server unless the setting is split"
         require(setting == "split" or labels == "server", "split.labels", labels, rule)
+        bound, rule = self.split.clip_norm, "null unless the setting is split"
+        require(setting == "split" or bound is None, "split.clip_norm", bound, rule)
         share = self.federation.fraction
         require(setting != "split" or share == 1, "federation.fraction", share, "1 in a split run")
         unscored = "loss" if self.task == "surveys" else "anls"
         require(monitor != unscored, "stopping.monitor", monitor, f"a score of {self.task}")
 
     def _check_privacy(self) -> None:
-        epsilon, trust, weighting = (
-            self.privacy.epsilon,
-            self.privacy.trust,
-            self.federation.weighting,
-        )
-        rule = "null for surveys: the noise would protect clients, and not respondents"
-        require(self.task == "posts", "privacy.epsilon", epsilon, rule)
-        if self.setting == "centralized":
+        trust, weighting = self.privacy.trust, self.federation.weighting
+        if self.task == "surveys":
+            rule = "local for surveys, whose respondents randomise their own answers"
+            require(trust != "distributed", "privacy.trust", trust, rule)
+            redrawn = self.prompts.shots or self.federation.runtime == "ray"
+            rule = "seeded with ray or few-shot examples, which would draw the answers again"
+            require(self.privacy.noise == "seeded" or not redrawn, "privacy.noise", "secure", rule)
+        elif self.setting == "centralized":
             rule = "central in a centralized run, where one party holds all the data"
             require(trust == "central", "privacy.trust", trust, rule)
         else:

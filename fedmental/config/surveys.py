@@ -67,6 +67,15 @@ class SplitSettings:
     Args:
         labels: Who computes the loss. With `client`, nothing sent forward depends on a label,
             but the gradient still tells it.
+        clip_norm: Bound the length of each token's activation. A heuristic, with no epsilon.
+        noise_ratio: Add Gaussian noise of this many times that length to each.
     """
 
     labels: Literal["server", "client"] = "server"
+    clip_norm: float | None = None
+    noise_ratio: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_positive(self, "split", "clip_norm")
+        ratio, rule = self.noise_ratio, "0 to 1000, and 0 without --split.clip_norm"
+        require(0 <= ratio <= (1000 if self.clip_norm else 0), "split.noise_ratio", ratio, rule)

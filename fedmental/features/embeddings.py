@@ -1,9 +1,9 @@
-"""One unit vector a user from a frozen encoder, cached by the encoder's weights and the tokens."""
+"""Unit vectors from a frozen encoder, cached by the encoder's weights and the tokens."""
 
 import hashlib
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,26 +37,35 @@ class Embeddings:
 
 
 def embed(tokens: TokenChunks, hardware: TrainerSettings) -> Embeddings:
+    return Embeddings(torch.cat(list(unit_vectors(tokens, hardware, by_chunk=False))))
+
+
+def unit_vectors(
+    tokens: TokenChunks, hardware: TrainerSettings, by_chunk: bool
+) -> Iterator[torch.Tensor]:
+    """For each user, a row a chunk, or one row for them all."""
     try:
         encoder = load_encoder(tokens.encoder).eval()
     except PretrainedError as error:
         raise InputError(str(error)) from error
-    fingerprint = hashlib.sha256(hardware.precision.encode())
+    fingerprint = hashlib.sha256(f"{hardware.precision} {by_chunk}".encode())
     for weight in encoder.parameters():
         fingerprint.update(weight.detach().contiguous().numpy().data)
     encoder.to(hardware.device)
 
-    folder, vectors = private_cache("embeddings-1"), []
-    for user, chunks in enumerate(tqdm(tokens.chunks, "Embedding", unit="user", delay=2)):
+    folder = private_cache("embeddings-1")
+    for chunks in tqdm(tokens.chunks, "Embedding", unit="user", delay=2):
         key = fingerprint.copy()
         key.update(repr([chunk.tolist() for chunk in chunks]).encode())
         path = folder / f"{key.hexdigest()}.npy"
         if not path.exists():
+            rows = [[chunk] for chunk in sorted(chunks, key=len)] if by_chunk else [chunks]
+            inputs = replace(tokens, chunks=rows).take(range(len(rows)))
             with torch.no_grad(), autocast(hardware):
-                inputs = move_data_to_device(tokens.take([user]), torch.device(hardware.device))
-                _store(functional.normalize(pooled_states(encoder, **inputs))[0], path)
-        vectors.append(torch.from_numpy(np.load(path)))
-    return Embeddings(torch.stack(vectors))
+                inputs = move_data_to_device(inputs, torch.device(hardware.device))
+                vectors = functional.normalize(pooled_states(encoder, **inputs))
+            _store(vectors, path)
+        yield torch.from_numpy(np.load(path))
 
 
 def _store(vector: torch.Tensor, path: Path) -> None:

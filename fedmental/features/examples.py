@@ -62,6 +62,10 @@ def featurise(users: Sequence[User], config: Config) -> Inputs:
         from fedmental.features.ngrams import hash_ngrams
 
         return hash_ngrams(users, config.features)
+    if config.features.kind == "markers":
+        from fedmental.features.markers import measure_markers
+
+        return measure_markers(users, config)
 
     from fedmental.features.embeddings import embed
     from fedmental.features.tokens import tokenize

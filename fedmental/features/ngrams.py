@@ -14,7 +14,7 @@ from sklearn.preprocessing import normalize
 from fedmental.config.settings import FeatureSettings
 from fedmental.records.corpus import User
 
-_WORD = re.compile(r"\w+")  # One letter is enough: "I" is among the best-known markers.
+WORD = re.compile(r"\w+")  # One letter is enough: "I" is among the best-known markers.
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,6 @@ def hash_ngrams(users: Sequence[User], settings: FeatureSettings) -> NgramRows:
 
 def _ngrams(user: User, longest: int) -> Iterator[str]:
     for post in user.posts:
-        words = _WORD.findall(post.lower())
+        words = WORD.findall(post.lower())
         for length in range(1, min(longest, len(words)) + 1):
             yield from map(" ".join, zip(*(words[skip:] for skip in range(length)), strict=False))

@@ -40,20 +40,36 @@ class TokenChunks:
         return {"input_ids": input_ids, "attention_mask": attention_mask}
 
 
+def tokenize_posts(histories: Sequence[Sequence[str]], settings: FeatureSettings) -> TokenChunks:
+    """No chunk spans two posts."""
+    name = str(settings.encoder)
+    tokenizer = _load_tokenizer(name, settings.chunk_tokens)
+    chunks = [
+        [chunk for post in posts for chunk in _chunks(tokenizer, post, settings)[0]]
+        for posts in histories
+    ]
+    return TokenChunks(name, chunks, tokenizer.pad_token_id or 0)
+
+
+def _chunks(
+    tokenizer: Any, text: str, settings: FeatureSettings
+) -> tuple[list[torch.Tensor], bool]:
+    """Also whether some were cut off."""
+    chunks = tokenizer(
+        text, truncation=True, max_length=settings.chunk_tokens, return_overflowing_tokens=True
+    )["input_ids"]
+    kept = [torch.tensor(chunk, dtype=torch.int32) for chunk in chunks[: settings.max_chunks]]
+    return kept, len(kept) < len(chunks)
+
+
 def tokenize(users: Sequence[User], settings: FeatureSettings) -> TokenChunks:
     name = str(settings.encoder)
     tokenizer = _load_tokenizer(name, settings.chunk_tokens)
     histories, cut = [], 0
     for user in users:
-        chunks = tokenizer(
-            "\n".join(user.posts),
-            truncation=True,
-            max_length=settings.chunk_tokens,
-            return_overflowing_tokens=True,
-        )["input_ids"]
-        kept = chunks[: settings.max_chunks]
-        cut += len(kept) < len(chunks)
-        histories.append([torch.tensor(chunk, dtype=torch.int32) for chunk in kept])
+        chunks, is_cut = _chunks(tokenizer, "\n".join(user.posts), settings)
+        cut += is_cut
+        histories.append(chunks)
     if cut:
         log.info(
             "%d of %d histories were cut to %d x %d tokens; --features.max_chunks null keeps all.",

@@ -8,7 +8,7 @@ from fedmental.errors import InputError
 from fedmental.records.cleaning import clean_post
 from fedmental.records.clpsych import is_clpsych, read_clpsych
 from fedmental.records.corpus import Corpus, Notes, Source, User
-from fedmental.records.labels import define_task
+from fedmental.records.labels import define_task, label_text
 from fedmental.records.leakage import is_disclosure, leakage_warnings
 from fedmental.records.mtld import is_mtld, read_mtld
 from fedmental.records.paths import data_paths, only_table
@@ -22,7 +22,7 @@ _FOLDER_LAYOUTS = ((is_clpsych, read_clpsych), (is_umd, read_umd), (is_mtld, rea
 def load_corpus(settings: DataSettings) -> Corpus:
     notes = Notes()
     sources = _read_sources(settings, notes, labelled=True)
-    users = _users(sources, settings, notes, labelled=True)
+    users = _not_excluded(_users(sources, settings, notes, labelled=True), settings, notes)
     kept = {
         name: replace(source, levels={user.id: user.level for user in users if user.source == name})
         for name, source in sources.items()
@@ -35,6 +35,17 @@ def load_corpus(settings: DataSettings) -> Corpus:
     described = {name: {"layout": s.layout, **s.columns} for name, s in sources.items()}
     synthetic = not as_list(settings.path)
     return Corpus(tuple(users), task.classes, task.at_risk, described, notes, synthetic)
+
+
+def _not_excluded(users: list[User], settings: DataSettings, notes: Notes) -> list[User]:
+    excluded = set(map(label_text, as_list(settings.exclude_labels)))
+    if absent := excluded - {user.level for user in users}:
+        raise InputError(
+            f"--data.exclude_labels: no user has the label {min(absent)!r}. Check its spelling."
+        )
+    kept = [user for user in users if user.level not in excluded]
+    notes.drop("users with an excluded label", len(users) - len(kept))
+    return kept
 
 
 def load_unlabelled(settings: DataSettings) -> tuple[list[User], Notes]:

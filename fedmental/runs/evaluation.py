@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from fedmental.training.scoring import Scores, all_scores
 
 
 def evaluate(probabilities: torch.Tensor, split: Split, corpus: Corpus) -> dict[str, Any]:
-    """`test` and `constant`; for merged corpora also `source_only` and `by_source`."""
+    """`test`, `constant` and `recall_by_label`; for merged corpora also scores by source."""
     classes = corpus.classes
     at_risk = [classes.index(label) for label in corpus.at_risk]
     labels = torch.tensor([classes.index(user.label) for user in split.test])
@@ -27,6 +28,13 @@ def evaluate(probabilities: torch.Tensor, split: Split, corpus: Corpus) -> dict[
 
     constant = certain_of([_commonest(split.train)] * len(labels))
     scores: dict[str, Any] = {"test": score(probabilities), "constant": score(constant)}
+    right = (probabilities.argmax(dim=1) == labels).tolist()
+    scores["recall_by_label"] = {
+        level: fmean(
+            hit for hit, user in zip(right, split.test, strict=True) if user.level == level
+        )
+        for level in sorted({user.level for user in split.test})
+    }
     if len(corpus.sources) > 1:
         # Where sources differ in their share of each class, knowing the source scores well.
         guess = {

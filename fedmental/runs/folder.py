@@ -15,6 +15,7 @@ from fedmental.errors import InputError
 RUN_FORMAT = 1
 CONFIG, METRICS, PREDICTIONS = "config.yaml", "metrics.csv", "predictions.csv"
 MODEL, RESULT, SCHEMAS = "model.safetensors", "result.json", "schemas"
+MARKERS, AUDIT = "markers.yaml", "audit.json"
 
 _RESULT_KEYS = {"name", "setting", "seed", "counts", "test", "constant", "privacy"}
 
@@ -57,6 +58,13 @@ def write_result(folder: Path, result: dict[str, Any]) -> None:
 class FinishedRun:
     folder: Path
     result: dict[str, Any]
+
+    def check_data(self, checksum: str) -> None:
+        if checksum != self.result["data"]["checksum"]:
+            raise InputError(
+                f"{self.folder}: its data has changed since the run. Restore the files, or give "
+                "the run's own with --data.path."
+            )
 
     def history(self) -> dict[str, list[float]]:
         """The columns of `metrics.csv`."""

@@ -1,5 +1,6 @@
 """The parts of `result.json` that describe privacy, cost and the data."""
 
+from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
@@ -8,9 +9,10 @@ import torch
 from fedmental.config.settings import Config
 from fedmental.records.corpus import Corpus
 from fedmental.records.surveys.survey import Surveys
+from fedmental.split.randomising import Randomised
 from fedmental.training.outcome import Outcome
 from fedmental.training.state import trainable
-from strategies import PrivacyPlan
+from strategies import DistributedPlan, PrivacyPlan
 
 _LIBRARIES = ("fedmental", "torch", "lightning", "flwr", "opacus", "transformers")
 
@@ -26,7 +28,29 @@ def privacy_record(config: Config, plan: PrivacyPlan | None, outcome: Outcome) -
         "trust": plan.trust,
         "noise": "secure" if plan.randomness.seed is None else "seeded",
         "clip_norm": plan.clip_norm,
+        **(_nodes_record(plan) if isinstance(plan, DistributedPlan) else {}),
         **outcome.ledger.state_dict(),
+    }
+
+
+def _nodes_record(plan: DistributedPlan) -> dict[str, Any]:
+    secure = plan.secure_sum
+    return {**asdict(secure.quorum), "honest_nodes": plan.honest_nodes, "scale": secure.scale}
+
+
+def response_record(config: Config, randomised: Randomised | None) -> Any:
+    """Every survey's fields share the same epsilon, so `releases` lists any one's."""
+    if randomised is None:
+        return None
+    by_source = {name: list(map(asdict, own)) for name, own in randomised.releases.items()}
+    return {
+        "epsilon": config.privacy.epsilon,
+        "delta": 0.0,
+        "unit": "respondent",
+        "trust": "local",
+        "noise": config.privacy.noise,
+        "releases": next(iter(by_source.values())),
+        "releases_by_source": by_source,
     }
 
 

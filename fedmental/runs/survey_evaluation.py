@@ -38,7 +38,7 @@ def evaluate_surveys(answers: Sequence[Answer], split: SurveySplit) -> dict[str,
 
 def _commonest(topic: Topic, split: SurveySplit) -> str:
     """For a survey that was left out, among the respondents who would have been trained on."""
-    counts = Counter(sample.output for sample in split.train if sample.topic is topic)
-    pool = split.train_pools[topic.survey.name]
-    counts = counts or Counter(sample.output for sample in pool if sample.topic is topic)
+    own = [sample for sample in split.train if sample.topic is topic]
+    own = own or [one for one in split.train_pools[topic.survey.name] if one.topic is topic]
+    counts = Counter(split.truthful(sample).output for sample in own)
     return max(topic.answers, key=counts.__getitem__)

@@ -27,7 +27,9 @@ class Tracker:
         import wandb
 
         names = list(result["test"])
-        rows = {key: result[key] for key in ("test", "constant", "source_only") if key in result}
+        rows: dict[str, Any] = {
+            key: result[key] for key in ("test", "constant", "source_only") if key in result
+        }
         self._run.summary.update(
             {f"{key}/{name}": rows[key][name] for key in rows for name in names}
         )
@@ -56,7 +58,7 @@ def tracking(folder: Path, config: Config) -> Iterator[Tracker]:
 
     hyperparameters = asdict(config)
     del hyperparameters["data"]  # Paths and column names.
-    for section, key in MODEL_OPTIONS:
+    for section, key in [*MODEL_OPTIONS, ("features", "markers")]:
         if (model := Path(hyperparameters[section][key] or "")).is_absolute():
             hyperparameters[section][key] = model.name
     # By default W&B also collects the console, command line, host, packages and git state.

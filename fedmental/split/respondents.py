@@ -9,6 +9,7 @@ from fedmental.errors import InputError
 from fedmental.records.corpus import Notes
 from fedmental.records.surveys.survey import Respondent, Sample, Survey, Surveys
 from fedmental.records.table import column_key
+from fedmental.split.randomising import Randomised, randomise
 from fedmental.split.shards import apportion, deal_shards, source_quotas
 
 Pools = Mapping[str, list[Sample]]
@@ -25,14 +26,27 @@ class SurveySplit:
     shards: list[list[int]]
     test_sets: dict[str, list[int]]
     train_pools: Pools
+    randomised: Randomised | None
+
+    def truthful(self, sample: Sample) -> Sample:
+        """A training sample as it was before randomised response."""
+        if not self.randomised:
+            return sample
+        return Sample(sample.topic, self.randomised.originals[sample.respondent.person])
 
 
 def split_surveys(surveys: Surveys, config: Config) -> SurveySplit:
     """A survey's sides depend on the seed and its own rows, so settings and mixes are paired."""
     data, seed = config.data, config.seed
     pools: dict[str, dict[str, list[Sample]]] = {"train": {}, "validation": {}, "test": {}}
+    sides = {survey.name: _sides(survey, surveys, data, seed) for survey in surveys.surveys}
+    randomised = None
+    if config.privacy.epsilon is not None:
+        randomised = randomise(surveys, sides, config)
+        for name, respondents in randomised.respondents.items():
+            sides[name]["train"] = respondents
     for survey in surveys.surveys:
-        for side, respondents in _sides(survey, surveys, data, seed).items():
+        for side, respondents in sides[survey.name].items():
             pools[side][survey.name] = sorted(
                 survey.samples(respondents),
                 key=lambda s: _draw(seed, s.topic.name, s.respondent.person, s.respondent.answers),
@@ -42,7 +56,7 @@ def split_surveys(surveys: Surveys, config: Config) -> SurveySplit:
     if not trained:
         raise InputError("--data.left_out leaves no survey to train on. Add one to --data.path.")
 
-    available = {name: pools["train"][name] for name in trained}
+    available: Pools = {name: pools["train"][name] for name in trained}
     if config.shards.sources == "one":
         available = _one_source_a_person(available, seed, surveys.notes)
     sizes = {name: len(pool) for name, pool in available.items()}
@@ -77,6 +91,7 @@ def split_surveys(surveys: Surveys, config: Config) -> SurveySplit:
         deal_shards(train, config.shards) if shared else [],
         {label: [position[sample] for sample in samples] for label, samples in test_sets.items()},
         pools["train"],
+        randomised,
     )
 
 

@@ -9,63 +9,73 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from fedmental.config.documents import dump_document
+from fedmental.config.markers import load_markers
 from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
 from fedmental.features.examples import featurise, make_examples
 from fedmental.records.loading import load_corpus, load_unlabelled
 from fedmental.runs.evaluation import evaluate
+from fedmental.runs.folder import MARKERS
 from fedmental.runs.model_file import read_model
 from fedmental.runs.predictions import prediction_columns, pseudonym, write_predictions
 from fedmental.runs.result import cost_record, data_record, privacy_record
 from fedmental.split.users import split_users
 from fedmental.training.centralized import train_centralized
-from fedmental.training.components import build_model
+from fedmental.training.components import build_model, build_strategy
 from fedmental.training.federated import Runtime, federated_training
 from fedmental.training.monitor import Monitor, Row
 from fedmental.training.outcome import Outcome
 from fedmental.training.planning import privacy_plan
 from fedmental.training.scoring import answer_scores, logits_of
+from fedmental.training.state import trainable
 
 
 class PostsTask:
     def __init__(self, config: Config, runtime: Runtime | None) -> None:
         self._config = config
-        self._corpus = corpus = load_corpus(config.data)
+        self.corpus = corpus = load_corpus(config.data)
         corpus.notes.log()
-        self._split = split = split_users(corpus, config.data, config.seed)
-        train, self._validation, self._test = (
+        self.split = split = split_users(corpus, config.data, config.seed)
+        self.train, self.validation, self.tested = (
             make_examples(users, corpus.classes, config)
             for users in (split.train, split.validation, split.test)
         )
-        build = partial(build_model, config, train.inputs, len(corpus.classes))
+        train = self.train
+        self.build_model = build = partial(build_model, config, train.inputs, len(corpus.classes))
         self.model = build()
         self._check_logits()
-        self._plan = plan = privacy_plan(config, len(train))
+        federated = config.setting == "federated"
+        self.strategy = strategy = build_strategy(config, train.inputs) if federated else None
+        size = sum(weight.numel() for weight in trainable(self.model))
+        self.plan = plan = privacy_plan(config, len(train), strategy, size)
         self.fit: Callable[[Monitor], Outcome] = (
-            partial(train_centralized, self.model, train, config, plan)
-            if config.setting == "centralized"
-            else federated_training(self.model, build, train, config, plan, runtime)
+            federated_training(self.model, build, train, config, strategy, plan, runtime)
+            if strategy
+            else partial(train_centralized, self.model, train, config, plan)
         )
 
     def validate(self) -> Row:
-        logits = logits_of(self.model, self._validation.inputs, self._config.trainer)
-        labels = self._validation.labels
+        logits = logits_of(self.model, self.validation.inputs, self._config.trainer)
+        labels = self.validation.labels
         loss = float(functional.cross_entropy(logits, labels))
         return {"loss": loss, **answer_scores(logits.softmax(dim=1), labels)}
 
     def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
-        split, corpus = self._split, self._corpus
-        probabilities = logits_of(self.model, self._test.inputs, self._config.trainer).softmax(
+        split, corpus = self.split, self.corpus
+        probabilities = logits_of(self.model, self.tested.inputs, self._config.trainer).softmax(
             dim=1
         )
         self._write_predictions(folder, probabilities)
+        if (features := self._config.features).kind == "markers":
+            (folder / MARKERS).write_text(dump_document(load_markers(features.markers)), "utf-8")
         return {
             "counts": {side: len(users) for side, users in vars(split).items()},
             "classes": list(corpus.classes),
             "at_risk": list(corpus.at_risk),
             **evaluate(probabilities, split, corpus),
-            "cost": cost_record(self._plan, outcome, self.model, seconds),
-            "privacy": privacy_record(self._config, self._plan, outcome),
+            "cost": cost_record(self.plan, outcome, self.model, seconds),
+            "privacy": privacy_record(self._config, self.plan, outcome),
             "data": data_record(corpus),
         }
 
@@ -74,22 +84,22 @@ class PostsTask:
         name, kind = config.model.class_path, config.features.kind
         remedy = f"forward(inputs) must turn {kind} into one logit a class for each user"
         try:
-            shape = logits_of(self.model, self._validation.inputs, config.trainer, users=1).shape
+            shape = logits_of(self.model, self.validation.inputs, config.trainer, users=1).shape
         except Exception as error:  # The model may be anyone's code.
             raise InputError(f"{name}: {error!r}. {remedy}.") from error
-        if shape != (1, len(self._corpus.classes)):
+        if shape != (1, len(self.corpus.classes)):
             raise InputError(f"{name}: gave the shape {tuple(shape)}. {remedy}.")
 
     def _write_predictions(self, folder: Path, probabilities: torch.Tensor) -> None:
         rows = [
             {
-                "id": pseudonym([user.source, user.id], self._corpus.secret),
+                "id": pseudonym([user.source, user.id], self.corpus.secret),
                 "label": user.label,
-                **prediction_columns(scores, self._corpus.classes),
+                **prediction_columns(scores, self.corpus.classes),
                 "source": user.source,
                 "file_label": user.level,
             }
-            for user, scores in zip(self._split.test, probabilities.tolist(), strict=True)
+            for user, scores in zip(self.split.test, probabilities.tolist(), strict=True)
         ]
         write_predictions(folder, rows)
 

@@ -48,8 +48,5 @@ def _training_samples(run: FinishedRun, schemas: list[str]) -> list[Sample]:
     """A run folder holds no answers, so few-shot examples are read from the training files."""
     config = load_config(run.folder / CONFIG)
     surveys = load_surveys(replace(config.data, schema=schemas))
-    if surveys.checksum != run.result["data"]["checksum"]:
-        raise InputError(
-            f"{config.data.path}: has changed since the run, whose examples it holds. Restore it."
-        )
+    run.check_data(surveys.checksum)
     return split_surveys(surveys, config).train

@@ -8,19 +8,19 @@ from typing import Any
 
 from lightning import LightningModule
 
+from fedmental.config.documents import dump_document
 from fedmental.config.settings import Config
 from fedmental.features.prompts import Prompts
 from fedmental.features.survey_inputs import Shards, SurveyInputs, survey_featuriser
 from fedmental.records.surveys.loading import load_surveys
-from fedmental.records.surveys.schema_files import dump_schema
 from fedmental.runs.folder import SCHEMAS
 from fedmental.runs.predictions import pseudonym, write_predictions
-from fedmental.runs.result import cost_record, data_record
+from fedmental.runs.result import cost_record, data_record, response_record
 from fedmental.runs.survey_evaluation import evaluate_surveys
 from fedmental.split.respondents import split_surveys
 from fedmental.training.answering import Answer, answers_of, survey_scores
 from fedmental.training.centralized import train_centralized
-from fedmental.training.components import build_survey_model
+from fedmental.training.components import build_strategy, build_survey_model
 from fedmental.training.federated import Runtime, federated_training
 from fedmental.training.monitor import Monitor, Row
 from fedmental.training.outcome import Outcome
@@ -33,11 +33,11 @@ from strategies import Ledger
 class SurveysTask:
     def __init__(self, config: Config, runtime: Runtime | None) -> None:
         self._config = config
-        self._surveys = load_surveys(config.data)
-        self._split = split = split_surveys(self._surveys, config)
-        self._surveys.notes.log()
-        self._schemas = [survey.schema for survey in self._surveys.surveys]
-        featurise = survey_featuriser(self._schemas, split.train, config)
+        self.surveys = load_surveys(config.data)
+        self.split = split = split_surveys(self.surveys, config)
+        self.surveys.notes.log()
+        self._schemas = [survey.schema for survey in self.surveys.surveys]
+        self.featurise = featurise = survey_featuriser(self._schemas, split.train, config)
         self._validation, self._test = featurise(split.validation), featurise(split.test)
         build = partial(build_survey_model, config, self._test)
         self.model = build()
@@ -51,16 +51,17 @@ class SurveysTask:
         config = self._config
         if config.setting == "centralized":
             return partial(train_centralized, self.model, train, config, None)
-        shards = Shards(train, self._split.shards, config.trainer.batch_size)
+        shards = Shards(train, self.split.shards, config.trainer.batch_size)
         if config.setting == "split":
             return partial(train_split, self.model, shards, config)
-        return federated_training(self.model, build, shards, config, None, runtime)
+        strategy = build_strategy(config, train)
+        return federated_training(self.model, build, shards, config, strategy, None, runtime)
 
     def validate(self) -> Row:
         return survey_scores(answers_of(self.model, self._validation, self._config))
 
     def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
-        split, secret = self._split, self._surveys.secret
+        split, secret = self.split, self.surveys.secret
         answers = answers_of(self.model, self._test, self._config)
         rows = [
             {
@@ -74,15 +75,15 @@ class SurveysTask:
         write_predictions(folder, rows)
         (folder / SCHEMAS).mkdir()
         for number, schema in enumerate(self._schemas, 1):
-            (folder / SCHEMAS / f"{number:03d}.yaml").write_text(dump_schema(schema), "utf-8")
+            (folder / SCHEMAS / f"{number:03d}.yaml").write_text(dump_document(schema), "utf-8")
         return {
             "counts": {side: len(getattr(split, side)) for side in ("train", "validation", "test")},
             "shards": [len(shard) for shard in split.shards],
             **evaluate_surveys(answers, split),
             "prompts": _prompt_record(self._test) if isinstance(self._test, Prompts) else None,
             "cost": cost_record(None, outcome, self.model, seconds) | self._sizes(outcome),
-            "privacy": None,
-            "data": data_record(self._surveys),
+            "privacy": response_record(self._config, split.randomised),
+            "data": data_record(self.surveys),
         }
 
     def _sizes(self, outcome: Outcome) -> dict[str, Any]:

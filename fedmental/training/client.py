@@ -1,5 +1,6 @@
 """The Flower client: a node that hosts a block of users."""
 
+import logging
 from collections.abc import Callable
 from functools import lru_cache, partial
 
@@ -21,21 +22,24 @@ from fedmental.training.cohort import sum_updates
 from fedmental.training.components import build_model, build_survey_model
 from fedmental.training.local import LocalTrainer
 from fedmental.training.planning import noise_source
+from fedmental.training.secure_aggregation import masking_mod
 from strategies import Instructions, UpdateSum
 from strategies.messages import FIRST_USER, USER_COUNT
+
+log = logging.getLogger(__name__)
 
 
 class Worker:
     """What the simulated nodes of one process share: the training users and one model."""
 
     def __init__(self, config: Config, examples: Clients, model: LightningModule) -> None:
-        self.users = len(examples)
+        self.users, self.noise = len(examples), noise_source(config)
         self.sum_updates: Callable[[NDArrays, Instructions], UpdateSum] = partial(
             sum_updates,
             examples=examples,
             trainer=LocalTrainer(model, config),
             seed=config.seed,
-            noise=noise_source(config),
+            noise=self.noise,
         )
 
 
@@ -68,7 +72,12 @@ class UsersClient(NumPyClient):
         instructions = Instructions.from_config(config)
         if not all(user in self._hosted for user in instructions.users):
             raise ValueError("asked to train a user whom this node does not host")
-        return self._worker.sum_updates(parameters, instructions).to_reply()
+        summed = self._worker.sum_updates(parameters, instructions)
+        if not instructions.scale:
+            return summed.to_reply()
+        if summed.failed:
+            log.error("%d users failed on this node. First cause: %s", summed.failed, summed.cause)
+        return summed.to_masked_reply(instructions, self._worker.noise, self._hosted.start)
 
 
 def make_client_app(worker_for: Callable[[Context], Worker]) -> ClientApp:
@@ -78,4 +87,4 @@ def make_client_app(worker_for: Callable[[Context], Worker]) -> ClientApp:
         hosted = range(node * worker.users // nodes, (node + 1) * worker.users // nodes)
         return UsersClient(worker, hosted).to_client()
 
-    return ClientApp(client_fn=client_fn)
+    return ClientApp(client_fn=client_fn, mods=[masking_mod])

@@ -1,18 +1,20 @@
 """Global weights and a cohort of users -> the sum of their updates. Every runtime calls this."""
 
 import logging
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
 import torch
 from flwr.common import NDArrays
 
-from fedmental.features.examples import Clients
+from fedmental.features.examples import Clients, Examples
 from fedmental.training.local import LocalTrainer
 from fedmental.training.trainers import quiet_lightning
 from strategies import Instructions, Randomness, UpdateSum
 from strategies.clipping import clip
-from strategies.randomness import Purpose, derived_seed
+from strategies.randomness import Purpose, Vector, derived_seed
+from strategies.statistics import user_statistics
 
 log = logging.getLogger(__name__)
 
@@ -28,12 +30,19 @@ def sum_updates(
 ) -> UpdateSum:
     start = [torch.tensor(array) for array in weights]
     number, clip_norm = instructions.round_number, instructions.clip_norm
-    total = np.zeros(sum(array.size for array in weights))
-    total_weight, causes = 0, []
+    size = sum(array.size for array in weights)
+    total_weight, causes = 0, list[str]()
     seed_of = partial(derived_seed, seed, Purpose.TRAINING, number)
     with quiet_lightning():
         users, mu = instructions.users, instructions.proximal_mu
-        updates = trainer.updates(start, examples, users, mu, seed_of)
+        updates: Iterable[Vector | Exception]
+        if instructions.statistic:
+            assert isinstance(examples, Examples)
+            features, labels = (part.numpy() for part in examples[users])
+            size, updates = user_statistics(instructions.statistic, weights, features, labels)
+        else:
+            updates = trainer.updates(start, examples, users, mu, seed_of)
+        total = np.zeros(size)
         for user, update in zip(users, updates, strict=True):
             if isinstance(update, Exception):
                 causes.append(_cause(update, private=clip_norm is not None, first=not causes))

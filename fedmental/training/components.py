@@ -10,6 +10,7 @@ from lightning import LightningModule
 from fedmental.config.settings import Component, Config
 from fedmental.errors import InputError
 from fedmental.features.examples import Inputs
+from fedmental.training.activation_noise import protect_activations
 from lightning_modules import SplitLanguageModel
 from lightning_modules.pretrained import PretrainedError
 from strategies import FedAvg
@@ -30,6 +31,8 @@ def build_survey_model(config: Config, inputs: Inputs) -> LightningModule:
         )
     if config.features.kind == "prompts" and not hasattr(model, "generate"):
         raise InputError(f"{config.model.class_path}: has no `generate`, so cannot answer prompts.")
+    if isinstance(model, SplitLanguageModel):
+        protect_activations(model, config)
     return model
 
 
@@ -41,8 +44,8 @@ def _seeded_model(config: Config, supplied: dict[str, Any]) -> LightningModule:
     return model
 
 
-def build_strategy(config: Config) -> FedAvg:
-    return _build(config.strategy, {})
+def build_strategy(config: Config, inputs: Inputs) -> FedAvg:
+    return _build(config.strategy, inputs.model_arguments)
 
 
 def _build(component: Component, supplied: dict[str, Any]) -> Any:

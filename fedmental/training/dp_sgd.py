@@ -48,7 +48,7 @@ class PoissonLots(LightningDataModule):
         return DataLoader(self._examples, batch_size=None, sampler=batches, collate_fn=tuple)
 
 
-class _PlannedOptimizer(DPOptimizer):
+class PlannedOptimizer(DPOptimizer):
     """Opacus clips, sums and scales. The noise is the plan's, so that it can be secure."""
 
     def __init__(self, optimizer: torch.optim.Optimizer, plan: PrivacyPlan) -> None:
@@ -81,7 +81,7 @@ class PrivateSteps(Callback):
                 f"{type(pl_module).__name__}: DP-SGD must take the steps itself. Use automatic "
                 "optimisation with one optimiser, or a federated setting."
             )
-        self._optimizer = _PlannedOptimizer(trainer.optimizers[0], self._plan)
+        self._optimizer = PlannedOptimizer(trainer.optimizers[0], self._plan)
         trainer.optimizers = [self._optimizer]
         self._buffers = snapshot(pl_module.buffers())
 

@@ -12,14 +12,15 @@ from flwr.serverapp import Grid
 from lightning import LightningModule
 
 from fedmental.config.settings import Config
-from fedmental.errors import TrainingError
+from fedmental.errors import InputError, TrainingError
 from fedmental.features.examples import Clients
 from fedmental.training.client import Worker, make_client_app
-from fedmental.training.components import build_strategy
 from fedmental.training.in_process import ServerMain, run_in_process
 from fedmental.training.monitor import Monitor
 from fedmental.training.on_ray import run_on_ray
 from fedmental.training.outcome import Outcome
+from fedmental.training.planning import node_count, planned_rounds, unnoised_secure_sum
+from fedmental.training.secure_aggregation import SecureRound
 from fedmental.training.state import get_weights, set_weights
 from fedmental.training.trainers import hushed
 from strategies import FedAvg, FixedSizeSampler, PrivacyPlan, Randomness, RoundFailed
@@ -32,51 +33,60 @@ def federated_training(
     build_model: Callable[[], LightningModule],
     clients: Clients,
     config: Config,
+    strategy: FedAvg,
     plan: PrivacyPlan | None,
     runtime: Runtime | None,
 ) -> Callable[[Monitor], Outcome]:
     """Builds now whatever might refuse the config. Nodes train a model of their own."""
-    nodes = min(config.federation.nodes or len(clients), len(clients))
+    nodes = node_count(config, len(clients))
     if runtime is None and config.federation.runtime == "ray":
         runtime = partial(run_on_ray, config=config, nodes=nodes)
     elif runtime is None:
         worker = Worker(config, clients, build_model())
         runtime = partial(run_in_process, client_app=make_client_app(lambda _: worker), nodes=nodes)
-    strategy = build_strategy(config)
-    return partial(_train, model, len(clients), config, plan, strategy=strategy, runtime=runtime)
-
-
-def _train(
-    model: LightningModule,
-    users: int,
-    config: Config,
-    plan: PrivacyPlan | None,
-    monitor: Monitor,
-    strategy: FedAvg,
-    runtime: Runtime,
-) -> Outcome:
-    federation = config.federation
-
-    def validate(round_number: int, weights: NDArrays) -> bool:
-        set_weights(model, weights)
-        return monitor.observe(round_number, strategy.ledger.epsilon(plan.delta) if plan else None)
-
-    strategy.prepare(
-        get_weights(model),
-        plan or FixedSizeSampler(users, federation.fraction, Randomness(config.seed)),
-        weigh_by_examples=federation.weighting == "examples",
-        max_failed_share=federation.max_failed_share,
-        after_round=validate,
-    )
+    rounds = planned_rounds(config, strategy)
+    prepare(strategy, model, clients, config, plan)
 
     def server_main(grid: Grid, context: Context) -> None:
-        DefaultWorkflow()(grid, LegacyContext(context, ServerConfig(federation.rounds), strategy))
+        secure = strategy.secure_sum
+        workflow = DefaultWorkflow(SecureRound(strategy, secure.quorum) if secure else None)
+        workflow(grid, LegacyContext(context, ServerConfig(rounds), strategy))
 
+    def train(monitor: Monitor) -> Outcome:
+        def validate(number: int, weights: NDArrays) -> bool:
+            set_weights(model, weights)
+            return monitor.observe(number, strategy.ledger.epsilon(plan.delta) if plan else None)
+
+        strategy.after_round = validate
+        try:
+            with hushed("flwr", logging.CRITICAL):
+                runtime(server_main)
+        except RoundFailed as error:
+            raise TrainingError(str(error)) from error
+        if not strategy.finished and strategy.rounds_done < rounds:
+            raise TrainingError(f"Flower's runtime ended after {strategy.rounds_done} rounds.")
+        return Outcome(strategy.ledger, strategy.client_updates, strategy.failed_updates)
+
+    return train
+
+
+def prepare(
+    strategy: FedAvg,
+    model: LightningModule,
+    clients: Clients,
+    config: Config,
+    plan: PrivacyPlan | None,
+) -> None:
+    federation, unnoised = config.federation, config.aggregation.secure and not plan
     try:
-        with hushed("flwr", logging.CRITICAL):
-            runtime(server_main)
-    except RoundFailed as error:
-        raise TrainingError(str(error)) from error
-    if not strategy.finished and strategy.rounds_done < federation.rounds:
-        raise TrainingError(f"Flower's runtime ended after {strategy.rounds_done} rounds.")
-    return Outcome(strategy.ledger, strategy.client_updates, strategy.failed_updates)
+        strategy.prepare(
+            get_weights(model),
+            plan or FixedSizeSampler(len(clients), federation.fraction, Randomness(config.seed)),
+            weigh_by_examples=federation.weighting == "examples",
+            max_failed_share=federation.max_failed_share,
+            secure_sum=unnoised_secure_sum(config, clients.sizes) if unnoised else None,
+        )
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{config.strategy.class_path}: {error}.") from error

@@ -1,6 +1,6 @@
 """Run a server and its nodes in this process, with Flower's messages and no Ray.
 
-This is the only file that uses Flower's internals, and the reason its version is capped.
+Only this file and `secure_aggregation.py` use Flower's internals, so its version is capped.
 """
 
 import uuid

@@ -53,7 +53,7 @@ class LocalTrainer:
             log.info("Each user gets a Lightning Trainer, which is slower: the model %s.", reason)
             self._use_trainer = True
         self._batched: BatchedTrainer | None = None
-        if not self._use_trainer and config.features.kind in ("ngrams", "embeddings"):
+        if not self._use_trainer and config.features.kind in ("ngrams", "embeddings", "markers"):
             if reason := why_not_batched(model, config):
                 log.info(_ONE_BY_ONE, reason)
             else:

@@ -1,11 +1,23 @@
-"""Turn `--privacy.*` into the plan that training follows."""
+"""Turn `--privacy.*` and `--aggregation.*` into the plan that training follows."""
 
 import logging
+import math
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
-from strategies import PrivacyPlan, Randomness, central_plan, local_plan
+from strategies import (
+    FedAvg,
+    PrivacyPlan,
+    Quorum,
+    Randomness,
+    SecureSum,
+    central_plan,
+    distributed_plan,
+    local_plan,
+)
 
 log = logging.getLogger(__name__)
 
@@ -14,7 +26,23 @@ def noise_source(config: Config) -> Randomness:
     return Randomness(config.seed if config.privacy.noise == "seeded" else None)
 
 
-def privacy_plan(config: Config, users: int) -> PrivacyPlan | None:
+def node_count(config: Config, users: int) -> int:
+    return min(config.federation.nodes or users, users)
+
+
+def planned_rounds(config: Config, strategy: FedAvg) -> int:
+    rounds = len(strategy.budget_shares or ()) or config.federation.rounds
+    if rounds > config.federation.rounds:
+        raise InputError(
+            f"{config.strategy.class_path}: takes {rounds} rounds. Raise --federation.rounds."
+        )
+    return rounds
+
+
+def privacy_plan(
+    config: Config, users: int, strategy: FedAvg | None, size: int
+) -> PrivacyPlan | None:
+    """`size` is the number of trainable weights. A centralized run has no strategy."""
     privacy = config.privacy
     if privacy.epsilon is None:
         return None
@@ -23,14 +51,21 @@ def privacy_plan(config: Config, users: int) -> PrivacyPlan | None:
             "Delta %g is not below 1 / %d training users, so it allows publishing some of them.",
             *(privacy.delta, users),
         )
-    if config.setting == "federated":
-        fraction, rounds = config.federation.fraction, config.federation.rounds
+    if strategy:
+        fraction, rounds = config.federation.fraction, planned_rounds(config, strategy)
     else:
         fraction = min(1.0, config.trainer.batch_size / users)
         rounds = config.trainer.epochs * round(1 / fraction)
-    make = central_plan
+    make: Any = central_plan
     if privacy.trust == "local":
         make = partial(local_plan, noise_decay=privacy.noise_decay)
+    elif strategy and privacy.trust == "distributed":
+        make = partial(
+            distributed_plan,
+            quorum=_quorum(config, users),
+            size=strategy.longest_update(size),
+            colluding_nodes=config.aggregation.colluding_nodes,
+        )
     try:
         return make(
             users=users,
@@ -40,6 +75,23 @@ def privacy_plan(config: Config, users: int) -> PrivacyPlan | None:
             delta=privacy.delta,
             clip_norm=privacy.clip_norm,
             randomness=noise_source(config),
+            budget_shares=strategy and strategy.budget_shares,
         )
     except ValueError as error:
-        raise InputError(f"{error}. Change --privacy.epsilon or --privacy.delta.") from error
+        raise InputError(f"{error}. Change --privacy.* or --aggregation.*.") from error
+
+
+def unnoised_secure_sum(config: Config, sizes: Sequence[int]) -> SecureSum:
+    weight = sum(sizes) if config.federation.weighting == "examples" else len(sizes)
+    try:
+        return SecureSum.sized_for(_quorum(config, len(sizes)), weight, config.aggregation.bound)
+    except ValueError as error:
+        raise InputError(f"{error}. Lower --federation.nodes, or weigh users equally.") from error
+
+
+def _quorum(config: Config, users: int) -> Quorum:
+    nodes = node_count(config, users)
+    try:
+        return Quorum(nodes, nodes - math.floor(round(nodes * config.aggregation.dropout_share, 9)))
+    except ValueError as error:
+        raise InputError(f"--federation.nodes gives {nodes}, but {error}.") from error

@@ -26,8 +26,9 @@ def test_the_demo_compares_the_settings(tmp_path, capsys):
     results = [json.loads(path.read_text()) for path in tmp_path.glob("*/result.json")]
     gain = {one["name"]: one["test"]["macro_f1"] - one["constant"]["macro_f1"] for one in results}
     assert gain.pop("posts/dp-paper") < 0.25
-    assert len(gain) == 5
-    assert min(gain.values()) > 0.3
+    assert len(gain) == 7
+    assert min(gain[name] for name in gain if name.startswith("posts")) > 0.3
+    assert min(gain.values()) > 0.15
 
 
 def test_inspect_run_predict_report(posts, tmp_path, capsys):
@@ -39,7 +40,7 @@ def test_inspect_run_predict_report(posts, tmp_path, capsys):
 
     out = str(tmp_path / "run")
     options = ["--data.path", posts, "--federation.rounds", "2", "--out", out]
-    assert main(["run", "--seed", "3", "posts/dp", *options]) == 0
+    assert main(["run", "--seed", "3", "posts/dp-fedavg", *options]) == 0
     printed = capsys.readouterr()
     assert "constant answer" in printed.out
     assert all(word in printed.err for word in ("2/2", "round", "F1 ", "epsilon 0.999"))

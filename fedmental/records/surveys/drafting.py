@@ -14,7 +14,7 @@ from fedmental.records.corpus import Notes
 from fedmental.records.paths import only_table
 from fedmental.records.surveys.answers import MISSING, answer_text
 from fedmental.records.surveys.guessing import guess_answers, is_id, reason_to_drop
-from fedmental.records.surveys.schema import MAX_OUTCOME_ANSWERS, SCHEMA_FORMAT
+from fedmental.records.surveys.schema import MAX_OUTCOME_ANSWERS
 from fedmental.records.surveys.sheet import Sheet, open_sheet
 from fedmental.records.table import column_key
 
@@ -47,7 +47,7 @@ def schema(
     if unwanted.intersection(asked):
         raise InputError(f"{file}: a column is both an --outcome and a --drop. Choose one.")
 
-    head: dict[str, Any] = {"format": SCHEMA_FORMAT, "name": _slug(file.name.split(".")[0])}
+    head: dict[str, Any] = {"format": 1, "name": _slug(file.name.split(".")[0])}
     questions, dropped = {}, defaultdict(list)
     for at, (name, counts) in enumerate(zip(sheet.names, values, strict=True)):
         wording = " ".join(sheet.wordings[at].replace("_", " ").split())[:500]

@@ -61,7 +61,7 @@ def guess_answers(counts: Counter[str], is_outcome: bool) -> dict[str, Any] | No
     says_yes_or_no = any(text.isalpha() for text in counts.keys() - others)
     if says_yes_or_no and not any(as_number(text) for text in others):
         merged = {a: list(YES_NO[a]) for a in YES_NO if not spellings[a].isdisjoint(counts)}
-        coding = merged | {text: [] for text in others}
+        coding: dict[str, list[str]] = merged | {text: [] for text in others}
         return {"answers": {text: coding[text] for text in sorted(coding, key=_rank)}}
     return {"answers": sorted(counts, key=_rank)}
 

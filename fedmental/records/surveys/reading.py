@@ -26,7 +26,7 @@ def read_survey(sheet: Sheet, schema: Schema, notes: Notes, labelled: bool = Tru
     readers = [_cell_reader(question, schema) for question in schema.questions.values()]
     is_invalid = _validity_check(sheet, schema, notes)
     person_of = _person_key(sheet, schema, notes if labelled else Notes())
-    bands_of = _scorer(schema)
+    bands_of = band_scorer(schema)
     id_at = sheet.find(schema.id) if schema.id else None
     if schema.id and id_at is None and labelled:
         raise InputError(
@@ -156,7 +156,7 @@ def _comparable(cell: str) -> str:
     return "" if (text := answer_text(cell)) in MISSING else text
 
 
-def _scorer(schema: Schema) -> Callable[[list[str | None]], list[str | None]]:
+def band_scorer(schema: Schema) -> Callable[[list[str | None]], list[str | None]]:
     questions = list(schema.questions)
     scales = [schema.scales[name] for name in schema.fields[len(questions) :]]
     points = {

@@ -1,14 +1,15 @@
 """What a survey's columns mean. docs/surveys.md describes the file."""
 
+import math
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from fedmental.config.documents import Document, Part
 from fedmental.records.surveys.answers import YES_NO, answer_text
 from fedmental.records.table import column_key
 
-SCHEMA_FORMAT = 1
 MAX_OUTCOME_ANSWERS = 20
 
 Words = Annotated[str, Field(min_length=1, max_length=2000)]
@@ -16,14 +17,10 @@ Coding = dict[Words, list[str]]
 """Each answer as prompts word it, in order, with its other spellings in the file."""
 
 
-class _Part(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class Question(_Part):
+class Question(Part):
     wording: Words
     answers: Coding | None = None
-    number: tuple[float, float] | None = None
+    number: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
     text: bool = False
 
     @field_validator("answers", mode="before")
@@ -35,8 +32,14 @@ class Question(_Part):
     def _check(self) -> Self:
         if bool(self.answers) + bool(self.number) + self.text != 1:
             raise ValueError("give one of `answers`, `number` or `text`")
+        if self.number and not self.number[0] < self.number[1]:
+            raise ValueError("`number` must go from a lower to a higher bound")
         self.spellings()
         return self
+
+    @property
+    def is_bounded(self) -> bool:
+        return not self.text and all(map(math.isfinite, self.number or ()))
 
     def spellings(self) -> dict[str, str]:
         """Each spelling's answer. A listed code wins over another answer's own wording."""
@@ -51,7 +54,7 @@ class Question(_Part):
         return worded | listed
 
 
-class Scale(_Part):
+class Scale(Part):
     """An item scores its answer's position from 0. A band is named by its highest total."""
 
     wording: Words
@@ -59,19 +62,18 @@ class Scale(_Part):
     bands: dict[Words, int] = Field(min_length=2)
 
 
-class Outcome(_Part):
+class Outcome(Part):
     ask: Words
     of: str | None = None
     severity: bool = False
 
 
-class SamePerson(_Part):
+class SamePerson(Part):
     group: Words
     columns: list[str] = Field(min_length=1)
 
 
-class Schema(_Part):
-    format: Literal[1] = 1
+class Schema(Document):
     name: Annotated[str, Field(min_length=1, max_length=80)]
     id: str | None = None
     drop: list[str] = []
@@ -82,13 +84,6 @@ class Schema(_Part):
     questions: dict[str, Question] = Field(min_length=1)
     scales: dict[str, Scale] = {}
     outcomes: dict[Words, Outcome] = Field(min_length=1)
-
-    @field_validator("format", mode="before")
-    @classmethod
-    def _known_format(cls, value: Any) -> int:
-        if str(value) != str(SCHEMA_FORMAT):
-            raise ValueError(f"this version reads format {SCHEMA_FORMAT}. Upgrade FedMental")
-        return SCHEMA_FORMAT
 
     @model_validator(mode="before")
     @classmethod

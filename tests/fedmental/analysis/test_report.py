@@ -13,7 +13,7 @@ def test_a_report_is_self_contained_and_names_stay_text(small_run, tmp_path):
     name = "<script>alert(1)</script> $\\oops$"
     data = write_csv(tmp_path / "<b>.csv", made_up_posts())
     results = []
-    for number, (config, seed) in enumerate([("posts/centralized", 0), ("posts/dp", 1)]):
+    for number, (config, seed) in enumerate([("posts/centralized", 0), ("posts/dp-fedavg", 1)]):
         folder, result = small_run(config, {"name": name, "data.path": data, "seed": seed})
         shutil.copytree(folder, tmp_path / "study" / str(number))
         results.append(result)

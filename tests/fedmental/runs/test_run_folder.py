@@ -72,13 +72,13 @@ def test_every_setting_tests_the_same_users(small_run):
             row["id"] for row in read_csv(small_run(config, {"seed": seed})[0] / "predictions.csv")
         ]
 
-    assert tested("posts/centralized") == tested("posts/fedopt") == tested("posts/dp")
+    assert tested("posts/centralized") == tested("posts/fedopt") == tested("posts/dp-fedavg")
     assert tested("posts/centralized") != tested("posts/centralized", seed=1)
 
 
 def test_a_secure_run_does_not_repeat_or_give_cohort_sizes(small_run):
     options = {"privacy.noise": "secure", "federation.fraction": 0.5}
-    (first, result), (second, _) = (small_run("posts/dp", options) for _ in range(2))
+    (first, result), (second, _) = (small_run("posts/dp-fedavg", options) for _ in range(2))
     assert not torch.equal(*(saved_weights(folder)["linear.bias"] for folder in (first, second)))
     assert result["privacy"]["noise"] == "secure"
     assert {key for key, value in result["cost"].items() if value is not None} == {"train_seconds"}
@@ -86,7 +86,7 @@ def test_a_secure_run_does_not_repeat_or_give_cohort_sizes(small_run):
 
 def test_a_run_folder_is_private_and_holds_no_text_or_ids(small_run, tmp_path, capfd):
     path = write_csv(tmp_path / "clinic.csv", made_up_posts())
-    folder, _ = small_run("posts/dp", {"data.path": path, "wandb.mode": "offline"})
+    folder, _ = small_run("posts/dp-fedavg", {"data.path": path, "wandb.mode": "offline"})
     fedmental.report(folder)
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     stored = b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
@@ -101,7 +101,7 @@ def test_a_run_folder_is_private_and_holds_no_text_or_ids(small_run, tmp_path, c
 def test_wandb_gets_one_run_with_every_round_and_the_final_tables(small_run):
     from wandb.proto.wandb_internal_pb2 import Record
 
-    folder, result = small_run("posts/dp", {"wandb.mode": "offline"})
+    folder, result = small_run("posts/dp-fedavg", {"wandb.mode": "offline"})
     (path,) = folder.glob("wandb/offline-run-*/*.wandb")
     # After a 7-byte file header, each record has a checksum, a length and a type.
     content, at, records = path.read_bytes(), 7, []

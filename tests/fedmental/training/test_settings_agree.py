@@ -79,7 +79,9 @@ def test_a_model_with_dropout_trains_one_by_one_and_the_log_says_so(small_run, c
 
 def test_dp_sgd_on_everyone_is_dp_fedavg_on_everyone(small_run):
     options = {"privacy.clip_norm": 0.3}
-    assert_same_model(*(small_run(c, options)[0] for c in ("posts/dp-sgd", "posts/dp")), atol=1e-5)
+    assert_same_model(
+        *(small_run(c, options)[0] for c in ("posts/dp-sgd", "posts/dp-fedavg")), atol=1e-5
+    )
 
 
 def test_dp_sgd_against_a_plain_loop_with_chunks_and_empty_lots(small_run, tiny_encoder, tmp_path):
@@ -117,8 +119,8 @@ def test_dp_sgd_against_a_plain_loop_with_chunks_and_empty_lots(small_run, tiny_
     ("config", "options", "sensitivity", "adders"),
     [
         ("posts/dp-sgd", {}, 1, 1),
-        ("posts/dp", {}, 1, 1),
-        ("posts/dp", {"privacy.trust": "local"}, 2, 42),
+        ("posts/dp-fedavg", {}, 1, 1),
+        ("posts/dp-fedavg", {"privacy.trust": "local"}, 2, 42),
         ("posts/dp-sgd", {"privacy.noise": "secure"}, 1, 1),
     ],
 )
@@ -155,7 +157,7 @@ def test_a_module_from_outside_runs_in_every_setting(small_run, setting):
 
 def test_a_strategy_from_outside(small_run):
     options = {"strategy": "tests.outside.SignStep", "strategy.size": 0.25, "federation.rounds": 1}
-    folder, _ = small_run("posts/dp", options)
+    folder, _ = small_run("posts/dp-fedavg", options)
     assert saved_weights(folder)["linear.weight"].abs().unique().tolist() == [0.25]
 
 
@@ -179,7 +181,7 @@ def test_tolerated_failures_are_counted(small_run):
     assert cost["failed_updates"] + cost["client_updates"] == 3 * 29
 
 
-@pytest.mark.parametrize("config", ["posts/dp", "posts/dp-sgd"])
+@pytest.mark.parametrize("config", ["posts/dp-fedavg", "posts/dp-sgd"])
 def test_a_non_finite_user_cannot_spoil_a_private_model(small_run, config):
     folder, _ = small_run(config, {"model": "tests.outside.Fragile", "model.how": "nan"})
     assert all(weight.isfinite().all() for weight in saved_weights(folder).values())
@@ -195,7 +197,7 @@ def test_dp_sgd_refuses_a_module_that_steps_by_itself(small_run):
         small_run("posts/dp-sgd", {"model": "tests.outside.Manual"})
 
 
-@pytest.mark.parametrize("config", ["posts/dp-sgd", "posts/dp"])
+@pytest.mark.parametrize("config", ["posts/dp-sgd", "posts/dp-fedavg"])
 def test_early_stopping_keeps_the_best_model_and_charges_every_step(small_run, config):
     long = {"trainer.epochs": 40, "federation.rounds": 40, "stopping.patience": 2}
     folder, result = small_run(config, long | {"stopping.monitor": "loss"})

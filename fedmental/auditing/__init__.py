@@ -1,0 +1,1 @@
+"""Run folder and its data -> attacks, in simulation. Every figure is a lower bound."""

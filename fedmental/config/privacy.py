@@ -1,0 +1,76 @@
+"""The sections of a config that protect training data."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fedmental.config.rules import require, require_positive
+
+MAX_EPSILON = 400
+
+
+@dataclass(frozen=True)
+class PrivacySettings:
+    """Differential privacy for each user or respondent. It is on when epsilon is set.
+
+    Args:
+        epsilon: The budget for the whole run.
+        delta: The chance that the bound fails; keep it well below one over the number of users.
+        trust: Who adds the noise: the server, once (`central`); each user (`local`); or each
+            node a share, under secure aggregation (`distributed`). Surveys are always `local`.
+        clip_norm: The bound on one user's update, or under DP-SGD their gradient.
+        noise: `seeded` repeats, but the seed undoes it; `secure` is for a model to be released.
+        noise_decay: Under `local` trust, round t's noise is the first round's times t**-decay.
+    """
+
+    epsilon: float | None = None
+    delta: float = 1e-5
+    trust: Literal["central", "local", "distributed"] = "central"
+    clip_norm: float = 1.0
+    noise: Literal["seeded", "secure"] = "seeded"
+    noise_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_positive(self, "privacy", "clip_norm")
+        require(
+            self.epsilon is None or 0.01 <= self.epsilon <= MAX_EPSILON,
+            "privacy.epsilon",
+            self.epsilon,
+            f"between 0.01 and {MAX_EPSILON}, or null for no privacy",
+        )
+        require(1e-12 <= self.delta < 1, "privacy.delta", self.delta, "in [1e-12, 1)")
+        require(abs(self.noise_decay) <= 2, "privacy.noise_decay", self.noise_decay, "in [-2, 2]")
+        require(
+            self.epsilon is not None or (self.trust, self.noise) == ("central", "seeded"),
+            "privacy.epsilon",
+            "not set",
+            "given with --privacy.trust or --privacy.noise, which do nothing without it",
+        )
+        require(
+            self.noise_decay == 0 or self.trust == "local",
+            "privacy.noise_decay",
+            self.noise_decay,
+            "0 unless --privacy.trust is local",
+        )
+
+
+@dataclass(frozen=True)
+class AggregationSettings:
+    """Secure aggregation, which shows the server only the sum over nodes.
+
+    Args:
+        secure: Use it without an epsilon. `distributed` trust always does.
+        dropout_share: The share of nodes that a round may lose. Past it, nothing is released.
+        colluding_nodes: How many nodes may tell the server their noise, under `distributed` trust.
+        bound: Without an epsilon, the room for each coordinate of a user's update.
+    """
+
+    secure: bool = False
+    dropout_share: float = 0.1
+    colluding_nodes: int = 0
+    bound: float = 8.0
+
+    def __post_init__(self) -> None:
+        require_positive(self, "aggregation", "bound")
+        share, colluding = self.dropout_share, self.colluding_nodes
+        require(0 <= share < 0.5, "aggregation.dropout_share", share, "in [0, 0.5)")
+        require(colluding >= 0, "aggregation.colluding_nodes", colluding, "0 or more")

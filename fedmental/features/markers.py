@@ -1,0 +1,80 @@
+"""A few public, fixed measurements of each user. Nothing in them is fitted on anybody."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from fedmental.config.markers import WordList, load_markers
+from fedmental.config.settings import Config
+from fedmental.errors import InputError
+from fedmental.features.embeddings import Embeddings, unit_vectors
+from fedmental.features.ngrams import WORD
+from fedmental.features.tokens import tokenize_posts
+from fedmental.records.corpus import User
+
+_TYPICAL_WORDS = 20  # Added to every history, so that a very short one has no extreme rates.
+
+
+@dataclass(frozen=True)
+class MarkerRows(Embeddings):
+    """`groups` counts the columns: pronouns and negation, vocabulary, sentences, projection."""
+
+    groups: list[int]
+
+    @property
+    def model_arguments(self) -> dict[str, Any]:
+        return super().model_arguments | {"feature_groups": self.groups}
+
+
+def measure_markers(users: Sequence[User], config: Config) -> MarkerRows:
+    markers = load_markers(config.features.markers)
+    lists = [*markers.pronouns_and_negation.values(), *markers.vocabulary.values()]
+    columns = torch.tensor([_word_rates(user, lists) for user in users])
+    groups = [len(markers.pronouns_and_negation), len(markers.vocabulary), 0, 0]
+    sentences = list(markers.sentences.values())
+    if config.features.encoder and (sentences or config.features.projection):
+        meanings = _meanings(users, sentences, config)
+        groups[2:] = len(sentences), meanings.shape[1] - len(sentences)
+        columns = torch.cat([columns, meanings], dim=1)
+    if not sum(groups):
+        raise InputError(
+            f"{config.features.markers}: gives nothing to measure. Add word lists, or sentences "
+            "and --features.encoder."
+        )
+    return MarkerRows(columns, groups)
+
+
+def _word_rates(user: User, lists: Sequence[WordList]) -> list[float]:
+    """Roots, which vary about equally for common and rare words, less the typical rate's."""
+    counts = Counter(WORD.findall(" ".join(user.posts).lower()))
+    length = counts.total() + _TYPICAL_WORDS
+    return [
+        ((sum(counts[word] for word in set(one.words)) + _TYPICAL_WORDS * one.typical) / length)
+        ** 0.5
+        - one.typical**0.5
+        for one in lists
+    ]
+
+
+def _meanings(users: Sequence[User], sentences: list[str], config: Config) -> torch.Tensor:
+    histories = [*([sentence] for sentence in sentences), *(user.posts for user in users)]
+    vectors = unit_vectors(tokenize_posts(histories, config.features), config.trainer, True)
+    anchors = [next(vectors).mean(dim=0) for _ in sentences]
+    rows, directions = [], None
+    for posts in vectors:
+        if directions is None:
+            directions = _directions(posts.shape[1], config.features.projection)
+        nearest = torch.tensor([(posts @ anchor).max() for anchor in anchors])
+        # More posts come nearer to every sentence, so only the differences are kept.
+        rows.append(torch.cat([nearest - nearest.mean(), posts.mean(dim=0) @ directions]))
+    return torch.stack(rows)
+
+
+def _directions(width: int, count: int) -> torch.Tensor:
+    # RandomState's stream is frozen, so a stored model keeps its meaning.
+    basis, triangle = np.linalg.qr(np.random.RandomState(0).standard_normal((width, width)))
+    return torch.from_numpy((basis * np.sign(np.diag(triangle)))[:, :count]).float()

@@ -1,0 +1,67 @@
+"""Flower's SecAgg+, with stronger masks, and stopping the run where Flower would skip a round."""
+
+import copy
+import hashlib
+import math
+import sys
+from typing import Any
+
+import numpy as np
+from flwr.app import Context, Message
+from flwr.client.mod import secaggplus_mod
+from flwr.clientapp.typing import ClientAppCallable
+from flwr.common import NDArrays
+from flwr.common.secure_aggregation.secaggplus_constants import RECORD_KEY_CONFIGS
+from flwr.server.workflow import SecAggPlusWorkflow
+
+from strategies import FedAvg, RoundFailed
+from strategies.fedavg import too_few_nodes
+from strategies.secure_sum import MODULUS, Quorum
+
+
+def _masks(seed: bytes, modulus: int, shapes: list[tuple[int, ...]]) -> NDArrays:
+    assert modulus == MODULUS
+    sizes = [math.prod(shape) for shape in shapes]
+    words = np.frombuffer(hashlib.shake_256(seed).digest(4 * sum(sizes)), "<u4").astype(np.int64)
+    parts = np.split(words, np.cumsum(sizes)[:-1])
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def _use_strong_masks(side: Any) -> None:
+    """Flower folds each mask's key into 32 bits, which a curious server could search."""
+    module: Any = sys.modules[side.__module__]
+    assert hasattr(module, "pseudo_rand_gen")
+    module.pseudo_rand_gen = _masks
+
+
+def masking_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    """Takes part in SecAgg+ where the server asks for it."""
+    if RECORD_KEY_CONFIGS not in message.content.config_records:
+        return call_next(message, context)
+    _use_strong_masks(secaggplus_mod)
+    # The mod changes the content, which nodes in one process share.
+    message.content = copy.deepcopy(message.content)
+    return secaggplus_mod(message, context, call_next)
+
+
+class SecureRound(SecAggPlusWorkflow):
+    def __init__(self, strategy: FedAvg, quorum: Quorum) -> None:
+        super().__init__(**quorum.flower_options())
+        _use_strong_masks(SecAggPlusWorkflow)
+        self._strategy, self._quorum = strategy, quorum
+
+    def _check_threshold(self, state: Any) -> bool:
+        self._require_quorum(state)
+        return True
+
+    def unmask_stage(self, grid: Any, context: Any, state: Any) -> bool:
+        if not super().unmask_stage(grid, context, state):
+            self._require_quorum(state)
+        return True
+
+    def _require_quorum(self, state: Any) -> None:
+        if (left := len(state.active_node_ids)) < self._quorum.survivors:
+            cause = f" First cause: {state.failures[0].args[0].reason}" if state.failures else ""
+            raise RoundFailed(
+                too_few_nodes(self._strategy.rounds_done + 1, left, self._quorum) + cause
+            )

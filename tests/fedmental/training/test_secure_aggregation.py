@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+from flwr.common import bytes_to_ndarray
+
+from fedmental import InputError, TrainingError
+from fedmental.training import client
+from strategies import UpdateSum, fedavg
+from tests.support import assert_same_model, saved_weights
+
+DISTRIBUTED = {
+    "privacy.trust": "distributed",
+    "federation.nodes": 5,
+    "federation.rounds": 2,
+    "aggregation.dropout_share": 0.2,
+}
+
+
+def spy(monkeypatch, owner, name):
+    results, real = [], getattr(owner, name)
+
+    def noting(*arguments, **options):
+        results.append(real(*arguments, **options))
+        return results[-1]
+
+    monkeypatch.setattr(owner, name, noting)
+    return results
+
+
+def lose_nodes(monkeypatch, count):
+    real = client.UsersClient.fit
+
+    def fit(self, *arguments):
+        if self._hosted.start < 8 * count:  # Five nodes host 42 users.
+            raise ConnectionError("unplugged")
+        return real(self, *arguments)
+
+    monkeypatch.setattr(client.UsersClient, "fit", fit)
+
+
+@pytest.mark.parametrize("lost", [0, 1])
+def test_the_unmasked_sum_is_exactly_that_of_the_nodes_noised_integers(
+    small_run, monkeypatch, lost
+):
+    sent = spy(monkeypatch, UpdateSum, "to_masked_reply")
+    unmasked, wire = (
+        spy(monkeypatch, fedavg, "unmasked_sum"),
+        spy(monkeypatch, client, "masking_mod"),
+    )
+    lose_nodes(monkeypatch, lost)
+    _, result = small_run("posts/dp-fedavg", DISTRIBUTED)
+    assert len(sent) == 2 * (5 - lost)
+    assert all(beside == [1, {}] for _, *beside in sent)
+    by_round = (
+        np.array([arrays[0] for arrays, _, _ in sent]).astype(np.int64).reshape(2, 5 - lost, -1)
+    )
+    for integers, (total, *counts) in zip(by_round, unmasked, strict=True):
+        assert np.array_equal(integers.sum(axis=0), [*total, *counts])
+    assert (result["privacy"]["honest_nodes"], result["cost"]["failed_updates"]) == (4, 16 * lost)
+
+    records = [r for reply in wire for r in reply.content.config_records.values()]
+    masked = [bytes_to_ndarray(r["masked_params"][1]) for r in records if "masked_params" in r]
+    assert np.std(masked) == pytest.approx(2**32 / 12**0.5, rel=0.08)
+
+
+def test_past_the_stated_dropouts_nothing_is_released(small_run, monkeypatch):
+    unmasked = spy(monkeypatch, fedavg, "unmasked_sum")
+    lose_nodes(monkeypatch, 2)
+    with pytest.raises(TrainingError, match=r"3 of 5 nodes.*Nothing was released.*unplugged"):
+        small_run("posts/dp-fedavg", DISTRIBUTED)
+    assert unmasked == []
+
+
+def test_measured_noise_is_the_declared_noise(small_run):
+    options = DISTRIBUTED | {"features.buckets": 8192, "model.learning_rate": 1e-9}
+    folder, result = small_run("posts/dp-fedavg", options | {"federation.rounds": 1})
+    (release,), scale = result["privacy"]["releases"], result["privacy"]["scale"]
+    noise = saved_weights(folder)["linear.weight"].double() * 42 * scale
+    assert float(noise.var()) == pytest.approx(release["variance"] * 5 / 4, rel=0.04)
+    assert release["l2_sensitivity"] > scale + 16386**0.5
+
+
+@pytest.mark.parametrize("weighting", ["equal", "examples"])
+def test_without_noise_it_gives_the_plain_model(small_run, weighting):
+    plain = {"federation.weighting": weighting}
+    secure, _ = small_run("posts/fedavg", plain | {"aggregation.secure": True})
+    assert_same_model(small_run("posts/fedavg", plain)[0], secure, atol=1e-6)
+
+
+def test_a_sum_past_its_room_stops_the_run(small_run):
+    with pytest.raises(TrainingError, match="too large for secure aggregation"):
+        small_run("posts/fedavg", {"aggregation.secure": True, "aggregation.bound": 1e-5})
+
+
+@pytest.mark.parametrize(
+    ("config", "options", "cause"),
+    [
+        ("posts/fedavg", {"aggregation.secure": True, "federation.nodes": 2}, "3 to 100 nodes"),
+        ("posts/centralized", {"aggregation.secure": True}, "unless the run is federated"),
+        ("posts/dp-fedavg", {"aggregation.secure": True}, "distributed trust"),
+        ("posts/dp-fedavg", DISTRIBUTED | {"aggregation.colluding_nodes": 4}, "no honest node"),
+    ],
+)
+def test_unsound_settings_are_refused(small_run, config, options, cause):
+    with pytest.raises(InputError, match=cause):
+        small_run(config, options)
