@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import fedmental
+from fedmental.cache import sharing
 
 SCORES = ["macro_f1", "macro_recall", "at_risk_recall", "at_risk_precision", "auroc", "auprc"]
 
@@ -19,7 +20,7 @@ def run_seeds(path: str, command: str, seeds: int) -> list[dict[str, Any]]:
     """`command` is a config followed by any options."""
     config, *options = shlex.split(command)
     options += [f"--data.path={path}", "--wandb.mode=disabled"]
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, sharing():
         return [
             fedmental.run(config, [*options, f"--seed={seed}"], out=f"{folder}/{seed}")
             for seed in range(seeds)
@@ -38,11 +39,15 @@ def main() -> None:
     parser.add_argument("path")
     parser.add_argument("commands", nargs="+")
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--by_label", action="store_true", help="also recall by the file's labels")
     options = parser.parse_args()
     print(f"| Run | {' | '.join(SCORES)} |\n{'|---' * (len(SCORES) + 1)}|")
     for command in options.commands:
         results = run_seeds(options.path, command, options.seeds)
         print(table_row(f"`{command}`", [result["test"] for result in results]), flush=True)
+        if options.by_label:
+            recalls = [result["recall_by_label"] for result in results]
+            print({k: round(statistics.fmean(one[k] for one in recalls), 3) for k in recalls[0]})
     print(table_row("constant answer", [result["constant"] for result in results]))
 
 

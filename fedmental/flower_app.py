@@ -3,11 +3,13 @@
 import atexit
 import shlex
 from contextlib import ExitStack
+from functools import cache
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedmental.config.parsing import load_config
+from fedmental.config.parsing import dump_config, load_config
+from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from fedmental.experiment import execute
 from fedmental.training.client import load_worker, make_client_app
@@ -19,18 +21,22 @@ _until_exit.enter_context(ray_home())
 atexit.register(_until_exit.close)
 
 
-def _config_and_options(context: Context) -> tuple[str, tuple[str, ...]]:
-    options = shlex.split(str(context.run_config["options"]))
-    return str(context.run_config["config"]), (*options, "--federation.runtime=ray")
+@cache
+def _parsed(name: str, options: str) -> Config:
+    return load_config(name, [*shlex.split(options), "--federation.runtime=ray"])
 
 
-client_app = make_client_app(lambda context: load_worker(*_config_and_options(context)))
+def _config(context: Context) -> Config:
+    return _parsed(str(context.run_config["config"]), str(context.run_config["options"]))
+
+
+client_app = make_client_app(lambda context: load_worker(dump_config(_config(context))))
 server_app = ServerApp()
 
 
 @server_app.main()
 def _main(grid: Grid, context: Context) -> None:
-    config = load_config(*_config_and_options(context))
+    config = _config(context)
     if config.setting != "federated":
         raise InputError(f"{config.name}: is not federated. Use `fedmental run` for it.")
     execute(config, str(context.run_config["out"]) or None, lambda main: main(grid, context))

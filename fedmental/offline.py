@@ -10,6 +10,8 @@ SWITCHES = {
     "FLWR_DISABLE_UPDATE_CHECK": "1",
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
+    # A cluster that is started by hand reports even that statistics are off, unless it cannot.
+    "RAY_USAGE_STATS_REPORT_URL": "",
     # Otherwise Ray finds its address by a route to a public host, and listens off loopback.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "WANDB_MODE": "offline",

@@ -5,9 +5,10 @@ from typing import Any
 import torch
 
 from lightning_modules.adapters import add_adapters
-from lightning_modules.segments import PROMPT, position_ids, predicting, visible
+from lightning_modules.segments import PADDING, PROMPT, position_ids, predicting, visible
 
 PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
+_MOST_PADDED = 1.35
 
 
 class Trunk(torch.nn.Module):
@@ -34,8 +35,14 @@ class Trunk(torch.nn.Module):
 
     def forward(self, states: torch.Tensor, segments: torch.Tensor) -> torch.Tensor:
         """(rows, positions, hidden) -> logits at the positions that predict an answer."""
-        # Checkpointed layers run twice, and would fill a cache twice.
-        return self.read(states, segments, None if self._checkpointing else self.new_cache())
+        lengths, logits = (segments != PADDING).sum(dim=1), {}
+        for rows in _similar_lengths(lengths.tolist()):
+            part = segments[rows, : int(lengths[rows].max())]
+            # Checkpointed layers run twice, and would fill a cache twice.
+            cache = None if self._checkpointing else self.new_cache()
+            found = self.read(states[rows, : part.shape[1]], part, cache)
+            logits.update(zip(rows, found.split(predicting(part).sum(dim=1).tolist()), strict=True))
+        return torch.cat([logits[row] for row in range(len(states))])
 
     def new_cache(self) -> Any:
         from transformers import DynamicCache
@@ -64,6 +71,16 @@ class Trunk(torch.nn.Module):
             cache=cache,
             use_cache=cache is not None,
         )[0]
+
+
+def _similar_lengths(lengths: list[int]) -> list[list[int]]:
+    """A batch's rows in groups that need little padding. It changes no result."""
+    groups: list[list[int]] = []
+    for row in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if not groups or lengths[row] > _MOST_PADDED * lengths[groups[-1][0]]:
+            groups.append([])
+        groups[-1].append(row)
+    return [sorted(rows) for rows in groups]
 
 
 def _shared_prefix(states: torch.Tensor, segments: torch.Tensor) -> int:

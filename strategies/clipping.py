@@ -1,14 +1,18 @@
 """Bound what one user can contribute."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from strategies.randomness import Vector
 
 
-def clip(update: Vector, clip_norm: float) -> Vector:
-    """The update, scaled down to `clip_norm` if longer. One with no finite length becomes zero."""
-    with np.errstate(over="ignore"):
-        norm = np.sqrt(np.square(update).sum())
-    if not np.isfinite(norm):
-        return np.zeros_like(update)
-    return update if norm <= clip_norm else update * (clip_norm / norm)
+def clip(updates: NDArray[Any], clip_norm: float) -> Vector:
+    """Each row, scaled down to `clip_norm` if longer. One with no finite length becomes zero."""
+    rows = np.array(updates, dtype=np.float64, ndmin=2)
+    with np.errstate(over="ignore", invalid="ignore"):
+        norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+        rows *= (clip_norm / np.maximum(norms, clip_norm))[:, None]
+    rows[~np.isfinite(norms)] = 0
+    return rows.reshape(updates.shape)

@@ -1,5 +1,8 @@
 """Classes as a researcher would write them, outside FedMental's packages."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import torch
 from lightning import LightningModule
@@ -44,6 +47,14 @@ class Remembering(Perceptron):
             self.seen += len(inputs)
             self.total = self.total + inputs.sum(dim=0)
         return self.layers(inputs - self.total / 10)
+
+
+class NotingItsNode(Perceptron):
+    def training_step(self, batch, batch_idx):
+        import ray
+
+        Path(os.environ["NOTE_PLACES"], ray.get_runtime_context().get_node_id()).touch()
+        return super().training_step(batch, batch_idx)
 
 
 class Scheduled(Perceptron):

@@ -35,8 +35,8 @@ class _Canaries:
 
     def updates(self, start: Any, examples: Any, users: Sequence[int], *_: Any) -> Iterator[Vector]:
         for user in users:
-            update = np.zeros(self._size)
-            update[user % self._size] = self._pushes[user]
+            update = np.zeros((1, self._size))
+            update[0, user % self._size] = self._pushes[user]
             yield update
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -151,6 +152,13 @@ def as_arguments(overrides: Overrides) -> list[str]:
         else f"--{key}={json.dumps(value, default=os.fspath)}"
         for key, value in overrides.items()
     ]
+
+
+def parse_config(text: str) -> Config:
+    """What `dump_config` wrote, for a process that may be on another machine."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "config.yaml")).write_text(text, encoding="utf-8")
+        return load_config(path)
 
 
 def dump_config(config: Config) -> str:

@@ -151,16 +151,18 @@ class TrainerSettings:
         epochs: The most passes over the training users.
         batch_size: Users or samples in one step (under DP-SGD, on average) and scoring batch.
         device: Where models run.
+        processes: Share each centralized batch among this many, by DDP; with `cuda`, a GPU each.
         precision: `bf16-mixed` computes in bfloat16 and keeps float32 weights.
     """
 
     epochs: int = 50
     batch_size: int = 32
     device: Literal["cpu", "cuda"] = "cpu"
+    processes: int = 1
     precision: Literal["32-true", "bf16-mixed"] = "32-true"
 
     def __post_init__(self) -> None:
-        require_positive(self, "trainer", "epochs", "batch_size")
+        require_positive(self, "trainer", "epochs", "batch_size", "processes")
 
 
 @dataclass(frozen=True)
@@ -191,6 +193,7 @@ class FederationSettings:
         max_failed_share: Stop when more than this share of a round's users fail.
         nodes: Flower clients that share the hosting of users; null gives each user their own.
         runtime: Flower's simulation engine (`ray`), or the same apps `in-process`.
+        ray_address: A running Ray cluster's head, as host:port. Null starts Ray on this machine.
         client_loop: `trainer` builds a Lightning Trainer for each user; `auto` only if needed.
     """
 
@@ -201,11 +204,14 @@ class FederationSettings:
     max_failed_share: float = 0.1
     nodes: int | None = 4
     runtime: Literal["in-process", "ray"] = "in-process"
+    ray_address: str | None = None
     client_loop: Literal["auto", "trainer"] = "auto"
 
     def __post_init__(self) -> None:
         require_positive(self, "federation", "rounds", "local_epochs", "nodes")
         require(0 < self.fraction <= 1, "federation.fraction", self.fraction, "in (0, 1]")
+        address, rule = self.ray_address, "null unless --federation.runtime is ray"
+        require(self.runtime == "ray" or not address, "federation.ray_address", address, rule)
         share = self.max_failed_share
         require(0 <= share < 1, "federation.max_failed_share", share, "in [0, 1)")
 
@@ -282,6 +288,9 @@ class Config:
         require(setting == "prompted" or not shots, "prompts.shots", shots, "0 in a trained run")
         rule = "server unless the setting is split"
         require(setting == "split" or labels == "server", "split.labels", labels, rule)
+        count, rule = self.trainer.processes, "1 unless the run is centralized, with no epsilon"
+        pooled = setting == "centralized" and self.privacy.epsilon is None
+        require(pooled or count == 1, "trainer.processes", count, rule)
         bound, rule = self.split.clip_norm, "null unless the setting is split"
         require(setting == "split" or bound is None, "split.clip_norm", bound, rule)
         share = self.federation.fraction

@@ -1,10 +1,8 @@
 """Unit vectors from a frozen encoder, cached by the encoder's weights and the tokens."""
 
 import hashlib
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,7 @@ from lightning.fabric.utilities import move_data_to_device
 from torch.nn import functional
 from tqdm import tqdm
 
-from fedmental.cache import private_cache
+from fedmental.cache import private_cache, replacing
 from fedmental.config.settings import TrainerSettings
 from fedmental.errors import InputError
 from fedmental.features.tokens import TokenChunks
@@ -64,12 +62,6 @@ def unit_vectors(
             with torch.no_grad(), autocast(hardware):
                 inputs = move_data_to_device(inputs, torch.device(hardware.device))
                 vectors = functional.normalize(pooled_states(encoder, **inputs))
-            _store(vectors, path)
+            with replacing(path) as file:
+                np.save(file, vectors.cpu().numpy())
         yield torch.from_numpy(np.load(path))
-
-
-def _store(vector: torch.Tensor, path: Path) -> None:
-    # Renamed into place, so that a worker beside this one never reads half a file.
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-        np.save(file, vector.cpu().numpy())
-    Path(file.name).replace(path)

@@ -7,8 +7,9 @@ from typing import Any, Protocol
 import torch
 from torch.utils.data import Dataset
 
+from fedmental.cache import shared
 from fedmental.config.settings import Config
-from fedmental.records.corpus import User
+from fedmental.records.corpus import Corpus, User
 
 
 class Inputs(Protocol):
@@ -77,3 +78,35 @@ def featurise(users: Sequence[User], config: Config) -> Inputs:
 def make_examples(users: Sequence[User], classes: Sequence[str], config: Config) -> Examples:
     labels = torch.tensor([classes.index(user.label) for user in users])
     return Examples(featurise(users, config), labels, tuple(len(user.posts) for user in users))
+
+
+@dataclass(frozen=True)
+class _Chosen:
+    inputs: Inputs
+    rows: list[int]
+
+    @property
+    def model_arguments(self) -> dict[str, Any]:
+        return self.inputs.model_arguments
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, users: Sequence[int]) -> Any:
+        return self.inputs.take([self.rows[user] for user in users])
+
+
+def examples_by_side(
+    corpus: Corpus, sides: Sequence[Sequence[User]], config: Config
+) -> list[Examples]:
+    """Featurised together, in the corpus's order, so that every seed finds the same cache."""
+    wanted = {(user.source, user.id) for side in sides for user in side}
+    users = [user for user in corpus.users if (user.source, user.id) in wanted]
+    row_of = {(user.source, user.id): row for row, user in enumerate(users)}
+    key = (config.data, config.features, config.trainer.precision, hash(tuple(row_of)))
+    whole, found = shared(key, lambda: make_examples(users, corpus.classes, config)), []
+    for side in sides:
+        rows = [row_of[user.source, user.id] for user in side]
+        sizes = tuple(whole.sizes[row] for row in rows)
+        found.append(Examples(_Chosen(whole.inputs, rows), whole.labels[rows], sizes))
+    return found

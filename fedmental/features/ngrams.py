@@ -1,20 +1,25 @@
 """Hashed word n-grams. Hashing needs no vocabulary, and there is no IDF, so nothing is fitted."""
 
+import hashlib
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 from scipy.sparse import csr_matrix
-from sklearn.feature_extraction import FeatureHasher
-from sklearn.preprocessing import normalize
 
+from fedmental.cache import private_cache, replacing
 from fedmental.config.settings import FeatureSettings
 from fedmental.records.corpus import User
 
 WORD = re.compile(r"\w+")  # One letter is enough: "I" is among the best-known markers.
+_USERS_AT_ONCE = 200
+_LEAST_CACHED_CHARACTERS = 10**7
 
 
 @dataclass(frozen=True)
@@ -39,10 +44,29 @@ class NgramRows:
 
 def hash_ngrams(users: Sequence[User], settings: FeatureSettings) -> NgramRows:
     """Damped counts, scaled to unit length so that long histories weigh no more."""
+    if sum(len(post) for user in users for post in user.posts) < _LEAST_CACHED_CHARACTERS:
+        return NgramRows(_hashed(users, settings))
+    key = hashlib.sha256(repr(settings).encode() + Path(__file__).read_bytes())
+    for user in users:
+        key.update(json.dumps(user.posts).encode())
+    if not (path := private_cache("ngrams") / f"{key.hexdigest()}.npz").exists():
+        with replacing(path) as file:
+            sparse.save_npz(file, _hashed(users, settings), compressed=False)
+    return NgramRows(sparse.load_npz(path))
+
+
+def _hashed(users: Sequence[User], settings: FeatureSettings) -> csr_matrix:
+    from sklearn.feature_extraction import FeatureHasher
+    from sklearn.preprocessing import normalize
+
     hasher = FeatureHasher(settings.buckets, input_type="string", alternate_sign=False)
-    counts = hasher.transform(_ngrams(user, settings.longest_ngram) for user in users)
-    counts.data **= settings.count_power
-    return NgramRows(normalize(counts).astype(np.float32))
+    blocks = []
+    for first in range(0, len(users), _USERS_AT_ONCE):
+        block = users[first : first + _USERS_AT_ONCE]
+        counts = hasher.transform(_ngrams(user, settings.longest_ngram) for user in block)
+        counts.data **= settings.count_power
+        blocks.append(normalize(counts).astype(np.float32))
+    return sparse.vstack(blocks, "csr")
 
 
 def _ngrams(user: User, longest: int) -> Iterator[str]:

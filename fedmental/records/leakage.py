@@ -1,7 +1,7 @@
 """Signs that a score would be too good: stated labels, and text that users share."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
 from fedmental.records.corpus import User
@@ -55,17 +55,20 @@ def _disclosure_warning(users: Sequence[User]) -> str | None:
 
 
 def _shared_text_warning(users: Sequence[User]) -> str | None:
-    authors = defaultdict(set)
+    first_author: dict[int, int] = {}
+    shared, sharers = set(), set[int]()
     for position, user in enumerate(users):
         for post in user.posts:
             if len(words := post.casefold().split()) >= MIN_SHARED_WORDS:
-                authors[hash(tuple(words))].add(position)
-    shared = [positions for positions in authors.values() if len(positions) > 1]
+                key = hash(" ".join(words))
+                if (first := first_author.setdefault(key, position)) != position:
+                    shared.add(key)
+                    sharers |= {first, position}
     if not shared:
         return None
     return (
         f"Shared text: {len(shared)} posts appear under more than one user "
-        f"({len(set().union(*shared))} users in all). Such duplicates can put the same text, "
+        f"({len(sharers)} users in all). Such duplicates can put the same text, "
         "or the same person, in both training and test."
     )
 

@@ -3,11 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
+from fedmental.cache import shared
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.errors import InputError
 from fedmental.records.cleaning import clean_post
 from fedmental.records.clpsych import is_clpsych, read_clpsych
 from fedmental.records.corpus import Corpus, Notes, Source, User
+from fedmental.records.corpus_cache import cached_corpus
 from fedmental.records.labels import define_task, label_text
 from fedmental.records.leakage import is_disclosure, leakage_warnings
 from fedmental.records.mtld import is_mtld, read_mtld
@@ -20,6 +22,10 @@ _FOLDER_LAYOUTS = ((is_clpsych, read_clpsych), (is_umd, read_umd), (is_mtld, rea
 
 
 def load_corpus(settings: DataSettings) -> Corpus:
+    return shared(settings, lambda: cached_corpus(settings, _read_corpus))
+
+
+def _read_corpus(settings: DataSettings) -> Corpus:
     notes = Notes()
     sources = _read_sources(settings, notes, labelled=True)
     users = _not_excluded(_users(sources, settings, notes, labelled=True), settings, notes)
@@ -87,7 +93,8 @@ def _users(
     users: list[User] = []
     for name, source in sources.items():
         before = len(users)
-        for user, posts in source.posts.items():
+        for user in list(source.posts):
+            posts = source.posts.pop(user)  # So that raw and cleaned text are never both held.
             if labelled and posts and user not in source.levels:
                 notes.drop("users with no label")
             elif history := _history(posts, settings, notes):

@@ -13,7 +13,7 @@ from fedmental.config.documents import dump_document
 from fedmental.config.markers import load_markers
 from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
-from fedmental.features.examples import featurise, make_examples
+from fedmental.features.examples import examples_by_side, featurise
 from fedmental.records.loading import load_corpus, load_unlabelled
 from fedmental.runs.evaluation import evaluate
 from fedmental.runs.folder import MARKERS
@@ -37,9 +37,8 @@ class PostsTask:
         self.corpus = corpus = load_corpus(config.data)
         corpus.notes.log()
         self.split = split = split_users(corpus, config.data, config.seed)
-        self.train, self.validation, self.tested = (
-            make_examples(users, corpus.classes, config)
-            for users in (split.train, split.validation, split.test)
+        self.train, self.validation, self.tested = examples_by_side(
+            corpus, (split.train, split.validation, split.test), config
         )
         train = self.train
         self.build_model = build = partial(build_model, config, train.inputs, len(corpus.classes))

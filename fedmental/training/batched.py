@@ -14,6 +14,7 @@ from fedmental.config.settings import Config
 from fedmental.training.proximal import ProximalTerm
 
 _ELEMENTWISE = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
+_FUSED = {"fused": True, "foreach": None}  # One pass over the weights, where Adam takes ten.
 _WEIGHTS_IN_A_BLOCK = 2**20  # Larger blocks fall out of the processor's cache, and are slower.
 
 
@@ -47,6 +48,7 @@ class BatchedTrainer:
         self._optimizer: Any = model.configure_optimizers()
         size = sum(weight.numel() for weight in self._weights.values())
         self.block_size = max(1, _WEIGHTS_IN_A_BLOCK // size)
+        self._moves = torch.empty(self.block_size, size, device=self._device)
 
     def updates(self, start: list[torch.Tensor], batch: Any, mu: float) -> torch.Tensor:
         """A row a user. Raises if the step draws random numbers or branches on its data."""
@@ -58,7 +60,7 @@ class BatchedTrainer:
             stack.requires_grad_()
         optimizer = type(self._optimizer)(
             [
-                group | {"params": [stack_of[w] for w in group["params"] if w in stack_of]}
+                group | _FUSED | {"params": [stack_of[w] for w in group["params"] if w in stack_of]}
                 for group in self._optimizer.param_groups
             ]
         )
@@ -73,5 +75,8 @@ class BatchedTrainer:
             torch.vmap(loss)(stacks, inputs, labels).sum().backward()
             proximal.add_gradient(stacks)
             optimizer.step()
-        moves = [(s.detach() - w).view(len(s), -1) for s, w in zip(stacks, start, strict=True)]
-        return torch.cat(moves, dim=1).cpu()
+        moves = self._moves[: len(labels)]
+        parts = moves.split([weight.numel() for weight in start], dim=1)
+        for stack, weight, part in zip(stacks, start, parts, strict=True):
+            torch.sub(stack.detach().view(len(stack), -1), weight.ravel(), out=part)
+        return moves.cpu()

@@ -10,16 +10,11 @@ from flwr.clientapp import ClientApp
 from flwr.common import NDArrays, Scalar
 from lightning import LightningModule
 
-from fedmental.config.parsing import load_config
+from fedmental.config.parsing import parse_config
 from fedmental.config.settings import Config
-from fedmental.features.examples import Clients, make_examples
-from fedmental.features.survey_inputs import Shards, survey_featuriser
-from fedmental.records.loading import load_corpus
-from fedmental.records.surveys.loading import load_surveys
-from fedmental.split.respondents import split_surveys
-from fedmental.split.users import split_users
+from fedmental.features.examples import Clients
 from fedmental.training.cohort import sum_updates
-from fedmental.training.components import build_model, build_survey_model
+from fedmental.training.loading import training_side
 from fedmental.training.local import LocalTrainer
 from fedmental.training.planning import noise_source
 from fedmental.training.secure_aggregation import masking_mod
@@ -44,19 +39,9 @@ class Worker:
 
 
 @lru_cache(maxsize=1)
-def load_worker(config_name: str, options: tuple[str, ...] = ()) -> Worker:
-    """A worker in another process reads the data itself: no user's data goes in a message."""
-    config = load_config(config_name, options)
-    if config.task == "surveys":
-        surveys = load_surveys(config.data)
-        split = split_surveys(surveys, config)
-        inputs = survey_featuriser([one.schema for one in surveys.surveys], [], config)(split.train)
-        shards = Shards(inputs, split.shards, config.trainer.batch_size)
-        return Worker(config, shards, build_survey_model(config, inputs))
-    corpus = load_corpus(config.data)
-    users = split_users(corpus, config.data, config.seed).train
-    examples = make_examples(users, corpus.classes, config)
-    return Worker(config, examples, build_model(config, examples.inputs, len(corpus.classes)))
+def load_worker(config_text: str) -> Worker:
+    config = parse_config(config_text)
+    return Worker(config, *training_side(config))
 
 
 class UsersClient(NumPyClient):

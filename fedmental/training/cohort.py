@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Iterable
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import torch
 from flwr.common import NDArrays
 
 from fedmental.features.examples import Clients, Examples
-from fedmental.training.local import LocalTrainer
+from fedmental.training.local import LocalTrainer, Rows
 from fedmental.training.trainers import quiet_lightning
 from strategies import Instructions, Randomness, UpdateSum
 from strategies.clipping import clip
@@ -17,6 +18,8 @@ from strategies.randomness import Purpose, Vector, derived_seed
 from strategies.statistics import user_statistics
 
 log = logging.getLogger(__name__)
+
+_NOT_FINITE = "a user's update is not finite. Lower the model's learning rate."
 
 
 def sum_updates(
@@ -28,39 +31,50 @@ def sum_updates(
     seed: int,
     noise: Randomness,
 ) -> UpdateSum:
-    start = [torch.tensor(array) for array in weights]
-    number, clip_norm = instructions.round_number, instructions.clip_norm
+    users, number = instructions.users, instructions.round_number
     size = sum(array.size for array in weights)
-    total_weight, causes = 0, list[str]()
-    seed_of = partial(derived_seed, seed, Purpose.TRAINING, number)
-    with quiet_lightning():
-        users, mu = instructions.users, instructions.proximal_mu
-        updates: Iterable[Vector | Exception]
-        if instructions.statistic:
-            assert isinstance(examples, Examples)
-            features, labels = (part.numpy() for part in examples[users])
-            size, updates = user_statistics(instructions.statistic, weights, features, labels)
-        else:
-            updates = trainer.updates(start, examples, users, mu, seed_of)
-        total = np.zeros(size)
-        for user, update in zip(users, updates, strict=True):
-            if isinstance(update, Exception):
-                causes.append(_cause(update, private=clip_norm is not None, first=not causes))
-                continue
+    blocks: Iterable[Rows | Exception]
+    if instructions.statistic:
+        assert isinstance(examples, Examples)
+        features, labels = (part.numpy() for part in examples[users])
+        size, statistics = user_statistics(instructions.statistic, weights, features, labels)
+        blocks = (row[None] for row in statistics)
+    else:
+        start = [torch.tensor(array) for array in weights]
+        seed_of = partial(derived_seed, seed, Purpose.TRAINING, number)
+        blocks = trainer.updates(start, examples, users, instructions.proximal_mu, seed_of)
 
-            if clip_norm is not None:
-                # A non-finite update becomes zero and is not reported: that would leak.
-                update = clip(update, clip_norm)
-            elif not np.isfinite(update).all():
-                causes.append("a user's update is not finite. Lower the model's learning rate.")
+    total, total_weight, causes, waiting = np.zeros(size), 0, list[str](), iter(users)
+    private = instructions.clip_norm is not None
+    with quiet_lightning():
+        for rows in blocks:
+            if isinstance(rows, Exception):
+                causes.append(_cause(rows, private, first=not causes))
+                next(waiting)
                 continue
-            if instructions.noise_std:
-                draws = noise.gaussian(len(update), Purpose.USER_NOISE, number, user)
-                update = update + instructions.noise_std * draws
-            weight = examples.sizes[user] if instructions.weigh_by_examples else 1
-            total += update if weight == 1 else weight * update
-            total_weight += weight
+            block = list(islice(waiting, len(rows)))
+            if private:
+                total += _private_sum(rows, block, instructions, noise)
+                total_weight += len(block)
+                continue
+            by_examples = instructions.weigh_by_examples
+            shares = np.array([examples.sizes[user] if by_examples else 1 for user in block])
+            if not (finite := torch.from_numpy(rows).sum(dim=1).isfinite().numpy()).all():
+                causes += [_NOT_FINITE] * int((~finite).sum())
+                rows, shares = rows[finite], shares[finite]
+            total += rows[0] if shares.tolist() == [1] else shares.astype(rows.dtype) @ rows
+            total_weight += int(shares.sum())
     return UpdateSum(total, total_weight, len(causes), causes[0] if causes else "")
+
+
+def _private_sum(rows: Rows, users: list[int], asked: Instructions, noise: Randomness) -> Vector:
+    assert asked.clip_norm is not None
+    # A non-finite update becomes zero and is not reported: that would leak.
+    total = clip(rows, asked.clip_norm).sum(axis=0)
+    for user in users if asked.noise_std else ():
+        draws = noise.gaussian(len(total), Purpose.USER_NOISE, asked.round_number, user)
+        total += asked.noise_std * draws
+    return total
 
 
 def _cause(error: Exception, private: bool, first: bool) -> str:

@@ -8,6 +8,7 @@ import torch
 from lightning import LightningModule
 from lightning.fabric.utilities import move_data_to_device
 from lightning.pytorch.core.hooks import DataHooks, ModelHooks
+from numpy.typing import NDArray
 from torch.utils.data import DataLoader
 
 from fedmental.config.settings import Config
@@ -17,9 +18,11 @@ from fedmental.training.batched import BatchedTrainer, why_not_batched
 from fedmental.training.proximal import ProximalTerm
 from fedmental.training.state import overwrite, snapshot, trainable
 from fedmental.training.trainers import quiet_lightning, quiet_trainer
-from strategies.randomness import Vector
 
 log = logging.getLogger(__name__)
+
+Rows = NDArray[Any]
+"""A row a user. The next block may overwrite it."""
 
 _ONE_BY_ONE = "Users train one by one, which is slower: the model %s."
 
@@ -47,6 +50,7 @@ class LocalTrainer:
         self._hardware = config.trainer
         self._epochs = config.federation.local_epochs
         self._weights = trainable(model)
+        self._moves = torch.empty(sum(weight.numel() for weight in self._weights))
         self._buffers = snapshot(model.buffers())
         self._use_trainer = config.federation.client_loop == "trainer"
         if not self._use_trainer and (reason := _needs_trainer(model)):
@@ -66,8 +70,8 @@ class LocalTrainer:
         users: Sequence[int],
         mu: float,
         seed_of: Callable[[int], int],
-    ) -> Iterator[Vector | Exception]:
-        """Each user's update in turn, or what their training raised."""
+    ) -> Iterator[Rows | Exception]:
+        """The users' updates in order, a block at a time, or what one's training raised."""
         done = 0
         while self._batched and isinstance(examples, Examples) and done < len(users):
             block = users[done : done + self._batched.block_size]
@@ -78,7 +82,7 @@ class LocalTrainer:
                 self._batched = None
             else:
                 done += len(block)
-                yield from (row.double().numpy() for row in rows)
+                yield rows.numpy()
         for user in users[done:]:
             try:
                 seed = seed_of(user)
@@ -86,7 +90,7 @@ class LocalTrainer:
             except Exception as error:
                 yield error
 
-    def update(self, start: list[torch.Tensor], batches: list[Any], mu: float, seed: int) -> Vector:
+    def update(self, start: list[torch.Tensor], batches: list[Any], mu: float, seed: int) -> Rows:
         """How far this user's training moves the weights."""
         overwrite(self._weights, start)
         if self._buffers:
@@ -102,11 +106,10 @@ class LocalTrainer:
             self._fit_with_trainer(batches, proximal)
         else:
             self._fit_plainly(batches, proximal)
-        moves = [
-            (weight.detach().cpu().double() - before).ravel()
-            for weight, before in zip(self._weights, start, strict=True)
-        ]
-        return torch.cat(moves).numpy()
+        parts = self._moves.split([before.numel() for before in start])
+        for weight, before, part in zip(self._weights, start, parts, strict=True):
+            torch.sub(weight.detach().cpu(), before, out=part.view_as(before))
+        return self._moves.numpy()[None]
 
     def _fit_with_trainer(self, batches: Any, proximal: ProximalTerm) -> None:
         # With its own generator, the loader leaves the dropout seed as the plain loop finds it.

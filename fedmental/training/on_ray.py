@@ -1,4 +1,4 @@
-"""Run a server and its nodes on Flower's simulation engine, without leaving this machine."""
+"""Run a server and its nodes on Flower's simulation engine: here, or on a named cluster."""
 
 import os
 import tempfile
@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from flwr.app import Context, Message
@@ -58,20 +59,19 @@ def run_on_ray(server_main: ServerMain, config: Config, nodes: int) -> None:
         with mock.patch.object(grid, "pull_messages", pull_while_running):
             server_main(grid, context)
 
-    with ray_home() as home:
-        config_path = str(home / "config.yaml")
-        Path(config_path).write_text(dump_config(config), encoding="utf-8")
+    # "local" is never a cluster that happens to be running.
+    start: dict[str, Any] = {"address": "local", "num_cpus": min(nodes, os.cpu_count() or 1)}
+    if config.federation.ray_address:
+        start = {"address": config.federation.ray_address}
+    config_text = dump_config(config)
+    with ray_home():
         try:
             run_simulation(
                 server_app,
-                make_client_app(lambda _: load_worker(config_path)),
+                make_client_app(lambda _: load_worker(config_text)),
                 nodes,
                 backend_config={
-                    "init_args": {
-                        "address": "local",  # Never a cluster that happens to be running.
-                        "log_to_driver": False,
-                        "num_cpus": min(nodes, os.cpu_count() or 1),
-                    },
+                    "init_args": start | {"log_to_driver": False},
                     "client_resources": {
                         "num_cpus": 1,
                         "num_gpus": int(config.trainer.device == "cuda"),

@@ -16,13 +16,14 @@ from fedmental.config.settings import TrainerSettings
 def quiet_trainer(
     hardware: TrainerSettings, epochs: int, callbacks: Sequence[Callback], **options: Any
 ) -> Trainer:
+    # With this environment there is one process, also inside a SLURM job.
+    options = {"devices": 1, "plugins": [LightningEnvironment()]} | options
     return Trainer(
         accelerator=hardware.device,
-        devices=1,
+        use_distributed_sampler=False,
         precision=hardware.precision,
         max_epochs=epochs,
         callbacks=list(callbacks),
-        plugins=[LightningEnvironment()],  # One process, also inside a SLURM job.
         limit_val_batches=0,
         logger=False,
         enable_checkpointing=False,

@@ -47,7 +47,7 @@ def test_on_a_tight_mechanism_the_bound_comes_close_and_seldom_exceeds():
 
 @pytest.mark.parametrize("name", PLANS)
 def test_clipping_off_is_caught(name, monkeypatch):
-    monkeypatch.setattr(cohort, "clip", lambda update, clip_norm: update)
+    monkeypatch.setattr(cohort, "clip", lambda rows, clip_norm: rows)
     assert federated_bound(plan_for(name), 0) > 2
 
 

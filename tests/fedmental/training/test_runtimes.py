@@ -1,4 +1,4 @@
-"""Ray and `flwr run`, each in its own processes and kept to loopback."""
+"""Ray, `flwr run` and DDP, each in its own processes and kept to loopback."""
 
 import json
 import os
@@ -133,3 +133,42 @@ def test_flwr_run_agrees_with_the_switches_that_the_docs_give(watched, in_proces
     assert watched.start(BIN / "flwr", *command).wait(timeout=400) == 0
     assert_same_run(in_process, tmp_path / "run")
     watched.assert_stayed_on_loopback()
+
+
+_CLUSTER = """
+import sys, fedmental
+from fedmental.training.on_ray import ray_home
+
+with ray_home():
+    from ray.cluster_utils import Cluster
+
+    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 10**8}
+    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+    try:
+        cluster.add_node(**node)
+        address = ["--federation.runtime=ray", f"--federation.ray_address={cluster.address}"]
+        fedmental.run("posts/fedopt", [*sys.argv[2:], *address], out=sys.argv[1])
+    finally:
+        cluster.shutdown()
+"""
+
+
+def test_a_cluster_of_two_nodes_agrees(watched, in_process, tmp_path):
+    (places := tmp_path / "places").mkdir()
+    watched.environment |= {"NOTE_PLACES": str(places)}
+    options = [*OPTIONS, "--model=tests.outside.NotingItsNode"]
+    assert watched.start(sys.executable, "-c", _CLUSTER, tmp_path / "run", *options).wait(400) == 0
+    assert_same_run(in_process, tmp_path / "run")
+    assert len(list(places.iterdir())) == 2
+    watched.assert_stayed_on_loopback()
+
+
+@pytest.mark.parametrize("task", ["posts", "surveys"])
+def test_two_ddp_processes_agree(small_run, survey_run, task):
+    # Odd batches, and a last one of a single row, give the processes unequal shares.
+    run, config, options = small_run, "posts/centralized", {"trainer.batch_size": 41}
+    if task == "surveys":
+        run, config = survey_run, "surveys/lora"
+        options = {"trainer.batch_size": 5, "data.train_samples": 16, "model.learning_rate": 1e-4}
+    one, two = (run(config, options | {"trainer.processes": count})[0] for count in (1, 2))
+    assert_same_model(one, two, atol=1e-5)

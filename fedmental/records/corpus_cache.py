@@ -1,0 +1,49 @@
+"""Keep a large corpus as it was cleaned, by its files' content and the options that read it."""
+
+import hashlib
+import json
+import logging
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from fedmental.cache import private_cache, replacing
+from fedmental.config.settings import DataSettings
+from fedmental.records.corpus import Corpus, Notes, User
+from fedmental.records.paths import data_paths
+
+log = logging.getLogger(__name__)
+
+LEAST_BYTES = 16 * 2**20  # A smaller corpus reads in seconds, and is not worth a copy of its text.
+
+
+def cached_corpus(settings: DataSettings, read: Callable[[DataSettings], Corpus]) -> Corpus:
+    paths = data_paths(settings) if settings.path is not None else []
+    files = [file for path in paths for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
+    if sum(file.stat().st_size for file in files) < LEAST_BYTES:
+        return read(settings)
+    key = hashlib.sha256(repr(replace(settings, train_samples=None, test_samples=None)).encode())
+    # The readers' own code too, so that no upgrade is served an older one's reading.
+    for source in (*files, *sorted(Path(__file__).parent.glob("*.py"))):
+        with source.open("rb") as file:
+            key.update(bytes(source) + hashlib.file_digest(file, "sha256").digest())
+    path = private_cache("corpora") / f"{key.hexdigest()}.jsonl"
+    if path.exists():
+        return _load(path)
+    corpus = read(settings)
+    log.info("A cleaned copy of the posts is cached in %s.", path.parent)
+    with replacing(path) as file:
+        head = [corpus.classes, corpus.at_risk, corpus.sources, vars(corpus.notes)]
+        for line in (head, *(list(vars(user).values()) for user in corpus.users)):
+            file.write(json.dumps(line).encode() + b"\n")
+    return corpus
+
+
+def _load(path: Path) -> Corpus:
+    with path.open("rb") as file:
+        lines = map(json.loads, file)
+        classes, at_risk, sources, noted = next(lines)
+        users = tuple(User(source, id, tuple(posts), *rest) for source, id, posts, *rest in lines)
+    notes = Notes(Counter(noted["dropped"]), noted["warnings"])
+    return Corpus(users, tuple(classes), tuple(at_risk), sources, notes, synthetic=False)
