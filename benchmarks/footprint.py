@@ -46,7 +46,9 @@ def split_client(name: str, batch: Any) -> tuple[list[Any], bytes]:
         shaped = unpack(data, torch.device("cpu"))["activations"]
         return pack({"gradient": shaped, "loss": torch.zeros(())})
 
-    cells = _measured(client, lambda: client.backpropagate(Boundary(echo), *batch, "server"))
+    cells = _measured(
+        client, lambda: client.backpropagate(Boundary(echo), batch[0], batch[1], "server")
+    )
     once = sum(weight.nbytes for weight in trainable(client)) / 1e6
     return [*cells, f"{len(sent[0]) / 1e6:.1f} MB a step, and {once:.1f} MB a round"], sent[0]
 

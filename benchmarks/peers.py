@@ -36,7 +36,9 @@ def stock_flower(inputs: Any, labels: Any, optimizer: Any, epochs: int) -> Resul
             own = torch.utils.data.TensorDataset(inputs[self.rows], labels[self.rows])
             quiet: Any = {"logger": False, "enable_checkpointing": False}
             quiet |= {"enable_progress_bar": False, "enable_model_summary": False}
-            trainer = lightning.Trainer("cpu", max_epochs=epochs, limit_val_batches=0, **quiet)
+            trainer = lightning.Trainer(
+                accelerator="cpu", max_epochs=epochs, limit_val_batches=0, **quiet
+            )
             trainer.fit(model, torch.utils.data.DataLoader(own))
             return get_weights(model), 1, {}
 

@@ -1,4 +1,4 @@
-"""Whole runs of posts/fedavg on synthetic users: against a Trainer a user, and at ten times the users.
+"""Whole runs of posts/fedavg on synthetic users: against a Trainer a user, and at scale.
 
 python -m benchmarks.scale
 """
@@ -35,8 +35,8 @@ def main() -> None:
         torch.testing.assert_close(run(4000, few)[1], expected, atol=1e-5, rtol=1e-4)
         (fast, _), peak = alone(run, 4000, steps | {"federation.rounds": rounds})
         print(
-            f"{epochs} local epochs, {rounds} rounds: {fast['train_seconds']:.0f} s, {peak:,.0f} MB, "
-            f"{rate(fast):,.0f} updates/s; a Trainer a user {rate(slow):.1f} "
+            f"{epochs} local epochs, {rounds} rounds: {fast['train_seconds']:.0f} s, "
+            f"{peak:,.0f} MB, {rate(fast):,.0f} updates/s; a Trainer a user {rate(slow):.1f} "
             f"({rate(fast) / rate(slow):.0f}x)",
             flush=True,
         )

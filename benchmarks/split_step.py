@@ -47,12 +47,13 @@ def compare(path: str) -> str:
     options = {"data.path": path, "data.train_samples": SAMPLES, "shards.clients": 1}
     # A trained model's answers are this short.
     config = load_config("surveys/split", options | {"prompts.max_new_tokens": 3})
+    ours: Any
     shards, ours = training_side(config)
     assert isinstance(shards, Shards)
     lora = peft.LoraConfig(r=16, lora_alpha=32, target_modules=list(PROJECTIONS))
     whole = AutoModelForCausalLM.from_pretrained(str(config.prompts.model), dtype=torch.float32)
     plain = peft.get_peft_model(whole, lora)
-    for our, their in zip(trainable(ours.trunk), trainable(plain), strict=True):  # type: ignore[arg-type]
+    for our, their in zip(trainable(ours.trunk), trainable(plain), strict=True):
         their.data.copy_(our)
 
     for _ in range(2):  # The first warms up.
@@ -61,9 +62,9 @@ def compare(path: str) -> str:
     assert [answer.text for answer in answers] == expected
 
     # With SGD, and the client's part held still, both must end with the same adapters.
-    batches, parts = shards.local_batches(0, 0), (ours.trunk, *ours.copies)  # type: ignore[misc]
-    ours.linear_decay = False  # type: ignore[assignment]
-    ours.configure_optimizers = lambda: [  # type: ignore[method-assign]
+    batches, parts = shards.local_batches(0, 0), (ours.trunk, *ours.copies)
+    ours.linear_decay = False
+    ours.configure_optimizers = lambda: [
         torch.optim.SGD(trainable(part), rate) for part, rate in zip(parts, (1e-3, 0), strict=True)
     ]
     turns: Any = [(*batch, 0) for batch in batches]

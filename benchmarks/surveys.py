@@ -6,18 +6,15 @@ A cell that has finished is not run again.
 """
 
 import argparse
-import csv
 import json
 import shlex
 import shutil
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from scipy.stats import bootstrap
-
 import fedmental
+from fedmental.analysis.statistics import bootstrap_interval
+from fedmental.runs.folder import read_predictions
 
 METHODS = ["zero-shot", "few-shot", "lora", "fedavg", "split", "ft-transformer"]
 
@@ -28,22 +25,6 @@ def run_cell(folder: Path, method: str, path: str, options: list[str]) -> dict[s
         arguments = [*options, f"--data.path={path}", "--wandb.mode=disabled"]
         fedmental.run(f"surveys/{method}", arguments, out=folder)
     return json.loads((folder / "result.json").read_text())
-
-
-def anls_interval(folder: Path) -> tuple[float, float]:
-    """Resamples people, since one person's samples are not independent."""
-    scores = defaultdict(list)
-    with (folder / "predictions.csv").open(newline="", encoding="utf-8") as file:
-        for row in csv.DictReader(file):
-            scores[row["id"]].append(float(row["anls"]))
-    low, high = bootstrap(
-        ([sum(one) for one in scores.values()], [len(one) for one in scores.values()]),
-        lambda totals, counts, axis: np.sum(totals, axis) / np.sum(counts, axis),
-        paired=True,
-        method="percentile",
-        rng=0,
-    ).confidence_interval
-    return low, high
 
 
 def main() -> None:
@@ -58,7 +39,9 @@ def main() -> None:
         for method in given.methods:
             folder = given.out / Path(path).stem / method
             result = run_cell(folder, method, path, given.options)
-            interval = "{:.2f} to {:.2f}".format(*anls_interval(folder))
+            interval = "{:.2f} to {:.2f}".format(
+                *bootstrap_interval([read_predictions(folder)]) or ()
+            )
             print(_row(result, method, "test", interval), flush=True)
         print(_row(result, "constant answer", "constant", ""), flush=True)
 

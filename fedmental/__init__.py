@@ -16,31 +16,40 @@ if TYPE_CHECKING:
     from fedmental.auditing.audit import audit
     from fedmental.demonstration import demo
     from fedmental.experiment import run
+    from fedmental.explaining.explain import explain
     from fedmental.prediction import predict
     from fedmental.records.inspection import inspect
     from fedmental.records.surveys.drafting import schema
+    from fedmental.studies.sweep import sweep
+    from fedmental.tiny_llama import save_tiny_llama
 
 __all__ = [
     "InputError",
     "TrainingError",
     "audit",
     "demo",
+    "explain",
     "inspect",
     "predict",
     "report",
     "run",
+    "save_tiny_llama",
     "schema",
+    "sweep",
 ]
 
 # Imported on first use, so that `--help` and `inspect` do not wait for torch.
 _MODULES = {
     "audit": "auditing.audit",
     "demo": "demonstration",
+    "explain": "explaining.explain",
     "inspect": "records.inspection",
     "predict": "prediction",
     "report": "analysis.report",
     "run": "experiment",
+    "save_tiny_llama": "tiny_llama",
     "schema": "records.surveys.drafting",
+    "sweep": "studies.sweep",
 }
 
 

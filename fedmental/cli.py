@@ -19,6 +19,8 @@ from fedmental.config.parsing import add_run_options, dump_config, load_config
 from fedmental.config.settings import DataSettings
 from fedmental.errors import InputError, TrainingError
 
+_FLAGS = ("--print_config", "--dry-run", "--dry_run")
+
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str | None, **options: Any) -> None:
@@ -127,13 +129,44 @@ def _audit(arguments: list[str]) -> None:
     print(*audit_summary(fedmental.audit(options.run, overrides)), sep="\n")
 
 
+def _explain(arguments: list[str]) -> None:
+    """Find the words behind a posts run's answers, and write RUN/explanation.json."""
+    parser = _Parser("explain", _explain.__doc__, epilog="--data.path says where the data now is.")
+    parser.add_argument("run", metavar="RUN", help="a finished run's folder")
+    parser.add_argument("--liwc", metavar="FILE", help="a LIWC .dic (default: Empath's words)")
+    parser.add_argument("--users", type=int, help="how many to explain (default: 1000, or 100)")
+    options, overrides = parser.parse_known_args(_values_joined(arguments))
+    found = fedmental.explain(options.run, overrides, liwc=options.liwc, users=options.users)
+    for name, own in found["classes"].items():
+        print(f"{name}: {' '.join(word['word'] for word in own['words'])}")
+    print(f"Attributions add up to within {found['largest_error']:.2g} logits.", found["notice"])
+
+
+def _sweep(arguments: list[str]) -> None:
+    """Run a study, skipping what has finished, and write its report."""
+    parser = _Parser("sweep", _sweep.__doc__, epilog="Options of `run` apply to every run.")
+    parser.add_argument("study", metavar="STUDY", help="a YAML file, or studies/privacy-cost")
+    parser.add_argument("--out", metavar="DIR", help="new, or this sweep's (default: under runs/)")
+    parser.add_argument("--dry-run", "--dry_run", action="store_true", help="only list the runs")
+    options, overrides = parser.parse_known_args(_values_joined(arguments))
+    swept = fedmental.sweep(options.study, overrides, out=options.out, dry_run=options.dry_run)
+    if options.dry_run:
+        print(*(f"{run['label']}, seed {run['seed']}" for run in swept["runs"]), sep="\n")
+        return
+    print(f"Report: {swept['report']}")
+    if failed := sum(bool(run["error"]) for run in swept["runs"]):
+        raise TrainingError(f"{failed} of {len(swept['runs'])} runs failed. The report says why.")
+
+
 _COMMANDS: dict[str, Callable[[list[str]], None]] = {
     "demo": _demo,
     "inspect": _inspect,
     "run": _run,
     "predict": _predict,
     "schema": _schema,
+    "sweep": _sweep,
     "report": _report,
+    "explain": _explain,
     "audit": _audit,
 }
 
@@ -143,7 +176,7 @@ def _values_joined(arguments: list[str]) -> list[str]:
     joined: list[str] = []
     for argument in arguments:
         last = joined[-1] if joined else ""
-        awaits_value = last.startswith("--") and "=" not in last and last != "--print_config"
+        awaits_value = last.startswith("--") and "=" not in last and last not in _FLAGS
         if awaits_value and not argument.startswith("--"):
             joined[-1] += f"={argument}"
         else:

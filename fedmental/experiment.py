@@ -58,10 +58,11 @@ def execute(config: Config, out: PathLike | None, runtime: Runtime | None = None
             "setting": config.setting,
             "seed": config.seed,
             **task.test(folder, outcome, seconds),
+            "constant_answer": run_folder.gave_one_answer(folder),
             "validation": monitor.best_scores,
             "steps": {"done": monitor.steps, "kept": monitor.best_step},
             "versions": versions(),
         }
         tracker.log_result(result)
-    run_folder.write_result(folder, result)
+    run_folder.write_json(folder / run_folder.RESULT, result)
     return result

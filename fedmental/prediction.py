@@ -17,6 +17,8 @@ _AFRESH = {
     "data.sheet": None,
     "data.encoding": "utf-8-sig",
     "data.schema": None,
+    "data.surveys": None,
+    "data.group_column": None,
     "trainer.device": "cpu",
 }
 

@@ -29,7 +29,7 @@ def load_pretrained(auto_class: str, name: str, **options: Any) -> Any:
         ) from error
 
 
-def load_encoder(name: str) -> torch.nn.Module:
+def load_encoder(name: str) -> Any:
     """The encoder alone, in float32: no pretrained head, and no pooler to carry round unused."""
     from transformers import logging
 

@@ -116,6 +116,6 @@ class SplitLanguageModel(LightningModule):
         for shared, *copies in self._client_weights():
             shared.copy_(torch.stack(copies, dim=-1) @ shares)
 
-    def _client_weights(self) -> list[tuple[torch.nn.Parameter, ...]]:
+    def _client_weights(self) -> list[tuple[torch.Tensor, ...]]:
         alike = zip(*(part.parameters() for part in (self.client, *self.copies)), strict=True)
         return [weights for weights in alike if weights[0].requires_grad]

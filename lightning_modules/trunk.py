@@ -35,7 +35,7 @@ class Trunk(torch.nn.Module):
 
     def forward(self, states: torch.Tensor, segments: torch.Tensor) -> torch.Tensor:
         """(rows, positions, hidden) -> logits at the positions that predict an answer."""
-        lengths, logits = (segments != PADDING).sum(dim=1), {}
+        lengths, logits = (segments != PADDING).sum(dim=1), dict[int, torch.Tensor]()
         for rows in _similar_lengths(lengths.tolist()):
             part = segments[rows, : int(lengths[rows].max())]
             # Checkpointed layers run twice, and would fill a cache twice.

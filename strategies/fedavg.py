@@ -91,6 +91,7 @@ class FedAvg(Strategy):
         self.rounds_done = 0
         self.client_updates = 0
         self.failed_updates = 0
+        self.seen = np.zeros(participation.users, dtype=bool)
         self.finished = False
         self._sampler = participation
         self._weigh_by_examples = weigh_by_examples
@@ -107,6 +108,7 @@ class FedAvg(Strategy):
             "rounds_done": self.rounds_done,
             "client_updates": self.client_updates,
             "failed_updates": self.failed_updates,
+            "seen": self.seen.copy(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -116,6 +118,7 @@ class FedAvg(Strategy):
         self.rounds_done = state["rounds_done"]
         self.client_updates = state["client_updates"]
         self.failed_updates = state["failed_updates"]
+        self.seen = state["seen"].copy()
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters:
         try:
@@ -131,6 +134,7 @@ class FedAvg(Strategy):
             return []
         number = self.rounds_done + 1
         cohort = self._sampler.cohort(number)
+        self.seen[cohort] = True
         shares = [
             (node, cohort[(cohort >= hosted.start) & (cohort < hosted.stop)].tolist())
             for node, hosted in self._hosts

@@ -9,7 +9,7 @@ from fedmental.config.settings import PathLike
 from fedmental.errors import InputError
 from fedmental.runs.folder import RESULT, FinishedRun, read_run
 
-_POSTS_SCORES = {
+POSTS_SCORES = {
     "macro_f1": "Macro-F1",
     "macro_recall": "Macro recall",
     "at_risk_recall": "At-risk recall",
@@ -17,8 +17,9 @@ _POSTS_SCORES = {
     "auroc": "AUROC",
     "auprc": "AUPRC",
 }
-_SURVEY_SCORES = {"anls": "ANLS", "accuracy": "Accuracy", "macro_f1": "Macro-F1", "auroc": "AUROC"}
-_TABLES = {"posts": ("test users", _POSTS_SCORES), "surveys": ("test respondents", _SURVEY_SCORES)}
+SURVEY_SCORES = {"anls": "ANLS", "accuracy": "Accuracy", "macro_f1": "Macro-F1", "auroc": "AUROC"}
+_MARK = " (one answer for all)"
+TASKS = {"posts": ("test users", POSTS_SCORES), "surveys": ("test respondents", SURVEY_SCORES)}
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def run_labels(runs: Sequence[FinishedRun], root: PathLike) -> list[str]:
 def score_tables(results: Sequence[dict[str, Any]], labels: Sequence[str]) -> list[ScoreTable]:
     """One for posts and one for surveys. Runs with the same test set stand above its baselines."""
     tables = []
-    for task, (tested, scores) in _TABLES.items():
+    for task, (tested, scores) in TASKS.items():
         groups: dict[str, list[tuple[str, dict[str, Any]]]] = {}
         for label, result in zip(labels, results, strict=True):
             if result.get("task", "posts") == task:
@@ -69,7 +70,10 @@ def score_tables(results: Sequence[dict[str, Any]], labels: Sequence[str]) -> li
 
 
 def _lines(group: Sequence[tuple[str, dict[str, Any]]], keys: Sequence[str]) -> Iterator[Line]:
-    shown = [(label, _privacy(result), result, "test") for label, result in group]
+    shown = [
+        (label + _MARK * result.get("constant_answer", False), _privacy(result), result, "test")
+        for label, result in group
+    ]
     for key, label in (("constant", "constant answer"), ("source_only", "guess from source")):
         shown.append((label, "", group[0][1], key))
     for label, privacy, result, key in shown:

@@ -1,6 +1,5 @@
 """`fedmental audit`: attack a finished run, with its own data, and write `audit.json`."""
 
-import json
 import random
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from fedmental.config.parsing import Overrides
 from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
 from fedmental.features.prompts import Prompts
-from fedmental.runs.folder import AUDIT, FinishedRun, read_run
+from fedmental.runs.folder import AUDIT, FinishedRun, read_run, write_json
 from fedmental.runs.model_file import read_model
 from fedmental.runs.stored_config import stored_config
 from fedmental.tasks.posts import PostsTask
@@ -44,7 +43,7 @@ def audit(run: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
         "label_recovery": None,
         **(_audit_surveys if config.task == "surveys" else _audit_posts)(finished, config),
     }
-    Path(run, AUDIT).write_text(json.dumps(found, indent=2) + "\n", encoding="utf-8")
+    write_json(Path(run, AUDIT), found)
     return found
 
 

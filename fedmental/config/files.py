@@ -18,21 +18,21 @@ def shipped_configs() -> dict[str, Path]:
     return {
         path.relative_to(root).with_suffix("").as_posix(): path
         for path in sorted(root.rglob("*.yaml"))
-        if path.parent.name not in ("schemas", "markers", "studies")
+        if path.parent.name not in ("schemas", "markers", "studies", "wandb")
     }
 
 
 def config_chain(config: PathLike) -> tuple[str, list[Path]]:
     """The run's name, and the files to apply in order: each `base` before what names it."""
     path, name = _locate(os.fspath(config), Path())
-    content = _read(path)
+    content = read_options(path)
     name, chain = str(content.get("name", name)), [path]
     while base := content.get("base"):
         path, _ = _locate(str(base), path.parent)
         if path in chain:
             raise InputError(f"{path}: the config is its own base. Remove one `base`.")
         chain.insert(0, path)
-        content = _read(path)
+        content = read_options(path)
     return name, chain
 
 
@@ -45,7 +45,7 @@ def _locate(config: str, folder: Path) -> tuple[Path, str]:
     raise InputError(f"{config}: no such config. Give a YAML file or one of: {', '.join(shipped)}.")
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_options(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_CONFIG_BYTES:
         raise InputError(f"{path}: over 1 MiB, so not a config. Data goes in --data.path.")
     try:

@@ -23,6 +23,7 @@ class DataSettings:
         user_column: The column of user ids, if it has an unusual name.
         text_column: The column of posts, or a list of columns that together make one post.
         label_column: The column of labels, if it has an unusual name.
+        group_column: A column, such as gender, by whose values a report splits the scores.
         row_per_user: The table has no user ids, and each row is a different person.
         sheet: The worksheet, where a workbook holds several tables.
         encoding: The encoding of text tables.
@@ -36,6 +37,7 @@ class DataSettings:
         test_samples: Use at most this many test users, or survey samples.
         synthetic_users: How many users or respondents to generate when there is no path.
         schema: A survey's schema, shipped or a file, or a list. Known surveys need none.
+        surveys: Use only these of the surveys in the paths.
         outcomes: Predict only these of the schemas' outcomes.
         hide_outcomes: Leave every outcome out of a sample's input, and not only its own.
         hide_own_items: Leave the items that a scored outcome sums out of its input.
@@ -50,6 +52,7 @@ class DataSettings:
     user_column: str | None = None
     text_column: list[str] | str | None = None
     label_column: str | None = None
+    group_column: str | None = None
     row_per_user: bool = False
     sheet: str | None = None
     encoding: str = "utf-8-sig"
@@ -62,6 +65,7 @@ class DataSettings:
     test_samples: int | None = None
     synthetic_users: int = 600
     schema: list[str] | str | None = None
+    surveys: list[str] | str | None = None
     outcomes: list[str] | str | None = None
     hide_outcomes: bool = False
     hide_own_items: bool = False
@@ -88,7 +92,7 @@ class DataSettings:
 
 _OPTIONS_OF_THE_OTHER_TASK = {
     "posts": "schema outcomes hide_outcomes hide_own_items split validation_samples left_out "
-    "test_sets",
+    "test_sets surveys",
     "surveys": "user_column text_column label_column row_per_user classes at_risk clean "
     "remove_disclosures exclude_labels",
 }
@@ -223,10 +227,12 @@ class WandbSettings:
     Args:
         mode: Only `online` sends anything. Null follows WANDB_MODE, or else is `offline`.
         project: The W&B project.
+        group: Runs with one group stand together. A sweep sets it.
     """
 
     mode: Literal["offline", "online", "disabled"] | None = None
     project: str = "fedmental"
+    group: str | None = None
 
 
 @dataclass(frozen=True)

@@ -63,13 +63,13 @@ def _hashed(users: Sequence[User], settings: FeatureSettings) -> csr_matrix:
     blocks = []
     for first in range(0, len(users), _USERS_AT_ONCE):
         block = users[first : first + _USERS_AT_ONCE]
-        counts = hasher.transform(_ngrams(user, settings.longest_ngram) for user in block)
+        counts = hasher.transform(ngrams_of(user, settings.longest_ngram) for user in block)
         counts.data **= settings.count_power
         blocks.append(normalize(counts).astype(np.float32))
     return sparse.vstack(blocks, "csr")
 
 
-def _ngrams(user: User, longest: int) -> Iterator[str]:
+def ngrams_of(user: User, longest: int) -> Iterator[str]:
     for post in user.posts:
         words = WORD.findall(post.lower())
         for length in range(1, min(longest, len(words)) + 1):

@@ -43,7 +43,7 @@ class TokenChunks:
 def tokenize_posts(histories: Sequence[Sequence[str]], settings: FeatureSettings) -> TokenChunks:
     """No chunk spans two posts."""
     name = str(settings.encoder)
-    tokenizer = _load_tokenizer(name, settings.chunk_tokens)
+    tokenizer = load_tokenizer(name, settings.chunk_tokens)
     chunks = [
         [chunk for post in posts for chunk in _chunks(tokenizer, post, settings)[0]]
         for posts in histories
@@ -64,7 +64,7 @@ def _chunks(
 
 def tokenize(users: Sequence[User], settings: FeatureSettings) -> TokenChunks:
     name = str(settings.encoder)
-    tokenizer = _load_tokenizer(name, settings.chunk_tokens)
+    tokenizer = load_tokenizer(name, settings.chunk_tokens)
     histories, cut = [], 0
     for user in users:
         chunks, is_cut = _chunks(tokenizer, "\n".join(user.posts), settings)
@@ -78,7 +78,7 @@ def tokenize(users: Sequence[User], settings: FeatureSettings) -> TokenChunks:
     return TokenChunks(name, histories, tokenizer.pad_token_id or 0)
 
 
-def _load_tokenizer(name: str, chunk_tokens: int) -> Any:
+def load_tokenizer(name: str, chunk_tokens: int) -> Any:
     try:
         model_config = load_pretrained("AutoConfig", name)
         tokenizer = load_pretrained("AutoTokenizer", name)

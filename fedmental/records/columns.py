@@ -44,6 +44,7 @@ LABEL = Role(
     "label",
     ("label labels", "class target condition diagnosis raw_label y", "risk status group outcome"),
 )
+GROUP = Role("group", ())
 
 
 def find_column(path: Path, header: Sequence[str], role: Role, given: str | None) -> int:

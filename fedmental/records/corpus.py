@@ -21,6 +21,7 @@ class User:
     posts: tuple[str, ...]
     level: str = ""
     label: str = ""
+    group: str = ""
 
 
 @dataclass
@@ -51,6 +52,7 @@ class Source:
     at_risk: frozenset[str] | None = None
     """The at-risk labels, where the layout fixes them."""
     columns: dict[str, str] = field(default_factory=dict)
+    groups: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

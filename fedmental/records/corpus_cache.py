@@ -11,7 +11,7 @@ from pathlib import Path
 from fedmental.cache import private_cache, replacing
 from fedmental.config.settings import DataSettings
 from fedmental.records.corpus import Corpus, Notes, User
-from fedmental.records.paths import data_paths
+from fedmental.records.paths import content_digest, data_paths, files_in
 
 log = logging.getLogger(__name__)
 
@@ -20,14 +20,12 @@ LEAST_BYTES = 16 * 2**20  # A smaller corpus reads in seconds, and is not worth 
 
 def cached_corpus(settings: DataSettings, read: Callable[[DataSettings], Corpus]) -> Corpus:
     paths = data_paths(settings) if settings.path is not None else []
-    files = [file for path in paths for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
-    if sum(file.stat().st_size for file in files) < LEAST_BYTES:
+    if sum(file.stat().st_size for file in files_in(paths)) < LEAST_BYTES:
         return read(settings)
-    key = hashlib.sha256(repr(replace(settings, train_samples=None, test_samples=None)).encode())
     # The readers' own code too, so that no upgrade is served an older one's reading.
-    for source in (*files, *sorted(Path(__file__).parent.glob("*.py"))):
-        with source.open("rb") as file:
-            key.update(bytes(source) + hashlib.file_digest(file, "sha256").digest())
+    content = content_digest([*paths, *sorted(Path(__file__).parent.glob("*.py"))])
+    options = replace(settings, train_samples=None, test_samples=None)
+    key = hashlib.sha256(repr((content, options)).encode())
     path = private_cache("corpora") / f"{key.hexdigest()}.jsonl"
     if path.exists():
         return _load(path)

@@ -32,28 +32,29 @@ def label_text(cell: object) -> str:
 
 
 class LabelBook:
-    """Collects one label a user, and refuses a second."""
+    """Collects one label, or one group, a user, and refuses a second."""
 
-    def __init__(self) -> None:
+    def __init__(self, noun: str = "label") -> None:
+        self._noun = noun
         self.levels: dict[str, str] = {}
         self._places: dict[str, str] = {}
         self._seen: set[str] = set()
 
     def note(self, user: str, cell: object, place: str) -> None:
-        level = label_text(cell)
+        level, noun = label_text(cell), self._noun
         if not level:
             return
         self._seen.add(level)
         if len(level) > _MAX_LABEL_CHARACTERS or len(self._seen) > MAX_CLASSES:
             raise InputError(
-                f"{place}: these are not labels: the limits are {MAX_CLASSES} classes and "
-                f"{_MAX_LABEL_CHARACTERS} characters. Name the column with --data.label_column."
+                f"{place}: these are not {noun}s: the limits are {MAX_CLASSES} classes and "
+                f"{_MAX_LABEL_CHARACTERS} characters. Name the column with --data.{noun}_column."
             )
         first_place = self._places.setdefault(user, place)
         if (first := self.levels.setdefault(user, level)) != level:
             raise InputError(
-                f"{place}: user {_short(user)} has two labels, {_short(level)} here and "
-                f"{_short(first)} at {first_place}. Give each user one label."
+                f"{place}: user {_short(user)} has two {noun}s, {_short(level)} here and "
+                f"{_short(first)} at {first_place}. Give each user one {noun}."
             )
 
 

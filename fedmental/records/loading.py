@@ -82,6 +82,8 @@ def _read(path: Path, settings: DataSettings, notes: Notes, labelled: bool) -> S
             f"{path}: the folder holds more than one corpus. Give a list of their own folders, "
             "such as --data.path '[a, b]'."
         )
+    if readers and settings.group_column:
+        raise InputError(f"{path}: this corpus has no columns. Leave out --data.group_column.")
     if readers:
         return readers[0](path, notes)
     return read_posts_table(only_table(path), settings, notes, labelled)
@@ -98,7 +100,8 @@ def _users(
             if labelled and posts and user not in source.levels:
                 notes.drop("users with no label")
             elif history := _history(posts, settings, notes):
-                users.append(User(name, user, history, source.levels.get(user, "")))
+                level, group = source.levels.get(user, ""), source.groups.get(user, "")
+                users.append(User(name, user, history, level, group=group))
             else:
                 notes.drop("users with no posts")
         if len(users) == before:

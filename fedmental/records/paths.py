@@ -1,5 +1,6 @@
 """The files and folders that `--data.path` names."""
 
+import hashlib
 from pathlib import Path
 
 from fedmental.config.settings import DataSettings, as_list
@@ -15,6 +16,18 @@ def data_paths(settings: DataSettings) -> list[Path]:
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("--data.path names the same corpus twice. Give each one once.")
     return paths
+
+
+def files_in(paths: list[Path]) -> list[Path]:
+    return [file for path in paths for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
+
+
+def content_digest(paths: list[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in files_in(paths):
+        with path.open("rb") as file:
+            digest.update(bytes(path) + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
 
 
 def only_table(path: Path) -> Path:

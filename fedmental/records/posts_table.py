@@ -7,7 +7,7 @@ from typing import Any
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.errors import InputError
 from fedmental.records.cells import posts_in
-from fedmental.records.columns import LABEL, TEXT, USER, find_column
+from fedmental.records.columns import GROUP, LABEL, TEXT, USER, find_column
 from fedmental.records.corpus import Notes, Source
 from fedmental.records.labels import LabelBook
 from fedmental.records.table import cell_text, column_key, open_table
@@ -23,7 +23,7 @@ def read_posts_table(path: Path, settings: DataSettings, notes: Notes, labelled:
         *(as_list(settings.label_column) or LABEL.names),
     ]
     posts: dict[str, list[str]] = {}
-    book = LabelBook()
+    book, groups = LabelBook(), LabelBook("group")
     with open_table(
         path, expected, notes, sheet=settings.sheet, encoding=settings.encoding
     ) as table:
@@ -33,7 +33,10 @@ def read_posts_table(path: Path, settings: DataSettings, notes: Notes, labelled:
         if not settings.row_per_user:
             user_at = find_column(path, header, USER, settings.user_column)
         label_at = find_column(path, header, LABEL, settings.label_column) if labelled else None
-        if len({*text_at} & {user_at, label_at}) or (labelled and user_at == label_at):
+        group_at = None
+        if settings.group_column:
+            group_at = find_column(path, header, GROUP, settings.group_column)
+        if len({*text_at} & {user_at, label_at, group_at}) or (labelled and user_at == label_at):
             raise InputError(f"{path}: one column is given two roles. Name three different ones.")
 
         for number, cells in table.rows:
@@ -49,13 +52,15 @@ def read_posts_table(path: Path, settings: DataSettings, notes: Notes, labelled:
             posts.setdefault(user, []).extend(row_posts)
             if label_at is not None:
                 book.note(user, cells[label_at], place)
+            if group_at is not None:
+                groups.note(user, cells[group_at], place)
 
     columns = {"text": " + ".join(header[at] for at in text_at)}
     for role, at in (("user", user_at), ("label", label_at)):
         if at is not None:
             columns[role] = header[at]
     _warn_of_doubtful_columns(path, header, columns, settings, notes)
-    return Source("table", posts, book.levels, columns=columns)
+    return Source("table", posts, book.levels, columns=columns, groups=groups.levels)
 
 
 def _row_posts(cells: Sequence[Any], place: str, notes: Notes) -> list[str]:

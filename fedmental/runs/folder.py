@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedmental.cache import replacing
 from fedmental.config.settings import PathLike
 from fedmental.errors import InputError
 
@@ -16,6 +17,7 @@ RUN_FORMAT = 1
 CONFIG, METRICS, PREDICTIONS = "config.yaml", "metrics.csv", "predictions.csv"
 MODEL, RESULT, SCHEMAS = "model.safetensors", "result.json", "schemas"
 MARKERS, AUDIT = "markers.yaml", "audit.json"
+EXPLANATION, STUDY = "explanation.json", "study.json"
 
 _RESULT_KEYS = {"name", "setting", "seed", "counts", "test", "constant", "privacy"}
 
@@ -48,12 +50,6 @@ def claim(folder: Path, config_text: str) -> None:
         raise InputError(f"{folder}: another run has taken this folder. Change --out.") from error
 
 
-def write_result(folder: Path, result: dict[str, Any]) -> None:
-    partial = folder / f"{RESULT}.partial"
-    partial.write_text(json.dumps(result, indent=2, allow_nan=False) + "\n", encoding="utf-8")
-    partial.replace(folder / RESULT)
-
-
 @dataclass(frozen=True)
 class FinishedRun:
     folder: Path
@@ -66,6 +62,10 @@ class FinishedRun:
                 "the run's own with --data.path."
             )
 
+    def extra(self, name: str) -> Any:
+        """`audit.json` or `explanation.json`, if the run has one."""
+        return read_json(self.folder / name) if (self.folder / name).exists() else None
+
     def history(self) -> dict[str, list[float]]:
         """The columns of `metrics.csv`."""
         path = self.folder / METRICS
@@ -77,21 +77,50 @@ class FinishedRun:
             raise InputError(f"{path}: missing or damaged. Restore it, or run again.") from error
 
 
-def read_run(folder: PathLike) -> FinishedRun:
-    path = Path(folder, RESULT)
-    if not path.is_file():
-        raise InputError(f"{folder}: has no {RESULT}. Give the folder of a finished run.")
-    damaged = InputError(f"{path}: not a run's result, or damaged. Restore it, or run again.")
+def read_predictions(folder: Path) -> list[dict[str, str]]:
     try:
-        result = json.loads(path.read_bytes())
-        version = result["format"]
+        with (folder / PREDICTIONS).open(newline="", encoding="utf-8") as file:
+            return list(csv.DictReader(file))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{folder / PREDICTIONS}: missing or damaged. Restore it.") from error
+
+
+def gave_one_answer(folder: Path) -> bool:
+    """To every user, or for each outcome to every respondent."""
+    rows = read_predictions(folder)
+    questions = [(row["source"], row["outcome"]) if "outcome" in row else () for row in rows]
+    answers = {(asked, row["prediction"]) for asked, row in zip(questions, rows, strict=True)}
+    return len(answers) == len(set(questions))
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Any of the JSON files, all of which are at format 1."""
+    try:
+        content = json.loads(path.read_bytes())
+        version = content["format"]
     except (ValueError, KeyError, TypeError) as error:
-        raise damaged from error
+        raise _damaged(path) from error
     if version != RUN_FORMAT:
         raise InputError(
             f"{path}: format {version} is not the {RUN_FORMAT} that this version reads. "
             "Upgrade FedMental."
         )
-    if not result.keys() >= _RESULT_KEYS:
-        raise damaged
+    return content
+
+
+def _damaged(path: Path) -> InputError:
+    return InputError(f"{path}: not FedMental's, or damaged. Restore it, or run again.")
+
+
+def read_run(folder: PathLike) -> FinishedRun:
+    path = Path(folder, RESULT)
+    if not path.is_file():
+        raise InputError(f"{folder}: has no {RESULT}. Give the folder of a finished run.")
+    if not (result := read_json(path)).keys() >= _RESULT_KEYS:
+        raise _damaged(path)
     return FinishedRun(Path(folder), result)

@@ -31,9 +31,13 @@ def prediction_columns(probabilities: Sequence[float], classes: Sequence[str]) -
 
 
 def write_rows(file: IO[str], rows: Sequence[Mapping[str, Any]]) -> None:
+    write_cells(file, [list(rows[0]), *(list(row.values()) for row in rows)])
+
+
+def write_cells(file: IO[str], rows: Sequence[Sequence[Any]]) -> None:
     """CSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
     writer = csv.writer(file, lineterminator="\n")
-    for cells in [list(rows[0]), *(list(row.values()) for row in rows)]:
+    for cells in rows:
         writer.writerow(
             f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in cells
         )

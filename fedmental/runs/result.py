@@ -4,6 +4,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 import torch
 
 from fedmental.config.settings import Config
@@ -78,6 +79,15 @@ def data_record(corpus: Corpus | Surveys) -> dict[str, Any]:
         "dropped": dict(corpus.notes.dropped),
         "warnings": corpus.notes.warnings,
     }
+
+
+def history_record(corpus: Corpus) -> dict[str, list[int]]:
+    """For each class, every second percentile of its users' numbers of words."""
+    words: dict[str, list[int]] = {name: [] for name in corpus.classes}
+    for user in corpus.users:
+        words[user.label].append(sum(post.count(" ") + 1 for post in user.posts if post))
+    steps = range(1, 100, 2)
+    return {name: np.percentile(own, steps).astype(int).tolist() for name, own in words.items()}
 
 
 def versions() -> dict[str, str]:

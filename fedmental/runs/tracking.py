@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fedmental.config.parsing import MODEL_OPTIONS
-from fedmental.config.settings import Config
+from fedmental.config.settings import Config, WandbSettings
 from fedmental.errors import InputError
 from fedmental.runs.progress import step_name
 
@@ -50,17 +50,28 @@ class Tracker:
 
 @contextmanager
 def tracking(folder: Path, config: Config) -> Iterator[Tracker]:
-    mode: Any = config.wandb.mode or os.environ.get("WANDB_MODE", "offline")
-    if mode == "disabled":
-        yield Tracker(None)
-        return
-    import wandb
-
     hyperparameters = asdict(config)
     del hyperparameters["data"]  # Paths and column names.
     for section, key in [*MODEL_OPTIONS, ("features", "markers")]:
         if (model := Path(hyperparameters[section][key] or "")).is_absolute():
             hyperparameters[section][key] = model.name
+    with wandb_run(folder, config.wandb, config.name, hyperparameters) as run:
+        if run:
+            run.define_metric("*", step_metric=step_name(config))
+        yield Tracker(run)
+
+
+@contextmanager
+def wandb_run(
+    folder: Path, options: WandbSettings, name: str, hyperparameters: dict[str, Any]
+) -> Iterator[Any]:
+    """None where W&B is disabled."""
+    mode: Any = options.mode or os.environ.get("WANDB_MODE", "offline")
+    if mode == "disabled":
+        yield None
+        return
+    import wandb
+
     # By default W&B also collects the console, command line, host, packages and git state.
     settings = wandb.Settings(
         silent=True,
@@ -76,8 +87,9 @@ def tracking(folder: Path, config: Config) -> Iterator[Tracker]:
     )
     try:
         run = wandb.init(
-            project=config.wandb.project,
-            name=config.name,
+            project=options.project,
+            group=options.group,
+            name=name,
             dir=folder,
             mode=mode,
             config=hyperparameters,
@@ -89,5 +101,4 @@ def tracking(folder: Path, config: Config) -> Iterator[Tracker]:
             f"W&B: {error} Run `wandb login`, or give --wandb.mode offline."
         ) from error
     with run:
-        run.define_metric("*", step_metric=step_name(config))
-        yield Tracker(run)
+        yield run

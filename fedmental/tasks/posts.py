@@ -19,7 +19,7 @@ from fedmental.runs.evaluation import evaluate
 from fedmental.runs.folder import MARKERS
 from fedmental.runs.model_file import read_model
 from fedmental.runs.predictions import prediction_columns, pseudonym, write_predictions
-from fedmental.runs.result import cost_record, data_record, privacy_record
+from fedmental.runs.result import cost_record, data_record, history_record, privacy_record
 from fedmental.split.users import split_users
 from fedmental.training.centralized import train_centralized
 from fedmental.training.components import build_model, build_strategy
@@ -75,7 +75,7 @@ class PostsTask:
             **evaluate(probabilities, split, corpus),
             "cost": cost_record(self.plan, outcome, self.model, seconds),
             "privacy": privacy_record(self._config, self.plan, outcome),
-            "data": data_record(corpus),
+            "data": data_record(corpus) | {"history_words": history_record(corpus)},
         }
 
     def _check_logits(self) -> None:
@@ -97,6 +97,7 @@ class PostsTask:
                 **prediction_columns(scores, self.corpus.classes),
                 "source": user.source,
                 "file_label": user.level,
+                **({"group": user.group} if self._config.data.group_column else {}),
             }
             for user, scores in zip(self.split.test, probabilities.tolist(), strict=True)
         ]

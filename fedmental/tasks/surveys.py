@@ -63,12 +63,14 @@ class SurveysTask:
     def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
         split, secret = self.split, self.surveys.secret
         answers = answers_of(self.model, self._test, self._config)
+        grouped = self._config.data.group_column
         rows = [
             {
                 "id": pseudonym([answer.sample.respondent.person], secret),
                 "label": answer.sample.output,
                 **answer_columns(answer),
                 "anls": answer.anls,
+                **({"group": answer.sample.respondent.group} if grouped else {}),
             }
             for answer in answers
         ]

@@ -55,7 +55,14 @@ def federated_training(
     def train(monitor: Monitor) -> Outcome:
         def validate(number: int, weights: NDArrays) -> bool:
             set_weights(model, weights)
-            return monitor.observe(number, strategy.ledger.epsilon(plan.delta) if plan else None)
+            effort = {
+                "users_seen": float(strategy.seen.mean()),
+                "bytes_up": strategy.client_updates * sum(array.nbytes for array in weights),
+            }
+            if plan and plan.randomness.seed is None:  # These give away realised cohort sizes.
+                effort = {}
+            epsilon = strategy.ledger.epsilon(plan.delta) if plan else None
+            return monitor.observe(number, epsilon, **effort)
 
         strategy.after_round = validate
         try:

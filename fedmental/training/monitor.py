@@ -29,10 +29,10 @@ class Monitor:
         self._best_merit = -math.inf
         self._best_state: list[torch.Tensor] = []
 
-    def observe(self, step: int, epsilon: float | None) -> bool:
+    def observe(self, step: int, epsilon: float | None, **effort: float) -> bool:
         """Returns whether training should go on."""
         scores = self._validate()
-        row = {f"validation_{name}": value for name, value in scores.items()}
+        row = {f"validation_{name}": value for name, value in scores.items()} | effort
         self._record(step, row if epsilon is None else row | {"epsilon": epsilon})
 
         watched, patience = self._stopping.monitor, self._stopping.patience

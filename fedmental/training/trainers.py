@@ -17,7 +17,8 @@ def quiet_trainer(
     hardware: TrainerSettings, epochs: int, callbacks: Sequence[Callback], **options: Any
 ) -> Trainer:
     # With this environment there is one process, also inside a SLURM job.
-    options = {"devices": 1, "plugins": [LightningEnvironment()]} | options
+    options.setdefault("plugins", [LightningEnvironment()])
+    options.setdefault("devices", 1)
     return Trainer(
         accelerator=hardware.device,
         use_distributed_sampler=False,

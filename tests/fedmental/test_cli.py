@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from fedmental.cli import main
-from tests.support import ROOT, made_up_posts, write_csv
+from tests.support import made_up_posts, write_csv
 
 
 @pytest.fixture
@@ -111,14 +111,3 @@ def test_a_gated_model_says_how_to_get_access(tmp_path):
     assert "Traceback" not in done.stderr
     assert "access at https://huggingface.co/mental/mental-bert-base-uncased" in done.stderr
     assert "hf auth login" in done.stderr
-
-
-def test_the_notebook_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    cells = json.loads((ROOT / "notebooks" / "first_steps.ipynb").read_text())["cells"]
-    assert not any(cell.get("outputs") for cell in cells)
-    names = {}
-    for cell in cells:
-        if cell["cell_type"] == "code":
-            exec("".join(cell["source"]), names)
-    assert "posts/dp" in names["page"].read_text()

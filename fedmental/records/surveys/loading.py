@@ -45,9 +45,19 @@ def load_surveys(settings: DataSettings, labelled: bool = True) -> Surveys:
         for name in as_list(settings.outcomes):
             if not any(survey.schema.outcomes_named([name]) for survey in surveys):
                 raise InputError(f"--data.outcomes: no survey has {name!r}. Check its spelling.")
+        surveys = _chosen(surveys, as_list(settings.surveys))
         for survey in surveys:
             _count_dropped(survey, notes)
     return Surveys(tuple(sorted(surveys, key=lambda s: s.name)), notes, settings.path is None)
+
+
+def _chosen(surveys: list[Survey], names: list[str]) -> list[Survey]:
+    keys = set(map(column_key, names))
+    kept = [survey for survey in surveys if column_key(survey.name) in keys]
+    if len(kept) < len(keys):
+        given = ", ".join(survey.name for survey in surveys)
+        raise InputError(f"--data.surveys is {', '.join(names)}, but the paths hold only: {given}.")
+    return kept or surveys
 
 
 def is_known_survey(path: Path, settings: DataSettings) -> bool:
@@ -91,7 +101,9 @@ def _read(
                 "Draft one with `fedmental schema PATH --outcome COLUMN`, and give it as "
                 "--data.schema."
             )
-        return read_survey(sheet, _narrowed(schema, settings), notes, labelled)
+        return read_survey(
+            sheet, _narrowed(schema, settings), notes, labelled, settings.group_column
+        )
 
 
 def _narrowed(schema: Schema, settings: DataSettings) -> Schema:

@@ -9,6 +9,7 @@ from typing import Any
 
 from fedmental.errors import InputError
 from fedmental.records.corpus import Notes
+from fedmental.records.labels import LabelBook
 from fedmental.records.surveys.answers import MISSING, answer_text, as_number, plain, shown
 from fedmental.records.surveys.schema import Question, Schema
 from fedmental.records.surveys.sheet import Sheet
@@ -20,7 +21,9 @@ _TIME_OF_DAY = re.compile(r"(?<![\d:])(\d{1,2}):(\d\d)")
 _remembered = lru_cache(maxsize=4096, typed=True)  # A column repeats a few values.
 
 
-def read_survey(sheet: Sheet, schema: Schema, notes: Notes, labelled: bool = True) -> Survey:
+def read_survey(
+    sheet: Sheet, schema: Schema, notes: Notes, labelled: bool = True, group: str | None = None
+) -> Survey:
     columns = _question_columns(sheet, schema, labelled)
     _warn_of_unknown_columns(sheet, schema, notes)
     readers = [_cell_reader(question, schema) for question in schema.questions.values()]
@@ -32,6 +35,12 @@ def read_survey(sheet: Sheet, schema: Schema, notes: Notes, labelled: bool = Tru
         raise InputError(
             f"{sheet.path}, header: no column named {schema.id!r}. Add it, or if each row is a "
             "different person, remove `id` from the schema."
+        )
+
+    group_at, groups = sheet.find(group) if group else None, LabelBook("group")
+    if group and group_at is None:
+        raise InputError(
+            f"{sheet.path}, header: no column named {group!r}. Check --data.group_column."
         )
 
     respondents = []
@@ -54,9 +63,10 @@ def read_survey(sheet: Sheet, schema: Schema, notes: Notes, labelled: bool = Tru
             continue
         own_id = "" if id_at is None else cell_text(cells[id_at])
         person = person_of(cells) or f"{schema.name}:{own_id or answers}"
-        respondents.append(
-            Respondent(own_id or f"row-{count}", person, (*answers, *bands_of(answers)))
-        )
+        row, fields = f"row-{count}", (*answers, *bands_of(answers))
+        if group_at is not None:
+            groups.note(row, cells[group_at], f"{sheet.path}, {sheet.unit} {number}")
+        respondents.append(Respondent(own_id or row, person, fields, groups.levels.get(row, "")))
     if not respondents:
         raise InputError(f"{sheet.path}: no row below the header has a valid respondent. Add some.")
     return Survey(schema, sheet.path.name, respondents)

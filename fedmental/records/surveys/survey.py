@@ -19,6 +19,7 @@ class Respondent:
     id: str
     person: str
     answers: tuple[str | None, ...]
+    group: str = ""
 
 
 @dataclass(frozen=True, eq=False)

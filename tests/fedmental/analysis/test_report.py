@@ -6,15 +6,17 @@ from xml.etree import ElementTree
 import pytest
 
 import fedmental
-from tests.support import made_up_posts, write_csv
+from tests.support import made_up_posts, read_csv, write_csv
 
 
 def test_a_report_is_self_contained_and_names_stay_text(small_run, tmp_path):
-    name = "<script>alert(1)</script> $\\oops$"
+    name = "=1+1 <script>alert(1)</script> $\\oops$"
     data = write_csv(tmp_path / "<b>.csv", made_up_posts())
     results = []
     for number, (config, seed) in enumerate([("posts/centralized", 0), ("posts/dp-fedavg", 1)]):
-        folder, result = small_run(config, {"name": name, "data.path": data, "seed": seed})
+        folder, result = small_run(
+            config, {"name": name, "data.path": data, "seed": seed, "trainer.epochs": 30}
+        )
         shutil.copytree(folder, tmp_path / "study" / str(number))
         results.append(result)
     shutil.copytree(folder, tmp_path / "study" / "broken", ignore=shutil.ignore_patterns("*.json"))
@@ -25,12 +27,17 @@ def test_a_report_is_self_contained_and_names_stay_text(small_run, tmp_path):
     assert "&lt;script&gt;" in page
     assert all(f"<td>{result['test']['macro_f1']:.3f}</td>" in page for result in results)
     assert page.count("<td>constant answer</td>") == 2
-    assert "Not finished, and left out: broken" in page
+    assert "<li>broken</li>" in page
     assert "do not release this model" in page
     assert "synthetic" not in page
-    (image,) = re.findall(r'(?:src|href)="([^"]*)"', page)
-    svg = base64.b64decode(image.removeprefix("data:image/svg+xml;base64,"))
-    assert ElementTree.fromstring(svg).tag.endswith("svg")
+    images = re.findall(r'(?:src|href)="([^"]*)"', page)
+    files = tmp_path / "study" / "report-files"
+    assert len(images) == len(list(files.glob("*.pdf"))) == 4
+    for image in images:
+        svg = base64.b64decode(image.removeprefix("data:image/svg+xml;base64,"))
+        assert not any(node.tag.endswith("script") for node in ElementTree.fromstring(svg).iter())
+    assert read_csv(files / "scores-posts.csv")[0]["Run"] == f"'{name} (0)"
+    assert r"\$\textbackslash{}oops\$ (0) &" in (files / "scores-posts.tex").read_text()
 
 
 def test_a_folder_with_no_run_is_refused(tmp_path):

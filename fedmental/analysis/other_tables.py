@@ -1,0 +1,131 @@
+"""The report's tables of cost, audits and explanations."""
+
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+from jinja2.filters import do_filesizeformat
+
+from fedmental.analysis.cells import Cell, StudyResults
+from fedmental.analysis.exporting import Table
+from fedmental.analysis.score_tables import number
+from fedmental.analysis.statistics import calibration
+from fedmental.runs.folder import AUDIT, EXPLANATION
+
+_AUDITED = {
+    "claimed_epsilon": "Epsilon claimed",
+    "epsilon_lower_bound": "Epsilon at least",
+    "label_recovery": "Labels read",
+    "label_baseline": "Commonest label",
+    "token_recovery": "Tokens read",
+    "answer_recovery": "Answers read",
+    "answer_baseline": "Commonest answer",
+    "membership_auc": "Membership AUC",
+    "membership_tpr_at_1_percent_fpr": "Members found at 1% false alarms",
+}
+
+
+def cost_table(study: StudyResults) -> Table:
+    rows = []
+    for cell in study.cells:
+        updates, sent = (
+            cell.scores("cost", key).values() for key in ("client_updates", "bytes_up")
+        )
+        calibrated = calibration([row for own in cell.predictions for row in own])
+        rows.append(
+            [
+                cell.label,
+                " / ".join(map(str, cell.first["counts"].values())),
+                f"{fmean(updates):,.0f}" if updates else "withheld",
+                do_filesizeformat(fmean(sent)) if sent else "withheld",
+                number(calibrated.error if calibrated else None),
+            ]
+        )
+    headings = [
+        "Run",
+        "Train / validation / test",
+        "Client updates",
+        "Sent up",
+        "Calibration error",
+    ]
+    note = "Means over seeds. Bytes are what would travel if each client were a device of its own."
+    return Table("cost", "Size, cost and calibration", note, headings, rows)
+
+
+def audit_tables(study: StudyResults) -> Iterator[Table]:
+    if audits := {cell.label: audit for cell in study.cells if (audit := cell.extra(AUDIT))}:
+        keys = [key for key in _AUDITED if any(one.get(key) is not None for one in audits.values())]
+        rows = [
+            [label, *(number(one.get(k), ".2f") for k in keys)] for label, one in audits.items()
+        ]
+        note = (
+            "What attacks recovered from one seed of each run. These are lower bounds: a better "
+            "attack may recover more. A membership AUC of 0.50 is chance."
+        )
+        yield Table("audit", "What leaks", note, ["Run", *(_AUDITED[key] for key in keys)], rows)
+
+
+def _at_risk_words(cell: Cell) -> Any:
+    """Of the last class, which is the one at risk where that is known."""
+    explained = cell.extra(EXPLANATION)
+    return explained and list(explained["classes"].values())[-1]
+
+
+def drift(study: StudyResults) -> dict[Cell, dict[str, Any]]:
+    """Each explained cell's top words against those of its model without noise."""
+    explained = {cell: own for cell in study.cells if (own := _at_risk_words(cell))}
+    found = {}
+    for cell, own in explained.items():
+        plain = [
+            one
+            for one in explained
+            if not one.trust and (one.model, one.data) == (cell.model, cell.data)
+        ]
+        kept = None
+        if plain:
+            reference = max(plain, key=lambda one: one.first["setting"] == "centralized")
+            ours, theirs = (
+                {w["word"] for w in explained[one]["words"]} for one in (cell, reference)
+            )
+            kept = len(ours & theirs) / max(len(theirs), 1)
+        found[cell] = own | {"kept": kept}
+    return found
+
+
+def explanation_tables(study: StudyResults) -> Iterator[Table]:
+    if not (drifts := drift(study)):
+        return
+    rows = [
+        [
+            cell.label,
+            number(
+                cell.config["federation"]["fraction"]
+                if cell.first["setting"] == "federated"
+                else None,
+                "g",
+            ),
+            *(number(own[key], ".0%") for key in ("kept", "health_share", "emotion_share")),
+        ]
+        for cell, own in drifts.items()
+    ]
+    note = (
+        "Of the 50 words that push hardest towards the last class. A marker model can only name "
+        "words from its own lists. "
+    )
+    notice = next(iter(drifts)).extra(EXPLANATION)["notice"]
+    headings = ["Run", "Client fraction", "Top words kept", "Health words", "Emotion words"]
+    yield Table(
+        "drift",
+        "How the top words drift from the model without noise",
+        note + notice,
+        headings,
+        rows,
+    )
+    rows = [
+        [cell.label, name, ", ".join(word["word"] for word in own["words"])]
+        for cell in drifts
+        for name, own in cell.extra(EXPLANATION)["classes"].items()
+    ]
+    yield Table(
+        "words", "Top words by class", notice, ["Run", "Class", "Words"], rows, is_prose=True
+    )

@@ -1,0 +1,1 @@
+"""A study file -> its runs, and their report."""

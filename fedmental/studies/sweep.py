@@ -1,0 +1,159 @@
+"""`fedmental sweep`: run every setting of a study with every seed, and report."""
+
+import hashlib
+import json
+import logging
+import os
+import re
+import shlex
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from tqdm import tqdm
+
+from fedmental.analysis.report import report
+from fedmental.cache import sharing
+from fedmental.config.parsing import Overrides, as_arguments, load_config
+from fedmental.config.settings import Config, PathLike, as_list
+from fedmental.config.study import Point, Study, load_study, points_of
+from fedmental.errors import InputError, TrainingError
+from fedmental.records.paths import content_digest
+from fedmental.runs import folder as run_folder
+from fedmental.runs.folder import AUDIT, EXPLANATION, RESULT, STUDY
+
+log = logging.getLogger(__name__)
+
+
+def sweep(
+    study: PathLike,
+    overrides: Overrides = (),
+    *,
+    out: PathLike | None = None,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    """Returns the `runs`, each with its `label`, `seed`, `folder` and `error`, and the `report`.
+
+    `overrides` apply to every run. Finished runs in `out` are skipped, and others start again.
+    """
+    plan, path = load_study(study)
+    given = as_arguments(overrides)
+    if any(re.match("--seed(=|$)", argument) for argument in given):
+        raise InputError("--seed: a study has its own. Change `seeds` in a copy of its file.")
+    points = {_folder_name(point): point for point in points_of(plan, path.parent)}
+    runs: list[dict[str, Any]] = [
+        {"label": _label(point), "seed": seed, "folder": f"{name}/seed-{seed}", "error": None}
+        | {"axes": point.axes, "tuned": point.tuned}
+        for seed in dict.fromkeys(plan.seeds)
+        for name, point in points.items()
+    ]
+    if dry_run:
+        return {"runs": runs, "report": None}
+
+    configs = {name: _config(point, given, path.stem) for name, point in points.items()}
+    if not (sound := [one for one in configs.values() if isinstance(one, Config)]):
+        raise next(one for one in configs.values() if isinstance(one, InputError))
+    paths = sorted({path for config in sound for path in as_list(config.data.path)})
+    data = content_digest(list(map(Path, paths)))
+    folder = _sweep_folder(out, path.stem, repr((given, data)))
+    manifest = {"format": 1, "name": path.stem, "margin": plan.margin, "data": data, "runs": runs}
+    manifest["command"] = shlex.join(["fedmental", "sweep", os.fspath(study), *given])
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            _check_same_study(folder, data, configs)
+            run_folder.write_json(folder / STUDY, manifest)
+            _run_all(folder, runs, configs, plan)
+            run_folder.write_json(folder / STUDY, manifest)
+    except Timeout as error:
+        raise InputError(f"{folder}: another sweep is running there. Change --out.") from error
+    if not any((folder / run["folder"] / RESULT).exists() for run in runs):
+        raise InputError(f"Every run failed. The first: {runs[0]['error']}")
+
+    from fedmental.studies.tracking import log_summary
+
+    page = report(folder)
+    log_summary(folder, sound[0].wandb)
+    return {"runs": runs, "report": page}
+
+
+def _label(point: Point) -> str:
+    name = Path(point.config).stem if Path(point.config).is_absolute() else point.config
+    places = (
+        f"{axis.rpartition('.')[2]} {value if isinstance(value, str) else json.dumps(value)}"
+        for axis, value in point.axes.items()
+    )
+    return ", ".join([name, *places])
+
+
+def _folder_name(point: Point) -> str:
+    key = json.dumps([_label(point), point.options], sort_keys=True, default=str)
+    words = re.sub(r"[^a-z0-9.]+", "-", _label(point).lower())[:80].strip("-.")
+    return f"{words}-{hashlib.sha256(key.encode()).hexdigest()[:6]}"
+
+
+def _config(point: Point, given: list[str], group: str) -> Config | InputError:
+    own = {"wandb.group": group, "name": _label(point)} | point.options
+    try:
+        return load_config(point.config, as_arguments(own) + given)
+    except InputError as error:
+        return error
+
+
+def _sweep_folder(out: PathLike | None, name: str, key: str) -> Path:
+    """Without `out`, the same command finds the same folder again."""
+    folder = Path(out or f"runs/{name}-{hashlib.sha256(key.encode()).hexdigest()[:8]}").absolute()
+    started = (folder / STUDY).exists() or (folder / ".lock").exists()
+    return folder if started else run_folder.new_folder(folder, name)
+
+
+def _check_same_study(folder: Path, data: str, configs: dict[str, Any]) -> None:
+    changed = InputError(f"{folder}: holds a sweep with other data or options. Change --out.")
+    if (folder / STUDY).exists() and run_folder.read_json(folder / STUDY)["data"] != data:
+        raise changed
+    for name, config in configs.items():
+        for finished in sorted((folder / name).glob(f"seed-*/{RESULT}"))[:1]:
+            stored = load_config(finished.with_name(run_folder.CONFIG))
+            if not isinstance(config, Config) or config != replace(
+                stored, seed=config.seed, wandb=config.wandb
+            ):
+                raise changed
+
+
+def _run_all(
+    folder: Path, runs: list[dict[str, Any]], configs: dict[str, Any], plan: Study
+) -> None:
+    done = sum((folder / run["folder"] / RESULT).exists() for run in runs)
+    with (
+        sharing(),
+        tqdm(desc="Study", total=len(runs), initial=done, unit="run", smoothing=0) as bar,
+    ):
+        for run in runs:
+            out = folder / run["folder"]
+            is_new = not (out / RESULT).exists()
+            try:
+                if isinstance(config := configs[out.parent.name], InputError):
+                    raise config
+                _finish(replace(config, seed=run["seed"]), out, plan)
+            except OSError:  # A full disk would fail every run after this one too.
+                raise
+            except Exception as error:  # The model may be anyone's code.
+                known = isinstance(error, InputError | TrainingError)
+                run["error"] = str(error) if known else repr(error)
+                log.error("%s, seed %d, failed: %s", run["label"], run["seed"], run["error"])
+            bar.update(is_new)
+
+
+def _finish(config: Config, out: Path, plan: Study) -> None:
+    from fedmental import audit, explain
+    from fedmental.experiment import execute
+
+    if not (out / RESULT).exists():
+        shutil.rmtree(out, ignore_errors=True)
+        execute(config, out)
+    if config.seed == plan.seeds[0] and config.setting != "prompted":
+        if plan.audit and not (out / AUDIT).exists():
+            audit(out)
+        if plan.explain and config.task == "posts" and not (out / EXPLANATION).exists():
+            explain(out)

@@ -1,0 +1,26 @@
+"""One more W&B run in a study's group, with its summary table and the trade-off chart."""
+
+from pathlib import Path
+
+from fedmental.analysis.cells import read_study
+from fedmental.config.settings import WandbSettings
+from fedmental.runs.tracking import wandb_run
+
+
+def log_summary(folder: Path, options: WandbSettings) -> None:
+    with wandb_run(folder, options, "summary", {}) as run:
+        if run is None:
+            return
+        import wandb
+
+        cells = read_study(folder).cells
+        columns: list[str | int] = ["run", "family", "epsilon", "seeds", "score", "constant"]
+        rows = [
+            [one.label, one.family, one.epsilon, len(one.runs), one.mean(), one.mean("constant")]
+            for one in cells
+        ]
+        logged = {"summary": wandb.Table(columns, rows)}
+        if private := [row for row in rows if row[2] is not None]:
+            table = wandb.Table(columns, private)
+            logged["trade_off"] = wandb.plot.line(table, "epsilon", "score", "family", "Trade-off")  # type: ignore[assignment]
+        run.log(logged)
