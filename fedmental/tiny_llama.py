@@ -1,11 +1,10 @@
 """A tiny, randomly initialised LLaMA, so that the demo and the tests need no download."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from fedmental.config.settings import DataSettings
+from fedmental.config.settings import DataSettings, PathLike
 from fedmental.config.surveys import SYSTEM_PROMPT
 from fedmental.records.surveys.loading import load_surveys
 
@@ -16,7 +15,7 @@ _TEMPLATE = (
 )
 
 
-def save_tiny_llama(folder: Path, kind: str = "llama", **shape: Any) -> str:
+def save_tiny_llama(folder: PathLike, kind: str = "llama", **shape: Any) -> str:
     """Its tokenizer has learnt the words of the synthetic surveys, and spells out any other."""
     import transformers
     from tokenizers import ByteLevelBPETokenizer

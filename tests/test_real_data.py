@@ -5,6 +5,7 @@ import statistics
 import pytest
 
 from benchmarks.accuracy import run_seeds, table_row
+from benchmarks.dreaddit import write_users
 
 pytestmark = pytest.mark.slow
 
@@ -32,3 +33,31 @@ def test_federation_costs_little_on_cssrs(real_data, centralized, config):
 def test_a_pretrained_encoder_learns_cssrs(real_data):
     (result,) = run_seeds(str(real_data / "cssrs"), "posts/encoder --trainer.epochs 4", 1)
     assert result["test"]["macro_f1"] > result["constant"]["macro_f1"] + 0.2
+
+
+def test_the_private_recipe_on_cssrs(real_data):
+    central, distributed, local, plain = (
+        mean_f1(real_data / "cssrs", f"posts/dp {options}", 20)
+        for options in (
+            "",
+            "--privacy.trust distributed",
+            "--privacy.trust local --privacy.epsilon 50",
+            "--privacy.epsilon null",
+        )
+    )
+    assert central >= max(0.68, plain - 0.03)
+    assert distributed == pytest.approx(central, abs=0.02)
+    assert local >= 0.66
+
+
+def test_the_private_recipe_on_dreaddit(real_data, tmp_path):
+    users = write_users(real_data / "dreaddit" / "dreaddit-train.csv", tmp_path / "users.csv")
+    private, plain = (mean_f1(users, f"posts/dp --privacy.epsilon {e}", 20) for e in (1, "null"))
+    assert private >= max(0.71, plain - 0.03)
+
+
+def test_a_pretrained_llama_learns_depression_across_the_cut(real_data):
+    sizes = "--data.train_samples 240 --data.validation_samples 8 --trainer.batch_size 4"
+    command = f"surveys/split --split.labels client --data.outcomes depression {sizes}"
+    (result,) = run_seeds(str(real_data / "student_depression"), command, 1)
+    assert result["test"]["accuracy"] > result["constant"]["accuracy"] + 0.1
