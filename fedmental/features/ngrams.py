@@ -3,7 +3,8 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,18 +60,24 @@ def _hashed(users: Sequence[User], settings: FeatureSettings) -> csr_matrix:
     from sklearn.feature_extraction import FeatureHasher
     from sklearn.preprocessing import normalize
 
-    hasher = FeatureHasher(settings.buckets, input_type="string", alternate_sign=False)
+    hasher = FeatureHasher(settings.buckets, input_type="dict", alternate_sign=False)
     blocks = []
     for first in range(0, len(users), _USERS_AT_ONCE):
         block = users[first : first + _USERS_AT_ONCE]
-        counts = hasher.transform(ngrams_of(user, settings.longest_ngram) for user in block)
+        counts = hasher.transform(
+            Counter(ngrams_of(user, settings.longest_ngram)) for user in block
+        )
         counts.data **= settings.count_power
         blocks.append(normalize(counts).astype(np.float32))
     return sparse.vstack(blocks, "csr")
 
 
-def ngrams_of(user: User, longest: int) -> Iterator[str]:
+def ngrams_of(user: User, longest: int) -> list[str]:
+    found = []
     for post in user.posts:
         words = WORD.findall(post.lower())
-        for length in range(1, min(longest, len(words)) + 1):
-            yield from map(" ".join, zip(*(words[skip:] for skip in range(length)), strict=False))
+        found += (ngrams := words)
+        for skip in range(1, min(longest, len(words))):
+            ngrams = [f"{head} {last}" for head, last in zip(ngrams, words[skip:], strict=False)]
+            found += ngrams
+    return found

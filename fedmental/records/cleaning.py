@@ -2,6 +2,7 @@
 
 import html
 import re
+from functools import lru_cache
 
 _REMOVED = re.compile(
     r"""
@@ -41,7 +42,12 @@ _WORD = re.compile(r"\w+(?:'\w+)?")
 
 
 def clean_post(post: str) -> str:
-    text = _REMOVED.sub(" ", html.unescape(post).replace("\u2019", "'"))
+    return " ".join(filter(None, map(_clean_token, html.unescape(post).split())))
+
+
+@lru_cache(maxsize=2**18)  # No rule looks past a space, and most words recur.
+def _clean_token(token: str) -> str:
+    text = _REMOVED.sub(" ", token.replace("\u2019", "'"))
     return " ".join(_WORD.sub(_expand, text).split())
 
 

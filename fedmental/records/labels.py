@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.errors import InputError
@@ -25,7 +26,12 @@ _CSSRS_RISK = {"ideation", "behavior", "attempt"}
 
 def label_text(cell: object) -> str:
     """One spelling for a label, whatever its case or number format; empty when it is missing."""
-    text = " ".join(unicodedata.normalize("NFKC", cell_text(cell)).casefold().split())
+    return _spelled(cell_text(cell))
+
+
+@lru_cache(maxsize=1024)
+def _spelled(label: str) -> str:
+    text = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
     if _NUMBER.fullmatch(text):
         return cell_text(float(text.replace(",", ".")))
     return "" if text in _MISSING or _SPREADSHEET_ERROR.fullmatch(text) else text

@@ -42,6 +42,8 @@ def column_key(name: object) -> str:
 
 
 def cell_text(cell: object) -> str:
+    if type(cell) is str and cell.isascii():  # Nearly every cell, several times each.
+        return cell.strip()
     if cell is None or cell != cell:  # NaN is how Parquet writes a gap
         return ""
     if isinstance(cell, float) and cell.is_integer():
@@ -104,7 +106,7 @@ def _body(rows: Iterable[Row], header: list[str], place: str, notes: Notes) -> I
                 f"{place} {number}: more cells than the header has names ({named}). "
                 "Put quotes round text that holds the separator, or name every column."
             )
-        if [text.lstrip("\ufeff") for text in texts[:named]] == header[:named]:
+        if texts[1:named] == header[1:named] and texts[0].lstrip("\ufeff") == header[0]:
             notes.drop("repeated header rows")
             continue
         yield number, [*cells, *[None] * (len(header) - len(cells))]

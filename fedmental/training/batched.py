@@ -15,7 +15,7 @@ from fedmental.training.proximal import ProximalTerm
 
 _ELEMENTWISE = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
 _FUSED = {"fused": True, "foreach": None}  # One pass over the weights, where Adam takes ten.
-_WEIGHTS_IN_A_BLOCK = 2**20  # Larger blocks fall out of the processor's cache, and are slower.
+_WEIGHTS_IN_A_BLOCK = 2**21  # Larger blocks fall out of the processor's cache, and are slower.
 
 
 class _Loss(torch.nn.Module):
@@ -28,6 +28,16 @@ class _Loss(torch.nn.Module):
     def forward(self, inputs: torch.Tensor, labels: torch.Tensor) -> Any:
         output = self.model.training_step((inputs, labels), 0)
         return output["loss"] if isinstance(output, Mapping) else output
+
+
+class _OneRowLinear(torch.overrides.TorchFunctionMode):
+    """A user is one row, and batched matrix products of such thin shapes are slow on a CPU."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.nn.functional.linear and len(args) == 3 and args[0].shape[:-1] == (1,):
+            row, weight, bias = args
+            return (row * weight).sum(dim=-1)[None] + (0 if bias is None else bias)
+        return func(*args, **(kwargs or {}))
 
 
 def why_not_batched(model: LightningModule, config: Config) -> str | None:
@@ -48,6 +58,8 @@ class BatchedTrainer:
         self._optimizer: Any = model.configure_optimizers()
         size = sum(weight.numel() for weight in self._weights.values())
         self.block_size = max(1, _WEIGHTS_IN_A_BLOCK // size)
+        # Once it has freed a block this large, glibc reuses smaller ones and stops unmapping them.
+        torch.empty(30 * 2**20, dtype=torch.uint8)
         self._moves = torch.empty(self.block_size, size, device=self._device)
 
     def updates(self, start: list[torch.Tensor], batch: Any, mu: float) -> torch.Tensor:
@@ -72,7 +84,9 @@ class BatchedTrainer:
         proximal = ProximalTerm(mu, start)
         for _ in range(self._epochs):
             optimizer.zero_grad()
-            torch.vmap(loss)(stacks, inputs, labels).sum().backward()
+            with _OneRowLinear():
+                losses = torch.vmap(loss)(stacks, inputs, labels)
+            losses.sum().backward()
             proximal.add_gradient(stacks)
             optimizer.step()
         moves = self._moves[: len(labels)]

@@ -18,6 +18,7 @@ from fedmental.records.table import cell_text
 
 MAX_TEXT_CHARACTERS = 100_000
 _TIME_OF_DAY = re.compile(r"(?<![\d:])(\d{1,2}):(\d\d)")
+_SPREADSHEET_DATE = re.compile(r"[3-5]\d{4}[.,]\d+")  # Days since 1900.
 _remembered = lru_cache(maxsize=4096, typed=True)  # A column repeats a few values.
 
 
@@ -163,6 +164,9 @@ def _comparable(cell: str) -> str:
     # Exports differ in how they write dates, and drop seconds. The clock's face survives.
     if time := _TIME_OF_DAY.search(cell):
         return f"{int(time[1]) % 12}:{time[2]}"
+    if _SPREADSHEET_DATE.fullmatch(cell):
+        minutes = round(float(cell.replace(",", ".")) % 1 * 86_400) // 60
+        return f"{minutes // 60 % 12}:{minutes % 60:02d}"
     return "" if (text := answer_text(cell)) in MISSING else text
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 from fedmental.config.settings import DataSettings
@@ -14,6 +14,7 @@ from fedmental.records.surveys.answers import plain
 from fedmental.records.table import Row, cell_text, column_key, open_table
 
 MAX_COLUMNS = 5000
+_TOTALS = {"total", "totals", "grandtotal", "sum"}
 # Qualtrics' second row spells these out, and has the questions' wording.
 _QUALTRICS_LABELS = {"startdate", "enddate", "responseid", "recordeddate", "ipaddress"}
 
@@ -52,8 +53,17 @@ def open_sheet(
         wordings = table.header
         if extra and not _is_import_row(head[0]):
             wordings = [cell_text(c) or name for c, name in zip(head[0][1], wordings, strict=False)]
-        rows = chain(head[extra:], table.rows)
+        rows = _without_total(chain(head[extra:], table.rows), notes)
         yield Sheet(path, _unique(table.header), wordings, rows, table.unit)
+
+
+def _without_total(rows: Iterator[Row], notes: Notes) -> Iterator[Row]:
+    for row, following in pairwise(chain(rows, [None])):
+        assert row is not None
+        if following is None and column_key(next(filter(cell_text, row[1]), "")) in _TOTALS:
+            notes.drop("last rows that are a total")
+        else:
+            yield row
 
 
 def _is_import_row(row: Row) -> bool:

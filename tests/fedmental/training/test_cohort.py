@@ -119,9 +119,9 @@ def test_a_node_trains_only_its_own_users():
 
 
 def test_memory_is_flat_in_cohort_size():
-    worker, weights = set_up(inputs=torch.ones(100, 50_000))
+    worker, weights = set_up(inputs=torch.ones(200, 50_000))
     peaks = []
-    for size in (20, 100):
+    for size in (40, 200):
         tracemalloc.start()
         total(worker, weights, *range(size), clip_norm=1e-3, noise_std=1.0)
         peaks.append(tracemalloc.get_traced_memory()[1])

@@ -73,6 +73,15 @@ def test_an_unknown_answer_names_row_and_column(tmp_path, column, cell, cause):
         respondents(write_survey(tmp_path / "a.csv", rows))
 
 
+def test_a_total_row_and_a_spreadsheets_dates_change_nothing(tmp_path):
+    rows = [{"Timestamp": "2014-08-27 23:29:31"} | row for row in made_up_survey("ost", 3)]
+    saved = [row | {"Timestamp": "41878.9788310185"} for row in rows]
+    saved.append(dict.fromkeys(rows[0], 7) | {"Timestamp": "Total"})
+    first, second = (write_survey(tmp_path / f"{len(one)}.csv", one) for one in (rows, saved))
+    assert respondents(first) == respondents(second)
+    assert fedmental.inspect(second)["dropped"]["last rows that are a total"] == 1
+
+
 def test_a_missing_column_is_named(tmp_path):
     rows = [{k: v for k, v in row.items() if k != "CGPA"} for row in made_up_survey("sd")]
     with pytest.raises(InputError, match="no column of its own for 'CGPA'"):
