@@ -19,7 +19,7 @@ from fedmental.config.parsing import add_run_options, dump_config, load_config
 from fedmental.config.settings import DataSettings
 from fedmental.errors import InputError, TrainingError
 
-_FLAGS = ("--print_config", "--dry-run", "--dry_run")
+_FLAGS = ("--print_config", "--resume", "--dry-run", "--dry_run")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -67,7 +67,7 @@ def _run(arguments: list[str]) -> None:
     if wants_help:
         parser = ArgumentParser(
             prog=parser.prog,
-            usage="%(prog)s CONFIG [--out DIR] [--print_config] [--section.option VALUE]...",
+            usage="%(prog)s CONFIG [--out DIR] [--resume] [--print_config] [--section.option X]...",
             description=parser.description,
             epilog="--model CLASS and --strategy CLASS choose classes, and --model.ARGUMENT and "
             "--strategy.ARGUMENT set their arguments. List those with "
@@ -76,6 +76,7 @@ def _run(arguments: list[str]) -> None:
         add_run_options(parser)
     parser.add_argument("config", metavar="CONFIG", help="a YAML file, or a name: posts/fedavg")
     parser.add_argument("--out", metavar="DIR", help="a new folder (default: under runs/)")
+    parser.add_argument("--resume", action="store_true", help="go on with the run in --out")
     parser.add_argument("--print_config", action="store_true", help="print the config and stop")
     if wants_help:
         parser.print_help()
@@ -84,7 +85,8 @@ def _run(arguments: list[str]) -> None:
     if options.print_config:
         print(dump_config(load_config(options.config, overrides)), end="")
     else:
-        _print_scores([fedmental.run(options.config, overrides, out=options.out)])
+        result = fedmental.run(options.config, overrides, out=options.out, resume=options.resume)
+        _print_scores([result])
 
 
 def _predict(arguments: list[str]) -> None:

@@ -1,13 +1,18 @@
 """`fedmental run`: file -> records -> split -> features -> training -> run folder."""
 
 import logging
-import time
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from fedmental.config.parsing import Overrides, dump_config, load_config
+from fedmental.cache import replacing
+from fedmental.config.parsing import Overrides, changed_options, dump_config, load_config
 from fedmental.config.settings import Config, PathLike
+from fedmental.errors import InputError
 from fedmental.hardware import check_device
 from fedmental.runs import folder as run_folder
+from fedmental.runs.checkpoints import Checkpoints, holding
+from fedmental.runs.folder import CHECKPOINTS, CONFIG, RESULT
 from fedmental.runs.model_file import write_model
 from fedmental.runs.progress import recording
 from fedmental.runs.result import versions
@@ -21,32 +26,81 @@ log = logging.getLogger(__name__)
 
 
 def run(
-    config: PathLike, overrides: Overrides = (), *, out: PathLike | None = None
+    config: PathLike,
+    overrides: Overrides = (),
+    *,
+    out: PathLike | None = None,
+    resume: bool = False,
 ) -> dict[str, Any]:
     """Train and test one config, a file or a shipped name. Returns what `result.json` holds.
 
     `overrides` maps options to values: `{"data.path": "posts.csv", "privacy.epsilon": 8}`.
+    `resume` goes on with the run in `out`, or with the one whose `config.yaml` is given.
     """
-    return execute(load_config(config, overrides), out)
+    if resume and out is None:
+        if not (Path(config).parent / CHECKPOINTS).is_dir():
+            raise InputError("--resume: needs the run's folder. Give it as --out.")
+        out = Path(config).parent
+    return execute(load_config(config, overrides), out, resume=resume)
 
 
-def execute(config: Config, out: PathLike | None, runtime: Runtime | None = None) -> dict[str, Any]:
+def execute(
+    config: Config, out: PathLike | None, runtime: Runtime | None = None, resume: bool = False
+) -> dict[str, Any]:
     # Whatever can refuse the input comes before the folder is made.
-    run_folder.check_unused(out)
+    begun = Path(out).absolute() if resume and out and Path(out, CHECKPOINTS).is_dir() else None
+    if not begun:
+        run_folder.check_unused(out)
+    elif (begun / CONFIG).exists():
+        _check_resumable(begun, config)
     check_device(config.trainer)
     if config.data.path is None:
         log.warning("No --data.path was given: this run uses synthetic data.")
     task = SurveysTask(config, runtime) if config.task == "surveys" else PostsTask(config, runtime)
 
-    folder = run_folder.new_folder(out, config.name)
-    run_folder.claim(folder, dump_config(config))
+    folder = begun or run_folder.new_folder(out, config.name)
     log.info("Run folder: %s", folder)
+    with holding(folder):
+        if not begun and (folder / CONFIG).exists():
+            raise InputError(f"{folder}: another run has taken this folder. Change --out.")
+        checkpoints = Checkpoints(folder, task.fingerprint)
+        if (folder / RESULT).exists():
+            return run_folder.read_run(folder).result
+        with replacing(folder / CONFIG) as file:
+            file.write(dump_config(config).encode())
+        result = _train_and_test(task, config, folder, checkpoints)
+        run_folder.write_json(folder / RESULT, result)
+        checkpoints.save(None)  # Optimisers' state is several times the model's size.
+    return result
+
+
+def _check_resumable(folder: Path, config: Config) -> None:
+    stored = replace(load_config(folder / CONFIG), name=config.name, wandb=config.wandb)
+    if changed := changed_options(stored, config):
+        raise InputError(
+            f"{folder}: was begun with another {', '.join(changed)}. Resume it with its own "
+            f"{CONFIG}, or change --out."
+        )
+    drawn_once = config.task == "surveys" and config.privacy.noise == "secure"
+    if drawn_once and not (folder / RESULT).exists():
+        raise InputError(
+            f"{folder}: its secure responses were not stored, and new ones would spend epsilon "
+            "again. Delete what it has sent or saved, and change --out."
+        )
+
+
+def _train_and_test(
+    task: PostsTask | SurveysTask, config: Config, folder: Path, checkpoints: Checkpoints
+) -> dict[str, Any]:
     with tracking(folder, config) as tracker:
         with recording(folder, config, tracker.log) as record:
-            monitor = Monitor(task.model, task.validate, config.stopping, record)
-            started = time.perf_counter()
+            monitor = Monitor(task.model, task.validate, config.stopping, record, checkpoints.save)
+            if checkpoints.stored:
+                monitor.load_state_dict(checkpoints.stored)
+                log.info("Resuming after step %d.", monitor.steps)
+            checkpoints.start_clock()
             outcome = task.fit(monitor)
-            seconds = time.perf_counter() - started
+            seconds = checkpoints.seconds
         if outcome.failed_updates:
             log.warning("%d client updates failed and were left out.", outcome.failed_updates)
         monitor.restore_best()
@@ -64,5 +118,4 @@ def execute(config: Config, out: PathLike | None, runtime: Runtime | None = None
             "versions": versions(),
         }
         tracker.log_result(result)
-    run_folder.write_json(folder / run_folder.RESULT, result)
     return result

@@ -77,7 +77,7 @@ class SplitLanguageModel(LightningModule):
         return [adam(p.parameters(), rate) for p, rate in zip(parts, self._rates, strict=True)]
 
     def on_train_start(self) -> None:
-        self._steps_done = 0
+        self._steps_done = self.current_epoch * self.trainer.num_training_batches
 
     def on_train_epoch_start(self) -> None:
         self._samples = [0] * len(self.copies)

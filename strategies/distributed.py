@@ -7,8 +7,8 @@ the server really sees. Their sum wraps round only as post-processing, and is si
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 from strategies.accounting import AnyRelease, Ledger, SkellamRelease, calibrate
 from strategies.plan import PrivacyPlan, most_exposed, noise_shape
@@ -39,6 +39,13 @@ class DistributedPlan(PrivacyPlan):
 
     def node_noise_variance(self, round_number: int) -> float:
         return (self._multiplier(round_number) * self.sensitivity) ** 2 / self.honest_nodes
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"scale": self.secure_sum.scale}
+
+    def restored(self, state: dict[str, Any]) -> Self:
+        secure_sum = replace(self.secure_sum, scale=state["scale"])
+        return replace(super().restored(state), secure_sum=secure_sum)
 
     def ledger_after(self, rounds: int) -> Ledger:
         assert isinstance(self.sampler, Schedule)

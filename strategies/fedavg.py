@@ -109,16 +109,21 @@ class FedAvg(Strategy):
             "client_updates": self.client_updates,
             "failed_updates": self.failed_updates,
             "seen": self.seen.copy(),
+            "plan": self.plan and self.plan.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Call after `prepare` with the same plan. The next round follows `rounds_done`."""
+        """Call after `prepare` with the same settings. The next round follows `rounds_done`."""
         self.weights = [array.copy() for array in state["weights"]]
         self.ledger.load_state_dict(state["ledger"])
         self.rounds_done = state["rounds_done"]
         self.client_updates = state["client_updates"]
         self.failed_updates = state["failed_updates"]
         self.seen = state["seen"].copy()
+        if self.plan:
+            self.plan = self.plan.restored(state["plan"])
+            self._sampler = self.plan.sampler
+            self.secure_sum = getattr(self.plan, "secure_sum", None)
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters:
         try:

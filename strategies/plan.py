@@ -5,8 +5,8 @@ Training takes all four from it, so the epsilon reported is that of the mechanis
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -66,6 +66,15 @@ class PrivacyPlan:
                 for multiplier, count in Counter(spent).items()
             ]
         )
+
+    def state_dict(self) -> dict[str, Any]:
+        """A secure schedule is drawn once, and the noise is sized for that draw."""
+        drawn = self.sampler.takes_part if isinstance(self.sampler, Schedule) else None
+        return {"takes_part": drawn, "noise_multipliers": list(self.noise_multipliers)}
+
+    def restored(self, state: dict[str, Any]) -> Self:
+        sampler = self.sampler if state["takes_part"] is None else Schedule(state["takes_part"])
+        return replace(self, sampler=sampler, noise_multipliers=tuple(state["noise_multipliers"]))
 
     def _multiplier(self, round_number: int) -> float:
         if not 1 <= round_number <= self.rounds:

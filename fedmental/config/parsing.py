@@ -3,7 +3,7 @@
 import json
 import os
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
@@ -152,6 +152,19 @@ def as_arguments(overrides: Overrides) -> list[str]:
         else f"--{key}={json.dumps(value, default=os.fspath)}"
         for key, value in overrides.items()
     ]
+
+
+def changed_options(first: Config, second: Config) -> list[str]:
+    before, after = (dict(_options(asdict(one))) for one in (first, second))
+    return sorted(name for name in before | after if before.get(name) != after.get(name))
+
+
+def _options(values: dict[str, Any], prefix: str = "--") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _options(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
 
 
 def parse_config(text: str) -> Config:

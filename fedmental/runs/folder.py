@@ -18,13 +18,17 @@ CONFIG, METRICS, PREDICTIONS = "config.yaml", "metrics.csv", "predictions.csv"
 MODEL, RESULT, SCHEMAS = "model.safetensors", "result.json", "schemas"
 MARKERS, AUDIT = "markers.yaml", "audit.json"
 EXPLANATION, STUDY = "explanation.json", "study.json"
+CHECKPOINTS = "checkpoints"
 
 _RESULT_KEYS = {"name", "setting", "seed", "counts", "test", "constant", "privacy"}
 
 
 def check_unused(out: PathLike | None) -> None:
     if out is not None and (path := Path(out)).exists() and (path.is_file() or any(path.iterdir())):
-        raise InputError(f"{out}: already holds something, and is never overwritten. Change --out.")
+        remedy = "Give --resume, or change" if (path / CHECKPOINTS).is_dir() else "Change"
+        raise InputError(
+            f"{out}: already holds something, and is never overwritten. {remedy} --out."
+        )
 
 
 def new_folder(out: PathLike | None, name: str) -> Path:
@@ -40,14 +44,6 @@ def new_folder(out: PathLike | None, name: str) -> Path:
     except OSError as error:
         raise InputError(f"{out or 'runs'}: {error.strerror}. Change --out.") from error
     return Path(out).absolute()
-
-
-def claim(folder: Path, config_text: str) -> None:
-    try:
-        with (folder / CONFIG).open("x", encoding="utf-8") as file:
-            file.write(config_text)
-    except FileExistsError as error:
-        raise InputError(f"{folder}: another run has taken this folder. Change --out.") from error
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,13 @@ _METADATA = {"format": "pt"}
 
 
 def write_model(folder: Path, model: torch.nn.Module, config: Config) -> None:
-    if config.features.kind == "prompts":
-        save_file(_adapters(model), folder / MODEL, _METADATA)
-    else:
-        save_model(model, str(folder / MODEL), _METADATA)
+    try:
+        if config.features.kind == "prompts":
+            save_file(_adapters(model), folder / MODEL, _METADATA)
+        else:
+            save_model(model, str(folder / MODEL), _METADATA)
+    except SafetensorError as error:  # Its name for a full disk too.
+        raise OSError(f"{folder / MODEL}: {error}") from error
 
 
 def read_model(folder: PathLike, model: torch.nn.Module, config: Config) -> None:

@@ -6,7 +6,6 @@ import logging
 import os
 import re
 import shlex
-import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -36,7 +35,7 @@ def sweep(
 ) -> dict[str, Any]:
     """Returns the `runs`, each with its `label`, `seed`, `folder` and `error`, and the `report`.
 
-    `overrides` apply to every run. Finished runs in `out` are skipped, and others start again.
+    `overrides` apply to every run. Finished runs in `out` are skipped, and others resumed.
     """
     plan, path = load_study(study)
     given = as_arguments(overrides)
@@ -150,8 +149,7 @@ def _finish(config: Config, out: Path, plan: Study) -> None:
     from fedmental.experiment import execute
 
     if not (out / RESULT).exists():
-        shutil.rmtree(out, ignore_errors=True)
-        execute(config, out)
+        execute(config, out, resume=True)
     if config.seed == plan.seeds[0] and config.setting != "prompted":
         if plan.audit and not (out / AUDIT).exists():
             audit(out)

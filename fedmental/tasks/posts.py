@@ -36,6 +36,9 @@ class PostsTask:
         self._config = config
         self.corpus = corpus = load_corpus(config.data)
         corpus.notes.log()
+        marked = config.features.kind == "markers"
+        self._markers = dump_document(load_markers(config.features.markers)) if marked else ""
+        self.fingerprint = corpus.checksum + self._markers
         self.split = split = split_users(corpus, config.data, config.seed)
         self.train, self.validation, self.tested = examples_by_side(
             corpus, (split.train, split.validation, split.test), config
@@ -66,15 +69,16 @@ class PostsTask:
             dim=1
         )
         self._write_predictions(folder, probabilities)
-        if (features := self._config.features).kind == "markers":
-            (folder / MARKERS).write_text(dump_document(load_markers(features.markers)), "utf-8")
+        if self._markers:
+            (folder / MARKERS).write_text(self._markers, "utf-8")
+        plan = self.strategy.plan if self.strategy else self.plan  # A resumed run's is the first's.
         return {
             "counts": {side: len(users) for side, users in vars(split).items()},
             "classes": list(corpus.classes),
             "at_risk": list(corpus.at_risk),
             **evaluate(probabilities, split, corpus),
-            "cost": cost_record(self.plan, outcome, self.model, seconds),
-            "privacy": privacy_record(self._config, self.plan, outcome),
+            "cost": cost_record(plan, outcome, self.model, seconds),
+            "privacy": privacy_record(self._config, plan, outcome),
             "data": data_record(corpus) | {"history_words": history_record(corpus)},
         }
 

@@ -37,6 +37,7 @@ class SurveysTask:
         self.split = split = split_surveys(self.surveys, config)
         self.surveys.notes.log()
         self._schemas = [survey.schema for survey in self.surveys.surveys]
+        self.fingerprint = self.surveys.checksum + "".join(map(dump_document, self._schemas))
         self.featurise = featurise = survey_featuriser(self._schemas, split.train, config)
         self._validation, self._test = featurise(split.validation), featurise(split.test)
         build = partial(build_survey_model, config, self._test)
@@ -75,7 +76,7 @@ class SurveysTask:
             for answer in answers
         ]
         write_predictions(folder, rows)
-        (folder / SCHEMAS).mkdir()
+        (folder / SCHEMAS).mkdir(exist_ok=True)
         for number, schema in enumerate(self._schemas, 1):
             (folder / SCHEMAS / f"{number:03d}.yaml").write_text(dump_document(schema), "utf-8")
         return {
@@ -115,7 +116,8 @@ def answer_columns(answer: Answer) -> dict[str, Any]:
 
 
 def _validate_once(monitor: Monitor) -> Outcome:
-    monitor.observe(1, None)
+    if not monitor.steps:
+        monitor.observe(1, None)
     return Outcome(Ledger())
 
 

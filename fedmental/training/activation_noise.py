@@ -12,11 +12,16 @@ def clip_tokens(states: torch.Tensor, bound: float | None) -> torch.Tensor:
     return states * bound / states.norm(dim=-1, keepdim=True).clamp(min=bound)
 
 
+def noise_generator(model: SplitLanguageModel) -> torch.Generator:
+    """Kept on the model, where a checkpoint can find it."""
+    return vars(model).setdefault("_noise_generator", torch.Generator())
+
+
 def protect_activations(model: SplitLanguageModel, config: Config) -> None:
     """In training and in answering alike. Gradients flow back through the clipping."""
     if (bound := config.split.clip_norm) is None:
         return
-    generator = torch.Generator().manual_seed(config.seed)
+    generator = noise_generator(model).manual_seed(config.seed)
 
     def protected(client: torch.nn.Module, ids: object, states: torch.Tensor) -> torch.Tensor:
         clipped = clip_tokens(states, bound)

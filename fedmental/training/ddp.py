@@ -52,7 +52,7 @@ class Share(Callback):
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
         loader: Any = trainer.train_dataloader
-        has_rows = len(loader.sampler.batches[batch_idx]) > self._rank
+        has_rows = len(loader.sampler.batches()[batch_idx]) > self._rank
         own = (batch[1] != IGNORED).sum().float() * has_rows
         self._weight = own / trainer.strategy.reduce(own.clone(), reduce_op="sum") * self._processes
 
@@ -79,9 +79,10 @@ def process_group(config: Config, rank: int, folder: Path) -> Iterator[dict[str,
 
 
 @contextmanager
-def leading(config: Config) -> Iterator[dict[str, Any]]:
+def leading(config: Config, resumed: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.yaml").write_text(dump_config(config), encoding="utf-8")
+        torch.save(resumed, Path(folder, "resumed.pt"))
         command = [sys.executable, "-m", "fedmental.training.ddp_follower", folder]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         followers = [

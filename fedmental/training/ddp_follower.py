@@ -3,10 +3,13 @@
 import sys
 from pathlib import Path
 
+import torch
+
 from fedmental.config.parsing import load_config
 from fedmental.features.survey_inputs import Shards
-from fedmental.training.centralized import Validation, fit_pooled
+from fedmental.training.centralized import fit_pooled
 from fedmental.training.ddp import process_group
+from fedmental.training.epochs import Epochs
 from fedmental.training.loading import training_side
 from fedmental.training.trainers import quiet_lightning
 
@@ -17,7 +20,8 @@ def main(folder: Path, rank: int) -> None:
     with process_group(config, rank, folder) as options, quiet_lightning():
         data, model = training_side(config)
         examples = data.inputs if isinstance(data, Shards) else data
-        fit_pooled(model, examples, config, Validation(None, None, 0), rank, options)
+        resumed = torch.load(folder / "resumed.pt", "cpu", weights_only=True)
+        fit_pooled(model, examples, config, Epochs(None, resumed), rank, options)
 
 
 if __name__ == "__main__":

@@ -45,7 +45,9 @@ class PoissonLots(LightningDataModule):
             lot = self._sampler.cohort(step).tolist() or [None]
             self.turns += [_Turn(step, user, user == lot[-1]) for user in lot]
         batches = [[turn.user or 0] for turn in self.turns]
-        return DataLoader(self._examples, batch_size=None, sampler=batches, collate_fn=tuple)
+        # With its own generator, how often it is reloaded leaves dropout as it is.
+        own = torch.Generator()
+        return DataLoader(self._examples, None, sampler=batches, collate_fn=tuple, generator=own)
 
 
 class PlannedOptimizer(DPOptimizer):

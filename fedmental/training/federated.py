@@ -3,13 +3,17 @@
 import logging
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+import numpy as np
+import torch
 from flwr.app import Context
 from flwr.common import NDArrays
 from flwr.server import LegacyContext, ServerConfig
 from flwr.server.workflow import DefaultWorkflow
 from flwr.serverapp import Grid
 from lightning import LightningModule
+from torch.utils._pytree import tree_map_only
 
 from fedmental.config.settings import Config
 from fedmental.errors import InputError, TrainingError
@@ -50,7 +54,9 @@ def federated_training(
     def server_main(grid: Grid, context: Context) -> None:
         secure = strategy.secure_sum
         workflow = DefaultWorkflow(SecureRound(strategy, secure.quorum) if secure else None)
-        workflow(grid, LegacyContext(context, ServerConfig(rounds), strategy))
+        workflow(
+            grid, LegacyContext(context, ServerConfig(rounds - strategy.rounds_done), strategy)
+        )
 
     def train(monitor: Monitor) -> Outcome:
         def validate(number: int, weights: NDArrays) -> bool:
@@ -62,12 +68,16 @@ def federated_training(
             if plan and plan.randomness.seed is None:  # These give away realised cohort sizes.
                 effort = {}
             epsilon = strategy.ledger.epsilon(plan.delta) if plan else None
-            return monitor.observe(number, epsilon, **effort)
+            return monitor.observe(number, epsilon, lambda: _stored(strategy), **effort)
 
         strategy.after_round = validate
+        if resumed := monitor.resumed:
+            strategy.load_state_dict(tree_map_only(torch.Tensor, torch.Tensor.numpy, resumed))
+            strategy.finished = resumed["stopped"] or strategy.rounds_done == rounds
         try:
             with hushed("flwr", logging.CRITICAL):
-                runtime(server_main)
+                if not strategy.finished:
+                    runtime(server_main)
         except RoundFailed as error:
             raise TrainingError(str(error)) from error
         if not strategy.finished and strategy.rounds_done < rounds:
@@ -75,6 +85,11 @@ def federated_training(
         return Outcome(strategy.ledger, strategy.client_updates, strategy.failed_updates)
 
     return train
+
+
+def _stored(strategy: FedAvg) -> dict[str, Any]:
+    """In tensors, which load with `weights_only`."""
+    return tree_map_only(np.ndarray, torch.tensor, strategy.state_dict())
 
 
 def prepare(

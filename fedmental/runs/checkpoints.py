@@ -1,0 +1,68 @@
+"""What a run needs to go on after it was stopped: `checkpoints/state.pt`, replaced whole."""
+
+import io
+import pickle
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+
+from fedmental.cache import replacing
+from fedmental.errors import InputError
+from fedmental.runs.folder import CHECKPOINTS, RUN_FORMAT
+
+
+class Checkpoints:
+    """`stored` is the monitor's state from an earlier start, if that finished a step."""
+
+    def __init__(self, folder: Path, fingerprint: str) -> None:
+        self._path = folder / CHECKPOINTS / "state.pt"
+        self._head = {"format": RUN_FORMAT, "fingerprint": fingerprint}
+        self._earlier, self._started, self.stored = 0.0, time.perf_counter(), None
+        if not self._path.exists():
+            self.save(None)
+            return
+        try:
+            state = torch.load(self._path, "cpu", weights_only=True)
+        except (RuntimeError, EOFError, pickle.UnpicklingError) as error:
+            raise InputError(f"{self._path}: damaged. Restore it, or change --out.") from error
+        if state["format"] != RUN_FORMAT:
+            raise InputError(f"{self._path}: is of a later format. Upgrade FedMental.")
+        if state["fingerprint"] != fingerprint:
+            raise InputError(
+                f"{folder}: its data, markers or schemas have changed since the run began. "
+                "Restore them, or change --out."
+            )
+        self._earlier, self.stored = state["seconds"], state["monitor"]
+
+    @property
+    def seconds(self) -> float:
+        """Over all starts."""
+        return self._earlier + time.perf_counter() - self._started
+
+    def start_clock(self) -> None:
+        self._started = time.perf_counter()
+
+    def save(self, monitor: dict[str, Any] | None) -> None:
+        # Through memory, because torch would turn a full disk's error into one of its own.
+        torch.save(self._head | {"seconds": self.seconds, "monitor": monitor}, held := io.BytesIO())
+        with replacing(self._path) as file:
+            file.write(held.getbuffer())
+
+
+@contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """The system lets go of the lock when a process dies, however it does."""
+    (own := folder / CHECKPOINTS).mkdir(exist_ok=True)
+    try:
+        lock = FileLock(own / "lock", timeout=0).acquire()
+    except Timeout as error:
+        raise InputError(f"{folder}: another run is using this folder. Change --out.") from error
+    with lock:
+        for partial in (*folder.glob(".partial-*"), *own.glob(".partial-*")):
+            partial.unlink()
+        yield

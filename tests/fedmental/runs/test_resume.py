@@ -1,0 +1,162 @@
+import errno
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+
+import fedmental
+from fedmental import InputError
+from fedmental.cli import main
+from fedmental.runs import checkpoints
+from strategies import Ledger
+from tests.support import ROOT, assert_same_model, made_up_posts, read_csv, write_csv
+
+POSTS = {"data.synthetic_users": 60, "features.buckets": 64, "stopping.monitor": "loss"}
+POSTS |= {"trainer.epochs": 6, "trainer.batch_size": 16, "federation.rounds": 6}
+SURVEYS = {"data.train_samples": 16, "data.validation_samples": 4, "data.test_samples": 4}
+SURVEYS |= {"trainer.epochs": 3, "federation.rounds": 3, "stopping.monitor": "none"}
+SURVEYS |= {"shards.clients": 2, "trainer.batch_size": 4, "prompts.max_new_tokens": 2}
+DROPOUT = {"model": "tests.outside.Perceptron"}
+KINDS = {
+    "centralized": ("posts/centralized", DROPOUT),
+    "stopped early": ("posts/centralized", DROPOUT | {"stopping.patience": 1, "model.rate": 1.0}),
+    "dp-sgd": ("posts/dp-sgd", DROPOUT),
+    "fedopt": ("posts/fedopt", DROPOUT | {"privacy.epsilon": 8}),
+    "local": ("posts/dp-paper", {}),
+    "distributed": ("posts/dp", {"features.encoder": None, "privacy.trust": "distributed"}),
+    "lora": ("surveys/lora", {}),
+    "split": (
+        "surveys/split",
+        {"split.clip_norm": 1, "split.noise_ratio": 0.1, "privacy.epsilon": 9},
+    ),
+}
+
+
+@pytest.fixture
+def options_of(tiny_llama):
+    def options_of(kind):
+        config, own = KINDS[kind]
+        small = POSTS if config.startswith("posts") else SURVEYS | {"prompts.model": tiny_llama}
+        return config, small | own
+
+    return options_of
+
+
+def with_a_disk_that_fills(monkeypatch, config, options, out):
+    """Each start manages one checkpoint, and fails at its second write."""
+    real, starts = checkpoints.replacing, 0
+    while not (out / "result.json").exists():
+        room, starts = iter([True]), starts + 1
+
+        def replacing(path, room=room):
+            if not next(room, False) and not (out / "result.json").exists():
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return real(path)
+
+        monkeypatch.setattr(checkpoints, "replacing", replacing)
+        try:
+            fedmental.run(config, options, out=out, resume=True)
+        except OSError:
+            yield torch.load(out / "checkpoints" / "state.pt", weights_only=True)["monitor"]
+    assert starts > 2
+
+
+def assert_same_run(first, second):
+    assert_same_model(first, second, atol=0)
+    one, other = (json.loads((folder / "result.json").read_text()) for folder in (first, second))
+    for result in (one, other):
+        del result["cost"]["train_seconds"]
+    assert one == other
+    assert read_csv(first / "metrics.csv") == read_csv(second / "metrics.csv")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_stopped_after_every_step_it_ends_as_an_unbroken_run(
+    options_of, kind, tmp_path, monkeypatch
+):
+    fedmental.run(*options_of(kind), out=tmp_path / "whole")
+    for stored in with_a_disk_that_fills(monkeypatch, *options_of(kind), tmp_path / "broken"):
+        logged = read_csv(tmp_path / "broken" / "metrics.csv")
+        assert len(logged) == len(stored["rows"] if stored else []), "nothing unstored is told"
+    assert_same_run(tmp_path / "whole", tmp_path / "broken")
+
+
+@pytest.mark.parametrize("trust", ["central", "local", "distributed"])
+def test_a_secure_run_keeps_its_schedule_and_its_budget(trust, tmp_path, monkeypatch):
+    options = POSTS | {
+        "privacy.noise": "secure",
+        "privacy.trust": trust,
+        "federation.fraction": 0.3,
+    }
+    stops = with_a_disk_that_fills(monkeypatch, "posts/dp-fedavg", options, tmp_path)
+    assert len({repr(stored["training"]["plan"]) for stored in stops if stored}) == 1
+    spent = [float(row["epsilon"]) for row in read_csv(tmp_path / "metrics.csv")]
+    (ledger := Ledger()).load_state_dict(
+        json.loads((tmp_path / "result.json").read_text())["privacy"]
+    )
+    assert spent == sorted(spent)
+    assert 0.99 < ledger.epsilon(1e-5) == spent[-1] <= 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["centralized", "fedopt", "split"])
+def test_killed_at_10_random_moments(options_of, kind, tmp_path):
+    config, options = options_of(kind)
+    steps = 40 if kind == "split" else 150
+    options |= {"trainer.epochs": steps, "federation.rounds": steps, "stopping.patience": None}
+    fedmental.run(config, options, out=tmp_path / "whole")
+    out, generator = tmp_path / "broken", random.Random(kind)
+    command = [sys.executable, "-m", "fedmental", "run", config, f"--out={out}", "--resume"]
+    command += [f"--{name}={'null' if value is None else value}" for name, value in options.items()]
+    for moment in sorted(generator.sample(range(1, steps * 2 // 3), 10)):
+        started = time.time()
+        with subprocess.Popen(command, cwd=ROOT) as process:
+            metrics = out / "metrics.csv"
+            while process.poll() is None and not (
+                metrics.exists()
+                and metrics.stat().st_mtime > started
+                and len(read_csv(metrics)) >= moment
+            ):
+                time.sleep(0.002)
+            time.sleep(generator.uniform(0, 0.02))
+            os.kill(process.pid, signal.SIGINT if moment % 4 == 0 else signal.SIGKILL)
+        assert not (out / "result.json").exists()
+    assert main(["run", str(out / "config.yaml"), "--resume"]) == 0
+    assert_same_run(tmp_path / "whole", out)
+
+
+def test_changes_and_a_second_run_are_refused(tmp_path, monkeypatch):
+    options = POSTS | {"data.path": write_csv(tmp_path / "posts.csv", made_up_posts())}
+    out = tmp_path / "run"
+    with monkeypatch.context() as patch:
+        next(with_a_disk_that_fills(patch, "posts/fedavg", options, out))
+
+    def again(changes, resume=True):
+        return fedmental.run("posts/fedavg", options | changes, out=out, resume=resume)
+
+    with pytest.raises(InputError, match="Give --resume"):
+        again({}, resume=False)
+    with pytest.raises(InputError, match=r"another --federation\.rounds, --seed"):
+        again({"seed": 1, "federation.rounds": 9})
+    with checkpoints.holding(out), pytest.raises(InputError, match="another run is using"):
+        again({})
+    write_csv(options["data.path"], made_up_posts(41))
+    with pytest.raises(InputError, match="have changed since the run began"):
+        again({})
+    write_csv(options["data.path"], made_up_posts())
+    assert again({}) == again({})
+
+
+def test_secure_responses_are_never_drawn_again(options_of, tmp_path, monkeypatch):
+    config, options = options_of("split")
+    stops = with_a_disk_that_fills(
+        monkeypatch, config, options | {"privacy.noise": "secure"}, tmp_path
+    )
+    with pytest.raises(InputError, match="spend epsilon again"):
+        list(stops)
