@@ -6,10 +6,10 @@ explain: true
 blocks:
   - configs: [posts/centralized, posts/fedavg, posts/fedprox, posts/fedopt]
   - configs: [posts/dp-paper]
-    grid: {privacy.epsilon: [1, 10, 50, 100]}
+    grid: {privacy.epsilon: [1, 10, 50]}
   - configs: [posts/dp]
     grid:
       privacy.trust: [central, distributed, local]
-      privacy.epsilon: [1, 10, 50, 100]
+      privacy.epsilon: [1, 10, 50]
   - configs: [posts/dp]
     grid: {privacy.epsilon: [null]}

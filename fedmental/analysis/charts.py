@@ -140,6 +140,7 @@ def learning_curves(study: StudyResults) -> Iterator[Chart]:
                 panel.xaxis.set_major_formatter(EngFormatter("B"))
                 panel.xaxis.set_minor_formatter(NullFormatter())
             elif key == "users_seen":
+                panel.set_xlim(0, 1.03)
                 panel.xaxis.set_major_formatter(PercentFormatter(1))
             else:
                 panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -174,7 +175,7 @@ def history_lengths(study: StudyResults) -> Iterator[Chart]:
     panel.set_yticks(range(1, len(lengths) + 1), [name[:40] for name in lengths])
     panel.xaxis.set_major_formatter(lambda value, _: f"{float(f'{10**value:.2g}'):,.0f}")
     panel.set_xlabel("Words a user (logarithmic scale)")
-    yield Chart("history-lengths", "History lengths", "All users, by class.", figure)
+    yield Chart("history-lengths", "History lengths", "Percentiles 1 to 99 of all users.", figure)
 
 
 def word_drift(study: StudyResults) -> Iterator[Chart]:

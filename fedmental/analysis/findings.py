@@ -30,7 +30,7 @@ def findings(study: StudyResults) -> Iterator[str]:
     for cells in groups.values():
         data = ", ".join(cells[0].first["data"]["sources"])
         constant = cells[0].mean("constant")
-        yield f"On {data}, a constant answer scores {constant:.2f} {cells[0].metric_name}."
+        yield f"On {data}, a constant answer scores {constant:.2f} ({cells[0].metric_name})."
         for setting, lead in _SETTINGS.items():
             if own := [
                 cell for cell in cells if cell.first["setting"] == setting and not cell.trust

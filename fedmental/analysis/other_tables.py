@@ -60,7 +60,8 @@ def audit_tables(study: StudyResults) -> Iterator[Table]:
         ]
         note = (
             "What attacks recovered from one seed of each run. These are lower bounds: a better "
-            "attack may recover more. A membership AUC of 0.50 is chance."
+            "attack may recover more. A membership AUC of 0.50 is chance. The canaries cannot "
+            "show an epsilon above 5."
         )
         yield Table("audit", "What leaks", note, ["Run", *(_AUDITED[key] for key in keys)], rows)
 

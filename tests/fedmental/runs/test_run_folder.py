@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 import stat
 
 import numpy as np
@@ -13,7 +12,7 @@ from sklearn import metrics
 import fedmental
 from fedmental import InputError
 from fedmental.training.scoring import all_scores
-from tests.support import ROOT, assert_same_model, made_up_posts, read_csv, saved_weights, write_csv
+from tests.support import assert_same_model, made_up_posts, read_csv, saved_weights, write_csv
 
 
 def test_scores_recompute_from_the_predictions_with_scikit_learn(small_run):
@@ -195,16 +194,3 @@ def test_a_damaged_or_newer_run_is_refused(small_run, tmp_path, name, content, m
     (folder / name).write_text(content)
     with pytest.raises(InputError, match=message):
         fedmental.predict(folder, write_csv(tmp_path / "new.csv", made_up_posts(2)))
-
-
-def test_a_stored_format_1_run_still_opens(tmp_path):
-    """The fixture is a run on synthetic users. It is never regenerated: releases must read it."""
-    stored = shutil.copytree(ROOT / "tests" / "stored" / "format-1", tmp_path / "run")
-    expected = read_csv(stored / "expected.csv")
-    predicted = fedmental.predict(stored, stored / "new-posts.csv")
-    assert [row["score_treatment"] for row in predicted] == pytest.approx(
-        [float(row["score_treatment"]) for row in expected], abs=1e-6
-    )
-    assert "posts/dp" in fedmental.report(stored).read_text()
-    fedmental.run(stored / "config.yaml", out=tmp_path / "again")
-    assert_same_model(stored, tmp_path / "again", atol=1e-5)

@@ -47,7 +47,7 @@ def test_a_dry_run_lists_the_runs_and_writes_nothing(tmp_path, monkeypatch, caps
     monkeypatch.chdir(tmp_path)
     assert main(["sweep", "--dry-run", "studies/privacy-cost"]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert (len(lines), lines[8]) == (105, "posts/dp, trust central, epsilon 1, seed 0")
+    assert (len(lines), lines[7]) == (85, "posts/dp, trust central, epsilon 1, seed 0")
     assert list(tmp_path.iterdir()) == []
 
 

@@ -172,3 +172,14 @@ def test_two_ddp_processes_agree(small_run, survey_run, task):
         options = {"trainer.batch_size": 5, "data.train_samples": 16, "model.learning_rate": 1e-4}
     one, two = (run(config, options | {"trainer.processes": count})[0] for count in (1, 2))
     assert_same_model(one, two, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_secure_aggregation_and_surveys_agree_on_ray(small_run, survey_run):
+    masked = {"features.encoder": None, "privacy.trust": "distributed", "federation.nodes": 3}
+    for run, config, options in (
+        (small_run, "posts/dp", masked),
+        (survey_run, "surveys/fedavg", {}),
+    ):
+        runtimes = ({"federation.runtime": name} for name in ("in-process", "ray"))
+        assert_same_model(*(run(config, options | one)[0] for one in runtimes), atol=1e-5)
