@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from fedmental.analysis.report import report
     from fedmental.auditing.audit import audit
     from fedmental.demonstration import demo
+    from fedmental.deployment.coordinating import coordinate
+    from fedmental.deployment.credentials import deploy
+    from fedmental.deployment.joining import join
     from fedmental.experiment import run
     from fedmental.explaining.explain import explain
     from fedmental.prediction import predict
@@ -27,9 +30,12 @@ __all__ = [
     "InputError",
     "TrainingError",
     "audit",
+    "coordinate",
     "demo",
+    "deploy",
     "explain",
     "inspect",
+    "join",
     "predict",
     "report",
     "run",
@@ -41,9 +47,12 @@ __all__ = [
 # Imported on first use, so that `--help` and `inspect` do not wait for torch.
 _MODULES = {
     "audit": "auditing.audit",
+    "coordinate": "deployment.coordinating",
     "demo": "demonstration",
+    "deploy": "deployment.credentials",
     "explain": "explaining.explain",
     "inspect": "records.inspection",
+    "join": "deployment.joining",
     "predict": "prediction",
     "report": "analysis.report",
     "run": "experiment",

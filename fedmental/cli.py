@@ -160,6 +160,39 @@ def _sweep(arguments: list[str]) -> None:
         raise TrainingError(f"{failed} of {len(swept['runs'])} runs failed. The report says why.")
 
 
+def _deploy(arguments: list[str]) -> None:
+    """Write certificates, keys and start commands for a coordinator and its sites."""
+    parser = _Parser("deploy", _deploy.__doc__)
+    parser.add_argument("sites", metavar="SITE", nargs="+", help="each site's name")
+    parser.add_argument("--out", metavar="DIR", required=True, help="a new folder")
+    parser.add_argument("--host", default="127.0.0.1", help="where sites reach the coordinator")
+    parser.add_argument("--port", type=int, default=9092)
+    print(
+        *sorted(fedmental.deploy(**vars(parser.parse_args(arguments))).glob("*/start.sh")), sep="\n"
+    )
+
+
+def _coordinate(arguments: list[str]) -> None:
+    """Train a federated or split config across sites, holding no data."""
+    parser = _Parser("coordinate", _coordinate.__doc__, epilog="Other options are as for `run`.")
+    parser.add_argument("folder", metavar="DIR", help="the coordinator's folder from `deploy`")
+    parser.add_argument("config", metavar="CONFIG")
+    parser.add_argument("--out", metavar="RUN", required=True, help="a new folder")
+    parser.add_argument("--resume", action="store_true", help="go on with the run in --out")
+    parser.add_argument("--listen", default="127.0.0.1", help="0.0.0.0 lets other machines in")
+    parser.add_argument("--timeout", type=float, default=600, help="seconds to wait for a site")
+    options, overrides = parser.parse_known_args(_values_joined(arguments))
+    _print_scores([fedmental.coordinate(overrides=overrides, **vars(options))])
+
+
+def _join(arguments: list[str]) -> None:
+    """Take part in the coordinator's run with this site's data."""
+    parser = _Parser("join", _join.__doc__)
+    parser.add_argument("folder", metavar="DIR", help="the site's folder from `deploy`")
+    parser.add_argument("--timeout", type=float, default=600, help="seconds to wait for it")
+    fedmental.join(**vars(parser.parse_args(arguments)))
+
+
 _COMMANDS: dict[str, Callable[[list[str]], None]] = {
     "demo": _demo,
     "inspect": _inspect,
@@ -170,6 +203,9 @@ _COMMANDS: dict[str, Callable[[list[str]], None]] = {
     "report": _report,
     "explain": _explain,
     "audit": _audit,
+    "deploy": _deploy,
+    "coordinate": _coordinate,
+    "join": _join,
 }
 
 
@@ -204,7 +240,7 @@ def _dispatch(arguments: list[str]) -> None:
     parser = _Parser(
         "",
         "What it costs to protect mental health data. For research, not diagnosis.",
-        epilog="\n".join(f"{name:9}{command.__doc__}" for name, command in _COMMANDS.items()),
+        epilog="\n".join(f"{name:12}{command.__doc__}" for name, command in _COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=version("fedmental"))

@@ -12,7 +12,7 @@ from fedmental.errors import InputError
 from fedmental.hardware import check_device
 from fedmental.runs import folder as run_folder
 from fedmental.runs.checkpoints import Checkpoints, holding
-from fedmental.runs.folder import CHECKPOINTS, CONFIG, RESULT
+from fedmental.runs.folder import CHECKPOINTS, CONFIG, PREDICTIONS, RESULT
 from fedmental.runs.model_file import write_model
 from fedmental.runs.progress import recording
 from fedmental.runs.result import versions
@@ -45,7 +45,11 @@ def run(
 
 
 def execute(
-    config: Config, out: PathLike | None, runtime: Runtime | None = None, resume: bool = False
+    config: Config,
+    out: PathLike | None,
+    runtime: Runtime | None = None,
+    resume: bool = False,
+    task: Any = None,
 ) -> dict[str, Any]:
     # Whatever can refuse the input comes before the folder is made.
     begun = Path(out).absolute() if resume and out and Path(out, CHECKPOINTS).is_dir() else None
@@ -54,9 +58,12 @@ def execute(
     elif (begun / CONFIG).exists():
         _check_resumable(begun, config)
     check_device(config.trainer)
-    if config.data.path is None:
-        log.warning("No --data.path was given: this run uses synthetic data.")
-    task = SurveysTask(config, runtime) if config.task == "surveys" else PostsTask(config, runtime)
+    if task is None:  # A coordinator brings its own.
+        if config.data.path is None:
+            log.warning("No --data.path was given: this run uses synthetic data.")
+        if begun and (begun / CONFIG).exists():
+            _check_responses(begun, config)
+        task = (SurveysTask if config.task == "surveys" else PostsTask)(config, runtime)
 
     folder = begun or run_folder.new_folder(out, config.name)
     log.info("Run folder: %s", folder)
@@ -81,6 +88,9 @@ def _check_resumable(folder: Path, config: Config) -> None:
             f"{folder}: was begun with another {', '.join(changed)}. Resume it with its own "
             f"{CONFIG}, or change --out."
         )
+
+
+def _check_responses(folder: Path, config: Config) -> None:
     drawn_once = config.task == "surveys" and config.privacy.noise == "secure"
     if drawn_once and not (folder / RESULT).exists():
         raise InputError(
@@ -92,6 +102,7 @@ def _check_resumable(folder: Path, config: Config) -> None:
 def _train_and_test(
     task: PostsTask | SurveysTask, config: Config, folder: Path, checkpoints: Checkpoints
 ) -> dict[str, Any]:
+    (folder / PREDICTIONS).write_text("id,label,prediction\n")  # A coordinator gets none.
     with tracking(folder, config) as tracker:
         with recording(folder, config, tracker.log) as record:
             monitor = Monitor(task.model, task.validate, config.stopping, record, checkpoints.save)
@@ -111,9 +122,9 @@ def _train_and_test(
             "task": config.task,
             "setting": config.setting,
             "seed": config.seed,
+            "validation": monitor.best_scores,
             **task.test(folder, outcome, seconds),
             "constant_answer": run_folder.gave_one_answer(folder),
-            "validation": monitor.best_scores,
             "steps": {"done": monitor.steps, "kept": monitor.best_step},
             "versions": versions(),
         }

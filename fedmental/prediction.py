@@ -18,6 +18,7 @@ _AFRESH = {
     "data.encoding": "utf-8-sig",
     "data.schema": None,
     "data.surveys": None,
+    "data.split_keys": None,
     "data.group_column": None,
     "trainer.device": "cpu",
 }

@@ -56,7 +56,7 @@ class SplitLanguageModel(LightningModule):
             raise ValueError("learning rates, lora_rank and head_width must be above 0")
         self.automatic_optimization = False
         self.label_holder, self.linear_decay = label_holder, linear_decay
-        self._rates = [learning_rate] + [client_rate] * num_clients
+        self.rates = [learning_rate] + [client_rate] * num_clients
         whole = load_language_model(checkpoint, weights)
         self.trunk = Trunk(whole, lora_rank, lora_alpha, False, gradient_checkpointing)
         embedding = load_embedding(checkpoint, weights)
@@ -74,7 +74,7 @@ class SplitLanguageModel(LightningModule):
 
     def configure_optimizers(self) -> list[torch.optim.Adam]:
         parts = [self.trunk, *(part.to(self.device) for part in self.copies)]
-        return [adam(p.parameters(), rate) for p, rate in zip(parts, self._rates, strict=True)]
+        return [adam(p.parameters(), rate) for p, rate in zip(parts, self.rates, strict=True)]
 
     def on_train_start(self) -> None:
         self._steps_done = self.current_epoch * self.trainer.num_training_batches
@@ -106,7 +106,7 @@ class SplitLanguageModel(LightningModule):
         optimizer = self.trainer.optimizers[part]
         if self.linear_decay:
             left = 1 - self._steps_done / self.trainer.estimated_stepping_batches
-            optimizer.param_groups[0]["lr"] = self._rates[part] * left
+            optimizer.param_groups[0]["lr"] = self.rates[part] * left
         optimizer.step()
         optimizer.zero_grad()
 

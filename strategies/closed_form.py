@@ -51,6 +51,10 @@ class ClosedForm(FedAvg):
         self._groups, self._ridge = feature_groups, ridge
         self._second = statistics.MOMENTS if estimator == "ridge" else statistics.CONTRASTS
 
+    def update_size(self, number: int) -> int:
+        classes, features = self.weights[2].shape
+        return statistics.statistic_size(self.instructions(number, []).statistic, classes, features)
+
     def longest_update(self, weights: int) -> int:
         # A model has more weights than class means, and at most a quarter are one a feature.
         features = sum(self._groups or [weights // 4])

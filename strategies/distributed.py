@@ -16,8 +16,8 @@ from strategies.randomness import Randomness
 from strategies.sampling import FixedSizeSampler, Schedule
 from strategies.secure_sum import Quorum, SecureSum
 
-_DEVIATIONS = 20  # The room left for a node's noise.
-_LARGEST_DEVIATION = 2**18  # Beyond it, NumPy's Poisson sampler loses precision.
+DEVIATIONS = 20  # The room left for a node's noise.
+LARGEST_DEVIATION = 2**18  # Beyond it, NumPy's Poisson sampler loses precision.
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class DistributedPlan(PrivacyPlan):
     @property
     def sensitivity(self) -> float:
         """Of a node's integers. With and without a user, rounding differs by up to 1 a place."""
-        return self.secure_sum.scale * self.clip_norm + _rounding(self.size)
+        return self.secure_sum.scale * self.clip_norm + rounding_slack(self.size)
 
     def node_noise_variance(self, round_number: int) -> float:
         return (self._multiplier(round_number) * self.sensitivity) ** 2 / self.honest_nodes
@@ -55,7 +55,7 @@ class DistributedPlan(PrivacyPlan):
         return Ledger([SkellamRelease((z * l2) ** 2, l2, l1, z, n) for z, n in spent.items()])
 
 
-def _rounding(size: int) -> float:
+def rounding_slack(size: int) -> float:
     return math.sqrt(size) + 1  # The 1 covers floating point's own error.
 
 
@@ -81,10 +81,8 @@ def distributed_plan(
 
     def plan(multiplier: float) -> DistributedPlan:
         spread = multiplier * max(shape) / math.sqrt(honest)
-        sensitivity = min(
-            quorum.limit / (users + _DEVIATIONS * spread), _LARGEST_DEVIATION / spread
-        )
-        scale = max(sensitivity - _rounding(size), 0.0) / clip_norm
+        sensitivity = min(quorum.limit / (users + DEVIATIONS * spread), LARGEST_DEVIATION / spread)
+        scale = max(sensitivity - rounding_slack(size), 0.0) / clip_norm
         multipliers = tuple(multiplier * one for one in shape)
         secure_sum = SecureSum(quorum, scale)
         return DistributedPlan(
@@ -95,7 +93,7 @@ def distributed_plan(
         return plan(multiplier).ledger_after(rounds).releases
 
     chosen = plan(calibrate(releases, epsilon, delta))
-    if chosen.secure_sum.scale * clip_norm < _rounding(size):
+    if chosen.secure_sum.scale * clip_norm < rounding_slack(size):
         raise ValueError(
             f"{size:,} noised weights of {users:,} users on {quorum.nodes} nodes would overflow"
         )

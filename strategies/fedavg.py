@@ -60,6 +60,9 @@ class FedAvg(Strategy):
         """What to add to the flattened global weights."""
         return self.server_learning_rate * mean_update
 
+    def update_size(self, number: int) -> int:
+        return sum(array.size for array in self.weights)
+
     def longest_update(self, weights: int) -> int:
         """The most numbers that a user sends in a round, for a model of this many weights."""
         return weights
@@ -149,8 +152,12 @@ class FedAvg(Strategy):
         if not self.secure_sum:
             shares = [(node, users) for node, users in shares if users] or shares[:1]
         self._asked = {node.cid: len(users) for node, users in shares}
+        places = {n.cid: {"first_user": own.start, "hosted": len(own)} for n, own in self._hosts}
         return [
-            (node, FitIns(parameters, self.instructions(number, users).to_config()))
+            (
+                node,
+                FitIns(parameters, self.instructions(number, users).to_config() | places[node.cid]),
+            )
             for node, users in shares
         ]
 
@@ -212,15 +219,21 @@ class FedAvg(Strategy):
     def _add_replies(
         self, replies: dict[str, FitRes], failures: list[tuple[ClientProxy, FitRes] | BaseException]
     ) -> UpdateSum:
-        total: Any = 0.0
+        size = self.update_size(self.rounds_done + 1)
+        total = np.zeros(size)
         weight = failed = 0
         causes = [_cause(failure) for failure in failures]
         for cid, asked in self._asked.items():  # In the users' order, not that of arrival.
             if cid not in replies:
                 failed += asked
                 continue
-            reply = UpdateSum.from_reply(replies[cid])
-            total = total + reply.total
+            try:
+                reply = UpdateSum.from_reply(replies[cid])
+                if reply.total.shape != (size,) or not np.isfinite(reply.total).all():
+                    raise ValueError("of the wrong size, or not finite")
+            except (ValueError, TypeError, EOFError) as error:
+                reply = UpdateSum(np.zeros(size), 0, asked, f"a node's reply is malformed: {error}")
+            total += reply.total
             weight += reply.weight
             failed += reply.failed
             causes.append(reply.cause)

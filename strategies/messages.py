@@ -10,6 +10,7 @@ from strategies.secure_sum import to_integers
 
 # A node's answer to `get_properties`: it hosts this many users, numbered on from the first.
 FIRST_USER, USER_COUNT = "first_user", "user_count"
+SITE = "site"  # A node that gives a name leaves the numbering to the server.
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,8 @@ class Instructions:
     """`users` holds only this node's part of the cohort. A `clip_norm` makes the round private.
 
     With a `statistic`, users send that in place of a training update. With a `scale`, the node
-    replies in integers up to `limit`, and adds Skellam noise of `node_variance`.
+    replies in integers up to `limit`, and adds Skellam noise of `node_variance`. The server takes
+    the node to have `hosted` users, numbered on from `first_user`.
     """
 
     round_number: int
@@ -30,6 +32,8 @@ class Instructions:
     scale: float = 0.0
     limit: int = 0
     node_variance: float = 0.0
+    first_user: int = 0
+    hosted: int = 0
 
     def to_config(self) -> dict[str, Scalar]:
         config: dict[str, Scalar] = {
@@ -42,6 +46,8 @@ class Instructions:
             "scale": self.scale,
             "limit": self.limit,
             "node_variance": self.node_variance,
+            "first_user": self.first_user,
+            "hosted": self.hosted,
         }
         return config if self.clip_norm is None else config | {"clip_norm": self.clip_norm}
 
@@ -61,6 +67,8 @@ class Instructions:
             scale=float(config["scale"]),
             limit=int(config["limit"]),
             node_variance=float(config["node_variance"]),
+            first_user=int(config["first_user"]),
+            hosted=int(config["hosted"]),
         )
 
 

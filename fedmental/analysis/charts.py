@@ -113,6 +113,7 @@ def heat_maps(study: StudyResults) -> Iterator[Chart]:
 
 def learning_curves(study: StudyResults) -> Iterator[Chart]:
     histories = {cell: cell.runs[0].history() for cell in _representatives(study)}
+    histories = {cell: one for cell, one in histories.items() if "validation_macro_f1" in one}
     first = "The first seed's validation macro-F1. A dot marks the model that was kept and tested."
     for name, title, note, axes in (
         ("learning", "Learning curves", first, {"epoch": "Epoch", "round": "Round"}),

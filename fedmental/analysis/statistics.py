@@ -88,7 +88,11 @@ class Calibration:
 
 def calibration(rows: Rows) -> Calibration | None:
     """Expected calibration error over ten equal bins. A generated answer has no confidence."""
-    if not (columns := [name for name in rows[0] if name.startswith(("score_", "probability"))]):
+    if not (
+        columns := [
+            name for name in (rows or [{}])[0] if name.startswith(("score_", "probability"))
+        ]
+    ):
         return None
     confidence = np.array([max(float(row[name]) for name in columns) for row in rows])
     right = np.array([row["label"] == row["prediction"] for row in rows], dtype=float)

@@ -109,6 +109,8 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
     # Absolute, so that the resolved config repeats the run from any folder.
     if paths := [_absolute(path) for path in as_list(values["data"]["path"]) if path]:
         values["data"]["path"] = paths[0] if len(paths) == 1 else paths
+    if keys := as_list(values["data"]["split_keys"]):
+        values["data"]["split_keys"] = list(map(_absolute, keys))
     if schemas := as_list(values["data"]["schema"]):
         values["data"]["schema"] = [_absolute_if(Path.is_file, schema) for schema in schemas]
     values["features"]["markers"] = _absolute_if(Path.is_file, values["features"]["markers"])

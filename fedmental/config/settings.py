@@ -35,6 +35,7 @@ class DataSettings:
         remove_disclosures: Remove posts in which users state their own diagnosis or attempt.
         train_samples: Use at most this many training users, or survey samples.
         test_samples: Use at most this many test users, or survey samples.
+        split_keys: For each path, a site's `split.key`: split as that site does, and not by seed.
         synthetic_users: How many users or respondents to generate when there is no path.
         schema: A survey's schema, shipped or a file, or a list. Known surveys need none.
         surveys: Use only these of the surveys in the paths.
@@ -63,6 +64,7 @@ class DataSettings:
     remove_disclosures: bool = False
     train_samples: int | None = None
     test_samples: int | None = None
+    split_keys: list[str] | str | None = None
     synthetic_users: int = 600
     schema: list[str] | str | None = None
     surveys: list[str] | str | None = None
@@ -77,6 +79,8 @@ class DataSettings:
     def __post_init__(self) -> None:
         counts = ("train_samples", "validation_samples", "test_samples", "synthetic_users")
         require_positive(self, "data", *counts)
+        keys, paths = len(as_list(self.split_keys)), len(as_list(self.path))
+        require(keys in (0, paths), "data.split_keys", self.split_keys, "one file for each path")
 
     def check_suits(self, task: str) -> None:
         """An option for the other kind of data would do nothing."""

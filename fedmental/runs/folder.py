@@ -86,7 +86,7 @@ def gave_one_answer(folder: Path) -> bool:
     rows = read_predictions(folder)
     questions = [(row["source"], row["outcome"]) if "outcome" in row else () for row in rows]
     answers = {(asked, row["prediction"]) for asked, row in zip(questions, rows, strict=True)}
-    return len(answers) == len(set(questions))
+    return bool(rows) and len(answers) == len(set(questions))
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

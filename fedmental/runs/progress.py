@@ -11,6 +11,8 @@ from fedmental.config.settings import Config
 from fedmental.runs.folder import METRICS
 from fedmental.training.monitor import Row
 
+_SHOWN = {"validation_macro_f1": "F1 {:.3f}", "epsilon": "epsilon {:.3g}"}
+
 
 def step_name(config: Config) -> str:
     return "round" if config.setting in ("federated", "split") else "epoch"
@@ -34,8 +36,8 @@ def recording(
             writer.writerows([row.keys(), row.values()] if step == 1 else [row.values()])
             file.flush()
             forward(row)
-            spent = f", epsilon {row['epsilon']:.3g}" if "epsilon" in row else ""
-            bar.set_postfix_str(f"F1 {row['validation_macro_f1']:.3f}{spent}", refresh=False)
+            shown = (text.format(row[key]) for key, text in _SHOWN.items() if key in row)
+            bar.set_postfix_str(", ".join(shown), refresh=False)
             bar.update()
 
         yield record

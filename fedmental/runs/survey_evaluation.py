@@ -4,15 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from fedmental.records.surveys.survey import Topic
+from fedmental.records.surveys.survey import Sample, Topic
 from fedmental.split.respondents import SurveySplit
 from fedmental.training.answering import Answer, all_survey_scores
 
 
 def evaluate_surveys(answers: Sequence[Answer], split: SurveySplit) -> dict[str, Any]:
     topics = [sample.topic for sample in split.test]
-    commonest = {topic: _commonest(topic, split) for topic in set(topics)}
-    constant = [Answer(sample, commonest[sample.topic]) for sample in split.test]
+    constant = constant_answers(split.test, split)
 
     def scores(rows: Sequence[int]) -> dict[str, Any]:
         return {
@@ -34,6 +33,11 @@ def evaluate_surveys(answers: Sequence[Answer], split: SurveySplit) -> dict[str,
         "by_outcome": each(grouped([topic.name for topic in topics])),
         "test_sets": each(split.test_sets),
     }
+
+
+def constant_answers(samples: Sequence[Sample], split: SurveySplit) -> list[Answer]:
+    commonest = {topic: _commonest(topic, split) for topic in {one.topic for one in samples}}
+    return [Answer(sample, commonest[sample.topic]) for sample in samples]
 
 
 def _commonest(topic: Topic, split: SurveySplit) -> str:

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from fedmental.config.settings import Config, DataSettings, as_list
 from fedmental.errors import InputError
 from fedmental.records.corpus import Notes
+from fedmental.records.paths import data_paths, only_table
 from fedmental.records.surveys.survey import Respondent, Sample, Survey, Surveys
 from fedmental.records.table import column_key
+from fedmental.split.keyed import keyed_side, side_at, split_keys
 from fedmental.split.randomising import Randomised, randomise
 from fedmental.split.shards import apportion, deal_shards, source_quotas
 
@@ -99,13 +101,9 @@ def _draw(seed: int, *key: object) -> float:
     return int.from_bytes(hashlib.sha256(repr((seed, *key)).encode()).digest()[:6]) / 2**48
 
 
-def _side(position: float) -> str:
-    return "train" if position < 0.7 else "validation" if position < 0.8 else "test"
-
-
 def _dealt(keys: Iterable[object], seed: int) -> dict[object, str]:
     ordered = sorted(set(keys), key=lambda key: _draw(seed, key))
-    return {key: _side((rank + 0.5) / len(ordered)) for rank, key in enumerate(ordered)}
+    return {key: side_at((rank + 0.5) / len(ordered)) for rank, key in enumerate(ordered)}
 
 
 def _sides(
@@ -115,12 +113,15 @@ def _sides(
     groups = [s.schema.same_person.group for s in surveys.surveys if s.schema.same_person]
     linked = schema.same_person is not None and groups.count(schema.same_person.group) > 1
     by_row = bool(schema.crossed_with) and data.split == "paper"
-    if by_row and not linked:
+    if keys := split_keys(data):
+        key = keys[[only_table(path).name for path in data_paths(data)].index(survey.file)]
+        found = [keyed_side(key, one.person) for one in rows]
+    elif by_row and not linked:
         side_of_row = _dealt((one.answers for one in rows), seed)
         found = [side_of_row[one.answers] for one in rows]
     elif schema.same_person:
         # By the person's own draw and not their rank, which would differ between surveys.
-        found = [_side(_draw(seed, one.person)) for one in rows]
+        found = [side_at(_draw(seed, one.person)) for one in rows]
     else:
         side_of_person = _dealt((one.person for one in rows), seed)
         found = [side_of_person[one.person] for one in rows]

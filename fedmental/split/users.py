@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fedmental.config.settings import DataSettings
 from fedmental.errors import InputError
 from fedmental.records.corpus import Corpus, User
+from fedmental.split.keyed import keyed_sides
 
 # Users are sorted by stratum and dealt round this cycle, so both the totals and every stratum
 # come out at 70/10/20 to within a user or two.
@@ -41,6 +42,8 @@ def split_users(corpus: Corpus, settings: DataSettings, seed: int) -> Split:
     parts: dict[str, list[User]] = {name: [] for name in _CYCLE}
     for position, user in enumerate(ordered):
         parts[_CYCLE[position % len(_CYCLE)]].append(user)
+    if settings.split_keys:
+        parts = keyed_sides(corpus.users, corpus, settings)
     parts["train"] = _evenly(parts["train"], settings.train_samples)
     parts["test"] = _evenly(parts["test"], settings.test_samples)
 
@@ -55,7 +58,9 @@ def split_users(corpus: Corpus, settings: DataSettings, seed: int) -> Split:
         raise InputError(
             f"{', '.join(corpus.sources)}: too few users for a validation split. Give 10 or more."
         )
-    return Split(**{name: tuple(sorted(users, key=shuffled)) for name, users in parts.items()})
+    if not settings.split_keys:
+        parts = {name: sorted(users, key=shuffled) for name, users in parts.items()}
+    return Split(**{name: tuple(users) for name, users in parts.items()})
 
 
 def _evenly(users: Sequence[User], count: int | None) -> list[User]:

@@ -145,8 +145,9 @@ def _run_all(
 
 
 def _finish(config: Config, out: Path, plan: Study) -> None:
-    from fedmental import audit, explain
+    from fedmental.auditing.audit import audit
     from fedmental.experiment import execute
+    from fedmental.explaining.explain import explain
 
     if not (out / RESULT).exists():
         execute(config, out, resume=True)

@@ -20,8 +20,9 @@ from fedmental.training.components import build_survey_model
 
 def predict_respondents(run: FinishedRun, path: PathLike, config: Config) -> list[dict[str, Any]]:
     """The file is read by the run's own schemas, unless the config names another."""
-    if not (stored := [str(file) for file in sorted((run.folder / SCHEMAS).glob("*.yaml"))]):
-        raise InputError(f"{run.folder / SCHEMAS}: missing. Restore the run folder.")
+    stored = [str(file) for file in sorted((run.folder / SCHEMAS).glob("*.yaml"))]
+    if not (stored or config.data.schema):
+        raise InputError(f"{run.folder}: holds no schemas. Give --data.schema.")
     if config.data.schema and config.features.kind == "columns":
         raise InputError("--data.schema: a tabular model reads only the surveys that it learnt.")
     if config.prompts.shot_choice == "paper" and config.prompts.shots:

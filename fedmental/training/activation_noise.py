@@ -18,15 +18,19 @@ def noise_generator(model: SplitLanguageModel) -> torch.Generator:
 
 
 def protect_activations(model: SplitLanguageModel, config: Config) -> None:
+    generator = noise_generator(model).manual_seed(config.seed)
+    for client in (model.client, *model.copies):
+        protect(client, config, generator)
+
+
+def protect(client: torch.nn.Module, config: Config, generator: torch.Generator) -> None:
     """In training and in answering alike. Gradients flow back through the clipping."""
     if (bound := config.split.clip_norm) is None:
         return
-    generator = noise_generator(model).manual_seed(config.seed)
 
     def protected(client: torch.nn.Module, ids: object, states: torch.Tensor) -> torch.Tensor:
-        clipped = clip_tokens(states, bound)
         deviation = config.split.noise_ratio * bound / states.shape[-1] ** 0.5
-        return clipped + deviation * torch.randn(states.shape, generator=generator).to(states)
+        noise = torch.randn(states.shape, generator=generator).to(states)
+        return clip_tokens(states, bound) + deviation * noise
 
-    for client in (model.client, *model.copies):
-        client.register_forward_hook(protected)
+    client.register_forward_hook(protected)

@@ -2,6 +2,7 @@
 
 import inspect
 from pkgutil import resolve_name
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -34,6 +35,12 @@ def build_survey_model(config: Config, inputs: Inputs) -> LightningModule:
     if isinstance(model, SplitLanguageModel):
         protect_activations(model, config)
     return model
+
+
+def build_split_model(config: Config) -> Any:
+    """For a server, which has no inputs."""
+    nothing: Any = SimpleNamespace(model_arguments={"checkpoint": config.prompts.model})
+    return build_survey_model(config, nothing)
 
 
 def _seeded_model(config: Config, supplied: dict[str, Any]) -> LightningModule:

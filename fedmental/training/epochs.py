@@ -29,7 +29,7 @@ class Epochs(Callback):
     def fit(self, trainer: Trainer, model: LightningModule, data: Any) -> None:
         if self._resumed and self._resumed["stopped"]:
             return
-        progress = trainer.fit_loop.epoch_progress.current
+        progress: Any = trainer.fit_loop.epoch_progress.current
         progress.ready = progress.started = progress.processed = progress.completed = self.current
         trainer.fit(model, data)
 

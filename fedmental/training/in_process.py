@@ -1,6 +1,6 @@
 """Run a server and its nodes in this process, with Flower's messages and no Ray.
 
-Only this file and `secure_aggregation.py` use Flower's internals, so its version is capped.
+This uses Flower's internals, as secure aggregation and deployment do, so its version is capped.
 """
 
 import uuid

@@ -34,9 +34,13 @@ def _use_strong_masks(side: Any) -> None:
     module.pseudo_rand_gen = _masks
 
 
+def is_masked(message: Message) -> bool:
+    return RECORD_KEY_CONFIGS in message.content.config_records
+
+
 def masking_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
     """Takes part in SecAgg+ where the server asks for it."""
-    if RECORD_KEY_CONFIGS not in message.content.config_records:
+    if not is_masked(message):
         return call_next(message, context)
     _use_strong_masks(secaggplus_mod)
     # The mod changes the content, which nodes in one process share.

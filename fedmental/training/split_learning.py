@@ -20,8 +20,8 @@ class Turns:
 
     def __init__(self, shards: Shards, passes: int, seed: int, epochs: Epochs) -> None:
         self._shards, self._passes = shards, passes
-        self._generator = torch.Generator().manual_seed(seed)
-        self._order = ByEpoch(self._draw, epochs)
+        generator = torch.Generator().manual_seed(seed)
+        self._order = ByEpoch(lambda: turn_order(shards, passes, generator), epochs)
 
     def __len__(self) -> int:
         size = self._shards.batch_size
@@ -31,16 +31,17 @@ class Turns:
         for _when, client, rows in self._order():
             yield *self._shards.inputs[rows], client
 
-    def _draw(self) -> list[tuple[float, int, list[int]]]:
-        turns = []
-        for done in range(self._passes):
-            for client in range(len(self._shards)):
-                batches = self._shards.shuffled(client, self._generator)
-                turns += [
-                    (done + (n + 0.5) / len(batches), client, rows)
-                    for n, rows in enumerate(batches)
-                ]
-        return sorted(turns)
+
+def turn_order(shards: Shards, passes: int, generator: torch.Generator) -> list[Any]:
+    """When, which client, and its rows."""
+    turns = []
+    for done in range(passes):
+        for client in range(len(shards)):
+            batches = shards.shuffled(client, generator)
+            turns += [
+                (done + (n + 0.5) / len(batches), client, rows) for n, rows in enumerate(batches)
+            ]
+    return sorted(turns)
 
 
 def train_split(model: Any, shards: Shards, config: Config, monitor: Monitor) -> Outcome:

@@ -182,3 +182,13 @@ def test_a_restored_strategy_carries_on_as_the_original():
         play_round(strategy, constant(-0.1, 3))
     np.testing.assert_equal(restored.state_dict(), original.state_dict())
     assert restored.ledger.releases[0].count == 3
+
+
+@pytest.mark.parametrize("bad", [np.array([np.nan]), np.ones(2)])
+def test_a_malformed_or_non_finite_reply_is_a_failure(bad):
+    def answer(told):
+        return UpdateSum(bad, 1) if told.users == (0,) else constant(2)(told)
+
+    assert play_round(start(FedAvg(), hosted=(1, 9), max_failed_share=0.1), answer) == 2
+    with pytest.raises(RoundFailed, match="wrong size, or not finite"):
+        play_round(start(FedAvg(), hosted=(1, 9)), answer)

@@ -1,0 +1,151 @@
+"""A site's own rules, and the only way in which a coordinator's config reaches it."""
+
+import json
+import secrets
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import BeforeValidator, Field
+
+from fedmental.cache import replacing
+from fedmental.config.documents import Document, load_document, shipped_documents
+from fedmental.config.parsing import MODEL_OPTIONS, parse_config
+from fedmental.config.settings import Config, DataSettings, FeatureSettings
+from fedmental.deployment.credentials import POLICY
+from fedmental.errors import InputError
+
+MAX_RECIPE_BYTES = 2**16
+_Null = BeforeValidator(lambda value: None if value in ("null", "~", "") else value)
+
+# All that a coordinator may set. None of it is a path, but for models, which a policy must list.
+_RECIPE = {
+    "data": "classes at_risk exclude_labels clean remove_disclosures outcomes hide_outcomes "
+    "hide_own_items train_samples validation_samples test_samples",
+    "features": "kind buckets longest_ngram count_power encoder chunk_tokens max_chunks markers "
+    "projection",
+    "prompts": "model tokenizer system max_tokens max_new_tokens answer_batch_size",
+    "split": "labels clip_norm noise_ratio",
+    "trainer": "batch_size precision",
+    "federation": "local_epochs fraction weighting",
+    "stopping": "monitor",
+    "privacy": "epsilon",
+}
+_OwnOption = Literal[
+    "path", "schema", "sheet", "encoding", "user_column", "text_column", "label_column"
+]
+
+
+class Refused(InputError):
+    """A request is beyond a site's policy. The message goes to the coordinator."""
+
+
+class Policy(Document):
+    name: str
+    coordinator: str
+    data: dict[_OwnOption, str | list[str]]
+    epsilon: Annotated[Annotated[float, Field(gt=0, le=400)] | None, _Null] = None
+    delta: float = Field(1e-5, gt=0, lt=1)
+    honest_nodes: Annotated[Annotated[int, Field(ge=1)] | None, _Null] = None
+    exact_evaluation: bool = False
+    evaluation_epsilon: float = Field(1.0, ge=0.01, le=400)
+    withdrawn: list[str] = []
+    device: Literal["cpu", "cuda"] = "cpu"
+    classes: list[str] = [
+        f"lightning_modules.{name}"
+        for name in (
+            "LinearClassifier",
+            "MarkerClassifier",
+            "EncoderClassifier",
+            "SplitLanguageModel",
+        )
+    ]
+    pretrained: list[str] = [
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+    ]
+    markers: list[str] = []
+
+
+def recipe_of(config: Config) -> str:
+    whole = asdict(config)
+    chosen = {
+        name: {key: whole[name][key] for key in keys.split()} for name, keys in _RECIPE.items()
+    }
+    return json.dumps(chosen | {key: whole[key] for key in ("seed", "setting", "model")})
+
+
+@dataclass(frozen=True)
+class Site:
+    """Its policy is read afresh for every request, so a withdrawal holds from the next one."""
+
+    folder: Path
+    policy: Policy
+
+    @classmethod
+    def open(cls, folder: Path) -> "Site":
+        if not (path := folder / POLICY).is_file():
+            raise InputError(f"{folder}: has no {POLICY}. Give a site's folder from `deploy`.")
+        return cls(folder.absolute(), load_document(str(path), Policy, "policies", "Correct it"))
+
+    @property
+    def split_key(self) -> Path:
+        """Made here, once: the coordinator never has it."""
+        if not (path := self.folder / "split.key").exists():
+            with replacing(path) as file:
+                file.write(secrets.token_hex(32).encode())
+        return path
+
+    def own_data(self) -> dict[str, Any]:
+        data: dict[Any, Any] = dict(self.policy.data)
+        if not isinstance(data.get("path"), str):
+            raise InputError(f"{self.folder / POLICY}: `data` needs one `path`. Correct it.")
+        if isinstance(schema := data.get("schema"), str) and (self.folder / schema).is_file():
+            data["schema"] = str(self.folder / schema)
+        return data | {"path": str(self.folder / data["path"]), "split_keys": str(self.split_key)}
+
+    def checked(self, recipe: str) -> dict[str, Any]:
+        """The recipe's known options, with this site's own data, as a config's content."""
+        try:
+            asked = json.loads(recipe[:MAX_RECIPE_BYTES])
+            content: dict[str, Any] = {
+                name: {key: asked[name][key] for key in own.split()}
+                for name, own in _RECIPE.items()
+            }
+            model = {"class_path": asked["model"]["class_path"]}
+            model["init_args"] = dict(asked["model"]["init_args"])
+            content |= {
+                "seed": int(asked["seed"]),
+                "setting": str(asked["setting"]),
+                "model": model,
+            }
+        except (ValueError, KeyError, TypeError) as error:
+            raise Refused("the request is malformed. Use one version of FedMental.") from error
+        markers = [*shipped_documents("markers"), *self.policy.markers]
+        named: tuple[tuple[Any, list[Any], str], ...] = (
+            (model["class_path"], self.policy.classes, "classes"),
+            (content["features"]["markers"], markers, "markers"),
+            *(
+                (content[a][b], [None, *self.policy.pretrained], "pretrained")
+                for a, b in MODEL_OPTIONS
+            ),
+        )
+        for value, allowed, key in named:
+            if value not in allowed:
+                raise Refused(f"{str(value)[:100]!r} is not among the policy's `{key}`.")
+        if any(isinstance(value, dict | list) for value in model["init_args"].values()):
+            raise Refused("a model's arguments must be plain values.")
+        FeatureSettings(**content["features"])
+        content["data"] |= self.own_data()
+        content["trainer"]["device"] = self.policy.device
+        if content["privacy"]["epsilon"] is not None:
+            content["privacy"]["noise"] = "secure"
+        return content | {"shards": {"clients": 1}}
+
+    def data_settings(self, recipe: str) -> DataSettings:
+        """Without importing torch, which a config's model needs."""
+        return DataSettings(**self.checked(recipe)["data"])
+
+    def config(self, recipe: str) -> Config:
+        return parse_config(yaml.safe_dump(self.checked(recipe)))

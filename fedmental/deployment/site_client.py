@@ -1,0 +1,192 @@
+"""A site's Flower client. Each message starts a process, so torch is imported only to compute."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flwr.app import Context, Error, Message
+from flwr.client import Client, NumPyClient
+from flwr.clientapp import ClientApp
+from flwr.common import NDArrays, Scalar
+from flwr.common.secure_aggregation.secaggplus_constants import RECORD_KEY_STATE
+
+from fedmental.deployment.policy import Refused, Site
+from fedmental.deployment.spending import charge_for, released
+from fedmental.records.corpus import Corpus, User
+from fedmental.records.loading import load_corpus
+from fedmental.split.keyed import keyed_sides
+from fedmental.training.secure_aggregation import is_masked, masking_mod
+from strategies import Instructions, Quorum, Randomness, Release, UpdateSum
+from strategies.accounting import calibrate
+from strategies.messages import FIRST_USER, SITE, USER_COUNT
+from strategies.randomness import Purpose, Vector
+from strategies.secure_sum import MODULUS
+from strategies.statistics import statistic_size
+
+log = logging.getLogger(__name__)
+
+SITE_VARIABLE = "FEDMENTAL_SITE"
+
+
+class SiteClient(NumPyClient):
+    def __init__(self, site: Site, recipe: str, quorum: Quorum | None = None) -> None:
+        self._site, self._recipe, self._quorum = site, recipe, quorum
+        settings = site.data_settings(recipe)
+        self._corpus: Corpus = load_corpus(settings)
+        withdrawn = set(site.policy.withdrawn)
+        self._sides = keyed_sides(
+            [u for u in self._corpus.users if u.id not in withdrawn], self._corpus, settings
+        )
+
+    def get_properties(self, config: dict[str, Scalar]) -> dict[str, Scalar]:
+        return {
+            SITE: self._site.policy.name,
+            FIRST_USER: 0,
+            USER_COUNT: len(self._sides["train"]),
+            "validation": len(self._sides["validation"]),
+            "test": len(self._sides["test"]),
+            "classes": "\n".join(self._corpus.classes),
+            "at_risk": "\n".join(self._corpus.at_risk),
+            "exact": self._site.policy.exact_evaluation,
+        }
+
+    def fit(
+        self, parameters: NDArrays, config: dict[str, Scalar]
+    ) -> tuple[NDArrays, int, dict[str, Scalar]]:
+        from fedmental.training.cohort import sum_updates
+        from fedmental.training.local import LocalTrainer
+
+        asked, train = Instructions.from_config(config), self._sides["train"]
+        rows = [user - asked.first_user for user in asked.users]
+        if asked.hosted != len(train):
+            raise Refused("its users have changed since the run began. Start a new run.")
+        if len(set(rows)) < len(rows) or not all(0 <= row < len(train) for row in rows):
+            raise Refused("asked to train a user twice, or one whom this site does not host.")
+        settings, examples, model = self._loaded(train, parameters)
+        size = sum(array.size for array in parameters)
+        if asked.statistic:
+            size = statistic_size(asked.statistic, len(parameters[-1]), len(parameters[0]))
+        charge, noise = (
+            charge_for(self._site, asked, size, len(rows), self._quorum),
+            Randomness(None),
+        )
+
+        def compute() -> Vector:
+            node: Any = {"examples": examples, "trainer": LocalTrainer(model, settings)}
+            own = replace(asked, users=tuple(rows))
+            summed = sum_updates(parameters, own, seed=settings.seed, noise=noise, **node)
+            if summed.failed:
+                log.error("%d users failed. First cause: %s", summed.failed, summed.cause)
+            if asked.scale:
+                return summed.to_masked_reply(asked, noise, 0)[0][0]
+            return np.append(summed.total, [summed.weight, summed.failed])
+
+        people = [train[row] for row in rows]
+        reply = self._released(asdict(asked), parameters, people, charge, compute)
+        if asked.scale:
+            return [reply], 1, {}
+        return UpdateSum(
+            reply[:-2], int(reply[-2]), int(reply[-1]), "see the site's log"
+        ).to_reply()
+
+    def evaluate(
+        self, parameters: NDArrays, config: dict[str, Scalar]
+    ) -> tuple[float, int, dict[str, Scalar]]:
+        """The confusion matrix of each side that is asked for, then its summed loss."""
+        if not (sides := str(config["sides"]).split()) or not {"validation", "test"} >= set(sides):
+            raise Refused("only validation and test users are evaluated.")
+        return 0.0, 1, {side: self._counts(side, parameters).tobytes() for side in sides}
+
+    def _counts(self, side: str, parameters: NDArrays) -> Vector:
+        from fedmental.training.scoring import logits_of
+
+        users, policy, classes = self._sides[side], self._site.policy, len(self._corpus.classes)
+        exact = np.zeros(classes**2 + 1)
+        if users:
+            settings, examples, model = self._loaded(users, parameters)
+            logs, labels = (
+                logits_of(model, examples.inputs, settings.trainer).log_softmax(1),
+                examples.labels,
+            )
+            exact[:-1] = (labels * classes + logs.argmax(dim=1)).bincount(minlength=classes**2)
+            exact[-1] = -logs[range(len(labels)), labels].sum()
+        if policy.exact_evaluation:
+            return exact
+        # Replacing a user moves one count down and another up. The loss has no bound, so stays.
+        z = calibrate(lambda z: [Release("replace", z)], policy.evaluation_epsilon, policy.delta)
+        noise = 2**0.5 * z * Randomness(None).gaussian(classes**2, Purpose.USER_NOISE, 0)
+        charge = asdict(Release("replace", z))
+        return self._released(
+            side, parameters, users, charge, lambda: np.append(exact[:-1] + noise, 0)
+        )
+
+    def _loaded(self, users: Sequence[User], parameters: NDArrays) -> tuple[Any, Any, Any]:
+        from fedmental.features.examples import make_examples
+        from fedmental.training.components import build_model
+        from fedmental.training.state import set_weights, trainable
+
+        settings = self._site.config(self._recipe)
+        examples = make_examples(users, self._corpus.classes, settings)
+        model = build_model(settings, examples.inputs, len(self._corpus.classes))
+        if [tuple(w.shape) for w in trainable(model)] != [array.shape for array in parameters]:
+            raise Refused("the weights do not have the model's shape.")
+        if not all(np.isfinite(array).all() for array in parameters):
+            raise Refused("the weights are not finite.")
+        set_weights(model, parameters)
+        return settings, examples, model
+
+    def _released(
+        self,
+        what: Any,
+        weights: NDArrays,
+        users: Sequence[User],
+        charge: Any,
+        compute: Callable[[], Vector],
+    ) -> Vector:
+        people = [user.id for user in users]
+        key = hashlib.sha256(repr((what, people, charge, self._recipe)).encode())
+        for array in weights:
+            key.update(array.tobytes())
+        return released(self._site, key.hexdigest(), people, charge, compute)
+
+
+def _quorum(context: Context) -> Quorum | None:
+    """Of the SecAgg+ round whose masked vector is now being asked for."""
+    state: Any = context.state.config_records.get(RECORD_KEY_STATE)
+    if not state:
+        return None
+    quorum = Quorum(state["sample_num"], state["threshold"])
+    used = [
+        state[key]
+        for key in ("share_num", "max_weight", "clipping_range", "target_range", "mod_range")
+    ]
+    if used != [quorum.nodes, 1, quorum.limit, 2 * quorum.limit, MODULUS]:
+        raise Refused("secure aggregation was set up to change the site's integers.")
+    return quorum
+
+
+def _client(context: Context) -> Client:
+    site = Site.open(Path(os.environ[SITE_VARIABLE]))
+    return SiteClient(site, str(context.run_config["recipe"]), _quorum(context)).to_client()
+
+
+def _discreetly(message: Message, context: Context, call_next: Any) -> Message:
+    """An error may name rows, ids or paths, so only a refusal's message leaves the site."""
+    logging.getLogger("flwr").propagate = False  # Importing Opacus adds a root handler.
+    if not is_masked(message):  # Or an earlier round's set-up would vouch for a bare reply.
+        context.state.pop(RECORD_KEY_STATE, None)
+    try:
+        return call_next(message, context)
+    except Exception as error:
+        log.error("This site did not answer: %s", error)
+        reason = str(error) if isinstance(error, Refused) else "it failed; see its own log."
+        name = Site.open(Path(os.environ[SITE_VARIABLE])).policy.name
+        return Message(Error(0, f"The site {name} refused: {reason}"), reply_to=message)
+
+
+app = ClientApp(client_fn=_client, mods=[_discreetly, masking_mod])

@@ -1,0 +1,132 @@
+"""A site in split learning: it holds its survey and the embedding, and never the trunk."""
+
+import hashlib
+import itertools
+import secrets
+import time
+from dataclasses import replace
+from typing import Any
+
+import httpx
+import numpy as np
+import torch
+
+from fedmental.cache import replacing
+from fedmental.config.settings import Config
+from fedmental.deployment.policy import Refused, Site
+from fedmental.deployment.spending import NO_NOISE, released
+from fedmental.deployment.split_hub import STEP_ROUTE
+from fedmental.deployment.split_task import SCORES
+from fedmental.errors import TrainingError
+from fedmental.features.survey_inputs import survey_featuriser
+from fedmental.hardware import autocast
+from fedmental.records.surveys.loading import load_surveys
+from fedmental.runs.survey_evaluation import constant_answers
+from fedmental.split.respondents import SurveySplit, split_surveys
+from fedmental.training.activation_noise import protect
+from fedmental.training.answering import answers_of, survey_scores
+from fedmental.training.state import overwrite, trainable
+from lightning_modules.adapters import adam
+from lightning_modules.boundary import Boundary, Message, pack, unpack
+from lightning_modules.checkpoints import load_embedding
+from lightning_modules.split_client import SplitClient
+
+_ATTEMPTS = 10
+
+
+class Caller:
+    """Numbers each message, and sends it until the server has answered."""
+
+    def __init__(self, client: httpx.Client) -> None:
+        self._client, self._start, self._steps = client, secrets.token_hex(8), itertools.count()
+
+    def call(self, request: str, data: bytes) -> tuple[str, bytes]:
+        headers, failures = {"request": request, "step": f"{self._start}.{next(self._steps)}"}, 0
+        while True:
+            try:
+                reply = self._client.post(STEP_ROUTE, content=data, headers=headers)
+            except httpx.TransportError as error:
+                if (failures := failures + 1) == _ATTEMPTS:
+                    raise TrainingError(
+                        "The split server has gone. Join again when it is back."
+                    ) from error
+                time.sleep(1)
+                continue
+            if reply.is_error:
+                raise TrainingError(f"The split server refused: {reply.text[:300]}")
+            if reply.status_code == httpx.codes.OK:
+                return reply.headers["command"], reply.content
+
+
+class _Answerer(torch.nn.Module):
+    def __init__(self, client: SplitClient, boundary: Boundary) -> None:
+        super().__init__()
+        self.client, self._boundary = client, boundary
+
+    def generate(self, *arguments: Any) -> list[list[int]]:
+        return self.client.generate(self._boundary, *arguments)
+
+
+def _charged_split(site: Site, config: Config) -> SurveySplit:
+    if site.policy.honest_nodes:
+        raise Refused("The policy needs secure aggregation, which split learning lacks.")
+    surveys, withdrawn = load_surveys(config.data), set(site.policy.withdrawn)
+    (survey,) = surveys.surveys
+    if withdrawn and not survey.schema.id:
+        raise Refused("The policy lists withdrawn people, but the schema has no `id`. Add it.")
+    kept = [one for one in survey.respondents if one.id not in withdrawn]
+    split = split_surveys(replace(surveys, surveys=(replace(survey, respondents=kept),)), config)
+    surveys.notes.log()
+    people, charge = {sample.respondent.id for sample in split.train}, NO_NOISE
+    if split.randomised:
+        people = {one.id for one in split.randomised.originals.values()}
+        charge = {"epsilon": config.privacy.epsilon}
+    # Responses are drawn anew at every start, so every start is charged.
+    released(site, secrets.token_hex(), sorted(people), charge, lambda: np.zeros(0))
+    return split
+
+
+def serve_split(site: Site, client: httpx.Client, recipe: str) -> None:
+    config, caller = site.config(recipe), Caller(client)
+    options, device = config.model.init_args, torch.device(config.trainer.device)
+    embedding = load_embedding(str(config.prompts.model), options["weights"])
+    part = SplitClient(embedding, *(options[k] for k in ("lora_rank", "lora_alpha", "head_width")))
+    protect(part.to(device), config, torch.Generator().manual_seed(secrets.randbits(63)))
+    split, featurise = _charged_split(site, config), survey_featuriser([], [], config)
+    train = featurise([split.train[row] for row in split.shards[0]])
+    # Their prompts cross the cut as they are, so it takes the policy's waiver.
+    held_out = [split.validation, split.test] if site.policy.exact_evaluation else [[], []]
+    boundary = Boundary(lambda request, data: caller.call(request, data)[1])
+    weights, optimizer = trainable(part), adam(part.parameters(), 1.0)
+    (stored := site.folder / "checkpoints").mkdir(exist_ok=True)
+    prefix = hashlib.sha256(recipe.encode()).hexdigest()[:16]
+
+    reply: Message = {"sizes": torch.tensor([len(train), *map(len, held_out)])}
+    while (order := caller.call("ready", pack(reply)))[0] != "done":
+        command, asked, reply = order[0], unpack(order[1], device), {}
+        if command in ("load", "answer"):
+            overwrite(weights, (asked[str(at)] for at in range(len(weights))))
+        if command in ("load", "send"):
+            path = stored / f"{prefix}-{int(asked['rounds_done']) % 2}.pt"
+        if command == "load" and asked["rounds_done"] and not optimizer.state and path.exists():
+            optimizer.load_state_dict(torch.load(path, weights_only=True))
+        elif command == "train":
+            optimizer.param_groups[0]["lr"] = float(asked["rate"])
+            inputs, labels = train[asked["rows"].tolist()]
+            with autocast(config.trainer):
+                moved = {name: tensor.to(device) for name, tensor in inputs.items()}
+                part.backpropagate(boundary, moved, labels.to(device), config.split.labels)
+            optimizer.step()
+            optimizer.zero_grad()
+        elif command == "send":
+            with replacing(path) as file:
+                torch.save(optimizer.state_dict(), file)
+            reply = {str(at): weight for at, weight in enumerate(weights)}
+        elif command == "answer":
+            reply = {"scores": torch.zeros(2, len(SCORES), dtype=torch.float64)}
+            if samples := held_out[int(asked["side"]) - 1]:
+                answers = answers_of(_Answerer(part, boundary), featurise(samples), config)
+                found = map(survey_scores, (answers, constant_answers(samples, split)))
+                reply["scores"] += torch.tensor(
+                    [[one[key] for key in SCORES] for one in found], dtype=torch.float64
+                )

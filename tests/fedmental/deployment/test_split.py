@@ -1,0 +1,173 @@
+"""A split server and its sites, each a thread here, over HTTPS on loopback."""
+
+import shutil
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+import torch
+
+import fedmental
+from fedmental import InputError, TrainingError
+from fedmental.deployment import split_site
+from fedmental.deployment.coordinating import is_listening
+from fedmental.deployment.joining import connection
+from fedmental.deployment.policy import Site
+from fedmental.deployment.split_hub import STEP_ROUTE
+from lightning_modules.boundary import pack
+from tests.support import assert_same_model
+
+
+@pytest.fixture(autouse=True)
+def _one_config_at_a_time(monkeypatch):
+    """Reading one changes the working directory, which real sites do not share."""
+    lock, config = threading.Lock(), Site.config
+
+    def locked(site, recipe):
+        with lock:
+            return config(site, recipe)
+
+    monkeypatch.setattr(Site, "config", locked)
+
+
+@pytest.fixture
+def options(tiny_llama):
+    sizes = {f"data.{side}_samples": 8 for side in ("train", "validation", "test")}
+    return sizes | {
+        "prompts.model": tiny_llama,
+        "prompts.max_tokens": 160,
+        "prompts.max_new_tokens": 2,
+        "trainer.batch_size": 4,
+        "federation.rounds": 2,
+        "stopping.monitor": "none",
+    }
+
+
+@pytest.fixture
+def net(deployed, four_surveys, tiny_llama):
+    shared = {"pretrained": [tiny_llama], "exact_evaluation": True}
+    return deployed(
+        **{name: shared | {"data": {"path": four_surveys[name]}} for name in ("ost", "sd")}
+    )
+
+
+def run_across(net, port, options, out, meanwhile=lambda: None, sites=("ost", "sd"), **more):
+    with ThreadPoolExecutor() as pool:
+        server = pool.submit(
+            fedmental.coordinate,
+            net / "coordinator",
+            "surveys/split",
+            options,
+            out=out,
+            **{"timeout": 60} | more,
+        )
+        while not (server.done() or is_listening("127.0.0.1", port)):
+            time.sleep(0.05)
+        meanwhile()
+        joined = [pool.submit(fedmental.join, net / name, timeout=5) for name in sites]
+        return server.result(), [one.exception() for one in joined]
+
+
+@pytest.mark.parametrize("holder", ["server", "client"])
+def test_two_sites_reach_the_in_process_weights_though_steps_are_sent_twice(
+    net, port, options, four_surveys, tmp_path, holder, monkeypatch
+):
+    post = httpx.Client.post
+
+    def twice(client, route, **request):
+        first = post(client, route, **request)
+        if first.headers.get("command") not in (None, "done"):
+            assert post(client, route, **request).content == first.content
+        return first
+
+    monkeypatch.setattr(httpx.Client, "post", twice)
+    options |= {"split.labels": holder}
+    result, errors = run_across(net, port, options, tmp_path / "sites")
+    assert errors == [None, None]
+    together = {
+        "data.path": [four_surveys[name] for name in ("ost", "sd")],
+        "data.split_keys": [net / name / "split.key" for name in ("ost", "sd")],
+        "shards.clients": 2,
+        "shards.sources": "one",
+    } | {f"data.{side}_samples": 16 for side in ("train", "validation", "test")}
+    simulated = fedmental.run("surveys/split", options | together, out=tmp_path / "simulated")
+    assert_same_model(tmp_path / "sites", tmp_path / "simulated")
+    assert result["constant"]["anls"] == pytest.approx(simulated["constant"]["anls"])
+    assert "ost, sd" in fedmental.report(tmp_path / "sites").read_text()
+
+
+def test_strangers_and_bad_messages_are_refused_while_the_run_goes_on(
+    net, port, options, deployed, tmp_path
+):
+    def misbehave():
+        stranger = deployed("other", sd={"data": {"path": str(net)}}) / "sd"
+        with pytest.raises(InputError, match="certificate is not from"):
+            fedmental.join(stranger)
+        shutil.copy(net / "sd" / "authority.pem", stranger)
+        with pytest.raises(InputError, match="does not know this site"):
+            fedmental.join(stranger)
+        segments = torch.ones(1, 4, dtype=torch.int64)
+        for content, cause in [
+            (b"not tensors", "is not safetensors"),
+            (bytes(2 * 10**7), "over the limit"),
+            (pack({"activations": torch.zeros(1, 4, 31), "segments": segments}), "do not fit"),
+            (pack({"activations": torch.zeros(1, 5, 32), "segments": segments}), "another shape"),
+            (pack({"activations": torch.zeros(1, 4, 32) / 0, "segments": segments}), "not finite"),
+        ]:
+            with connection(Site.open(net / "sd")) as client:
+                reply = client.post(STEP_ROUTE, content=content, headers={"request": "forward"})
+            assert (reply.is_client_error, cause in reply.text) == (True, True)
+
+    result, errors = run_across(net, port, options, tmp_path / "run", misbehave)
+    assert (result["cost"]["client_updates"], errors) == (4, [None, None])
+
+
+def unplug(monkeypatch, whom, after_rounds):
+    call, rounds = split_site.Caller.call, {}
+
+    def failing(self, request, data):
+        if request == "learn" and rounds.get(self, 0) >= after_rounds and whom(self):
+            raise ConnectionError("unplugged")
+        command, reply = call(self, request, data)
+        rounds[self] = rounds.get(self, 0) + (command == "send")
+        return command, reply
+
+    monkeypatch.setattr(split_site.Caller, "call", failing)
+
+
+def test_a_site_that_leaves_does_not_stall_the_other(net, port, options, tmp_path, monkeypatch):
+    token = (net / "ost" / "token").read_text()
+    unplug(monkeypatch, lambda caller: token in caller._client.headers["authorization"], 1)
+    result, errors = run_across(net, port, options, tmp_path / "run", timeout=8)
+    assert (result["cost"]["client_updates"], result["steps"]["done"], errors[1]) == (3, 2, None)
+    assert "The site ost left" in result["data"]["warnings"][0]
+
+
+def test_when_every_site_leaves_the_run_resumes_to_the_same_weights(
+    net, port, options, tmp_path, monkeypatch
+):
+    run_across(net, port, options, tmp_path / "whole")
+    with monkeypatch.context() as patch, pytest.raises(TrainingError, match="Every site has left"):
+        unplug(patch, bool, 1)
+        run_across(net, port, options, tmp_path / "broken", timeout=5)
+    run_across(net, port, options, tmp_path / "broken", resume=True)
+    assert_same_model(tmp_path / "whole", tmp_path / "broken")
+
+
+def test_randomised_response_is_charged_at_every_start(deployed, four_surveys, options, tiny_llama):
+    from fedmental.config.parsing import load_config
+    from fedmental.deployment.policy import Refused, recipe_of
+
+    policy = {"pretrained": [tiny_llama], "data": {"path": four_surveys["sd"]}, "epsilon": 10}
+    site = Site.open(deployed(sd=policy) / "sd")
+
+    def start(epsilon):
+        config = load_config("surveys/split", options | {"privacy.epsilon": epsilon})
+        return split_site._charged_split(site, site.config(recipe_of(config)))
+
+    assert start(6).randomised
+    for epsilon, cause in ((6, "epsilon to 12"), (None, "caps epsilon")):
+        with pytest.raises(Refused, match=cause):
+            start(epsilon)
