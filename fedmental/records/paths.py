@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.errors import InputError
+from fedmental.records.files import MAX_FILE_BYTES
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".zip"}
 
@@ -25,6 +26,8 @@ def files_in(paths: list[Path]) -> list[Path]:
 def content_digest(paths: list[Path]) -> str:
     digest = hashlib.sha256()
     for path in files_in(paths):
+        if path.stat().st_size > MAX_FILE_BYTES:
+            continue  # Readers refuse it, and hashing would only delay that.
         with path.open("rb") as file:
             digest.update(bytes(path) + hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()

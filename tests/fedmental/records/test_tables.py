@@ -1,5 +1,6 @@
 import bz2
 import gzip
+import hashlib
 import json
 import lzma
 import zipfile
@@ -230,6 +231,19 @@ def test_limits_also_hold_after_decompression(limit, tmp_path, monkeypatch):
     assert len(read(path)) == 2
     monkeypatch.setattr(files, limit, 1000)
     with pytest.raises(InputError, match="than the limit"):
+        read(path)
+
+
+def test_a_file_past_the_limit_is_refused_unread(tmp_path, monkeypatch):
+    with (path := tmp_path / "a.csv").open("wb") as file:
+        file.truncate(files.MAX_FILE_BYTES + 1)
+
+    def digest(file, name):
+        assert file.name != str(path)
+        return hashlib.new(name)
+
+    monkeypatch.setattr(hashlib, "file_digest", digest)
+    with pytest.raises(InputError, match="limit of 8 GiB"):
         read(path)
 
 
