@@ -76,6 +76,7 @@ def _on_superlink(
     (home / "app").mkdir()
     files = {
         "job.json": json.dumps(job),
+        "log": "",
         "config.toml": f'[superlink]\ndefault = "own"\n[superlink.own]\naddress = "{address}"\n'
         f"root-certificates = {authority}\n",
         "recipe.toml": f"recipe = {json.dumps(recipe_of(config))}\n",
@@ -101,13 +102,18 @@ def _on_superlink(
         if '"success": true' not in done.stdout:
             raise TrainingError(f"Flower: {' '.join((done.stdout + done.stderr).split())}")
 
-    with running("superlink", options, environment) as superlink:
+    with (
+        running("superlink", options, environment) as superlink,
+        (home / "log").open(encoding="utf-8", errors="replace", newline="") as log,
+    ):
 
         def wait_until(done: Any) -> None:
             while not done():
                 if superlink.poll() is not None:
                     raise TrainingError("Flower's SuperLink stopped. Its log is above.")
                 time.sleep(0.2)
+                sys.stderr.write(log.read())
+            sys.stderr.write(log.read())
 
         wait_until(lambda: is_listening("127.0.0.1", roster["port"]))
         for name in roster["sites"]:

@@ -178,8 +178,8 @@ def _main(grid: Grid, context: Context) -> None:
     def send_in_time(messages: Iterable[Message], timeout: float | None = None) -> Any:
         return send(messages, timeout=job["timeout"])
 
-    # Flower gathers this process's own streams into its log.
-    sys.stderr = open(2, "w", closefd=False)  # noqa: SIM115
+    # Flower discards this process's streams, so the command relays a file.
+    sys.stderr = path.with_name("log").open("a", buffering=1, encoding="utf-8")
     logging.getLogger("fedmental").addHandler(logging.StreamHandler())
     logging.getLogger("fedmental").setLevel(logging.INFO)
     logging.getLogger("fedmental").propagate = False
