@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from fedmental.cache import shared
 from fedmental.config.markers import WordList, load_markers
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
@@ -37,7 +38,10 @@ def measure_markers(users: Sequence[User], config: Config) -> MarkerRows:
     groups = [len(markers.pronouns_and_negation), len(markers.vocabulary), 0, 0]
     sentences = list(markers.sentences.values())
     if config.features.encoder and (sentences or config.features.projection):
-        meanings = _meanings(users, sentences, config)
+        # By content: each run that a sweep audits has its own copy of the markers file.
+        histories, settings = tuple(u.posts for u in users), replace(config.features, markers="-")
+        key = (hash(histories), sentences, settings, config.trainer.precision)
+        meanings = shared(key, lambda: _meanings(users, sentences, config))
         groups[2:] = len(sentences), meanings.shape[1] - len(sentences)
         columns = torch.cat([columns, meanings], dim=1)
     if not sum(groups):

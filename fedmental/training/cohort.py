@@ -11,7 +11,6 @@ from flwr.common import NDArrays
 
 from fedmental.features.examples import Clients, Examples
 from fedmental.training.local import LocalTrainer, Rows
-from fedmental.training.trainers import quiet_lightning
 from strategies import Instructions, Randomness, UpdateSum
 from strategies.clipping import clip
 from strategies.randomness import Purpose, Vector, derived_seed
@@ -46,24 +45,23 @@ def sum_updates(
 
     total, total_weight, causes, waiting = np.zeros(size), 0, list[str](), iter(users)
     private = instructions.clip_norm is not None
-    with quiet_lightning():
-        for rows in blocks:
-            if isinstance(rows, Exception):
-                causes.append(_cause(rows, private, first=not causes))
-                next(waiting)
-                continue
-            block = list(islice(waiting, len(rows)))
-            if private:
-                total += _private_sum(rows, block, instructions, noise)
-                total_weight += len(block)
-                continue
-            by_examples = instructions.weigh_by_examples
-            shares = np.array([examples.sizes[user] if by_examples else 1 for user in block])
-            if not (finite := torch.from_numpy(rows).sum(dim=1).isfinite().numpy()).all():
-                causes += [_NOT_FINITE] * int((~finite).sum())
-                rows, shares = rows[finite], shares[finite]
-            total += rows[0] if shares.tolist() == [1] else shares.astype(rows.dtype) @ rows
-            total_weight += int(shares.sum())
+    for rows in blocks:
+        if isinstance(rows, Exception):
+            causes.append(_cause(rows, private, first=not causes))
+            next(waiting)
+            continue
+        block = list(islice(waiting, len(rows)))
+        if private:
+            total += _private_sum(rows, block, instructions, noise)
+            total_weight += len(block)
+            continue
+        by_examples = instructions.weigh_by_examples
+        shares = np.array([examples.sizes[user] if by_examples else 1 for user in block])
+        if not (finite := torch.from_numpy(rows).sum(dim=1).isfinite().numpy()).all():
+            causes += [_NOT_FINITE] * int((~finite).sum())
+            rows, shares = rows[finite], shares[finite]
+        total += rows[0] if shares.tolist() == [1] else shares.astype(rows.dtype) @ rows
+        total_weight += int(shares.sum())
     return UpdateSum(total, total_weight, len(causes), causes[0] if causes else "")
 
 

@@ -72,23 +72,24 @@ class LocalTrainer:
         seed_of: Callable[[int], int],
     ) -> Iterator[Rows | Exception]:
         """The users' updates in order, a block at a time, or what one's training raised."""
-        done = 0
-        while self._batched and isinstance(examples, Examples) and done < len(users):
-            block = users[done : done + self._batched.block_size]
-            try:
-                rows = self._batched.updates(start, examples[block], mu)
-            except Exception:  # The model may be anyone's code.
-                log.info(_ONE_BY_ONE, "has a step that vmap cannot run, such as dropout")
-                self._batched = None
-            else:
-                done += len(block)
-                yield rows.numpy()
-        for user in users[done:]:
-            try:
-                seed = seed_of(user)
-                yield self.update(start, examples.local_batches(user, seed), mu, seed)
-            except Exception as error:
-                yield error
+        with quiet_lightning():
+            done = 0
+            while self._batched and isinstance(examples, Examples) and done < len(users):
+                block = users[done : done + self._batched.block_size]
+                try:
+                    rows = self._batched.updates(start, examples[block], mu)
+                except Exception:  # The model may be anyone's code.
+                    log.info(_ONE_BY_ONE, "has a step that vmap cannot run, such as dropout")
+                    self._batched = None
+                else:
+                    done += len(block)
+                    yield rows.numpy()
+            for user in users[done:]:
+                try:
+                    seed = seed_of(user)
+                    yield self.update(start, examples.local_batches(user, seed), mu, seed)
+                except Exception as error:
+                    yield error
 
     def update(self, start: list[torch.Tensor], batches: list[Any], mu: float, seed: int) -> Rows:
         """How far this user's training moves the weights."""
