@@ -18,6 +18,7 @@ POSTS_SCORES = {
     "auprc": "AUPRC",
 }
 SURVEY_SCORES = {"anls": "ANLS", "accuracy": "Accuracy", "macro_f1": "Macro-F1", "auroc": "AUROC"}
+BASELINES = {"constant": "constant answer", "source_only": "guess from source"}
 _MARK = " (one answer for all)"
 TASKS = {"posts": ("test users", POSTS_SCORES), "surveys": ("test respondents", SURVEY_SCORES)}
 
@@ -74,7 +75,7 @@ def _lines(group: Sequence[tuple[str, dict[str, Any]]], keys: Sequence[str]) -> 
         (label + _MARK * result.get("constant_answer", False), _privacy(result), result, "test")
         for label, result in group
     ]
-    for key, label in (("constant", "constant answer"), ("source_only", "guess from source")):
+    for key, label in BASELINES.items():
         shown.append((label, "", group[0][1], key))
     for label, privacy, result, key in shown:
         for suffix, part in _parts(result).items():

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedmental.analysis import statistics
 from fedmental.analysis.cells import Cell, StudyResults
-from fedmental.analysis.comparison import TASKS
+from fedmental.analysis.comparison import BASELINES, TASKS
 from fedmental.analysis.exporting import Table
 
 _LEAST_GROUP = 5
@@ -35,8 +35,10 @@ def score_tables(study: StudyResults) -> Iterator[Table]:
         rows, baselines = list[list[str]](), set()
         for group in groups.values():
             rows += [_score_row(cell, "test", list(names)) for cell in group]
-            baselines.add(len(rows))
-            rows.append(_score_row(group[0], "constant", list(names)))
+            for part in BASELINES:
+                if part in group[0].first:
+                    baselines.add(len(rows))
+                    rows.append(_score_row(group[0], part, list(names)))
         if rows:
             first, *others = names.values()
             headings = ["Run", "Seeds", first, "95% over seeds", "95% over people", *others]
@@ -49,7 +51,7 @@ def score_tables(study: StudyResults) -> Iterator[Table]:
 
 
 def _score_row(cell: Cell, part: str, metrics: list[str]) -> list[str]:
-    scores, label = list(cell.scores(part).values()), "constant answer"
+    scores, label = list(cell.scores(part).values()), BASELINES.get(part, "")
     if part == "test":
         constant = sum(run.result.get("constant_answer", False) for run in cell.runs)
         label = cell.label + (

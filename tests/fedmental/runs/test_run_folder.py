@@ -134,7 +134,10 @@ def test_merged_corpora_are_scored_by_source_beside_a_guess_from_the_source(smal
         assert scores["users"] == len(rows) == 10
         right = np.mean([row["label"] == row["prediction"] for row in rows])
         assert scores["test"]["accuracy"] == pytest.approx(right)
-    assert "guess from source, on street.csv" in fedmental.report(folder).read_text()
+    fedmental.report(folder)
+    table = {row["Run"]: row for row in read_csv(folder / "report-files" / "scores-posts.csv")}
+    assert table["guess from source"]["Macro-F1"] == "0.800"
+    assert "street.csv" in (folder / "report-files" / "parts.csv").read_text()
 
 
 def test_a_run_never_overwrites_another(small_run, tmp_path, monkeypatch):
