@@ -20,7 +20,7 @@ _RUNS: dict[str, dict[str, Any]] = {
     "posts/dp": {"privacy.epsilon": 1, "features.encoder": None},
     "posts/dp-paper": {**_SHORT, "privacy.epsilon": 8},
 }
-_TINY_LLAMA = {"model.learning_rate": 0.01, "trainer.epochs": 3, "federation.rounds": 3}
+_TINY_LLAMA = {"model.learning_rate": 0.003, "trainer.epochs": 3, "federation.rounds": 3}
 _SURVEY_RUNS = ("surveys/lora", "surveys/split")
 
 
