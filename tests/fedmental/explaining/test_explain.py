@@ -28,7 +28,7 @@ def test_planted_markers_are_found_without_noise_and_lost_under_it(small_run):
     assert top(plain) == PLANTED
     assert len(top(noisy) & PLANTED) <= 2
     kinds = {word["word"]: word["categories"] for word in plain["classes"]["treatment"]["words"]}
-    assert "sadness" in kinds["crying"]
+    assert kinds["crying"] == ["negative_emotion"]
     assert plain["largest_error"] < 1e-4
 
 

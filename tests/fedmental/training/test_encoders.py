@@ -31,7 +31,7 @@ def test_a_reloaded_model_gives_the_live_scores(small_run, tiny_encoder, tmp_pat
         for name, weight in untrained.named_parameters()
     )
     corpus = load_corpus(settings.data)
-    alias = {user.id: pseudonym(user, corpus.secret) for user in corpus.users}
+    alias = {user.id: pseudonym([user.source, user.id], corpus.secret) for user in corpus.users}
     reloaded = {alias[row["id"]]: row["score_control"] for row in predict(folder, path)}
     live = read_csv(folder / "predictions.csv")
     assert [float(row["score_control"]) for row in live] == pytest.approx(
@@ -43,7 +43,7 @@ def test_only_adapters_and_head_travel_or_get_noise(small_run, tiny_encoder):
     folder, result = small_run("posts/encoder-dp", encoder_options(tiny_encoder))
     saved, initial = saved_weights(folder), rebuild(folder)[2].state_dict()
     changed = {name for name in initial if not torch.equal(saved[name], initial[name])}
-    assert changed == {name for name in initial if "lora_" in name or name.startswith("head.")}
-    # Rank 8 on four 16x16 and two 16x32 layers, and a 16x2 head with its bias.
-    numbers = 8 * (4 * (16 + 16) + 2 * (16 + 32)) + 16 * 2 + 2
+    assert changed == {name for name in initial if "lora_B" in name or name.startswith("head.")}
+    # A is frozen. B has rank 8, on five layers of 16 outputs and one of 32. The head is 16x2.
+    numbers = 8 * (5 * 16 + 32) + 16 * 2 + 2
     assert result["cost"]["bytes_up"] == result["cost"]["client_updates"] * numbers * 4

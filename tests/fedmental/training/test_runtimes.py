@@ -113,9 +113,8 @@ def test_ctrl_c_ends_a_ray_run(watched, tmp_path):
 
 
 def test_flwr_run_agrees_with_the_switches_that_the_docs_give(watched, in_process, tmp_path):
-    documented = re.findall(
-        r"\b((?:FLWR|RAY)_\w+)=(\d)", (ROOT / "docs" / "training.md").read_text()
-    )
+    exports = re.findall(r"(?m)^export .*", (ROOT / "docs" / "training.md").read_text())
+    documented = re.findall(r"(\w+)=(\d)", " ".join(exports))
     assert len(documented) == 5
     with (
         socket.create_server(("127.0.0.1", 0)) as first,

@@ -98,7 +98,8 @@ def test_dp_sgd_against_a_plain_loop_with_chunks_and_empty_lots(small_run, tiny_
         | {"privacy.epsilon": 50, "privacy.clip_norm": 0.05, "seed": 1},
     )
     config, examples, model = rebuild(folder)
-    plan, weights = privacy_plan(config, 12), list(model.parameters())
+    weights = list(model.parameters())
+    plan = privacy_plan(config, 12, None, sum(map(torch.numel, weights)))
     lots = [plan.sampler.cohort(step).tolist() for step in range(1, 19)]
     assert min(map(len, lots)) == 0
     for step, lot in enumerate(lots, 1):
