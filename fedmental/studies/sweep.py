@@ -6,6 +6,9 @@ import logging
 import os
 import re
 import shlex
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +22,7 @@ from fedmental.config.parsing import Overrides, as_arguments, load_config
 from fedmental.config.settings import Config, PathLike, as_list
 from fedmental.config.study import Point, Study, load_study, points_of
 from fedmental.errors import InputError, TrainingError
+from fedmental.records import corpus
 from fedmental.records.paths import content_digest
 from fedmental.runs import folder as run_folder
 from fedmental.runs.folder import AUDIT, EXPLANATION, RESULT, STUDY
@@ -126,6 +130,7 @@ def _run_all(
     done = sum((folder / run["folder"] / RESULT).exists() for run in runs)
     with (
         sharing(),
+        _notes_on_data_once(),
         tqdm(desc="Study", total=len(runs), initial=done, unit="run", smoothing=0) as bar,
     ):
         for run in runs:
@@ -142,6 +147,21 @@ def _run_all(
                 run["error"] = str(error) if known else repr(error)
                 log.error("%s, seed %d, failed: %s", run["label"], run["seed"], run["error"])
             bar.update(is_new)
+
+
+@contextmanager
+def _notes_on_data_once() -> Iterator[None]:
+    said: Counter[str] = Counter()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        said[record.getMessage()] += 1
+        return said[record.getMessage()] == 1
+
+    corpus.log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        corpus.log.removeFilter(is_new)
 
 
 def _finish(config: Config, out: Path, plan: Study) -> None:

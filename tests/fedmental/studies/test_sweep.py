@@ -77,6 +77,15 @@ def test_it_survives_failing_runs_and_reports_them(tmp_path, capsys):
     assert "learning_rate must be above 0" in (tmp_path / "out" / "report.html").read_text()
 
 
+def test_a_warning_on_the_data_is_given_once(tmp_path, caplog):
+    rows = made_up_posts()
+    rows[1][1] = "I was diagnosed with depression"
+    path = write_csv(tmp_path / "posts.csv", rows)
+    study = write_study(tmp_path, configs=["posts/centralized"])
+    runs = fedmental.sweep(study, {"data.path": path}, out=tmp_path / "out")["runs"]
+    assert (len(runs), caplog.text.count("Self-disclosure")) == (3, 1)
+
+
 def test_features_are_shared_and_tuning_looks_at_validation_only(tmp_path, monkeypatch):
     calls, real = [], examples.featurise
     monkeypatch.setattr(examples, "featurise", lambda *given: calls.append(1) or real(*given))
