@@ -58,8 +58,6 @@ class BatchedTrainer:
         self._optimizer: Any = model.configure_optimizers()
         size = sum(weight.numel() for weight in self._weights.values())
         self.block_size = max(1, _WEIGHTS_IN_A_BLOCK // size)
-        # Once it has freed a block this large, glibc reuses smaller ones and stops unmapping them.
-        torch.empty(30 * 2**20, dtype=torch.uint8)
         self._moves = torch.empty(self.block_size, size, device=self._device)
 
     def updates(self, start: list[torch.Tensor], batch: Any, mu: float) -> torch.Tensor:

@@ -50,6 +50,8 @@ class LocalTrainer:
         self._hardware = config.trainer
         self._epochs = config.federation.local_epochs
         self._weights = trainable(model)
+        # Once it has freed a block this large, glibc reuses smaller ones and stops unmapping them.
+        torch.empty(30 * 2**20, dtype=torch.uint8)
         self._moves = torch.empty(sum(weight.numel() for weight in self._weights))
         self._buffers = snapshot(model.buffers())
         self._use_trainer = config.federation.client_loop == "trainer"
