@@ -138,6 +138,9 @@ def learning_curves(study: StudyResults) -> Iterator[Chart]:
             panel.grid(alpha=0.25)
             if key == "bytes_up":
                 panel.set_xscale("log")
+                # Whole decades, or a short run has no labelled tick.
+                low, high = np.log10(panel.get_xlim())
+                panel.set_xlim(10 ** np.floor(low), 10 ** np.ceil(high))
                 panel.xaxis.set_major_formatter(EngFormatter("B"))
                 panel.xaxis.set_minor_formatter(NullFormatter())
             elif key == "users_seen":

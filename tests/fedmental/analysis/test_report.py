@@ -43,3 +43,9 @@ def test_a_report_is_self_contained_and_names_stay_text(small_run, tmp_path):
 def test_a_folder_with_no_run_is_refused(tmp_path):
     with pytest.raises(fedmental.InputError, match="no finished run"):
         fedmental.report(tmp_path)
+
+
+def test_a_short_run_has_numbers_on_its_bytes_axis(small_run):
+    folder, _ = small_run("posts/dp", {"features.encoder": None})
+    fedmental.report(folder)
+    assert len(re.findall(r"\d+ k?B ", (folder / "report-files" / "effort.svg").read_text())) >= 2
