@@ -61,6 +61,11 @@ def _representatives(study: StudyResults) -> list[Cell]:
     return [cell for cell in study.cells if not cell.epsilon or cell in firsts][:_MOST_LINES]
 
 
+def _left_out(study: StudyResults) -> str:
+    drawn, settings = len(_representatives(study)), len(study.cells)
+    return f" Drawn from {drawn} of the {settings} settings." if drawn < settings else ""
+
+
 def trade_off(study: StudyResults) -> Iterator[Chart]:
     private = [cell for cell in study.cells if cell.epsilon]
     if len(private := [cell for cell in private if cell.data == private[0].data]) < 2:
@@ -150,7 +155,7 @@ def learning_curves(study: StudyResults) -> Iterator[Chart]:
                 panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         panels[0].set_ylabel("Validation macro-F1")
         _legend(figure, lines)
-        yield Chart(name, title, note, figure)
+        yield Chart(name, title, note + _left_out(study), figure)
 
 
 def reliability(study: StudyResults) -> Iterator[Chart]:
@@ -166,7 +171,7 @@ def reliability(study: StudyResults) -> Iterator[Chart]:
         panel.set(xlabel="Confidence in the answer", ylabel="Share that were right", ylim=(0, 1.02))
         _legend(figure, lines)
         note = "On the dotted line, a model is right as often as it claims."
-        yield Chart("calibration", "Calibration", note, figure)
+        yield Chart("calibration", "Calibration", note + _left_out(study), figure)
 
 
 def history_lengths(study: StudyResults) -> Iterator[Chart]:
