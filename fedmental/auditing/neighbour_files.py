@@ -1,0 +1,210 @@
+"""Write a run's data again as CSV tables, whole or with one person changed."""
+
+import csv
+import json
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fedmental.config.documents import dump_document
+from fedmental.config.settings import DataSettings, as_list
+from fedmental.errors import InputError
+from fedmental.records.corpus import Corpus, Notes, User
+from fedmental.records.loading import _read_sources
+from fedmental.records.paths import data_paths, only_table
+from fedmental.records.surveys.schema import Question
+from fedmental.records.surveys.sheet import Sheet, open_sheet
+from fedmental.records.surveys.survey import Survey, Surveys
+from fedmental.records.table import cell_text
+
+Person = tuple[int, str]
+"""The number of a path or survey, and who they are within it. The same in every copy."""
+
+# A CSV reader skips an empty row, which would renumber the people below it.
+_ROW_NUMBER = "row number in the copy"
+
+
+@dataclass(frozen=True)
+class PostsChange:
+    """A user's new posts, their new label as the file would spell it, or their removal."""
+
+    person: Person
+    posts: tuple[str, ...] | None = None
+    level: str | None = None
+    removed: bool = False
+
+
+@dataclass(frozen=True)
+class SurveyChange:
+    """A respondent's new answers, in the order of the schema's questions. None removes them."""
+
+    person: Person
+    answers: tuple[str | None, ...] | None
+
+
+def unlike_the_run(where: Iterable[str]) -> InputError:
+    return InputError(
+        f"{', '.join(where)}: an unchanged copy is split differently, so sensitivity cannot be "
+        "measured. Save the data as CSV tables, and give those as --data.path."
+    )
+
+
+class PostsCopy:
+    """Every user as the reader found them, before cleaning, exclusions and classes."""
+
+    def __init__(self, data: DataSettings, corpus: Corpus, folder: Path) -> None:
+        self._folder = folder
+        self._sources = _read_sources(data, Notes(), labelled=True)
+        # The stratified partition goes by ids, which a copy keeps only if it writes them down.
+        self._by_key = data.partition == "keyed" or bool(data.split_keys)
+        self.has_ids = [not source.rows for source in self._sources.values()]
+        self._data = replace(
+            data,
+            user_column=None,
+            text_column=None,
+            label_column=None,
+            group_column=None,
+            row_per_user=self._by_key and not any(self.has_ids),
+            sheet=None,
+            encoding="utf-8",
+        )
+        # A table has no layout to say which labels are at risk.
+        if any(source.at_risk for source in self._sources.values()):
+            levels = {user.level for user in corpus.users if user.label in corpus.at_risk}
+            self._data = replace(self._data, at_risk=[*sorted(levels)] or data.at_risk)
+
+    def person(self, user: User, corpus: Corpus) -> Person:
+        return list(corpus.sources).index(user.source), self._name(user)
+
+    def _name(self, user: User) -> str:
+        return user.key if self._by_key else user.id
+
+    @contextmanager
+    def written(self, change: PostsChange | None) -> Iterator[DataSettings]:
+        with tempfile.TemporaryDirectory(dir=self._folder) as folder:
+            paths = []
+            for number, name in enumerate(self._sources):
+                # Users are sorted by their source's name, so the copies must sort alike.
+                path = Path(folder, f"{sorted(self._sources).index(name):06d}.csv")
+                paths.append(_write(path, self._rows(number, name, change)))
+            yield replace(self._data, path=paths)
+
+    def _rows(self, number: int, name: str, change: PostsChange | None) -> Iterator[list[str]]:
+        source = self._sources[name]
+        yield ["user_id", "text", "label"]
+        for user_id, own_posts in source.posts.items():
+            user = self._name(User(name, user_id, (), row=source.rows.get(user_id, 0)))
+            posts: Sequence[str] = own_posts
+            level = source.levels.get(user_id, "")
+            if change and change.person == (number, user):
+                if change.removed:
+                    continue
+                posts = change.posts or posts
+                level = change.level or level
+            # A line a post, so that a changed history moves the line numbers below it.
+            yield [user, json.dumps(posts, indent=0), level]
+
+
+@dataclass(frozen=True)
+class _SurveyTable:
+    """`columns` says where each of the schema's questions is."""
+
+    survey: Survey
+    names: list[str]
+    rows: list[list[str]]
+    columns: list[int]
+    id_column: int | None
+
+
+class SurveysCopy:
+    """Every cell of each survey's file, also of the rows and columns that the reader drops."""
+
+    def __init__(self, data: DataSettings, surveys: Surveys, folder: Path) -> None:
+        self._folder = folder
+        self._data = replace(data, sheet=None, encoding="utf-8")
+        self._tables: dict[int, _SurveyTable] = {}
+        self._keys: list[str] = []
+        keys = as_list(data.split_keys)
+        for number, survey in enumerate(surveys.surveys):
+            if surveys.synthetic:
+                self._tables[number] = _table(survey, _generated_sheet(survey))
+                continue
+            at, self._tables[number] = _read_table(survey, data)
+            if keys:
+                self._keys.append(keys[at])
+
+    @contextmanager
+    def written(self, change: SurveyChange | None) -> Iterator[DataSettings]:
+        with tempfile.TemporaryDirectory(dir=self._folder) as folder:
+            paths = []
+            schemas = []
+            for number, table in self._tables.items():
+                own = change if change and change.person[0] == number else None
+                paths.append(_write(Path(folder, f"{number}.csv"), _survey_rows(table, own)))
+                schema = Path(folder, f"{number}.yaml")
+                schema.write_text(dump_document(table.survey.schema), "utf-8")
+                schemas.append(str(schema))
+            yield replace(self._data, path=paths, schema=schemas, split_keys=self._keys or None)
+
+
+def _read_table(survey: Survey, data: DataSettings) -> tuple[int, _SurveyTable]:
+    """Which path holds the survey, and its cells."""
+    questions = survey.schema.questions
+    for at, path in enumerate(map(only_table, data_paths(data))):
+        if path.name != survey.file:
+            continue
+        with open_sheet(path, questions, data, Notes()) as sheet:
+            if None not in map(sheet.find, questions):
+                return at, _table(survey, sheet)
+    raise InputError(f"{survey.file}: changed while it was being read. Audit the run again.")
+
+
+def _generated_sheet(survey: Survey) -> Sheet:
+    questions = survey.schema.questions
+    names = [survey.schema.id or "id", *questions]
+    rows = ([one.id, *_cells(questions, one.answers)] for one in survey.respondents)
+    return Sheet(Path(survey.file), names, names, enumerate(rows, 1), "row")
+
+
+def _table(survey: Survey, sheet: Sheet) -> _SurveyTable:
+    schema = survey.schema
+    columns = [at for at in map(sheet.find, schema.questions) if at is not None]
+    width = len(sheet.names)
+    rows = [[cell_text(cell) for cell in cells[:width]] for _, cells in sheet.rows]
+    id_column = sheet.find(schema.id) if schema.id else None
+    return _SurveyTable(survey, sheet.names, rows, columns, id_column)
+
+
+def _survey_rows(table: _SurveyTable, change: SurveyChange | None) -> Iterator[list[str]]:
+    yield [*table.names, _ROW_NUMBER]
+    for count, row in enumerate(table.rows, 1):
+        own_id = "" if table.id_column is None else row[table.id_column]
+        cells = [*row, str(count)]
+        if change and change.person[1] == (own_id or f"row-{count}"):
+            if change.answers is None:
+                continue
+            told = _cells(table.survey.schema.questions, change.answers)
+            for at, cell in zip(table.columns, told, strict=True):
+                cells[at] = cell
+        yield cells
+
+
+def _cells(questions: Mapping[str, Question], answers: Sequence[str | None]) -> list[str]:
+    """Answers end with the bands of scales, which have no cells."""
+    return list(map(_spelling, questions.values(), answers))
+
+
+def _spelling(question: Question, answer: str | None) -> str:
+    """An answer's own wording may be another answer's code."""
+    if answer is None:
+        return ""
+    spellings = [text for text, meant in question.spellings().items() if meant == answer]
+    return spellings[0] if spellings else answer
+
+
+def _write(path: Path, rows: Iterable[list[str]]) -> str:
+    with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
+        csv.writer(file).writerows(rows)
+    return str(path)

@@ -1,0 +1,122 @@
+"""A private run's releases before noise, for any cohort, as training computes them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from flwr.common import NDArrays
+
+from fedmental.config.settings import Config
+from fedmental.errors import TrainingError
+from fedmental.features.examples import Examples
+from fedmental.tasks.posts import PostsTask
+from fedmental.training import dp_sgd
+from fedmental.training.cohort import sum_updates
+from fedmental.training.local import LocalTrainer
+from fedmental.training.state import get_weights, set_weights
+from strategies import FedAvg, Instructions, PrivacyPlan, Randomness, UpdateSum
+from strategies.accounting import SkellamRelease
+from strategies.randomness import Vector
+from strategies.weights import flatten, unflatten
+
+Total = Callable[[Examples, Sequence[int]], Vector]
+
+
+@dataclass(frozen=True)
+class Release:
+    """One round or step, given the earlier ones."""
+
+    total: Total
+    """The sum of these users' clipped updates."""
+    move: Callable[[Vector, Vector], float]
+    """How far apart two sums are, over what the ledger allows for one update replaced by zero."""
+
+
+def first_and_last_releases(
+    task: PostsTask, config: Config, first: int, cohort: int
+) -> list[Release]:
+    """The `first` rounds and the last. Between them, a `cohort` of users moves the weights."""
+    plan = task.plan
+    assert plan is not None
+    numbers = sorted({*range(1, min(first, plan.rounds) + 1), plan.rounds})
+    users = range(min(cohort, len(task.train)))
+    if task.strategy:
+        return _rounds(task, task.strategy, config, plan, numbers, users)
+    return _steps(task, config, plan, numbers, users)
+
+
+def _rounds(
+    task: PostsTask,
+    strategy: FedAvg,
+    config: Config,
+    plan: PrivacyPlan,
+    numbers: list[int],
+    users: range,
+) -> list[Release]:
+    trainer = LocalTrainer(task.build_model(), config)  # One for all cohorts, as on a node.
+
+    def total(
+        weights: NDArrays, asked: Instructions, examples: Examples, cohort: Sequence[int]
+    ) -> Vector:
+        summed = sum_updates(
+            weights,
+            replace(asked, users=tuple(cohort)),
+            examples=examples,
+            trainer=trainer,
+            seed=config.seed,
+            noise=Randomness(config.seed),
+        )
+        if summed.failed:
+            raise TrainingError(f"A user's training failed: {summed.cause}")
+        return summed.total
+
+    releases = []
+    for number in numbers:
+        asked = replace(strategy.instructions(number, []), noise_std=0.0, node_variance=0.0)
+        release = Release(partial(total, strategy.weights, asked), partial(_move, plan, asked))
+        releases.append(release)
+        if number == numbers[-1]:
+            break
+        # Any earlier release will do. Scaled to a whole cohort's, it is a likely one.
+        whole = release.total(task.train, users) * plan.sampler.expected_size / len(users)
+        step = strategy.server_step(strategy.release(UpdateSum(whole, len(users)), number))
+        strategy.weights = unflatten(flatten(strategy.weights) + step, strategy.weights)
+        strategy.rounds_done = number
+    return releases
+
+
+def _steps(
+    task: PostsTask, config: Config, plan: PrivacyPlan, numbers: list[int], users: range
+) -> list[Release]:
+    def total(weights: NDArrays, step: int, examples: Examples, lot: Sequence[int]) -> Vector:
+        set_weights(task.model, weights)
+        return dp_sgd.lot_sum(task.model, examples, list(lot), step, config, plan)
+
+    releases = []
+    weights = get_weights(task.model)
+    for step in numbers:
+        release = Release(partial(total, weights, step), partial(_move, plan, None))
+        releases.append(release)
+        if step == numbers[-1]:
+            break
+        # Any earlier release will do, so plain descent stands in for the model's optimiser.
+        mean_gradient = release.total(task.train, users) / len(users)
+        weights = unflatten(flatten(weights) - mean_gradient, weights)
+    return releases
+
+
+def _move(plan: PrivacyPlan, asked: Instructions | None, one: Vector, other: Vector) -> float:
+    if asked is None or not asked.scale:
+        return float(np.linalg.norm(one - other)) / plan.clip_norm
+    assumed = plan.ledger_after(plan.rounds).releases[-1]
+    assert isinstance(assumed, SkellamRelease)
+    moved = _integers(one, asked) - _integers(other, asked)
+    l2 = np.linalg.norm(moved) / assumed.l2_sensitivity
+    l1 = np.abs(moved).sum() / assumed.l1_sensitivity
+    return float(max(l1, l2))
+
+
+def _integers(total: Vector, asked: Instructions) -> Vector:
+    arrays, _, _ = UpdateSum(total, 0).to_masked_reply(asked, Randomness(0), 0)
+    return arrays[0].astype(np.float64)
