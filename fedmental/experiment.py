@@ -10,7 +10,9 @@ from fedmental.config.parsing import Overrides, changed_options, dump_config, lo
 from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
 from fedmental.hardware import check_device
+from fedmental.records.corpus import log as notes_log
 from fedmental.runs import folder as run_folder
+from fedmental.runs.caveats import privacy_warnings
 from fedmental.runs.checkpoints import Checkpoints, holding
 from fedmental.runs.folder import CHECKPOINTS, CONFIG, PREDICTIONS, RESULT
 from fedmental.runs.model_file import write_model
@@ -64,6 +66,9 @@ def execute(
         if begun and (begun / CONFIG).exists():
             _check_responses(begun, config)
         task = (SurveysTask if config.task == "surveys" else PostsTask)(config, runtime)
+
+    for warning in privacy_warnings(config, getattr(task, "surveys", None)):
+        notes_log.warning("Warning: %s", warning)
 
     folder = begun or run_folder.new_folder(out, config.name)
     log.info("Run folder: %s", folder)

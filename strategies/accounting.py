@@ -1,17 +1,18 @@
-"""Turn noisy releases into epsilon, and epsilon into noise, with Opacus's analyses.
+"""Turn noisy releases into epsilon, and epsilon into noise.
 
-Without sampling, Gaussian releases compose into a single Gaussian, whose epsilon is exact.
-With Poisson sampling, and for Skellam noise, the bound is Renyi DP's.
+Without sampling, Gaussian releases compose into a single Gaussian, whose epsilon is exact (Balle
+and Wang 2018). With Poisson sampling, and for Skellam noise, the bound is Renyi DP's, by Opacus.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy.optimize import brentq
+from scipy.special import log_ndtr, logsumexp, ndtr
 
 from strategies.randomness import Vector
 
@@ -32,13 +33,23 @@ _LARGEST_MULTIPLIER = 1e6
 
 @dataclass(frozen=True)
 class Release:
-    """`count` Gaussian releases. The multiplier is the noise's deviation over the sensitivity."""
+    """`count` Gaussian releases. The multiplier is the noise's deviation over the sensitivity.
 
-    neighbours: Literal["add-remove", "replace"]
+    `add-remove` has the same arithmetic as `zero-out`, but also claims to hide how many people
+    there are. No plan makes that claim.
+    """
+
+    neighbours: Literal["zero-out", "replace", "add-remove"]
     noise_multiplier: float
     sampling_rate: float = 1.0
     count: int = 1
     mechanism: Literal["gaussian"] = "gaussian"
+
+    def replaced(self) -> Self:
+        """The same noise, when one person's data is replaced: the sensitivity doubles."""
+        if self.neighbours == "replace":
+            return self
+        return replace(self, neighbours="replace", noise_multiplier=self.noise_multiplier / 2)
 
 
 @dataclass(frozen=True)
@@ -50,9 +61,21 @@ class SkellamRelease:
     l1_sensitivity: float
     noise_multiplier: float
     count: int = 1
-    neighbours: Literal["zero-out"] = "zero-out"
+    neighbours: Literal["zero-out", "replace"] = "zero-out"
     sampling_rate: float = 1.0
     mechanism: Literal["skellam"] = "skellam"
+
+    def replaced(self) -> Self:
+        """The same noise, when one person's data is replaced: both sensitivities double."""
+        if self.neighbours == "replace":
+            return self
+        return replace(
+            self,
+            neighbours="replace",
+            l2_sensitivity=2 * self.l2_sensitivity,
+            l1_sensitivity=2 * self.l1_sensitivity,
+            noise_multiplier=self.noise_multiplier / 2,
+        )
 
     def renyi(self, orders: Vector) -> Vector:
         """Of one release: Agarwal et al. 2021, Corollary 3.6.
@@ -77,6 +100,10 @@ class Ledger:
     def epsilon(self, delta: float) -> float:
         return epsilon_of(self.releases, delta)
 
+    def epsilon_replace(self, delta: float) -> float:
+        """For one person's data replaced by any other. Only this compares across trust models."""
+        return epsilon_of([release.replaced() for release in self.releases], delta)
+
     def state_dict(self) -> dict[str, Any]:
         return {"releases": [asdict(release) for release in self.releases]}
 
@@ -88,23 +115,58 @@ class Ledger:
 
 
 def epsilon_of(releases: Sequence[AnyRelease], delta: float) -> float:
-    from opacus.accountants.analysis import gdp, rdp  # Slow, and only private runs need it.
-
     if all(isinstance(one, Release) and one.sampling_rate == 1 for one in releases):
         mu = math.sqrt(sum(release.count / release.noise_multiplier**2 for release in releases))
-        if mu == 0 or gdp.delta_eps_mu(eps=0, mu=mu) <= delta:
-            return 0.0
-        if gdp.delta_eps_mu(eps=500, mu=mu) > delta:  # Opacus searches no further.
-            return math.inf
-        return float(gdp.eps_from_mu(mu=mu, delta=delta))
+        return gaussian_epsilon(mu, delta)
+
+    from opacus.accountants.analysis import rdp  # Slow, and only these releases need it.
+
     total = sum(release.count * _renyi_of_one(release) for release in releases)
     return max(0.0, float(rdp.get_privacy_spent(orders=_ORDERS, rdp=total, delta=delta)[0]))
+
+
+def gaussian_epsilon(mu: float, delta: float) -> float:
+    """Of telling apart two unit Gaussians whose means are `mu` apart."""
+
+    def excess(epsilon: float) -> float:
+        # In logarithms, since exp(epsilon) overflows long before the product does.
+        allowed = math.exp(min(epsilon + log_ndtr(-epsilon / mu - mu / 2), 0))
+        return ndtr(-epsilon / mu + mu / 2) - allowed - delta
+
+    if mu == 0 or excess(0) <= 0:
+        return 0.0
+    return float(brentq(excess, 0, mu * (mu / 2 + 40)))
 
 
 def _renyi_of_one(release: AnyRelease) -> Vector:
     if isinstance(release, SkellamRelease):
         return release.renyi(np.array(_ORDERS))
+    if release.neighbours == "replace" and release.sampling_rate < 1:
+        return _sampled_replace_renyi(release.noise_multiplier, release.sampling_rate)
     return _gaussian_renyi(release.noise_multiplier, release.sampling_rate)
+
+
+@lru_cache(maxsize=256)
+def _sampled_replace_renyi(noise_multiplier: float, sampling_rate: float) -> Vector:
+    """A sampled person pushes one way in one file and the other way in the other.
+
+    That pair is the worst (Koskela et al. 2020). Its divergence is integrated on a grid whose
+    unit is the noise's deviation.
+    """
+    push = 0.5 / noise_multiplier
+    step = 0.02
+
+    def log_density(points: Vector, mean: float) -> Vector:
+        absent = math.log1p(-sampling_rate) - points**2 / 2
+        sampled = math.log(sampling_rate) - (points - mean) ** 2 / 2
+        return np.logaddexp(absent, sampled) - math.log(2 * math.pi) / 2
+
+    divergences = []
+    for order in _ORDERS:
+        points = np.arange(-push - 12, 2 * order * push + 12, step)
+        integrand = order * log_density(points, push) + (1 - order) * log_density(points, -push)
+        divergences.append((logsumexp(integrand) + math.log(step)) / (order - 1))
+    return np.array(divergences).clip(min=0)
 
 
 @lru_cache(maxsize=256)

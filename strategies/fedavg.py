@@ -3,6 +3,7 @@
 Nodes reply with the sum of their users' updates. The server adds the sums in a fixed order,
 noises them if the plan says so, divides, and only then calls `server_step`. A subclass that
 overrides `server_step` therefore only post-processes a private release, and keeps the guarantee.
+A private run refuses a subclass that overrides anything earlier in the round.
 """
 
 from collections.abc import Callable, Sequence
@@ -34,6 +35,9 @@ from strategies.secure_sum import Quorum, SecureSum, unmasked_sum
 from strategies.weights import flatten, unflatten
 
 AfterRound = Callable[[int, NDArrays], bool]
+
+# These choose the cohort, or hold updates before their noise.
+_SEALED = ("configure_fit", "aggregate_fit", "release", "_add_replies")
 
 
 class RoundFailed(RuntimeError):
@@ -87,6 +91,7 @@ class FedAvg(Strategy):
         if isinstance(participation, PrivacyPlan):
             if weigh_by_examples:
                 raise ValueError("users must weigh equally in a private run")
+            check_sealed(self)
             self.plan, participation = participation, participation.sampler
         self.secure_sum = getattr(self.plan, "secure_sum", secure_sum)
         self.weights = weights
@@ -153,13 +158,18 @@ class FedAvg(Strategy):
             shares = [(node, users) for node, users in shares if users] or shares[:1]
         self._asked = {node.cid: len(users) for node, users in shares}
         places = {n.cid: {"first_user": own.start, "hosted": len(own)} for n, own in self._hosts}
-        return [
-            (
-                node,
-                FitIns(parameters, self.instructions(number, users).to_config() | places[node.cid]),
-            )
-            for node, users in shares
-        ]
+        asked = []
+        for node, users in shares:
+            instructions = self._as_planned(self.instructions(number, users), number, users)
+            asked.append((node, FitIns(parameters, instructions.to_config() | places[node.cid])))
+        return asked
+
+    def _as_planned(self, own: Instructions, number: int, users: Sequence[int]) -> Instructions:
+        """A subclass chooses what users compute, but not who they are, their bound or noise."""
+        if not self.plan:
+            return own
+        planned = FedAvg.instructions(self, number, users)
+        return replace(planned, proximal_mu=own.proximal_mu, statistic=own.statistic)
 
     def instructions(self, number: int, users: Sequence[int]) -> Instructions:
         """What a node that hosts these of the round's users is asked."""
@@ -256,6 +266,16 @@ class FedAvg(Strategy):
 
     def evaluate(self, server_round: int, parameters: Parameters) -> None:
         return None
+
+
+def check_sealed(strategy: FedAvg) -> None:
+    """Refuse a strategy that could see an update before its noise, or choose who takes part."""
+    for name in _SEALED:
+        if getattr(getattr(strategy, name), "__func__", None) is not getattr(FedAvg, name):
+            raise ValueError(
+                f"it overrides `{name}`, where it could undo the privacy guarantee. Move that "
+                "logic to `server_step`, which gets the mean update after its noise"
+            )
 
 
 def _unmasked(replies: list[FitRes], secure_sum: SecureSum, number: int) -> UpdateSum:

@@ -62,7 +62,7 @@ class PrivacyPlan:
             return Ledger([Release("replace", z, count=count) for z, count in counts.items()])
         return Ledger(
             [
-                Release("add-remove", multiplier, self.sampler.rate, count)
+                Release("zero-out", multiplier, self.sampler.rate, count)
                 for multiplier, count in Counter(spent).items()
             ]
         )

@@ -39,10 +39,11 @@ class Randomness:
 
     seed: int | None
 
-    def uniform(self, size: int, purpose: Purpose, round_number: int) -> Vector:
+    def uniform(self, size: int, purpose: Purpose, round_number: int, user: int = 0) -> Vector:
         if self.seed is None:
             return _system_uniform(size)
-        return np.random.default_rng(derived_seed(self.seed, purpose, round_number)).random(size)
+        seed = derived_seed(self.seed, purpose, round_number, user)
+        return np.random.default_rng(seed).random(size)
 
     def skellam(self, size: int, variance: float, round_number: int, node: int) -> Vector:
         """Whole numbers: the difference of two Poisson draws."""

@@ -1,6 +1,7 @@
 # fedmental run paper/bert --data.path posts.csv --trainer.device cuda
 # FedMental's sections 3.4 and A.2. The other paper/ configs build on this one.
 setting: centralized
+data: {partition: stratified}
 features: {kind: tokens, encoder: google-bert/bert-base-uncased, chunk_tokens: 512, max_chunks: 1}
 model:
   class_path: lightning_modules.EncoderClassifier

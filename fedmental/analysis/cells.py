@@ -45,6 +45,11 @@ class Cell:
         return self.config["privacy"]["epsilon"]
 
     @property
+    def epsilon_replace(self) -> float | None:
+        """For one person's data replaced: the only epsilon that compares across trusts."""
+        return self.first["privacy"] and self.first["privacy"].get("epsilon_replace")
+
+    @property
     def trust(self) -> str | None:
         return self.first["privacy"] and self.first["privacy"]["trust"]
 
@@ -65,7 +70,9 @@ class Cell:
     def data(self) -> str:
         """Cells with the same value here have the same test set at the same seed."""
         options = ("test_samples", "left_out", "split", "test_sets")
-        return repr([self.first["data"]["checksum"], *map(self.config["data"].get, options)])
+        data = self.config["data"]
+        partition = data.get("partition", "stratified")
+        return repr([self.first["data"]["checksum"], partition, *map(data.get, options)])
 
     def scores(self, part: str = "test", metric: str | None = None) -> dict[int, float]:
         """By seed."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from fedmental.analysis.cells import Cell, StudyResults
 from fedmental.analysis.exporting import Chart
@@ -48,11 +48,20 @@ def _families(cells: Sequence[Cell]) -> dict[str, list[Cell]]:
     return {name: sorted(own, key=lambda c: c.epsilon or 0) for name, own in families.items()}
 
 
-def _epsilon_axis(panel: Any, cells: Sequence[Cell]) -> None:
-    ticks = sorted({cell.epsilon for cell in cells if cell.epsilon})
-    panel.set(xscale="log", xlabel="Epsilon (smaller is more private)")
-    panel.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+def _epsilon_axis(panel: Any, cells: Sequence[Cell]) -> dict[Cell, float]:
+    """Each cell's place on it. Trusts define neighbours differently, so a mix needs one kind."""
+    places = {cell: cell.epsilon for cell in cells if cell.epsilon}
+    panel.set_xscale("log")
     panel.xaxis.set_minor_formatter(NullFormatter())
+    if len({cell.trust for cell in places}) == 1:
+        ticks = sorted(set(places.values()))
+        panel.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        panel.set_xlabel("Epsilon")
+        return places
+    panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    panel.xaxis.set_major_formatter("{x:g}")
+    panel.set_xlabel("Epsilon, one person replaced")
+    return {cell: cell.epsilon_replace or np.nan for cell in places}
 
 
 def _representatives(study: StudyResults) -> list[Cell]:
@@ -71,19 +80,20 @@ def trade_off(study: StudyResults) -> Iterator[Chart]:
     if len(private := [cell for cell in private if cell.data == private[0].data]) < 2:
         return
     figure, (panel,) = _panels(1)
+    places = _epsilon_axis(panel, private)
     lines = {}
     for at, (name, cells) in enumerate(_families(private).items()):
-        x, y = [cell.epsilon for cell in cells], [cell.mean() for cell in cells]
+        x = [places[cell] for cell in cells]
+        y = [cell.mean() for cell in cells]
         (lines[name],) = panel.plot(x, y, marker="osD^v"[at % 5], **_style(at))
         bands = [mean_interval(list(c.scores().values())) or (c.mean(), c.mean()) for c in cells]
         panel.fill_between(x, *zip(*bands, strict=True), color=_COLOURS[at % 7], alpha=0.13, lw=0)
     if pooled := study.reference(private[0]):
         lines[f"{pooled.label}, no protection"] = panel.axhline(pooled.mean(), c="black", ls="--")
     lines["constant answer"] = panel.axhline(private[0].mean("constant"), c="grey", ls=":")
-    _epsilon_axis(panel, private)
     panel.set_ylabel(f"Test {private[0].metric_name}")
     _legend(figure, lines)
-    note = "Means over seeds, in bands of 95%. Compare methods at equal trust."
+    note = "Means over seeds, in bands of 95%. A smaller epsilon is more private."
     yield Chart("privacy-utility", "Privacy against utility", note, figure)
 
 
@@ -199,11 +209,11 @@ def word_drift(study: StudyResults) -> Iterator[Chart]:
     figure, panels = _panels(3, 3.2, sharey=True)
     lines = {}
     for panel, (key, title) in zip(panels, shares.items(), strict=True):
+        places = _epsilon_axis(panel, list(drifts))
         for at, (name, cells) in enumerate(families.items()):
-            curve = [cell.epsilon for cell in cells], [drifts[cell][key] for cell in cells]
+            curve = [places[cell] for cell in cells], [drifts[cell][key] for cell in cells]
             (lines[name],) = panel.plot(*curve, marker="osD^v"[at % 5], **_style(at))
-        _epsilon_axis(panel, list(drifts))
-        panel.set(title=title, xlabel="Epsilon", ylim=(0, 1.02))
+        panel.set(title=title, ylim=(0, 1.02))
         panel.yaxis.set_major_formatter(PercentFormatter(1))
     _legend(figure, lines)
     yield Chart("word-drift", "Top words as epsilon falls", "From the first seed.", figure)

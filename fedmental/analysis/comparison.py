@@ -93,4 +93,14 @@ def _parts(result: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 def _privacy(result: dict[str, Any]) -> str:
     privacy = result["privacy"]
-    return f"epsilon {privacy['epsilon']:.3g}, {privacy['trust']}" if privacy else "none"
+    if not privacy:
+        return "none"
+    return f"epsilon {privacy['epsilon']:.3g}{when_replaced(privacy)}, {privacy['trust']}"
+
+
+def when_replaced(privacy: dict[str, Any]) -> str:
+    """Under local trust the two epsilons are the same."""
+    replaced = privacy.get("epsilon_replace")
+    if replaced is None or privacy["trust"] == "local":
+        return ""
+    return f" ({replaced:.3g} for one person replaced)"

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from fedmental.analysis.cells import Cell, StudyResults
+from fedmental.analysis.comparison import when_replaced
 from fedmental.analysis.leaks import audit_summary
 from fedmental.analysis.score_tables import paired_differences
 from fedmental.analysis.statistics import equivalence_p
@@ -42,7 +43,8 @@ def findings(study: StudyResults) -> Iterator[str]:
                 # Local noise seldom works at the smallest epsilon, so both ends are told.
                 for end in sorted({min(epsilons), *[max(epsilons)] * (trust == "local")}):
                     alike = [cell for cell in own if cell.epsilon == end]
-                    yield _sentence(f"At epsilon {end:g}, with {words}", alike, study)
+                    replaced = when_replaced(alike[0].first["privacy"])
+                    yield _sentence(f"At epsilon {end:g}{replaced}, with {words}", alike, study)
     if len(study.cells) == 1 and (audit := study.cells[0].extra(AUDIT)):
         yield from audit_summary(audit)
 

@@ -1,7 +1,9 @@
 """`fedmental report`: one self-contained page for the runs in a folder."""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -52,6 +54,7 @@ def report(folder: PathLike) -> Path:
         images=images,
         synthetic=[result["data"]["synthetic"] for result in results],
         ledgers=[result["privacy"] for result in results if result["privacy"]],
+        caveats=_caveats(results),
         trusts=TRUSTS,
         warnings=dict.fromkeys(text for result in results for text in result["data"]["warnings"]),
         unfinished=unfinished(folder, study.manifest),
@@ -63,3 +66,9 @@ def report(folder: PathLike) -> Path:
     path = Path(folder, "report.html")
     path.write_text(page, encoding="utf-8")
     return path
+
+
+def _caveats(results: Sequence[dict[str, Any]]) -> list[str]:
+    """What the runs' epsilons rest on."""
+    ledgers = [result["privacy"] for result in results if result["privacy"]]
+    return list(dict.fromkeys(text for ledger in ledgers for text in ledger.get("warnings", ())))

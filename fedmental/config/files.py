@@ -59,9 +59,9 @@ def read_options(path: Path) -> dict[str, Any]:
         raise InputError(
             f"{path}: not a config of `option: value` lines. Data goes in --data.path."
         )
-    if content.get("format", CONFIG_FORMAT) != CONFIG_FORMAT:
+    if content.get("format", CONFIG_FORMAT) not in (1, CONFIG_FORMAT):
         raise InputError(
-            f"{path}: format {content['format']} is not the {CONFIG_FORMAT} that this version "
+            f"{path}: format {content['format']} is not the 1 or {CONFIG_FORMAT} that this version "
             "reads. Upgrade FedMental."
         )
     return content

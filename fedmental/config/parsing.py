@@ -13,6 +13,7 @@ from jsonargparse import SUPPRESS, ArgumentError, ArgumentParser
 
 from fedmental.config import privacy, settings, surveys
 from fedmental.config.files import config_chain
+from fedmental.config.formats import file_arguments
 from fedmental.config.settings import Component, Config, PathLike, as_list
 from fedmental.errors import InputError
 
@@ -72,7 +73,9 @@ def _config_parser() -> ArgumentParser:
     parser = ArgumentParser(prog="fedmental run CONFIG", exit_on_error=False, allow_abbrev=False)
     parser.add_argument("--config", action="config", help=SUPPRESS)
     parser.add_argument("--base", type=str, help=SUPPRESS)
-    parser.add_argument("--format", type=Literal[1], default=settings.CONFIG_FORMAT, help=SUPPRESS)
+    parser.add_argument(
+        "--format", type=Literal[1, 2], default=settings.CONFIG_FORMAT, help=SUPPRESS
+    )
     add_run_options(parser)
     parser.add_subclass_arguments(
         LightningModule,
@@ -94,11 +97,8 @@ def _config_parser() -> ArgumentParser:
 def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
     """`overrides` is `{"seed": 1}`, or the same as on a command line: `["--seed", "1"]`."""
     name, files = config_chain(config)
-    arguments = [
-        *(f"--config={file}" for file in files),
-        f"--name={name}",
-        *as_arguments(overrides),
-    ]
+    given = as_arguments(overrides)
+    arguments = [*file_arguments(files, given), f"--name={name}", *given]
     try:
         values = _config_parser().parse_args(arguments).as_dict()
     except ArgumentError as error:

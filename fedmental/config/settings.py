@@ -8,7 +8,7 @@ from fedmental.config.privacy import AggregationSettings, PrivacySettings
 from fedmental.config.rules import require, require_positive
 from fedmental.config.surveys import PromptSettings, ShardSettings, SplitSettings
 
-CONFIG_FORMAT = 1
+CONFIG_FORMAT = 2
 
 Setting = Literal["centralized", "federated", "split", "prompted"]
 PathLike = str | os.PathLike[str]
@@ -33,6 +33,10 @@ class DataSettings:
         exclude_labels: Leave out the users who have these labels in the file.
         clean: Remove retweet tokens, mentions, URLs and numbers, and expand contractions.
         remove_disclosures: Remove posts in which users state their own diagnosis or attempt.
+        partition: With `keyed`, a person's side follows from the seed and their own id. The
+            paper's `stratified` one looks at everybody's labels, which no epsilon covers.
+        duplicates: `keep` or `drop` survey rows whose answers are alike. A cross join's are
+            always dropped.
         train_samples: Use at most this many training users, or survey samples.
         test_samples: Use at most this many test users, or survey samples.
         split_keys: For each path, a site's `split.key`: split as that site does, and not by seed.
@@ -75,6 +79,8 @@ class DataSettings:
     validation_samples: int | None = None
     left_out: list[str] | str | None = None
     test_sets: dict[str, list[str]] = field(default_factory=dict)
+    partition: Literal["keyed", "stratified"] = "keyed"
+    duplicates: Literal["keep", "drop"] = "keep"
 
     def __post_init__(self) -> None:
         counts = ("train_samples", "validation_samples", "test_samples", "synthetic_users")

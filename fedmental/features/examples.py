@@ -10,6 +10,7 @@ from torch.utils.data import Dataset
 from fedmental.cache import shared
 from fedmental.config.settings import Config
 from fedmental.records.corpus import Corpus, User
+from fedmental.split.keyed import seed_key
 
 
 class Inputs(Protocol):
@@ -35,6 +36,10 @@ class Clients(Protocol):
 
     def __len__(self) -> int: ...
 
+    def seed_key(self, user: int, /) -> int:
+        """What this one's training seed is derived from."""
+        ...
+
     def local_batches(self, user: int, seed: int, /) -> list[Any]:
         """One pass over what this one holds."""
         ...
@@ -42,9 +47,12 @@ class Clients(Protocol):
 
 @dataclass(frozen=True)
 class Examples(Dataset):
+    """With `keys`, each user's seed follows from their own id. Without, from their position."""
+
     inputs: Inputs
     labels: torch.Tensor
     sizes: tuple[int, ...]
+    keys: tuple[str, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -52,6 +60,9 @@ class Examples(Dataset):
     def __getitem__(self, users: Sequence[int]) -> tuple[Any, torch.Tensor]:
         """A whole batch at once, so a DataLoader's sampler yields lists of users."""
         return self.inputs.take(users), self.labels[list(users)]
+
+    def seed_key(self, user: int) -> int:
+        return user if self.keys is None else seed_key(self.keys[user])
 
     def local_batches(self, user: int, seed: int) -> list[Any]:
         return [self[[user]]]
@@ -77,7 +88,12 @@ def featurise(users: Sequence[User], config: Config) -> Inputs:
 
 def make_examples(users: Sequence[User], classes: Sequence[str], config: Config) -> Examples:
     labels = torch.tensor([classes.index(user.label) for user in users])
-    return Examples(featurise(users, config), labels, tuple(len(user.posts) for user in users))
+    sizes = tuple(len(user.posts) for user in users)
+    return Examples(featurise(users, config), labels, sizes, _keys(users, config))
+
+
+def _keys(users: Sequence[User], config: Config) -> tuple[str, ...] | None:
+    return tuple(user.key for user in users) if config.data.partition == "keyed" else None
 
 
 @dataclass(frozen=True)
@@ -104,9 +120,11 @@ def examples_by_side(
     users = [user for user in corpus.users if (user.source, user.id) in wanted]
     row_of = {(user.source, user.id): row for row, user in enumerate(users)}
     key = (config.data, config.features, config.trainer.precision, hash(tuple(row_of)))
-    whole, found = shared(key, lambda: make_examples(users, corpus.classes, config)), []
+    whole = shared(key, lambda: make_examples(users, corpus.classes, config))
+    found = []
     for side in sides:
         rows = [row_of[user.source, user.id] for user in side]
         sizes = tuple(whole.sizes[row] for row in rows)
-        found.append(Examples(_Chosen(whole.inputs, rows), whole.labels[rows], sizes))
+        inputs = _Chosen(whole.inputs, rows)
+        found.append(Examples(inputs, whole.labels[rows], sizes, _keys(side, config)))
     return found

@@ -40,6 +40,9 @@ class Shards:
     def sizes(self) -> tuple[int, ...]:
         return tuple(map(len, self.rows))
 
+    def seed_key(self, client: int) -> int:
+        return client
+
     def shuffled(self, client: int, generator: torch.Generator) -> list[list[int]]:
         rows = torch.tensor(self.rows[client])
         order = torch.randperm(len(rows), generator=generator)

@@ -14,7 +14,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class User:
-    """One person. `level` is the file's own label, and `label` the class it maps to."""
+    """One person. `level` is the file's own label, and `label` the class it maps to.
+
+    In a table with no ids, `row` counts the rows up to theirs.
+    """
 
     source: str
     id: str
@@ -22,6 +25,12 @@ class User:
     level: str = ""
     label: str = ""
     group: str = ""
+    row: int = 0
+
+    @property
+    def key(self) -> str:
+        """What decides their side and seed. A line number would move with others' line breaks."""
+        return f"row {self.row}" if self.row else self.id
 
 
 @dataclass
@@ -53,6 +62,7 @@ class Source:
     """The at-risk labels, where the layout fixes them."""
     columns: dict[str, str] = field(default_factory=dict)
     groups: dict[str, str] = field(default_factory=dict)
+    rows: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

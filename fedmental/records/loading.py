@@ -101,7 +101,8 @@ def _users(
                 notes.drop("users with no label")
             elif history := _history(posts, settings, notes):
                 level, group = source.levels.get(user, ""), source.groups.get(user, "")
-                users.append(User(name, user, history, level, group=group))
+                row = source.rows.get(user, 0)
+                users.append(User(name, user, history, level, group=group, row=row))
             else:
                 notes.drop("users with no posts")
         if len(users) == before:

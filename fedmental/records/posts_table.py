@@ -23,6 +23,7 @@ def read_posts_table(path: Path, settings: DataSettings, notes: Notes, labelled:
         *(as_list(settings.label_column) or LABEL.names),
     ]
     posts: dict[str, list[str]] = {}
+    rows: dict[str, int] = {}
     book, groups = LabelBook(), LabelBook("group")
     with open_table(
         path, expected, notes, sheet=settings.sheet, encoding=settings.encoding
@@ -39,7 +40,7 @@ def read_posts_table(path: Path, settings: DataSettings, notes: Notes, labelled:
         if len({*text_at} & {user_at, label_at, group_at}) or (labelled and user_at == label_at):
             raise InputError(f"{path}: one column is given two roles. Name three different ones.")
 
-        for number, cells in table.rows:
+        for count, (number, cells) in enumerate(table.rows, 1):
             place = f"{path}, {table.unit} {number}"
             user = f"{table.unit}-{number}" if user_at is None else cell_text(cells[user_at])
             row_posts = _row_posts([cells[at] for at in text_at], place, notes)
@@ -47,7 +48,9 @@ def read_posts_table(path: Path, settings: DataSettings, notes: Notes, labelled:
                 notes.drop("rows with no text")
                 if not user:
                     continue
-            if user_at is not None:
+            if user_at is None:
+                rows[user] = count
+            else:
                 _check_id(cells[user_at], place)
             posts.setdefault(user, []).extend(row_posts)
             if label_at is not None:
@@ -60,7 +63,7 @@ def read_posts_table(path: Path, settings: DataSettings, notes: Notes, labelled:
         if at is not None:
             columns[role] = header[at]
     _warn_of_doubtful_columns(path, header, columns, settings, notes)
-    return Source("table", posts, book.levels, columns=columns, groups=groups.levels)
+    return Source("table", posts, book.levels, columns=columns, groups=groups.levels, rows=rows)
 
 
 def _row_posts(cells: Sequence[Any], place: str, notes: Notes) -> list[str]:

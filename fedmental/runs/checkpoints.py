@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from fedmental.cache import replacing
 from fedmental.errors import InputError
-from fedmental.runs.folder import CHECKPOINTS, RUN_FORMAT
+from fedmental.runs.folder import CHECKPOINTS, KNOWN_FORMATS, RUN_FORMAT
 
 
 class Checkpoints:
@@ -30,7 +30,7 @@ class Checkpoints:
             state = torch.load(self._path, "cpu", weights_only=True)
         except (RuntimeError, EOFError, pickle.UnpicklingError) as error:
             raise InputError(f"{self._path}: damaged. Restore it, or change --out.") from error
-        if state["format"] != RUN_FORMAT:
+        if state["format"] not in KNOWN_FORMATS:
             raise InputError(f"{self._path}: is of a later format. Upgrade FedMental.")
         if state["fingerprint"] != fingerprint:
             raise InputError(

@@ -1,4 +1,4 @@
-"""The run folder, format 1. `result.json` is written last, so it marks a finished run."""
+"""The run folder. `result.json` is written last, so it marks a finished run."""
 
 import csv
 import json
@@ -12,8 +12,10 @@ from typing import Any
 from fedmental.cache import replacing
 from fedmental.config.settings import PathLike
 from fedmental.errors import InputError
+from fedmental.runs.format_1 import corrected_privacy
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
+KNOWN_FORMATS = (1, RUN_FORMAT)
 CONFIG, METRICS, PREDICTIONS = "config.yaml", "metrics.csv", "predictions.csv"
 MODEL, RESULT, SCHEMAS = "model.safetensors", "result.json", "schemas"
 MARKERS, AUDIT = "markers.yaml", "audit.json"
@@ -95,15 +97,15 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """Any of the JSON files, all of which are at format 1."""
+    """Any of the JSON files, each of which names its format."""
     try:
         content = json.loads(path.read_bytes())
         version = content["format"]
     except (ValueError, KeyError, TypeError) as error:
         raise _damaged(path) from error
-    if version != RUN_FORMAT:
+    if version not in KNOWN_FORMATS:
         raise InputError(
-            f"{path}: format {version} is not the {RUN_FORMAT} that this version reads. "
+            f"{path}: format {version} is not the 1 or {RUN_FORMAT} that this version reads. "
             "Upgrade FedMental."
         )
     return content
@@ -117,6 +119,9 @@ def read_run(folder: PathLike) -> FinishedRun:
     path = Path(folder, RESULT)
     if not path.is_file():
         raise InputError(f"{folder}: has no {RESULT}. Give the folder of a finished run.")
-    if not (result := read_json(path)).keys() >= _RESULT_KEYS:
+    result = read_json(path)
+    if not result.keys() >= _RESULT_KEYS:
         raise _damaged(path)
+    if result["format"] == 1 and result["privacy"]:
+        result["privacy"] = corrected_privacy(result["privacy"])
     return FinishedRun(Path(folder), result)

@@ -10,6 +10,7 @@ import torch
 from fedmental.config.settings import Config
 from fedmental.records.corpus import Corpus
 from fedmental.records.surveys.survey import Surveys
+from fedmental.runs.caveats import partition_caveats, privacy_warnings
 from fedmental.split.randomising import Randomised
 from fedmental.training.outcome import Outcome
 from fedmental.training.state import trainable
@@ -19,10 +20,13 @@ _LIBRARIES = ("fedmental", "torch", "lightning", "flwr", "opacus", "transformers
 
 
 def privacy_record(config: Config, plan: PrivacyPlan | None, outcome: Outcome) -> Any:
+    """Of the whole plan: when a run stops depends on its releases, so stopping refunds nothing."""
     if plan is None:
         return None
+    ledger = plan.ledger_after(plan.rounds)
     return {
-        "epsilon": outcome.ledger.epsilon(plan.delta),
+        "epsilon": ledger.epsilon(plan.delta),
+        "epsilon_replace": ledger.epsilon_replace(plan.delta),
         "target_epsilon": config.privacy.epsilon,
         "delta": plan.delta,
         "unit": "user",
@@ -30,7 +34,16 @@ def privacy_record(config: Config, plan: PrivacyPlan | None, outcome: Outcome) -
         "noise": "secure" if plan.randomness.seed is None else "seeded",
         "clip_norm": plan.clip_norm,
         **(_nodes_record(plan) if isinstance(plan, DistributedPlan) else {}),
-        **outcome.ledger.state_dict(),
+        **_conditions(config),
+        **ledger.state_dict(),
+    }
+
+
+def _conditions(config: Config, surveys: Surveys | None = None) -> dict[str, Any]:
+    return {
+        "partition": config.data.partition,
+        "rests_on_partition": bool(partition_caveats(config, surveys)),
+        "warnings": privacy_warnings(config, surveys),
     }
 
 
@@ -39,17 +52,19 @@ def _nodes_record(plan: DistributedPlan) -> dict[str, Any]:
     return {**asdict(secure.quorum), "honest_nodes": plan.honest_nodes, "scale": secure.scale}
 
 
-def response_record(config: Config, randomised: Randomised | None) -> Any:
+def response_record(config: Config, randomised: Randomised | None, surveys: Surveys) -> Any:
     """Every survey's fields share the same epsilon, so `releases` lists any one's."""
     if randomised is None:
         return None
     by_source = {name: list(map(asdict, own)) for name, own in randomised.releases.items()}
     return {
         "epsilon": config.privacy.epsilon,
+        "epsilon_replace": config.privacy.epsilon,
         "delta": 0.0,
         "unit": "respondent",
         "trust": "local",
         "noise": config.privacy.noise,
+        **_conditions(config, surveys),
         "releases": next(iter(by_source.values())),
         "releases_by_source": by_source,
     }

@@ -39,6 +39,7 @@ class Tracker:
         tables = {"scores": [{"answers": key, **scores} for key, scores in rows.items()]}
         if result["privacy"]:
             self._run.summary["epsilon"] = result["privacy"]["epsilon"]
+            self._run.summary["epsilon_replace"] = result["privacy"]["epsilon_replace"]
             tables["releases"] = result["privacy"]["releases"]
         self._run.log(
             {

@@ -1,11 +1,25 @@
-"""A split that a site fixes once: no seed, label or other person can move anybody."""
+"""The keyed partition: a person's side follows from their own id, and the seed or a site's key.
 
+No label, text or other person can move anybody.
+"""
+
+import hashlib
 import hmac
 from collections.abc import Sequence
 from pathlib import Path
 
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.records.corpus import Corpus, User
+
+
+def draw(seed: int, *key: object) -> float:
+    """A number in [0, 1) that looks random, and depends on nothing but its arguments."""
+    return int.from_bytes(hashlib.sha256(repr((seed, *key)).encode()).digest()[:6]) / 2**48
+
+
+def seed_key(key: str) -> int:
+    """The number from which a person's own random draws are derived."""
+    return int.from_bytes(hashlib.sha256(key.encode()).digest()[:8])
 
 
 def side_at(position: float) -> str:
@@ -27,6 +41,6 @@ def keyed_sides(
     """By source and then id, which is how a coordinator numbers its sites' users."""
     key_of = dict(zip(corpus.sources, split_keys(settings), strict=True))
     sides: dict[str, list[User]] = {"train": [], "validation": [], "test": []}
-    for user in sorted(users, key=lambda user: (list(key_of).index(user.source), user.id)):
-        sides[keyed_side(key_of[user.source], user.id)].append(user)
+    for user in sorted(users, key=lambda user: (list(key_of).index(user.source), user.key)):
+        sides[keyed_side(key_of[user.source], user.key)].append(user)
     return sides

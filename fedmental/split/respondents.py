@@ -1,6 +1,5 @@
 """Split surveys 70/10/20 by respondent, each survey on its own, and draw their samples."""
 
-import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,12 +9,12 @@ from fedmental.records.corpus import Notes
 from fedmental.records.paths import data_paths, only_table
 from fedmental.records.surveys.survey import Respondent, Sample, Survey, Surveys
 from fedmental.records.table import column_key
-from fedmental.split.keyed import keyed_side, side_at, split_keys
+from fedmental.split.keyed import draw, keyed_side, side_at, split_keys
+from fedmental.split.pools import Pool, keyed_pool, shuffled_pool
 from fedmental.split.randomising import Randomised, randomise
 from fedmental.split.shards import apportion, deal_shards, source_quotas
 
-Pools = Mapping[str, list[Sample]]
-"""Each survey's samples, in the order in which they are drawn."""
+Sides = dict[str, list[Respondent]]
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class SurveySplit:
     test: list[Sample]
     shards: list[list[int]]
     test_sets: dict[str, list[int]]
-    train_pools: Pools
+    train_pools: Mapping[str, list[Sample]]
     randomised: Randomised | None
 
     def truthful(self, sample: Sample) -> Sample:
@@ -39,39 +38,33 @@ class SurveySplit:
 
 def split_surveys(surveys: Surveys, config: Config) -> SurveySplit:
     """A survey's sides depend on the seed and its own rows, so settings and mixes are paired."""
-    data, seed = config.data, config.seed
-    pools: dict[str, dict[str, list[Sample]]] = {"train": {}, "validation": {}, "test": {}}
-    sides = {survey.name: _sides(survey, surveys, data, seed) for survey in surveys.surveys}
+    data = config.data
+    sides = {survey.name: _sides(survey, surveys, data, config.seed) for survey in surveys.surveys}
     randomised = None
     if config.privacy.epsilon is not None:
         randomised = randomise(surveys, sides, config)
         for name, respondents in randomised.respondents.items():
             sides[name]["train"] = respondents
-    for survey in surveys.surveys:
-        for side, respondents in sides[survey.name].items():
-            pools[side][survey.name] = sorted(
-                survey.samples(respondents),
-                key=lambda s: _draw(seed, s.topic.name, s.respondent.person, s.respondent.answers),
-            )
+
+    make_pool = keyed_pool if data.partition == "keyed" else shuffled_pool
+
+    def pools(side: str, people: Mapping[str, Sides] = sides) -> dict[str, Pool]:
+        chosen = [survey for survey in surveys.surveys if survey.name in people]
+        return {one.name: make_pool(one, people[one.name][side], config.seed) for one in chosen}
+
     left_out = _named(surveys, as_list(data.left_out), "--data.left_out")
     trained = [name for name in surveys.sources if name not in left_out]
     if not trained:
         raise InputError("--data.left_out leaves no survey to train on. Add one to --data.path.")
 
-    available: Pools = {name: pools["train"][name] for name in trained}
+    available = {name: sides[name] for name in trained}
     if config.shards.sources == "one":
-        available = _one_source_a_person(available, seed, surveys.notes)
-    sizes = {name: len(pool) for name, pool in available.items()}
-    quotas = source_quotas(sizes, data.train_samples, config.shards) or _evenly(
-        sizes, data.train_samples
-    )
-    train = [sample for name in trained for sample in available[name][: quotas[name]]]
-    if len(train) < (data.train_samples or sum(sizes.values())):
-        surveys.notes.warnings.append(
-            f"Training has {len(train):,} samples: the surveys and --shards.* allow no more."
-        )
-    validation = _drawn(pools["validation"], trained, data.validation_samples)
-    test = _drawn(pools["test"], left_out or trained, data.test_samples)
+        available = _one_source_a_person(available, surveys, config)
+    taken = _training_places(pools("train", available), surveys.notes, config)
+    train = _answered(taken)
+    validation = _drawn(pools("validation"), trained, data.validation_samples)
+    test_pools = pools("test")
+    test = _drawn(test_pools, left_out or trained, data.test_samples)
     for side, samples in (("training", train), ("validation", validation), ("test", test)):
         if not samples:
             raise InputError(
@@ -80,7 +73,7 @@ def split_surveys(surveys: Surveys, config: Config) -> SurveySplit:
             )
 
     test_sets = {
-        label: _drawn(pools["test"], _named(surveys, names, "--data.test_sets"), data.test_samples)
+        label: _drawn(test_pools, _named(surveys, names, "--data.test_sets"), data.test_samples)
         for label, names in data.test_sets.items()
     }
     tested = list(dict.fromkeys([*test, *(s for samples in test_sets.values() for s in samples)]))
@@ -90,38 +83,56 @@ def split_surveys(surveys: Surveys, config: Config) -> SurveySplit:
         train,
         validation,
         tested,
-        deal_shards(train, config.shards) if shared else [],
+        deal_shards(taken, config.shards) if shared else [],
         {label: [position[sample] for sample in samples] for label, samples in test_sets.items()},
-        pools["train"],
+        {one.name: list(one.samples(sides[one.name]["train"])) for one in surveys.surveys},
         randomised,
     )
 
 
-def _draw(seed: int, *key: object) -> float:
-    return int.from_bytes(hashlib.sha256(repr((seed, *key)).encode()).digest()[:6]) / 2**48
+def _training_places(pools: Mapping[str, Pool], notes: Notes, config: Config) -> list[Sample]:
+    """What the cap takes, unanswered samples included."""
+    cap = config.data.train_samples
+    sizes = {name: pool.size for name, pool in pools.items()}
+    quotas = source_quotas(sizes, cap, config.shards) or _evenly(sizes, cap)
+    taken = [sample for name, pool in pools.items() for sample in pool.first(quotas[name])]
+    if len(taken) < (cap or sum(len(pool.samples) for pool in pools.values())):
+        notes.warnings.append(
+            f"Training has {len(_answered(taken)):,} samples: the surveys and --shards.* allow no "
+            "more."
+        )
+    return taken
+
+
+def _answered(samples: Iterable[Sample]) -> list[Sample]:
+    return [sample for sample in samples if sample.output is not None]
 
 
 def _dealt(keys: Iterable[object], seed: int) -> dict[object, str]:
-    ordered = sorted(set(keys), key=lambda key: _draw(seed, key))
+    ordered = sorted(set(keys), key=lambda key: draw(seed, key))
     return {key: side_at((rank + 0.5) / len(ordered)) for rank, key in enumerate(ordered)}
 
 
-def _sides(
-    survey: Survey, surveys: Surveys, data: DataSettings, seed: int
-) -> dict[str, list[Respondent]]:
-    schema, rows = survey.schema, survey.distinct
+def _sides(survey: Survey, surveys: Surveys, data: DataSettings, seed: int) -> Sides:
+    schema = survey.schema
+    rows = survey.counted
     groups = [s.schema.same_person.group for s in surveys.surveys if s.schema.same_person]
     linked = schema.same_person is not None and groups.count(schema.same_person.group) > 1
     by_row = bool(schema.crossed_with) and data.split == "paper"
-    if keys := split_keys(data):
-        key = keys[[only_table(path).name for path in data_paths(data)].index(survey.file)]
-        found = [keyed_side(key, one.person) for one in rows]
+    is_keyed = data.partition == "keyed"
+    if data.split_keys:
+        files = [only_table(path).name for path in data_paths(data)]
+        key = split_keys(data)[files.index(survey.file)]
+        by_key = is_keyed and schema.same_person
+        found = [keyed_side(key, one.key if by_key else one.person) for one in rows]
     elif by_row and not linked:
         side_of_row = _dealt((one.answers for one in rows), seed)
         found = [side_of_row[one.answers] for one in rows]
+    elif is_keyed:
+        found = [side_at(draw(seed, "side", one.key)) for one in rows]
     elif schema.same_person:
         # By the person's own draw and not their rank, which would differ between surveys.
-        found = [side_at(_draw(seed, one.person)) for one in rows]
+        found = [side_at(draw(seed, one.person)) for one in rows]
     else:
         side_of_person = _dealt((one.person for one in rows), seed)
         found = [side_of_person[one.person] for one in rows]
@@ -129,7 +140,7 @@ def _sides(
     crossed = [] if by_row else [survey.positions[name] for name in schema.crossed_with]
     halves = [tuple(one.answers[at] for at in crossed) for one in rows]
     side_of_half = _dealt(halves, seed)
-    sides: dict[str, list[Respondent]] = {"train": [], "validation": [], "test": []}
+    sides: Sides = {"train": [], "validation": [], "test": []}
     for respondent, side, half in zip(rows, found, halves, strict=True):
         if crossed and side_of_half[half] != side:
             surveys.notes.drop(f"rows of {survey.name} whose halves fall on different sides")
@@ -159,25 +170,31 @@ def _evenly(sizes: Mapping[str, int], total: int | None) -> dict[str, int]:
     return quotas
 
 
-def _drawn(pools: Pools, names: Sequence[str], total: int | None) -> list[Sample]:
-    quotas = _evenly({name: len(pools[name]) for name in names}, total)
-    return [sample for name in names for sample in pools[name][: quotas[name]]]
+def _drawn(pools: Mapping[str, Pool], names: Sequence[str], total: int | None) -> list[Sample]:
+    quotas = _evenly({name: pools[name].size for name in names}, total)
+    return _answered(sample for name in names for sample in pools[name].first(quotas[name]))
 
 
-def _one_source_a_person(pools: Pools, seed: int, notes: Notes) -> Pools:
+def _one_source_a_person(
+    sides: Mapping[str, Sides], surveys: Surveys, config: Config
+) -> dict[str, Sides]:
     """With one survey a client, a person who is in two surveys would be at two clients."""
+    chosen = [survey for survey in surveys.surveys if survey.name in sides]
     surveys_of: dict[str, set[str]] = {}
-    for name, pool in pools.items():
-        for sample in pool:
-            surveys_of.setdefault(sample.respondent.person, set()).add(name)
+    for survey in chosen:
+        rows = sides[survey.name]["train"]
+        if config.data.partition == "stratified":
+            rows = [sample.respondent for sample in survey.samples(rows)]
+        for one in rows:
+            surveys_of.setdefault(one.person, set()).add(survey.name)
     home = {
-        person: sorted(names)[int(_draw(seed, "home", person) * len(names))]
+        person: sorted(names)[int(draw(config.seed, "home", person) * len(names))]
         for person, names in surveys_of.items()
     }
-    kept = {
-        name: [sample for sample in pool if home[sample.respondent.person] == name]
-        for name, pool in pools.items()
-    }
-    moved = sum(map(len, pools.values())) - sum(map(len, kept.values()))
-    notes.drop("training samples of people whom another client holds", moved)
+    kept = {}
+    for survey in chosen:
+        rows = sides[survey.name]["train"]
+        kept[survey.name] = {"train": [one for one in rows if home.get(one.person) == survey.name]}
+        moved = survey.samples(one for one in rows if home.get(one.person) != survey.name)
+        surveys.notes.drop("training samples of people whom another client holds", len(list(moved)))
     return kept

@@ -58,7 +58,10 @@ def source_quotas(
 
 
 def deal_shards(samples: Sequence[Sample], settings: ShardSettings) -> list[list[int]]:
-    """Each client's positions in `samples`. Labels play no part."""
+    """Each client's positions among the answered `samples`.
+
+    Unanswered ones are dealt too, so that one person's blank moves nobody to another client.
+    """
     sources = [sample.topic.survey.name for sample in samples]
     totals = Counter(sources)
     wanted = {
@@ -79,9 +82,12 @@ def deal_shards(samples: Sequence[Sample], settings: ShardSettings) -> list[list
         shards[client] += positions
         for name, count in held.items():
             wanted[name][client] -= count
+    answered = [at for at, sample in enumerate(samples) if sample.output is not None]
+    position = {at: place for place, at in enumerate(answered)}
+    shards = [[position[at] for at in shard if at in position] for shard in shards]
     if not all(shards):
         raise InputError(
-            f"{len(samples)} training samples leave one of {settings.clients} clients with none. "
+            f"{len(answered)} training samples leave one of {settings.clients} clients with none. "
             "Lower --shards.clients, or raise --data.train_samples."
         )
     return shards

@@ -1,6 +1,7 @@
 """One more W&B run in a study's group, with its summary table and the trade-off chart."""
 
 from pathlib import Path
+from typing import Any
 
 from fedmental.analysis.cells import read_study
 from fedmental.config.settings import WandbSettings
@@ -15,12 +16,23 @@ def log_summary(folder: Path, options: WandbSettings) -> None:
 
         cells = read_study(folder).cells
         columns: list[str | int] = ["run", "family", "epsilon", "seeds", "score", "constant"]
+        columns.append("epsilon_replace")
         rows = [
-            [one.label, one.family, one.epsilon, len(one.runs), one.mean(), one.mean("constant")]
+            [
+                one.label,
+                one.family,
+                one.epsilon,
+                len(one.runs),
+                one.mean(),
+                one.mean("constant"),
+                one.epsilon_replace,
+            ]
             for one in cells
         ]
-        logged = {"summary": wandb.Table(columns, rows)}
+        logged: dict[str, Any] = {"summary": wandb.Table(columns, rows)}
         if private := [row for row in rows if row[2] is not None]:
             table = wandb.Table(columns, private)
-            logged["trade_off"] = wandb.plot.line(table, "epsilon", "score", "family", "Trade-off")  # type: ignore[assignment]
+            logged["trade_off"] = wandb.plot.line(
+                table, "epsilon_replace", "score", "family", "Trade-off"
+            )
         run.log(logged)

@@ -85,7 +85,7 @@ class SurveysTask:
             **evaluate_surveys(answers, split),
             "prompts": _prompt_record(self._test) if isinstance(self._test, Prompts) else None,
             "cost": cost_record(None, outcome, self.model, seconds) | self._sizes(outcome),
-            "privacy": response_record(self._config, split.randomised),
+            "privacy": response_record(self._config, split.randomised, self.surveys),
             "data": data_record(self.surveys),
         }
 

@@ -28,15 +28,11 @@ def train_centralized(
     count, epochs = config.trainer.epochs, Epochs(monitor, monitor.resumed, plan)
     with quiet_lightning():
         if plan:
-            from fedmental.training.dp_sgd import PoissonLots, PrivateSteps  # Opacus is slow.
+            from fedmental.training.dp_sgd import PrivateSteps  # Opacus is slow.
 
             assert isinstance(examples, Examples)
-            lots = PoissonLots(examples, plan, count)
-            callbacks = [PrivateSteps(plan, lots), epochs]
-            trainer = quiet_trainer(
-                config.trainer, count, callbacks, reload_dataloaders_every_n_epochs=1
-            )
-            epochs.fit(trainer, model, lots)
+            private = PrivateSteps(model, examples, config, plan)
+            epochs.fit(quiet_trainer(config.trainer, count, [epochs]), private, private.lots())
         elif config.trainer.processes > 1:
             with leading(config, monitor.resumed) as options:
                 fit_pooled(model, examples, config, epochs, 0, options)

@@ -16,7 +16,7 @@ from fedmental.features.examples import Clients
 from fedmental.training.cohort import sum_updates
 from fedmental.training.loading import training_side
 from fedmental.training.local import LocalTrainer
-from fedmental.training.planning import noise_source
+from fedmental.training.planning import noise_source, training_seed
 from fedmental.training.secure_aggregation import masking_mod
 from strategies import Instructions, UpdateSum
 from strategies.messages import FIRST_USER, USER_COUNT
@@ -33,7 +33,7 @@ class Worker:
             sum_updates,
             examples=examples,
             trainer=LocalTrainer(model, config),
-            seed=config.seed,
+            seed=training_seed(config),
             noise=self.noise,
         )
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable
-from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -40,7 +39,10 @@ def sum_updates(
         blocks = (row[None] for row in statistics)
     else:
         start = [torch.tensor(array) for array in weights]
-        seed_of = partial(derived_seed, seed, Purpose.TRAINING, number)
+
+        def seed_of(user: int) -> int:
+            return derived_seed(seed, Purpose.TRAINING, number, examples.seed_key(user))
+
         blocks = trainer.updates(start, examples, users, instructions.proximal_mu, seed_of)
 
     total, total_weight, causes, waiting = np.zeros(size), 0, list[str](), iter(users)

@@ -28,6 +28,7 @@ from fedmental.training.secure_aggregation import SecureRound
 from fedmental.training.state import get_weights, set_weights
 from fedmental.training.trainers import hushed
 from strategies import FedAvg, FixedSizeSampler, PrivacyPlan, Randomness, RoundFailed
+from strategies.fedavg import check_sealed
 
 Runtime = Callable[[ServerMain], None]
 
@@ -108,6 +109,10 @@ def prepare(
             max_failed_share=federation.max_failed_share,
             secure_sum=unnoised_secure_sum(config, clients.sizes) if unnoised else None,
         )
+        if plan:  # A subclass's own `prepare` may have left these out.
+            check_sealed(strategy)
+            if getattr(strategy, "plan", None) is not plan:
+                raise ValueError("its `prepare` must hand the privacy plan to FedAvg's")
     except InputError:
         raise
     except ValueError as error:

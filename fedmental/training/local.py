@@ -15,8 +15,9 @@ from fedmental.config.settings import Config
 from fedmental.features.examples import Clients, Examples
 from fedmental.hardware import autocast
 from fedmental.training.batched import BatchedTrainer, why_not_batched
+from fedmental.training.isolation import Snapshot
 from fedmental.training.proximal import ProximalTerm
-from fedmental.training.state import overwrite, snapshot, trainable
+from fedmental.training.state import overwrite, trainable
 from fedmental.training.trainers import quiet_lightning, quiet_trainer
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,10 @@ Rows = NDArray[Any]
 """A row a user. The next block may overwrite it."""
 
 _ONE_BY_ONE = "Users train one by one, which is slower: the model %s."
+_THAWED = (
+    "The model unfreezes weights while a client trains. Only those that were trainable at the "
+    "start travel, so the others are reset for each client and never learn."
+)
 
 # What a Trainer calls while fitting, and the plain loop does not.
 _TRAINER_HOOKS = [
@@ -43,7 +48,7 @@ _TRAINER_HOOKS = [
 
 
 class LocalTrainer:
-    """One resident model, reset for each user: weights, buffers, optimiser and dropout seed."""
+    """One resident model, reset whole for each user, with a fresh optimiser and their own seed."""
 
     def __init__(self, model: LightningModule, config: Config) -> None:
         self._model = model.to(config.trainer.device)
@@ -53,7 +58,8 @@ class LocalTrainer:
         # Once it has freed a block this large, glibc reuses smaller ones and stops unmapping them.
         torch.empty(30 * 2**20, dtype=torch.uint8)
         self._moves = torch.empty(sum(weight.numel() for weight in self._weights))
-        self._buffers = snapshot(model.buffers())
+        self._pristine = Snapshot(model, private=config.privacy.epsilon is not None)
+        self._warned_of_thawing = False
         self._use_trainer = config.federation.client_loop == "trainer"
         if not self._use_trainer and (reason := _needs_trainer(model)):
             log.info("Each user gets a Lightning Trainer, which is slower: the model %s.", reason)
@@ -78,6 +84,7 @@ class LocalTrainer:
             done = 0
             while self._batched and isinstance(examples, Examples) and done < len(users):
                 block = users[done : done + self._batched.block_size]
+                self._pristine.restore()
                 try:
                     rows = self._batched.updates(start, examples[block], mu)
                 except Exception:  # The model may be anyone's code.
@@ -95,20 +102,18 @@ class LocalTrainer:
 
     def update(self, start: list[torch.Tensor], batches: list[Any], mu: float, seed: int) -> Rows:
         """How far this user's training moves the weights."""
+        self._pristine.restore()
         overwrite(self._weights, start)
-        if self._buffers:
-            overwrite(self._model.buffers(), self._buffers)
-        for weight in self._weights:
-            weight.grad = None
-        torch.default_generator.manual_seed(seed)
-        if self._hardware.device == "cuda":
-            torch.cuda.manual_seed(seed)
+        self._pristine.seed(seed, self._hardware.device)
 
         proximal = ProximalTerm(mu, start)
         if self._use_trainer:
             self._fit_with_trainer(batches, proximal)
         else:
             self._fit_plainly(batches, proximal)
+        if not self._warned_of_thawing and self._pristine.thawed:
+            self._warned_of_thawing = True
+            log.warning(_THAWED)
         parts = self._moves.split([before.numel() for before in start])
         for weight, before, part in zip(self._weights, start, parts, strict=True):
             torch.sub(weight.detach().cpu(), before, out=part.view_as(before))

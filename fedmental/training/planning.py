@@ -2,6 +2,7 @@
 
 import logging
 import math
+import secrets
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -24,6 +25,11 @@ log = logging.getLogger(__name__)
 
 def noise_source(config: Config) -> Randomness:
     return Randomness(config.seed if config.privacy.noise == "seeded" else None)
+
+
+def training_seed(config: Config) -> int:
+    """What users' own seeds, for dropout and the like, are derived from."""
+    return config.seed if config.privacy.noise == "seeded" else secrets.randbits(128)
 
 
 def node_count(config: Config, users: int) -> int:

@@ -1,8 +1,6 @@
-import math
-
 import numpy as np
 import pytest
-from dp_accounting import dp_event
+from dp_accounting import NeighboringRelation, dp_event
 from dp_accounting.pld import PLDAccountant
 from hypothesis import given
 from hypothesis import strategies as st
@@ -96,8 +94,26 @@ def test_a_plan_refuses_rounds_it_did_not_pay_for():
         plan("central", 1, rounds=3).server_noise(5, 4)
 
 
-def test_almost_no_noise_is_not_reported_as_a_finite_epsilon():
-    assert Ledger([Release("replace", 1e-3)]).epsilon(DELTA) == math.inf
+def test_almost_no_noise_gives_a_huge_epsilon():
+    # Far out, epsilon is mu² / 2 + mu times the normal quantile at delta.
+    assert Ledger([Release("replace", 1e-3)]).epsilon(DELTA) == pytest.approx(504_264, rel=1e-4)
+
+
+@pytest.mark.parametrize(("fraction", "epsilon"), [(1.0, 1), (0.7, 1), (0.1, 1), (0.1, 8)])
+def test_epsilon_for_a_replaced_person_against_dp_accounting(fraction, epsilon):
+    ledger = plan("central", epsilon, fraction, rounds=20).ledger_after(20)
+    (release,) = ledger.releases
+    accountant = PLDAccountant(NeighboringRelation.REPLACE_ONE, value_discretization_interval=1e-3)
+    noise = dp_event.GaussianDpEvent(release.noise_multiplier)
+    accountant.compose(dp_event.PoissonSampledDpEvent(fraction, noise), 20)
+    independent = accountant.get_epsilon(DELTA)
+    assert release.neighbours == "zero-out"
+    assert epsilon < independent * 0.999 <= ledger.epsilon_replace(DELTA) < 1.15 * independent
+
+
+def test_a_local_epsilon_is_already_for_a_replaced_person():
+    ledger = plan("local", 3).ledger_after(100)
+    assert ledger.epsilon_replace(DELTA) == ledger.epsilon(DELTA)
 
 
 def test_ledger_state_round_trips():

@@ -28,11 +28,16 @@ def survey_warnings(surveys: Surveys) -> list[str]:
 
 def _duplicates(survey: Survey) -> Iterator[str]:
     rows = len(survey.respondents)
-    if duplicates := rows - len(survey.distinct):
-        yield (
-            f"{survey.name}: {duplicates:,} of {rows:,} rows ({duplicates / rows:.0%}) are "
-            "duplicates of another row's answers. Training drops them."
-        )
+    duplicates = rows - len(survey.distinct)
+    if not duplicates:
+        return
+    fate = "Training drops them."
+    if survey.keeps_duplicates:
+        fate = "They count as different people. If they are copies, give --data.duplicates drop."
+    yield (
+        f"{survey.name}: {duplicates:,} of {rows:,} rows ({duplicates / rows:.0%}) are "
+        f"duplicates of another row's answers. {fate}"
+    )
 
 
 def _crossed(survey: Survey) -> Iterator[str]:
@@ -48,7 +53,7 @@ def _crossed(survey: Survey) -> Iterator[str]:
 
 def _giveaways(topic: Topic) -> Iterator[str]:
     survey = topic.survey
-    rows = [one.answers for one in survey.distinct if one.answers[topic.position] is not None]
+    rows = [one.answers for one in survey.counted if one.answers[topic.position] is not None]
     outputs = [row[topic.position] for row in rows]
     overall = Counter(outputs)
     if topic.items:

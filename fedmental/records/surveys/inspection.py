@@ -10,13 +10,13 @@ from fedmental.records.surveys.survey import Survey, Topic
 
 
 def summarise_surveys(settings: DataSettings) -> dict[str, Any]:
-    """`respondents` and `outcomes` count rows before duplicates are dropped; `samples`, after."""
+    """`respondents`, `samples` and `outcomes` count what goes on to the partition."""
     loaded = load_surveys(settings)
     sources = [_source(survey) for survey in loaded.surveys]
     return {
         **{
             key: sum(source[key] for source in sources)
-            for key in ("respondents", "duplicates", "samples")
+            for key in ("rows", "respondents", "duplicates", "samples")
         },
         "outcomes": {
             topic.name if len(sources) > 1 else topic.outcome: _answer_counts(topic)
@@ -34,12 +34,13 @@ def _source(survey: Survey) -> dict[str, Any]:
         "name": survey.name,
         "file": survey.file,
         "questions": len(survey.schema.questions),
-        "respondents": len(survey.respondents),
+        "rows": len(survey.respondents),
+        "respondents": len(survey.counted),
         "duplicates": len(survey.respondents) - len(survey.distinct),
-        "samples": sum(1 for _ in survey.samples(survey.distinct)),
+        "samples": sum(1 for _ in survey.samples(survey.counted)),
     }
 
 
 def _answer_counts(topic: Topic) -> dict[str, int]:
-    counts = Counter(one.answers[topic.position] for one in topic.survey.respondents)
+    counts = Counter(one.answers[topic.position] for one in topic.survey.counted)
     return {answer: counts[answer] for answer in topic.answers}

@@ -7,6 +7,7 @@ from fedmental.config.settings import DataSettings, as_list
 from fedmental.errors import InputError
 from fedmental.records.corpus import Notes
 from fedmental.records.paths import data_paths, only_table
+from fedmental.records.surveys.linking import with_usable_keys
 from fedmental.records.surveys.reading import read_survey
 from fedmental.records.surveys.schema import Schema
 from fedmental.records.surveys.schema_files import load_schema, shipped_schemas
@@ -25,7 +26,9 @@ def load_surveys(settings: DataSettings, labelled: bool = True) -> Surveys:
         if other := [schema.name for schema in given if schema.name not in SYNTHETIC_SCHEMAS]:
             raise InputError(f"The schema {other[0]} has no file to read. Give --data.path.")
         surveys = [
-            generate_survey(_narrowed(schema, settings), settings.synthetic_users, notes)
+            generate_survey(
+                _narrowed(schema, settings), settings.synthetic_users, notes, settings.duplicates
+            )
             for schema in given or map(load_schema, SYNTHETIC_SCHEMAS)
         ]
     else:
@@ -45,7 +48,7 @@ def load_surveys(settings: DataSettings, labelled: bool = True) -> Surveys:
         for name in as_list(settings.outcomes):
             if not any(survey.schema.outcomes_named([name]) for survey in surveys):
                 raise InputError(f"--data.outcomes: no survey has {name!r}. Check its spelling.")
-        surveys = _chosen(surveys, as_list(settings.surveys))
+        surveys = with_usable_keys(_chosen(surveys, as_list(settings.surveys)))
         for survey in surveys:
             _count_dropped(survey, notes)
     return Surveys(tuple(sorted(surveys, key=lambda s: s.name)), notes, settings.path is None)
@@ -101,8 +104,9 @@ def _read(
                 "Draft one with `fedmental schema PATH --outcome COLUMN`, and give it as "
                 "--data.schema."
             )
+        schema = _narrowed(schema, settings)
         return read_survey(
-            sheet, _narrowed(schema, settings), notes, labelled, settings.group_column
+            sheet, schema, notes, labelled, settings.group_column, settings.duplicates
         )
 
 
@@ -119,8 +123,8 @@ def _narrowed(schema: Schema, settings: DataSettings) -> Schema:
 
 
 def _count_dropped(survey: Survey, notes: Notes) -> None:
-    duplicates = len(survey.respondents) - len(survey.distinct)
+    duplicates = len(survey.respondents) - len(survey.counted)
     notes.drop(f"rows of {survey.name} whose answers duplicate another row's", duplicates)
     for topic in survey.topics:
-        unanswered = sum(one.answers[topic.position] is None for one in survey.distinct)
+        unanswered = sum(one.answers[topic.position] is None for one in survey.counted)
         notes.drop(f"samples with no answer to {topic.name}", unanswered)

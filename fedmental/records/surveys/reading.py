@@ -23,13 +23,20 @@ _remembered = lru_cache(maxsize=4096, typed=True)  # A column repeats a few valu
 
 
 def read_survey(
-    sheet: Sheet, schema: Schema, notes: Notes, labelled: bool = True, group: str | None = None
+    sheet: Sheet,
+    schema: Schema,
+    notes: Notes,
+    labelled: bool = True,
+    group: str | None = None,
+    duplicates: str = "keep",
 ) -> Survey:
+    keeps_duplicates = duplicates == "keep" and not schema.crossed_with
     columns = _question_columns(sheet, schema, labelled)
     _warn_of_unknown_columns(sheet, schema, notes)
     readers = [_cell_reader(question, schema) for question in schema.questions.values()]
     is_invalid = _validity_check(sheet, schema, notes)
     person_of = _person_key(sheet, schema, notes if labelled else Notes())
+    side_key_of = _side_key(sheet, schema)
     bands_of = band_scorer(schema)
     id_at = sheet.find(schema.id) if schema.id else None
     if schema.id and id_at is None and labelled:
@@ -63,14 +70,19 @@ def read_survey(
             notes.drop(f"rows of {schema.name} with no answers")
             continue
         own_id = "" if id_at is None else cell_text(cells[id_at])
-        person = person_of(cells) or f"{schema.name}:{own_id or answers}"
-        row, fields = f"row-{count}", (*answers, *bands_of(answers))
+        row = f"row-{count}"
+        name = own_id or (row if keeps_duplicates else str(answers))
+        linked = person_of(cells)
+        person = linked or f"{schema.name}:{name}"
+        key = side_key_of(cells) if linked else name
+        fields = (*answers, *bands_of(answers))
         if group_at is not None:
             groups.note(row, cells[group_at], f"{sheet.path}, {sheet.unit} {number}")
-        respondents.append(Respondent(own_id or row, person, fields, groups.levels.get(row, "")))
+        own_group = groups.levels.get(row, "")
+        respondents.append(Respondent(own_id or row, person, fields, own_group, key))
     if not respondents:
         raise InputError(f"{sheet.path}: no row below the header has a valid respondent. Add some.")
-    return Survey(schema, sheet.path.name, respondents)
+    return Survey(schema, sheet.path.name, respondents, keeps_duplicates)
 
 
 def _question_columns(sheet: Sheet, schema: Schema, labelled: bool) -> list[int | None]:
@@ -154,9 +166,21 @@ def _person_key(sheet: Sheet, schema: Schema, notes: Notes) -> Callable[[Sequenc
         )
     if not columns:
         return lambda cells: ""
-    return lambda cells: "|".join(
-        [same.group, *(_comparable(cell_text(cells[at])) for at in columns)]
-    )
+    return _joined(same.group, columns)
+
+
+def _side_key(sheet: Sheet, schema: Schema) -> Callable[[Sequence[Any]], str]:
+    """The `same_person` columns that are not questions, so that no answer picks a side."""
+    if not schema.same_person:
+        return lambda cells: ""
+    asked = set(map(sheet.find, schema.questions))
+    found = map(sheet.find, schema.same_person.columns)
+    columns = [at for at in found if at is not None and at not in asked]
+    return _joined(schema.same_person.group, columns)
+
+
+def _joined(group: str, columns: list[int]) -> Callable[[Sequence[Any]], str]:
+    return lambda cells: "|".join([group, *(_comparable(cell_text(cells[at])) for at in columns)])
 
 
 @_remembered

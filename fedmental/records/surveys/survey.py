@@ -13,20 +13,26 @@ from fedmental.records.surveys.schema import Schema
 class Respondent:
     """`answers` follow the schema's fields, and are None where missing.
 
-    Rows with one `person` are one human being, also across surveys.
+    Rows with one `person` are one human being, also across surveys. `key` decides their side:
+    their id, or else their row.
     """
 
     id: str
     person: str
     answers: tuple[str | None, ...]
     group: str = ""
+    key: str = ""
 
 
 @dataclass(frozen=True, eq=False)
 class Survey:
+    """`keyed_by_answers` says that only their answers tell its people apart."""
+
     schema: Schema
     file: str
     respondents: list[Respondent]
+    keeps_duplicates: bool = False
+    keyed_by_answers: bool = False
 
     @property
     def name(self) -> str:
@@ -46,6 +52,11 @@ class Survey:
             group[0] if len(group) == 1 else _any_one(group, repr(answers))
             for answers, group in alike.items()
         ]
+
+    @property
+    def counted(self) -> list[Respondent]:
+        """The rows that go on to the partition."""
+        return self.respondents if self.keeps_duplicates else self.distinct
 
     @cached_property
     def topics(self) -> list["Topic"]:
@@ -130,7 +141,7 @@ class Surveys:
     @cached_property
     def secret(self) -> bytes:
         """A key that only holders of the data can derive. It is never stored."""
-        rows = (repr((one.person, one.answers)) for s in self.surveys for one in s.distinct)
+        rows = (repr((one.person, one.answers)) for s in self.surveys for one in s.counted)
         return hashlib.sha256("".join(sorted(rows)).encode()).digest()
 
     @property

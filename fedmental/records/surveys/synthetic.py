@@ -14,7 +14,7 @@ SYNTHETIC_SCHEMAS = ("synthetic-campus", "synthetic-office")
 _LOADING = 0.85
 
 
-def generate_survey(schema: Schema, count: int, notes: Notes) -> Survey:
+def generate_survey(schema: Schema, count: int, notes: Notes, duplicates: str = "keep") -> Survey:
     """The same respondents every time."""
     generator, rows = random.Random(schema.name), []
     for number in range(count):
@@ -22,9 +22,8 @@ def generate_survey(schema: Schema, count: int, notes: Notes) -> Survey:
         answers = [_answer(question, distress, generator) for question in schema.questions.values()]
         rows.append([f"synthetic-{number:05d}", *answers])
     names = ["id", *schema.questions]
-    return read_survey(
-        Sheet(Path(schema.name), names, names, enumerate(rows, 1), "row"), schema, notes
-    )
+    sheet = Sheet(Path(schema.name), names, names, enumerate(rows, 1), "row")
+    return read_survey(sheet, schema, notes, duplicates=duplicates)
 
 
 def _answer(question: Question, distress: float, generator: random.Random) -> object:

@@ -3,9 +3,11 @@
 import shutil
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 import fedmental
-from tests.support import ROOT, assert_same_model, read_csv
+from tests.support import ROOT, assert_same_model, read_csv, saved_weights
 
 
 @pytest.mark.parametrize("name", ["format-1", "format-1-markers", "format-1-survey"])
@@ -16,8 +18,20 @@ def test_a_stored_run_still_opens(name, tmp_path):
     assert [row[score] for row in predicted] == pytest.approx(
         [float(row[score]) for row in read_csv(stored / "expected.csv")], abs=1e-5
     )
-    assert "At epsilon" in fedmental.report(stored).read_text()
+    page = fedmental.report(stored).read_text()
+    assert "At epsilon" in page
+    assert "holds only if the partition is public" in page
     again = fedmental.run(stored / "config.yaml", out=tmp_path / "again")
     # Adam turns another processor's rounding into whole steps, so a survey's weights may differ.
     if again["task"] == "posts":
         assert_same_model(stored, tmp_path / "again", atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["fedopt", "dp-sgd", "centralized", "distributed", "survey"])
+def test_a_stored_checkpoint_resumes_to_the_model_of_an_unbroken_run(name, tmp_path):
+    stored = shutil.copytree(ROOT / "tests/stored/format-1-stopped" / name, tmp_path / "run")
+    result = fedmental.run(stored / "config.yaml", resume=True)
+    assert result["steps"]["done"] > 1
+    expected = load_file(stored / "unbroken.safetensors")
+    atol = 1e-2 if name == "survey" else 1e-4
+    torch.testing.assert_close(saved_weights(stored), expected, rtol=0, atol=atol)

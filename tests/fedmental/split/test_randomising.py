@@ -37,7 +37,9 @@ def test_one_epsilon_is_divided_across_the_fields_with_missing_as_an_answer(camp
     assert {one.answers[5] for one in told} == {"2", "6", "10", "14", "18", None}
 
 
-def test_scores_and_duplicates_are_worked_out_afterwards(campus):
+def test_scores_and_duplicates_are_worked_out_afterwards():
+    options = {"data.schema": "synthetic-campus", "data.synthetic_users": 6000}
+    campus, _ = split_of(options | {"data.duplicates": "drop"})
     told = [one.answers for one in campus.randomised.respondents["synthetic-campus"]]
     assert len(set(told)) == len(told) < len(campus.randomised.originals)
     assert max(Counter(one.answers for one in campus.randomised.originals.values()).values()) > 1
@@ -55,10 +57,10 @@ def test_one_persons_answers_change_nobody_elses_response(four_surveys):
     for answers in (survey.respondents[0].answers, survey.respondents[1].answers):
         rows = [replace(survey.respondents[0], answers=answers), *survey.respondents[1:]]
         changed = replace(survey, respondents=rows)
-        sides = {"sd": {"train": changed.distinct, "validation": [], "test": []}}
+        sides = {"sd": {"train": changed.counted, "validation": [], "test": []}}
         told = randomise(replace(surveys, surveys=(changed,)), sides, config).respondents["sd"]
         found.append(set(told))
-    assert {one.person for one in found[0] ^ found[1]} == {"sd, row 0"}
+    assert {one.person for one in found[0] ^ found[1]} == {"sd, person0"}
 
 
 def test_a_person_is_randomised_once_and_held_out_people_never(four_surveys):

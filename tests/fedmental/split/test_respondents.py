@@ -1,17 +1,21 @@
 from collections import Counter
 from dataclasses import replace
 from itertools import combinations
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import fedmental
 from fedmental import InputError
 from fedmental.config.parsing import load_config
 from fedmental.config.surveys import ShardSettings
 from fedmental.records.surveys.loading import load_surveys
+from fedmental.records.surveys.schema_files import load_schema
 from fedmental.split.respondents import split_surveys
 from fedmental.split.shards import apportion
+from tests.made_up_surveys import made_up_survey, write_survey
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +80,12 @@ def test_only_the_honest_split_keeps_both_halves_of_a_row_out(config, surveys, p
     [("equal", [70, 70, 70]), ("power-law", [114.5, 57.3, 38.2]), ("dominant", [126, 42, 42])],
 )
 def test_volumes(config, surveys, volume, sizes):
-    split = split_surveys(only(surveys, "sd"), replace(config, shards=ShardSettings(3, volume)))
+    config = replace(config, shards=ShardSettings(3, volume))
+    keyed = split_surveys(only(surveys, "sd"), config)
+    scaled = [size * len(keyed.train) / 210 for size in sizes]
+    assert list(map(len, keyed.shards)) == pytest.approx(scaled, abs=2)
+    config = replace(config, data=replace(config.data, partition="stratified"))
+    split = split_surveys(only(surveys, "sd"), config)
     assert [len(side) for side in (split.train, split.validation, split.test)] == [210, 30, 60]
     assert list(map(len, split.shards)) == pytest.approx(sizes, abs=2)
 
@@ -105,3 +114,51 @@ def test_apportioning_loses_nothing(total, weights):
     counts = apportion(total, weights)
     assert sum(counts) == total
     assert counts == pytest.approx([total * weight / sum(weights) for weight in weights], abs=1)
+
+
+def placed(config, rows):
+    """Each sample's side and client, by respondent and outcome."""
+    write_survey(Path(config.data.path), rows)
+    split = split_surveys(load_surveys(config.data), config)
+    client = {split.train[at]: n for n, shard in enumerate(split.shards) for at in shard}
+    return {
+        (sample.respondent.id, sample.topic.outcome, side, client.get(sample))
+        for side in ("train", "validation", "test")
+        for sample in getattr(split, side)
+    }
+
+
+@settings(max_examples=15)
+@given(
+    name=st.sampled_from(["ost", "sd", "d-42"]),
+    at=st.integers(0, 79),
+    like=st.integers(0, 79),
+    blank=st.booleans(),
+    cap=st.sampled_from([None, 40]),
+)
+def test_one_persons_answers_move_nobody(config, tmp_path_factory, name, at, like, blank, cap):
+    """OST's people are known by columns that include answers, SD's by id, and D-42's by row."""
+    path = str(tmp_path_factory.mktemp("survey") / "a.csv")
+    data = replace(config.data, path=path, train_samples=cap, test_samples=cap)
+    config = replace(config, data=data, shards=ShardSettings(3))
+    rows = made_up_survey(name, 80)
+    for number, row in enumerate(rows if name == "ost" else ()):
+        row |= {"Timestamp": f"2014-08-27 {number // 60 + 9}:{number % 60:02d}", "Country": "X"}
+    before = placed(config, rows)
+    questions = list(load_schema(name).questions)
+    rows[at] |= {column: rows[like][column] for column in questions}
+    if blank:
+        rows[at] |= dict.fromkeys(questions[1:], "")
+    moved = before ^ placed(config, rows)
+    assert {who for who, *_ in moved} <= {f"row-{at + 1}", f"person{at}"}
+    assert blank or not moved
+
+
+def test_people_who_answer_alike_all_count_and_fall_on_every_side(config, tmp_path):
+    path = write_survey(tmp_path / "a.csv", made_up_survey("d-42", 1) * 200)
+    config = replace(config, data=replace(config.data, path=str(path), outcomes="depression"))
+    split = split_surveys(load_surveys(config.data), config)
+    sizes = [len(side) for side in (split.train, split.validation, split.test)]
+    assert sum(sizes) == fedmental.inspect(path)["respondents"] == 200
+    assert sizes == pytest.approx([140, 20, 40], abs=15)
+    assert fedmental.inspect(path, duplicates="drop")["respondents"] == 1

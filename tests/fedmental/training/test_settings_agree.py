@@ -121,7 +121,7 @@ def test_dp_sgd_against_a_plain_loop_with_chunks_and_empty_lots(small_run, tiny_
     [
         ("posts/dp-sgd", {}, 1, 1),
         ("posts/dp-fedavg", {}, 1, 1),
-        ("posts/dp-fedavg", {"privacy.trust": "local"}, 2, 42),
+        ("posts/dp-fedavg", {"privacy.trust": "local"}, 2, 39),
         ("posts/dp-sgd", {"privacy.noise": "secure"}, 1, 1),
     ],
 )
@@ -132,7 +132,7 @@ def test_the_released_model_holds_the_ledgers_noise(
     folder, result = small_run(config, options | wide)
     (release,) = result["privacy"]["releases"]
     each = release["noise_multiplier"] * sensitivity * 0.5
-    declared = each * (adders * release["count"]) ** 0.5 / 42
+    declared = each * (adders * release["count"]) ** 0.5 / result["counts"]["train"]
     assert release["count"] == 3
     assert saved_weights(folder)["linear.weight"].std() == pytest.approx(declared, rel=0.015)
 
@@ -145,7 +145,7 @@ def test_a_module_from_outside_runs_in_every_setting(small_run, setting):
     assert not torch.equal(saved["layers.0.weight"], initial["layers.0.weight"])
     # Buffers learn from users with no noise, so only plain centralized training may keep them.
     assert saved["seen"].dtype == torch.int64
-    assert saved["seen"] == (3 * 42 if setting == "centralized" else 0)
+    assert saved["seen"] == (3 * result["counts"]["train"] if setting == "centralized" else 0)
     assert saved["total"].any() == (setting == "centralized")
     if setting.startswith("dp"):
         spent = [float(row["epsilon"]) for row in read_csv(folder / "metrics.csv")]
@@ -179,7 +179,7 @@ def test_tolerated_failures_are_counted(small_run):
     options = {"model": "tests.outside.Fragile", "federation.max_failed_share": 0.9}
     cost = small_run("posts/fedavg", options)[1]["cost"]
     assert cost["failed_updates"] > 0
-    assert cost["failed_updates"] + cost["client_updates"] == 3 * 29
+    assert cost["failed_updates"] + cost["client_updates"] == 3 * 27
 
 
 @pytest.mark.parametrize("config", ["posts/dp-fedavg", "posts/dp-sgd"])
@@ -199,14 +199,14 @@ def test_dp_sgd_refuses_a_module_that_steps_by_itself(small_run):
 
 
 @pytest.mark.parametrize("config", ["posts/dp-sgd", "posts/dp-fedavg"])
-def test_early_stopping_keeps_the_best_model_and_charges_every_step(small_run, config):
+def test_early_stopping_keeps_the_best_model_and_reports_the_planned_epsilon(small_run, config):
     long = {"trainer.epochs": 40, "federation.rounds": 40, "stopping.patience": 2}
     folder, result = small_run(config, long | {"stopping.monitor": "loss"})
     losses = [float(row["validation_loss"]) for row in read_csv(folder / "metrics.csv")]
     best = int(np.argmin(losses)) + 1
     assert result["steps"] == {"kept": best, "done": best + 2}
-    assert result["privacy"]["releases"][0]["count"] == len(losses) == best + 2 < 40
-    assert result["privacy"]["epsilon"] < 0.9
+    assert len(losses) < result["privacy"]["releases"][0]["count"] == 40
+    assert 0.99 < result["privacy"]["epsilon"] <= 1
 
     settings, _, model = rebuild(folder)
     model.load_state_dict(saved_weights(folder))
@@ -214,6 +214,6 @@ def test_early_stopping_keeps_the_best_model_and_charges_every_step(small_run, c
     validation = make_examples(
         split_users(corpus, settings.data, 0).validation, corpus.classes, settings
     )
-    assert model.training_step(validation[range(6)], 0).item() == pytest.approx(
+    assert model.training_step(validation[range(len(validation))], 0).item() == pytest.approx(
         min(losses), rel=1e-5
     )

@@ -1,0 +1,37 @@
+import pytest
+
+from fedmental.config.parsing import load_config
+
+
+@pytest.mark.parametrize("partition", ["keyed", "stratified"])
+@pytest.mark.parametrize("noise", ["seeded", "secure"])
+def test_a_run_says_what_its_epsilon_rests_on(small_run, caplog, partition, noise):
+    _, result = small_run("posts/dp-fedavg", {"data.partition": partition, "privacy.noise": noise})
+    for text in (caplog.text, " ".join(result["privacy"]["warnings"])):
+        assert ("only if the partition is public" in text) == (partition == "stratified")
+        assert ("whoever knows the seed" in text) == (noise == "seeded")
+    assert result["privacy"]["rests_on_partition"] == (partition == "stratified")
+    assert result["privacy"]["epsilon_replace"] == pytest.approx(2.15, abs=0.01)
+
+
+@pytest.mark.parametrize("duplicates", ["keep", "drop"])
+def test_dropping_duplicates_rests_on_the_partition(survey_run, duplicates):
+    options = {"privacy.epsilon": 9, "data.duplicates": duplicates, "trainer.epochs": 1}
+    _, result = survey_run("surveys/ft-transformer", options)
+    assert result["privacy"]["rests_on_partition"] == (duplicates == "drop")
+
+
+@pytest.mark.parametrize(
+    ("text", "overrides", "expected"),
+    [
+        ("base: posts/dp", {}, (2, "keyed", "keep")),
+        ("base: paper/llama-split", {}, (2, "stratified", "drop")),
+        ("base: posts/dp\nformat: 1", {}, (1, "stratified", "drop")),
+        ("base: posts/dp", {"format": 1}, (1, "stratified", "drop")),
+        ("format: 1\ndata: {duplicates: keep}", {"data.partition": "keyed"}, (1, "keyed", "keep")),
+    ],
+)
+def test_format_1_keeps_its_defaults(tmp_path, text, overrides, expected):
+    (tmp_path / "own.yaml").write_text(text)
+    config = load_config(tmp_path / "own.yaml", overrides)
+    assert (config.format, config.data.partition, config.data.duplicates) == expected
