@@ -34,9 +34,12 @@ name: {name}
 coordinator: {host}:{port}
 data: {{path: data.csv}}    # Also any column, sheet, encoding or schema option of --data.*
 epsilon: null              # The most that one person may spend, over all runs
+neighbours: zero-out       # What that epsilon compares: zero-out, or the stricter replace
+fewest_people: null        # The fewest of this site's people in any sum
 honest_nodes: null         # Require secure aggregation, and count on this many nodes' noise
 exact_evaluation: false    # True waives privacy for validation and test people
 withdrawn: []              # Ids of people who withdrew consent
+already_removed: []        # Those of them who are no longer in the data
 """
 
 

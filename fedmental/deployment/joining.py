@@ -8,11 +8,14 @@ from pathlib import Path
 
 import httpx
 
-from fedmental.config.settings import PathLike
+from fedmental.config.settings import DataSettings, PathLike
 from fedmental.deployment.credentials import AUTHORITY, NODE_KEY, TOKEN
+from fedmental.deployment.people import whole_corpus
 from fedmental.deployment.policy import Site
 from fedmental.deployment.processes import flower_environment, running
+from fedmental.deployment.withdrawal import UnmatchedWithdrawal, left_out, left_out_of_survey
 from fedmental.errors import InputError, TrainingError
+from fedmental.records.surveys.loading import is_known_survey, load_surveys
 
 RECIPE_ROUTE = "/split/1/recipe"
 _GONE_AFTER = 5  # Failed connections in a row, two seconds apart.
@@ -23,6 +26,7 @@ def join(folder: PathLike, *, timeout: float = 600) -> None:
     site = Site.open(Path(folder))
     if not Path(path := site.own_data()["path"]).exists():
         raise InputError(f"{path}: no such file or folder. Correct `data` in the site's policy.")
+    _check_withdrawals(site)
     with connection(site) as client:
         deadline = time.monotonic() + timeout
         while (found := _recipe(client)) is None:
@@ -37,6 +41,19 @@ def join(folder: PathLike, *, timeout: float = 600) -> None:
             serve_split(site, client, found.text)
         else:  # A SuperLink has no such route.
             _serve_federated(site, client)
+
+
+def _check_withdrawals(site: Site) -> None:
+    if not set(site.policy.withdrawn) - set(site.policy.already_removed):
+        return
+    settings = DataSettings(**site.own_data())
+    try:
+        if settings.schema or is_known_survey(Path(str(settings.path)), settings):
+            left_out_of_survey(site, load_surveys(settings).surveys[0])
+        else:
+            left_out(site, lambda: {user.id for user in whole_corpus(settings).users})
+    except UnmatchedWithdrawal as error:
+        raise InputError(error.detail) from error
 
 
 def connection(site: Site) -> httpx.Client:

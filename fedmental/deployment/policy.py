@@ -17,6 +17,7 @@ from fedmental.deployment.credentials import POLICY
 from fedmental.errors import InputError
 
 MAX_RECIPE_BYTES = 2**16
+FEWEST_WITHOUT_NOISE = 5
 _Null = BeforeValidator(lambda value: None if value in ("null", "~", "") else value)
 
 # All that a coordinator may set. None of it is a path, but for models, which a policy must list.
@@ -47,10 +48,14 @@ class Policy(Document):
     data: dict[_OwnOption, str | list[str]]
     epsilon: Annotated[Annotated[float, Field(gt=0, le=400)] | None, _Null] = None
     delta: float = Field(1e-5, gt=0, lt=1)
+    neighbours: Literal["zero-out", "replace"] = "zero-out"
+    fewest_people: Annotated[Annotated[int, Field(ge=1)] | None, _Null] = None
     honest_nodes: Annotated[Annotated[int, Field(ge=1)] | None, _Null] = None
     exact_evaluation: bool = False
     evaluation_epsilon: float = Field(1.0, ge=0.01, le=400)
     withdrawn: list[str] = []
+    already_removed: list[str] = []
+    labels: list[str] = []
     device: Literal["cpu", "cuda"] = "cpu"
     classes: list[str] = [
         f"lightning_modules.{name}"
@@ -66,6 +71,18 @@ class Policy(Document):
         "HuggingFaceTB/SmolLM2-135M-Instruct",
     ]
     markers: list[str] = []
+
+    def fewest_in_sum(self, noised: bool) -> int:
+        """Of the site's own training people, since it cannot check the other sites'."""
+        if self.fewest_people:
+            return self.fewest_people
+        return FEWEST_WITHOUT_NOISE if self.honest_nodes and not noised else 1
+
+    @property
+    def is_protected(self) -> bool:
+        """Whether the site has kept any protection, and so must not let options move its counts."""
+        needs_company = self.fewest_in_sum(noised=False) > 1
+        return bool(self.epsilon) or not self.exact_evaluation or needs_company
 
 
 def recipe_of(config: Config) -> str:

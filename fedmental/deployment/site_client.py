@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -15,11 +16,11 @@ from flwr.clientapp import ClientApp
 from flwr.common import NDArrays, Scalar
 from flwr.common.secure_aggregation.secaggplus_constants import RECORD_KEY_STATE
 
+from fedmental.deployment.people import people_at
 from fedmental.deployment.policy import Refused, Site
-from fedmental.deployment.spending import charge_for, released
-from fedmental.records.corpus import Corpus, User
-from fedmental.records.loading import load_corpus
-from fedmental.split.keyed import keyed_sides
+from fedmental.deployment.spending import NO_NOISE, charge_for, released
+from fedmental.deployment.withdrawal import UnmatchedWithdrawal
+from fedmental.records.corpus import User
 from fedmental.training.secure_aggregation import is_masked, masking_mod
 from strategies import Instructions, Quorum, Randomness, Release, UpdateSum
 from strategies.accounting import calibrate
@@ -36,63 +37,98 @@ SITE_VARIABLE = "FEDMENTAL_SITE"
 class SiteClient(NumPyClient):
     def __init__(self, site: Site, recipe: str, quorum: Quorum | None = None) -> None:
         self._site, self._recipe, self._quorum = site, recipe, quorum
-        settings = site.data_settings(recipe)
-        self._corpus: Corpus = load_corpus(settings)
-        withdrawn = set(site.policy.withdrawn)
-        self._sides = keyed_sides(
-            [u for u in self._corpus.users if u.id not in withdrawn], self._corpus, settings
-        )
+        self._people = people_at(site, site.data_settings(recipe))
+        self._sides = self._people.sides
 
     def get_properties(self, config: dict[str, Scalar]) -> dict[str, Scalar]:
+        validation, test = self._scored("validation"), self._scored("test")
         return {
             SITE: self._site.policy.name,
             FIRST_USER: 0,
             USER_COUNT: len(self._sides["train"]),
-            "validation": len(self._sides["validation"]),
-            "test": len(self._sides["test"]),
-            "classes": "\n".join(self._corpus.classes),
-            "at_risk": "\n".join(self._corpus.at_risk),
+            "validation": len(validation),
+            "test": len(test),
+            "withheld": (validation, test) != (self._sides["validation"], self._sides["test"]),
+            "classes": "\n".join(self._people.classes),
+            "at_risk": "\n".join(self._people.at_risk),
             "exact": self._site.policy.exact_evaluation,
+            "counts_left_out": self._people.may_be_silent,
         }
 
     def fit(
         self, parameters: NDArrays, config: dict[str, Scalar]
     ) -> tuple[NDArrays, int, dict[str, Scalar]]:
-        from fedmental.training.cohort import sum_updates
-        from fedmental.training.local import LocalTrainer
-
         asked, train = Instructions.from_config(config), self._sides["train"]
         rows = [user - asked.first_user for user in asked.users]
         if asked.hosted != len(train):
             raise Refused("its users have changed since the run began. Start a new run.")
         if len(set(rows)) < len(rows) or not all(0 <= row < len(train) for row in rows):
             raise Refused("asked to train a user twice, or one whom this site does not host.")
-        settings, examples, model = self._loaded(train, parameters)
         size = sum(array.size for array in parameters)
         if asked.statistic:
             size = statistic_size(asked.statistic, len(parameters[-1]), len(parameters[0]))
-        charge, noise = (
-            charge_for(self._site, asked, size, len(rows), self._quorum),
-            Randomness(None),
-        )
+        charge = charge_for(self._site, asked, size, len(rows), self._quorum)
 
         def compute() -> Vector:
-            node: Any = {"examples": examples, "trainer": LocalTrainer(model, settings)}
             own = replace(asked, users=tuple(rows))
-            summed = sum_updates(parameters, own, seed=settings.seed, noise=noise, **node)
-            if summed.failed:
-                log.error("%d users failed. First cause: %s", summed.failed, summed.cause)
+            summed = self._sum(parameters, own, noised=charge != NO_NOISE)
             if asked.scale:
-                return summed.to_masked_reply(asked, noise, 0)[0][0]
+                return summed.to_masked_reply(asked, Randomness(None), 0)[0][0]
             return np.append(summed.total, [summed.weight, summed.failed])
 
         people = [train[row] for row in rows]
-        reply = self._released(asdict(asked), parameters, people, charge, compute)
+        reply = self._released(
+            asdict(asked), parameters, people, charge, compute, keep=not asked.scale
+        )
         if asked.scale:
             return [reply], 1, {}
         return UpdateSum(
             reply[:-2], int(reply[-2]), int(reply[-1]), "see the site's log"
         ).to_reply()
+
+    def _sum(self, weights: NDArrays, asked: Instructions, noised: bool) -> UpdateSum:
+        """Of the users at the rows `asked.users`. Its counts do not tell who is silent."""
+        from fedmental.training.cohort import sum_updates
+        from fedmental.training.local import LocalTrainer
+
+        people, train, noise = self._people, self._sides["train"], Randomness(None)
+        made_up = User("", "", ("made up",), label=people.classes[0])
+        settings, examples, model = self._loaded([*train, made_up], weights)
+        sizes = (*(people.sizes[user.id] for user in train), 1)
+        examples = replace(examples, sizes=sizes)
+        trainer = LocalTrainer(model, settings)
+
+        def sum_of(rows: Sequence[int]) -> UpdateSum:
+            # A known seed would let the coordinator replay a guess at somebody's training.
+            own, seed = replace(asked, users=tuple(rows), noise_std=0.0), secrets.randbits(128)
+            summed = sum_updates(
+                weights, own, examples=examples, trainer=trainer, seed=seed, noise=noise
+            )
+            if summed.failed:
+                log.error("%d users failed. First cause: %s", summed.failed, summed.cause)
+            return summed
+
+        # Real users' failures can stay secret, so a made-up one tries the recipe first.
+        if asked.clip_norm is not None and sum_of([len(train)]).failed:
+            raise Refused("the model cannot train on a made-up user. Check its arguments.")
+        speaking = [row for row in asked.users if train[row].id not in people.silent]
+        if not noised and 0 < len(speaking) < self._site.policy.fewest_in_sum(noised):
+            log.warning("The coordinator's options leave too few people, so this site sends zero.")
+            speaking = []
+        summed, users = sum_of(speaking), len(asked.users)
+
+        if asked.clip_norm is not None:
+            # Everybody's noise, also that of those who are silent or failed.
+            draws = noise.gaussian(len(summed.total), Purpose.USER_NOISE, asked.round_number)
+            total = summed.total + asked.noise_std * users**0.5 * draws
+            failed = 0 if self._site.policy.is_protected else summed.failed
+            return UpdateSum(total, users - failed, failed)
+        if not people.may_be_silent:
+            return summed
+        if summed.failed:  # How many failed would tell how many were trained.
+            return UpdateSum(np.zeros_like(summed.total), 0, users)
+        weight = sum(sizes[row] for row in asked.users) if asked.weigh_by_examples else users
+        return UpdateSum(summed.total, weight)
 
     def evaluate(
         self, parameters: NDArrays, config: dict[str, Scalar]
@@ -102,17 +138,23 @@ class SiteClient(NumPyClient):
             raise Refused("only validation and test users are evaluated.")
         return 0.0, 1, {side: self._counts(side, parameters).tobytes() for side in sides}
 
+    def _scored(self, side: str) -> list[User]:
+        """Nobody, if the side has fewer people than the policy allows in a sum."""
+        users = self._sides[side]
+        return users if len(users) >= (self._site.policy.fewest_people or 1) else []
+
     def _counts(self, side: str, parameters: NDArrays) -> Vector:
         from fedmental.training.scoring import logits_of
 
-        users, policy, classes = self._sides[side], self._site.policy, len(self._corpus.classes)
+        users, policy, classes = self._scored(side), self._site.policy, len(self._people.classes)
+        speaking = [at for at, user in enumerate(users) if user.id not in self._people.silent]
+        if policy.exact_evaluation and len(speaking) < (policy.fewest_people or 1):
+            speaking = []
         exact = np.zeros(classes**2 + 1)
         if users:
             settings, examples, model = self._loaded(users, parameters)
-            logs, labels = (
-                logits_of(model, examples.inputs, settings.trainer).log_softmax(1),
-                examples.labels,
-            )
+            logits = logits_of(model, examples.inputs, settings.trainer)
+            logs, labels = logits[speaking].log_softmax(1), examples.labels[speaking]
             exact[:-1] = (labels * classes + logs.argmax(dim=1)).bincount(minlength=classes**2)
             exact[-1] = -logs[range(len(labels)), labels].sum()
         if policy.exact_evaluation:
@@ -131,8 +173,8 @@ class SiteClient(NumPyClient):
         from fedmental.training.state import set_weights, trainable
 
         settings = self._site.config(self._recipe)
-        examples = make_examples(users, self._corpus.classes, settings)
-        model = build_model(settings, examples.inputs, len(self._corpus.classes))
+        examples = make_examples(users, self._people.classes, settings)
+        model = build_model(settings, examples.inputs, len(self._people.classes))
         if [tuple(w.shape) for w in trainable(model)] != [array.shape for array in parameters]:
             raise Refused("the weights do not have the model's shape.")
         if not all(np.isfinite(array).all() for array in parameters):
@@ -147,12 +189,13 @@ class SiteClient(NumPyClient):
         users: Sequence[User],
         charge: Any,
         compute: Callable[[], Vector],
+        keep: bool = True,
     ) -> Vector:
         people = [user.id for user in users]
         key = hashlib.sha256(repr((what, people, charge, self._recipe)).encode())
         for array in weights:
             key.update(array.tobytes())
-        return released(self._site, key.hexdigest(), people, charge, compute)
+        return released(self._site, key.hexdigest(), people, charge, compute, keep=keep)
 
 
 def _quorum(context: Context) -> Quorum | None:
@@ -183,7 +226,8 @@ def _discreetly(message: Message, context: Context, call_next: Any) -> Message:
     try:
         return call_next(message, context)
     except Exception as error:
-        log.error("This site did not answer: %s", error)
+        detail = error.detail if isinstance(error, UnmatchedWithdrawal) else error
+        log.error("This site did not answer: %s", detail)
         reason = str(error) if isinstance(error, Refused) else "it failed; see its own log."
         name = Site.open(Path(os.environ[SITE_VARIABLE])).policy.name
         return Message(Error(0, f"The site {name} refused: {reason}"), reply_to=message)

@@ -60,6 +60,9 @@ class SitesTask:
         )
         keys = {"train": USER_COUNT, "validation": "validation", "test": "test"}
         self._counts = {side: sum(int(site[key]) for site in sites) for side, key in keys.items()}
+        self._warnings = _warnings(sites, config, self._counts)
+        for warning in self._warnings:
+            log.warning("Warning: %s", warning)
         self._exact = all(site["exact"] for site in sites)
         self.config = config
         if not self._exact:
@@ -100,6 +103,8 @@ class SitesTask:
         constant[:, validation.reshape(size, size).sum(axis=1).argmax()] = test.reshape(
             size, size
         ).sum(axis=1)
+        record = site_data_record(self._names, self.fingerprint, noised=not self._exact)
+        record["warnings"] += self._warnings
         return {
             "counts": self._counts,
             "classes": self._classes,
@@ -109,7 +114,7 @@ class SitesTask:
             "validation": self._scores(validation),
             "cost": cost_record(plan, outcome, self.model, seconds),
             "privacy": privacy_record(self.config, plan, outcome),
-            "data": site_data_record(self._names, self.fingerprint, noised=not self._exact),
+            "data": record,
         }
 
     def _ask(self, content: Any, kind: str) -> list[Any]:
@@ -154,6 +159,27 @@ class SitesTask:
 _WATCHED = ("macro_f1", "macro_recall", "accuracy")
 
 
+def _warnings(sites: list[Any], config: Config, counts: dict[str, int]) -> list[str]:
+    """Where the sites' policies make a run differ from its config."""
+    warnings = []
+    if config.data.train_samples or config.data.test_samples:
+        warnings.append("Sites ignore --data.train_samples and --data.test_samples for posts.")
+    if names := sorted(site[SITE] for site in sites if site.get("counts_left_out")):
+        warnings.append(
+            f"At {', '.join(names)}, users whom --data.exclude_labels or "
+            "--data.remove_disclosures leaves out are still in the counts, and send zero."
+        )
+    if names := sorted(site[SITE] for site in sites if site.get("withheld")):
+        withheld = (
+            f"At {', '.join(names)}, the validation or test users are fewer than the policy's "
+            "`fewest_people`, and are not scored."
+        )
+        if not (counts["validation"] and counts["test"]):
+            raise InputError(f"{withheld} None are left. Have a site lower it, or add a site.")
+        warnings.append(withheld)
+    return warnings
+
+
 class _Remote:
     """Users whom the coordinator can only count."""
 
@@ -162,6 +188,9 @@ class _Remote:
 
     def __len__(self) -> int:
         return len(self.sizes)
+
+    def seed_key(self, user: int) -> int:
+        return user
 
     def local_batches(self, user: int, seed: int) -> list[Any]:
         raise NotImplementedError("the coordinator holds no data")

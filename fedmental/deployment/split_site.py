@@ -4,25 +4,20 @@ import hashlib
 import itertools
 import secrets
 import time
-from dataclasses import replace
 from typing import Any
 
 import httpx
-import numpy as np
 import torch
 
 from fedmental.cache import replacing
-from fedmental.config.settings import Config
 from fedmental.deployment.policy import Refused, Site
-from fedmental.deployment.spending import NO_NOISE, released
 from fedmental.deployment.split_hub import STEP_ROUTE
 from fedmental.deployment.split_task import SCORES
+from fedmental.deployment.survey_split import charged_split as _charged_split
+from fedmental.deployment.survey_split import site_constant
 from fedmental.errors import TrainingError
 from fedmental.features.survey_inputs import survey_featuriser
 from fedmental.hardware import autocast
-from fedmental.records.surveys.loading import load_surveys
-from fedmental.runs.survey_evaluation import constant_answers
-from fedmental.split.respondents import SurveySplit, split_surveys
 from fedmental.training.activation_noise import protect
 from fedmental.training.answering import answers_of, survey_scores
 from fedmental.training.state import overwrite, trainable
@@ -67,23 +62,11 @@ class _Answerer(torch.nn.Module):
         return self.client.generate(self._boundary, *arguments)
 
 
-def _charged_split(site: Site, config: Config) -> SurveySplit:
-    if site.policy.honest_nodes:
-        raise Refused("The policy needs secure aggregation, which split learning lacks.")
-    surveys, withdrawn = load_surveys(config.data), set(site.policy.withdrawn)
-    (survey,) = surveys.surveys
-    if withdrawn and not survey.schema.id:
-        raise Refused("The policy lists withdrawn people, but the schema has no `id`. Add it.")
-    kept = [one for one in survey.respondents if one.id not in withdrawn]
-    split = split_surveys(replace(surveys, surveys=(replace(survey, respondents=kept),)), config)
-    surveys.notes.log()
-    people, charge = {sample.respondent.id for sample in split.train}, NO_NOISE
-    if split.randomised:
-        people = {one.id for one in split.randomised.originals.values()}
-        charge = {"epsilon": config.privacy.epsilon}
-    # Responses are drawn anew at every start, so every start is charged.
-    released(site, secrets.token_hex(), sorted(people), charge, lambda: np.zeros(0))
-    return split
+def _check_same_withdrawals(site: Site) -> None:
+    """The samples were drawn at the start, and cannot lose a person."""
+    then, now = site.policy, Site.open(site.folder).policy
+    if {*then.withdrawn, *then.already_removed} != {*now.withdrawn, *now.already_removed}:
+        raise Refused("The policy's `withdrawn` has changed during the run. Join a new one.")
 
 
 def serve_split(site: Site, client: httpx.Client, recipe: str) -> None:
@@ -103,6 +86,7 @@ def serve_split(site: Site, client: httpx.Client, recipe: str) -> None:
 
     reply: Message = {"sizes": torch.tensor([len(train), *map(len, held_out)])}
     while (order := caller.call("ready", pack(reply)))[0] != "done":
+        _check_same_withdrawals(site)
         command, asked, reply = order[0], unpack(order[1], device), {}
         if command in ("load", "answer"):
             overwrite(weights, (asked[str(at)] for at in range(len(weights))))
@@ -126,7 +110,7 @@ def serve_split(site: Site, client: httpx.Client, recipe: str) -> None:
             reply = {"scores": torch.zeros(2, len(SCORES), dtype=torch.float64)}
             if samples := held_out[int(asked["side"]) - 1]:
                 answers = answers_of(_Answerer(part, boundary), featurise(samples), config)
-                found = map(survey_scores, (answers, constant_answers(samples, split)))
+                found = map(survey_scores, (answers, site_constant(samples, split)))
                 reply["scores"] += torch.tensor(
                     [[one[key] for key in SCORES] for one in found], dtype=torch.float64
                 )

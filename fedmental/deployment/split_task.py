@@ -130,10 +130,12 @@ class SplitSitesTask:
         }
         privacy = {
             "epsilon": epsilon,
+            "epsilon_replace": epsilon,
             "delta": 0.0,
             "unit": "respondent",
             "trust": "local",
             "noise": "secure",
+            "warnings": [],
         }
         return {
             "counts": dict(zip(("train", "validation", "test"), self._counts, strict=True)),

@@ -30,7 +30,8 @@ def _masks(seed: bytes, modulus: int, shapes: list[tuple[int, ...]]) -> NDArrays
 def _use_strong_masks(side: Any) -> None:
     """Flower folds each mask's key into 32 bits, which a curious server could search."""
     module: Any = sys.modules[side.__module__]
-    assert hasattr(module, "pseudo_rand_gen")
+    if not hasattr(module, "pseudo_rand_gen"):
+        raise RuntimeError("This Flower's masks cannot be replaced. Install FedMental's version.")
     module.pseudo_rand_gen = _masks
 
 

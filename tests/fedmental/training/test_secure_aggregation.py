@@ -1,6 +1,15 @@
+import hashlib
+import sys
+
 import numpy as np
 import pytest
+from flwr.client.mod import secaggplus_mod
 from flwr.common import bytes_to_ndarray
+from flwr.common.secure_aggregation.crypto.symmetric_encryption import generate_shared_key
+from flwr.common.secure_aggregation.secaggplus_constants import RECORD_KEY_CONFIGS, RECORD_KEY_STATE
+from flwr.common.secure_aggregation.secaggplus_utils import pseudo_rand_gen
+from flwr.server.workflow import SecAggPlusWorkflow
+from flwr.supercore.primitives.asymmetric import bytes_to_private_key, bytes_to_public_key
 
 from fedmental import InputError, TrainingError
 from fedmental.training import client
@@ -27,10 +36,11 @@ def spy(monkeypatch, owner, name):
 
 
 def lose_nodes(monkeypatch, count):
-    real = client.UsersClient.fit
+    real, lost = client.UsersClient.fit, set()
 
     def fit(self, *arguments):
-        if self._hosted.start < 8 * count:  # Five nodes host 42 users.
+        if len(lost) < count or self._hosted in lost:
+            lost.add(self._hosted)
             raise ConnectionError("unplugged")
         return real(self, *arguments)
 
@@ -55,11 +65,47 @@ def test_the_unmasked_sum_is_exactly_that_of_the_nodes_noised_integers(
     )
     for integers, (total, *counts) in zip(by_round, unmasked, strict=True):
         assert np.array_equal(integers.sum(axis=0), [*total, *counts])
-    assert (result["privacy"]["honest_nodes"], result["cost"]["failed_updates"]) == (4, 16 * lost)
+    failed = 2 * lost * (result["counts"]["train"] // 5)
+    assert result["privacy"]["honest_nodes"] == 4
+    assert result["cost"]["failed_updates"] == failed
 
     records = [r for reply in wire for r in reply.content.config_records.values()]
     masked = [bytes_to_ndarray(r["masked_params"][1]) for r in records if "masked_params" in r]
     assert np.std(masked) == pytest.approx(2**32 / 12**0.5, rel=0.08)
+
+
+def test_what_flower_sends_and_unmasks_is_masked_by_shake_256(small_run, monkeypatch):
+    """Every mask is rebuilt from a node's keys, so this fails if Flower uses its own generator."""
+    node_side = sys.modules[secaggplus_mod.__module__]
+    for module in (node_side, sys.modules[SecAggPlusWorkflow.__module__]):
+        monkeypatch.setattr(module, "pseudo_rand_gen", pseudo_rand_gen)  # Undo earlier runs'.
+    sent = spy(monkeypatch, UpdateSum, "to_masked_reply")
+    unmasked = spy(monkeypatch, fedavg, "unmasked_sum")
+    wire, mod = [], client.masking_mod
+
+    def noting(message, context, call_next):
+        reply = mod(message, context, call_next)
+        if masked := reply.content.config_records.get(RECORD_KEY_CONFIGS, {}).get("masked_params"):
+            state = node_side.SecAggPlusState(**context.state.config_records[RECORD_KEY_STATE])
+            wire.append((state, bytes_to_ndarray(masked[1])))
+        return reply
+
+    def shake(key, size):
+        # The first word masks Flower's own weight.
+        words = hashlib.shake_256(key).digest(4 * (size + 1))
+        return np.frombuffer(words, "<u4")[1:].astype(np.int64)
+
+    monkeypatch.setattr(client, "masking_mod", noting)
+    lose_nodes(monkeypatch, 1)  # So that the server has to rebuild pairwise masks too.
+    small_run("posts/dp-fedavg", DISTRIBUTED | {"federation.rounds": 1})
+    assert len(wire) == 4
+    for (state, masked), ([integers], _, _) in zip(wire, sent, strict=True):
+        bare = masked - shake(state.rd_seed, len(masked))
+        for other, (public, _) in state.public_keys_dict.items():
+            key = generate_shared_key(bytes_to_private_key(state.sk1), bytes_to_public_key(public))
+            bare -= np.sign(state.nid - other) * shake(key, len(masked))
+        assert np.array_equal(bare % 2**32 - state.clipping_range, integers)
+    assert np.array_equal(unmasked[0][0], sum(arrays[0][:-3] for arrays, _, _ in sent))
 
 
 def test_past_the_stated_dropouts_nothing_is_released(small_run, monkeypatch):
@@ -74,7 +120,7 @@ def test_measured_noise_is_the_declared_noise(small_run):
     options = DISTRIBUTED | {"features.buckets": 8192, "model.learning_rate": 1e-9}
     folder, result = small_run("posts/dp-fedavg", options | {"federation.rounds": 1})
     (release,), scale = result["privacy"]["releases"], result["privacy"]["scale"]
-    noise = saved_weights(folder)["linear.weight"].double() * 42 * scale
+    noise = saved_weights(folder)["linear.weight"].double() * result["counts"]["train"] * scale
     assert float(noise.var()) == pytest.approx(release["variance"] * 5 / 4, rel=0.04)
     assert release["l2_sensitivity"] > scale + 16386**0.5
 
