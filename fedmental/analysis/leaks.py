@@ -3,36 +3,98 @@
 from collections.abc import Iterator
 from typing import Any
 
+NOT_ATTACKED = "not attacked"
+_SENSITIVITY_TOLERANCE = 1e-4  # For floating point's own error.
+
+
+def measured(audit: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 made one guess for everybody under secure aggregation, which measured nothing."""
+    if audit["format"] > 1 or not audit["secure_aggregation"] or audit["label_recovery"] is None:
+        return audit
+    reason = "this audit is older than the attack on secure sums. Run `fedmental audit` again"
+    return audit | {"label_recovery": None, "label_baseline": None, "label_not_attacked": reason}
+
+
+def breaks_sensitivity(ratio: float) -> bool:
+    return ratio > 1 + _SENSITIVITY_TOLERANCE
+
+
+def chance_found(audit: dict[str, Any]) -> float:
+    """The share of members that guessing finds at 1% false alarms: more, with few test people."""
+    others = audit["counts"]["test"]
+    return (others // 100 + 1) / (others + 1)
+
 
 def audit_summary(audit: dict[str, Any]) -> list[str]:
+    audit = measured(audit)
     return [
         *_recovery(audit),
-        f"The released model tells training from test data with an AUC of "
-        f"{audit['membership_auc']:.2f}, where 0.50 is chance. At 1% false alarms it finds "
-        f"{audit['membership_tpr_at_1_percent_fpr']:.0%} of those it was trained on.",
-        _epsilon(audit["claimed_epsilon"], audit["epsilon_lower_bound"]),
+        _membership(audit),
+        _epsilon(audit),
+        *_sensitivity(audit),
         "These figures are lower bounds: a better attack may recover more.",
     ]
 
 
 def _recovery(audit: dict[str, Any]) -> Iterator[str]:
     if "token_recovery" in audit:
-        yield f"The server reads {audit['token_recovery']:.0%} of tokens from the activations."
+        text = f"The server reads {audit['token_recovery']:.0%} of tokens from the activations."
+        if "token_baseline" in audit:
+            text += f" The commonest token makes up {audit['token_baseline']:.0%}."
+        yield text
+    source = "what it is sent"
+    if audit.get("label_attack") == "sums":
+        source = f"the secure sums of {audit['label_rounds']} rounds"
     for kind, what in (("answer", "true survey answers"), ("label", "true labels")):
-        if (share := audit.get(f"{kind}_recovery")) is not None:
+        share = audit.get(f"{kind}_recovery")
+        if share is not None:
             yield (
-                f"The server reads {share:.0%} of {what} from what it is sent. The commonest "
+                f"The server reads {share:.0%} of {what} from {source}. The commonest "
                 f"guess gets {audit[f'{kind}_baseline']:.0%}."
             )
-    if audit["setting"] == "centralized":
-        yield "The data is pooled, so whoever trains sees all that was collected."
+    if audit["label_recovery"] is None:
+        reason = audit.get("label_not_attacked") or "no attack applies to this run"
+        yield f"Labels were {NOT_ATTACKED}: {reason}."
 
 
-def _epsilon(claimed: float | None, bound: float | None) -> str:
-    if claimed is None or bound is None:
-        return "The run has no privacy guarantee."
-    verdict = "which is within" if bound <= claimed else "which BREAKS"
+def _membership(audit: dict[str, Any]) -> str:
+    attack = "its loss"
+    if audit.get("membership_attack") == "lira":
+        attack = f"{audit['reference_models']} reference models (LiRA)"
+    auc = f"{audit['membership_auc']:.2f}"
+    if "membership_auc_interval" in audit:
+        low, high = audit["membership_auc_interval"]
+        auc += f" (95% interval {low:.2f} to {high:.2f})"
     return (
+        f"Attacked by {attack}, the released model tells training from test data with an AUC of "
+        f"{auc}, where 0.50 is chance. At 1% false alarms it finds "
+        f"{audit['membership_tpr_at_1_percent_fpr']:.0%} of those it was trained on, where chance "
+        f"finds {chance_found(audit):.0%}."
+    )
+
+
+def _epsilon(audit: dict[str, Any]) -> str:
+    claimed, bound = audit["claimed_epsilon"], audit["epsilon_lower_bound"]
+    if claimed is None:
+        return "The run has no privacy guarantee."
+    if bound is None:
+        return f"The claimed epsilon of {claimed:.3g} was {NOT_ATTACKED}."
+    verdict = "which is within" if bound <= claimed else "which BREAKS"
+    text = (
         f"Canaries show that epsilon is at least {bound:.2f}, at 95% confidence, {verdict} the "
         f"claim of {claimed:.3g}."
     )
+    if audit.get("epsilon_assumption"):
+        text += f" This assumes that {audit['epsilon_assumption']}."
+    return text
+
+
+def _sensitivity(audit: dict[str, Any]) -> Iterator[str]:
+    ratio = audit.get("sensitivity_ratio")
+    if ratio is None:
+        return
+    lead = "Changing one person in the file moved a release by up to"
+    if breaks_sensitivity(ratio):
+        yield f"{lead} {ratio:.4f} times what the ledger assumes, which BREAKS the claimed epsilon."
+    else:
+        yield f"{lead} {ratio:.2f} times what the ledger assumes, which is within the limit of 1."

@@ -1,5 +1,6 @@
 """The report's tables of cost, audits and explanations."""
 
+import math
 from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
@@ -8,6 +9,7 @@ from jinja2.filters import do_filesizeformat
 
 from fedmental.analysis.cells import Cell, StudyResults
 from fedmental.analysis.exporting import Table
+from fedmental.analysis.leaks import NOT_ATTACKED, breaks_sensitivity, chance_found, measured
 from fedmental.analysis.score_tables import number
 from fedmental.analysis.statistics import calibration
 from fedmental.runs.folder import AUDIT, EXPLANATION
@@ -15,9 +17,11 @@ from fedmental.runs.folder import AUDIT, EXPLANATION
 _AUDITED = {
     "claimed_epsilon": "Epsilon claimed",
     "epsilon_lower_bound": "Epsilon at least",
+    "sensitivity_ratio": "Sensitivity ratio",
     "label_recovery": "Labels read",
     "label_baseline": "Commonest label",
     "token_recovery": "Tokens read",
+    "token_baseline": "Commonest token",
     "answer_recovery": "Answers read",
     "answer_baseline": "Commonest answer",
     "membership_auc": "Membership AUC",
@@ -53,17 +57,45 @@ def cost_table(study: StudyResults) -> Table:
 
 
 def audit_tables(study: StudyResults) -> Iterator[Table]:
-    if audits := {cell.label: audit for cell in study.cells if (audit := cell.extra(AUDIT))}:
-        keys = [key for key in _AUDITED if any(one.get(key) is not None for one in audits.values())]
-        rows = [
-            [label, *(number(one.get(k), ".2f") for k in keys)] for label, one in audits.items()
-        ]
-        note = (
-            "What attacks recovered from one seed of each run. These are lower bounds: a better "
-            "attack may recover more. A membership AUC of 0.50 is chance. The canaries cannot "
-            "show an epsilon above 5."
-        )
-        yield Table("audit", "What leaks", note, ["Run", *(_AUDITED[key] for key in keys)], rows)
+    stored = {cell.label: cell.extra(AUDIT) for cell in study.cells}
+    audits = {label: measured(audit) for label, audit in stored.items() if audit}
+    if not audits:
+        return
+    keys = [
+        key
+        for key in _AUDITED
+        if key == "label_recovery" or any(one.get(key) is not None for one in audits.values())
+    ]
+    rows = [[label, *(_audited(one, key) for key in keys)] for label, one in audits.items()]
+    note = (
+        "What attacks recovered from one seed of each run. These are lower bounds: a better "
+        "attack may recover more, and what was not attacked may still leak. A membership AUC of "
+        "0.50 is chance. Its interval, and the bound on epsilon, are at 95% confidence."
+    )
+    if "sensitivity_ratio" in keys:
+        note += " A sensitivity ratio above 1 breaks the claimed epsilon."
+    assumptions = {one.get("epsilon_assumption") for one in audits.values()} - {None}
+    if assumptions:
+        note += f" The bound assumes that {'; or that '.join(sorted(assumptions))}."
+    yield Table("audit", "What leaks", note, ["Run", *(_AUDITED[key] for key in keys)], rows)
+
+
+def _audited(audit: dict[str, Any], key: str) -> str:
+    value = audit.get(key)
+    text = number(value, ".2f")
+    if value is None:
+        return NOT_ATTACKED if key.endswith(("_recovery", "_lower_bound")) else text
+    if key == "sensitivity_ratio" and breaks_sensitivity(value):
+        return f"{value:.4f} (BROKEN)"
+    if key == "epsilon_lower_bound" and value > (audit["claimed_epsilon"] or math.inf):
+        return f"{text} (BROKEN)"
+    if key == "membership_auc" and "membership_auc_interval" in audit:
+        low, high = audit["membership_auc_interval"]
+        attack = "LiRA" if audit["membership_attack"] == "lira" else "loss"
+        return f"{text} ({low:.2f} to {high:.2f}, {attack})"
+    if key == "membership_tpr_at_1_percent_fpr":
+        return f"{text} (chance {chance_found(audit):.2f})"
+    return text
 
 
 def _at_risk_words(cell: Cell) -> Any:

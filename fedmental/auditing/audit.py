@@ -1,13 +1,16 @@
 """`fedmental audit`: attack a finished run, with its own data, and write `audit.json`."""
 
+import logging
 import random
 from pathlib import Path
 from typing import Any
 
-from fedmental.auditing.canaries import CANARIES, dp_sgd_bound, federated_bound, response_bound
+from fedmental.auditing import canaries
 from fedmental.auditing.cut import cut_recovery
-from fedmental.auditing.membership import losses, membership
-from fedmental.auditing.updates import MOST_USERS, label_recovery
+from fedmental.auditing.membership import losses, membership, ranking
+from fedmental.auditing.references import affordable_references, reference_scores
+from fedmental.auditing.sensitivity import sensitivity_ratio
+from fedmental.auditing.updates import MOST_USERS, label_recovery, not_attacked
 from fedmental.config.parsing import Overrides
 from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
@@ -20,8 +23,11 @@ from fedmental.tasks.surveys import SurveysTask
 from lightning_modules import SplitLanguageModel
 from strategies.auditing import CONFIDENCE
 
-AUDIT_FORMAT = 1
+log = logging.getLogger(__name__)
+
+AUDIT_FORMAT = 2
 _MOST_SAMPLES = 100  # Each is a pass through a language model.
+_POOLED = "the data is pooled, so whoever trains sees all that was collected"
 
 
 def audit(run: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
@@ -38,10 +44,12 @@ def audit(run: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
         "secure_aggregation": config.is_masked,
         "claimed_epsilon": privacy and privacy["epsilon"],
         "confidence": CONFIDENCE,
-        "canaries": CANARIES,
+        "canaries": None,
         "epsilon_lower_bound": None,
-        "label_recovery": None,
+        "epsilon_method": None,
+        "epsilon_assumption": None,
         **(_audit_surveys if config.task == "surveys" else _audit_posts)(finished, config),
+        "sensitivity_ratio": sensitivity_ratio(config) if privacy else None,
     }
     write_json(Path(run, AUDIT), found)
     return found
@@ -50,24 +58,44 @@ def audit(run: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
 def _audit_posts(run: FinishedRun, config: Config) -> dict[str, Any]:
     task = PostsTask(config, None)
     run.check_data(task.corpus.checksum)
-    found: dict[str, Any] = {}
+    steps = run.result["steps"]
     if task.strategy:
-        found = label_recovery(task, config)
-        found["epsilon_lower_bound"] = federated_bound(task.plan, config.seed)
-    elif task.plan:
-        found["epsilon_lower_bound"] = dp_sgd_bound(task.plan, config.seed)
+        found = label_recovery(task, config, steps["done"])
+        bound = canaries.federated_bound(task.plan, config.seed)
+        found |= _epsilon(bound, canaries.method_of(task.plan))
+    else:
+        found = not_attacked(_POOLED)
+        if task.plan:
+            bound = canaries.dp_sgd_bound(task.plan, config.seed)
+            found |= _epsilon(bound, canaries.method_of(task.plan))
     read_model(run.folder, task.model, config)
+    return found | _posts_membership(task, config, steps["kept"])
+
+
+def _posts_membership(task: PostsTask, config: Config, steps: int) -> dict[str, Any]:
+    references = affordable_references(task, config, steps)
+    if references:
+        try:
+            scores = reference_scores(task, config, steps, references)
+        except Exception as error:  # The model may be anyone's code, and references get no clip.
+            cause = type(error).__name__
+            log.warning("A reference model failed (%s), so the loss attack runs.", cause)
+        else:
+            attack = {"membership_attack": "lira", "reference_models": references}
+            return ranking(scores, len(task.train)) | attack
     sides = [(side, min(len(side), MOST_USERS)) for side in (task.train, task.tested)]
     members, others = (losses(task.model, side, count, config.trainer) for side, count in sides)
     classes = [label for side, count in sides for label in side.labels[:count].tolist()]
-    return found | membership(members, others, classes) | _counts(members, others)
+    return membership(members, others, classes)
 
 
 def _audit_surveys(run: FinishedRun, config: Config) -> dict[str, Any]:
     task = SurveysTask(config, None)
     run.check_data(task.surveys.checksum)
     read_model(run.folder, task.model, config)
-    split, found = task.split, {}
+    split = task.split
+    sharded = "a client's update mixes many respondents, and the audit has no attack on it"
+    found = not_attacked(_POOLED if config.setting == "centralized" else sharded)
     sent, tested = (
         random.Random(config.seed).sample(side, min(len(side), _MOST_SAMPLES))
         for side in (split.train, split.test)
@@ -79,16 +107,23 @@ def _audit_surveys(run: FinishedRun, config: Config) -> dict[str, Any]:
         prompts = task.featurise(sent)
         assert isinstance(prompts, Prompts)
         found = cut_recovery(task.model, prompts, truths, config)
+        found |= {"label_attack": "cut", "label_not_attacked": None}
     if split.randomised:
         bounds = split.randomised.releases.values()
-        found["epsilon_lower_bound"] = response_bound(next(iter(bounds)), config.seed)
+        bound = canaries.response_bound(next(iter(bounds)), config.seed)
+        found |= _epsilon(bound, "randomised-response")
     members, others = (
         losses(task.model, task.featurise(side), len(side), config.trainer)
         for side in (truths, tested)
     )
     classes = [(sample.topic.name, sample.output) for sample in (*truths, *tested)]
-    return found | membership(members, others, classes) | _counts(members, others)
+    return found | membership(members, others, classes)
 
 
-def _counts(members: list[float], others: list[float]) -> dict[str, Any]:
-    return {"counts": {"train": len(members), "test": len(others)}}
+def _epsilon(bound: float, method: str) -> dict[str, Any]:
+    return {
+        "canaries": canaries.CANARIES,
+        "epsilon_lower_bound": bound,
+        "epsilon_method": method,
+        "epsilon_assumption": canaries.ASSUMPTIONS[method],
+    }

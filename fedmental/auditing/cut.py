@@ -65,6 +65,7 @@ def cut_recovery(
         answers += _answers_read(sent, row, nearest, truth, config)
     return {
         "token_recovery": fmean(tokens),
+        "token_baseline": _commonest_share([("", token) for row in sent.tokens for token in row]),
         "answer_recovery": fmean(read == true for _, true, read in answers) if answers else None,
         "answer_baseline": _commonest_share([(field, true) for field, true, _ in answers]),
         "label_recovery": fmean(labels),

@@ -1,67 +1,103 @@
 """Read users' labels from what the server sees, as if each user were a device of their own.
 
 The server trains its own validation users under each label in turn, and matches what it receives
-against those templates.
+against those templates. Of training users it knows only who took part in which round.
 """
 
+import random
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from fedmental.auditing.replay import Replay
+from fedmental.auditing.sums import guess_labels
 from fedmental.config.settings import Config
 from fedmental.features.examples import Examples
 from fedmental.tasks.posts import PostsTask
-from fedmental.training.cohort import sum_updates
-from fedmental.training.local import LocalTrainer
-from fedmental.training.planning import noise_source
-from strategies import FedAvg, Instructions
+from strategies import FedAvg
 from strategies.randomness import Vector
 
-MOST_USERS, _SHADOWS = 500, 20
+MOST_USERS = 500
+_SHADOWS, _SHADOWS_FOR_SUMS = 20, 200
+_MOST_COORDINATES = 2**15
 
 
-def label_recovery(task: PostsTask, config: Config) -> dict[str, float]:
-    """Call before the trained weights are loaded: the attack is on the first round's."""
-    strategy, train = task.strategy, task.train
-    assert strategy is not None
-    trainer = LocalTrainer(task.build_model(), config)
-    send = partial(sum_updates, strategy.weights, trainer=trainer, seed=config.seed)
-
-    def seen(examples: Examples, users: Sequence[int], noise_std: float = 0.0) -> Vector:
-        asked: Instructions = replace(strategy.instructions(1, users), noise_std=noise_std)
-        return send(asked, examples=examples, noise=noise_source(config)).total
-
-    shadows, templates = range(min(_SHADOWS, len(task.validation))), []
-    for label in range(len(task.corpus.classes)):
-        labels = torch.full_like(task.validation.labels, label)
-        total = seen(replace(task.validation, labels=labels), shadows)
-        templates.append(total / (np.linalg.norm(total) or 1.0))
-
-    def guess(update: Vector) -> int:
-        return int(np.argmax([template @ update for template in templates]))
-
-    users = range(min(MOST_USERS, len(train)))
-    if strategy.secure_sum:
-        guesses = [guess(seen(train, users))] * len(users)
-    else:
-        noises = _noise_after_averaging(strategy, len(train))
-        guesses = [guess(seen(train, [user], noises[user])) for user in users]
-    truth = train.labels[: len(users)].numpy()
+def not_attacked(reason: str) -> dict[str, Any]:
     return {
-        "label_recovery": float(np.mean(truth == guesses)),
-        "label_baseline": float(np.bincount(truth).max() / len(truth)),
+        "label_recovery": None,
+        "label_baseline": None,
+        "label_attack": None,
+        "label_not_attacked": reason,
     }
 
 
-def _noise_after_averaging(strategy: FedAvg, users: int) -> Vector:
-    """Under local trust, the server averages the rounds that ask a user the same thing."""
-    if not (plan := strategy.plan) or plan.trust != "local":
-        return np.zeros(users)
-    precision = np.full(users, 1e-12)
-    for number in range(1, plan.rounds + 1):
-        if strategy.instructions(number, []).statistic == strategy.instructions(1, []).statistic:
-            precision[plan.sampler.cohort(number)] += plan.user_noise_std(number) ** -2
-    return precision**-0.5
+def label_recovery(task: PostsTask, config: Config, rounds: int | None = None) -> dict[str, Any]:
+    """Attacks the first `rounds`, which are those that the run did, or else all it planned."""
+    strategy, train = task.strategy, task.train
+    assert strategy is not None
+    replay = Replay(task, config)
+    cohorts = replay.cohorts(rounds)
+    # Only rounds that ask users the same thing can be compared or averaged.
+    asked = [strategy.instructions(number, []).statistic for number in range(1, len(cohorts) + 1)]
+    alike = [row for row, statistic in enumerate(asked) if statistic == asked[0]]
+    takes_part = np.zeros((len(cohorts), len(train)), dtype=bool)
+    for row in alike:
+        takes_part[row, cohorts[row]] = True
+
+    exposed = takes_part.any(axis=0)
+    if strategy.secure_sum:
+        exposed &= ~takes_part[alike].all(axis=0)
+    if not exposed.any():
+        masked = "no two rounds ask different users the same thing, so no sums can be compared"
+        return not_attacked(masked if strategy.secure_sum else "nobody took part in those rounds")
+    users = np.flatnonzero(exposed).tolist()
+    users = sorted(random.Random(config.seed).sample(users, min(len(users), MOST_USERS)))
+
+    def seen(examples: Examples, users: Sequence[int], noise_std: float = 0.0) -> Vector:
+        instructions = replace(strategy.instructions(1, users), noise_std=noise_std)
+        return replay.send(strategy.weights, instructions, examples).total
+
+    most_shadows = _SHADOWS_FOR_SUMS if strategy.secure_sum else _SHADOWS
+    shadows = range(min(most_shadows, len(task.validation)))
+    totals = []
+    for label in range(len(task.corpus.classes)):
+        labels = torch.full_like(task.validation.labels, label)
+        total = seen(replace(task.validation, labels=labels), shadows)
+        totals.append(total / (np.linalg.norm(total) or 1.0))
+    templates = np.array(totals)
+    telling = np.flatnonzero(np.ptp(templates, axis=0))
+    if not len(telling):
+        return not_attacked("the first round's updates do not depend on the label")
+
+    if strategy.secure_sum:
+        kept = np.random.default_rng(config.seed).permutation(telling)[:_MOST_COORDINATES]
+        replayed = enumerate(replay.secure_sums(cohorts[: alike[-1] + 1]))
+        sums = np.array([total[kept] for row, total in replayed if row in alike])
+        guesses = guess_labels(sums, takes_part[alike], templates[:, kept], users)
+    else:
+        noises = _noise_after_averaging(strategy, takes_part)
+        guesses = np.array(
+            [np.argmax(templates @ seen(train, [user], noises[user])) for user in users]
+        )
+    truth = train.labels[users].numpy()
+    return {
+        "label_recovery": float(np.mean(truth == guesses)),
+        "label_baseline": float(np.bincount(truth).max() / len(truth)),
+        "label_attack": "sums" if strategy.secure_sum else "updates",
+        "label_not_attacked": None,
+        "label_users": len(users),
+        "label_rounds": len(alike),
+    }
+
+
+def _noise_after_averaging(strategy: FedAvg, takes_part: NDArray[np.bool_]) -> Vector:
+    """Under local trust, the server averages each user's rounds."""
+    plan = strategy.plan
+    if not plan or plan.trust != "local":
+        return np.zeros(takes_part.shape[1])
+    stds = np.array([plan.user_noise_std(row + 1) for row in range(len(takes_part))])
+    return np.maximum(stds**-2 @ takes_part, 1e-12) ** -0.5

@@ -7,15 +7,18 @@ import pytest
 from fedmental.auditing.canaries import dp_sgd_bound, federated_bound, response_bound
 from fedmental.training import cohort
 from strategies import Quorum, Randomness, central_plan, distributed_plan, local_plan
-from strategies.auditing import epsilon_lower_bound
 from strategies.randomised_response import RandomisedResponse
 
 PLANS = {
-    "central": partial(central_plan, fraction=1.0, rounds=2),
-    "sampled": partial(central_plan, fraction=0.5, rounds=4),
-    "local": partial(local_plan, fraction=1.0, rounds=1),
+    "central": partial(central_plan, fraction=1.0, rounds=2, budget_shares=(0.35, 0.65)),
+    "sampled": partial(central_plan, fraction=0.1, rounds=40),
+    "local": partial(local_plan, fraction=0.7, rounds=4, noise_decay=0.5),
     "distributed": partial(distributed_plan, fraction=0.7, rounds=2, quorum=Quorum(4, 3), size=400),
+    "dp-sgd": partial(central_plan, fraction=1.0, rounds=3),
+    "sampled dp-sgd": partial(central_plan, fraction=0.2, rounds=10),
 }
+FEDERATED = [name for name in PLANS if "sgd" not in name]
+AUDITS = [5, pytest.param(100, marks=pytest.mark.slow)]
 
 
 @cache
@@ -24,43 +27,59 @@ def plan_for(name, epsilon=1.0):
     return PLANS[name](users=100, **privacy)
 
 
-def test_the_bound_on_paper():
-    present = np.arange(400) % 2 == 0
-    rate = 0.025 ** (1 / 100)  # Clopper-Pearson's, for 100 hits of 100.
-    expected = np.log((rate - 0.01) / (1 - rate))
-    assert epsilon_lower_bound(present * 1.0, present, 0.01) == pytest.approx(expected)
-    assert epsilon_lower_bound(np.ones(400), present, 0.01) == 0
+def bounds_of(name, audits, epsilon=1.0):
+    bound = federated_bound if name in FEDERATED else dp_sgd_bound
+    plan = plan_for(name, epsilon)
+    return np.array([bound(replace(plan, randomness=Randomness(n)), n) for n in range(audits)])
 
 
+@pytest.mark.parametrize("audits", AUDITS)
 @pytest.mark.parametrize("name", PLANS)
-def test_correct_mechanisms_pass_at_least_90_of_100_audits(name):
-    plans = (replace(plan_for(name), randomness=Randomness(seed)) for seed in range(100))
-    bounds = [federated_bound(plan, seed, 400) for seed, plan in enumerate(plans)]
-    assert sum(bound > 1 for bound in bounds) <= 10
-
-
-def test_on_a_tight_mechanism_the_bound_comes_close_and_seldom_exceeds():
-    bounds = np.array([response_bound([RandomisedResponse(1.0, 2)], seed) for seed in range(100)])
-    assert (bounds > 1).sum() <= 10
+def test_a_correct_mechanism_is_bounded_closely_and_seldom_accused(name, audits):
+    bounds = bounds_of(name, audits)
     assert np.median(bounds) > 0.7
+    assert np.mean(bounds > 1) <= 0.05
 
 
 @pytest.mark.parametrize("name", PLANS)
+def test_half_the_noise_is_caught(name, monkeypatch):
+    gaussian, skellam = Randomness.gaussian, Randomness.skellam
+    monkeypatch.setattr(Randomness, "gaussian", lambda *given: gaussian(*given) / 2)
+    monkeypatch.setattr(Randomness, "skellam", lambda *given: np.rint(skellam(*given) / 2))
+    assert bounds_of(name, 3).min() > 1
+
+
+@pytest.mark.parametrize("name", FEDERATED)
 def test_clipping_off_is_caught(name, monkeypatch):
     monkeypatch.setattr(cohort, "clip", lambda rows, clip_norm: rows)
-    assert federated_bound(plan_for(name), 0) > 2
+    assert federated_bound(plan_for(name), 0) > 10
 
 
-@pytest.mark.parametrize("name", PLANS)
-def test_a_tenth_of_the_noise_is_caught(name, monkeypatch):
-    gaussian, skellam = Randomness.gaussian, Randomness.skellam
-    monkeypatch.setattr(Randomness, "gaussian", lambda *given: gaussian(*given) / 10)
-    monkeypatch.setattr(Randomness, "skellam", lambda *given: np.rint(skellam(*given) / 10))
-    assert federated_bound(plan_for(name), 0) > 1
+def test_sampling_more_people_than_planned_is_caught(monkeypatch):
+    uniform = Randomness.uniform
+    monkeypatch.setattr(Randomness, "uniform", lambda *given: uniform(*given) / 2)
+    assert federated_bound(plan_for("sampled"), 0) > 1
 
 
-def test_dp_sgd_passes_and_its_faults_are_caught(monkeypatch):
-    plan = plan_for("sampled")
-    assert dp_sgd_bound(plan, 0) < 1
-    weaker = replace(plan, noise_multipliers=tuple(z / 10 for z in plan.noise_multipliers))
-    assert dp_sgd_bound(weaker, 0) > 1
+@pytest.mark.parametrize("epsilon", [0.01, 8, 400])
+@pytest.mark.parametrize("name", ["central", "sampled"])
+def test_other_claims_are_not_exceeded(name, epsilon):
+    (bound,) = bounds_of(name, 1, epsilon)
+    assert (5 if epsilon > 1 else 0) <= bound <= epsilon
+
+
+def test_no_noise_gives_a_large_bound():
+    assert federated_bound(None, 0) > 7
+
+
+@pytest.mark.parametrize("audits", AUDITS)
+@pytest.mark.parametrize(("fields", "answers"), [(1, 2), (12, 5)])
+def test_randomised_response_is_bounded_closely_however_thinly_spread(fields, answers, audits):
+    def bounds(epsilon):
+        releases = [RandomisedResponse(epsilon / fields, answers)] * fields
+        return np.array([response_bound(releases, seed) for seed in range(audits)])
+
+    honest = bounds(1)
+    assert np.median(honest) > 0.7
+    assert np.mean(honest > 1) <= 0.05
+    assert bounds(2).min() > 1

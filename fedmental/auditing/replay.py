@@ -1,0 +1,121 @@
+"""Train as a posts run did, without its runtime. The attacks reach training only through here."""
+
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from flwr.common import NDArrays
+from tqdm import tqdm
+
+from fedmental.config.settings import Config
+from fedmental.features.examples import Examples
+from fedmental.tasks.posts import PostsTask
+from fedmental.training.cohort import sum_updates
+from fedmental.training.local import LocalTrainer
+from fedmental.training.planning import node_count, noise_source, planned_rounds
+from fedmental.training.scoring import logits_of
+from fedmental.training.state import get_weights, set_weights
+from strategies import FedAvg, FixedSizeSampler, Instructions, Randomness, UpdateSum
+from strategies.randomness import Vector
+from strategies.sampling import Cohort
+from strategies.secure_sum import unmasked_sum
+from strategies.weights import flatten, unflatten
+
+
+class Replay:
+    """Starts from the run's first weights. It leaves the task's model and strategy as they are."""
+
+    def __init__(self, task: PostsTask, config: Config) -> None:
+        # A pooled run has no local epochs, and a Trainer for each user would only be slower.
+        epochs = config.federation.local_epochs if task.strategy else 1
+        federation = replace(config.federation, local_epochs=epochs, client_loop="auto")
+        config = replace(config, federation=federation)
+        self._task = task
+        self._config = config
+        self._model = task.build_model()
+        self._first_weights = get_weights(self._model)
+        self._trainer = LocalTrainer(self._model, config)
+        self._noise = noise_source(config)
+
+    def cohorts(self, rounds: int | None) -> list[Cohort]:
+        """Of the first `rounds`, or of all that were planned."""
+        task, config = self._task, self._config
+        assert task.strategy is not None
+        plain = FixedSizeSampler(
+            len(task.train), config.federation.fraction, Randomness(config.seed)
+        )
+        sampler = task.plan.sampler if task.plan else plain
+        rounds = rounds or planned_rounds(config, task.strategy)
+        return [sampler.cohort(number) for number in range(1, rounds + 1)]
+
+    def send(self, weights: NDArrays, asked: Instructions, examples: Examples) -> UpdateSum:
+        return sum_updates(
+            weights,
+            asked,
+            examples=examples,
+            trainer=self._trainer,
+            seed=self._config.seed,
+            noise=self._noise,
+        )
+
+    def secure_sums(self, cohorts: Sequence[Cohort]) -> Iterator[Vector]:
+        """What unmasking shows the server in each round: rounded, and with every node's noise."""
+        strategy, train = deepcopy(self._task.strategy), self._task.train
+        assert strategy is not None and strategy.secure_sum is not None
+        nodes = node_count(self._config, len(train))
+        firsts = [node * len(train) // nodes for node in range(nodes)]
+        for number, cohort in enumerate(tqdm(cohorts, "Replaying", delay=5, leave=False), 1):
+            replies = []
+            shares = np.split(cohort, np.searchsorted(cohort, firsts[1:]))
+            for first, users in zip(firsts, shares, strict=True):
+                asked = strategy.instructions(number, users.tolist())
+                own = self.send(strategy.weights, asked, train)
+                replies.append(own.to_masked_reply(asked, self._noise, first)[0][0])
+            integers, weight, _, _ = unmasked_sum(np.mean(replies, axis=0), nodes)
+            summed = UpdateSum(integers / strategy.secure_sum.scale, weight)
+            yield summed.total
+            _advance(strategy, strategy.release(summed, number))
+
+    def reference_logits(self, people: Examples, chosen: list[int], steps: int) -> torch.Tensor:
+        """For all `people`, from a model of those `chosen`, after so many rounds or epochs.
+
+        Noise is left out, since it would only blur what is to be compared with.
+        """
+        if self._task.strategy:
+            weights = self._federated_reference(people, chosen, steps)
+        else:
+            size = self._config.trainer.batch_size
+            batches = [people[chosen[at : at + size]] for at in range(0, len(chosen), size)]
+            moved = self._pooled_update(self._first_weights, batches * steps, 0.0)
+            weights = unflatten(flatten(self._first_weights) + moved, self._first_weights)
+        set_weights(self._model, weights)
+        return self.logits(self._model, people)
+
+    def logits(self, model: torch.nn.Module, people: Examples) -> torch.Tensor:
+        return logits_of(model, people.inputs, self._config.trainer)
+
+    def _federated_reference(self, people: Examples, chosen: list[int], rounds: int) -> NDArrays:
+        strategy, batch = deepcopy(self._task.strategy), people[chosen]
+        assert strategy is not None
+        for number in range(1, rounds + 1):
+            asked = replace(strategy.instructions(number, chosen), noise_std=0.0)
+            if asked.statistic:
+                mean = self.send(strategy.weights, asked, people).total / len(chosen)
+            else:
+                # For one step of SGD, this is the mean of the users' updates, at far less cost.
+                mean = self._pooled_update(strategy.weights, [batch], asked.proximal_mu)
+            _advance(strategy, mean)
+        return strategy.weights
+
+    def _pooled_update(self, weights: NDArrays, batches: list[Any], mu: float) -> Vector:
+        start = [torch.tensor(array) for array in weights]
+        return self._trainer.update(start, batches, mu, self._config.seed)[0].astype(np.float64)
+
+
+def _advance(strategy: FedAvg, mean_update: Vector) -> None:
+    step = strategy.server_step(mean_update)
+    strategy.weights = unflatten(flatten(strategy.weights) + step, strategy.weights)
+    strategy.rounds_done += 1
