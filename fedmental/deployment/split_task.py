@@ -128,7 +128,7 @@ class SplitSitesTask:
             "count": 1,
             "epsilon": epsilon,
         }
-        privacy = {
+        privacy: dict[str, Any] = {
             "epsilon": epsilon,
             "epsilon_replace": epsilon,
             "delta": 0.0,
