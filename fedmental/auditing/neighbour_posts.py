@@ -146,12 +146,16 @@ class PostsNeighbours:
         return max(ratios)
 
     def _affected_first(self, changed: _File, person: Person) -> set[Person]:
-        """The changed user, those who entered, left or read differently, then the next in line."""
+        """The changed user, some who left, read differently or entered, then the next in line."""
         old, new = self._original.train, changed.train
-        affected = [one for one in old | new if _content(old.get(one)) != _content(new.get(one))]
+        most = self._cohort_size // 4  # Room is left for users whom both files train on.
+        others = [one for one in old if one != person]
+        left = [one for one in others if _content(old[one]) != _content(new.get(one))]
+        entered = [one for one in new if one not in old]
         order = list(old)
         start = order.index(person) if person in old else 0
-        ranked = dict.fromkeys([person, *affected, *order[start:], *order[:start]])
+        stayed = [one for one in (*order[start:], *order[:start]) if one in new]
+        ranked = dict.fromkeys([person, *left[:most], *entered[:most], *stayed])
         return set(list(ranked)[: self._cohort_size])
 
     def _read(self, change: PostsChange | None) -> _File:

@@ -59,9 +59,9 @@ class SurveysNeighbours:
         for _ in range(pairs):
             one, other = generator.choice(inside), generator.choice(outside or inside)
             changes += [change(one, other.answers), change(other, one.answers)]
-        # Without its first row, rows with no id would be renumbered.
+        # Rows with no id would be renumbered. If sides go by rank, one of these two moves somebody.
         if survey.schema.id and not any(one.id.startswith("row-") for one in survey.respondents):
-            changes.append(change(first, None))
+            changes += [change(one, None) for one in (first, *outside[:1])]
         return changes
 
     def ratio(self, change: SurveyChange) -> float | None:

@@ -61,9 +61,13 @@ def neighbours_of(config: Config) -> Iterator[Neighbours]:
     # Two files can be compared only under the same draws, and a secure run's are secret.
     config = replace(config, privacy=replace(config.privacy, noise="seeded"))
     kind = SurveysNeighbours if config.task == "surveys" else PostsNeighbours
-    with tempfile.TemporaryDirectory(prefix="fedmental-") as folder:  # Only its owner can enter.
-        with _scratch_cache(Path(folder, "cache")), sharing(), _unlogged():
-            yield kind(config, Path(folder))
+    with (
+        tempfile.TemporaryDirectory(prefix="fedmental-") as folder,  # Only its owner can enter.
+        _scratch_cache(Path(folder, "cache")),
+        sharing(),
+        _unlogged(),
+    ):
+        yield kind(config, Path(folder))
 
 
 @contextmanager
