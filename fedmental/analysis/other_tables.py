@@ -74,7 +74,7 @@ def audit_tables(study: StudyResults) -> Iterator[Table]:
     )
     if "sensitivity_ratio" in keys:
         note += " A sensitivity ratio above 1 breaks the claimed epsilon."
-    assumptions = {one.get("epsilon_assumption") for one in audits.values()} - {None}
+    assumptions = {one.get("epsilon_assumption") or "" for one in audits.values()} - {""}
     if assumptions:
         note += f" The bound assumes that {'; or that '.join(sorted(assumptions))}."
     yield Table("audit", "What leaks", note, ["Run", *(_AUDITED[key] for key in keys)], rows)

@@ -142,7 +142,8 @@ def _sampled_bound(
         rounds_with[multiplier].append(number)
     risk = auditing.RISK / (len(rounds_with) + 1)
 
-    sampler = replace(plan.sampler, users=count)  # type: ignore[call-arg]
+    assert isinstance(plan.sampler, PoissonSampler)
+    sampler = replace(plan.sampler, users=count)
     sampled = sum(len(sampler.cohort(number)) for number in range(1, plan.rounds + 1))
     rate = float(auditing.least_rate(sampled, count * plan.rounds, risk))
 
