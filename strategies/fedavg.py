@@ -160,11 +160,11 @@ class FedAvg(Strategy):
         places = {n.cid: {"first_user": own.start, "hosted": len(own)} for n, own in self._hosts}
         asked = []
         for node, users in shares:
-            instructions = self._as_planned(self.instructions(number, users), number, users)
+            instructions = self.as_planned(self.instructions(number, users), number, users)
             asked.append((node, FitIns(parameters, instructions.to_config() | places[node.cid])))
         return asked
 
-    def _as_planned(self, own: Instructions, number: int, users: Sequence[int]) -> Instructions:
+    def as_planned(self, own: Instructions, number: int, users: Sequence[int]) -> Instructions:
         """A subclass chooses what users compute, but not who they are, their bound or noise."""
         if not self.plan:
             return own

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from fedmental.analysis.cells import Cell, StudyResults
 from fedmental.analysis.comparison import when_replaced
-from fedmental.analysis.leaks import audit_summary
+from fedmental.analysis.leaks import audit_summary, measured
 from fedmental.analysis.score_tables import paired_differences
 from fedmental.analysis.statistics import equivalence_p
 from fedmental.runs.folder import AUDIT
@@ -59,11 +59,8 @@ def _sentence(lead: str, rivals: Sequence[Cell], study: StudyResults) -> str:
             text += f" and equivalent to it within {study.margin:g}"
     if all(run.result.get("constant_answer") for run in cell.runs):
         text += ". It gives everyone the same answer"
-    if (
-        (audit := cell.extra(AUDIT))
-        and audit["label_recovery"] is not None
-        and len(study.cells) > 1
-    ):
+    audit = cell.extra(AUDIT)
+    if audit and measured(audit)["label_recovery"] is not None and len(study.cells) > 1:
         text += (
             f". The server read {audit['label_recovery']:.0%} of labels, where guessing gets "
             f"{audit['label_baseline']:.0%}"

@@ -12,7 +12,7 @@ from fedmental.config.documents import dump_document
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.errors import InputError
 from fedmental.records.corpus import Corpus, Notes, User
-from fedmental.records.loading import _read_sources
+from fedmental.records.loading import read_sources
 from fedmental.records.paths import data_paths, only_table
 from fedmental.records.surveys.schema import Question
 from fedmental.records.surveys.sheet import Sheet, open_sheet
@@ -56,7 +56,7 @@ class PostsCopy:
 
     def __init__(self, data: DataSettings, corpus: Corpus, folder: Path) -> None:
         self._folder = folder
-        self._sources = _read_sources(data, Notes(), labelled=True)
+        self._sources = read_sources(data, Notes(), labelled=True)
         # The stratified partition goes by ids, which a copy keeps only if it writes them down.
         self._by_key = data.partition == "keyed" or bool(data.split_keys)
         self.has_ids = [not source.rows for source in self._sources.values()]

@@ -73,7 +73,7 @@ def _rounds(
 
     releases = []
     for number in numbers:
-        planned = strategy._as_planned(strategy.instructions(number, []), number, [])
+        planned = strategy.as_planned(strategy.instructions(number, []), number, [])
         asked = replace(planned, noise_std=0.0, node_variance=0.0)
         release = Release(partial(total, strategy.weights, asked), partial(_move, plan, asked))
         releases.append(release)

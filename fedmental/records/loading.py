@@ -27,7 +27,7 @@ def load_corpus(settings: DataSettings) -> Corpus:
 
 def _read_corpus(settings: DataSettings) -> Corpus:
     notes = Notes()
-    sources = _read_sources(settings, notes, labelled=True)
+    sources = read_sources(settings, notes, labelled=True)
     users = _not_excluded(_users(sources, settings, notes, labelled=True), settings, notes)
     kept = {
         name: replace(source, levels={user.id: user.level for user in users if user.source == name})
@@ -57,11 +57,11 @@ def _not_excluded(users: list[User], settings: DataSettings, notes: Notes) -> li
 def load_unlabelled(settings: DataSettings) -> tuple[list[User], Notes]:
     """Users in the file's order, cleaned as for training."""
     notes = Notes()
-    sources = _read_sources(settings, notes, labelled=False)
+    sources = read_sources(settings, notes, labelled=False)
     return _users(sources, settings, notes, labelled=False), notes
 
 
-def _read_sources(settings: DataSettings, notes: Notes, labelled: bool) -> dict[str, Source]:
+def read_sources(settings: DataSettings, notes: Notes, labelled: bool) -> dict[str, Source]:
     if settings.path is None:
         return {"synthetic": generate_users(settings.synthetic_users)}
     paths = data_paths(settings)

@@ -72,16 +72,20 @@ def deal_shards(samples: Sequence[Sample], settings: ShardSettings) -> list[list
     for at, sample in enumerate(samples):
         people.setdefault(sample.respondent.person, []).append(at)
 
-    shards: list[list[int]] = [[] for _ in range(settings.clients)]
+    held_by: list[list[list[int]]] = [[] for _ in range(settings.clients)]
     for positions in sorted(people.values(), key=len, reverse=True):
         held = Counter(sources[at] for at in positions)
         client = max(
             wanted[sources[positions[0]]],
             key=lambda one: sum(wanted[name][one] * count for name, count in held.items()),
         )
-        shards[client] += positions
+        held_by[client].append(positions)
         for name, count in held.items():
             wanted[name][client] -= count
+    for clients in wanted.values():
+        _fill_empty([held_by[client] for client in clients])
+
+    shards = [[at for positions in own for at in positions] for own in held_by]
     answered = [at for at, sample in enumerate(samples) if sample.output is not None]
     position = {at: place for place, at in enumerate(answered)}
     shards = [[position[at] for at in shard if at in position] for shard in shards]
@@ -91,3 +95,11 @@ def deal_shards(samples: Sequence[Sample], settings: ShardSettings) -> list[list
             "Lower --shards.clients, or raise --data.train_samples."
         )
     return shards
+
+
+def _fill_empty(clients: list[list[list[int]]]) -> None:
+    """A share can be less than one person's samples. The largest client then gives one up."""
+    for own in clients:
+        largest = max(clients, key=len)
+        if not own and len(largest) > 1:
+            own.append(largest.pop())

@@ -94,6 +94,7 @@ def _user_gradients(
     weights = trainable(model)
     start = snapshot(weights)
     pristine = Snapshot(model, private=True)
+    pristine.restore()  # This also gives the instance its own copy of its class's containers.
     seed = training_seed(config)
     # Format 1 drew dropout from one stream, and its runs must repeat.
     own_seeds = config.data.partition == "keyed" or config.privacy.noise == "secure"

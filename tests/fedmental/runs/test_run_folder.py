@@ -19,7 +19,7 @@ def test_scores_recompute_from_the_predictions_with_scikit_learn(small_run):
     options = {"data.synthetic_users": 200, "features.buckets": 512, "trainer.epochs": 200}
     folder, result = small_run("posts/centralized", options)
     assert json.loads((folder / "result.json").read_text()) == result
-    assert result["counts"] == {"train": 140, "validation": 20, "test": 40}
+    assert result["counts"] == {"train": 137, "validation": 21, "test": 42}
     rows = read_csv(folder / "predictions.csv")
     assert list(rows[0])[:5] == ["id", "label", "prediction", "score_control", "score_treatment"]
     truth = [row["label"] == "treatment" for row in rows]
@@ -126,7 +126,9 @@ def test_merged_corpora_are_scored_by_source_beside_a_guess_from_the_source(smal
         write_csv(tmp_path / "clinic.csv", made_up_posts(50, ("1", "1", "1", "1", "0"), "a")),
         write_csv(tmp_path / "street.csv", made_up_posts(50, ("no", "no", "no", "no", "yes"), "b")),
     ]
-    folder, result = small_run("posts/centralized", {"data.path": paths})
+    folder, result = small_run(
+        "posts/centralized", {"data.path": paths, "data.partition": "stratified"}
+    )
     assert result["source_only"]["macro_f1"] == pytest.approx(0.8)
     assert result["constant"]["macro_f1"] == pytest.approx(1 / 3)
     for name, scores in result["by_source"].items():
@@ -186,7 +188,7 @@ def test_predict_scores_new_users_and_their_text_stays_text(small_run, tmp_path)
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("result.json", '{"format": 2}', "Upgrade FedMental"),
+        ("result.json", '{"format": 3}', "Upgrade FedMental"),
         ("result.json", '{"format": 1}', "damaged"),
         ("result.json", "{", "damaged"),
         ("model.safetensors", "", "missing, damaged"),

@@ -53,7 +53,7 @@ def test_caches_follow_content_and_settings(small_run, tmp_path, monkeypatch):
     monkeypatch.setattr(ngrams, "_LEAST_CACHED_CHARACTERS", 1)
     small_run("posts/centralized", options | {"seed": 1})
     with monkeypatch.context() as broken:
-        broken.setattr(loading, "_read_sources", None)
+        broken.setattr(loading, "read_sources", None)
         broken.setattr(ngrams, "_hashed", None)
         cached, again = small_run("posts/centralized", options)
     assert_same_model(uncached, cached, atol=0)

@@ -44,7 +44,7 @@ def test_a_draft_runs_unedited(export, tmp_path, capsys, survey_run):
     for config in ("surveys/split", "surveys/ft-transformer"):
         options = {"data.path": export, "data.schema": schema, "trainer.epochs": 1}
         folder, result = survey_run(config, options)
-        assert (result["counts"]["test"], len(fedmental.predict(folder, export))) == (12, 60)
+        assert (result["counts"]["test"], len(fedmental.predict(folder, export))) == (15, 60)
 
 
 @pytest.mark.parametrize(("outcome", "cause"), [("Q4", "60 different"), ("Q9", "no one column")])

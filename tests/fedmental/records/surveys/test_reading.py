@@ -95,7 +95,7 @@ def test_duplicates_and_a_giveaway_are_reported(tmp_path):
         row |= {"Depression": 1, "Financial Stress": ""}
     rows += [row | {"id": f"again{n}"} for n, row in enumerate(rows[:7])]
     summary = fedmental.inspect(write_survey(tmp_path / "a.csv", rows))
-    assert (summary["respondents"], summary["duplicates"], summary["samples"]) == (107, 7, 200)
+    assert (summary["respondents"], summary["duplicates"], summary["samples"]) == (107, 7, 214)
     assert "missing answer in the column 'Financial Stress' gives away" in summary["warnings"][1]
 
 
