@@ -32,7 +32,7 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 def federate(config: Config, examples: Any) -> tuple[list[Any], float]:
     """A federated run's weights and seconds, through Flower, with nothing validated."""
     from fedmental.training.components import build_model, build_strategy
-    from fedmental.training.federated import federated_training
+    from fedmental.training.federated.server import federated_training
     from fedmental.training.monitor import Monitor
 
     def build() -> Any:

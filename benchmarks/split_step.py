@@ -13,8 +13,8 @@ from transformers import AutoModelForCausalLM
 from benchmarks.measuring import timed
 from fedmental.config.parsing import load_config
 from fedmental.features.survey_inputs import Shards
-from fedmental.training.anls import canonical
-from fedmental.training.answering import answers_of
+from fedmental.scoring.anls import canonical
+from fedmental.scoring.answering import answers_of
 from fedmental.training.loading import training_side
 from fedmental.training.state import trainable
 from fedmental.training.trainers import quiet_lightning, quiet_trainer

@@ -10,9 +10,9 @@ from fedmental.config.parsing import Overrides, changed_options, dump_config, lo
 from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
 from fedmental.hardware import check_device
+from fedmental.privacy.caveats import privacy_warnings
 from fedmental.records.corpus import log as notes_log
 from fedmental.runs import folder as run_folder
-from fedmental.runs.caveats import privacy_warnings
 from fedmental.runs.checkpoints import Checkpoints, holding
 from fedmental.runs.folder import CHECKPOINTS, CONFIG, PREDICTIONS, RESULT
 from fedmental.runs.model_file import write_model
@@ -21,7 +21,7 @@ from fedmental.runs.result import versions
 from fedmental.runs.tracking import tracking
 from fedmental.tasks.posts import PostsTask
 from fedmental.tasks.surveys import SurveysTask
-from fedmental.training.federated import Runtime
+from fedmental.training.federated.server import Runtime
 from fedmental.training.monitor import Monitor
 
 log = logging.getLogger(__name__)

@@ -12,8 +12,8 @@ from fedmental.config.parsing import dump_config, load_config
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from fedmental.experiment import execute
-from fedmental.training.client import load_worker, make_client_app
-from fedmental.training.on_ray import ray_home
+from fedmental.training.federated.nodes import load_worker, make_client_app
+from fedmental.training.federated.on_ray import ray_home
 
 # Flower starts Ray right after it imports the ClientApp, with no hook in between.
 _until_exit = ExitStack()

@@ -9,8 +9,8 @@ from safetensors.torch import load_file
 
 from fedmental.config.parsing import load_config
 from fedmental.features.survey_inputs import survey_featuriser
+from fedmental.partitioning.respondents import split_surveys
 from fedmental.records.surveys.loading import load_surveys
-from fedmental.split.respondents import split_surveys
 
 ROOT = Path(__file__).parent.parent
 

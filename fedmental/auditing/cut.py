@@ -13,7 +13,7 @@ from fedmental.config.settings import Config
 from fedmental.features.hiding import hidden_fields
 from fedmental.features.prompts import Prompts
 from fedmental.records.surveys.survey import Sample
-from fedmental.training.activation_noise import clip_tokens
+from fedmental.training.split.activation_noise import clip_tokens
 from lightning_modules import SplitLanguageModel
 from lightning_modules.boundary import Boundary, Message, pack, unpack
 from lightning_modules.segments import IGNORED, predicting

@@ -12,9 +12,9 @@ from fedmental.auditing.neighbour_releases import Release, first_and_last_releas
 from fedmental.config.settings import Config
 from fedmental.errors import InputError, TrainingError
 from fedmental.features.examples import Examples, examples_by_side
+from fedmental.partitioning.users import Split, split_users
 from fedmental.records.corpus import Corpus, User
 from fedmental.records.loading import load_corpus
-from fedmental.split.users import Split, split_users
 from fedmental.tasks.posts import PostsTask
 
 # The users in a cohort, and the rounds before the last. Training an encoder is slow.

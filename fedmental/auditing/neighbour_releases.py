@@ -11,9 +11,9 @@ from fedmental.config.settings import Config
 from fedmental.errors import TrainingError
 from fedmental.features.examples import Examples
 from fedmental.tasks.posts import PostsTask
-from fedmental.training import dp_sgd
-from fedmental.training.cohort import sum_updates
-from fedmental.training.local import LocalTrainer
+from fedmental.training.centralized import dp_sgd
+from fedmental.training.federated.cohort import sum_updates
+from fedmental.training.federated.local import LocalTrainer
 from fedmental.training.state import get_weights, set_weights
 from strategies import FedAvg, Instructions, PrivacyPlan, Randomness, UpdateSum
 from strategies.accounting import SkellamRelease

@@ -11,10 +11,10 @@ from pathlib import Path
 from fedmental.auditing.neighbour_files import Person, SurveyChange, SurveysCopy, unlike_the_run
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
+from fedmental.partitioning.respondents import split_surveys
+from fedmental.privacy.randomising import possible_answers
 from fedmental.records.surveys.loading import load_surveys
 from fedmental.records.surveys.survey import Respondent, Survey, Surveys
-from fedmental.split.randomising import possible_answers
-from fedmental.split.respondents import split_surveys
 
 Answers = tuple[str | None, ...]
 Rows = Counter[tuple[Person, Answers]]

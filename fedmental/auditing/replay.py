@@ -12,11 +12,11 @@ from tqdm import tqdm
 
 from fedmental.config.settings import Config
 from fedmental.features.examples import Examples
+from fedmental.privacy.planning import node_count, noise_source, planned_rounds
+from fedmental.scoring.classifying import logits_of
 from fedmental.tasks.posts import PostsTask
-from fedmental.training.cohort import sum_updates
-from fedmental.training.local import LocalTrainer
-from fedmental.training.planning import node_count, noise_source, planned_rounds
-from fedmental.training.scoring import logits_of
+from fedmental.training.federated.cohort import sum_updates
+from fedmental.training.federated.local import LocalTrainer
 from fedmental.training.state import get_weights, set_weights
 from strategies import FedAvg, FixedSizeSampler, Instructions, Randomness, UpdateSum
 from strategies.randomness import Vector

@@ -14,10 +14,10 @@ from fedmental.config.parsing import Overrides, dump_config, load_config
 from fedmental.config.rules import require
 from fedmental.config.settings import Config, PathLike
 from fedmental.deployment.credentials import AUTHORITY, CERTIFICATE, SERVER_KEY, read_roster
-from fedmental.deployment.flower_runtime import BUNDLE, OPENED
 from fedmental.deployment.policy import recipe_of
 from fedmental.deployment.processes import flower_environment, running
 from fedmental.errors import InputError, TrainingError
+from fedmental.flower.guarded_runtime import BUNDLE, OPENED
 from fedmental.runs.folder import check_unused, read_json
 
 

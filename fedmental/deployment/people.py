@@ -8,11 +8,11 @@ from fedmental.config.settings import DataSettings, as_list
 from fedmental.deployment.policy import Refused, Site
 from fedmental.deployment.withdrawal import left_out
 from fedmental.errors import InputError
+from fedmental.partitioning.keyed import keyed_sides
 from fedmental.records.corpus import Corpus, Notes, Source, User
 from fedmental.records.labels import Task, define_task, label_text
 from fedmental.records.leakage import is_disclosure
 from fedmental.records.loading import load_corpus
-from fedmental.split.keyed import keyed_sides
 
 log = logging.getLogger(__name__)
 

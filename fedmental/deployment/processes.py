@@ -20,7 +20,7 @@ def flower_environment(home: Path, **variables: str) -> dict[str, str]:
 def running(
     role: str, options: dict[str, Any], environment: dict[str, str]
 ) -> Iterator[subprocess.Popen[bytes]]:
-    command = [sys.executable, "-m", "fedmental.deployment.flower_runtime", role]
+    command = [sys.executable, "-m", "fedmental.flower.guarded_runtime", role]
     command += [
         f"--{name}" if value is True else f"--{name}={value}" for name, value in options.items()
     ]

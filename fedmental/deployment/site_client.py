@@ -20,8 +20,8 @@ from fedmental.deployment.people import people_at
 from fedmental.deployment.policy import Refused, Site
 from fedmental.deployment.spending import NO_NOISE, charge_for, released
 from fedmental.deployment.withdrawal import UnmatchedWithdrawal
+from fedmental.flower.secure_aggregation import is_masked, masking_mod
 from fedmental.records.corpus import User
-from fedmental.training.secure_aggregation import is_masked, masking_mod
 from strategies import Instructions, Quorum, Randomness, Release, UpdateSum
 from strategies.accounting import calibrate
 from strategies.messages import FIRST_USER, SITE, USER_COUNT
@@ -88,8 +88,8 @@ class SiteClient(NumPyClient):
 
     def _sum(self, weights: NDArrays, asked: Instructions, noised: bool) -> UpdateSum:
         """Of the users at the rows `asked.users`. Its counts do not tell who is silent."""
-        from fedmental.training.cohort import sum_updates
-        from fedmental.training.local import LocalTrainer
+        from fedmental.training.federated.cohort import sum_updates
+        from fedmental.training.federated.local import LocalTrainer
 
         people, train, noise = self._people, self._sides["train"], Randomness(None)
         made_up = User("", "", ("made up",), label=people.classes[0])
@@ -144,7 +144,7 @@ class SiteClient(NumPyClient):
         return users if len(users) >= (self._site.policy.fewest_people or 1) else []
 
     def _counts(self, side: str, parameters: NDArrays) -> Vector:
-        from fedmental.training.scoring import logits_of
+        from fedmental.scoring.classifying import logits_of
 
         users, policy, classes = self._scored(side), self._site.policy, len(self._people.classes)
         speaking = [at for at, user in enumerate(users) if user.id not in self._people.silent]

@@ -24,14 +24,14 @@ from fedmental.deployment.records import site_data_record
 from fedmental.errors import InputError, TrainingError
 from fedmental.experiment import execute
 from fedmental.features.examples import featurise
+from fedmental.privacy.planning import privacy_plan
 from fedmental.records.corpus import User
 from fedmental.runs.folder import write_json
 from fedmental.runs.result import cost_record, privacy_record
 from fedmental.training.components import build_model, build_strategy
-from fedmental.training.federated import federated_training
+from fedmental.training.federated.server import federated_training
 from fedmental.training.monitor import Row
 from fedmental.training.outcome import Outcome
-from fedmental.training.planning import privacy_plan
 from fedmental.training.state import get_weights, trainable
 from strategies.messages import SITE, USER_COUNT
 from strategies.randomness import Vector

@@ -18,8 +18,8 @@ from fedmental.deployment.survey_split import site_constant
 from fedmental.errors import TrainingError
 from fedmental.features.survey_inputs import survey_featuriser
 from fedmental.hardware import autocast
-from fedmental.training.activation_noise import protect
-from fedmental.training.answering import answers_of, survey_scores
+from fedmental.scoring.answering import answers_of, survey_scores
+from fedmental.training.split.activation_noise import protect
 from fedmental.training.state import overwrite, trainable
 from lightning_modules.adapters import adam
 from lightning_modules.boundary import Boundary, Message, pack, unpack

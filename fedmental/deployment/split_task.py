@@ -19,7 +19,7 @@ from fedmental.hardware import autocast
 from fedmental.training.components import build_split_model
 from fedmental.training.monitor import Monitor, Row
 from fedmental.training.outcome import Outcome
-from fedmental.training.split_learning import turn_order
+from fedmental.training.split.turns import turn_order
 from fedmental.training.state import overwrite, trainable
 from lightning_modules.adapters import adam
 from lightning_modules.boundary import Message, pack, unpack

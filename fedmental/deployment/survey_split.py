@@ -14,12 +14,12 @@ from fedmental.deployment.ledger_file import response_charge
 from fedmental.deployment.policy import Refused, Site
 from fedmental.deployment.spending import NO_NOISE, released
 from fedmental.deployment.withdrawal import left_out_of_survey
+from fedmental.partitioning.respondents import SurveySplit, split_surveys
 from fedmental.records.corpus import Notes
 from fedmental.records.surveys.loading import load_surveys
 from fedmental.records.surveys.survey import Respondent, Sample, Survey, Surveys
 from fedmental.runs.survey_evaluation import constant_answers
-from fedmental.split.respondents import SurveySplit, split_surveys
-from fedmental.training.answering import Answer
+from fedmental.scoring.answering import Answer
 
 
 def charged_split(site: Site, config: Config) -> SurveySplit:

@@ -14,11 +14,11 @@ from fedmental.explaining.categories import EMOTION, HEALTH, Lexicon, empath_lex
 from fedmental.explaining.encoders import encoder_attributions
 from fedmental.explaining.vectors import marker_attributions, ngram_attributions
 from fedmental.features.examples import featurise
+from fedmental.partitioning.users import split_users
 from fedmental.records.loading import load_corpus
 from fedmental.runs.folder import EXPLANATION, read_run, write_json
 from fedmental.runs.model_file import read_model
 from fedmental.runs.stored_config import stored_config
-from fedmental.split.users import split_users
 from fedmental.training.components import build_model
 
 TOP_WORDS, LEAST_USERS = 50, 5

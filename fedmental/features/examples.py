@@ -9,8 +9,8 @@ from torch.utils.data import Dataset
 
 from fedmental.cache import shared
 from fedmental.config.settings import Config
+from fedmental.draws import seed_key
 from fedmental.records.corpus import Corpus, User
-from fedmental.split.keyed import seed_key
 
 
 class Inputs(Protocol):

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from fedmental.partitioning.users import Split
 from fedmental.records.corpus import Corpus, User
-from fedmental.split.users import Split
-from fedmental.training.scoring import Scores, all_scores
+from fedmental.scoring.classifying import Scores, all_scores
 
 
 def evaluate(probabilities: torch.Tensor, split: Split, corpus: Corpus) -> dict[str, Any]:

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from fedmental.config.settings import Config
+from fedmental.privacy.caveats import partition_caveats, privacy_warnings
+from fedmental.privacy.randomising import Randomised
 from fedmental.records.corpus import Corpus
 from fedmental.records.surveys.survey import Surveys
-from fedmental.runs.caveats import partition_caveats, privacy_warnings
-from fedmental.split.randomising import Randomised
 from fedmental.training.outcome import Outcome
 from fedmental.training.state import trainable
 from strategies import DistributedPlan, PrivacyPlan

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from fedmental.partitioning.respondents import SurveySplit
 from fedmental.records.surveys.survey import Sample, Topic
-from fedmental.split.respondents import SurveySplit
-from fedmental.training.answering import Answer, all_survey_scores
+from fedmental.scoring.answering import Answer, all_survey_scores
 
 
 def evaluate_surveys(answers: Sequence[Answer], split: SurveySplit) -> dict[str, Any]:

@@ -14,20 +14,20 @@ from fedmental.config.markers import load_markers
 from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
 from fedmental.features.examples import examples_by_side, featurise
+from fedmental.partitioning.users import split_users
+from fedmental.privacy.planning import privacy_plan
 from fedmental.records.loading import load_corpus, load_unlabelled
 from fedmental.runs.evaluation import evaluate
 from fedmental.runs.folder import MARKERS
 from fedmental.runs.model_file import read_model
 from fedmental.runs.predictions import prediction_columns, pseudonym, write_predictions
 from fedmental.runs.result import cost_record, data_record, history_record, privacy_record
-from fedmental.split.users import split_users
-from fedmental.training.centralized import train_centralized
+from fedmental.scoring.classifying import answer_scores, logits_of
+from fedmental.training.centralized.pooled import train_centralized
 from fedmental.training.components import build_model, build_strategy
-from fedmental.training.federated import Runtime, federated_training
+from fedmental.training.federated.server import Runtime, federated_training
 from fedmental.training.monitor import Monitor, Row
 from fedmental.training.outcome import Outcome
-from fedmental.training.planning import privacy_plan
-from fedmental.training.scoring import answer_scores, logits_of
 from fedmental.training.state import trainable
 
 

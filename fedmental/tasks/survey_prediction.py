@@ -7,14 +7,14 @@ from fedmental.config.parsing import load_config
 from fedmental.config.settings import Config, PathLike, as_list
 from fedmental.errors import InputError
 from fedmental.features.survey_inputs import survey_featuriser
+from fedmental.partitioning.respondents import split_surveys
 from fedmental.records.surveys.loading import load_surveys
 from fedmental.records.surveys.schema_files import load_schema
 from fedmental.records.surveys.survey import Sample
 from fedmental.runs.folder import CONFIG, SCHEMAS, FinishedRun
 from fedmental.runs.model_file import read_model
-from fedmental.split.respondents import split_surveys
+from fedmental.scoring.answering import answers_of
 from fedmental.tasks.surveys import answer_columns
-from fedmental.training.answering import answers_of
 from fedmental.training.components import build_survey_model
 
 

@@ -12,19 +12,19 @@ from fedmental.config.documents import dump_document
 from fedmental.config.settings import Config
 from fedmental.features.prompts import Prompts
 from fedmental.features.survey_inputs import Shards, SurveyInputs, survey_featuriser
+from fedmental.partitioning.respondents import split_surveys
 from fedmental.records.surveys.loading import load_surveys
 from fedmental.runs.folder import SCHEMAS
 from fedmental.runs.predictions import pseudonym, write_predictions
 from fedmental.runs.result import cost_record, data_record, response_record
 from fedmental.runs.survey_evaluation import evaluate_surveys
-from fedmental.split.respondents import split_surveys
-from fedmental.training.answering import Answer, answers_of, survey_scores
-from fedmental.training.centralized import train_centralized
+from fedmental.scoring.answering import Answer, answers_of, survey_scores
+from fedmental.training.centralized.pooled import train_centralized
 from fedmental.training.components import build_strategy, build_survey_model
-from fedmental.training.federated import Runtime, federated_training
+from fedmental.training.federated.server import Runtime, federated_training
 from fedmental.training.monitor import Monitor, Row
 from fedmental.training.outcome import Outcome
-from fedmental.training.split_learning import train_split
+from fedmental.training.split.turns import train_split
 from fedmental.training.state import trainable
 from lightning_modules import SplitLanguageModel
 from strategies import Ledger

@@ -11,7 +11,7 @@ from lightning import LightningModule
 from fedmental.config.settings import Component, Config
 from fedmental.errors import InputError
 from fedmental.features.examples import Inputs
-from fedmental.training.activation_noise import protect_activations
+from fedmental.training.split.activation_noise import protect_activations
 from lightning_modules import SplitLanguageModel
 from lightning_modules.pretrained import PretrainedError
 from strategies import FedAvg

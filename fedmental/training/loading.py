@@ -5,10 +5,10 @@ from lightning import LightningModule
 from fedmental.config.settings import Config
 from fedmental.features.examples import Examples, examples_by_side
 from fedmental.features.survey_inputs import Shards, survey_featuriser
+from fedmental.partitioning.respondents import split_surveys
+from fedmental.partitioning.users import split_users
 from fedmental.records.loading import load_corpus
 from fedmental.records.surveys.loading import load_surveys
-from fedmental.split.respondents import split_surveys
-from fedmental.split.users import split_users
 from fedmental.training.components import build_model, build_survey_model
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fedmental.auditing.canaries import dp_sgd_bound, federated_bound, response_bound
-from fedmental.training import cohort
+from fedmental.training.federated import cohort
 from strategies import Quorum, Randomness, central_plan, distributed_plan, local_plan
 from strategies.randomised_response import RandomisedResponse
 

@@ -18,10 +18,10 @@ from fedmental.config.files import shipped_configs
 from fedmental.config.parsing import load_config
 from fedmental.errors import InputError
 from fedmental.features import examples
+from fedmental.privacy.randomising import possible_answers
 from fedmental.records.surveys.schema_files import load_schema
-from fedmental.split.randomising import possible_answers
 from fedmental.tasks.posts import PostsTask
-from fedmental.training.cohort import sum_updates
+from fedmental.training.federated.cohort import sum_updates
 from strategies import clipping
 from tests.made_up_surveys import made_up_survey, write_survey
 from tests.outside import Perceptron
@@ -252,7 +252,7 @@ def test_a_loose_clip_is_measured(posts_config, monkeypatch, trust):
     def loose(rows, norm):
         return clipping.clip(rows, 3 * norm)
 
-    monkeypatch.setattr("fedmental.training.cohort.clip", loose)
+    monkeypatch.setattr("fedmental.training.federated.cohort.clip", loose)
     options = {"privacy.trust": trust, "privacy.clip_norm": 0.01}
     assert sensitivity_ratio(posts_config("posts/dp-fedavg", options)) == pytest.approx(3, abs=0.01)
 

@@ -25,9 +25,9 @@ from fedmental.deployment.site_client import SiteClient
 from fedmental.deployment.sites_task import SitesTask
 from fedmental.deployment.spending import _epsilon
 from fedmental.experiment import execute
-from fedmental.training import cohort
-from fedmental.training.in_process import InProcessGrid
-from fedmental.training.local import LocalTrainer
+from fedmental.flower.in_process import InProcessGrid
+from fedmental.training.federated import cohort
+from fedmental.training.federated.local import LocalTrainer
 from strategies import Instructions, Quorum, UpdateSum, fedavg
 from tests.support import ROOT, made_up_posts, write_csv
 

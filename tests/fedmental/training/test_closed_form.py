@@ -14,7 +14,7 @@ from fedmental import InputError
 from fedmental.config.documents import shipped_documents
 from fedmental.features.embeddings import Embeddings
 from fedmental.features.examples import Examples
-from fedmental.training.cohort import sum_updates
+from fedmental.training.federated.cohort import sum_updates
 from fedmental.training.state import get_weights, set_weights
 from lightning_modules import MarkerClassifier
 from strategies import ClosedForm, FixedSizeSampler, Randomness, central_plan

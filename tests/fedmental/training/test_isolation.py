@@ -10,8 +10,9 @@ import torch
 import fedmental
 from fedmental import InputError
 from fedmental.config.parsing import load_config
-from fedmental.split.keyed import draw, side_at
-from fedmental.training.planning import training_seed
+from fedmental.draws import draw
+from fedmental.partitioning.keyed import side_at
+from fedmental.privacy.planning import training_seed
 from strategies import FedAvg, Instructions, UpdateSum
 from tests.outside import Perceptron
 from tests.support import assert_same_model, made_up_posts, saved_weights, write_csv

@@ -136,7 +136,7 @@ def test_flwr_run_agrees_with_the_switches_that_the_docs_give(watched, in_proces
 
 _CLUSTER = """
 import sys, fedmental
-from fedmental.training.on_ray import ray_home
+from fedmental.training.federated.on_ray import ray_home
 
 with ray_home():
     from ray.cluster_utils import Cluster

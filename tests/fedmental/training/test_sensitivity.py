@@ -10,8 +10,8 @@ import torch
 from fedmental.config.parsing import load_config
 from fedmental.features.examples import make_examples
 from fedmental.tasks.posts import PostsTask
-from fedmental.training.cohort import sum_updates
-from fedmental.training.local import LocalTrainer
+from fedmental.training.federated.cohort import sum_updates
+from fedmental.training.federated.local import LocalTrainer
 from strategies import Randomness
 from strategies.weights import flatten, unflatten
 

@@ -9,7 +9,7 @@ import torch
 from flwr.common import NDArrays
 
 from fedmental.features.examples import Clients, Examples
-from fedmental.training.local import LocalTrainer, Rows
+from fedmental.training.federated.local import LocalTrainer, Rows
 from strategies import Instructions, Randomness, UpdateSum
 from strategies.clipping import clip
 from strategies.randomness import Purpose, Vector, derived_seed

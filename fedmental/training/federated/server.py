@@ -18,13 +18,13 @@ from torch.utils._pytree import tree_map_only
 from fedmental.config.settings import Config
 from fedmental.errors import InputError, TrainingError
 from fedmental.features.examples import Clients
-from fedmental.training.client import Worker, make_client_app
-from fedmental.training.in_process import ServerMain, run_in_process
+from fedmental.flower.in_process import ServerMain, run_in_process
+from fedmental.flower.secure_aggregation import SecureRound
+from fedmental.privacy.planning import node_count, planned_rounds, unnoised_secure_sum
+from fedmental.training.federated.nodes import Worker, make_client_app
+from fedmental.training.federated.on_ray import run_on_ray
 from fedmental.training.monitor import Monitor
-from fedmental.training.on_ray import run_on_ray
 from fedmental.training.outcome import Outcome
-from fedmental.training.planning import node_count, planned_rounds, unnoised_secure_sum
-from fedmental.training.secure_aggregation import SecureRound
 from fedmental.training.state import get_weights, set_weights
 from fedmental.training.trainers import hushed
 from strategies import FedAvg, FixedSizeSampler, PrivacyPlan, Randomness, RoundFailed

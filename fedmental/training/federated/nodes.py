@@ -13,11 +13,11 @@ from lightning import LightningModule
 from fedmental.config.parsing import parse_config
 from fedmental.config.settings import Config
 from fedmental.features.examples import Clients
-from fedmental.training.cohort import sum_updates
+from fedmental.flower.secure_aggregation import masking_mod
+from fedmental.privacy.planning import noise_source, training_seed
+from fedmental.training.federated.cohort import sum_updates
+from fedmental.training.federated.local import LocalTrainer
 from fedmental.training.loading import training_side
-from fedmental.training.local import LocalTrainer
-from fedmental.training.planning import noise_source, training_seed
-from fedmental.training.secure_aggregation import masking_mod
 from strategies import Instructions, UpdateSum
 from strategies.messages import FIRST_USER, USER_COUNT
 

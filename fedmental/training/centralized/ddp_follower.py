@@ -7,8 +7,8 @@ import torch
 
 from fedmental.config.parsing import load_config
 from fedmental.features.survey_inputs import Shards
-from fedmental.training.centralized import fit_pooled
-from fedmental.training.ddp import process_group
+from fedmental.training.centralized.ddp import process_group
+from fedmental.training.centralized.pooled import fit_pooled
 from fedmental.training.epochs import Epochs
 from fedmental.training.loading import training_side
 from fedmental.training.trainers import quiet_lightning

@@ -10,7 +10,7 @@ from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 from fedmental.config.settings import Config
 from fedmental.features.examples import Examples
 from fedmental.features.survey_inputs import SurveyInputs
-from fedmental.training.ddp import Share, leading
+from fedmental.training.centralized.ddp import Share, leading
 from fedmental.training.epochs import ByEpoch, Epochs
 from fedmental.training.monitor import Monitor
 from fedmental.training.outcome import Outcome
@@ -28,7 +28,7 @@ def train_centralized(
     count, epochs = config.trainer.epochs, Epochs(monitor, monitor.resumed, plan)
     with quiet_lightning():
         if plan:
-            from fedmental.training.dp_sgd import PrivateSteps  # Opacus is slow.
+            from fedmental.training.centralized.dp_sgd import PrivateSteps  # Opacus is slow.
 
             assert isinstance(examples, Examples)
             private = PrivateSteps(model, examples, config, plan)

@@ -3,23 +3,12 @@
 No label, text or other person can move anybody.
 """
 
-import hashlib
 import hmac
 from collections.abc import Sequence
 from pathlib import Path
 
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.records.corpus import Corpus, User
-
-
-def draw(seed: int, *key: object) -> float:
-    """A number in [0, 1) that looks random, and depends on nothing but its arguments."""
-    return int.from_bytes(hashlib.sha256(repr((seed, *key)).encode()).digest()[:6]) / 2**48
-
-
-def seed_key(key: str) -> int:
-    """The number from which a person's own random draws are derived."""
-    return int.from_bytes(hashlib.sha256(key.encode()).digest()[:8])
 
 
 def side_at(position: float) -> str:

@@ -83,7 +83,7 @@ def leading(config: Config, resumed: dict[str, Any] | None) -> Iterator[dict[str
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.yaml").write_text(dump_config(config), encoding="utf-8")
         torch.save(resumed, Path(folder, "resumed.pt"))
-        command = [sys.executable, "-m", "fedmental.training.ddp_follower", folder]
+        command = [sys.executable, "-m", "fedmental.training.centralized.ddp_follower", folder]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         followers = [
             subprocess.Popen([*command, str(rank)], env=environment)

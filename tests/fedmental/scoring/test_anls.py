@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedmental.training.anls import anls, canonical
+from fedmental.scoring.anls import anls, canonical
 
 SEVERITIES = ["normal", "mild", "moderate", "severe", "extremely severe"]
 

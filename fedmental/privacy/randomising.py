@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedmental.config.settings import Config
+from fedmental.draws import draw, seed_key
 from fedmental.records.surveys.reading import band_scorer
 from fedmental.records.surveys.schema import Question
 from fedmental.records.surveys.survey import Respondent, Survey, Surveys
-from fedmental.split.keyed import draw, seed_key
 from strategies.randomised_response import RandomisedResponse
 from strategies.randomness import Purpose, Randomness, Vector
 

@@ -8,11 +8,11 @@ from fedmental import InputError
 from fedmental.config.documents import dump_document
 from fedmental.config.parsing import load_config
 from fedmental.features.survey_inputs import survey_featuriser
+from fedmental.partitioning.respondents import split_surveys
+from fedmental.privacy.randomising import randomise
 from fedmental.records.surveys.loading import load_surveys
 from fedmental.records.surveys.schema import Question
 from fedmental.records.surveys.schema_files import load_schema
-from fedmental.split.randomising import randomise
-from fedmental.split.respondents import split_surveys
 from tests.made_up_surveys import made_up_survey, write_survey
 
 

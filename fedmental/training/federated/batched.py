@@ -11,7 +11,7 @@ import torch
 from lightning import LightningModule
 
 from fedmental.config.settings import Config
-from fedmental.training.proximal import ProximalTerm
+from fedmental.training.federated.gradient_terms import ProximalTerm
 
 _ELEMENTWISE = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
 _FUSED = {"fused": True, "foreach": None}  # One pass over the weights, where Adam takes ten.

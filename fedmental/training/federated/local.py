@@ -14,9 +14,9 @@ from torch.utils.data import DataLoader
 from fedmental.config.settings import Config
 from fedmental.features.examples import Clients, Examples
 from fedmental.hardware import autocast
-from fedmental.training.batched import BatchedTrainer, why_not_batched
+from fedmental.training.federated.batched import BatchedTrainer, why_not_batched
+from fedmental.training.federated.gradient_terms import ProximalTerm
 from fedmental.training.isolation import Snapshot
-from fedmental.training.proximal import ProximalTerm
 from fedmental.training.state import overwrite, trainable
 from fedmental.training.trainers import quiet_lightning, quiet_trainer
 

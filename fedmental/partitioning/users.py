@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fedmental.config.settings import DataSettings
+from fedmental.draws import draw
 from fedmental.errors import InputError
+from fedmental.partitioning.keyed import keyed_sides, side_at
 from fedmental.records.corpus import Corpus, User
-from fedmental.split.keyed import draw, keyed_sides, side_at
 
 # Users are sorted by stratum and dealt round this cycle, so both the totals and every stratum
 # come out at 70/10/20 to within a user or two.

@@ -17,8 +17,8 @@ from fedmental.features.columns import Columns
 from fedmental.features.prompts import Prompts
 from fedmental.features.survey_inputs import SurveyInputs
 from fedmental.records.surveys.survey import Sample, Topic
-from fedmental.training.anls import anls, canonical
-from fedmental.training.scoring import Scores, all_scores, evaluating, logits_of
+from fedmental.scoring.anls import anls, canonical
+from fedmental.scoring.classifying import Scores, all_scores, evaluating, logits_of
 from fedmental.training.state import trainable
 
 

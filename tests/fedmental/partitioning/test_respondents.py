@@ -11,10 +11,10 @@ import fedmental
 from fedmental import InputError
 from fedmental.config.parsing import load_config
 from fedmental.config.surveys import ShardSettings
+from fedmental.partitioning.respondents import split_surveys
+from fedmental.partitioning.shards import apportion
 from fedmental.records.surveys.loading import load_surveys
 from fedmental.records.surveys.schema_files import load_schema
-from fedmental.split.respondents import split_surveys
-from fedmental.split.shards import apportion
 from tests.made_up_surveys import made_up_survey, write_survey
 
 

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from fedmental import InputError
 from fedmental.config.settings import DataSettings
+from fedmental.partitioning.users import split_users
 from fedmental.records.corpus import Corpus, Notes, User
 from fedmental.records.loading import load_corpus
-from fedmental.split.users import split_users
 from tests.support import made_up_posts, write_csv
 
 STRATIFIED = DataSettings(partition="stratified")

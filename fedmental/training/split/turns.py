@@ -7,10 +7,10 @@ import torch
 
 from fedmental.config.settings import Config
 from fedmental.features.survey_inputs import Shards
-from fedmental.training.activation_noise import noise_generator
 from fedmental.training.epochs import ByEpoch, Epochs
 from fedmental.training.monitor import Monitor
 from fedmental.training.outcome import Outcome
+from fedmental.training.split.activation_noise import noise_generator
 from fedmental.training.trainers import quiet_lightning, quiet_trainer
 from lightning_modules import SplitLanguageModel
 

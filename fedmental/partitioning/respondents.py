@@ -4,15 +4,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fedmental.config.settings import Config, DataSettings, as_list
+from fedmental.draws import draw
 from fedmental.errors import InputError
+from fedmental.partitioning.keyed import keyed_side, side_at, split_keys
+from fedmental.partitioning.pools import Pool, keyed_pool, shuffled_pool
+from fedmental.partitioning.shards import apportion, deal_shards, source_quotas
+from fedmental.privacy.randomising import Randomised, randomise
 from fedmental.records.corpus import Notes
 from fedmental.records.paths import data_paths, only_table
 from fedmental.records.surveys.survey import Respondent, Sample, Survey, Surveys
 from fedmental.records.table import column_key
-from fedmental.split.keyed import draw, keyed_side, side_at, split_keys
-from fedmental.split.pools import Pool, keyed_pool, shuffled_pool
-from fedmental.split.randomising import Randomised, randomise
-from fedmental.split.shards import apportion, deal_shards, source_quotas
 
 Sides = dict[str, list[Respondent]]
 

@@ -4,8 +4,8 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fedmental.draws import draw
 from fedmental.records.surveys.survey import Respondent, Sample, Survey
-from fedmental.split.keyed import draw
 
 
 @dataclass(frozen=True)

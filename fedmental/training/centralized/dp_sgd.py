@@ -20,8 +20,8 @@ from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from fedmental.features.examples import Examples
 from fedmental.hardware import autocast
+from fedmental.privacy.planning import training_seed
 from fedmental.training.isolation import Snapshot
-from fedmental.training.planning import training_seed
 from fedmental.training.state import overwrite, snapshot, trainable
 from strategies import PrivacyPlan
 from strategies.randomness import Purpose, Vector, derived_seed

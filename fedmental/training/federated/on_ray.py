@@ -16,8 +16,8 @@ from fedmental.cache import CACHE_VARIABLE, cache_root
 from fedmental.config.parsing import dump_config
 from fedmental.config.settings import Config
 from fedmental.errors import TrainingError
-from fedmental.training.client import load_worker, make_client_app
-from fedmental.training.in_process import ServerMain
+from fedmental.flower.in_process import ServerMain
+from fedmental.training.federated.nodes import load_worker, make_client_app
 
 
 @contextmanager

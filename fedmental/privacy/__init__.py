@@ -1,0 +1,1 @@
+"""What a config asks of privacy: its plan, randomised answers, and what its epsilon rests on."""

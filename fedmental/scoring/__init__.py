@@ -1,0 +1,1 @@
+"""A model -> its answers and their scores. Every setting is scored by this code."""

@@ -1,0 +1,1 @@
+"""Training on pooled data: plainly, in several processes, or by DP-SGD."""

@@ -1,0 +1,1 @@
+"""Training at clients, round by round, through Flower."""

@@ -1,0 +1,1 @@
+"""Split learning: clients take turns at one server's trunk."""
