@@ -61,7 +61,7 @@ def main() -> None:
         config, examples = set_up(users, users, optimizer, epochs)
         ratios = []
         for _ in range(3):
-            model = build_model(config, examples.inputs, 2)
+            model = build_model(config, examples.inputs.model_arguments | {"num_classes": 2})
             expected, bare = timed(bare_loop, model, examples, epochs)
             weights, seconds = federate(config, examples)
             torch.testing.assert_close(

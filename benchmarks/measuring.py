@@ -2,6 +2,7 @@
 
 import multiprocessing
 import re
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -29,16 +30,34 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     return function(*arguments), time.perf_counter() - started
 
 
+class _Unscored:
+    """A task with these examples to train on, and nobody to validate."""
+
+    fingerprint = ""
+    privacy_warnings: list[str] = []
+    validation = None
+
+    def __init__(self, config: Config, examples: Any) -> None:
+        self.config = config
+        self.train = examples
+        self.model_arguments = examples.inputs.model_arguments | {"num_classes": 2}
+        self.model = self.build_model()
+
+    def build_model(self) -> Any:
+        from fedmental.training.components import build_model
+
+        return build_model(self.config, self.model_arguments)
+
+
 def federate(config: Config, examples: Any) -> tuple[list[Any], float]:
     """A federated run's weights and seconds, through Flower, with nothing validated."""
-    from fedmental.training.components import build_model, build_strategy
-    from fedmental.training.federated.server import federated_training
+    from fedmental.training.fit import Fit
     from fedmental.training.monitor import Monitor
 
-    def build() -> Any:
-        return build_model(config, examples.inputs, 2)
-
-    model, strategy = build(), build_strategy(config, examples.inputs)
-    train = federated_training(model, build, examples, config, strategy, None, None)
-    _, seconds = timed(train, Monitor(model, dict, config.stopping, lambda step, row: None))
-    return strategy.weights, seconds
+    task: Any = _Unscored(config, examples)
+    fit = Fit(task)
+    monitor = Monitor(task.model, dict, config.stopping, lambda step, row: None)
+    with tempfile.TemporaryDirectory() as folder:
+        _, seconds = timed(fit.run, monitor, Path(folder))
+    assert fit.strategy is not None
+    return fit.strategy.weights, seconds

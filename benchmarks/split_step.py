@@ -15,7 +15,7 @@ from fedmental.config.parsing import load_config
 from fedmental.features.survey_inputs import Shards
 from fedmental.scoring.anls import canonical
 from fedmental.scoring.answering import answers_of
-from fedmental.training.loading import training_side
+from fedmental.tasks.surveys import SurveysTask
 from fedmental.training.state import trainable
 from fedmental.training.trainers import quiet_lightning, quiet_trainer
 from lightning_modules.trunk import PROJECTIONS
@@ -47,8 +47,9 @@ def compare(path: str) -> str:
     options = {"data.path": path, "data.train_samples": SAMPLES, "shards.clients": 1}
     # A trained model's answers are this short.
     config = load_config("surveys/split", options | {"prompts.max_new_tokens": 3})
-    ours: Any
-    shards, ours = training_side(config)
+    task = SurveysTask(config)
+    shards = task.train
+    ours: Any = task.model
     assert isinstance(shards, Shards)
     lora = peft.LoraConfig(r=16, lora_alpha=32, target_modules=list(PROJECTIONS))
     whole = AutoModelForCausalLM.from_pretrained(str(config.prompts.model), dtype=torch.float32)

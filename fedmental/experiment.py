@@ -1,6 +1,7 @@
 """`fedmental run`: file -> records -> split -> features -> training -> run folder."""
 
 import logging
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,6 @@ from fedmental.config.parsing import Overrides, changed_options, dump_config, lo
 from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
 from fedmental.hardware import check_device
-from fedmental.privacy.caveats import privacy_warnings
 from fedmental.records.corpus import log as notes_log
 from fedmental.runs import folder as run_folder
 from fedmental.runs.checkpoints import Checkpoints, holding
@@ -19,10 +19,11 @@ from fedmental.runs.model_file import write_model
 from fedmental.runs.progress import recording
 from fedmental.runs.result import versions
 from fedmental.runs.tracking import tracking
-from fedmental.tasks.posts import PostsTask
-from fedmental.tasks.surveys import SurveysTask
-from fedmental.training.federated.server import Runtime
+from fedmental.tasks.loading import task_class
+from fedmental.training.federated.client_states import CLIENT_STATES
+from fedmental.training.fit import Fit
 from fedmental.training.monitor import Monitor
+from fedmental.training.task import Runtime, Task
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ def execute(
     out: PathLike | None,
     runtime: Runtime | None = None,
     resume: bool = False,
-    task: Any = None,
+    task: Task | None = None,
 ) -> dict[str, Any]:
     # Whatever can refuse the input comes before the folder is made.
     begun = Path(out).absolute() if resume and out and Path(out, CHECKPOINTS).is_dir() else None
@@ -65,9 +66,10 @@ def execute(
             log.warning("No --data.path was given: this run uses synthetic data.")
         if begun and (begun / CONFIG).exists():
             _check_responses(begun, config)
-        task = (SurveysTask if config.task == "surveys" else PostsTask)(config, runtime)
+        task = task_class(config)(config)
+    fit = Fit(task, runtime)
 
-    for warning in privacy_warnings(config, getattr(task, "surveys", None)):
+    for warning in task.privacy_warnings:
         notes_log.warning("Warning: %s", warning)
 
     folder = begun or run_folder.new_folder(out, config.name)
@@ -80,9 +82,10 @@ def execute(
             return run_folder.read_run(folder).result
         with replacing(folder / CONFIG) as file:
             file.write(dump_config(config).encode())
-        result = _train_and_test(task, config, folder, checkpoints)
+        result = _train_and_test(task, fit, folder, checkpoints)
         run_folder.write_json(folder / RESULT, result)
         checkpoints.save(None)  # Optimisers' state is several times the model's size.
+        shutil.rmtree(folder / CLIENT_STATES, ignore_errors=True)
     return result
 
 
@@ -104,9 +107,8 @@ def _check_responses(folder: Path, config: Config) -> None:
         )
 
 
-def _train_and_test(
-    task: PostsTask | SurveysTask, config: Config, folder: Path, checkpoints: Checkpoints
-) -> dict[str, Any]:
+def _train_and_test(task: Task, fit: Fit, folder: Path, checkpoints: Checkpoints) -> dict[str, Any]:
+    config = task.config
     (folder / PREDICTIONS).write_text("id,label,prediction\n")  # A coordinator gets none.
     with tracking(folder, config) as tracker:
         with recording(folder, config, tracker.log) as record:
@@ -115,11 +117,10 @@ def _train_and_test(
                 monitor.load_state_dict(checkpoints.stored)
                 log.info("Resuming after step %d.", monitor.steps)
             checkpoints.start_clock()
-            outcome = task.fit(monitor)
+            outcome = fit.run(monitor, folder)
             seconds = checkpoints.seconds
         if outcome.failed_updates:
             log.warning("%d client updates failed and were left out.", outcome.failed_updates)
-        monitor.restore_best()
         write_model(folder, task.model, config)
         result = {
             "format": run_folder.RUN_FORMAT,

@@ -4,6 +4,7 @@ import atexit
 import shlex
 from contextlib import ExitStack
 from functools import cache
+from typing import Any
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
@@ -12,7 +13,8 @@ from fedmental.config.parsing import dump_config, load_config
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from fedmental.experiment import execute
-from fedmental.training.federated.nodes import load_worker, make_client_app
+from fedmental.tasks.loading import task_class
+from fedmental.training.federated.nodes import Worker, load_worker, make_client_app
 from fedmental.training.federated.on_ray import ray_home
 
 # Flower starts Ray right after it imports the ClientApp, with no hook in between.
@@ -30,7 +32,13 @@ def _config(context: Context) -> Config:
     return _parsed(str(context.run_config["config"]), str(context.run_config["options"]))
 
 
-client_app = make_client_app(lambda context: load_worker(dump_config(_config(context))))
+def _worker(context: Context) -> Worker:
+    config = _config(context)
+    task: Any = task_class(config)
+    return load_worker(task, dump_config(config))
+
+
+client_app = make_client_app(_worker)
 server_app = ServerApp()
 
 

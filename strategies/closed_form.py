@@ -53,7 +53,7 @@ class ClosedForm(FedAvg):
 
     def update_size(self, number: int) -> int:
         classes, features = self.weights[2].shape
-        return statistics.statistic_size(self.instructions(number, []).statistic, classes, features)
+        return statistics.statistic_size(self._statistic(number), classes, features)
 
     def longest_update(self, weights: int) -> int:
         # A model has more weights than class means, and at most a quarter are one a feature.
@@ -75,8 +75,11 @@ class ClosedForm(FedAvg):
         self.weights[0][:] = gains / (_RADIUS * np.linalg.norm(gains))
 
     def instructions(self, number: int, users: Sequence[int]) -> Instructions:
-        name = statistics.MEANS if number == 1 else self._second
-        return replace(super().instructions(number, users), statistic=name)
+        asked = super().instructions(number, users)
+        return replace(asked, statistic=self._statistic(number), size=self.update_size(number))
+
+    def _statistic(self, number: int) -> str:
+        return statistics.MEANS if number == 1 else self._second
 
     def server_step(self, mean_update: Vector) -> Vector:
         gains, centre, weight, bias = self.weights

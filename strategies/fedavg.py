@@ -6,6 +6,7 @@ overrides `server_step` therefore only post-processes a private release, and kee
 A private run refuses a subclass that overrides anything earlier in the round.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -26,7 +27,8 @@ from flwr.server.client_proxy import ClientProxy
 from flwr.server.strategy import Strategy
 
 from strategies.accounting import Ledger
-from strategies.messages import Instructions, UpdateSum
+from strategies.client_rules import Rule
+from strategies.messages import LOSS_UNIT, TRAIN_LOSS, Instructions, UpdateSum
 from strategies.plan import PrivacyPlan
 from strategies.randomness import Vector
 from strategies.roster import find_hosts
@@ -37,7 +39,15 @@ from strategies.weights import flatten, unflatten
 AfterRound = Callable[[int, NDArrays], bool]
 
 # These choose the cohort, or hold updates before their noise.
-_SEALED = ("configure_fit", "aggregate_fit", "release", "_add_replies")
+_SEALED = (
+    "configure_fit",
+    "aggregate_fit",
+    "release",
+    "_add_replies",
+    "_next_weights",
+    "as_planned",
+)
+_OPEN_INSTRUCTIONS = ("proximal_mu", "statistic", "rule", "size", "extras")
 
 
 class RoundFailed(RuntimeError):
@@ -54,6 +64,8 @@ class FedAvg(Strategy):
     proximal_mu = 0.0
     budget_shares: Sequence[float] | None = None
     """Set by a strategy that takes a fixed number of rounds: each one's share of epsilon²."""
+    given_rule: Rule | None = None
+    """A client rule from outside, for a strategy that has none of its own."""
 
     def __init__(self, server_learning_rate: float = 1.0) -> None:
         if not server_learning_rate > 0:
@@ -64,7 +76,21 @@ class FedAvg(Strategy):
         """What to add to the flattened global weights."""
         return self.server_learning_rate * mean_update
 
+    def client_rule(self, number: int) -> Rule | None:
+        """What clients compute in this round. With none, they train and send how far they moved."""
+        return self.given_rule
+
+    def broadcast(self, number: int) -> NDArrays:
+        """Arrays for the client rule, sent beside the weights."""
+        return []
+
+    @property
+    def share_sampled(self) -> float:
+        """The share of all clients who take part in a round, on average."""
+        return self._sampler.expected_size / self._sampler.users
+
     def update_size(self, number: int) -> int:
+        """How many numbers a client sends in this round."""
         return sum(array.size for array in self.weights)
 
     def longest_update(self, weights: int) -> int:
@@ -101,6 +127,10 @@ class FedAvg(Strategy):
         self.failed_updates = 0
         self.seen = np.zeros(participation.users, dtype=bool)
         self.finished = False
+        self.logged: dict[str, float] = {}
+        """The means of what the last round's clients logged."""
+        self.run_facts: dict[str, Any] = {}
+        """Fields of `Instructions` that only the caller knows, such as `rounds`."""
         self._sampler = participation
         self._weigh_by_examples = weigh_by_examples
         # If one user could make a whole node drop out, they would move the sum past its bound.
@@ -158,6 +188,7 @@ class FedAvg(Strategy):
             shares = [(node, users) for node, users in shares if users] or shares[:1]
         self._asked = {node.cid: len(users) for node, users in shares}
         places = {n.cid: {"first_user": own.start, "hosted": len(own)} for n, own in self._hosts}
+        parameters = ndarrays_to_parameters([*self.weights, *self.broadcast(number)])
         asked = []
         for node, users in shares:
             instructions = self.as_planned(self.instructions(number, users), number, users)
@@ -169,7 +200,7 @@ class FedAvg(Strategy):
         if not self.plan:
             return own
         planned = FedAvg.instructions(self, number, users)
-        return replace(planned, proximal_mu=own.proximal_mu, statistic=own.statistic)
+        return replace(planned, **{name: getattr(own, name) for name in _OPEN_INSTRUCTIONS})
 
     def instructions(self, number: int, users: Sequence[int]) -> Instructions:
         """What a node that hosts these of the round's users is asked."""
@@ -181,9 +212,16 @@ class FedAvg(Strategy):
             clip_norm=self.plan.clip_norm if self.plan else None,
             noise_std=self.plan.user_noise_std(number) if self.plan else 0.0,
             node_variance=self.plan.node_noise_variance(number) if self.plan else 0.0,
+            **self.run_facts,
         )
-        if secure := self.secure_sum:
-            return replace(asked, scale=secure.scale, limit=secure.quorum.limit)
+        rule = self.client_rule(number)
+        if rule:
+            extras = len(self.broadcast(number))
+            asked = replace(
+                asked, rule=rule.to_text(), size=self.update_size(number), extras=extras
+            )
+        if self.secure_sum:
+            return replace(asked, scale=self.secure_sum.scale, limit=self.secure_sum.quorum.limit)
         return asked
 
     def aggregate_fit(
@@ -197,6 +235,9 @@ class FedAvg(Strategy):
         asked, absent = sum(self._asked.values()), 0
         if self.secure_sum:
             summed = _unmasked(list(replies.values()), self.secure_sum, number)
+            if self.run_facts.get("masks_loss"):
+                loss = {TRAIN_LOSS: summed.total[-1] * LOSS_UNIT} if summed.total[-1] else {}
+                summed = replace(summed, total=summed.total[:-1], logged=loss)
             absent = sum(count for cid, count in self._asked.items() if cid not in replies)
         else:
             summed = self._add_replies(replies, failures)
@@ -205,18 +246,26 @@ class FedAvg(Strategy):
                 f"Round {number}: {summed.failed} of {asked} clients failed, more than the allowed "
                 f"share of {self._max_failed_share:g}. First cause: {summed.cause}"
             )
-        step = self.server_step(self.release(summed, number))
-        weights = unflatten(flatten(self.weights) + step, self.weights)
+        weights = self._next_weights(summed, replies, number)
         if not all(np.isfinite(array).all() for array in weights):
             raise RoundFailed(
                 f"Round {number}: the model's weights are no longer finite. Lower a learning rate."
             )
         self.weights, self.rounds_done = weights, number
-        self.client_updates += asked - summed.failed - absent
+        trained = asked - summed.failed - absent
+        # Rounded, so that how users are grouped into nodes leaves no trace.
+        self.logged = {
+            name: float(f"{total / max(trained, 1):.5g}") for name, total in summed.logged.items()
+        }
+        self.client_updates += trained
         self.failed_updates += summed.failed + absent
         if self.after_round:
             self.finished = not self.after_round(number, weights)
         return ndarrays_to_parameters(weights), {}
+
+    def _next_weights(self, summed: UpdateSum, replies: dict[str, FitRes], number: int) -> NDArrays:
+        step = self.server_step(self.release(summed, number))
+        return unflatten(flatten(self.weights) + step, self.weights)
 
     def release(self, summed: UpdateSum, number: int) -> Vector:
         """The round's mean update: in a private run noised, and entered in the ledger."""
@@ -232,6 +281,7 @@ class FedAvg(Strategy):
         size = self.update_size(self.rounds_done + 1)
         total = np.zeros(size)
         weight = failed = 0
+        logged: Counter[str] = Counter()
         causes = [_cause(failure) for failure in failures]
         for cid, asked in self._asked.items():  # In the users' order, not that of arrival.
             if cid not in replies:
@@ -247,7 +297,9 @@ class FedAvg(Strategy):
             weight += reply.weight
             failed += reply.failed
             causes.append(reply.cause)
-        return UpdateSum(total, weight, failed, next(filter(None, causes), "a node did not reply"))
+            logged.update(reply.logged)
+        cause = next(filter(None, causes), "a node did not reply")
+        return UpdateSum(total, weight, failed, cause, logged)
 
     # Nodes hold training users only, and `after_round` is where a caller validates.
 

@@ -1,25 +1,46 @@
 """What a strategy and a node say to each other in a round, in Flower's terms."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from flwr.common import FitRes, NDArrays, Scalar, parameters_to_ndarrays
 
+from strategies.client_rules import Rule
 from strategies.randomness import Randomness, Vector
 from strategies.secure_sum import to_integers
+from strategies.statistics import SendStatistic
 
 # A node's answer to `get_properties`: it hosts this many users, numbered on from the first.
 FIRST_USER, USER_COUNT = "first_user", "user_count"
 SITE = "site"  # A node that gives a name leaves the numbering to the server.
+
+TRAIN_LOSS = "train_loss"
+_LOGGED = "logged/"
+LOSS_UNIT = 64.0  # A masked loss is sent in these, so that it fits the room of an update.
+_OPTIONAL: dict[str, Any] = {
+    "rule": str,
+    "size": int,
+    "extras": int,
+    "rounds": int,
+    "validated": str,
+    "run": str,
+    "masks_loss": bool,
+}
 
 
 @dataclass(frozen=True)
 class Instructions:
     """`users` holds only this node's part of the cohort. A `clip_norm` makes the round private.
 
-    With a `statistic`, users send that in place of a training update. With a `scale`, the node
-    replies in integers up to `limit`, and adds Skellam noise of `node_variance`. The server takes
-    the node to have `hosted` users, numbered on from `first_user`.
+    With a `rule`, users send `size` numbers that it computes, in place of a training update. The
+    last `extras` arrays of the message are for the rule, and are not weights. With a `scale`, the
+    node replies in integers up to `limit`, and adds Skellam noise of `node_variance`. The server
+    takes the node to have `hosted` users, numbered on from `first_user`.
+
+    For a client's scheduler, `rounds` is how many are planned and `validated` the scores so far,
+    as JSON. `run` names the run whose state a rule keeps.
     """
 
     round_number: int
@@ -34,6 +55,20 @@ class Instructions:
     node_variance: float = 0.0
     first_user: int = 0
     hosted: int = 0
+    rule: str = ""
+    size: int = 0
+    extras: int = 0
+    rounds: int = 0
+    validated: str = ""
+    run: str = ""
+    masks_loss: bool = False
+
+    @property
+    def client_rule(self) -> Rule | None:
+        """A `statistic` is short for the rule that sends it."""
+        if self.statistic:
+            return Rule.of(SendStatistic, name=self.statistic)
+        return Rule.from_text(self.rule) if self.rule else None
 
     def to_config(self) -> dict[str, Scalar]:
         config: dict[str, Scalar] = {
@@ -49,6 +84,7 @@ class Instructions:
             "first_user": self.first_user,
             "hosted": self.hosted,
         }
+        config |= {name: getattr(self, name) for name in _OPTIONAL if getattr(self, name)}
         return config if self.clip_norm is None else config | {"clip_norm": self.clip_norm}
 
     @classmethod
@@ -69,33 +105,45 @@ class Instructions:
             node_variance=float(config["node_variance"]),
             first_user=int(config["first_user"]),
             hosted=int(config["hosted"]),
+            **{name: kind(config[name]) for name, kind in _OPTIONAL.items() if name in config},
         )
 
 
 @dataclass(frozen=True)
 class UpdateSum:
-    """The weighted sum of a cohort's updates, their total weight, and those that failed."""
+    """The weighted sum of a cohort's updates, their total weight, and those that failed.
+
+    `logged` adds up what clients logged while training. In a private run it is empty.
+    """
 
     total: Vector
     weight: int
     failed: int = 0
     cause: str = ""
+    logged: Mapping[str, float] = field(default_factory=dict)
 
     def to_reply(self) -> tuple[NDArrays, int, dict[str, Scalar]]:
-        failures: dict[str, Scalar] = {"failed": self.failed, "cause": self.cause}
-        return [self.total], self.weight, failures if self.failed else {}
+        metrics: dict[str, Scalar] = {_LOGGED + name: one for name, one in self.logged.items()}
+        if self.failed:
+            metrics |= {"failed": self.failed, "cause": self.cause}
+        return [self.total], self.weight, metrics
 
     def to_masked_reply(
         self, asked: Instructions, noise: Randomness, node: int
     ) -> tuple[NDArrays, int, dict[str, Scalar]]:
         """SecAgg+ masks arrays only, so counts go in the array and nothing beside it."""
+        total = self.total
+        if asked.masks_loss:
+            room = (asked.limit - 1) / asked.scale
+            loss = np.nan_to_num(self.logged.get(TRAIN_LOSS, 0.0) / LOSS_UNIT)
+            total = np.append(total, np.clip(loss, -room, room))
         integers = to_integers(
-            self.total,
+            total,
             self.weight if asked.clip_norm is None else 0,
             self.failed,
             scale=asked.scale,
             limit=asked.limit,
-            noise=noise.skellam(len(self.total), asked.node_variance, asked.round_number, node),
+            noise=noise.skellam(len(total), asked.node_variance, asked.round_number, node),
         )
         return [integers], 1, {}
 
@@ -103,4 +151,10 @@ class UpdateSum:
     def from_reply(cls, reply: FitRes) -> "UpdateSum":
         (total,) = parameters_to_ndarrays(reply.parameters)
         failed, cause = reply.metrics.get("failed", 0), reply.metrics.get("cause", "")
-        return cls(np.asarray(total, np.float64), reply.num_examples, int(failed), str(cause))
+        logged = {
+            name.removeprefix(_LOGGED): float(value)
+            for name, value in reply.metrics.items()
+            if name.startswith(_LOGGED)
+        }
+        total = np.asarray(total, np.float64)
+        return cls(total, reply.num_examples, int(failed), str(cause), logged)

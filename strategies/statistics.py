@@ -4,13 +4,13 @@ The weights are gains, centre, weight and bias. Between the rounds, the bias hol
 of the classes' shares.
 """
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from flwr.common import NDArrays
 from numpy.typing import NDArray
 
+from strategies.client_rules import Client
 from strategies.clipping import clip
 from strategies.randomness import Vector
 
@@ -38,22 +38,22 @@ def statistic_size(name: str, classes: int, features: int) -> int:
     return {MEANS: features + classes, CONTRASTS: contrasts, MOMENTS: contrasts + features**2}[name]
 
 
-def user_statistics(
-    name: str, weights: NDArrays, features: NDArray[Any], labels: NDArray[Any]
-) -> tuple[int, Iterator[Vector]]:
-    """Their size, and each user's."""
-    gains, centre, _, bias = weights
-    codes, _ = label_codes(class_shares(bias))
+@dataclass(frozen=True)
+class SendStatistic:
+    """The client rule of `ClosedForm`."""
 
-    def statistic(row: Vector, label: int) -> Vector:
-        if name == MEANS:
-            return np.append(FEATURES_PART * clip(gains * row, 1), LABEL_PART * codes[label])
+    name: str
+
+    def update(self, client: Client) -> Vector:
+        ((features, labels),) = client.batches()
+        row = features[0].astype(np.float64)
+        gains, centre, _, bias = client.weights
+        code = label_codes(class_shares(bias))[0][labels[0]]
+        if self.name == MEANS:
+            return np.append(FEATURES_PART * clip(gains * row, 1), LABEL_PART * code)
         offset = gains * row - centre
         direction = offset / max(float(np.linalg.norm(offset)), 1e-12)
-        contrast = np.outer(codes[label], direction)
-        if name == CONTRASTS:
+        contrast = np.outer(code, direction)
+        if self.name == CONTRASTS:
             return contrast.ravel()
         return np.append(CONTRAST_PART * contrast, MOMENT_PART * np.outer(direction, direction))
-
-    size = statistic_size(name, len(bias), len(gains))
-    return size, map(statistic, features.astype(np.float64), labels)

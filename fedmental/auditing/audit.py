@@ -8,6 +8,7 @@ from typing import Any
 from fedmental.auditing import canaries
 from fedmental.auditing.cut import cut_recovery
 from fedmental.auditing.membership import losses, membership, ranking
+from fedmental.auditing.planned import PlannedTask
 from fedmental.auditing.references import affordable_references, reference_scores
 from fedmental.auditing.sensitivity import sensitivity_ratio
 from fedmental.auditing.updates import MOST_USERS, label_recovery, not_attacked
@@ -18,7 +19,6 @@ from fedmental.features.prompts import Prompts
 from fedmental.runs.folder import AUDIT, FinishedRun, read_run, write_json
 from fedmental.runs.model_file import read_model
 from fedmental.runs.stored_config import stored_config
-from fedmental.tasks.posts import PostsTask
 from fedmental.tasks.surveys import SurveysTask
 from lightning_modules import SplitLanguageModel
 from strategies.auditing import CONFIDENCE
@@ -56,7 +56,7 @@ def audit(run: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
 
 
 def _audit_posts(run: FinishedRun, config: Config) -> dict[str, Any]:
-    task = PostsTask(config, None)
+    task = PlannedTask(config)
     run.check_data(task.corpus.checksum)
     steps = run.result["steps"]
     if task.strategy:
@@ -72,7 +72,7 @@ def _audit_posts(run: FinishedRun, config: Config) -> dict[str, Any]:
     return found | _posts_membership(task, config, steps["kept"])
 
 
-def _posts_membership(task: PostsTask, config: Config, steps: int) -> dict[str, Any]:
+def _posts_membership(task: PlannedTask, config: Config, steps: int) -> dict[str, Any]:
     references = affordable_references(task, config, steps)
     if references:
         try:
@@ -90,7 +90,7 @@ def _posts_membership(task: PostsTask, config: Config, steps: int) -> dict[str, 
 
 
 def _audit_surveys(run: FinishedRun, config: Config) -> dict[str, Any]:
-    task = SurveysTask(config, None)
+    task = SurveysTask(config)
     run.check_data(task.surveys.checksum)
     read_model(run.folder, task.model, config)
     split = task.split

@@ -9,13 +9,13 @@ import numpy as np
 
 from fedmental.auditing.neighbour_files import Person, PostsChange, PostsCopy, unlike_the_run
 from fedmental.auditing.neighbour_releases import Release, first_and_last_releases
+from fedmental.auditing.planned import PlannedTask
 from fedmental.config.settings import Config
 from fedmental.errors import InputError, TrainingError
 from fedmental.features.examples import Examples, examples_by_side
 from fedmental.partitioning.users import Split, split_users
 from fedmental.records.corpus import Corpus, User
 from fedmental.records.loading import load_corpus
-from fedmental.tasks.posts import PostsTask
 
 # The users in a cohort, and the rounds before the last. Training an encoder is slow.
 _COHORT, _FIRST_ROUNDS = 24, 2
@@ -52,7 +52,7 @@ class PostsNeighbours:
 
     def __init__(self, config: Config, folder: Path) -> None:
         self._config = config
-        task = PostsTask(config, None)
+        task = PlannedTask(config)
         assert task.plan is not None
         self._clip_norm = task.plan.clip_norm
         self._copy = PostsCopy(config.data, task.corpus, folder)

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 from flwr.common import NDArrays
 
+from fedmental.auditing.planned import PlannedTask
 from fedmental.config.settings import Config
 from fedmental.errors import TrainingError
 from fedmental.features.examples import Examples
-from fedmental.tasks.posts import PostsTask
 from fedmental.training.centralized import dp_sgd
 from fedmental.training.federated.cohort import sum_updates
 from fedmental.training.federated.local import LocalTrainer
@@ -34,7 +34,7 @@ class Release:
 
 
 def first_and_last_releases(
-    task: PostsTask, config: Config, first: int, cohort: int
+    task: PlannedTask, config: Config, first: int, cohort: int
 ) -> list[Release]:
     """The `first` rounds and the last. Between them, a `cohort` of users moves the weights."""
     plan = task.plan
@@ -47,7 +47,7 @@ def first_and_last_releases(
 
 
 def _rounds(
-    task: PostsTask,
+    task: PlannedTask,
     strategy: FedAvg,
     config: Config,
     plan: PrivacyPlan,
@@ -75,7 +75,10 @@ def _rounds(
     for number in numbers:
         planned = strategy.as_planned(strategy.instructions(number, []), number, [])
         asked = replace(planned, noise_std=0.0, node_variance=0.0)
-        release = Release(partial(total, strategy.weights, asked), partial(_move, plan, asked))
+        release = Release(
+            partial(total, [*strategy.weights, *strategy.broadcast(number)], asked),
+            partial(_move, plan, asked),
+        )
         releases.append(release)
         if number == numbers[-1]:
             break
@@ -88,7 +91,7 @@ def _rounds(
 
 
 def _steps(
-    task: PostsTask, config: Config, plan: PrivacyPlan, numbers: list[int], users: range
+    task: PlannedTask, config: Config, plan: PrivacyPlan, numbers: list[int], users: range
 ) -> list[Release]:
     def total(weights: NDArrays, step: int, examples: Examples, lot: Sequence[int]) -> Vector:
         set_weights(task.model, weights)

@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from fedmental.auditing.planned import PlannedTask
 from fedmental.auditing.replay import Replay
 from fedmental.config.settings import Config
 from fedmental.features.examples import Examples
-from fedmental.tasks.posts import PostsTask
 from strategies.randomness import Vector
 
 _MOST_PAIRS, _FEWEST_PAIRS = 8, 2
@@ -42,7 +42,7 @@ class _Table:
         return self.rows[list(users)]
 
 
-def affordable_references(task: PostsTask, config: Config, steps: int) -> int:
+def affordable_references(task: PlannedTask, config: Config, steps: int) -> int:
     """How many to train for so many rounds or epochs: none where that is not cheap."""
     if config.features.kind not in ("ngrams", "markers", "embeddings"):
         return 0
@@ -57,7 +57,7 @@ def affordable_references(task: PostsTask, config: Config, steps: int) -> int:
     return 2 * pairs if pairs >= _FEWEST_PAIRS else 0
 
 
-def reference_scores(task: PostsTask, config: Config, steps: int, references: int) -> Vector:
+def reference_scores(task: PlannedTask, config: Config, steps: int, references: int) -> Vector:
     """For training and then test people, higher for likelier members of `task.model`."""
     sides = (task.train, task.tested)
     inputs = _Table(torch.cat([side.inputs.take(range(len(side))) for side in sides]))

@@ -10,13 +10,13 @@ import torch
 from flwr.common import NDArrays
 from tqdm import tqdm
 
+from fedmental.auditing.planned import PlannedTask
 from fedmental.config.settings import Config
 from fedmental.features.examples import Examples
 from fedmental.privacy.planning import node_count, noise_source, planned_rounds
 from fedmental.scoring.classifying import logits_of
-from fedmental.tasks.posts import PostsTask
 from fedmental.training.federated.cohort import sum_updates
-from fedmental.training.federated.local import LocalTrainer
+from fedmental.training.federated.local import LocalTrainer, Round
 from fedmental.training.state import get_weights, set_weights
 from strategies import FedAvg, FixedSizeSampler, Instructions, Randomness, UpdateSum
 from strategies.randomness import Vector
@@ -28,7 +28,7 @@ from strategies.weights import flatten, unflatten
 class Replay:
     """Starts from the run's first weights. It leaves the task's model and strategy as they are."""
 
-    def __init__(self, task: PostsTask, config: Config) -> None:
+    def __init__(self, task: PlannedTask, config: Config) -> None:
         # A pooled run has no local epochs, and a Trainer for each user would only be slower.
         epochs = config.federation.local_epochs if task.strategy else 1
         federation = replace(config.federation, local_epochs=epochs, client_loop="auto")
@@ -51,10 +51,19 @@ class Replay:
         rounds = rounds or planned_rounds(config, task.strategy)
         return [sampler.cohort(number) for number in range(1, rounds + 1)]
 
-    def send(self, weights: NDArrays, asked: Instructions, examples: Examples) -> UpdateSum:
+    def send(
+        self,
+        weights: NDArrays,
+        asked: Instructions,
+        examples: Examples,
+        strategy: FedAvg | None = None,
+    ) -> UpdateSum:
+        """A client rule gets the `strategy`'s broadcast, and finds no state of an earlier round."""
+        strategy = strategy or self._task.strategy
+        broadcast = strategy.broadcast(asked.round_number) if strategy else []
         return sum_updates(
-            weights,
-            asked,
+            [*weights, *broadcast],
+            replace(asked, extras=len(broadcast)),
             examples=examples,
             trainer=self._trainer,
             seed=self._config.seed,
@@ -72,7 +81,7 @@ class Replay:
             shares = np.split(cohort, np.searchsorted(cohort, firsts[1:]))
             for first, users in zip(firsts, shares, strict=True):
                 asked = strategy.instructions(number, users.tolist())
-                own = self.send(strategy.weights, asked, train)
+                own = self.send(strategy.weights, asked, train, strategy)
                 replies.append(own.to_masked_reply(asked, self._noise, first)[0][0])
             integers, weight, _, _ = unmasked_sum(np.mean(replies, axis=0), nodes)
             summed = UpdateSum(integers / strategy.secure_sum.scale, weight)
@@ -102,8 +111,8 @@ class Replay:
         assert strategy is not None
         for number in range(1, rounds + 1):
             asked = replace(strategy.instructions(number, chosen), noise_std=0.0)
-            if asked.statistic:
-                mean = self.send(strategy.weights, asked, people).total / len(chosen)
+            if asked.client_rule:
+                mean = self.send(strategy.weights, asked, people, strategy).total / len(chosen)
             else:
                 # For one step of SGD, this is the mean of the users' updates, at far less cost.
                 mean = self._pooled_update(strategy.weights, [batch], asked.proximal_mu)
@@ -112,7 +121,9 @@ class Replay:
 
     def _pooled_update(self, weights: NDArrays, batches: list[Any], mu: float) -> Vector:
         start = [torch.tensor(array) for array in weights]
-        return self._trainer.update(start, batches, mu, self._config.seed)[0].astype(np.float64)
+        round_ = Round(start, Instructions(1, (), proximal_mu=mu), int)
+        nothing = np.zeros(sum(array.size for array in weights))
+        return self._trainer.corrected(round_, batches, self._config.seed, nothing).update
 
 
 def _advance(strategy: FedAvg, mean_update: Vector) -> None:

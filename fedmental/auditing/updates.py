@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fedmental.auditing.planned import PlannedTask
 from fedmental.auditing.replay import Replay
 from fedmental.auditing.sums import guess_labels
 from fedmental.config.settings import Config
 from fedmental.features.examples import Examples
-from fedmental.tasks.posts import PostsTask
 from strategies import FedAvg
 from strategies.randomness import Vector
 
@@ -35,7 +35,7 @@ def not_attacked(reason: str) -> dict[str, Any]:
     }
 
 
-def label_recovery(task: PostsTask, config: Config, rounds: int | None = None) -> dict[str, Any]:
+def label_recovery(task: PlannedTask, config: Config, rounds: int | None = None) -> dict[str, Any]:
     """Attacks the first `rounds`, which are those that the run did, or else all it planned."""
     strategy, train = task.strategy, task.train
     assert strategy is not None

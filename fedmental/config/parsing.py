@@ -2,35 +2,31 @@
 
 import json
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal
 
 import yaml
-from jsonargparse import SUPPRESS, ArgumentError, ArgumentParser
+from jsonargparse import SUPPRESS, ArgumentError, ArgumentParser, Namespace
 
 from fedmental.config import privacy, settings, surveys
+from fedmental.config.classes import (
+    PLUGIN_LISTS,
+    add_class_options,
+    explain_refusal,
+    left_to_the_data,
+)
+from fedmental.config.components import class_path_of
 from fedmental.config.files import config_chain
 from fedmental.config.formats import file_arguments
 from fedmental.config.settings import Component, Config, PathLike, as_list
 from fedmental.errors import InputError
 
 Overrides = Mapping[str, Any] | Sequence[str]
-
-# A model is given those of these that its constructor names.
-SUPPLIED_ARGUMENTS = {
-    "num_classes",
-    "num_features",
-    "feature_groups",
-    "encoder",
-    "cardinalities",
-    "num_numbers",
-    "checkpoint",
-    "num_clients",
-    "label_holder",
-}
 
 # Each names a model on Hugging Face, or a folder.
 MODEL_OPTIONS = [("features", "encoder"), ("prompts", "model"), ("prompts", "tokenizer")]
@@ -50,8 +46,8 @@ _SECTIONS = {
 }
 
 
-def add_run_options(parser: ArgumentParser) -> None:
-    """The options that need no slow import: all but the model's and the strategy's."""
+def add_run_options(parser: ArgumentParser, skipped: Sequence[str] = ()) -> None:
+    """The options that need no slow import, less the trainer's that are `skipped`."""
     parser.add_argument("--name", type=str, help="What reports call the run.")
     parser.add_argument(
         "--setting",
@@ -60,38 +56,38 @@ def add_run_options(parser: ArgumentParser) -> None:
         help="Train on pooled data, at clients or across a cut; or only prompt a model.",
     )
     parser.add_argument("--seed", type=int, default=0, help="Decides the split and the training.")
+    parser.add_argument(
+        "--supply",
+        type=dict[str, str],
+        default={},
+        help="Model arguments that the data gives under other names: '{width: num_features}'.",
+    )
     for section, settings_class in _SECTIONS.items():
-        parser.add_class_arguments(settings_class, section)
+        skip = set(skipped) if section == "trainer" else None
+        parser.add_class_arguments(settings_class, section, skip=skip)
 
 
-def _config_parser() -> ArgumentParser:
-    from lightning import LightningModule
-
-    import lightning_modules  # noqa: F401 - lets `--model LinearClassifier` find its class
-    from strategies import FedAvg
-
+def _config_parser(skipped: set[str], stock: bool) -> ArgumentParser:
     parser = ArgumentParser(prog="fedmental run CONFIG", exit_on_error=False, allow_abbrev=False)
     parser.add_argument("--config", action="config", help=SUPPRESS)
     parser.add_argument("--base", type=str, help=SUPPRESS)
     parser.add_argument(
         "--format", type=Literal[1, 2], default=settings.CONFIG_FORMAT, help=SUPPRESS
     )
-    add_run_options(parser)
-    parser.add_subclass_arguments(
-        LightningModule,
-        "model",
-        skip=set(SUPPLIED_ARGUMENTS),
-        fail_untyped=False,
-        default={"class_path": "lightning_modules.LinearClassifier"},
-    )
-    parser.add_subclass_arguments(
-        FedAvg,
-        "strategy",
-        skip={"feature_groups"},
-        fail_untyped=False,
-        default={"class_path": "strategies.FedAvg"},
-    )
+    add_run_options(parser, PLUGIN_LISTS)
+    add_class_options(parser, skipped, stock)
     return parser
+
+
+def _parse(config: PathLike, arguments: list[str], skipped: set[str]) -> dict[str, Any]:
+    for stock in (False, True):
+        try:
+            return _config_parser(skipped, stock).parse_args(arguments).as_dict()
+        except ArgumentError as error:
+            if stock or not re.search(r"subclass of (\w+\.)*FedAvg", str(error)):
+                cause = f"{' '.join(str(error).split())}. `fedmental run --help` lists the options."
+                raise InputError(explain_refusal(error) or f"{config}: {cause}") from error
+    raise AssertionError("the second attempt returns or raises")
 
 
 def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
@@ -99,12 +95,9 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
     name, files = config_chain(config)
     given = as_arguments(overrides)
     arguments = [*file_arguments(files, given), f"--name={name}", *given]
-    try:
-        values = _config_parser().parse_args(arguments).as_dict()
-    except ArgumentError as error:
-        raise InputError(
-            f"{config}: {' '.join(str(error).split())}. `fedmental run --help` lists the options."
-        ) from error
+    values = _parse(config, arguments, left_to_the_data(files, given))
+    for key in PLUGIN_LISTS:
+        values["trainer"][key] = _as_plugin_list(values["trainer"][key])
 
     # Absolute, so that the resolved config repeats the run from any folder.
     if paths := [_absolute(path) for path in as_list(values["data"]["path"]) if path]:
@@ -119,12 +112,34 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
             values[section][key] = _absolute_if(Path.is_dir, model)
     try:
         return Config(
-            **{key: values[key] for key in ("format", "name", "setting", "seed")},
+            **{key: values[key] for key in ("format", "name", "setting", "seed", "supply")},
             **{key: _component(key, values[key]) for key in ("model", "strategy")},
             **{key: _section(key, values[key]) for key in _SECTIONS},
         )
     except InputError as error:
         raise InputError(f"{config}: {error}") from error
+
+
+def _as_plugin_list(value: Any) -> list[Any]:
+    """In plain values, which a config file can hold."""
+    if value is None or isinstance(value, bool):
+        return []
+    return json.loads(json.dumps(value if isinstance(value, list) else [value], default=_plain))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Namespace):
+        return value.as_dict()
+    if isinstance(value, type):
+        return class_path_of(value)
+    if isinstance(value, timedelta):
+        return str(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise InputError(
+        f"A {type(value).__name__} cannot be written in a config. Give its class, or "
+        "{'class_path': ..., 'init_args': {...}}."
+    )
 
 
 def _absolute(path: str) -> str:
@@ -148,12 +163,13 @@ def _section(key: str, values: dict[str, Any]) -> Any:
 def as_arguments(overrides: Overrides) -> list[str]:
     if not isinstance(overrides, Mapping):
         return list(overrides)
-    return [
-        f"--{key}={os.fspath(value)}"
-        if isinstance(value, str | os.PathLike)
-        else f"--{key}={json.dumps(value, default=os.fspath)}"
-        for key, value in overrides.items()
-    ]
+    return [f"--{key}={_as_text(value)}" for key, value in overrides.items()]
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, type | os.PathLike):
+        return _plain(value)
+    return value if isinstance(value, str) else json.dumps(value, default=_plain)
 
 
 def changed_options(first: Config, second: Config) -> list[str]:

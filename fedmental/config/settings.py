@@ -1,14 +1,19 @@
 """Every option, as frozen dataclasses. Their docstrings are the command line's help."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from fedmental.config.components import Component, Plugin
 from fedmental.config.privacy import AggregationSettings, PrivacySettings
 from fedmental.config.rules import require, require_positive
 from fedmental.config.surveys import PromptSettings, ShardSettings, SplitSettings
 
 CONFIG_FORMAT = 2
+
+# Logged values with these words are better when lower.
+_COSTS = {"error", "err", "nll", "ce", "mse", "mae", "rmse", "brier", "perplexity", "ppl"}
 
 Setting = Literal["centralized", "federated", "split", "prompted"]
 PathLike = str | os.PathLike[str]
@@ -51,6 +56,7 @@ class DataSettings:
         validation_samples: Use at most this many survey samples to validate.
         left_out: Surveys to test on, and not to train on.
         test_sets: Named mixes of surveys, each tested on its own `test_samples`.
+        reader: Your own class, which reads each path as rows: see docs/extending.md.
     """
 
     path: list[str] | str | None = None
@@ -81,6 +87,7 @@ class DataSettings:
     test_sets: dict[str, list[str]] = field(default_factory=dict)
     partition: Literal["keyed", "stratified"] = "keyed"
     duplicates: Literal["keep", "drop"] = "keep"
+    reader: Plugin = None
 
     def __post_init__(self) -> None:
         counts = ("train_samples", "validation_samples", "test_samples", "synthetic_users")
@@ -131,6 +138,8 @@ class FeatureSettings:
         max_chunks: Chunks kept for each user, or for `markers` of each post; null keeps all.
         markers: A markers file or a shipped name. Its sentences are read only with an encoder.
         projection: For `markers`, add this many fixed, random directions of the mean embedding.
+        class_path: Your own featuriser, in place of the one that `kind` names.
+        init_args: Its arguments.
     """
 
     kind: Literal["ngrams", "tokens", "embeddings", "markers", "prompts", "columns"] = "ngrams"
@@ -142,6 +151,8 @@ class FeatureSettings:
     max_chunks: int | None = 1
     markers: str = "distress"
     projection: int = 0
+    class_path: str | None = None
+    init_args: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require_positive(self, "features", "buckets", "longest_ngram", "max_chunks")
@@ -167,6 +178,11 @@ class TrainerSettings:
         device: Where models run.
         processes: Share each centralized batch among this many, by DDP; with `cuda`, a GPU each.
         precision: `bf16-mixed` computes in bfloat16 and keeps float32 weights.
+        gradient_clip_val: Clip each step's gradient to this. It gives no privacy.
+        gradient_clip_algorithm: Clip its `norm`, or each `value`.
+        accumulate_grad_batches: Take one step for this many batches.
+        callbacks: Lightning callbacks, each a `class_path` and `init_args`.
+        logger: Lightning loggers, likewise. They add to metrics.csv and W&B.
     """
 
     epochs: int = 50
@@ -174,9 +190,15 @@ class TrainerSettings:
     device: Literal["cpu", "cuda"] = "cpu"
     processes: int = 1
     precision: Literal["32-true", "bf16-mixed"] = "32-true"
+    gradient_clip_val: float | None = None
+    gradient_clip_algorithm: Literal["norm", "value"] = "norm"
+    accumulate_grad_batches: int = 1
+    callbacks: list[Any] = field(default_factory=list)
+    logger: list[Any] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         require_positive(self, "trainer", "epochs", "batch_size", "processes")
+        require_positive(self, "trainer", "gradient_clip_val", "accumulate_grad_batches")
 
 
 @dataclass(frozen=True)
@@ -184,12 +206,24 @@ class StoppingSettings:
     """Which epoch or round is kept, and when to stop. Judged on validation users only.
 
     Args:
-        monitor: The validation score to watch; `none` trains to the end and keeps the last model.
+        monitor: A validation score, such as `loss`, `macro_f1` or `anls`, or anything that the
+            module logs; `none` trains to the end and keeps the last model.
         patience: Stop after this many epochs or rounds with no improvement; null never stops.
+        mode: Whether the best is the `min` or the `max`. Null takes the minimum of a loss or error.
     """
 
-    monitor: Literal["loss", "macro_f1", "anls", "none"] = "loss"
+    monitor: str = "loss"
     patience: int | None = None
+    mode: Literal["min", "max"] | None = None
+
+    @property
+    def seeks_minimum(self) -> bool:
+        if self.mode:
+            return self.mode == "min"
+        return (
+            not _COSTS.isdisjoint(re.findall("[a-z]+", self.monitor.lower()))
+            or "loss" in self.monitor.lower()
+        )
 
     def __post_init__(self) -> None:
         require_positive(self, "stopping", "patience")
@@ -209,6 +243,7 @@ class FederationSettings:
         runtime: Flower's simulation engine (`ray`), or the same apps `in-process`.
         ray_address: A running Ray cluster's head, as host:port. Null starts Ray on this machine.
         client_loop: `trainer` builds a Lightning Trainer for each user; `auto` only if needed.
+        client_rule: Your own class, which says what each client sends: see docs/extending.md.
     """
 
     rounds: int = 100
@@ -220,6 +255,7 @@ class FederationSettings:
     runtime: Literal["in-process", "ray"] = "in-process"
     ray_address: str | None = None
     client_loop: Literal["auto", "trainer"] = "auto"
+    client_rule: Plugin = None
 
     def __post_init__(self) -> None:
         require_positive(self, "federation", "rounds", "local_epochs", "nodes")
@@ -246,14 +282,6 @@ class WandbSettings:
 
 
 @dataclass(frozen=True)
-class Component:
-    """A class named in a config, with the arguments that the config gives it."""
-
-    class_path: str
-    init_args: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
 class Config:
     """Everything that decides a run."""
 
@@ -274,10 +302,16 @@ class Config:
     shards: ShardSettings
     split: SplitSettings
     wandb: WandbSettings
+    supply: dict[str, str] = field(default_factory=dict)
 
     @property
     def task(self) -> Literal["posts", "surveys"]:
         return "surveys" if self.features.kind in ("prompts", "columns") else "posts"
+
+    @property
+    def noises_training(self) -> bool:
+        """Whether training sees true data that an epsilon must then hide."""
+        return self.privacy.epsilon is not None and self.task == "posts"
 
     @property
     def is_masked(self) -> bool:
@@ -311,6 +345,14 @@ class Config:
         require(setting == "split" or bound is None, "split.clip_norm", bound, rule)
         share = self.federation.fraction
         require(setting != "split" or share == 1, "federation.fraction", share, "1 in a split run")
+        for name in ("gradient_clip_val", "accumulate_grad_batches"):
+            value = getattr(self.trainer, name)
+            is_default = value == getattr(TrainerSettings(), name)
+            rule = "left out in a split run, where the server steps as each batch arrives"
+            require(setting != "split" or is_default, f"trainer.{name}", value, rule)
+        own_rule = self.federation.client_rule
+        rule = "left out unless the setting is federated"
+        require(setting == "federated" or not own_rule, "federation.client_rule", own_rule, rule)
         unscored = "loss" if self.task == "surveys" else "anls"
         require(monitor != unscored, "stopping.monitor", monitor, f"a score of {self.task}")
 

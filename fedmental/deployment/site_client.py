@@ -174,7 +174,9 @@ class SiteClient(NumPyClient):
 
         settings = self._site.config(self._recipe)
         examples = make_examples(users, self._people.classes, settings)
-        model = build_model(settings, examples.inputs, len(self._people.classes))
+        model = build_model(
+            settings, examples.inputs.model_arguments | {"num_classes": len(self._people.classes)}
+        )
         if [tuple(w.shape) for w in trainable(model)] != [array.shape for array in parameters]:
             raise Refused("the weights do not have the model's shape.")
         if not all(np.isfinite(array).all() for array in parameters):

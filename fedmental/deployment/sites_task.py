@@ -24,15 +24,15 @@ from fedmental.deployment.records import site_data_record
 from fedmental.errors import InputError, TrainingError
 from fedmental.experiment import execute
 from fedmental.features.examples import featurise
-from fedmental.privacy.planning import privacy_plan
+from fedmental.privacy.caveats import privacy_warnings
 from fedmental.records.corpus import User
 from fedmental.runs.folder import write_json
 from fedmental.runs.result import cost_record, privacy_record
-from fedmental.training.components import build_model, build_strategy
-from fedmental.training.federated.server import federated_training
+from fedmental.training.components import build_model
 from fedmental.training.monitor import Row
 from fedmental.training.outcome import Outcome
-from fedmental.training.state import get_weights, trainable
+from fedmental.training.state import get_weights
+from fedmental.training.task import RemoteClients
 from strategies.messages import SITE, USER_COUNT
 from strategies.randomness import Vector
 
@@ -73,20 +73,16 @@ class SitesTask:
                 config, stopping=replace(config.stopping, monitor="none")
             )
         self.fingerprint = repr(sorted((site[SITE], site[USER_COUNT]) for site in sites))
-        self._names, inputs = names, featurise([User("", "", ("",))], config)
-        self.model = model = build_model(config, inputs, len(self._classes))
-        self._strategy, users = build_strategy(config, inputs), self._counts["train"]
-        size = sum(weight.numel() for weight in trainable(model))
-        plan = privacy_plan(config, users, self._strategy, size)
-        self.fit = federated_training(
-            model,
-            lambda: model,
-            _Remote(users),
-            config,
-            self._strategy,
-            plan,
-            lambda main: main(grid, context),
-        )
+        self._names = names
+        self.privacy_warnings = privacy_warnings(config)
+        offered = featurise([User("", "", ("",))], config).model_arguments
+        self.model_arguments = offered | {"num_classes": len(self._classes)}
+        self.model = self.build_model()
+        self.train = RemoteClients(self._counts["train"], lambda main: main(grid, context))
+        self.validation = None
+
+    def build_model(self) -> Any:
+        return build_model(self.config, self.model_arguments)
 
     def validate(self) -> Row:
         if not self._exact:
@@ -97,7 +93,7 @@ class SitesTask:
 
     def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
         validation, test = (counts[:-1].clip(min=0) for counts in self._evaluate("validation test"))
-        size, plan = len(self._classes), self._strategy.plan
+        size = len(self._classes)
         # Training labels are not released, so the commonest answer is the validation users'.
         constant = np.zeros((size, size))
         constant[:, validation.reshape(size, size).sum(axis=1).argmax()] = test.reshape(
@@ -112,8 +108,8 @@ class SitesTask:
             "test": self._scores(test),
             "constant": self._scores(constant),
             "validation": self._scores(validation),
-            "cost": cost_record(plan, outcome, self.model, seconds),
-            "privacy": privacy_record(self.config, plan, outcome),
+            "cost": cost_record(outcome, self.model, seconds),
+            "privacy": privacy_record(self.config, outcome.plan),
             "data": record,
         }
 
@@ -178,22 +174,6 @@ def _warnings(sites: list[Any], config: Config, counts: dict[str, int]) -> list[
             raise InputError(f"{withheld} None are left. Have a site lower it, or add a site.")
         warnings.append(withheld)
     return warnings
-
-
-class _Remote:
-    """Users whom the coordinator can only count."""
-
-    def __init__(self, users: int) -> None:
-        self.sizes = (1,) * users
-
-    def __len__(self) -> int:
-        return len(self.sizes)
-
-    def seed_key(self, user: int) -> int:
-        return user
-
-    def local_batches(self, user: int, seed: int) -> list[Any]:
-        raise NotImplementedError("the coordinator holds no data")
 
 
 app = ServerApp()

@@ -14,17 +14,16 @@ from fedmental.deployment.records import site_data_record
 from fedmental.deployment.split_hub import Line, Shapes, SiteLeft, serving
 from fedmental.errors import InputError, TrainingError
 from fedmental.experiment import execute
-from fedmental.features.survey_inputs import Shards
 from fedmental.hardware import autocast
-from fedmental.training.components import build_split_model
+from fedmental.training.components import build_model
 from fedmental.training.monitor import Monitor, Row
 from fedmental.training.outcome import Outcome
 from fedmental.training.split.turns import turn_order
 from fedmental.training.state import overwrite, trainable
+from fedmental.training.task import RemoteSplit
 from lightning_modules.adapters import adam
 from lightning_modules.boundary import Message, pack, unpack
 from lightning_modules.split_server import SplitServer
-from strategies import Ledger
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +33,7 @@ SCORES = ("anls", "accuracy", "macro_f1")
 def coordinate_split(
     folder: Path, config: Config, out: PathLike, resume: bool, listen: str, timeout: float
 ) -> dict[str, Any]:
-    model = build_split_model(config)
+    model: Any = build_model(config, {"checkpoint": config.prompts.model})
     vocabulary, width = model.trunk.head.weight.shape
     rows = max(config.trainer.batch_size, config.prompts.answer_batch_size)
     part = sum(weight.nbytes for weight in trainable(model.client))
@@ -50,7 +49,7 @@ def coordinate_split(
 
 class SplitSitesTask:
     def __init__(self, config: Config, model: Any, lines: list[Line], timeout: float) -> None:
-        self._config, self._lines, self._timeout = config, lines, timeout
+        self.config, self._lines, self._timeout = config, lines, timeout
         self.model = model.to(config.trainer.device)
         self._optimizer = adam(model.trunk.parameters(), model.rates[0])
         self._server = SplitServer(model.trunk, self._step)
@@ -70,21 +69,28 @@ class SplitSitesTask:
             [(line.name, own[0]) for line, own in zip(lines, self._sizes, strict=True)]
         )
 
+        self.model_arguments = {"checkpoint": config.prompts.model}
+        self.privacy_warnings: list[str] = []
+        self.train = RemoteSplit(self._fit)
+        self.validation = None
+
+    def build_model(self) -> Any:
+        return build_model(self.config, self.model_arguments)
+
     def present(self) -> list[Line]:
         return [line for line in self._lines if not line.left]
 
-    def fit(self, monitor: Monitor) -> Outcome:
-        config, model = self._config, self.model
-        nothing: Any = None
-        shards = Shards(
-            nothing, [list(range(own[0])) for own in self._sizes], config.trainer.batch_size
-        )
+    def _fit(self, monitor: Monitor) -> Outcome:
+        config, model = self.config, self.model
+        clients = [list(range(own[0])) for own in self._sizes]
         generator, updates = torch.Generator().manual_seed(config.seed), 0
         if resumed := monitor.resumed:
             self._optimizer.load_state_dict(resumed["optimiser"])
             updates = resumed["updates"]
         for done in range(0 if resumed and resumed["stopped"] else config.federation.rounds):
-            turns = turn_order(shards, config.federation.local_epochs, generator)
+            turns = turn_order(
+                clients, config.trainer.batch_size, config.federation.local_epochs, generator
+            )
             if done < monitor.steps:
                 continue
             self._each("load", self._part() | {"rounds_done": torch.tensor(done)})
@@ -107,16 +113,16 @@ class SplitSitesTask:
             )
             updates += len(parts)
             state = {"optimiser": self._optimizer.state_dict(), "updates": updates}
-            if not monitor.observe(done + 1, None, partial(dict, state)):
+            if not monitor.observe(done + 1, {}, partial(dict, state)):
                 break
-        return Outcome(Ledger(), updates, monitor.steps * len(self._lines) - updates)
+        return Outcome(None, updates, monitor.steps * len(self._lines) - updates)
 
     def validate(self) -> Row:
         return self._scores(1)[0]
 
     def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
         test, constant = ({**scores, "auroc": None} for scores in self._scores(2))
-        epsilon, lines = self._config.privacy.epsilon, self._lines
+        epsilon, lines = self.config.privacy.epsilon, self._lines
         record = site_data_record([line.name for line in lines], self.fingerprint)
         record["warnings"] += [
             f"The site {one.name} left: {one.left}." for one in lines if one.left
@@ -199,7 +205,7 @@ class SplitSitesTask:
                 request, data = line.receive(self._timeout)
                 if request not in allowed.get(command, ()):
                     break
-                with autocast(self._config.trainer):
+                with autocast(self.config.trainer):
                     line.reply("reply", self._server.answer(request, data))
             reply = unpack(data, self.model.device)
             if request != "ready" or (is_sound and not is_sound(reply)):

@@ -56,7 +56,8 @@ def explain(
         _METHODS[config.features.kind],
     )
     chosen = [*split.test, *split.validation, *split.train][: users or most]
-    model = build_model(config, featurise(chosen[:1], config), len(corpus.classes))
+    offered = featurise(chosen[:1], config).model_arguments
+    model = build_model(config, offered | {"num_classes": len(corpus.classes)})
     read_model(run, model, config)
     model.eval().requires_grad_(False)
 

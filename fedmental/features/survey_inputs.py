@@ -43,11 +43,12 @@ class Shards:
     def seed_key(self, client: int) -> int:
         return client
 
-    def shuffled(self, client: int, generator: torch.Generator) -> list[list[int]]:
-        rows = torch.tensor(self.rows[client])
-        order = torch.randperm(len(rows), generator=generator)
-        return [batch.tolist() for batch in rows[order].split(self.batch_size)]
-
     def local_batches(self, client: int, seed: int) -> list[Any]:
-        batches = self.shuffled(client, torch.Generator().manual_seed(seed))
+        generator = torch.Generator().manual_seed(seed)
+        batches = shuffled_batches(self.rows[client], self.batch_size, generator)
         return [self.inputs[batch] for batch in batches]
+
+
+def shuffled_batches(rows: list[int], size: int, generator: torch.Generator) -> list[list[int]]:
+    order = torch.randperm(len(rows), generator=generator)
+    return [batch.tolist() for batch in torch.tensor(rows)[order].split(size)]

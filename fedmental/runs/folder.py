@@ -70,7 +70,7 @@ class FinishedRun:
         try:
             with path.open(newline="", encoding="utf-8") as file:
                 rows = list(csv.DictReader(file))
-            return {name: [float(row[name]) for row in rows] for name in rows[0]}
+            return {name: [float(row[name] or "nan") for row in rows] for name in rows[0]}
         except (OSError, ValueError, TypeError, IndexError) as error:
             raise InputError(f"{path}: missing or damaged. Restore it, or run again.") from error
 

@@ -1,6 +1,5 @@
 """Each epoch's or round's scores go to `metrics.csv`, a progress bar and W&B."""
 
-import csv
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +8,7 @@ from tqdm import tqdm
 
 from fedmental.config.settings import Config
 from fedmental.runs.folder import METRICS
+from fedmental.runs.predictions import write_cells
 from fedmental.training.monitor import Row
 
 _SHOWN = {"validation_macro_f1": "F1 {:.3f}", "epsilon": "epsilon {:.3g}"}
@@ -29,11 +29,20 @@ def recording(
         (folder / METRICS).open("w", newline="", encoding="utf-8") as file,
         tqdm(total=total, desc=config.name, unit=unit, mininterval=0.5) as bar,
     ):
-        writer = csv.writer(file, lineterminator="\n")
+        rows: list[Row] = []
+        columns: dict[str, None] = {}
 
         def record(step: int, scores: Row) -> None:
             row = {unit: step, **scores}
-            writer.writerows([row.keys(), row.values()] if step == 1 else [row.values()])
+            rows.append(row)
+            new = rows[-1:]
+            if row.keys() - columns.keys():  # A module may log something only now and then.
+                columns.update(dict.fromkeys(row))
+                file.seek(0)
+                file.truncate()
+                write_cells(file, [list(columns)])
+                new = rows
+            write_cells(file, [[one.get(name, "") for name in columns] for one in new])
             file.flush()
             forward(row)
             shown = (text.format(row[key]) for key, text in _SHOWN.items() if key in row)

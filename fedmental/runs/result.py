@@ -19,7 +19,7 @@ from strategies import DistributedPlan, PrivacyPlan
 _LIBRARIES = ("fedmental", "torch", "lightning", "flwr", "opacus", "transformers")
 
 
-def privacy_record(config: Config, plan: PrivacyPlan | None, outcome: Outcome) -> Any:
+def privacy_record(config: Config, plan: PrivacyPlan | None) -> Any:
     """Of the whole plan: when a run stops depends on its releases, so stopping refunds nothing."""
     if plan is None:
         return None
@@ -70,9 +70,7 @@ def response_record(config: Config, randomised: Randomised | None, surveys: Surv
     }
 
 
-def cost_record(
-    plan: PrivacyPlan | None, outcome: Outcome, model: torch.nn.Module, seconds: float
-) -> dict[str, Any]:
+def cost_record(outcome: Outcome, model: torch.nn.Module, seconds: float) -> dict[str, Any]:
     """Bytes are what users would exchange if each were a device of their own."""
     weight_bytes = sum(weight.nbytes for weight in trainable(model))
     counted = {
@@ -82,7 +80,7 @@ def cost_record(
         "bytes_down": (outcome.client_updates + outcome.failed_updates) * weight_bytes,
     }
     # Each of these gives away realised cohort sizes.
-    withheld = plan is not None and plan.randomness.seed is None
+    withheld = outcome.plan is not None and outcome.plan.randomness.seed is None
     return {**(dict.fromkeys(counted) if withheld else counted), "train_seconds": round(seconds, 2)}
 
 

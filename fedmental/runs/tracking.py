@@ -53,6 +53,10 @@ class Tracker:
 def tracking(folder: Path, config: Config) -> Iterator[Tracker]:
     hyperparameters = asdict(config)
     del hyperparameters["data"]  # Paths and column names.
+    for key in ("callbacks", "logger"):  # Their arguments may be paths too.
+        hyperparameters["trainer"][key] = [
+            one["class_path"] for one in getattr(config.trainer, key)
+        ]
     for section, key in [*MODEL_OPTIONS, ("features", "markers")]:
         if (model := Path(hyperparameters[section][key] or "")).is_absolute():
             hyperparameters[section][key] = model.name

@@ -19,7 +19,6 @@ from fedmental.features.survey_inputs import SurveyInputs
 from fedmental.records.surveys.survey import Sample, Topic
 from fedmental.scoring.anls import anls, canonical
 from fedmental.scoring.classifying import Scores, all_scores, evaluating, logits_of
-from fedmental.training.state import trainable
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Answer:
 def answers_of(model: Any, inputs: SurveyInputs, config: Config) -> list[Answer]:
     if isinstance(inputs, Columns):
         return _classified(model, inputs, config)
-    if not all(weight.isfinite().all() for weight in trainable(model)):
+    if not all(weight.isfinite().all() for weight in model.parameters() if weight.requires_grad):
         raise TrainingError("The model's weights are no longer finite. Lower a learning rate.")
     return _generated(model, inputs, config)
 

@@ -15,7 +15,7 @@ from fedmental.runs.folder import CONFIG, SCHEMAS, FinishedRun
 from fedmental.runs.model_file import read_model
 from fedmental.scoring.answering import answers_of
 from fedmental.tasks.surveys import answer_columns
-from fedmental.training.components import build_survey_model
+from fedmental.training.components import build_model
 
 
 def predict_respondents(run: FinishedRun, path: PathLike, config: Config) -> list[dict[str, Any]]:
@@ -37,7 +37,7 @@ def predict_respondents(run: FinishedRun, path: PathLike, config: Config) -> lis
     samples = [Sample(topic, one) for one in survey.respondents for topic in survey.topics]
     shots = _training_samples(run, stored) if config.prompts.shots else []
     inputs = survey_featuriser(list(map(load_schema, stored)), shots, config)(samples)
-    model = build_survey_model(config, inputs)
+    model = build_model(config, inputs.model_arguments)
     read_model(run.folder, model, config)
     return [
         {"id": answer.sample.respondent.id, **answer_columns(answer)}

@@ -1,7 +1,6 @@
 """Predict respondents' outcomes from their other answers."""
 
-from collections.abc import Callable
-from functools import partial
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -13,58 +12,52 @@ from fedmental.config.settings import Config
 from fedmental.features.prompts import Prompts
 from fedmental.features.survey_inputs import Shards, SurveyInputs, survey_featuriser
 from fedmental.partitioning.respondents import split_surveys
+from fedmental.privacy.caveats import privacy_warnings
 from fedmental.records.surveys.loading import load_surveys
 from fedmental.runs.folder import SCHEMAS
 from fedmental.runs.predictions import pseudonym, write_predictions
 from fedmental.runs.result import cost_record, data_record, response_record
 from fedmental.runs.survey_evaluation import evaluate_surveys
 from fedmental.scoring.answering import Answer, answers_of, survey_scores
-from fedmental.training.centralized.pooled import train_centralized
-from fedmental.training.components import build_strategy, build_survey_model
-from fedmental.training.federated.server import Runtime, federated_training
-from fedmental.training.monitor import Monitor, Row
+from fedmental.training.components import build_model
+from fedmental.training.monitor import Row
 from fedmental.training.outcome import Outcome
-from fedmental.training.split.turns import train_split
 from fedmental.training.state import trainable
 from lightning_modules import SplitLanguageModel
-from strategies import Ledger
 
 
 class SurveysTask:
-    def __init__(self, config: Config, runtime: Runtime | None) -> None:
-        self._config = config
+    def __init__(self, config: Config) -> None:
+        self.config = config
         self.surveys = load_surveys(config.data)
-        self.split = split = split_surveys(self.surveys, config)
+        self.split = split_surveys(self.surveys, config)
         self.surveys.notes.log()
+        self.privacy_warnings = privacy_warnings(config, self.surveys)
         self._schemas = [survey.schema for survey in self.surveys.surveys]
         self.fingerprint = self.surveys.checksum + "".join(map(dump_document, self._schemas))
-        self.featurise = featurise = survey_featuriser(self._schemas, split.train, config)
-        self._validation, self._test = featurise(split.validation), featurise(split.test)
-        build = partial(build_survey_model, config, self._test)
-        self.model = build()
-        self.fit: Callable[[Monitor], Outcome] = _validate_once
-        if config.setting != "prompted":
-            self.fit = self._training(featurise(split.train), build, runtime)
+        self.featurise = survey_featuriser(self._schemas, self.split.train, config)
+        self.validation = self.featurise(self.split.validation)
+        self._test = self.featurise(self.split.test)
+        self.model_arguments = self._test.model_arguments
+        self.model = self.build_model()
 
-    def _training(
-        self, train: SurveyInputs, build: Callable[[], LightningModule], runtime: Runtime | None
-    ) -> Callable[[Monitor], Outcome]:
-        config = self._config
-        if config.setting == "centralized":
-            return partial(train_centralized, self.model, train, config, None)
-        shards = Shards(train, self.split.shards, config.trainer.batch_size)
-        if config.setting == "split":
-            return partial(train_split, self.model, shards, config)
-        strategy = build_strategy(config, train)
-        return federated_training(self.model, build, shards, config, strategy, None, runtime)
+    @cached_property
+    def train(self) -> SurveyInputs | Shards:
+        inputs = self.featurise(self.split.train)
+        if not self.split.shards:
+            return inputs
+        return Shards(inputs, self.split.shards, self.config.trainer.batch_size)
+
+    def build_model(self) -> LightningModule:
+        return build_model(self.config, self.model_arguments)
 
     def validate(self) -> Row:
-        return survey_scores(answers_of(self.model, self._validation, self._config))
+        return survey_scores(answers_of(self.model, self.validation, self.config))
 
     def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
         split, secret = self.split, self.surveys.secret
-        answers = answers_of(self.model, self._test, self._config)
-        grouped = self._config.data.group_column
+        answers = answers_of(self.model, self._test, self.config)
+        grouped = self.config.data.group_column
         rows = [
             {
                 "id": pseudonym([answer.sample.respondent.person], secret),
@@ -84,8 +77,8 @@ class SurveysTask:
             "shards": [len(shard) for shard in split.shards],
             **evaluate_surveys(answers, split),
             "prompts": _prompt_record(self._test) if isinstance(self._test, Prompts) else None,
-            "cost": cost_record(None, outcome, self.model, seconds) | self._sizes(outcome),
-            "privacy": response_record(self._config, split.randomised, self.surveys),
+            "cost": cost_record(outcome, self.model, seconds) | self._sizes(outcome),
+            "privacy": response_record(self.config, split.randomised, self.surveys),
             "data": data_record(self.surveys),
         }
 
@@ -113,12 +106,6 @@ def answer_columns(answer: Answer) -> dict[str, Any]:
         "outcome": topic.outcome,
         "source": topic.survey.name,
     }
-
-
-def _validate_once(monitor: Monitor) -> Outcome:
-    if not monitor.steps:
-        monitor.observe(1, None)
-    return Outcome(Ledger())
 
 
 def _count(part: Any) -> int:

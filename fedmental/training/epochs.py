@@ -1,67 +1,184 @@
-"""What a Trainer does between epochs: validate, checkpoint, and take up where a run stopped."""
+"""The run's own Trainer. Between epochs it scores and checkpoints, and it can resume a run."""
 
-from collections.abc import Callable
+import io
+import pickle
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from torch.utils.data import BatchSampler, DataLoader
 
-from fedmental.training.monitor import Monitor
-from strategies import Ledger, PrivacyPlan
+from fedmental.training.logged import TrainLoss, numbers
+from fedmental.training.monitor import Monitor, Row, State, validation_row
+from fedmental.training.plugins import Plugins
+from fedmental.training.state import is_shipped
+from fedmental.training.task import Task
+from fedmental.training.trainers import quiet_lightning, quiet_trainer, skip_to
+from lightning_modules import Classifier
 
 
-class Epochs(Callback):
-    """Under DDP only the first process has a monitor, and all have what it `resumed` from."""
+@dataclass(frozen=True)
+class Session:
+    """One start of a run. Under DDP, only the first process has a monitor."""
 
-    def __init__(
+    task: Task
+    monitor: Monitor | None
+    plugins: Plugins
+    folder: Path
+    follows: State | None = None
+    """What the first process resumed from."""
+
+    @property
+    def resumed(self) -> State | None:
+        return self.monitor.resumed if self.monitor else self.follows
+
+    @property
+    def has_plugins(self) -> bool:
+        return bool(self.plugins.callbacks or self.plugins.loggers)
+
+    @property
+    def runs_validation_step(self) -> bool:
+        task = self.task
+        if task.validation is None or not is_overridden("validation_step", task.model):
+            return False
+        # Our classifiers of posts would log what the task's own scores already hold.
+        repeats_scores = task.config.task == "posts" and is_shipped(task.model)
+        return self.has_plugins or not repeats_scores
+
+
+class _Scores(Callback):
+    """Comes first, so that other callbacks and schedulers can monitor the task's scores."""
+
+    def __init__(self, monitor: Monitor | None) -> None:
+        self._monitor = monitor
+        self.scores: Row = {}
+        self.offered: dict[str, torch.Tensor] = {}
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.scores = trainer.strategy.broadcast(self._monitor.validate() if self._monitor else {})
+        metrics = trainer.callback_metrics
+        is_ours = type(pl_module).validation_step is Classifier.validation_step
+        for name, value in validation_row(self.scores).items():
+            if is_ours or metrics.get(name) is self.offered.get(name):
+                self.offered[name] = torch.tensor(value, device=pl_module.device)
+                metrics[name] = self.offered[name]
+
+    def logged(self, trainer: Trainer) -> Row:
+        """What the module and callbacks logged."""
+        metrics = trainer.callback_metrics
+        return numbers({k: v for k, v in metrics.items() if v is not self.offered.get(k)})
+
+
+class Epochs(Checkpoint):
+    """As a Checkpoint it runs last, once the module and the other callbacks have had their say.
+
+    A setting fills in `facts`, for an epoch's row of `metrics.csv`, and `own_state`.
+    """
+
+    def __init__(self, session: Session, done: int | None = None) -> None:
+        self._session = session
+        self._resumed = session.resumed
+        self.current = (self._resumed or {}).get("epochs", 0) if done is None else done
+        self.facts: Callable[[], Row] = dict
+        self.own_state: Callable[[], State] = dict
+        self._scores = _Scores(session.monitor)
+        self._loss = TrainLoss()
+
+    def fit(
         self,
-        monitor: Monitor | None,
-        resumed: dict[str, Any] | None,
-        plan: PrivacyPlan | None = None,
+        epochs: int,
+        batches: Any,
+        callbacks: Sequence[Callback] = (),
+        sees_data: bool = True,
+        **options: Any,
     ) -> None:
-        self._monitor, self._resumed, self._plan = monitor, resumed, plan
-        self.current = resumed["epochs"] if resumed else 0
-        self.ledger = Ledger()
-        self.extra_state: Callable[[], Any] = lambda: None
-        if resumed:
-            self.ledger.load_state_dict(resumed["ledger"])
-
-    def fit(self, trainer: Trainer, model: LightningModule, data: Any) -> None:
-        if self._resumed and self._resumed["stopped"]:
+        """Without `sees_data`, the batches are step numbers, and their loss means nothing."""
+        session = self._session
+        config = session.task.config
+        if self.current >= epochs or (self._resumed and self._resumed["stopped"]):
             return
-        progress: Any = trainer.fit_loop.epoch_progress.current
-        progress.ready = progress.started = progress.processed = progress.completed = self.current
-        trainer.fit(model, data)
+        self._hides_training = sees_data and config.privacy.epsilon is not None
+        losses = [self._loss] if sees_data and not self._hides_training else []
+        every = [self._scores, *losses, *callbacks, *session.plugins.callbacks, self]
+        with quiet_lightning():
+            trainer = quiet_trainer(
+                config.trainer,
+                epochs,
+                every,
+                logger=session.plugins.loggers or False,
+                enable_checkpointing=True,
+                default_root_dir=session.folder / "lightning",
+                limit_val_batches=1.0 if session.runs_validation_step else 0,
+                **options,
+            )
+            skip_to(trainer, self.current, (self._resumed or {}).get("steps", 0))
+            trainer.fit(session.task.model, batches, self._validation_batches())
+
+    def _validation_batches(self) -> DataLoader | None:
+        task = self._session.task
+        if task.validation is None or not self._session.runs_validation_step:
+            return None
+        rows = BatchSampler(range(len(task.validation)), task.config.trainer.batch_size, False)
+        # With its own generator, validating leaves training's dropout as it is.
+        own = torch.Generator()
+        return DataLoader(task.validation, None, sampler=rows, collate_fn=tuple, generator=own)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not (state := self._resumed):
-            return
+        state = self._resumed
         self._resumed = None
+        if not state or "optimisers" not in state:
+            return
         for part, own in zip(_stateful(trainer), state["optimisers"], strict=True):
             part.load_state_dict(own)
+        # A plateau scheduler steps just after the checkpoint.
+        for schedule in trainer.lr_scheduler_configs:
+            is_due = schedule.reduce_on_plateau and self.current % schedule.frequency == 0
+            if is_due and schedule.monitor in state.get("metrics", {}):
+                schedule.scheduler.step(state["metrics"][schedule.monitor])
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            if callback.state_key in state.get("callbacks", {}):
+                callback.load_state_dict(state["callbacks"][callback.state_key])
         torch.set_rng_state(state["random"])
         if state["cuda_random"]:
             torch.cuda.set_rng_state_all(state["cuda_random"])
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.current, epsilon, go_on = trainer.current_epoch + 1, None, True
-        if self._plan and trainer.max_epochs:
-            steps = self.current * self._plan.rounds // trainer.max_epochs
-            self.ledger = self._plan.ledger_after(steps)
-            epsilon = self.ledger.epsilon(self._plan.delta)
-        if self._monitor:
-            go_on = self._monitor.observe(self.current, epsilon, lambda: self._state(trainer))
+        self.current = trainer.current_epoch + 1
+        go_on = not trainer.should_stop
+        monitor = self._session.monitor
+        if monitor:
+            ours = self._loss.take() | self.facts()
+            logged = self._scores.logged(trainer)
+            if self._hides_training:
+                logged = {name: value for name, value in logged.items() if "val" in name}
+            go_on = monitor.observe(
+                self.current,
+                ours | logged,
+                lambda: self._state(trainer) | self.own_state(),
+                scores=self._scores.scores,
+                stop=trainer.should_stop,
+            )
+            row = {"epoch": self.current - 1} | validation_row(self._scores.scores) | ours
+            for logger in trainer.loggers:
+                logger.log_metrics(row, max(trainer.global_step, self.current) - 1)
         trainer.should_stop = not trainer.strategy.broadcast(go_on)
 
-    def _state(self, trainer: Trainer) -> dict[str, Any]:
+    def _state(self, trainer: Trainer) -> State:
         on_gpu = trainer.strategy.root_device.type == "cuda"
+        callbacks = {one.state_key: one.state_dict() for one in trainer.callbacks}  # type: ignore[attr-defined]
         return {
             "epochs": self.current,
-            "ledger": self.ledger.state_dict(),
+            "steps": trainer.global_step,
             "optimisers": [part.state_dict() for part in _stateful(trainer)],
+            "metrics": numbers(trainer.callback_metrics),
+            "callbacks": {key: own for key, own in callbacks.items() if own and _is_plain(own)},
             "random": torch.get_rng_state(),
             "cuda_random": torch.cuda.get_rng_state_all() if on_gpu else [],
-            "extra": self.extra_state(),
         }
 
 
@@ -69,13 +186,28 @@ def _stateful(trainer: Trainer) -> list[Any]:
     return [*trainer.optimizers, *(one.scheduler for one in trainer.lr_scheduler_configs)]
 
 
+def _is_plain(state: Any) -> bool:
+    """Whether a checkpoint that held it would still load with `weights_only`."""
+    held = io.BytesIO()
+    try:
+        torch.save(state, held)
+        held.seek(0)
+        torch.load(held, weights_only=True)
+    except (pickle.PickleError, AttributeError, TypeError):
+        return False
+    return True
+
+
 class ByEpoch:
     """What `draw` gives for the current epoch, also when the earlier ones were another start's."""
 
     def __init__(self, draw: Callable[[], Any], epochs: Epochs) -> None:
-        self._draw, self._epochs, self._drawn = draw, epochs, 0
+        self._draw = draw
+        self._epochs = epochs
+        self._drawn = 0
 
     def __call__(self) -> Any:
         while self._drawn <= self._epochs.current:
-            self._latest, self._drawn = self._draw(), self._drawn + 1
+            self._latest = self._draw()
+            self._drawn += 1
         return self._latest

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from fedmental.errors import InputError
+from fedmental.training.state import is_shipped, own_classes
 
 _MUTABLE = (list, dict, set, torch.Tensor, np.ndarray)
-_LIBRARIES = ("builtins", "torch", "lightning", "torchmetrics", "transformers", "peft")
 
 
 class Snapshot:
@@ -30,7 +30,7 @@ class Snapshot:
         self._frozen = [weight for weight in weights if not weight.requires_grad]
         self._trainable = [weight for weight in weights if weight.requires_grad]
         # Ours keep nothing else, and a copy of a frozen language model would double the memory.
-        self._is_ours = type(model).__module__.startswith("lightning_modules.")
+        self._is_ours = is_shipped(model)
         watched = [*model.buffers(), *([] if self._is_ours else self._frozen)]
         self._values = [(tensor, tensor.detach().to("cpu", copy=True)) for tensor in watched]
         if self._is_ours:
@@ -102,10 +102,9 @@ class Snapshot:
 
 def _class_containers(module: torch.nn.Module) -> dict[str, Any]:
     """`history = []` in a class body is shared by accident, so the instance gets its own."""
-    found = {}
-    for owner in reversed(type(module).__mro__):
-        if owner.__module__.partition(".")[0] not in _LIBRARIES:
-            for name, value in vars(owner).items():
-                if isinstance(value, _MUTABLE) and not name.startswith("__"):
-                    found[name] = value
-    return found
+    return {
+        name: value
+        for owner in own_classes(module)
+        for name, value in vars(owner).items()
+        if isinstance(value, _MUTABLE) and not name.startswith("__")
+    }

@@ -7,14 +7,20 @@ from typing import Any
 import torch
 
 from fedmental.config.settings import StoppingSettings
-from fedmental.training.state import overwrite, snapshot, trainable
+from fedmental.errors import InputError
+from fedmental.training.state import is_shipped, overwrite, snapshot, trainable
 
 Row = dict[str, float]
 State = dict[str, Any]
 
 
+def validation_row(scores: Row) -> Row:
+    """The task's scores, as `metrics.csv` names them."""
+    return {f"validation_{name}": value for name, value in scores.items()}
+
+
 class Monitor:
-    """Sees validation users only, so stopping early spends none of the training users' privacy.
+    """Sees validation people only, so stopping early tells nothing more of training people.
 
     After `load_state_dict`, `resumed` is the training's own state, and whether it had `stopped`.
     """
@@ -27,60 +33,93 @@ class Monitor:
         record: Callable[[int, Row], None],
         save: Callable[[State], None] | None = None,
     ) -> None:
-        self._model, self._stopping = model, stopping
-        self._validate, self._record, self._save = validate, record, save
+        self._model = model
+        self._stopping = stopping
+        self.validate = validate
+        self._record = record
+        self._save = save
         self.best_step = 0
         self.best_scores: Row = {}
         self.resumed: State | None = None
-        self._rows: list[Row] = []
+        self.rows: list[Row] = []
         self._best_merit = -math.inf
         self._best_state: list[torch.Tensor] = []
 
     @property
     def steps(self) -> int:
-        return len(self._rows)
+        return len(self.rows)
 
     def observe(
         self,
         step: int,
-        epsilon: float | None,
+        logged: Row,
         training: Callable[[], State] = dict,
-        **effort: float,
+        *,
+        scores: Row | None = None,
+        stop: bool = False,
     ) -> bool:
         """Returns whether training should go on. `training` gives its own state."""
-        scores = self._validate()
-        row = {f"validation_{name}": value for name, value in scores.items()} | effort
-        self._rows.append(row if epsilon is None else row | {"epsilon": epsilon})
+        scores = self.validate() if scores is None else scores
+        row = validation_row(scores)
+        row |= {f"module_{name}" if name in row else name: value for name, value in logged.items()}
+        self.rows.append(row)
 
-        watched, patience = self._stopping.monitor, self._stopping.patience
-        merit = step if watched == "none" else scores[watched] * (-1 if watched == "loss" else 1)
-        if merit > self._best_merit:
-            self._best_merit, self.best_step, self.best_scores = merit, step, scores
+        merit = self._merit(step, row)
+        if merit > self._best_merit or not self.best_step:
+            self._best_merit = merit
+            self.best_step = step
+            self.best_scores = scores
             self._best_state = snapshot(self._changing())
-        go_on = patience is None or step - self.best_step < patience
+        patience = self._stopping.patience
+        go_on = not stop and (patience is None or step - self.best_step < patience)
         # Stored before anything of it is logged or sent, so a crash cannot unspend a release.
         if self._save:
             self._save(self._state_dict() | {"training": training() | {"stopped": not go_on}})
-        self._record(step, self._rows[-1])
+        self._record(step, row)
         return go_on
 
     def restore_best(self) -> None:
         overwrite(self._changing(), self._best_state)
 
     def load_state_dict(self, state: State) -> None:
-        self._rows, self.resumed = state["rows"], state["training"]
-        self._best_merit, self.best_step, self.best_scores, self._best_state = state["best"]
-        overwrite(self._changing(), state["latest"])
-        for step, row in enumerate(self._rows, 1):
+        self.rows = state["rows"]
+        self.resumed = state["training"]
+        self._best_merit, self.best_step, self.best_scores, best = state["best"]
+        self._load(best)
+        self._best_state = snapshot(self._changing())
+        self._load(state["latest"])
+        for step, row in enumerate(self.rows, 1):
             self._record(step, row)
+
+    def _load(self, values: list[torch.Tensor]) -> None:
+        tensors = self._changing()
+        if len(values) < len(tensors):  # Format 1 left out every frozen weight.
+            tensors = [*trainable(self._model), *self._model.buffers()]
+        overwrite(tensors, values)
+
+    def _merit(self, step: int, row: Row) -> float:
+        name = self._stopping.monitor
+        if name == "none":
+            return step
+        value = row.get(f"validation_{name}", row.get(name))
+        if value is None:
+            raise InputError(
+                f"--stopping.monitor is {name}, which nothing logs. Choose from: {', '.join(row)}."
+            )
+        if math.isnan(value):
+            return -math.inf
+        return -value if self._stopping.seeks_minimum else value
 
     def _state_dict(self) -> State:
         is_best = self.best_step == self.steps
         return {
-            "rows": self._rows,
+            "rows": self.rows,
             "best": [self._best_merit, self.best_step, self.best_scores, self._best_state],
             "latest": self._best_state if is_best else snapshot(self._changing()),
         }
 
     def _changing(self) -> list[torch.Tensor]:
-        return [*trainable(self._model), *self._model.buffers()]
+        """Anybody else's module may unfreeze weights, or move frozen ones itself."""
+        model = self._model
+        weights = trainable(model) if is_shipped(model) else list(model.parameters())
+        return [*weights, *model.buffers()]

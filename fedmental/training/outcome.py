@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
-from strategies import Ledger
+from strategies import PrivacyPlan
 
 
 @dataclass(frozen=True)
 class Outcome:
-    ledger: Ledger
+    """`plan` is the one that ran: a resumed run's is its first start's."""
+
+    plan: PrivacyPlan | None = None
     client_updates: int = 0
     failed_updates: int = 0

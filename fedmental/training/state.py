@@ -1,9 +1,12 @@
 """The parts of a model that training changes."""
 
+import hashlib
 from collections.abc import Iterable
 
 import torch
 from flwr.common import NDArrays
+
+_LIBRARIES = ("torch", "lightning", "lightning_modules", "torchmetrics", "transformers", "peft")
 
 
 def trainable(model: torch.nn.Module) -> list[torch.nn.Parameter]:
@@ -26,3 +29,26 @@ def snapshot(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
 def overwrite(tensors: Iterable[torch.Tensor], values: Iterable[torch.Tensor]) -> None:
     for tensor, value in zip(tensors, values, strict=True):
         tensor.copy_(value)
+
+
+def digest(model: torch.nn.Module) -> bytes:
+    """Changes when a trainable weight does, and needs no copy of them all."""
+    found = hashlib.sha256()
+    for weight in trainable(model):
+        found.update(weight.detach().float().cpu().contiguous().numpy().data)
+    return found.digest()
+
+
+def is_shipped(model: torch.nn.Module) -> bool:
+    """Our own modules keep nothing but weights, so they need fewer precautions."""
+    return type(model).__module__.startswith("lightning_modules.")
+
+
+def own_classes(module: torch.nn.Module) -> list[type]:
+    """Its class and ancestors that are the user's own code, the most derived last."""
+    ancestors = reversed(type(module).__mro__)
+    return [
+        one
+        for one in ancestors
+        if one.__module__.partition(".")[0] not in _LIBRARIES and one is not object
+    ]

@@ -22,6 +22,7 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from fedmental.config.parsing import dump_config
 from fedmental.config.settings import Config
+from fedmental.training.epochs import Session
 from lightning_modules.segments import IGNORED
 
 
@@ -79,14 +80,16 @@ def process_group(config: Config, rank: int, folder: Path) -> Iterator[dict[str,
 
 
 @contextmanager
-def leading(config: Config, resumed: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
+def leading(session: Session) -> Iterator[dict[str, Any]]:
+    config = session.task.config
+    task_class = f"{type(session.task).__module__}.{type(session.task).__name__}"
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.yaml").write_text(dump_config(config), encoding="utf-8")
-        torch.save(resumed, Path(folder, "resumed.pt"))
+        torch.save(session.resumed, Path(folder, "resumed.pt"))
         command = [sys.executable, "-m", "fedmental.training.centralized.ddp_follower", folder]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         followers = [
-            subprocess.Popen([*command, str(rank)], env=environment)
+            subprocess.Popen([*command, task_class, str(rank)], env=environment)
             for rank in range(1, config.trainer.processes)
         ]
         try:

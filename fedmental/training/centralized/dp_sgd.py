@@ -8,7 +8,9 @@ The Trainer's batches are step numbers. It, its callbacks and the module's own o
 scheduler see one noisy gradient a step, and no user.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -21,10 +23,19 @@ from fedmental.errors import InputError
 from fedmental.features.examples import Examples
 from fedmental.hardware import autocast
 from fedmental.privacy.planning import training_seed
+from fedmental.training.epochs import Epochs, Session
 from fedmental.training.isolation import Snapshot
+from fedmental.training.logged import loss_of
+from fedmental.training.one_example import acting_weights
+from fedmental.training.overriding import ignore, overriding, without_batches
 from fedmental.training.state import overwrite, snapshot, trainable
+from fedmental.training.trainers import step_options
 from strategies import PrivacyPlan
 from strategies.randomness import Purpose, Vector, derived_seed
+
+log = logging.getLogger(__name__)
+
+Context = AbstractContextManager[Any]
 
 
 class PlannedOptimizer(DPOptimizer):
@@ -57,7 +68,8 @@ def lot_sum(
     plan: PrivacyPlan,
 ) -> Vector:
     """The sum of these users' clipped gradients, before noise."""
-    summed = _clipped_sum(model, examples, users, step, config, plan)
+    class_weights = acting_weights(model, private=False)
+    summed = _clipped_sum(model, examples, users, step, config, plan, class_weights)
     return (
         torch.cat([weight.summed_grad.ravel() for weight in summed.params]).double().cpu().numpy()
     )
@@ -70,6 +82,7 @@ def _clipped_sum(
     step: int,
     config: Config,
     plan: PrivacyPlan,
+    class_weights: Context,
 ) -> PlannedOptimizer:
     """Opacus works on stand-ins for the weights, so the model never holds the unnoised sum."""
     stand_ins: list[Any] = [weight.detach().requires_grad_() for weight in trainable(model)]
@@ -82,14 +95,19 @@ def _clipped_sum(
         private.clip_and_accumulate()
 
     add([None] * len(stand_ins))  # An empty lot still gets its noise.
-    for gradients in _user_gradients(model, examples, users, step, config):
+    for gradients in _user_gradients(model, examples, users, step, config, class_weights):
         if all(one is None or one.isfinite().all() for one in gradients):
             add(gradients)
     return private
 
 
 def _user_gradients(
-    model: LightningModule, examples: Examples, users: Sequence[int], step: int, config: Config
+    model: LightningModule,
+    examples: Examples,
+    users: Sequence[int],
+    step: int,
+    config: Config,
+    class_weights: Context,
 ) -> Iterator[list[torch.Tensor | None]]:
     weights = trainable(model)
     start = snapshot(weights)
@@ -103,7 +121,8 @@ def _user_gradients(
             own = derived_seed(seed, Purpose.TRAINING, step, examples.seed_key(user))
             pristine.seed(own, config.trainer.device)
         model.zero_grad()
-        _backpropagate(model, examples[[user]], config)
+        with overriding(model, log=ignore, log_dict=ignore):  # A user's loss reaches no logger.
+            _backpropagate(model, examples[[user]], config, class_weights)
         gradients = [None if one.grad is None else one.grad.to_dense() for one in weights]
         pristine.restore()
         overwrite(weights, start)
@@ -113,90 +132,77 @@ def _user_gradients(
         pristine.seed(derived_seed(seed, Purpose.TRAINING, step), config.trainer.device)
 
 
-def _backpropagate(model: LightningModule, batch: Any, config: Config) -> None:
+def _backpropagate(model: LightningModule, batch: Any, config: Config, weights: Context) -> None:
     """One user's pass, with the hooks that a Trainer would call round it."""
-    # The module is reset afterwards, and a user's loss must reach no logger.
-    vars(model).update(log=_ignore, log_dict=_ignore)
-    try:
-        batch = move_data_to_device(model.on_before_batch_transfer(batch, 0), model.device)
-        batch = model.on_after_batch_transfer(batch, 0)
-        if model.on_train_batch_start(batch, 0) == -1:
-            return
-        with autocast(config.trainer):
-            output = model.training_step(batch, 0)
-        if output is None:
-            return
-        loss: Any = output["loss"] if isinstance(output, Mapping) else output
-        model.on_before_backward(loss)
-        model.backward(loss)
-        model.on_after_backward()
-    finally:
-        del model.log, model.log_dict
+    own: Any = type(model)  # The instance's hooks are overridden for the Trainer.
+    batch = own.on_before_batch_transfer(model, batch, 0)
+    batch = own.on_after_batch_transfer(model, move_data_to_device(batch, model.device), 0)
+    if own.on_train_batch_start(model, batch, 0) == -1:
+        return
+    with autocast(config.trainer), weights:
+        loss = loss_of(own.training_step(model, batch, 0))
+    if loss is not None:
+        own.on_before_backward(model, loss)
+        own.backward(model, loss)
+        own.on_after_backward(model)
 
 
-def _ignore(*arguments: Any, **options: Any) -> None:
-    return None
+def fit_privately(session: Session, examples: Examples, plan: PrivacyPlan) -> None:
+    model = session.task.model
+    config = session.task.config
+    steps_an_epoch = plan.rounds // config.trainer.epochs
+    weights = acting_weights(model, private=True)
+    noisy: dict[torch.nn.Parameter, Any] = {}
 
-
-class PrivateSteps(LightningModule):
-    """What the Trainer fits: the module's own optimiser, on one noisy gradient a lot."""
-
-    def __init__(
-        self, model: LightningModule, examples: Examples, config: Config, plan: PrivacyPlan
-    ) -> None:
-        super().__init__()
-        self.model = model
-        self._examples = examples
-        self._config = config
-        self._plan = plan
-        self._steps_an_epoch = plan.rounds // config.trainer.epochs
-
-    def lots(self) -> range:
-        return range(1, self._steps_an_epoch + 1)
-
-    def configure_optimizers(self) -> Any:
-        self.model.trainer = self.trainer
-        return self.model.configure_optimizers()
-
-    def on_fit_start(self) -> None:
-        if not self.model.automatic_optimization or len(self.trainer.optimizers) != 1:
+    def on_train_start() -> None:
+        if not model.automatic_optimization or len(model.trainer.optimizers) != 1:
             raise InputError(
-                f"{type(self.model).__name__}: DP-SGD must take the steps itself. Use automatic "
+                f"{type(model).__name__}: DP-SGD must take the steps itself. Use automatic "
                 "optimisation with one optimiser, or a federated setting."
             )
-        self.model.on_fit_start()
+        type(model).on_train_start(model)
 
-    def training_step(self, batch: int, batch_idx: int) -> torch.Tensor:
-        step = self.current_epoch * self._steps_an_epoch + batch
-        users = self._plan.sampler.cohort(step).tolist()
-        private = _clipped_sum(self.model, self._examples, users, step, self._config, self._plan)
+    def training_step(batch: int, batch_idx: int) -> torch.Tensor:
+        step = model.current_epoch * steps_an_epoch + batch
+        users = plan.sampler.cohort(step).tolist()
+        accumulated = {weight: weight.grad for weight in trainable(model)}
+        private = _clipped_sum(model, examples, users, step, config, plan, weights)
         private.add_noise()
         private.scale_grad()
-        self._noisy = [weight.grad for weight in private.params]
+        for (weight, gradient), stand_in in zip(accumulated.items(), private.params, strict=True):
+            weight.grad = gradient
+            noisy[weight] = stand_in.grad / config.trainer.accumulate_grad_batches
         return torch.zeros(())
 
-    def backward(self, loss: torch.Tensor, *arguments: Any, **options: Any) -> None:
-        for weight, gradient in zip(trainable(self.model), self._noisy, strict=True):
-            weight.grad = gradient
+    def backward(*arguments: Any, **options: Any) -> None:
+        while noisy:
+            weight, gradient = noisy.popitem()
+            weight.grad = gradient if weight.grad is None else weight.grad + gradient
+
+    epochs = Epochs(session)
+    epochs.facts = lambda: {
+        "epsilon": plan.ledger_after(epochs.current * steps_an_epoch).epsilon(plan.delta)
+    }
+    methods = {
+        "on_train_start": on_train_start,
+        "training_step": training_step,
+        "backward": backward,
+        "on_train_epoch_end": _without_outputs(model),
+    }
+    with overriding(model, **without_batches(model) | methods):
+        lots = range(1, steps_an_epoch + 1)
+        epochs.fit(config.trainer.epochs, lots, sees_data=False, **step_options(config.trainer))
 
 
-def _passed_on(hook: str) -> Callable[..., Any]:
-    def call(self: PrivateSteps, *arguments: Any, **options: Any) -> Any:
-        return getattr(self.model, hook)(*arguments, **options)
+def _without_outputs(model: LightningModule) -> Callable[[], None]:
+    """`on_train_epoch_end` often sums up what the steps kept, and here they keep nothing."""
 
-    return call
+    def hook() -> None:
+        try:
+            with overriding(model, log=ignore, log_dict=ignore):
+                type(model).on_train_epoch_end(model)
+        except (RuntimeError, ValueError, ZeroDivisionError, IndexError) as error:
+            if model.current_epoch == 0:
+                log.warning("`on_train_epoch_end` sees no user's data, and is skipped: %r", error)
 
-
-# These get no batch, and no gradient but the noisy one.
-for _hook in (
-    "configure_callbacks",
-    "configure_gradient_clipping",
-    "lr_scheduler_step",
-    "on_before_optimizer_step",
-    "on_train_start",
-    "on_train_epoch_start",
-    "on_train_epoch_end",
-    "on_train_end",
-    "on_fit_end",
-):
-    setattr(PrivateSteps, _hook, _passed_on(_hook))
+    return hook

@@ -4,16 +4,17 @@
 element, so one optimiser over the stack steps each user as their own would.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
 from lightning import LightningModule
 
 from fedmental.config.settings import Config
-from fedmental.training.federated.gradient_terms import ProximalTerm
+from fedmental.training.federated.gradient_terms import GradientTerms
+from fedmental.training.logged import capturing, loss_of
+from fedmental.training.overriding import overriding
+from strategies.messages import TRAIN_LOSS
 
-_ELEMENTWISE = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
 _FUSED = {"fused": True, "foreach": None}  # One pass over the weights, where Adam takes ten.
 _WEIGHTS_IN_A_BLOCK = 2**21  # Larger blocks fall out of the processor's cache, and are slower.
 
@@ -26,8 +27,10 @@ class _Loss(torch.nn.Module):
         self.model = model
 
     def forward(self, inputs: torch.Tensor, labels: torch.Tensor) -> Any:
-        output = self.model.training_step((inputs, labels), 0)
-        return output["loss"] if isinstance(output, Mapping) else output
+        """The loss, and what the step logs."""
+        logged: dict[str, torch.Tensor] = {}
+        with overriding(self.model, **capturing(logged)):
+            return loss_of(self.model.training_step((inputs, labels), 0)), logged
 
 
 class _OneRowLinear(torch.overrides.TorchFunctionMode):
@@ -40,16 +43,6 @@ class _OneRowLinear(torch.overrides.TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def why_not_batched(model: LightningModule, config: Config) -> str | None:
-    if config.trainer.precision != "32-true":
-        return "runs in mixed precision"
-    if any(True for _ in model.buffers()):
-        return "has buffers"
-    if type(model.configure_optimizers()) not in _ELEMENTWISE:
-        return "uses neither SGD nor Adam"
-    return None
-
-
 class BatchedTrainer:
     def __init__(self, model: LightningModule, config: Config) -> None:
         self._loss = _Loss(model)
@@ -60,8 +53,13 @@ class BatchedTrainer:
         self.block_size = max(1, _WEIGHTS_IN_A_BLOCK // size)
         self._moves = torch.empty(self.block_size, size, device=self._device)
 
-    def updates(self, start: list[torch.Tensor], batch: Any, mu: float) -> torch.Tensor:
-        """A row a user. Raises if the step draws random numbers or branches on its data."""
+    def updates(
+        self, start: list[torch.Tensor], batch: Any, mu: float
+    ) -> tuple[torch.Tensor, dict[str, float]]:
+        """A row a user, and the sum of what they log.
+
+        Raises if the step draws random numbers or branches on its data.
+        """
         inputs, labels = (part.to(self._device).unsqueeze(1) for part in batch)
         start = [weight.to(self._device) for weight in start]
         stacks = [weight.expand(len(labels), *weight.shape).clone() for weight in start]
@@ -75,20 +73,25 @@ class BatchedTrainer:
             ]
         )
 
-        def loss(weights: list[torch.Tensor], *example: torch.Tensor) -> torch.Tensor:
+        def loss(weights: list[torch.Tensor], *example: torch.Tensor) -> Any:
             named = dict(zip(self._weights, weights, strict=True))
             return torch.func.functional_call(self._loss, named, example)
 
-        proximal = ProximalTerm(mu, start)
+        terms = GradientTerms(stacks, start, mu)
+        totals: dict[str, float] = {}
         for _ in range(self._epochs):
             optimizer.zero_grad()
             with _OneRowLinear():
-                losses = torch.vmap(loss)(stacks, inputs, labels)
+                losses, logged = torch.vmap(loss)(stacks, inputs, labels)
             losses.sum().backward()
-            proximal.add_gradient(stacks)
+            terms.add()
             optimizer.step()
+            for name, values in ({TRAIN_LOSS: losses.detach()} | logged).items():
+                totals[name] = (
+                    totals.get(name, 0.0) + values.sum(dtype=torch.float64).item() / self._epochs
+                )
         moves = self._moves[: len(labels)]
         parts = moves.split([weight.numel() for weight in start], dim=1)
         for stack, weight, part in zip(stacks, start, parts, strict=True):
             torch.sub(stack.detach().view(len(stack), -1), weight.ravel(), out=part)
-        return moves.cpu()
+        return moves.cpu(), totals

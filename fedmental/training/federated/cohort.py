@@ -1,19 +1,19 @@
 """Global weights and a cohort of users -> the sum of their updates. Every runtime calls this."""
 
 import logging
-from collections.abc import Iterable
 from itertools import islice
 
 import numpy as np
 import torch
 from flwr.common import NDArrays
 
-from fedmental.features.examples import Clients, Examples
-from fedmental.training.federated.local import LocalTrainer, Rows
+from fedmental.features.examples import Clients
+from fedmental.training.federated.client_states import ClientStates
+from fedmental.training.federated.local import LocalTrainer, Round, Rows
+from fedmental.training.federated.rule_client import rule_updates
 from strategies import Instructions, Randomness, UpdateSum
 from strategies.clipping import clip
 from strategies.randomness import Purpose, Vector, derived_seed
-from strategies.statistics import user_statistics
 
 log = logging.getLogger(__name__)
 
@@ -21,31 +21,35 @@ _NOT_FINITE = "a user's update is not finite. Lower the model's learning rate."
 
 
 def sum_updates(
-    weights: NDArrays,
+    arrays: NDArrays,
     instructions: Instructions,
     *,
     examples: Clients,
     trainer: LocalTrainer,
     seed: int,
     noise: Randomness,
+    states: ClientStates | None = None,
 ) -> UpdateSum:
-    users, number = instructions.users, instructions.round_number
-    size = sum(array.size for array in weights)
-    blocks: Iterable[Rows | Exception]
-    if instructions.statistic:
-        assert isinstance(examples, Examples)
-        features, labels = (part.numpy() for part in examples[users])
-        size, statistics = user_statistics(instructions.statistic, weights, features, labels)
-        blocks = (row[None] for row in statistics)
+    """`arrays` are the global weights, then any that the strategy broadcasts to its client rule."""
+    weights = arrays[: len(arrays) - instructions.extras]
+    size = instructions.size or sum(array.size for array in weights)
+
+    def seed_of(user: int) -> int:
+        key = examples.seed_key(user)
+        return derived_seed(seed, Purpose.TRAINING, instructions.round_number, key)
+
+    round_ = Round([torch.tensor(array) for array in weights], instructions, seed_of)
+    rule = instructions.client_rule
+    if rule:
+        broadcast = arrays[len(weights) :]
+        blocks = rule_updates(rule, size, weights, broadcast, examples, trainer, round_, states)
     else:
-        start = [torch.tensor(array) for array in weights]
+        blocks = trainer.updates(round_, examples, instructions.users)
 
-        def seed_of(user: int) -> int:
-            return derived_seed(seed, Purpose.TRAINING, number, examples.seed_key(user))
-
-        blocks = trainer.updates(start, examples, users, instructions.proximal_mu, seed_of)
-
-    total, total_weight, causes, waiting = np.zeros(size), 0, list[str](), iter(users)
+    total = np.zeros(size)
+    total_weight = 0
+    causes: list[str] = []
+    waiting = iter(instructions.users)
     private = instructions.clip_norm is not None
     for rows in blocks:
         if isinstance(rows, Exception):
@@ -59,12 +63,15 @@ def sum_updates(
             continue
         by_examples = instructions.weigh_by_examples
         shares = np.array([examples.sizes[user] if by_examples else 1 for user in block])
-        if not (finite := torch.from_numpy(rows).sum(dim=1).isfinite().numpy()).all():
+        finite = torch.from_numpy(rows).sum(dim=1).isfinite().numpy()
+        if not finite.all():
             causes += [_NOT_FINITE] * int((~finite).sum())
-            rows, shares = rows[finite], shares[finite]
+            rows = rows[finite]
+            shares = shares[finite]
         total += rows[0] if shares.tolist() == [1] else shares.astype(rows.dtype) @ rows
         total_weight += int(shares.sum())
-    return UpdateSum(total, total_weight, len(causes), causes[0] if causes else "")
+    logged = {} if private else dict(round_.logged)
+    return UpdateSum(total, total_weight, len(causes), causes[0] if causes else "", logged)
 
 
 def _private_sum(rows: Rows, users: list[int], asked: Instructions, noise: Randomness) -> Vector:

@@ -1,28 +1,56 @@
-"""FedProx's term, which a client adds from outside the model."""
+"""What a client adds to its gradients, from outside the model."""
 
 from collections.abc import Sequence
 
 import torch
 from lightning import Callback, LightningModule, Trainer
 
-from fedmental.training.state import trainable
+from strategies.randomness import Vector
 
 
-class ProximalTerm(Callback):
-    """FedProx's mu/2 * ||w - start||², added as its gradient so that the model need not know."""
+class GradientTerms(Callback):
+    """FedProx's mu/2 * ||w - start||², as its gradient, and a client rule's `correction`.
 
-    def __init__(self, mu: float, start: list[torch.Tensor]) -> None:
-        self._mu, self._start = mu, start
+    With a correction, it also keeps the mean of the gradients as they were before either.
+    """
+
+    def __init__(
+        self,
+        weights: Sequence[torch.Tensor],
+        start: Sequence[torch.Tensor],
+        mu: float,
+        correction: Vector | None = None,
+    ) -> None:
+        self._weights = weights
+        self._start = start
+        self._mu = mu
+        self._steps = 0
+        self._corrections: list[torch.Tensor] = []
+        if correction is not None:
+            parts = torch.tensor(correction).split([one.numel() for one in start])
+            self._corrections = [p.view_as(w).to(w) for p, w in zip(parts, weights, strict=True)]
+        self._totals = [torch.zeros_like(one) for one in self._corrections]
+
+    @property
+    def mean_gradient(self) -> Vector:
+        total = torch.cat([one.ravel() for one in self._totals]).double().cpu().numpy()
+        return total / max(self._steps, 1)
 
     @torch.no_grad()
-    def add_gradient(self, weights: Sequence[torch.Tensor]) -> None:
-        if not self._mu:
+    def add(self) -> None:
+        if not (self._mu or self._corrections):
             return
-        for weight, start in zip(weights, self._start, strict=True):
-            if weight.grad is not None:
-                weight.grad.add_(weight - start.to(weight.device), alpha=self._mu)
+        self._steps += 1
+        for at, weight in enumerate(self._weights):
+            if weight.grad is None:
+                continue
+            if self._corrections:
+                self._totals[at] += weight.grad.to(self._totals[at].device)
+                weight.grad += self._corrections[at].to(weight.device)
+            if self._mu:
+                weight.grad.add_(weight - self._start[at].to(weight.device), alpha=self._mu)
 
     def on_before_optimizer_step(
         self, trainer: Trainer, pl_module: LightningModule, optimizer: torch.optim.Optimizer
     ) -> None:
-        self.add_gradient(trainable(pl_module))
+        self.add()

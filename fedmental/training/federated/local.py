@@ -1,24 +1,37 @@
-"""Train each user, alone, from the global weights."""
+"""Train each client, alone, from the global weights."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import update_wrapper
 from typing import Any
 
 import torch
 from lightning import LightningModule
 from lightning.fabric.utilities import move_data_to_device
-from lightning.pytorch.core.hooks import DataHooks, ModelHooks
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader
 
 from fedmental.config.settings import Config
 from fedmental.features.examples import Clients, Examples
 from fedmental.hardware import autocast
-from fedmental.training.federated.batched import BatchedTrainer, why_not_batched
-from fedmental.training.federated.gradient_terms import ProximalTerm
+from fedmental.training.federated.batched import BatchedTrainer
+from fedmental.training.federated.gradient_terms import GradientTerms
+from fedmental.training.federated.loops import why_a_trainer, why_not_batched
+from fedmental.training.federated.schedules import RoundOfSchedule, Stored
 from fedmental.training.isolation import Snapshot
+from fedmental.training.logged import Means, TrainLoss, capturing, loss_of, numbers
+from fedmental.training.one_example import acting_weights
+from fedmental.training.overriding import overriding
+from fedmental.training.plugins import as_callbacks, configured_client_callbacks, joins_in_training
 from fedmental.training.state import overwrite, trainable
-from fedmental.training.trainers import quiet_lightning, quiet_trainer
+from fedmental.training.trainers import quiet_lightning, quiet_trainer, skip_to, step_options
+from strategies import Instructions
+from strategies.client_rules import Training
+from strategies.messages import TRAIN_LOSS
+from strategies.randomness import Vector
 
 log = logging.getLogger(__name__)
 
@@ -31,53 +44,50 @@ _THAWED = (
     "start travel, so the others are reset for each client and never learn."
 )
 
-# What a Trainer calls while fitting, and the plain loop does not.
-_TRAINER_HOOKS = [
-    *(
-        name
-        for name in (*vars(ModelHooks), *vars(DataHooks))
-        if not name.startswith("_")
-        and not any(word in name for word in ("validation", "test", "predict", "dataloader"))
-    ),
-    "backward",
-    "configure_callbacks",
-    "configure_gradient_clipping",
-    "optimizer_step",
-    "optimizer_zero_grad",
-]
+
+@dataclass
+class Round:
+    """What a node's clients share in one round. `logged` adds up their means of what they log."""
+
+    start: list[torch.Tensor]
+    asked: Instructions
+    seed_of: Callable[[int], int]
+    logged: Counter[str] = field(default_factory=Counter)
 
 
 class LocalTrainer:
-    """One resident model, reset whole for each user, with a fresh optimiser and their own seed."""
+    """One resident model, reset whole for each client, with a fresh optimiser and their seed."""
 
     def __init__(self, model: LightningModule, config: Config) -> None:
         self._model = model.to(config.trainer.device)
+        self._config = config
         self._hardware = config.trainer
         self._epochs = config.federation.local_epochs
         self._weights = trainable(model)
         # Once it has freed a block this large, glibc reuses smaller ones and stops unmapping them.
         torch.empty(30 * 2**20, dtype=torch.uint8)
         self._moves = torch.empty(sum(weight.numel() for weight in self._weights))
-        self._pristine = Snapshot(model, private=config.privacy.epsilon is not None)
+        self._pristine = Snapshot(model, config.noises_training)
+        self._acting_weights = acting_weights(model, config.noises_training)
+        self._schedules: dict[Any, Stored] = {}
         self._warned_of_thawing = False
-        self._use_trainer = config.federation.client_loop == "trainer"
-        if not self._use_trainer and (reason := _needs_trainer(model)):
+        self._has_callbacks = bool(configured_client_callbacks(config))
+
+        self._use_trainer = config.federation.client_loop == "trainer" or self._has_callbacks
+        reason = None if self._use_trainer else why_a_trainer(model, config)
+        if reason:
             log.info("Each user gets a Lightning Trainer, which is slower: the model %s.", reason)
             self._use_trainer = True
         self._batched: BatchedTrainer | None = None
-        if not self._use_trainer and config.features.kind in ("ngrams", "embeddings", "markers"):
-            if reason := why_not_batched(model, config):
+        if not self._use_trainer and config.task == "posts" and config.features.kind != "tokens":
+            reason = why_not_batched(model, config)
+            if reason:
                 log.info(_ONE_BY_ONE, reason)
             else:
                 self._batched = BatchedTrainer(model, config)
 
     def updates(
-        self,
-        start: list[torch.Tensor],
-        examples: Clients,
-        users: Sequence[int],
-        mu: float,
-        seed_of: Callable[[int], int],
+        self, round_: Round, examples: Clients, users: Sequence[int]
     ) -> Iterator[Rows | Exception]:
         """The users' updates in order, a block at a time, or what one's training raised."""
         with quiet_lightning():
@@ -86,71 +96,106 @@ class LocalTrainer:
                 block = users[done : done + self._batched.block_size]
                 self._pristine.restore()
                 try:
-                    rows = self._batched.updates(start, examples[block], mu)
+                    with self._acting_weights:
+                        rows, logged = self._batched.updates(
+                            round_.start, examples[block], round_.asked.proximal_mu
+                        )
                 except Exception:  # The model may be anyone's code.
                     log.info(_ONE_BY_ONE, "has a step that vmap cannot run, such as dropout")
                     self._batched = None
                 else:
                     done += len(block)
+                    round_.logged.update(logged)
                     yield rows.numpy()
             for user in users[done:]:
                 try:
-                    seed = seed_of(user)
-                    yield self.update(start, examples.local_batches(user, seed), mu, seed)
+                    seed = round_.seed_of(user)
+                    terms = GradientTerms(self._weights, round_.start, round_.asked.proximal_mu)
+                    yield self._update(round_, examples.local_batches(user, seed), seed, terms)
                 except Exception as error:
                     yield error
 
-    def update(self, start: list[torch.Tensor], batches: list[Any], mu: float, seed: int) -> Rows:
-        """How far this user's training moves the weights."""
-        self._pristine.restore()
-        overwrite(self._weights, start)
-        self._pristine.seed(seed, self._hardware.device)
+    def corrected(
+        self, round_: Round, batches: list[Any], seed: int, correction: Vector
+    ) -> Training:
+        """One client's training, as a client rule asks for it."""
+        terms = GradientTerms(self._weights, round_.start, round_.asked.proximal_mu, correction)
+        with quiet_lightning():
+            update = self._update(round_, batches, seed, terms)
+        return Training(update[0].astype(float), terms.mean_gradient)
 
-        proximal = ProximalTerm(mu, start)
+    def _update(self, round_: Round, batches: list[Any], seed: int, terms: GradientTerms) -> Rows:
+        """How far this client's training moves the weights."""
+        self._pristine.restore()
+        overwrite(self._weights, round_.start)
+        self._pristine.seed(seed, self._hardware.device)
         if self._use_trainer:
-            self._fit_with_trainer(batches, proximal)
+            round_.logged.update(self._fit_with_trainer(round_.asked, batches, terms))
         else:
-            self._fit_plainly(batches, proximal)
+            round_.logged.update(self._fit_plainly(batches, terms))
         if not self._warned_of_thawing and self._pristine.thawed:
             self._warned_of_thawing = True
             log.warning(_THAWED)
-        parts = self._moves.split([before.numel() for before in start])
-        for weight, before, part in zip(self._weights, start, parts, strict=True):
+        parts = self._moves.split([before.numel() for before in round_.start])
+        for weight, before, part in zip(self._weights, round_.start, parts, strict=True):
             torch.sub(weight.detach().cpu(), before, out=part.view_as(before))
         return self._moves.numpy()[None]
 
-    def _fit_with_trainer(self, batches: Any, proximal: ProximalTerm) -> None:
+    def _fit_with_trainer(
+        self, asked: Instructions, batches: Any, terms: GradientTerms
+    ) -> dict[str, float]:
+        model = self._model
         # With its own generator, the loader leaves the dropout seed as the plain loop finds it.
         loader: DataLoader = DataLoader(
             batches, batch_size=None, collate_fn=tuple, generator=torch.Generator()
         )
-        with quiet_lightning():
-            quiet_trainer(self._hardware, self._epochs, [proximal]).fit(self._model, loader)
+        options = step_options(self._hardware)
+        # Accumulating more batches than there are would only shrink the step.
+        options["accumulate_grad_batches"] = min(options["accumulate_grad_batches"], len(batches))
+        steps = math.ceil(len(batches) / options["accumulate_grad_batches"])
+        schedule = RoundOfSchedule(asked, self._epochs, steps, self._schedules)
+        loss = TrainLoss()
+        configured = configured_client_callbacks(self._config) if self._has_callbacks else []
+        # Those that only watch, such as ModelCheckpoint, run at the server.
+        own = [one for one in as_callbacks(model.configure_callbacks()) if joins_in_training(one)]
+        trainer = quiet_trainer(
+            self._hardware, schedule.all_epochs, [terms, schedule, loss, *configured], **options
+        )
+        skip_to(trainer, schedule.epochs_done, schedule.steps_done)
+        own_step = model.training_step
 
-    def _fit_plainly(self, batches: list[Any], proximal: ProximalTerm) -> None:
+        def training_step(*arguments: Any) -> Any:
+            with self._acting_weights:
+                return own_step(*arguments)
+
+        step = update_wrapper(training_step, own_step)
+        with overriding(model, training_step=step, configure_callbacks=lambda: own):
+            trainer.fit(model, loader)
+        return loss.take() | numbers(trainer.callback_metrics)
+
+    def _fit_plainly(self, batches: list[Any], terms: GradientTerms) -> dict[str, float]:
         if self._hardware.device != "cpu":
             batches = move_data_to_device(batches, torch.device(self._hardware.device))
         optimizer: Any = self._model.configure_optimizers()
-        for number, batch in list(enumerate(batches)) * self._epochs:
-            with autocast(self._hardware):
-                output = self._model.training_step(batch, number)
-            optimizer.zero_grad()
-            if output is not None:
-                (output["loss"] if isinstance(output, Mapping) else output).backward()
-            proximal.add_gradient(self._weights)
-            optimizer.step()
+        means = Means()
+        logged: dict[str, Any] = {}
+        with overriding(self._model, **capturing(logged)):
+            for number, batch in list(enumerate(batches)) * self._epochs:
+                logged.clear()
+                with autocast(self._hardware), self._acting_weights:
+                    loss = loss_of(self._model.training_step(batch, number))
+                optimizer.zero_grad()
+                if loss is not None:
+                    loss.backward()
+                    means.add({TRAIN_LOSS: loss} | logged, len(batch[1]))
+                terms.add()
+                self._clip_gradient()
+                optimizer.step()
+        return means.means()
 
-
-def _needs_trainer(model: LightningModule) -> str | None:
-    if not model.automatic_optimization:
-        return "optimises manually"
-    for hook in _TRAINER_HOOKS:
-        if getattr(type(model), hook) is not getattr(LightningModule, hook):
-            return f"defines {hook}"
-    try:
-        optimizer = model.configure_optimizers()
-    except RuntimeError:
-        return "asks the Trainer for its optimiser's settings"
-    if not isinstance(optimizer, torch.optim.Optimizer) or isinstance(optimizer, torch.optim.LBFGS):
-        return "configures more than one plain optimiser"
-    return None
+    def _clip_gradient(self) -> None:
+        bound = self._hardware.gradient_clip_val
+        if bound and self._hardware.gradient_clip_algorithm == "value":
+            torch.nn.utils.clip_grad_value_(self._weights, bound)
+        elif bound:
+            torch.nn.utils.clip_grad_norm_(self._weights, bound)

@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
 
 from flwr.app import Context
 from flwr.client import Client, NumPyClient
@@ -15,9 +17,9 @@ from fedmental.config.settings import Config
 from fedmental.features.examples import Clients
 from fedmental.flower.secure_aggregation import masking_mod
 from fedmental.privacy.planning import noise_source, training_seed
+from fedmental.training.federated.client_states import ClientStates
 from fedmental.training.federated.cohort import sum_updates
 from fedmental.training.federated.local import LocalTrainer
-from fedmental.training.loading import training_side
 from strategies import Instructions, UpdateSum
 from strategies.messages import FIRST_USER, USER_COUNT
 
@@ -28,20 +30,29 @@ class Worker:
     """What the simulated nodes of one process share: the training users and one model."""
 
     def __init__(self, config: Config, examples: Clients, model: LightningModule) -> None:
-        self.users, self.noise = len(examples), noise_source(config)
-        self.sum_updates: Callable[[NDArrays, Instructions], UpdateSum] = partial(
-            sum_updates,
-            examples=examples,
-            trainer=LocalTrainer(model, config),
-            seed=training_seed(config),
+        self.users = len(examples)
+        self.noise = noise_source(config)
+        self._examples = examples
+        self._trainer = LocalTrainer(model, config)
+        self._seed = training_seed(config)
+
+    def sum_updates(self, arrays: NDArrays, asked: Instructions) -> UpdateSum:
+        return sum_updates(
+            arrays,
+            asked,
+            examples=self._examples,
+            trainer=self._trainer,
+            seed=self._seed,
             noise=self.noise,
+            states=ClientStates(Path(asked.run)) if asked.run and asked.rule else None,
         )
 
 
 @lru_cache(maxsize=1)
-def load_worker(config_text: str) -> Worker:
-    config = parse_config(config_text)
-    return Worker(config, *training_side(config))
+def load_worker(task_class: Any, config_text: str) -> Worker:
+    """Another process reads the data itself: no user's data goes in a message."""
+    task = task_class(parse_config(config_text))
+    return Worker(task.config, task.train, task.model)
 
 
 class UsersClient(NumPyClient):

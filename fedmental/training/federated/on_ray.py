@@ -41,7 +41,7 @@ def ray_home() -> Iterator[Path]:
             yield Path(home)
 
 
-def run_on_ray(server_main: ServerMain, config: Config, nodes: int) -> None:
+def run_on_ray(server_main: ServerMain, task_class: type, config: Config, nodes: int) -> None:
     from flwr.simulation import run_simulation
 
     server_app, engine_stopped = ServerApp(), threading.Event()
@@ -68,7 +68,7 @@ def run_on_ray(server_main: ServerMain, config: Config, nodes: int) -> None:
         try:
             run_simulation(
                 server_app,
-                make_client_app(lambda _: load_worker(config_text)),
+                make_client_app(lambda _: load_worker(task_class, config_text)),
                 nodes,
                 backend_config={
                     "init_args": start | {"log_to_driver": False},

@@ -1,5 +1,6 @@
 """The server's side of a federated run."""
 
+import json
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -7,113 +8,147 @@ from typing import Any
 
 import numpy as np
 import torch
-from flwr.app import Context
-from flwr.common import NDArrays
-from flwr.server import LegacyContext, ServerConfig
-from flwr.server.workflow import DefaultWorkflow
-from flwr.serverapp import Grid
-from lightning import LightningModule
 from torch.utils._pytree import tree_map_only
 
-from fedmental.config.settings import Config
 from fedmental.errors import InputError, TrainingError
-from fedmental.features.examples import Clients
-from fedmental.flower.in_process import ServerMain, run_in_process
-from fedmental.flower.secure_aggregation import SecureRound
+from fedmental.features.examples import Examples
+from fedmental.features.survey_inputs import Shards
+from fedmental.flower.in_process import run_in_process
+from fedmental.flower.rounds import serving_rounds
 from fedmental.privacy.planning import node_count, planned_rounds, unnoised_secure_sum
+from fedmental.training.epochs import Session
+from fedmental.training.federated.client_states import CLIENT_STATES, ClientStates
 from fedmental.training.federated.nodes import Worker, make_client_app
 from fedmental.training.federated.on_ray import run_on_ray
-from fedmental.training.monitor import Monitor
+from fedmental.training.monitor import Row
 from fedmental.training.outcome import Outcome
-from fedmental.training.state import get_weights, set_weights
+from fedmental.training.state import get_weights, is_shipped, set_weights
+from fedmental.training.stepping import run_steps
+from fedmental.training.task import RemoteClients, Runtime, Task
 from fedmental.training.trainers import hushed
 from strategies import FedAvg, FixedSizeSampler, PrivacyPlan, Randomness, RoundFailed
 from strategies.fedavg import check_sealed
+from strategies.stock import Stock
 
-Runtime = Callable[[ServerMain], None]
 
+class Federation:
+    """Builds at once whatever might refuse the config. Nodes train a model of their own."""
 
-def federated_training(
-    model: LightningModule,
-    build_model: Callable[[], LightningModule],
-    clients: Clients,
-    config: Config,
-    strategy: FedAvg,
-    plan: PrivacyPlan | None,
-    runtime: Runtime | None,
-) -> Callable[[Monitor], Outcome]:
-    """Builds now whatever might refuse the config. Nodes train a model of their own."""
-    nodes = node_count(config, len(clients))
-    if runtime is None and config.federation.runtime == "ray":
-        runtime = partial(run_on_ray, config=config, nodes=nodes)
-    elif runtime is None:
-        worker = Worker(config, clients, build_model())
-        runtime = partial(run_in_process, client_app=make_client_app(lambda _: worker), nodes=nodes)
-    rounds = planned_rounds(config, strategy)
-    prepare(strategy, model, clients, config, plan)
+    def __init__(
+        self, task: Task, strategy: FedAvg, plan: PrivacyPlan | None, runtime: Runtime | None
+    ) -> None:
+        assert isinstance(task.train, Examples | Shards | RemoteClients)
+        self._task = task
+        self._clients = task.train
+        self._strategy = strategy
+        self._rounds = planned_rounds(task.config, strategy)
+        self._prepare(plan)
+        self._runtime = runtime or self._own_runtime()
 
-    def server_main(grid: Grid, context: Context) -> None:
-        secure = strategy.secure_sum
-        workflow = DefaultWorkflow(SecureRound(strategy, secure.quorum) if secure else None)
-        workflow(
-            grid, LegacyContext(context, ServerConfig(rounds - strategy.rounds_done), strategy)
+    def run(self, session: Session) -> Outcome:
+        strategy = self._strategy
+        resumed = session.resumed
+        if resumed:
+            state = resumed.get("strategy", resumed)  # Format 1 held nothing else.
+            strategy.load_state_dict(tree_map_only(torch.Tensor, torch.Tensor.numpy, state))
+        folder = session.folder / CLIENT_STATES
+        states = ClientStates(folder)
+        states.forget_after(strategy.rounds_done)
+        strategy.run_facts = {"rounds": self._rounds, "run": str(folder)}
+        if strategy.secure_sum and self._task.config.privacy.epsilon is None:
+            strategy.run_facts["masks_loss"] = True
+        self._finished = (
+            bool(resumed and resumed["stopped"]) or strategy.rounds_done == self._rounds
         )
-
-    def train(monitor: Monitor) -> Outcome:
-        def validate(number: int, weights: NDArrays) -> bool:
-            set_weights(model, weights)
-            effort = {
-                "users_seen": float(strategy.seen.mean()),
-                "bytes_up": strategy.client_updates * sum(array.nbytes for array in weights),
-            }
-            if plan and plan.randomness.seed is None:  # These give away realised cohort sizes.
-                effort = {}
-            epsilon = strategy.ledger.epsilon(plan.delta) if plan else None
-            return monitor.observe(number, epsilon, lambda: _stored(strategy), **effort)
-
-        strategy.after_round = validate
-        if resumed := monitor.resumed:
-            strategy.load_state_dict(tree_map_only(torch.Tensor, torch.Tensor.numpy, resumed))
-            strategy.finished = resumed["stopped"] or strategy.rounds_done == rounds
         try:
             with hushed("flwr", logging.CRITICAL):
-                if not strategy.finished:
-                    runtime(server_main)
+                if not self._finished:
+                    self._runtime(serving_rounds(strategy, partial(self._serve, session)))
         except RoundFailed as error:
             raise TrainingError(str(error)) from error
-        if not strategy.finished and strategy.rounds_done < rounds:
+        if not self._finished:
             raise TrainingError(f"Flower's runtime ended after {strategy.rounds_done} rounds.")
-        return Outcome(strategy.ledger, strategy.client_updates, strategy.failed_updates)
+        return Outcome(strategy.plan, strategy.client_updates, strategy.failed_updates)
 
-    return train
+    def _serve(self, session: Session, run_round: Callable[[], None]) -> None:
+        strategy = self._strategy
+        model = self._task.model
+        set_weights(model, strategy.weights)
 
+        def step() -> None:
+            before = strategy.rounds_done
+            if session.plugins.callbacks:  # One may have changed the global weights.
+                strategy.weights = get_weights(model)
+            if session.monitor and not is_shipped(model):
+                strategy.run_facts["validated"] = _history(session.monitor.rows)
+            run_round()
+            if strategy.rounds_done == before:
+                raise RoundFailed(
+                    f"Round {before + 1}: the strategy chose no client, or no weights."
+                )
+            set_weights(model, strategy.weights)
 
-def _stored(strategy: FedAvg) -> dict[str, Any]:
-    """In tensors, which load with `weights_only`."""
-    return tree_map_only(np.ndarray, torch.tensor, strategy.state_dict())
+        run_steps(session, self._rounds, step, self._facts, self._state)
+        self._finished = True
 
+    def _facts(self) -> Row:
+        strategy = self._strategy
+        plan = strategy.plan
+        facts = {
+            "users_seen": float(strategy.seen.mean()),
+            "bytes_up": strategy.client_updates * sum(array.nbytes for array in strategy.weights),
+        }
+        if plan and plan.randomness.seed is None:  # These give away realised cohort sizes.
+            facts = {}
+        if plan:
+            return facts | {"epsilon": strategy.ledger.epsilon(plan.delta)}
+        return facts if self._task.config.privacy.epsilon else strategy.logged | facts
 
-def prepare(
-    strategy: FedAvg,
-    model: LightningModule,
-    clients: Clients,
-    config: Config,
-    plan: PrivacyPlan | None,
-) -> None:
-    federation, unnoised = config.federation, config.aggregation.secure and not plan
-    try:
-        strategy.prepare(
-            get_weights(model),
-            plan or FixedSizeSampler(len(clients), federation.fraction, Randomness(config.seed)),
-            weigh_by_examples=federation.weighting == "examples",
-            max_failed_share=federation.max_failed_share,
-            secure_sum=unnoised_secure_sum(config, clients.sizes) if unnoised else None,
+    def _state(self) -> dict[str, Any]:
+        """In tensors, which load with `weights_only`."""
+        return {"strategy": tree_map_only(np.ndarray, torch.tensor, self._strategy.state_dict())}
+
+    def _own_runtime(self) -> Runtime:
+        config = self._task.config
+        clients = self._clients
+        if isinstance(clients, RemoteClients):
+            return clients.runtime
+        # Flower's own strategies take each reply for one client's.
+        apart = isinstance(self._strategy, Stock)
+        nodes = len(clients) if apart else node_count(config, len(clients))
+        if config.federation.runtime == "ray":
+            return partial(run_on_ray, task_class=type(self._task), config=config, nodes=nodes)
+        worker = Worker(config, clients, self._task.build_model())
+        return partial(run_in_process, client_app=make_client_app(lambda _: worker), nodes=nodes)
+
+    def _prepare(self, plan: PrivacyPlan | None) -> None:
+        config = self._task.config
+        clients = self._clients
+        strategy = self._strategy
+        sizes = [1] * len(clients) if isinstance(clients, RemoteClients) else clients.sizes
+        unnoised = config.aggregation.secure and not plan
+        sampler = FixedSizeSampler(
+            len(clients), config.federation.fraction, Randomness(config.seed)
         )
-        if plan:  # A subclass's own `prepare` may have left these out.
-            check_sealed(strategy)
-            if getattr(strategy, "plan", None) is not plan:
-                raise ValueError("its `prepare` must hand the privacy plan to FedAvg's")
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"{config.strategy.class_path}: {error}.") from error
+        try:
+            strategy.prepare(
+                get_weights(self._task.model),
+                plan or sampler,
+                weigh_by_examples=config.federation.weighting == "examples",
+                max_failed_share=config.federation.max_failed_share,
+                secure_sum=unnoised_secure_sum(config, sizes) if unnoised else None,
+            )
+            if plan:  # A subclass's own `prepare` may have left these out.
+                check_sealed(strategy)
+                if getattr(strategy, "plan", None) is not plan:
+                    raise ValueError("its `prepare` must hand the privacy plan to FedAvg's")
+        except InputError:
+            raise
+        except ValueError as error:
+            raise InputError(f"{config.strategy.class_path}: {error}.") from error
+
+
+def _history(rows: list[Row]) -> str:
+    """For a client's plateau scheduler."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    return json.dumps({name: [row[name] for row in rows if name in row] for name in names})

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 from fedmental.auditing.membership import auc_interval, losses, membership, ranking
+from fedmental.auditing.planned import PlannedTask
 from fedmental.auditing.references import affordable_references, reference_scores
 from fedmental.auditing.replay import Replay
 from fedmental.config.parsing import load_config
-from fedmental.tasks.posts import PostsTask
 from fedmental.training.state import set_weights
 
 STEPS = 60
@@ -17,7 +17,7 @@ STEPS = 60
 def task_and_config(seed=0):
     options = {"data.synthetic_users": 400, "features.buckets": 1024, "seed": seed}
     config = load_config("posts/fedavg", options)
-    return PostsTask(config, None), config
+    return PlannedTask(config), config
 
 
 def fit(task, config, people):

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from fedmental.auditing import neighbour_files
 from fedmental.auditing.neighbour_files import PostsChange, SurveyChange
+from fedmental.auditing.planned import PlannedTask
 from fedmental.auditing.sensitivity import neighbours_of, sensitivity_ratio
 from fedmental.config.files import shipped_configs
 from fedmental.config.parsing import load_config
@@ -20,7 +21,6 @@ from fedmental.errors import InputError
 from fedmental.features import examples
 from fedmental.privacy.randomising import possible_answers
 from fedmental.records.surveys.schema_files import load_schema
-from fedmental.tasks.posts import PostsTask
 from fedmental.training.federated.cohort import sum_updates
 from strategies import clipping
 from tests.made_up_surveys import made_up_survey, write_survey
@@ -317,7 +317,7 @@ def test_nothing_is_left_behind_or_logged(
     monkeypatch.setenv("FEDMENTAL_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     config = posts_config("posts/dp", encoder_options(tiny_encoder))
-    PostsTask(config, None)
+    PlannedTask(config)
     before = sorted(tmp_path.rglob("*"))
     assert any(path.suffix == ".npy" for path in before)
     caplog.clear()

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import fedmental
+from fedmental.auditing.planned import PlannedTask
 from fedmental.auditing.replay import Replay
 from fedmental.auditing.sums import guess_labels
 from fedmental.auditing.updates import label_recovery
 from fedmental.config.parsing import load_config
-from fedmental.tasks.posts import PostsTask
 from strategies import FedAvg
 
 SECURE = {"aggregation.secure": True, "data.synthetic_users": 200, "features.buckets": 4096}
@@ -17,7 +17,7 @@ NOISED = {"privacy.epsilon": 1, "privacy.trust": "distributed"}
 
 def attack(options, rounds=40):
     config = load_config("posts/fedavg", SECURE | {"federation.rounds": 40} | options)
-    return label_recovery(PostsTask(config, None), config, rounds)
+    return label_recovery(PlannedTask(config), config, rounds)
 
 
 def test_secure_sums_give_away_labels_in_fewer_rounds_than_users():
@@ -61,7 +61,7 @@ def test_the_replay_sees_what_flowers_server_saw(options, tmp_path, monkeypatch)
         patch.setattr(FedAvg, "release", watched)
         fedmental.run("posts/fedavg", options, out=tmp_path / "run")
     config = load_config("posts/fedavg", options)
-    replay = Replay(PostsTask(config, None), config)
+    replay = Replay(PlannedTask(config), config)
     replayed = list(replay.secure_sums(replay.cohorts(3)))
     np.testing.assert_allclose(replayed, [summed.total for summed in seen], atol=1e-5)
 

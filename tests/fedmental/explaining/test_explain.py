@@ -59,7 +59,7 @@ def margins(model, inputs):
 def test_words_add_up_to_the_linear_models_change():
     config = load_config("posts/centralized", {"features.buckets": 16})
     inputs = featurise([USER], config)
-    model = build_model(config, inputs, 3)
+    model = build_model(config, inputs.model_arguments | {"num_classes": 3})
     torch.nn.init.normal_(model.linear.weight)
     (found,) = ngram_attributions(model, [USER], config)
     torch.testing.assert_close(sum(found.words.values()), margins(model, inputs.take([0])))
@@ -68,7 +68,10 @@ def test_words_add_up_to_the_linear_models_change():
 def test_pieces_of_a_long_history_merge_into_words_that_add_up(tiny_encoder):
     config = load_config("posts/encoder", encoder_options(tiny_encoder, None))
     inputs = featurise([USER], config)
-    model, tokens = build_model(config, inputs, 3).eval(), inputs.take([0])
+    model, tokens = (
+        build_model(config, inputs.model_arguments | {"num_classes": 3}).eval(),
+        inputs.take([0]),
+    )
     assert tokens["input_ids"].shape[1] == 3
     (found,) = encoder_attributions(model, [USER], config)
     assert set(found.words) == set(" ".join(USER.posts).split())

@@ -24,8 +24,10 @@ def set_up(options=None, inputs=None):
     users = len(inputs)
     examples = Examples(Embeddings(inputs), torch.arange(users) % 2, tuple(range(1, users + 1)))
     config = load_config("posts/fedavg", options or {})
-    weights = get_weights(build_model(config, examples.inputs, 2))
-    return Worker(config, examples, build_model(config, examples.inputs, 2)), weights
+    weights = get_weights(build_model(config, examples.inputs.model_arguments | {"num_classes": 2}))
+    return Worker(
+        config, examples, build_model(config, examples.inputs.model_arguments | {"num_classes": 2})
+    ), weights
 
 
 def total(worker, weights, *users, **options):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
+from fedmental.auditing.planned import PlannedTask
 from fedmental.config.parsing import load_config
 from fedmental.features.examples import make_examples
-from fedmental.tasks.posts import PostsTask
 from fedmental.training.federated.cohort import sum_updates
 from fedmental.training.federated.local import LocalTrainer
 from strategies import Randomness
@@ -47,7 +47,7 @@ class Rows:
 def test_every_release_stays_within_its_declared_sensitivity(recipe, trust):
     name, options = RECIPES[recipe]
     config = load_config(name, options | {"privacy.trust": trust, "data.synthetic_users": 20})
-    task = PostsTask(config, None)
+    task = PlannedTask(config)
     strategy, everyone = task.strategy, range(len(task.train))
     node = {"trainer": LocalTrainer(task.build_model(), config), "seed": 0, "noise": Randomness(0)}
     others = cache(lambda: list(neighbours(task, config)))

@@ -30,7 +30,11 @@ def rebuild(folder):
     corpus = load_corpus(config.data)
     users = split_users(corpus, config.data, config.seed).train
     examples = make_examples(users, corpus.classes, config)
-    return config, examples, build_model(config, examples.inputs, 2)
+    return (
+        config,
+        examples,
+        build_model(config, examples.inputs.model_arguments | {"num_classes": 2}),
+    )
 
 
 @pytest.mark.parametrize("steps", [1, 5])

@@ -1,0 +1,98 @@
+"""The options that name classes. Adding them to a parser imports Lightning and Flower."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from jsonargparse import ArgumentError, ArgumentParser
+
+from fedmental.config.files import read_options
+from fedmental.config.supplying import ALIASES, SUPPLIED
+from fedmental.errors import InputError
+
+PLUGIN_LISTS = ("callbacks", "logger")
+
+
+def add_class_options(parser: ArgumentParser, skipped: set[str], stock: bool) -> None:
+    """`stock` admits any Flower strategy, at the price of making `FedAvg` an ambiguous name."""
+    from flwr.server.strategy import Strategy
+    from lightning import Callback, LightningModule
+    from lightning.pytorch.loggers import Logger
+
+    import lightning_modules  # noqa: F401 - lets `--model LinearClassifier` find its class
+    from strategies import FedAvg
+
+    parser.add_subclass_arguments(
+        LightningModule,
+        "model",
+        skip=skipped,
+        fail_untyped=False,
+        default={"class_path": "lightning_modules.LinearClassifier"},
+    )
+    parser.add_subclass_arguments(
+        Strategy if stock else FedAvg,
+        "strategy",
+        skip={"feature_groups", "initial_parameters"},
+        fail_untyped=False,
+        default={"class_path": "strategies.FedAvg"},
+    )
+    _add_plugins(parser, "--trainer.callbacks", list[Callback] | Callback | None)
+    _add_plugins(parser, "--trainer.logger", list[Logger] | Logger | bool | None)
+
+
+def _add_plugins(parser: ArgumentParser, option: str, kind: Any) -> None:
+    action: Any = parser.add_argument(option, type=kind)
+    action.sub_add_kwargs = {"fail_untyped": False}
+
+
+def instantiate(components: Sequence[Any], base: type, option: str) -> list[Any]:
+    """As LightningCLI does, so an argument may itself be a `class_path`."""
+    if not components:
+        return []
+    parser = ArgumentParser(exit_on_error=False)
+    _add_plugins(parser, "--all", list[base])  # type: ignore[valid-type]
+    try:
+        return parser.instantiate(parser.parse_object({"all": list(components)})).all
+    except Exception as error:  # The class may be anyone's code.
+        cause = " ".join(str(error).split())
+        raise InputError(f"--{option}: {cause}. Check its init_args.") from error
+
+
+def left_to_the_data(files: Sequence[Path], arguments: Sequence[str]) -> set[str]:
+    """The model's arguments that the parser must not ask for: those that the data may supply."""
+    contents = [read_options(file) for file in files]
+
+    def words_of(option: str) -> set[str]:
+        texts = [_keys_of(content.get(option)) for content in contents]
+        for before, argument in zip(["", *arguments], arguments, strict=False):
+            name, _, value = argument.partition("=")
+            if re.match(rf"--{option}\b", name):
+                texts += [name, *re.findall(r"(\w+)\W?\s*:", value)]
+            elif re.fullmatch(rf"--{option}[\w.]*", before):
+                texts += re.findall(r"(\w+)\W?\s*:", argument)
+        return set(re.findall(r"\w+", " ".join(texts)))
+
+    return {*SUPPLIED, *ALIASES, *words_of("supply")} - words_of("model")
+
+
+def _keys_of(content: Any) -> str:
+    if not isinstance(content, dict):
+        return ""
+    return " ".join(f"{key} {_keys_of(value)}" for key, value in content.items())
+
+
+def explain_refusal(error: ArgumentError) -> str | None:
+    """The parser would say only that such a class is not a subclass."""
+    for path in re.findall(r"[Ii]mport path (?:'|\")?([\w.]+\w)", str(error)):
+        try:
+            ancestors = resolve_name(path).__mro__
+        except (ImportError, AttributeError, ValueError):
+            continue
+        if any(one.__module__.startswith("pytorch_lightning") for one in ancestors):
+            return (
+                f"{path}: is built on `pytorch_lightning`, which cannot be mixed with `lightning`. "
+                "Import from `lightning` instead: `import lightning.pytorch as pl`."
+            )
+    return None

@@ -1,0 +1,84 @@
+"""Choose how a task trains: its setting, its strategy and its privacy plan."""
+
+import logging
+from pathlib import Path
+
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+
+from fedmental.errors import InputError
+from fedmental.features.examples import Examples
+from fedmental.features.survey_inputs import Shards
+from fedmental.privacy.planning import privacy_plan
+from fedmental.training.centralized.pooled import train_centralized
+from fedmental.training.components import build_strategy
+from fedmental.training.epochs import Session
+from fedmental.training.federated.server import Federation
+from fedmental.training.model_checks import check_model
+from fedmental.training.monitor import Monitor
+from fedmental.training.outcome import Outcome
+from fedmental.training.plugins import build_plugins
+from fedmental.training.split.turns import train_split
+from fedmental.training.state import digest, trainable
+from fedmental.training.stepping import run_steps
+from fedmental.training.task import RemoteClients, RemoteSplit, Runtime, Task
+from strategies import FedAvg, PrivacyPlan
+
+log = logging.getLogger(__name__)
+
+
+class Fit:
+    """Building one raises whatever would refuse the config, so it comes before any folder."""
+
+    def __init__(self, task: Task, runtime: Runtime | None = None) -> None:
+        self._task = task
+        config = task.config
+        self._plugins = build_plugins(config)
+        self.strategy: FedAvg | None = None
+        self.plan: PrivacyPlan | None = None
+        if config.setting == "prompted":
+            return
+        check_model(task)
+        one_batch = config.setting == "federated" and config.task == "posts"
+        if one_batch and config.trainer.accumulate_grad_batches > 1:
+            log.warning("--trainer.accumulate_grad_batches does nothing: a user has one batch.")
+        if config.setting == "federated":
+            self.strategy = build_strategy(config, task.model_arguments)
+        # Survey respondents have randomised their own answers, and need no plan.
+        if isinstance(task.train, Examples | RemoteClients):
+            size = sum(weight.numel() for weight in trainable(task.model))
+            self.plan = privacy_plan(config, len(task.train), self.strategy, size)
+        if self.strategy:
+            self._federation = Federation(task, self.strategy, self.plan, runtime)
+
+    def run(self, monitor: Monitor, folder: Path) -> Outcome:
+        """Train, and leave the model with the weights that `monitor` kept."""
+        task = self._task
+        session = Session(task, monitor, self._plugins, folder)
+        if task.config.setting == "prompted":
+            run_steps(session, 1, lambda: None)
+            return Outcome()
+        initial = digest(task.model) if not monitor.resumed else None
+        try:
+            outcome = self._train(session)
+        except MisconfigurationException as error:
+            cause = " ".join(str(error).split())
+            raise InputError(f"Lightning refuses the model or --trainer.*: {cause}") from error
+        monitor.restore_best()
+        if digest(task.model) == initial:
+            log.warning(
+                "Warning: training moved no weight. Check the learning rate, its schedule, and "
+                "that the loss depends on the weights."
+            )
+        return outcome
+
+    def _train(self, session: Session) -> Outcome:
+        train = self._task.train
+        if self.strategy:
+            return self._federation.run(session)
+        if isinstance(train, RemoteSplit):
+            assert session.monitor is not None
+            return train.train(session.monitor)
+        if isinstance(train, Shards):
+            return train_split(session, train)
+        assert not isinstance(train, RemoteClients)
+        return train_centralized(session, train, self.plan)

@@ -1,0 +1,84 @@
+"""Before training, find the layers and losses that a setting cannot serve, and say what to do."""
+
+import logging
+import warnings
+
+import torch
+from lightning import LightningModule
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from fedmental.errors import InputError
+from fedmental.features.examples import Examples
+from fedmental.training.logged import loss_of
+from fedmental.training.one_example import acting_weights
+from fedmental.training.state import is_shipped, trainable
+from fedmental.training.task import Task
+from lightning_modules import Classifier
+
+log = logging.getLogger(__name__)
+
+
+def check_model(task: Task) -> None:
+    config = task.config
+    if is_shipped(task.model):
+        return
+    if config.setting != "federated" and not config.noises_training:
+        return
+    norms = batch_norms(task.model)
+    own_loss = type(task.model).training_step is not Classifier.training_step
+    if isinstance(task.validation, Examples) and (norms or own_loss):
+        with torch.random.fork_rng():
+            copy = task.build_model()
+            if norms:
+                _check_batch_of_one(copy, task.validation, norms[0])
+            if own_loss:
+                _check_loss(copy, task.validation)
+    if norms:
+        log.warning(
+            "The layer `%s` is a BatchNorm, whose running statistics are reset for each client and "
+            "never learnt. LayerNorm or GroupNorm would serve better.",
+            norms[0],
+        )
+
+
+def batch_norms(model: torch.nn.Module) -> list[str]:
+    return [name for name, layer in model.named_modules() if isinstance(layer, _BatchNorm)]
+
+
+def _check_batch_of_one(model: LightningModule, examples: Examples, layer: str) -> None:
+    try:
+        model.train()(examples.inputs.take([0]))
+    except ValueError as error:
+        raise InputError(
+            f"{type(model).__name__}: the layer `{layer}` is a BatchNorm, which cannot train on "
+            "one user at a time. Replace it with LayerNorm or GroupNorm."
+        ) from error
+
+
+def _check_loss(model: LightningModule, examples: Examples) -> None:
+    """On random inputs, two users' gradients together should point as their sum apart does."""
+    like = examples.inputs.take([0])
+    if not (isinstance(like, torch.Tensor) and like.is_floating_point()):
+        return
+    inputs = torch.nn.functional.normalize(torch.randn(2, *like.shape[1:]), dim=-1)
+    labels = torch.arange(2)
+    model.eval()
+
+    def gradient(rows: slice) -> torch.Tensor:
+        with acting_weights(model, private=False), warnings.catch_warnings(action="ignore"):
+            loss = loss_of(model.training_step((inputs[rows], labels[rows]), 0))
+        parts = torch.autograd.grad(loss, trainable(model), materialize_grads=True)
+        return torch.cat([part.to_dense().ravel() for part in parts])
+
+    try:
+        together = gradient(slice(2))
+        apart = gradient(slice(1)) + gradient(slice(1, 2))
+    except Exception:  # It may need a Trainer, and training itself will report a real fault.
+        return
+    if together.any() and torch.cosine_similarity(together, apart, dim=0) < 0.999:
+        log.warning(
+            "%s: its loss treats a batch otherwise than each example alone, and here a batch is "
+            "one user. If it divides by the batch's class weights, they cancel and do nothing: "
+            "divide by a constant instead.",
+            type(model).__name__,
+        )

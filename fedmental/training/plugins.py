@@ -1,0 +1,102 @@
+"""The callbacks and loggers that a config names, and where each may run."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lightning.pytorch import callbacks as stock
+from lightning.pytorch.callbacks import Callback
+from lightning.pytorch.loggers import Logger
+
+from fedmental.config.classes import instantiate
+from fedmental.config.settings import Config
+from fedmental.errors import InputError
+from fedmental.training.overriding import BATCH_HOOKS, ignore
+
+log = logging.getLogger(__name__)
+
+_STEP_HOOKS = (*BATCH_HOOKS, "on_before_optimizer_step")
+# Lightning's own that only watch, though some count batches to do so.
+_WATCHERS = (
+    stock.Checkpoint,
+    stock.DeviceStatsMonitor,
+    stock.EarlyStopping,
+    stock.LearningRateMonitor,
+    stock.ModelSummary,
+    stock.ProgressBar,
+    stock.Timer,
+)
+
+
+@dataclass(frozen=True)
+class Plugins:
+    """For the run's own Trainer. In a federated run, that is the server's."""
+
+    callbacks: list[Callback]
+    loggers: list[Logger]
+
+
+def build_plugins(config: Config) -> Plugins:
+    callbacks = _build_callbacks(config)
+    if config.noises_training:
+        for callback in callbacks:
+            _check_private(callback)
+    if config.setting == "federated":
+        callbacks = server_callbacks(callbacks)
+    return Plugins(callbacks, instantiate(config.trainer.logger, Logger, "trainer.logger"))
+
+
+def _build_callbacks(config: Config) -> list[Callback]:
+    return instantiate(config.trainer.callbacks, Callback, "trainer.callbacks")
+
+
+def configured_client_callbacks(config: Config) -> list[Callback]:
+    """New ones, so that nothing passes through them from one client to the next."""
+    return [one for one in _build_callbacks(config) if joins_in_training(one)]
+
+
+def joins_in_training(callback: Callback) -> bool:
+    """Whether it sees or changes training steps, and so must run where the data is."""
+    if _is_stock(callback):
+        return not isinstance(callback, _WATCHERS) or bool(_own_step_hooks(callback))
+    return bool(_own_step_hooks(callback)) or isinstance(callback, stock.BaseFinetuning)
+
+
+def server_callbacks(callbacks: Sequence[Callback]) -> list[Callback]:
+    """A federated server has no training batch and no optimiser to show them."""
+    kept = []
+    for callback in callbacks:
+        if isinstance(callback, stock.LearningRateMonitor):
+            log.warning("LearningRateMonitor does nothing here: each client has its own optimiser.")
+        elif not joins_in_training(callback):
+            kept.append(callback)
+        elif not _is_stock(callback) and not isinstance(callback, stock.BaseFinetuning):
+            vars(callback).update(dict.fromkeys(_STEP_HOOKS, ignore))
+            kept.append(callback)
+    return kept
+
+
+def as_callbacks(configured: Any) -> list[Callback]:
+    """What a module's `configure_callbacks` returned."""
+    return list(configured) if isinstance(configured, Sequence) else [configured]
+
+
+def _check_private(callback: Callback) -> None:
+    if joins_in_training(callback):
+        hooks = _own_step_hooks(callback)
+        how = f"through `{hooks[0]}`" if hooks else "as it trains"
+        raise InputError(
+            f"--trainer.callbacks: {type(callback).__name__} would see training data before its "
+            f"noise, {how}. In a private run, use epoch and validation hooks only."
+        )
+
+
+def _is_stock(callback: Callback) -> bool:
+    return type(callback).__module__.startswith("lightning.")
+
+
+def _own_step_hooks(callback: Callback) -> list[str]:
+    """Those that the user's code defines."""
+    modules = {name: getattr(getattr(callback, name), "__module__", "") for name in _STEP_HOOKS}
+    return [name for name, module in modules.items() if not module.startswith("lightning.")]

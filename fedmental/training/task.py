@@ -1,0 +1,73 @@
+"""What training needs of a study, whether its people are in this process or at sites."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from lightning import LightningModule
+
+from fedmental.config.settings import Config
+from fedmental.features.examples import Examples
+from fedmental.features.survey_inputs import Shards, SurveyInputs
+from fedmental.flower.in_process import ServerMain
+from fedmental.training.monitor import Monitor, Row
+from fedmental.training.outcome import Outcome
+
+Runtime = Callable[[ServerMain], None]
+"""Starts the nodes, and calls the server's main function with a grid that reaches them."""
+
+Labelled = Examples | SurveyInputs
+
+
+@dataclass(frozen=True)
+class RemoteClients:
+    """Clients at sites. The coordinator knows how many there are, and how to reach them."""
+
+    count: int
+    runtime: Runtime
+
+    def __len__(self) -> int:
+        return self.count
+
+
+@dataclass(frozen=True)
+class RemoteSplit:
+    """Split clients at sites, whose turns are messages on a network."""
+
+    train: Callable[[Monitor], Outcome]
+
+
+class Task(Protocol):
+    """One config's data and model, from the files to the test scores.
+
+    A task with its own data is built from a config alone, so another process can build it again.
+    """
+
+    config: Config
+    model: LightningModule
+    model_arguments: dict[str, Any]
+    """What the data tells a model or a strategy, such as `num_features`."""
+    fingerprint: str
+    """Changes with the data, so that a run cannot resume on other files."""
+    privacy_warnings: list[str]
+
+    @property
+    def train(self) -> Labelled | Shards | RemoteClients | RemoteSplit: ...
+
+    @property
+    def validation(self) -> Labelled | None:
+        """None where validation people are at sites."""
+        ...
+
+    def build_model(self) -> LightningModule:
+        """Another model with the same initial weights."""
+        ...
+
+    def validate(self) -> Row:
+        """The model's scores on validation people."""
+        ...
+
+    def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
+        """Write the test predictions, and return this task's part of `result.json`."""
+        ...

@@ -1,0 +1,80 @@
+"""What a client computes in a round, where that is more than training from the global weights.
+
+A rule sees one client at a time, and is built afresh for each. Whatever it returns is weighted,
+clipped and noised outside it, so it cannot weaken a guarantee.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any, Protocol
+
+from flwr.common import NDArrays
+from numpy.typing import NDArray
+
+from strategies.randomness import Vector
+
+
+@dataclass(frozen=True)
+class Training:
+    """One client's local training. Both vectors follow the flattened weights."""
+
+    update: Vector
+    mean_gradient: Vector
+    """The mean over its steps of the loss's own gradient, before any correction."""
+
+
+class Client(Protocol):
+    """One client in one round, as a rule sees it."""
+
+    round_number: int
+    weights: NDArrays
+    broadcast: NDArrays
+    """What the strategy's `broadcast` sent beside the weights."""
+    state: dict[str, NDArray[Any]]
+    """The client's own arrays, empty at first. They stay with it, and are checkpointed."""
+
+    def train(self, correction: Vector | None = None) -> Training:
+        """Train from the global weights. `correction` is added to every step's gradient."""
+        ...
+
+    def batches(self) -> list[tuple[Any, Any]]:
+        """Its inputs and labels, with arrays in place of tensors."""
+        ...
+
+
+class ClientRule(Protocol):
+    def update(self, client: Client) -> Vector:
+        """What this client sends: as many numbers as the strategy's `update_size`."""
+        ...
+
+
+# A class in a notebook or a function cannot be imported by its path.
+_GIVEN: dict[str, type] = {}
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A `ClientRule` by its class path and JSON arguments, so that any node can build it."""
+
+    class_path: str
+    init_args: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, rule: type, **init_args: Any) -> "Rule":
+        path = f"{rule.__module__}.{rule.__qualname__}"
+        _GIVEN[path] = rule
+        return cls(path, init_args)
+
+    def build(self) -> ClientRule:
+        rule = _GIVEN.get(self.class_path) or resolve_name(self.class_path)
+        return rule(**self.init_args)
+
+    def to_text(self) -> str:
+        return json.dumps([self.class_path, dict(self.init_args)])
+
+    @classmethod
+    def from_text(cls, text: str) -> "Rule":
+        class_path, init_args = json.loads(text)
+        return cls(str(class_path), dict(init_args))

@@ -1,0 +1,64 @@
+"""SCAFFOLD (Karimireddy et al. 2020, Algorithm 1 with option II): a strategy and its client rule.
+
+Over many local steps, a client drifts towards its own optimum. Each therefore remembers its last
+mean gradient, the server keeps the mean of those, and every step is corrected by the difference.
+"""
+
+from typing import Any
+
+import numpy as np
+from flwr.common import NDArrays
+
+from strategies.client_rules import Client, Rule
+from strategies.fedavg import FedAvg
+from strategies.randomness import Vector
+
+
+class ScaffoldRule:
+    """Sends how far the weights moved, then how far the client's control variate did."""
+
+    def update(self, client: Client) -> Vector:
+        (shared,) = client.broadcast
+        own = client.state.get("control", np.zeros_like(shared))
+        training = client.train(correction=shared - own)
+        # For SGD this is the paper's own - shared - update / (steps * rate). It suits Adam too.
+        client.state["control"] = training.mean_gradient
+        return np.concatenate([training.update, training.mean_gradient - own])
+
+
+class Scaffold(FedAvg):
+    """FedAvg with control variates. A client sends and receives twice as many numbers.
+
+    Args:
+        server_learning_rate: Scales the server's step; 1 is plain averaging.
+    """
+
+    def __init__(self, server_learning_rate: float = 1.0) -> None:
+        super().__init__(server_learning_rate)
+        self._control: Vector = np.zeros(1)  # It takes the weights' size by broadcasting.
+
+    def client_rule(self, number: int) -> Rule:
+        return Rule.of(ScaffoldRule)
+
+    def broadcast(self, number: int) -> NDArrays:
+        return [np.broadcast_to(self._control, super().update_size(number)).copy()]
+
+    def update_size(self, number: int) -> int:
+        return 2 * super().update_size(number)
+
+    def longest_update(self, weights: int) -> int:
+        return 2 * weights
+
+    def server_step(self, mean_update: Vector) -> Vector:
+        half = len(mean_update) // 2
+        move = mean_update[:half]
+        control_move = mean_update[half:]
+        self._control = self._control + self.share_sampled * control_move
+        return self.server_learning_rate * move
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"control": self._control.copy()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._control = state["control"].copy()
