@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -67,7 +68,8 @@ def add_run_options(parser: ArgumentParser, skipped: Sequence[str] = ()) -> None
         parser.add_class_arguments(settings_class, section, skip=skip)
 
 
-def _config_parser(skipped: set[str], stock: bool) -> ArgumentParser:
+@cache  # Building one takes as long as training a small model.
+def _config_parser(skipped: frozenset[str], stock: bool) -> ArgumentParser:
     parser = ArgumentParser(prog="fedmental run CONFIG", exit_on_error=False, allow_abbrev=False)
     parser.add_argument("--config", action="config", help=SUPPRESS)
     parser.add_argument("--base", type=str, help=SUPPRESS)
@@ -82,7 +84,7 @@ def _config_parser(skipped: set[str], stock: bool) -> ArgumentParser:
 def _parse(config: PathLike, arguments: list[str], skipped: set[str]) -> dict[str, Any]:
     for stock in (False, True):
         try:
-            return _config_parser(skipped, stock).parse_args(arguments).as_dict()
+            return _config_parser(frozenset(skipped), stock).parse_args(arguments).as_dict()
         except ArgumentError as error:
             if stock or not re.search(r"subclass of (\w+\.)*FedAvg", str(error)):
                 cause = f"{' '.join(str(error).split())}. `fedmental run --help` lists the options."
