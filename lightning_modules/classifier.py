@@ -7,7 +7,8 @@ from lightning import LightningModule
 from torch.nn import functional
 from torchmetrics import MetricCollection
 
-from lightning_modules.metrics import classification_metrics
+from lightning_modules.metrics import classification_metrics, log_train_loss
+from lightning_modules.reloading import save_arguments
 
 Batch = tuple[Any, torch.Tensor]
 OptimizerName = Literal["sgd", "adam"]
@@ -33,6 +34,7 @@ class Classifier(LightningModule):
         super().__init__()
         if not (learning_rate > 0 and weight_decay >= 0):
             raise ValueError("learning_rate must be above 0, and weight_decay at least 0")
+        save_arguments(self)
         self.learning_rate = learning_rate
         self.weight_decay = weight_decay
         self.optimizer_class = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[optimizer]
@@ -41,7 +43,9 @@ class Classifier(LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> torch.Tensor:
         inputs, labels = batch
-        return functional.cross_entropy(self(inputs), labels)
+        loss = functional.cross_entropy(self(inputs), labels)
+        log_train_loss(self, loss, labels.shape[0])
+        return loss
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         self._log_scores(batch, self.validation_metrics)
@@ -63,5 +67,5 @@ class Classifier(LightningModule):
         logits = self(inputs)
         metrics.update(logits.softmax(dim=-1), labels)
         loss = functional.cross_entropy(logits, labels)
-        self.log(f"{metrics.prefix}loss", loss, batch_size=len(labels))
+        self.log(f"{metrics.prefix}loss", loss, batch_size=len(labels), sync_dist=True)
         self.log_dict(metrics, batch_size=len(labels))

@@ -32,7 +32,7 @@ def greedy(
     max_tokens: int,
 ) -> list[list[int]]:
     """Each row's tokens before its first stop. `following` maps last tokens to next ones."""
-    stops = torch.tensor(list(stop_ids), device=first.device)
+    stops = torch.tensor(list(stop_ids), dtype=first.dtype, device=first.device)
     tokens = first[:, None]
     while tokens.shape[1] < max_tokens and not torch.isin(tokens, stops).any(dim=1).all():
         tokens = torch.cat([tokens, following(tokens[:, -1:])[:, None]], dim=1)

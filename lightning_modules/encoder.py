@@ -19,6 +19,7 @@ class EncoderClassifier(Classifier):
         lora_alpha: Adapters are scaled by alpha over rank.
         freeze_a: Train each adapter's B alone: fewer weights to noise, and no product of noises.
         dropout: Dropout before the head.
+        gradient_checkpointing: Recompute each layer's activations, to save memory.
     """
 
     def __init__(
@@ -33,10 +34,15 @@ class EncoderClassifier(Classifier):
         learning_rate: float = 4e-5,
         optimizer: OptimizerName = "adam",
         weight_decay: float = 0.0,
+        gradient_checkpointing: bool = False,
     ) -> None:
         super().__init__(num_classes, learning_rate, optimizer, weight_decay)
         self.encoder: Any = load_encoder(encoder)
         width = self.encoder.config.hidden_size
+        if gradient_checkpointing:
+            # The reentrant kind gives adapters no gradient when the embedding is frozen.
+            self.encoder.gradient_checkpointing_enable({"use_reentrant": False})
+            self.encoder.disable_input_require_grads()
         if tuning == "lora":
             add_adapters(self.encoder, "all-linear", lora_rank, lora_alpha, freeze_a)
         elif freeze_a:

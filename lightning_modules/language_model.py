@@ -4,18 +4,18 @@ from collections.abc import Collection
 from typing import Any
 
 import torch
-from lightning import LightningModule
 
 from lightning_modules.adapters import adam
+from lightning_modules.answering import AnsweringModel, Tokens
 from lightning_modules.checkpoints import WeightType, load_language_model
 from lightning_modules.decoding import Decoding, greedy
+from lightning_modules.metrics import log_train_loss
+from lightning_modules.reloading import save_arguments
 from lightning_modules.segments import answer_loss
 from lightning_modules.trunk import Trunk
 
-Tokens = dict[str, torch.Tensor]
 
-
-class LoraLanguageModel(LightningModule):
+class LoraLanguageModel(AnsweringModel):
     """Learns answers to prompts. Inputs are `input_ids` and `segments`: see `segments.py`.
 
     Args:
@@ -43,7 +43,9 @@ class LoraLanguageModel(LightningModule):
         super().__init__()
         if not (learning_rate > 0 and lora_rank >= 0):
             raise ValueError("learning_rate must be above 0, and lora_rank at least 0")
-        self.learning_rate, self.linear_decay = learning_rate, linear_decay
+        save_arguments(self)
+        self.learning_rate = learning_rate
+        self.linear_decay = linear_decay
         whole = load_language_model(checkpoint, weights)
         self.embedding = whole.get_input_embeddings()
         self.trunk = Trunk(whole, lora_rank, lora_alpha, freeze_a, gradient_checkpointing)
@@ -54,7 +56,9 @@ class LoraLanguageModel(LightningModule):
 
     def training_step(self, batch: tuple[Tokens, torch.Tensor], batch_idx: int) -> torch.Tensor:
         inputs, labels = batch
-        return answer_loss(self(inputs), inputs["segments"], labels)
+        loss = answer_loss(self(inputs), inputs["segments"], labels)
+        log_train_loss(self, loss, len(labels))
+        return loss
 
     def configure_optimizers(self) -> Any:
         optimizer = adam(self.parameters(), self.learning_rate)

@@ -1,11 +1,13 @@
-"""The scores of a classifier, from class probabilities."""
+"""What modules log: the training loss, and a classifier's scores."""
 
+import torch
+from lightning import LightningModule
 from torchmetrics import MetricCollection
 from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score, MulticlassRecall
 
 
 def classification_metrics(num_classes: int, prefix: str | None = None) -> MetricCollection:
-    """FedMental's "F1" and "recall" are macro averages."""
+    """FedMental's "F1" and "recall" are means over the classes in the truth or the answers."""
     return MetricCollection(
         {
             "macro_f1": MulticlassF1Score(num_classes, average="macro"),
@@ -14,3 +16,10 @@ def classification_metrics(num_classes: int, prefix: str | None = None) -> Metri
         },
         prefix=prefix,
     )
+
+
+def log_train_loss(model: LightningModule, loss: torch.Tensor, examples: int) -> None:
+    """Each epoch's mean. A step that no Trainer has called, as under `vmap`, logs nothing."""
+    # A Trainer stays attached after `fit`, and `log` then raises.
+    if model._current_fx_name == "training_step":
+        model.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=examples)

@@ -5,22 +5,24 @@ from collections.abc import Collection
 from typing import Any
 
 import torch
-from lightning import LightningModule
 
 from lightning_modules.adapters import adam
+from lightning_modules.answering import AnsweringModel, Tokens
 from lightning_modules.boundary import Boundary
 from lightning_modules.checkpoints import WeightType, load_embedding, load_language_model
-from lightning_modules.language_model import Tokens
+from lightning_modules.metrics import log_train_loss
+from lightning_modules.reloading import save_arguments
 from lightning_modules.split_client import LabelHolder, SplitClient
 from lightning_modules.split_server import SplitServer
 from lightning_modules.trunk import Trunk
 
 
-class SplitLanguageModel(LightningModule):
+class SplitLanguageModel(AnsweringModel):
     """A batch is `(inputs, labels, client)`, and `inputs` are as for `LoraLanguageModel`.
 
     Each client trains its own copy of the client part. After every epoch the copies are averaged,
-    weighted by samples, into `client`, which is the one that answers.
+    weighted by samples, into `client`, which is the one that answers. A batch of
+    `(inputs, labels)` is the first client's.
 
     Args:
         checkpoint: A LLaMA-family model's Hugging Face name or folder.
@@ -55,7 +57,9 @@ class SplitLanguageModel(LightningModule):
         if not all(size > 0 for size in (learning_rate, client_rate, lora_rank, head_width)):
             raise ValueError("learning rates, lora_rank and head_width must be above 0")
         self.automatic_optimization = False
-        self.label_holder, self.linear_decay = label_holder, linear_decay
+        save_arguments(self)
+        self.label_holder = label_holder
+        self.linear_decay = linear_decay
         self.rates = [learning_rate] + [client_rate] * num_clients
         whole = load_language_model(checkpoint, weights)
         self.trunk = Trunk(whole, lora_rank, lora_alpha, False, gradient_checkpointing)
@@ -67,10 +71,15 @@ class SplitLanguageModel(LightningModule):
             for _ in range(num_clients)
         ]
         self._samples = [0] * num_clients
+        self._is_averaged = True
         server = SplitServer(self.trunk, lambda: self._step(0))
         self.boundary = Boundary(server.answer)
         self.answering_boundary = Boundary(server.answer)
         self.train()
+
+    def forward(self, inputs: Tokens) -> torch.Tensor:
+        """In one piece: nothing crosses the boundary, and no hook on the client adds noise."""
+        return self.trunk(self.client.forward(inputs["input_ids"]), inputs["segments"])
 
     def configure_optimizers(self) -> list[torch.optim.Adam]:
         parts = [self.trunk, *(part.to(self.device) for part in self.copies)]
@@ -78,21 +87,37 @@ class SplitLanguageModel(LightningModule):
 
     def on_train_start(self) -> None:
         self._steps_done = self.current_epoch * self.trainer.num_training_batches
+        self._hand_out_client()  # A Trainer that resumes within an epoch does not start it again.
 
     def on_train_epoch_start(self) -> None:
+        self._hand_out_client()
+
+    def on_validation_start(self) -> None:
+        if not self._is_averaged:
+            self._average_clients()
+
+    def on_train_epoch_end(self) -> None:
+        # A limit on steps or time can end an epoch before its last batch.
+        if not self._is_averaged:
+            self._average_clients()
+
+    def _hand_out_client(self) -> None:
         self._samples = [0] * len(self.copies)
         with torch.no_grad():
             for shared, *copies in self._client_weights():
                 for weight in copies:
                     weight.copy_(shared)
 
-    def training_step(self, batch: tuple[Tokens, torch.Tensor, int], batch_idx: int) -> Any:
-        inputs, labels, client = batch
+    def training_step(self, batch: Any, batch_idx: int) -> Any:
+        inputs, labels = batch[:2]
+        client = int(batch[2]) if len(batch) > 2 else 0
         loss = self.copies[client].backpropagate(self.boundary, inputs, labels, self.label_holder)
         self._step(1 + client)
         self._samples[client] += len(labels)
         self._steps_done += 1
-        # Not in `on_train_epoch_end`: callbacks' hooks run before that, and need the average.
+        self._is_averaged = False
+        log_train_loss(self, loss, len(labels))
+        # Callbacks' hooks run before `on_train_epoch_end`, and need the average.
         if self.trainer.is_last_batch:
             self._average_clients()
         return loss
@@ -107,14 +132,21 @@ class SplitLanguageModel(LightningModule):
         if self.linear_decay:
             left = 1 - self._steps_done / self.trainer.estimated_stepping_batches
             optimizer.param_groups[0]["lr"] = self.rates[part] * left
-        optimizer.step()
+        if part == 0:
+            # Through Lightning's wrapper, so that `global_step` counts batches, once each.
+            self.optimizers()[0].step()  # type: ignore[index]
+        else:
+            optimizer.step()
         optimizer.zero_grad()
 
     @torch.no_grad()
     def _average_clients(self) -> None:
         shares = torch.tensor(self._samples, device=self.device) / sum(self._samples)
-        for shared, *copies in self._client_weights():
-            shared.copy_(torch.stack(copies, dim=-1) @ shares)
+        # In bfloat16, the rounding would be as large as what an epoch has learnt.
+        with torch.autocast(self.device.type, enabled=False):
+            for shared, *copies in self._client_weights():
+                shared.copy_(torch.stack(copies, dim=-1) @ shares.to(shared.dtype))
+        self._is_averaged = True
 
     def _client_weights(self) -> list[tuple[torch.Tensor, ...]]:
         alike = zip(*(part.parameters() for part in (self.client, *self.copies)), strict=True)

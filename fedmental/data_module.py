@@ -1,0 +1,222 @@
+"""A config's data as a LightningDataModule, for a Trainer or a Flower app of your own."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, Literal
+
+import torch
+from lightning import LightningDataModule
+from torch.utils.data import DataLoader, Dataset, Subset, default_collate
+
+from fedmental.config.parsing import Overrides, load_config
+from fedmental.config.settings import Config, PathLike
+from fedmental.config.supplying import supplied_to
+from fedmental.errors import InputError
+from fedmental.features.chat import Chat
+from fedmental.features.examples import examples_by_side
+from fedmental.features.prompts import Prompts
+from fedmental.features.survey_inputs import survey_featuriser
+from fedmental.partitioning.respondents import split_surveys
+from fedmental.partitioning.shards import deal_shards
+from fedmental.partitioning.users import split_users
+from fedmental.privacy.caveats import privacy_warnings
+from fedmental.records.loading import load_corpus
+from fedmental.records.surveys.loading import load_surveys
+from lightning_modules.segments import IGNORED
+
+log = logging.getLogger(__name__)
+
+Side = Literal["train", "validation", "test"]
+Example = tuple[Any, torch.Tensor]
+
+SIDES: tuple[Side, ...] = ("train", "validation", "test")
+
+_chat = cache(Chat)  # Kept outside the DataModule, which Ray must be able to pickle.
+
+
+def datamodule(config: PathLike, overrides: Overrides = ()) -> "DataModule":
+    """The people, partition and features that `fedmental.run` would use. It builds no model."""
+    loaded = load_config(config, overrides)
+    if loaded.data.path is None:
+        log.warning("No data.path was given: this DataModule holds synthetic data.")
+    return SurveysDataModule(loaded) if loaded.task == "surveys" else PostsDataModule(loaded)
+
+
+def collate(examples: Sequence[Example]) -> Example:
+    """A batch of examples, padded to the longest: inputs with 0, and token labels with -100."""
+    inputs = _stacked([example[0] for example in examples], 0)
+    labels = _stacked([example[1] for example in examples], IGNORED)
+    return inputs, labels
+
+
+class DataModule(LightningDataModule):
+    """An item of `train_dataset`, `val_dataset` or `test_dataset` is one `(inputs, label)`.
+
+    `model_arguments` are those of the config's model class that the data decides.
+    """
+
+    collate = staticmethod(collate)
+
+    def __init__(
+        self, config: Config, datasets: Sequence[Dataset], offered: Mapping[str, Any]
+    ) -> None:
+        super().__init__()
+        self.config = config
+        self.batch_size = config.trainer.batch_size
+        self.train_dataset, self.val_dataset, self.test_dataset = datasets
+        self.model_arguments = supplied_to(config.model.resolve(), config, offered)
+
+    def train_dataloader(self) -> DataLoader:
+        return self._loader(self.train_dataset, shuffle=True)
+
+    def val_dataloader(self) -> DataLoader:
+        return self._loader(self.val_dataset)
+
+    def test_dataloader(self) -> DataLoader:
+        return self._loader(self.test_dataset)
+
+    def predict_dataloader(self) -> DataLoader:
+        """The test people, in the order of `test_dataset`."""
+        return self.test_dataloader()
+
+    def client_dataloaders(self, clients: int, side: Side = "train") -> list[DataLoader]:
+        """A loader for each client. All of a person's examples are at one client."""
+        if side not in SIDES:
+            raise InputError(f"client_dataloaders: side is {side!r}. Give {' or '.join(SIDES)}.")
+        dataset: Any = (self.train_dataset, self.val_dataset, self.test_dataset)[SIDES.index(side)]
+        if not 1 <= clients <= len(dataset):
+            raise InputError(
+                f"client_dataloaders: cannot share {len(dataset)} {side} examples among {clients} "
+                "clients. Give at least one client, and no more than there are examples."
+            )
+        shares = self._shares(clients, side, len(dataset))
+        return [self._loader(Subset(dataset, rows), side == "train") for rows in shares]
+
+    def _shares(self, clients: int, side: Side, examples: int) -> list[list[int]]:
+        return [list(range(client, examples, clients)) for client in range(clients)]
+
+    def _loader(self, dataset: Dataset, shuffle: bool = False) -> DataLoader:
+        return DataLoader(dataset, batch_size=self.batch_size, shuffle=shuffle, collate_fn=collate)
+
+
+class PostsDataModule(DataModule):
+    """An example is a user, and a label is a position in `classes`."""
+
+    def __init__(self, config: Config) -> None:
+        if config.privacy.epsilon is not None:
+            log.warning(
+                "Warning: this config has an epsilon, but a plain Trainer gives no privacy: the "
+                "DataModule holds true data, and adds no noise. Train with fedmental.run."
+            )
+        corpus = load_corpus(config.data)
+        corpus.notes.log()
+        split = split_users(corpus, config.data, config.seed)
+        sides = examples_by_side(corpus, [split.train, split.validation, split.test], config)
+        offered = sides[0].inputs.model_arguments | {"num_classes": len(corpus.classes)}
+        super().__init__(config, [_OneByOne(side) for side in sides], offered)
+        self.classes = list(corpus.classes)
+
+
+class SurveysDataModule(DataModule):
+    """An example is one outcome of one respondent. With an epsilon, training's are randomised."""
+
+    def __init__(self, config: Config) -> None:
+        surveys = load_surveys(config.data)
+        split = split_surveys(surveys, config)
+        surveys.notes.log()
+        for warning in privacy_warnings(config, surveys):
+            log.warning("Warning: %s", warning)
+        schemas = [survey.schema for survey in surveys.surveys]
+        featurise = survey_featuriser(schemas, split.train, config)
+        samples = {side: getattr(split, side) for side in SIDES}
+        sides = [featurise(samples[side]) for side in SIDES]
+        clients = {"num_clients": config.shards.clients, "label_holder": config.split.labels}
+        datasets = [_Listed(_OneByOne(side)) for side in sides]
+        super().__init__(config, datasets, sides[0].model_arguments | clients)
+        self._samples = samples
+        self._shards = split.shards
+        self._limits = _answer_limits(sides[-1], config) if isinstance(sides[-1], Prompts) else {}
+
+    def predict_dataloader(self) -> DataLoader:
+        """The test samples. A language model's inputs also say where an answer ends."""
+        if not self._limits:
+            return self.test_dataloader()
+        with_limits: Callable[..., Any] = partial(_collate_with, self._limits)
+        size = self.config.prompts.answer_batch_size
+        return DataLoader(self.test_dataset, batch_size=size, collate_fn=with_limits)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """The text of an answer that a language model has predicted."""
+        return _chat(self.config.prompts).decode(tokens).strip()
+
+    def _shares(self, clients: int, side: Side, examples: int) -> list[list[int]]:
+        if side == "train" and clients == len(self._shards):
+            return self._shards
+        return deal_shards(self._samples[side], replace(self.config.shards, clients=clients))
+
+
+class _OneByOne(Dataset):
+    """Features come a batch at a time, and PyTorch's tools expect an example at a time."""
+
+    def __init__(self, batches: Any) -> None:
+        self._batches = batches
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __getitem__(self, index: int) -> Example:
+        row = range(len(self))[index]
+        inputs, labels = self._batches[[row]]
+        return _first(inputs), labels[0]
+
+
+class _Listed(Dataset):
+    """Every example, made once. Unlike a tokenizer's caches, these can go to another process."""
+
+    def __init__(self, examples: _OneByOne) -> None:
+        self._examples = [examples[row] for row in range(len(examples))]
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def __getitem__(self, index: int) -> Example:
+        return self._examples[index]
+
+
+def _answer_limits(prompts: Prompts, config: Config) -> dict[str, torch.Tensor]:
+    allowed = {answer for sample in prompts.samples for answer in sample.topic.answers}
+    longest = max(len(prompts.chat.answer(answer)) for answer in allowed)
+    return {
+        "stop_ids": torch.tensor(sorted(prompts.chat.stop_ids)),
+        "max_tokens": torch.tensor(max(config.prompts.max_new_tokens, longest)),
+    }
+
+
+def _collate_with(extra: dict[str, torch.Tensor], examples: Sequence[Example]) -> Example:
+    inputs, labels = collate(examples)
+    return inputs | extra, labels
+
+
+def _first(batch: Any) -> Any:
+    if isinstance(batch, Mapping):
+        return {name: _first(part) for name, part in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(_first(part) for part in batch)
+    return batch[0]
+
+
+def _stacked(items: Sequence[Any], filler: int) -> Any:
+    first = items[0]
+    if isinstance(first, Mapping):
+        return {name: _stacked([item[name] for item in items], filler) for name in first}
+    if isinstance(first, tuple):
+        return tuple(_stacked(parts, filler) for parts in zip(*items, strict=True))
+    if not isinstance(first, torch.Tensor) or all(item.shape == first.shape for item in items):
+        return default_collate(list(items))
+    shape = [max(sizes) for sizes in zip(*(item.shape for item in items), strict=True)]
+    batch = first.new_full((len(items), *shape), filler)
+    for row, item in zip(batch, items, strict=True):
+        row[tuple(slice(size) for size in item.shape)] = item
+    return batch

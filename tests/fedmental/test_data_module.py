@@ -1,0 +1,84 @@
+import pickle
+
+import pytest
+import torch
+from lightning import Trainer
+from torch.utils.data import DataLoader, random_split
+
+import fedmental
+from fedmental.features.examples import make_examples
+from fedmental.partitioning.respondents import split_surveys
+from fedmental.partitioning.users import split_users
+from fedmental.records.loading import load_corpus
+from fedmental.records.surveys.loading import load_surveys
+from lightning_modules import Classifier, EncoderClassifier, LinearClassifier
+from tests.support import encoder_options, read_csv, saved_weights, survey_prompts
+
+SMALL = {"data.synthetic_users": 60, "features.buckets": 64}
+
+
+class NeverBuilt(Classifier):
+    def __init__(self, num_features: int, num_classes: int, width: int = 3):
+        raise AssertionError("a DataModule builds no model")
+
+
+def test_it_holds_the_runs_own_people(small_run):
+    folder, result = small_run("posts/centralized", {"seed": 3})
+    data = fedmental.datamodule("posts/centralized", SMALL | {"seed": 3})
+    sizes = [len(one) for one in (data.train_dataset, data.val_dataset, data.test_dataset)]
+    assert sizes == [result["counts"][side] for side in ("train", "validation", "test")]
+    labels = [data.classes[label] for _, batch in data.predict_dataloader() for label in batch]
+    assert sorted(labels) == sorted(row["label"] for row in read_csv(folder / "predictions.csv"))
+    model = LinearClassifier(**data.model_arguments)
+    model.load_state_dict(saved_weights(folder))
+    (scores,) = Trainer("cpu", logger=False).test(model, data, verbose=False)
+    assert scores["test_macro_f1"] == pytest.approx(result["test"]["macro_f1"])
+    (scores,) = Trainer("cpu", logger=False).validate(model, data, verbose=False)
+    assert scores["validation_loss"] == pytest.approx(result["validation"]["loss"], rel=1e-5)
+
+
+def test_model_arguments_are_what_the_data_decides():
+    options = SMALL | {"model": f"{__name__}.NeverBuilt", "model.width": 5}
+    data = fedmental.datamodule("posts/dp", options | {"features.encoder": None})
+    assert data.model_arguments == {"num_features": len(data.val_dataset[0][0]), "num_classes": 2}
+
+
+@pytest.mark.parametrize("config", ["posts/dp-fedavg", "posts/fedavg"])
+def test_an_epsilon_gets_a_warning(config, caplog):
+    fedmental.datamodule(config, SMALL)
+    assert ("gives no privacy" in caplog.text) == (config == "posts/dp-fedavg")
+
+
+def test_padded_users_give_the_logits_of_a_runs_batches(tiny_encoder):
+    data = fedmental.datamodule("posts/encoder", SMALL | encoder_options(tiny_encoder, None))
+    corpus = load_corpus(data.config.data)
+    users = split_users(corpus, data.config.data, 0).test
+    part, _ = random_split(data.test_dataset, [0.5, 0.5], torch.Generator().manual_seed(0))
+    assert len({inputs["input_ids"].shape for inputs, _ in part}) > 1
+    ((inputs, labels),) = DataLoader(part, 100, collate_fn=data.collate)
+    expected = make_examples(users, corpus.classes, data.config)[part.indices]
+    model = EncoderClassifier(**data.model_arguments).eval()
+    torch.testing.assert_close((model(inputs), labels), (model(expected[0]), expected[1]))
+
+
+def test_prompts_are_a_runs_also_in_another_process(tiny_llama):
+    options = {"prompts.model": tiny_llama, "data.train_samples": 24, "shards.clients": 1}
+    data = pickle.loads(pickle.dumps(fedmental.datamodule("surveys/split", options)))
+    prompts = survey_prompts(tiny_llama)
+    torch.testing.assert_close(data.collate(list(data.train_dataset)), prompts[range(24)])
+    assert data.decode(prompts.chat.answer("yes")) == "yes"
+
+
+@pytest.mark.parametrize("clients", [1, 3, 7])
+def test_clients_share_out_everyone_and_split_nobody(clients):
+    posts = fedmental.datamodule("posts/fedavg", SMALL)
+    surveys = fedmental.datamodule("surveys/ft-transformer", {"data.train_samples": 60})
+    for data in (posts, surveys):
+        shares = [one.dataset.indices for one in data.client_dataloaders(clients)]
+        assert len(shares) == clients
+        assert sorted(row for own in shares for row in own) == list(range(len(data.train_dataset)))
+    samples = split_surveys(load_surveys(surveys.config.data), surveys.config).train
+    people = [{samples[row].respondent.person for row in own} for own in shares]
+    assert sum(map(len, people)) == len(set().union(*people))
+    with pytest.raises(fedmental.InputError, match="among 99 clients"):
+        posts.client_dataloaders(99, "validation")
