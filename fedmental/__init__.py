@@ -14,13 +14,16 @@ switch_off_telemetry()
 if TYPE_CHECKING:
     from fedmental.analysis.report import report
     from fedmental.auditing.audit import audit
+    from fedmental.data_module import datamodule
     from fedmental.demonstration import demo
     from fedmental.deployment.coordinating import coordinate
     from fedmental.deployment.credentials import deploy
     from fedmental.deployment.joining import join
     from fedmental.experiment import run
     from fedmental.explaining.explain import explain
+    from fedmental.lightning_client import LightningClient
     from fedmental.prediction import predict
+    from fedmental.ray_home import offline_ray
     from fedmental.records.inspection import inspect
     from fedmental.records.surveys.drafting import schema
     from fedmental.studies.sweep import sweep
@@ -28,14 +31,17 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "LightningClient",
     "TrainingError",
     "audit",
     "coordinate",
+    "datamodule",
     "demo",
     "deploy",
     "explain",
     "inspect",
     "join",
+    "offline_ray",
     "predict",
     "report",
     "run",
@@ -46,13 +52,16 @@ __all__ = [
 
 # Imported on first use, so that `--help` and `inspect` do not wait for torch.
 _MODULES = {
+    "LightningClient": "lightning_client",
     "audit": "auditing.audit",
     "coordinate": "deployment.coordinating",
+    "datamodule": "data_module",
     "demo": "demonstration",
     "deploy": "deployment.credentials",
     "explain": "explaining.explain",
     "inspect": "records.inspection",
     "join": "deployment.joining",
+    "offline_ray": "ray_home",
     "predict": "prediction",
     "report": "analysis.report",
     "run": "experiment",

@@ -1,0 +1,240 @@
+"""A Flower `NumPyClient` around any LightningModule, for a Flower app of your own.
+
+It clips nothing and adds no noise: the server sees this client's weights, loss and size.
+"""
+
+from collections.abc import Mapping, Sized
+from typing import Any
+
+import numpy as np
+import torch
+from flwr.client import NumPyClient
+from flwr.common import NDArrays, Scalar
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.data import extract_batch_size
+from lightning.pytorch.utilities.model_helpers import is_overridden
+
+from fedmental.errors import InputError
+
+Metrics = dict[str, Scalar]
+
+_LOSS_NAMES = ("validation_loss", "val_loss", "val/loss", "test_loss", "test/loss", "loss")
+
+
+class LightningClient(NumPyClient):
+    """Trains with a new Trainer, and so a fresh optimiser, in every round.
+
+    Trainable weights and stored buffers travel, in the order of `names`. Frozen weights stay.
+
+    Args:
+        model: Any LightningModule.
+        train_loader: This client's training data.
+        val_loader: The data that `evaluate` scores.
+        local_epochs: Passes in a round, unless the server's config has `local_epochs`.
+        trainer_options: For the Trainer, such as `accelerator` or `gradient_clip_val`.
+    """
+
+    def __init__(
+        self,
+        model: LightningModule,
+        train_loader: Any,
+        val_loader: Any = None,
+        local_epochs: int = 1,
+        **trainer_options: Any,
+    ) -> None:
+        if "max_epochs" in trainer_options:
+            raise InputError("LightningClient: give local_epochs in place of max_epochs.")
+        self.model = model
+        self.train_loader = train_loader
+        self.val_loader = val_loader
+        self.local_epochs = local_epochs
+        self.trainer_options = trainer_options
+        self.names = _travelling_names(model)
+
+    def get_parameters(self, config: Metrics | None = None) -> NDArrays:
+        state = self.model.state_dict()
+        return [_as_array(state[name]) for name in self.names]
+
+    @torch.no_grad()
+    def set_parameters(self, parameters: NDArrays) -> None:
+        """Each tensor keeps its own type, whatever type the server's arithmetic has given it."""
+        state = self.model.state_dict()
+        if len(parameters) != len(self.names):
+            raise InputError(
+                f"LightningClient: got {len(parameters)} arrays, and the model has "
+                f"{len(self.names)}. Start the server from a client's get_parameters()."
+            )
+        for name, array in zip(self.names, parameters, strict=True):
+            if np.shape(array) != state[name].shape:
+                raise InputError(
+                    f"LightningClient: {name} has the shape {tuple(state[name].shape)}, but got "
+                    f"{np.shape(array)}. Build the same model at the server and every client."
+                )
+        for name, array in zip(self.names, parameters, strict=True):
+            value = torch.from_numpy(np.array(array))
+            if value.is_floating_point() and not state[name].is_floating_point():
+                value = value.round()  # A mean of threes can be 2.9999.
+            state[name].copy_(value)
+
+    def fit(self, parameters: NDArrays, config: Metrics) -> tuple[NDArrays, int, Metrics]:
+        """The new weights, the number of examples, and the round's mean `train_loss`."""
+        epochs = int(config.get("local_epochs", self.local_epochs))
+        if epochs < 1:
+            raise InputError(f"LightningClient: local_epochs is {epochs}. Give 1 or more.")
+        self.set_parameters(parameters)
+        self.model.zero_grad()
+        tally = _Tally()
+        callbacks: list[Callback] = [tally]
+        mu = float(config.get("proximal_mu", 0))
+        if mu:
+            callbacks.append(_Proximal(mu))
+        options = {"limit_val_batches": 0} | self.trainer_options | {"max_epochs": epochs}
+        trainer = _trainer(options, callbacks)
+        trainer.fit(self.model, self.train_loader, self.val_loader)
+        metrics = _numbers(trainer.callback_metrics) | tally.train_loss()
+        return self.get_parameters(), _size(self.train_loader) or tally.examples, metrics
+
+    def evaluate(self, parameters: NDArrays, config: Metrics) -> tuple[float, int, Metrics]:
+        """What `validation_step` logs, or `test_step` in a module that has only that."""
+        if self.val_loader is None:
+            raise InputError(
+                "LightningClient: has no data to evaluate on. Give it a val_loader, or give the "
+                "strategy fraction_evaluate=0."
+            )
+        self.set_parameters(parameters)
+        tally = _Tally()
+        trainer = _trainer(self.trainer_options, [tally])
+        score = trainer.validate if is_overridden("validation_step", self.model) else trainer.test
+        score(self.model, self.val_loader, verbose=False)
+        metrics = _numbers(trainer.callback_metrics)
+        for name in _LOSS_NAMES:
+            if name in metrics:
+                return float(metrics[name]), tally.examples, metrics
+        raise InputError(
+            f"{type(self.model).__name__}: logs no loss for Flower. Log `validation_loss` in its "
+            "validation_step."
+        )
+
+
+class _Tally(Callback):
+    """Counts the examples of one pass, and sums the training loss of all."""
+
+    def __init__(self) -> None:
+        self.examples = 0
+        self._loss = 0.0
+        self._weight = 0
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        size = extract_batch_size(batch)
+        if trainer.current_epoch == 0:
+            self.examples += size
+        loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
+        if loss is not None:
+            # The Trainer has divided it among the batches of one step.
+            self._loss += size * float(loss.detach()) * trainer.accumulate_grad_batches
+            self._weight += size
+
+    def on_validation_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, *indices: int, **named: int
+    ) -> None:
+        if trainer.state.fn != "fit":
+            self.examples += extract_batch_size(batch)
+
+    on_test_batch_start = on_validation_batch_start
+
+    def train_loss(self) -> Metrics:
+        return {"train_loss": self._loss / self._weight} if self._weight else {}
+
+
+class _Proximal(Callback):
+    """Adds the gradient of FedProx's mu/2 * ||w - start||², once before each step."""
+
+    def __init__(self, mu: float) -> None:
+        self._mu = mu
+        self._start: dict[torch.Tensor, torch.Tensor] = {}
+
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        if self._start:
+            return
+        # Only now has a module that trains copies of its weights, as the split one does, set them.
+        is_scaled = getattr(trainer.precision_plugin, "scaler", None) is not None
+        for optimizer in trainer.optimizers:
+            self._start |= {weight: weight.detach().clone() for weight in _weights(optimizer)}
+            if not pl_module.automatic_optimization and not is_scaled:
+                optimizer.register_step_pre_hook(self._before_bare_step)
+
+    def on_before_optimizer_step(
+        self, trainer: Trainer, pl_module: LightningModule, optimizer: torch.optim.Optimizer
+    ) -> None:
+        self._pull(optimizer)
+
+    def _before_bare_step(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
+        # A step through Lightning's wrapper has a closure, and calls the hook above.
+        if kwargs.get("closure") is None:
+            self._pull(optimizer)
+
+    @torch.no_grad()
+    def _pull(self, optimizer: torch.optim.Optimizer) -> None:
+        for weight in _weights(optimizer):
+            if weight not in self._start:  # Unfrozen during the round.
+                self._start[weight] = weight.detach().clone()
+            pull = self._mu * (weight - self._start[weight])
+            if weight.grad is not None:
+                weight.grad = pull + weight.grad
+            elif pull.any():
+                weight.grad = pull
+
+
+def _weights(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+    every = (weight for group in optimizer.param_groups for weight in group["params"])
+    return [weight for weight in every if weight.requires_grad]
+
+
+def _trainer(options: dict[str, Any], callbacks: list[Callback]) -> Trainer:
+    """One process, which writes and draws nothing unless `options` say so."""
+    defaults: dict[str, Any] = {
+        "devices": 1,
+        "plugins": [LightningEnvironment()],
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+        "num_sanity_val_steps": 0,
+    }
+    given = options.get("callbacks") or []
+    if isinstance(given, Callback):
+        given = [given]
+    return Trainer(**defaults | options | {"callbacks": [*callbacks, *given]})
+
+
+def _travelling_names(model: LightningModule) -> list[str]:
+    """A tied weight travels once, under its first name."""
+    names: dict[int, str] = {}
+    for name, value in model.state_dict(keep_vars=True).items():
+        is_frozen = isinstance(value, torch.nn.Parameter) and not value.requires_grad
+        if isinstance(value, torch.Tensor) and not is_frozen:
+            names.setdefault(id(value), name)
+    return list(names.values())
+
+
+def _as_array(tensor: torch.Tensor) -> np.ndarray:
+    if tensor.dtype == torch.bfloat16:  # NumPy has no such type.
+        tensor = tensor.float()
+    return tensor.detach().cpu().numpy().copy()
+
+
+def _size(loader: Any) -> int | None:
+    """The examples that a loader draws from, where it can tell."""
+    sampler = getattr(loader, "sampler", None)
+    if getattr(loader, "batch_size", None) and isinstance(sampler, Sized):
+        return len(sampler)
+    return None
+
+
+def _numbers(logged: Mapping[str, torch.Tensor]) -> Metrics:
+    return {name: float(value) for name, value in logged.items()}
