@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from fedmental.scoring.confusion import confusion_matrix, macro_f1
+
 Interval = tuple[float, float]
 Rows = Sequence[dict[str, str]]
 
@@ -46,16 +48,8 @@ def scorer(rows: Rows) -> Callable[[Any], float]:
         return lambda weights: float(scores @ weights / max(weights.sum(), 1))
     pairs = [[row["label"], row["prediction"]] for row in rows]
     classes, codes = np.unique(pairs, return_inverse=True)
-    size = len(classes)
-
-    def macro_f1(weights: Any) -> float:
-        counts = np.bincount(codes @ [size, 1], weights, size**2).reshape(size, size)
-        totals = counts.sum(axis=0) + counts.sum(axis=1)
-        return float(
-            (2 * counts.diagonal() / totals.clip(min=1)).sum() / max((totals > 0).sum(), 1)
-        )
-
-    return macro_f1
+    truths, predictions = codes.T
+    return lambda weights: macro_f1(confusion_matrix(truths, predictions, len(classes), weights))
 
 
 def bootstrap_interval(seeds: Sequence[Rows]) -> Interval | None:

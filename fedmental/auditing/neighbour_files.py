@@ -69,6 +69,7 @@ class PostsCopy:
             row_per_user=self._by_key and not any(self.has_ids),
             sheet=None,
             encoding="utf-8",
+            reader=None,
         )
         # A table has no layout to say which labels are at risk.
         if any(source.at_risk for source in self._sources.values()):
@@ -123,7 +124,7 @@ class SurveysCopy:
 
     def __init__(self, data: DataSettings, surveys: Surveys, folder: Path) -> None:
         self._folder = folder
-        self._data = replace(data, sheet=None, encoding="utf-8")
+        self._data = replace(data, sheet=None, encoding="utf-8", reader=None)
         self._tables: dict[int, _SurveyTable] = {}
         self._keys: list[str] = []
         keys = as_list(data.split_keys)
@@ -152,7 +153,8 @@ class SurveysCopy:
 def _read_table(survey: Survey, data: DataSettings) -> tuple[int, _SurveyTable]:
     """Which path holds the survey, and its cells."""
     questions = survey.schema.questions
-    for at, path in enumerate(map(only_table, data_paths(data))):
+    for at, given in enumerate(data_paths(data)):
+        path = only_table(given, data)
         if path.name != survey.file:
             continue
         with open_sheet(path, questions, data, Notes()) as sheet:

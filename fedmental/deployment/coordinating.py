@@ -1,6 +1,7 @@
 """`fedmental coordinate`: run a config across the sites of a deployment."""
 
 import json
+import logging
 import socket
 import subprocess
 import sys
@@ -19,6 +20,8 @@ from fedmental.deployment.processes import flower_environment, running
 from fedmental.errors import InputError, TrainingError
 from fedmental.flower.guarded_runtime import BUNDLE, OPENED
 from fedmental.runs.folder import check_unused, read_json
+
+log = logging.getLogger(__name__)
 
 
 def coordinate(
@@ -45,6 +48,7 @@ def coordinate(
     )
     kind, rule = (settings.task, settings.setting), "federated for posts, or split for surveys"
     require(kind in (("posts", "federated"), ("surveys", "split")), "setting", kind[1], rule)
+    _check_servable(settings)
     sites = len(roster["sites"])
     settings = replace(
         settings,
@@ -65,6 +69,33 @@ def coordinate(
     job = {"out": str(Path(out).absolute()), "resume": resume, "timeout": timeout}
     with tempfile.TemporaryDirectory() as home:
         return _on_superlink(folder, Path(home), settings, job, listen)
+
+
+def _check_servable(config: Config) -> None:
+    """What works in a simulation, and cannot where the clients are sites."""
+    from fedmental.training.plugins import configured_client_callbacks
+    from strategies import FedAvg
+
+    if config.data.reader:
+        raise InputError(
+            "--data.reader: a coordinator reads no data. Have each site name its reader under "
+            "`data` in its policy."
+        )
+    for callback in configured_client_callbacks(config):
+        raise InputError(
+            f"--trainer.callbacks: {type(callback).__name__} would have to run at the sites, which "
+            "take no callbacks from a coordinator. Use epoch and validation hooks only, or put it "
+            "in the `configure_callbacks` of a model that the sites list."
+        )
+    if config.setting == "split":
+        for option in ("callbacks", "logger"):
+            if getattr(config.trainer, option):
+                log.warning("Warning: --trainer.%s does nothing in a networked split run.", option)
+    elif not issubclass(config.strategy.resolve(), FedAvg):
+        raise InputError(
+            f"--strategy: {config.strategy.class_path} needs each client's own update, and a site "
+            "sends only a sum. Choose one of `strategies`, or use `fedmental run`."
+        )
 
 
 def _on_superlink(
@@ -104,7 +135,7 @@ def _on_superlink(
 
     with (
         running("superlink", options, environment) as superlink,
-        (home / "log").open(encoding="utf-8", errors="replace", newline="") as log,
+        (home / "log").open(encoding="utf-8", errors="replace", newline="") as relayed,
     ):
 
         def wait_until(done: Any) -> None:
@@ -112,8 +143,8 @@ def _on_superlink(
                 if superlink.poll() is not None:
                     raise TrainingError("Flower's SuperLink stopped. Its log is above.")
                 time.sleep(0.2)
-                sys.stderr.write(log.read())
-            sys.stderr.write(log.read())
+                sys.stderr.write(relayed.read())
+            sys.stderr.write(relayed.read())
 
         wait_until(lambda: is_listening("127.0.0.1", roster["port"]))
         for name in roster["sites"]:

@@ -32,7 +32,7 @@ _POLICY = """\
 format: 1
 name: {name}
 coordinator: {host}:{port}
-data: {{path: data.csv}}    # Also any column, sheet, encoding or schema option of --data.*
+data: {{path: data.csv}}    # Also any column, sheet, encoding, schema or reader option of --data.*
 epsilon: null              # The most that one person may spend, over all runs
 neighbours: zero-out       # What that epsilon compares: zero-out, or the stricter replace
 fewest_people: null        # The fewest of this site's people in any sum

@@ -13,11 +13,12 @@ from fedmental.deployment.credentials import AUTHORITY, NODE_KEY, TOKEN
 from fedmental.deployment.people import whole_corpus
 from fedmental.deployment.policy import Site
 from fedmental.deployment.processes import flower_environment, running
+from fedmental.deployment.states import forget_withdrawn
 from fedmental.deployment.withdrawal import UnmatchedWithdrawal, left_out, left_out_of_survey
 from fedmental.errors import InputError, TrainingError
+from fedmental.flower.guarded_runtime import RECIPE_ROUTE
 from fedmental.records.surveys.loading import is_known_survey, load_surveys
 
-RECIPE_ROUTE = "/split/1/recipe"
 _GONE_AFTER = 5  # Failed connections in a row, two seconds apart.
 
 
@@ -26,6 +27,7 @@ def join(folder: PathLike, *, timeout: float = 600) -> None:
     site = Site.open(Path(folder))
     if not Path(path := site.own_data()["path"]).exists():
         raise InputError(f"{path}: no such file or folder. Correct `data` in the site's policy.")
+    forget_withdrawn(site)
     _check_withdrawals(site)
     with connection(site) as client:
         deadline = time.monotonic() + timeout

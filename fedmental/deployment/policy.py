@@ -2,7 +2,8 @@
 
 import json
 import secrets
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,9 +11,10 @@ import yaml
 from pydantic import BeforeValidator, Field
 
 from fedmental.cache import replacing
+from fedmental.config.components import Component
 from fedmental.config.documents import Document, load_document, shipped_documents
 from fedmental.config.parsing import MODEL_OPTIONS, parse_config
-from fedmental.config.settings import Config, DataSettings, FeatureSettings
+from fedmental.config.settings import Config, DataSettings, FeatureSettings, TrainerSettings
 from fedmental.deployment.credentials import POLICY
 from fedmental.errors import InputError
 
@@ -33,8 +35,17 @@ _RECIPE = {
     "stopping": "monitor",
     "privacy": "epsilon",
 }
+# These are sent only where they are set. A recipe is part of the name under which a site keeps
+# replies and checkpoints, so one that does not use them must stay the same text.
+_WHERE_SET: dict[str, dict[str, Any]] = {
+    "features": {"class_path": None, "init_args": {}},
+    "trainer": {
+        key: getattr(TrainerSettings, key)
+        for key in ("gradient_clip_val", "gradient_clip_algorithm", "accumulate_grad_batches")
+    },
+}
 _OwnOption = Literal[
-    "path", "schema", "sheet", "encoding", "user_column", "text_column", "label_column"
+    "path", "schema", "sheet", "encoding", "user_column", "text_column", "label_column", "reader"
 ]
 
 
@@ -45,7 +56,7 @@ class Refused(InputError):
 class Policy(Document):
     name: str
     coordinator: str
-    data: dict[_OwnOption, str | list[str]]
+    data: dict[_OwnOption, str | list[str] | dict[str, Any]]
     epsilon: Annotated[Annotated[float, Field(gt=0, le=400)] | None, _Null] = None
     delta: float = Field(1e-5, gt=0, lt=1)
     neighbours: Literal["zero-out", "replace"] = "zero-out"
@@ -58,13 +69,11 @@ class Policy(Document):
     labels: list[str] = []
     device: Literal["cpu", "cuda"] = "cpu"
     classes: list[str] = [
-        f"lightning_modules.{name}"
-        for name in (
-            "LinearClassifier",
-            "MarkerClassifier",
-            "EncoderClassifier",
-            "SplitLanguageModel",
-        )
+        "lightning_modules.LinearClassifier",
+        "lightning_modules.MarkerClassifier",
+        "lightning_modules.EncoderClassifier",
+        "lightning_modules.SplitLanguageModel",
+        "strategies.scaffold.ScaffoldRule",
     ]
     pretrained: list[str] = [
         "sentence-transformers/all-MiniLM-L6-v2",
@@ -90,7 +99,18 @@ def recipe_of(config: Config) -> str:
     chosen = {
         name: {key: whole[name][key] for key in keys.split()} for name, keys in _RECIPE.items()
     }
-    return json.dumps(chosen | {key: whole[key] for key in ("seed", "setting", "model")})
+    for name, defaults in _WHERE_SET.items():
+        own = whole[name]
+        chosen[name] |= {key: own[key] for key in defaults if own[key] != defaults[key]}
+    chosen |= {key: whole[key] for key in ("seed", "setting", "model")}
+    if config.supply:
+        chosen["supply"] = config.supply
+    return json.dumps(chosen)
+
+
+def _is_plain(value: Any) -> bool:
+    parts = value if isinstance(value, list) else [value]
+    return not any(isinstance(part, dict | list) for part in parts)
 
 
 @dataclass(frozen=True)
@@ -118,9 +138,23 @@ class Site:
         data: dict[Any, Any] = dict(self.policy.data)
         if not isinstance(data.get("path"), str):
             raise InputError(f"{self.folder / POLICY}: `data` needs one `path`. Correct it.")
+        if any(isinstance(value, dict) for key, value in data.items() if key != "reader"):
+            raise InputError(f"{self.folder / POLICY}: in `data`, only `reader` is a mapping.")
+        if isinstance(data.get("reader"), dict):  # A policy is read as text, and these have types.
+            data["reader"] = yaml.safe_load((self.folder / POLICY).read_bytes())["data"]["reader"]
         if isinstance(schema := data.get("schema"), str) and (self.folder / schema).is_file():
             data["schema"] = str(self.folder / schema)
         return data | {"path": str(self.folder / data["path"]), "split_keys": str(self.split_key)}
+
+    def check_plugin(self, class_path: Any, arguments: Mapping[str, Any]) -> None:
+        """A featuriser or a client rule. It is imported only once it is known to be listed."""
+        if class_path not in self.policy.classes:
+            raise Refused(f"{str(class_path)[:100]!r} is not among the policy's `classes`.")
+        if not all(map(_is_plain, arguments.values())):
+            raise Refused(f"the arguments of {class_path} must be plain values, or lists of them.")
+        # As a plugin, a listed model would be built with arguments that nothing has checked.
+        if hasattr(Component(class_path).resolve(), "training_step"):
+            raise Refused(f"{class_path} is a model, and is served only as one.")
 
     def checked(self, recipe: str) -> dict[str, Any]:
         """The recipe's known options, with this site's own data, as a config's content."""
@@ -130,6 +164,10 @@ class Site:
                 name: {key: asked[name][key] for key in own.split()}
                 for name, own in _RECIPE.items()
             }
+            for name, defaults in _WHERE_SET.items():
+                content[name] |= {key: asked[name].get(key, defaults[key]) for key in defaults}
+            content["features"]["init_args"] = dict(content["features"]["init_args"])
+            content["supply"] = {str(k): str(v) for k, v in dict(asked.get("supply", {})).items()}
             model = {"class_path": asked["model"]["class_path"]}
             model["init_args"] = dict(asked["model"]["init_args"])
             content |= {
@@ -140,20 +178,22 @@ class Site:
         except (ValueError, KeyError, TypeError) as error:
             raise Refused("the request is malformed. Use one version of FedMental.") from error
         markers = [*shipped_documents("markers"), *self.policy.markers]
+        pretrained = [None, *self.policy.pretrained]
         named: tuple[tuple[Any, list[Any], str], ...] = (
             (model["class_path"], self.policy.classes, "classes"),
             (content["features"]["markers"], markers, "markers"),
-            *(
-                (content[a][b], [None, *self.policy.pretrained], "pretrained")
-                for a, b in MODEL_OPTIONS
-            ),
+            *((content[section][key], pretrained, "pretrained") for section, key in MODEL_OPTIONS),
+            (model["init_args"].get("encoder"), pretrained, "pretrained"),
+            (model["init_args"].get("checkpoint"), pretrained, "pretrained"),
         )
         for value, allowed, key in named:
             if value not in allowed:
                 raise Refused(f"{str(value)[:100]!r} is not among the policy's `{key}`.")
         if any(isinstance(value, dict | list) for value in model["init_args"].values()):
             raise Refused("a model's arguments must be plain values.")
-        FeatureSettings(**content["features"])
+        features = FeatureSettings(**content["features"])
+        if features.class_path is not None:
+            self.check_plugin(features.class_path, features.init_args)
         content["data"] |= self.own_data()
         content["trainer"]["device"] = self.policy.device
         if content["privacy"]["epsilon"] is not None:
@@ -165,4 +205,8 @@ class Site:
         return DataSettings(**self.checked(recipe)["data"])
 
     def config(self, recipe: str) -> Config:
-        return parse_config(yaml.safe_dump(self.checked(recipe)))
+        content = self.checked(recipe)
+        # The parser would read these as YAML, and import any class that it found in them.
+        arguments = content["features"].pop("init_args")
+        config = parse_config(yaml.safe_dump(content))
+        return replace(config, features=replace(config.features, init_args=arguments))

@@ -1,7 +1,11 @@
-"""What a coordinator's `result.json` says of data that it never saw."""
+"""What a coordinator learns of data that it never sees, and says of it in `result.json`."""
 
 import hashlib
 from typing import Any
+
+# A site's property, and what a request says if some site lacks it.
+REPORTS_LOSS = "reports_loss"
+WITHHOLD_LOSS = "withhold_loss"
 
 
 def site_data_record(names: list[str], fingerprint: str, noised: bool = False) -> dict[str, Any]:

@@ -14,20 +14,25 @@ from flwr.app import Context, Error, Message
 from flwr.client import Client, NumPyClient
 from flwr.clientapp import ClientApp
 from flwr.common import NDArrays, Scalar
-from flwr.common.secure_aggregation.secaggplus_constants import RECORD_KEY_STATE
 
 from fedmental.deployment.people import people_at
 from fedmental.deployment.policy import Refused, Site
+from fedmental.deployment.records import REPORTS_LOSS, WITHHOLD_LOSS
+from fedmental.deployment.rules import checked_request
 from fedmental.deployment.spending import NO_NOISE, charge_for, released
+from fedmental.deployment.states import SiteStates, forget_withdrawn
 from fedmental.deployment.withdrawal import UnmatchedWithdrawal
-from fedmental.flower.secure_aggregation import is_masked, masking_mod
+from fedmental.flower.secure_aggregation import (
+    agreed_quorum,
+    forget_agreement,
+    is_masked,
+    masking_mod,
+)
 from fedmental.records.corpus import User
 from strategies import Instructions, Quorum, Randomness, Release, UpdateSum
 from strategies.accounting import calibrate
 from strategies.messages import FIRST_USER, SITE, USER_COUNT
 from strategies.randomness import Purpose, Vector
-from strategies.secure_sum import MODULUS
-from strategies.statistics import statistic_size
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +41,10 @@ SITE_VARIABLE = "FEDMENTAL_SITE"
 
 class SiteClient(NumPyClient):
     def __init__(self, site: Site, recipe: str, quorum: Quorum | None = None) -> None:
-        self._site, self._recipe, self._quorum = site, recipe, quorum
+        self._site = site
+        self._recipe = recipe
+        self._quorum = quorum
+        forget_withdrawn(site)
         self._people = people_at(site, site.data_settings(recipe))
         self._sides = self._people.sides
 
@@ -53,56 +61,78 @@ class SiteClient(NumPyClient):
             "at_risk": "\n".join(self._people.at_risk),
             "exact": self._site.policy.exact_evaluation,
             "counts_left_out": self._people.may_be_silent,
+            REPORTS_LOSS: not self._site.policy.is_protected,
         }
 
     def fit(
         self, parameters: NDArrays, config: dict[str, Scalar]
     ) -> tuple[NDArrays, int, dict[str, Scalar]]:
-        asked, train = Instructions.from_config(config), self._sides["train"]
+        asked = checked_request(self._site, Instructions.from_config(config), parameters)
+        train = self._sides["train"]
         rows = [user - asked.first_user for user in asked.users]
         if asked.hosted != len(train):
             raise Refused("its users have changed since the run began. Start a new run.")
         if len(set(rows)) < len(rows) or not all(0 <= row < len(train) for row in rows):
             raise Refused("asked to train a user twice, or one whom this site does not host.")
-        size = sum(array.size for array in parameters)
-        if asked.statistic:
-            size = statistic_size(asked.statistic, len(parameters[-1]), len(parameters[0]))
-        charge = charge_for(self._site, asked, size, len(rows), self._quorum)
+        charge = charge_for(self._site, asked, asked.size, len(rows), self._quorum)
+        tells_loss = not (self._site.policy.is_protected or config.get(WITHHOLD_LOSS))
+        logged: dict[str, float] = {}
 
         def compute() -> Vector:
             own = replace(asked, users=tuple(rows))
             summed = self._sum(parameters, own, noised=charge != NO_NOISE)
+            if tells_loss:  # A private round's sum has none.
+                logged.update(summed.logged)
             if asked.scale:
+                summed = replace(summed, logged=logged)
                 return summed.to_masked_reply(asked, Randomness(None), 0)[0][0]
             return np.append(summed.total, [summed.weight, summed.failed])
 
         people = [train[row] for row in rows]
         reply = self._released(
-            asdict(asked), parameters, people, charge, compute, keep=not asked.scale
+            _identity(asked), parameters, people, charge, compute, keep=not asked.scale
         )
         if asked.scale:
             return [reply], 1, {}
-        return UpdateSum(
-            reply[:-2], int(reply[-2]), int(reply[-1]), "see the site's log"
-        ).to_reply()
+        weight = int(reply[-2])
+        failed = int(reply[-1])
+        return UpdateSum(reply[:-2], weight, failed, "see the site's log", logged).to_reply()
 
-    def _sum(self, weights: NDArrays, asked: Instructions, noised: bool) -> UpdateSum:
+    def _states(self, asked: Instructions) -> SiteStates | None:
+        if not asked.rule:
+            return None
+        people = [user.id for user in self._sides["train"]]
+        states = SiteStates(self._site, asked.run + self._recipe, people)
+        states.forget_after(asked.round_number - 1)  # This round may be one that was lost.
+        return states
+
+    def _sum(self, arrays: NDArrays, asked: Instructions, noised: bool) -> UpdateSum:
         """Of the users at the rows `asked.users`. Its counts do not tell who is silent."""
         from fedmental.training.federated.cohort import sum_updates
         from fedmental.training.federated.local import LocalTrainer
 
-        people, train, noise = self._people, self._sides["train"], Randomness(None)
+        people = self._people
+        train = self._sides["train"]
+        noise = Randomness(None)
+        weights = arrays[: len(arrays) - asked.extras]
         made_up = User("", "", ("made up",), label=people.classes[0])
         settings, examples, model = self._loaded([*train, made_up], weights)
         sizes = (*(people.sizes[user.id] for user in train), 1)
         examples = replace(examples, sizes=sizes)
         trainer = LocalTrainer(model, settings)
 
-        def sum_of(rows: Sequence[int]) -> UpdateSum:
+        def sum_of(rows: Sequence[int], states: SiteStates | None = None) -> UpdateSum:
             # A known seed would let the coordinator replay a guess at somebody's training.
-            own, seed = replace(asked, users=tuple(rows), noise_std=0.0), secrets.randbits(128)
+            seed = secrets.randbits(128)
+            own = replace(asked, users=tuple(rows), noise_std=0.0)
             summed = sum_updates(
-                weights, own, examples=examples, trainer=trainer, seed=seed, noise=noise
+                arrays,
+                own,
+                examples=examples,
+                trainer=trainer,
+                seed=seed,
+                noise=noise,
+                states=states,
             )
             if summed.failed:
                 log.error("%d users failed. First cause: %s", summed.failed, summed.cause)
@@ -115,7 +145,8 @@ class SiteClient(NumPyClient):
         if not noised and 0 < len(speaking) < self._site.policy.fewest_in_sum(noised):
             log.warning("The coordinator's options leave too few people, so this site sends zero.")
             speaking = []
-        summed, users = sum_of(speaking), len(asked.users)
+        summed = sum_of(speaking, self._states(asked))
+        users = len(asked.users)
 
         if asked.clip_norm is not None:
             # Everybody's noise, also that of those who are silent or failed.
@@ -200,19 +231,22 @@ class SiteClient(NumPyClient):
         return released(self._site, key.hexdigest(), people, charge, compute, keep=keep)
 
 
+def _identity(asked: Instructions) -> dict[str, Any]:
+    """What makes two requests the same one. A resumed run must not be charged for a repeat.
+
+    `rounds` and `validated` only steer a scheduler, and the weights already follow from them.
+    """
+    left_out = ["rounds", "validated", "masks_loss"]
+    if not asked.rule:
+        left_out += ["rule", "size", "extras", "run"]
+    return {name: value for name, value in asdict(asked).items() if name not in left_out}
+
+
 def _quorum(context: Context) -> Quorum | None:
-    """Of the SecAgg+ round whose masked vector is now being asked for."""
-    state: Any = context.state.config_records.get(RECORD_KEY_STATE)
-    if not state:
-        return None
-    quorum = Quorum(state["sample_num"], state["threshold"])
-    used = [
-        state[key]
-        for key in ("share_num", "max_weight", "clipping_range", "target_range", "mod_range")
-    ]
-    if used != [quorum.nodes, 1, quorum.limit, 2 * quorum.limit, MODULUS]:
-        raise Refused("secure aggregation was set up to change the site's integers.")
-    return quorum
+    try:
+        return agreed_quorum(context)
+    except ValueError as error:
+        raise Refused("secure aggregation was set up to change the site's integers.") from error
 
 
 def _client(context: Context) -> Client:
@@ -224,7 +258,7 @@ def _discreetly(message: Message, context: Context, call_next: Any) -> Message:
     """An error may name rows, ids or paths, so only a refusal's message leaves the site."""
     logging.getLogger("flwr").propagate = False  # Importing Opacus adds a root handler.
     if not is_masked(message):  # Or an earlier round's set-up would vouch for a bare reply.
-        context.state.pop(RECORD_KEY_STATE, None)
+        forget_agreement(context)
     try:
         return call_next(message, context)
     except Exception as error:

@@ -3,102 +3,106 @@
 import json
 import logging
 import os
+import secrets
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, MutableMapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import numpy as np
-from flwr.app import Context, Message, MessageType
-from flwr.common import EvaluateIns, GetPropertiesIns, ndarrays_to_parameters
-from flwr.common.constant import MessageTypeLegacy
-from flwr.compat.common import recorddict_compat as compat
+from flwr.app import Context, Message
 from flwr.serverapp import Grid, ServerApp
+from lightning import LightningModule
 
+from fedmental.cache import replacing
 from fedmental.config.parsing import parse_config
 from fedmental.config.settings import Config
-from fedmental.deployment.records import site_data_record
+from fedmental.deployment.records import REPORTS_LOSS, WITHHOLD_LOSS, site_data_record
 from fedmental.errors import InputError, TrainingError
 from fedmental.experiment import execute
-from fedmental.features.examples import featurise
+from fedmental.features.examples import feature_arguments
+from fedmental.flower.asking import ask_evaluation, ask_properties, editing_fit_configs
+from fedmental.flower.in_process import ServerMain
 from fedmental.privacy.caveats import privacy_warnings
-from fedmental.records.corpus import User
 from fedmental.runs.folder import write_json
 from fedmental.runs.result import cost_record, privacy_record
+from fedmental.scoring.confusion import Matrix, confusion_scores
 from fedmental.training.components import build_model
 from fedmental.training.monitor import Row
 from fedmental.training.outcome import Outcome
 from fedmental.training.state import get_weights
-from fedmental.training.task import RemoteClients
+from fedmental.training.task import RemoteClients, Task
 from strategies.messages import SITE, USER_COUNT
 from strategies.randomness import Vector
 
 log = logging.getLogger(__name__)
 
 JOB_VARIABLE = "FEDMENTAL_JOB"
+RUN_NAME = "name-at-sites"
+_NO_ANSWER = "No site answered in time."
 
 
-class SitesTask:
+class SitesTask(Task):
+    """A federated posts run whose people are at sites."""
+
     def __init__(self, config: Config, names: list[str], grid: Grid, context: Context) -> None:
         self._grid = grid
-        replies = self._ask(
-            compat.getpropertiesins_to_recorddict(GetPropertiesIns({})),
-            MessageTypeLegacy.GET_PROPERTIES,
-        )
-        sites: list[Any] = [
-            compat.recorddict_to_getpropertiesres(one).properties for one in replies
-        ]
+        self._context = context
+        self._names = names
+        replies = ask_properties(grid)
+        sites = replies.answers
+        if replies.refusals or not sites:
+            raise TrainingError([*replies.refusals, _NO_ANSWER][0])
         if sorted(site[SITE] for site in sites) != sorted(names):
             raise TrainingError(f"Only some of {', '.join(names)} answered. Start the others.")
         if len({(site["classes"], site["at_risk"]) for site in sites}) > 1:
             raise InputError("The sites' files have different classes. Check --data.at_risk.")
-        self._classes, self._at_risk = (
-            sites[0][key].splitlines() for key in ("classes", "at_risk")
-        )
+        self._classes: list[str] = sites[0]["classes"].splitlines()
+        self._at_risk: list[str] = sites[0]["at_risk"].splitlines()
         keys = {"train": USER_COUNT, "validation": "validation", "test": "test"}
         self._counts = {side: sum(int(site[key]) for site in sites) for side, key in keys.items()}
         self._warnings = _warnings(sites, config, self._counts)
         for warning in self._warnings:
             log.warning("Warning: %s", warning)
         self._exact = all(site["exact"] for site in sites)
-        self.config = config
+        self._all_report_loss = all(site.get(REPORTS_LOSS) for site in sites)
         if not self._exact:
             log.warning(
                 "A site charges for evaluation, so only the last model is scored, with noise."
             )
-            self.config = config = replace(
-                config, stopping=replace(config.stopping, monitor="none")
-            )
+            config = replace(config, stopping=replace(config.stopping, monitor="none"))
+        self.config = config
         self.fingerprint = repr(sorted((site[SITE], site[USER_COUNT]) for site in sites))
-        self._names = names
         self.privacy_warnings = privacy_warnings(config)
-        offered = featurise([User("", "", ("",))], config).model_arguments
-        self.model_arguments = offered | {"num_classes": len(self._classes)}
+        self.model_arguments = feature_arguments(config) | {"num_classes": len(self._classes)}
         self.model = self.build_model()
-        self.train = RemoteClients(self._counts["train"], lambda main: main(grid, context))
-        self.validation = None
 
-    def build_model(self) -> Any:
+    @property
+    def train(self) -> RemoteClients:
+        return RemoteClients(self._counts["train"], self._run_server)
+
+    @property
+    def validation(self) -> None:
+        return None
+
+    def build_model(self) -> LightningModule:
         return build_model(self.config, self.model_arguments)
 
     def validate(self) -> Row:
         if not self._exact:
             return {}
         (counts,) = self._evaluate("validation")
-        scores = self._scores(counts[:-1])
-        return {"loss": counts[-1] / max(counts[:-1].sum(), 1)} | {k: scores[k] for k in _WATCHED}
+        matrix = self._matrix(counts)
+        return {"loss": float(counts[-1] / max(matrix.sum(), 1)), **confusion_scores(matrix)}
 
     def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
-        validation, test = (counts[:-1].clip(min=0) for counts in self._evaluate("validation test"))
-        size = len(self._classes)
+        validation, test = map(self._matrix, self._evaluate("validation test"))
         # Training labels are not released, so the commonest answer is the validation users'.
-        constant = np.zeros((size, size))
-        constant[:, validation.reshape(size, size).sum(axis=1).argmax()] = test.reshape(
-            size, size
-        ).sum(axis=1)
+        constant = np.zeros_like(test)
+        constant[:, validation.sum(axis=1).argmax()] = test.sum(axis=1)
         record = site_data_record(self._names, self.fingerprint, noised=not self._exact)
         record["warnings"] += self._warnings
         return {
@@ -113,46 +117,55 @@ class SitesTask:
             "data": record,
         }
 
-    def _ask(self, content: Any, kind: str) -> list[Any]:
-        messages = [Message(content, node, kind) for node in self._grid.get_node_ids()]
-        replies = list(self._grid.send_and_receive(messages))
-        reasons = [reply.error.reason for reply in replies if reply.has_error()]
-        if len(reasons) == len(replies) or (reasons and kind != MessageType.EVALUATE):
-            raise TrainingError(str(reasons[0]) if reasons else "No site answered in time.")
-        for reason in [*reasons, *["A site did not answer."] * (len(messages) - len(replies))]:
-            log.warning("%s Its users are not in this evaluation.", reason)
-        return [reply.content for reply in replies if not reply.has_error()]
+    def _run_server(self, main: ServerMain) -> None:
+        with editing_fit_configs(self._grid, self._suit_to_sites):
+            main(self._grid, self._context)
+
+    def _suit_to_sites(self, request: MutableMapping[str, Any]) -> None:
+        """A simulation's clients are told a folder, which is no business of a site's."""
+        folder = request.pop("run", None)
+        if folder and request.get("rule"):
+            request["run"] = _run_name(Path(folder).with_name(RUN_NAME))
+        if not self._all_report_loss:  # Some sites' loss over all sites' people would be too low.
+            request[WITHHOLD_LOSS] = True
 
     def _evaluate(self, sides: str) -> list[Vector]:
-        asked = EvaluateIns(ndarrays_to_parameters(get_weights(self.model)), {"sides": sides})
-        replies = self._ask(compat.evaluateins_to_recorddict(asked, True), MessageType.EVALUATE)
-        found: Any = [compat.recorddict_to_evaluateres(reply).metrics for reply in replies]
-        totals = [
-            np.sum([np.frombuffer(one[side]) for one in found], axis=0) for side in sides.split()
-        ]
-        if any(
-            len(one) != len(self._classes) ** 2 + 1 or not np.isfinite(one).all() for one in totals
-        ):
-            raise TrainingError("A site's counts are malformed.")
+        """For each side, the sum of the sites' confusion matrices, flattened, and then the loss."""
+        replies = ask_evaluation(self._grid, get_weights(self.model), {"sides": sides})
+        if not replies.answers:
+            raise TrainingError([*replies.refusals, _NO_ANSWER][0])
+        for reason in replies.refusals + ["A site did not answer."] * replies.silent:
+            log.warning("%s Its users are not in this evaluation.", reason)
+        totals = []
+        for side in sides.split():
+            counts = [np.frombuffer(answer[side]) for answer in replies.answers]
+            size = len(self._classes) ** 2 + 1
+            if not all(len(own) == size and np.isfinite(own).all() for own in counts):
+                raise TrainingError("A site's counts are malformed.")
+            totals.append(np.sum(counts, axis=0))
         return totals
 
-    def _scores(self, counts: Vector) -> dict[str, Any]:
-        matrix = counts.reshape(len(self._classes), -1)
-        hits, truths, guesses = matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)
-        risky = np.isin(self._classes, self._at_risk)
-        caught, known = matrix[risky][:, risky].sum(), bool(self._at_risk)
-        return {
-            "macro_f1": float(np.mean(2 * hits / (truths + guesses).clip(min=1e-9))),
-            "macro_recall": float(np.mean(hits / truths.clip(min=1e-9))),
-            "accuracy": float(hits.sum() / max(matrix.sum(), 1e-9)),
-            "at_risk_recall": float(caught / max(truths[risky].sum(), 1e-9)) if known else None,
-            "at_risk_precision": float(caught / max(guesses[risky].sum(), 1e-9)) if known else None,
-            "auroc": None,
-            "auprc": None,
-        }
+    def _matrix(self, counts: Vector) -> Matrix:
+        """Noise can make a count negative."""
+        return counts[:-1].clip(min=0).reshape(len(self._classes), -1)
+
+    def _scores(self, matrix: Matrix) -> dict[str, float | None]:
+        unknown = dict.fromkeys(("at_risk_recall", "at_risk_precision", "auroc", "auprc"))
+        scores: dict[str, float | None] = {**confusion_scores(matrix), **unknown}
+        if self._at_risk:
+            risky = np.isin(self._classes, self._at_risk)
+            caught = matrix[risky][:, risky].sum()
+            scores["at_risk_recall"] = float(caught / max(matrix[risky].sum(), 1e-9))
+            scores["at_risk_precision"] = float(caught / max(matrix[:, risky].sum(), 1e-9))
+        return scores
 
 
-_WATCHED = ("macro_f1", "macro_recall", "accuracy")
+def _run_name(path: Path) -> str:
+    """Random, and stored with the checkpoints: a resumed run keeps it, wherever its folder is."""
+    if not path.exists():
+        with replacing(path) as file:
+            file.write(secrets.token_hex(16).encode())
+    return path.read_text()
 
 
 def _warnings(sites: list[Any], config: Config, counts: dict[str, int]) -> list[str]:

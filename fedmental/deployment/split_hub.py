@@ -20,11 +20,13 @@ from fastapi.concurrency import run_in_threadpool
 from safetensors import SafetensorError
 
 from fedmental.deployment.credentials import CERTIFICATE, SERVER_KEY, read_roster, token_digest
-from fedmental.deployment.joining import RECIPE_ROUTE
+from fedmental.flower.guarded_runtime import RECIPE_ROUTE
 from lightning_modules.boundary import Message, unpack
 from lightning_modules.segments import IGNORED, PROMPT
 
 STEP_ROUTE = "/split/1/step"
+SCORES = ("anls", "accuracy", "macro_f1")
+"""What a site reports of its held-out people, in this order."""
 _HELD_SECONDS = 10
 _TENSORS = {
     "learn": {"activations", "segments", "labels"},

@@ -11,8 +11,7 @@ import torch
 
 from fedmental.cache import replacing
 from fedmental.deployment.policy import Refused, Site
-from fedmental.deployment.split_hub import STEP_ROUTE
-from fedmental.deployment.split_task import SCORES
+from fedmental.deployment.split_hub import SCORES, STEP_ROUTE
 from fedmental.deployment.survey_split import charged_split as _charged_split
 from fedmental.deployment.survey_split import site_constant
 from fedmental.errors import TrainingError

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from lightning import LightningModule
 
 from fedmental.config.settings import Config, PathLike
 from fedmental.deployment.policy import recipe_of
 from fedmental.deployment.records import site_data_record
-from fedmental.deployment.split_hub import Line, Shapes, SiteLeft, serving
+from fedmental.deployment.split_hub import SCORES, Line, Shapes, SiteLeft, serving
 from fedmental.errors import InputError, TrainingError
 from fedmental.experiment import execute
 from fedmental.hardware import autocast
@@ -20,14 +21,12 @@ from fedmental.training.monitor import Monitor, Row
 from fedmental.training.outcome import Outcome
 from fedmental.training.split.turns import turn_order
 from fedmental.training.state import overwrite, trainable
-from fedmental.training.task import RemoteSplit
+from fedmental.training.task import RemoteSplit, Task
 from lightning_modules.adapters import adam
 from lightning_modules.boundary import Message, pack, unpack
 from lightning_modules.split_server import SplitServer
 
 log = logging.getLogger(__name__)
-
-SCORES = ("anls", "accuracy", "macro_f1")
 
 
 def coordinate_split(
@@ -47,21 +46,21 @@ def coordinate_split(
     return result
 
 
-class SplitSitesTask:
+class SplitSitesTask(Task):
+    """A split run whose clients are sites. The server knows only what they send."""
+
+    model: Any  # A SplitLanguageModel, or a subclass.
+
     def __init__(self, config: Config, model: Any, lines: list[Line], timeout: float) -> None:
-        self.config, self._lines, self._timeout = config, lines, timeout
+        self.config = config
         self.model = model.to(config.trainer.device)
+        self.model_arguments = {"checkpoint": config.prompts.model}
+        self.privacy_warnings = []
+        self._lines = lines
+        self._timeout = timeout
         self._optimizer = adam(model.trunk.parameters(), model.rates[0])
         self._server = SplitServer(model.trunk, self._step)
-        self._sizes = []
-        for line in lines:
-            try:
-                train, *others = unpack(line.receive(timeout)[1], model.device)["sizes"].tolist()
-            except (SiteLeft, KeyError, TypeError, ValueError) as error:
-                raise TrainingError(f"The site {line.name} did not join: {error}.") from error
-            if not (isinstance(train, int) and 0 < train <= 10**7 and len(others) == 2):
-                raise TrainingError(f"The site {line.name} gave a malformed count of samples.")
-            self._sizes.append([train, *others])
+        self._sizes = [self._sizes_at(line) for line in lines]
         self._counts = torch.tensor(self._sizes).sum(dim=0).tolist()
         if not all(self._counts):
             raise InputError("No site lets its held-out people be scored: see `exact_evaluation`.")
@@ -69,13 +68,27 @@ class SplitSitesTask:
             [(line.name, own[0]) for line, own in zip(lines, self._sizes, strict=True)]
         )
 
-        self.model_arguments = {"checkpoint": config.prompts.model}
-        self.privacy_warnings: list[str] = []
-        self.train = RemoteSplit(self._fit)
-        self.validation = None
+    @property
+    def train(self) -> RemoteSplit:
+        return RemoteSplit(self._fit)
 
-    def build_model(self) -> Any:
+    @property
+    def validation(self) -> None:
+        return None
+
+    def build_model(self) -> LightningModule:
         return build_model(self.config, self.model_arguments)
+
+    def _sizes_at(self, line: Line) -> list[int]:
+        """A joining site's numbers of training, validation and test samples."""
+        try:
+            message = unpack(line.receive(self._timeout)[1], self.model.device)
+            train, *others = message["sizes"].tolist()
+        except (SiteLeft, KeyError, TypeError, ValueError) as error:
+            raise TrainingError(f"The site {line.name} did not join: {error}.") from error
+        if not (isinstance(train, int) and 0 < train <= 10**7 and len(others) == 2):
+            raise TrainingError(f"The site {line.name} gave a malformed count of samples.")
+        return [train, *others]
 
     def present(self) -> list[Line]:
         return [line for line in self._lines if not line.left]

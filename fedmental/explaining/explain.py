@@ -13,7 +13,7 @@ from fedmental.errors import InputError
 from fedmental.explaining.categories import EMOTION, HEALTH, Lexicon, empath_lexicon, liwc_lexicon
 from fedmental.explaining.encoders import encoder_attributions
 from fedmental.explaining.vectors import marker_attributions, ngram_attributions
-from fedmental.features.examples import featurise
+from fedmental.features.examples import feature_arguments
 from fedmental.partitioning.users import split_users
 from fedmental.records.loading import load_corpus
 from fedmental.runs.folder import EXPLANATION, read_run, write_json
@@ -46,6 +46,11 @@ def explain(
     finished, config = read_run(run), stored_config(run, overrides)
     if config.task != "posts":
         raise InputError(f"{run}: is a survey run, and has no words to explain. Give a posts run.")
+    if config.features.class_path:
+        raise InputError(
+            f"{run}: its features are {config.features.class_path}'s, which cannot be traced back "
+            "to words. Give a run with one of FedMental's own --features.kind."
+        )
     if users is not None and users < LEAST_USERS:
         raise InputError(f"--users is {users}; it must be {LEAST_USERS} or more.")
     lexicon = empath_lexicon() if liwc is None else liwc_lexicon(Path(liwc))
@@ -56,7 +61,7 @@ def explain(
         _METHODS[config.features.kind],
     )
     chosen = [*split.test, *split.validation, *split.train][: users or most]
-    offered = featurise(chosen[:1], config).model_arguments
+    offered = feature_arguments(config)
     model = build_model(config, offered | {"num_classes": len(corpus.classes)})
     read_model(run, model, config)
     model.eval().requires_grad_(False)

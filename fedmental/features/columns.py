@@ -14,6 +14,7 @@ from torch.utils.data import Dataset
 
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
+from fedmental.features.featurisers import own_vectors
 from fedmental.features.hiding import hidden_fields
 from fedmental.records.surveys.schema import Schema
 from fedmental.records.surveys.survey import Sample
@@ -28,17 +29,49 @@ class Columns(Dataset):
     def __len__(self) -> int:
         return len(self.samples)
 
-    def take(self, rows: Sequence[int]) -> dict[str, torch.Tensor]:
+    def take(self, rows: Sequence[int]) -> Any:
         return {name: tensor[list(rows)] for name, tensor in self.tensors.items()}
 
-    def __getitem__(self, rows: Sequence[int]) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
-        inputs = self.take(rows)
+    def __getitem__(self, rows: Sequence[int]) -> tuple[Any, torch.Tensor]:
         labels = torch.tensor([self.samples[row].label for row in rows])
-        return inputs, inputs["allowed"].int().argmax(dim=1) + labels
+        first_classes = self.tensors["allowed"][list(rows)].int().argmax(dim=1)
+        return self.take(rows), first_classes + labels
+
+
+class OwnColumns(Columns):
+    """A featuriser's. A model gets plain vectors, and is scored among the outcome's own answers."""
+
+    def take(self, rows: Sequence[int]) -> Any:
+        return self.tensors["vectors"][list(rows)]
+
+
+def make_own_columns(
+    samples: Sequence[Sample], schemas: Sequence[Schema], config: Config
+) -> OwnColumns:
+    texts = [sample.lines(hidden_fields(sample.topic, config)) for sample in samples]
+    vectors = own_vectors(texts, config.features)
+    topics = _topic_of_each_class(schemas)
+    tensors = {"vectors": vectors, "allowed": _allowed(samples, topics)}
+    arguments = {"num_features": vectors.shape[1], "num_classes": len(topics)}
+    return OwnColumns(samples, tensors, arguments)
+
+
+def _topic_of_each_class(schemas: Sequence[Schema]) -> list[str]:
+    return [
+        f"{schema.name}/{outcome}"
+        for schema in schemas
+        for outcome in schema.outcomes
+        for _ in schema.answers_of(schema.field_of(outcome))
+    ]
+
+
+def _allowed(samples: Sequence[Sample], topics: list[str]) -> torch.Tensor:
+    return torch.tensor([[name == sample.topic.name for name in topics] for sample in samples])
 
 
 def make_columns(samples: Sequence[Sample], schemas: Sequence[Schema], config: Config) -> Columns:
-    coded, numeric, topics = [], [], []
+    coded = []
+    numeric = []
     for schema in schemas:
         for field in schema.fields:
             if answers := schema.answers_of(field):
@@ -50,11 +83,8 @@ def make_columns(samples: Sequence[Sample], schemas: Sequence[Schema], config: C
                     f"{schema.name}: a tabular model cannot read the free text in {field!r}. "
                     "Move that column to the schema's `drop`."
                 )
-        for outcome in schema.outcomes:
-            topics += [f"{schema.name}/{outcome}"] * len(
-                schema.answers_of(schema.field_of(outcome))
-            )
 
+    topics = _topic_of_each_class(schemas)
     names = list(dict.fromkeys(topics))
     categories, numbers = [], []
     for sample in samples:
@@ -72,7 +102,7 @@ def make_columns(samples: Sequence[Sample], schemas: Sequence[Schema], config: C
     tensors = {
         "categories": torch.tensor(categories),
         "numbers": torch.tensor(numbers),
-        "allowed": torch.tensor([[name == s.topic.name for name in topics] for s in samples]),
+        "allowed": _allowed(samples, topics),
     }
     arguments = {
         "cardinalities": [len(names), *(len(a) + 1 for _, _, a in coded), *[2] * len(numeric)],

@@ -1,9 +1,8 @@
 """Unit vectors from a frozen encoder, cached by the encoder's weights and the tokens."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,28 +13,30 @@ from tqdm import tqdm
 from fedmental.cache import private_cache, replacing
 from fedmental.config.settings import TrainerSettings
 from fedmental.errors import InputError
+from fedmental.features.featurisers import Vectors
 from fedmental.features.tokens import TokenChunks
 from fedmental.hardware import autocast
-from lightning_modules.pretrained import PretrainedError, load_encoder, pooled_states
+from lightning_modules.pretrained import (
+    PretrainedError,
+    load_encoder,
+    load_pretrained,
+    pooled_states,
+)
 
 
-@dataclass(frozen=True)
-class Embeddings:
-    vectors: torch.Tensor
-
-    @property
-    def model_arguments(self) -> dict[str, Any]:
-        return {"num_features": self.vectors.shape[1]}
-
-    def __len__(self) -> int:
-        return len(self.vectors)
-
-    def take(self, users: Sequence[int]) -> torch.Tensor:
-        return self.vectors[list(users)]
+class Embeddings(Vectors):
+    """A frozen encoder's vector for each user."""
 
 
 def embed(tokens: TokenChunks, hardware: TrainerSettings) -> Embeddings:
     return Embeddings(torch.cat(list(unit_vectors(tokens, hardware, by_chunk=False))))
+
+
+def embedding_width(encoder: str) -> int:
+    try:
+        return load_pretrained("AutoConfig", encoder).hidden_size
+    except PretrainedError as error:
+        raise InputError(str(error)) from error
 
 
 def unit_vectors(

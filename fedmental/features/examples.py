@@ -10,6 +10,7 @@ from torch.utils.data import Dataset
 from fedmental.cache import shared
 from fedmental.config.settings import Config
 from fedmental.draws import seed_key
+from fedmental.features.featurisers import Vectors, build_featuriser, own_vectors
 from fedmental.records.corpus import Corpus, User
 
 
@@ -68,7 +69,29 @@ class Examples(Dataset):
         return [self[[user]]]
 
 
+def feature_arguments(config: Config) -> dict[str, Any]:
+    """The `model_arguments` of whatever `featurise` gives. They depend on nobody's data."""
+    settings = config.features
+    if settings.class_path:
+        return {"num_features": int(build_featuriser(settings).num_features)}
+    if settings.kind == "ngrams":
+        return {"num_features": settings.buckets}
+    if settings.kind == "tokens":
+        return {"encoder": str(settings.encoder)}
+    if settings.kind == "markers":
+        from fedmental.features.markers import marker_groups
+
+        groups = marker_groups(settings)
+        return {"num_features": sum(groups), "feature_groups": groups}
+
+    from fedmental.features.embeddings import embedding_width
+
+    return {"num_features": embedding_width(str(settings.encoder))}
+
+
 def featurise(users: Sequence[User], config: Config) -> Inputs:
+    if config.features.class_path:
+        return Vectors(own_vectors([user.posts for user in users], config.features))
     # Each kind has a slow import of its own.
     if config.features.kind == "ngrams":
         from fedmental.features.ngrams import hash_ngrams

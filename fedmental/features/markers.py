@@ -10,9 +10,10 @@ import torch
 
 from fedmental.cache import shared
 from fedmental.config.markers import WordList, load_markers
-from fedmental.config.settings import Config
+from fedmental.config.settings import Config, FeatureSettings
 from fedmental.errors import InputError
-from fedmental.features.embeddings import Embeddings, unit_vectors
+from fedmental.features.embeddings import embedding_width, unit_vectors
+from fedmental.features.featurisers import Vectors
 from fedmental.features.ngrams import WORD
 from fedmental.features.tokens import tokenize_posts
 from fedmental.records.corpus import User
@@ -21,7 +22,7 @@ _TYPICAL_WORDS = 20  # Added to every history, so that a very short one has no e
 
 
 @dataclass(frozen=True)
-class MarkerRows(Embeddings):
+class MarkerRows(Vectors):
     """`groups` counts the columns: pronouns and negation, vocabulary, sentences, projection."""
 
     groups: list[int]
@@ -31,24 +32,33 @@ class MarkerRows(Embeddings):
         return super().model_arguments | {"feature_groups": self.groups}
 
 
+def marker_groups(settings: FeatureSettings) -> list[int]:
+    markers = load_markers(settings.markers)
+    groups = [len(markers.pronouns_and_negation), len(markers.vocabulary), 0, 0]
+    if settings.encoder:
+        groups[2] = len(markers.sentences)
+    if settings.encoder and settings.projection:
+        groups[3] = min(settings.projection, embedding_width(settings.encoder))
+    if not sum(groups):
+        raise InputError(
+            f"{settings.markers}: gives nothing to measure. Add word lists, or sentences "
+            "and --features.encoder."
+        )
+    return groups
+
+
 def measure_markers(users: Sequence[User], config: Config) -> MarkerRows:
+    groups = marker_groups(config.features)
     markers = load_markers(config.features.markers)
     lists = [*markers.pronouns_and_negation.values(), *markers.vocabulary.values()]
     columns = torch.tensor([_word_rates(user, lists) for user in users])
-    groups = [len(markers.pronouns_and_negation), len(markers.vocabulary), 0, 0]
     sentences = list(markers.sentences.values())
     if config.features.encoder and (sentences or config.features.projection):
         # By content: each run that a sweep audits has its own copy of the markers file.
         histories, settings = tuple(u.posts for u in users), replace(config.features, markers="-")
         key = (hash(histories), sentences, settings, config.trainer.precision)
         meanings = shared(key, lambda: _meanings(users, sentences, config))
-        groups[2:] = len(sentences), meanings.shape[1] - len(sentences)
         columns = torch.cat([columns, meanings], dim=1)
-    if not sum(groups):
-        raise InputError(
-            f"{config.features.markers}: gives nothing to measure. Add word lists, or sentences "
-            "and --features.encoder."
-        )
     return MarkerRows(columns, groups)
 
 

@@ -9,7 +9,7 @@ import torch
 
 from fedmental.config.settings import Config
 from fedmental.features.chat import Chat
-from fedmental.features.columns import Columns, make_columns
+from fedmental.features.columns import Columns, make_columns, make_own_columns
 from fedmental.features.prompts import Prompts, make_prompts
 from fedmental.records.surveys.schema import Schema
 from fedmental.records.surveys.survey import Sample
@@ -20,6 +20,8 @@ SurveyInputs = Prompts | Columns
 def survey_featuriser(
     schemas: Sequence[Schema], train: Sequence[Sample], config: Config
 ) -> Callable[[Sequence[Sample]], SurveyInputs]:
+    if config.features.class_path:
+        return partial(make_own_columns, schemas=schemas, config=config)
     if config.features.kind == "columns":
         return partial(make_columns, schemas=schemas, config=config)
     return partial(make_prompts, train=train, chat=Chat(config.prompts), config=config)

@@ -15,7 +15,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from fedmental.deployment.joining import RECIPE_ROUTE
+RECIPE_ROUTE = "/split/1/recipe"
+"""What a joining site asks for first. A split server answers it, and a SuperLink does not."""
 
 BUNDLE = {
     "pyproject.toml": b"""\

@@ -11,7 +11,7 @@ from flwr.app import Context, Message
 from flwr.client.mod import secaggplus_mod
 from flwr.clientapp.typing import ClientAppCallable
 from flwr.common import NDArrays
-from flwr.common.secure_aggregation.secaggplus_constants import RECORD_KEY_CONFIGS
+from flwr.common.secure_aggregation.secaggplus_constants import RECORD_KEY_CONFIGS, RECORD_KEY_STATE
 from flwr.server.workflow import SecAggPlusWorkflow
 
 from strategies import FedAvg, RoundFailed
@@ -37,6 +37,31 @@ def _use_strong_masks(side: Any) -> None:
 
 def is_masked(message: Message) -> bool:
     return RECORD_KEY_CONFIGS in message.content.config_records
+
+
+def agreed_quorum(context: Context) -> Quorum | None:
+    """Of the round whose masked vector a node is now being asked for, if there is one.
+
+    Raises ValueError if SecAgg+ was set up to rescale or clip the node's integers.
+    """
+    state: Any = context.state.config_records.get(RECORD_KEY_STATE)
+    if not state:
+        return None
+    quorum = Quorum(state["sample_num"], state["threshold"])
+    expected = {
+        "share_num": quorum.nodes,
+        "max_weight": 1,
+        "clipping_range": quorum.limit,
+        "target_range": 2 * quorum.limit,
+        "mod_range": MODULUS,
+    }
+    if any(state[key] != value for key, value in expected.items()):
+        raise ValueError("SecAgg+ would change the node's integers")
+    return quorum
+
+
+def forget_agreement(context: Context) -> None:
+    context.state.pop(RECORD_KEY_STATE, None)
 
 
 def masking_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:

@@ -19,6 +19,8 @@ LEAST_BYTES = 16 * 2**20  # A smaller corpus reads in seconds, and is not worth 
 
 
 def cached_corpus(settings: DataSettings, read: Callable[[DataSettings], Corpus]) -> Corpus:
+    if settings.reader:  # Nothing here could tell when its code, or what that reads, has changed.
+        return read(settings)
     paths = data_paths(settings) if settings.path is not None else []
     if sum(file.stat().st_size for file in files_in(paths)) < LEAST_BYTES:
         return read(settings)

@@ -9,6 +9,7 @@ from typing import Any
 from fedmental.config.settings import DataSettings, PathLike
 from fedmental.records.loading import load_corpus
 from fedmental.records.paths import data_paths
+from fedmental.records.readers import data_settings
 from fedmental.records.surveys.inspection import summarise_surveys
 from fedmental.records.surveys.loading import is_known_survey
 
@@ -16,7 +17,7 @@ from fedmental.records.surveys.loading import is_known_survey
 def inspect(path: PathLike | Sequence[PathLike], **data: Any) -> dict[str, Any]:
     """Summarise a corpus or a survey, or several. Keywords are the `--data.*` options."""
     paths = [path] if isinstance(path, str | os.PathLike) else path
-    settings = DataSettings(path=[os.fspath(one) for one in paths], **data)
+    settings = data_settings(path=[os.fspath(one) for one in paths], **data)
     are_surveys = settings.schema or any(
         is_known_survey(one, settings) for one in data_paths(settings)
     )

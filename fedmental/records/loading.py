@@ -13,7 +13,7 @@ from fedmental.records.corpus_cache import cached_corpus
 from fedmental.records.labels import define_task, label_text
 from fedmental.records.leakage import is_disclosure, leakage_warnings
 from fedmental.records.mtld import is_mtld, read_mtld
-from fedmental.records.paths import data_paths, only_table
+from fedmental.records.paths import check_synthetic, data_paths, only_table
 from fedmental.records.posts_table import read_posts_table
 from fedmental.records.synthetic import generate_users
 from fedmental.records.umd import is_umd, read_umd
@@ -63,6 +63,7 @@ def load_unlabelled(settings: DataSettings) -> tuple[list[User], Notes]:
 
 def read_sources(settings: DataSettings, notes: Notes, labelled: bool) -> dict[str, Source]:
     if settings.path is None:
+        check_synthetic(settings)
         return {"synthetic": generate_users(settings.synthetic_users)}
     paths = data_paths(settings)
     # The shortest ending of the paths that tells them apart.
@@ -76,7 +77,8 @@ def read_sources(settings: DataSettings, notes: Notes, labelled: bool) -> dict[s
 
 
 def _read(path: Path, settings: DataSettings, notes: Notes, labelled: bool) -> Source:
-    readers = [read for matches, read in _FOLDER_LAYOUTS if path.is_dir() and matches(path)]
+    layouts = _FOLDER_LAYOUTS if path.is_dir() and not settings.reader else ()
+    readers = [read for matches, read in layouts if matches(path)]
     if len(readers) > 1:
         raise InputError(
             f"{path}: the folder holds more than one corpus. Give a list of their own folders, "
@@ -86,7 +88,7 @@ def _read(path: Path, settings: DataSettings, notes: Notes, labelled: bool) -> S
         raise InputError(f"{path}: this corpus has no columns. Leave out --data.group_column.")
     if readers:
         return readers[0](path, notes)
-    return read_posts_table(only_table(path), settings, notes, labelled)
+    return read_posts_table(only_table(path, settings), settings, notes, labelled)
 
 
 def _users(

@@ -33,11 +33,17 @@ def content_digest(paths: list[Path]) -> str:
     return digest.hexdigest()
 
 
-def only_table(path: Path) -> Path:
-    """The file itself, or the one table in the folder."""
+def check_synthetic(settings: DataSettings) -> None:
+    """Where there is no path."""
+    if settings.reader:
+        raise InputError("--data.reader has nothing to read. Give --data.path.")
+
+
+def only_table(path: Path, settings: DataSettings | None = None) -> Path:
+    """The file itself, or the one table in the folder. The user's own reader gets the folder."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder. Check the path.")
-    if not path.is_dir():
+    if (settings and settings.reader) or not path.is_dir():
         return path
     tables = [
         file

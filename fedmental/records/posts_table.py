@@ -10,7 +10,7 @@ from fedmental.records.cells import posts_in
 from fedmental.records.columns import GROUP, LABEL, TEXT, USER, find_column
 from fedmental.records.corpus import Notes, Source
 from fedmental.records.labels import LabelBook
-from fedmental.records.table import cell_text, column_key, open_table
+from fedmental.records.table import cell_text, column_key, open_data
 
 _MAX_ID_CHARACTERS = 256
 
@@ -25,9 +25,7 @@ def read_posts_table(path: Path, settings: DataSettings, notes: Notes, labelled:
     posts: dict[str, list[str]] = {}
     rows: dict[str, int] = {}
     book, groups = LabelBook(), LabelBook("group")
-    with open_table(
-        path, expected, notes, sheet=settings.sheet, encoding=settings.encoding
-    ) as table:
+    with open_data(path, expected, settings, notes) as table:
         header = table.header
         text_at = [find_column(path, header, TEXT, name) for name in text_names or [""]]
         user_at = None

@@ -16,9 +16,11 @@ from pathlib import Path
 from statistics import median
 from typing import IO, Any
 
+from fedmental.config.settings import DataSettings
 from fedmental.errors import InputError
 from fedmental.records.corpus import Notes
 from fedmental.records.files import check_size, json_lines, lines_of, open_bytes
+from fedmental.records.readers import read_rows
 
 HEADER_SEARCH_ROWS = 100
 _SEPARATORS = ",\t;|"
@@ -49,6 +51,23 @@ def cell_text(cell: object) -> str:
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
     return unicodedata.normalize("NFC", str(cell)).strip()
+
+
+@contextmanager
+def open_data(
+    path: Path, expected: Collection[str], settings: DataSettings, notes: Notes
+) -> Iterator[Table]:
+    """A path of `--data.path`, through the user's own reader if there is one."""
+    sheet = settings.sheet
+    encoding = settings.encoding
+    if not settings.reader:
+        with open_table(path, expected, notes, sheet=sheet, encoding=encoding) as table:
+            yield table
+        return
+    if sheet or encoding != DataSettings.encoding:
+        notes.warnings.append("--data.sheet and --data.encoding do nothing with --data.reader.")
+    header, rows = read_rows(settings.reader, path)
+    yield Table(header, _body(enumerate(rows, 1), header, f"{path}, row", notes), "row")
 
 
 @contextmanager

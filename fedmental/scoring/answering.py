@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from lightning.fabric.utilities import move_data_to_device
-from sklearn.metrics import f1_score
 from tqdm import tqdm
 
 from fedmental.config.settings import Config
@@ -19,6 +18,7 @@ from fedmental.features.survey_inputs import SurveyInputs
 from fedmental.records.surveys.survey import Sample, Topic
 from fedmental.scoring.anls import anls, canonical
 from fedmental.scoring.classifying import Scores, all_scores, evaluating, logits_of
+from fedmental.scoring.confusion import NOT_ALLOWED, confusion_matrix, macro_f1
 
 
 @dataclass(frozen=True)
@@ -106,10 +106,10 @@ def all_survey_scores(answers: Sequence[Answer]) -> Scores:
 
 
 def _macro_f1(answers: Sequence[Answer]) -> float:
-    truths = [str(answer.sample.output) for answer in answers]
-    classes = sorted({*truths, *(answer.text for answer in answers if answer.is_allowed)})
-    guesses = [answer.text for answer in answers]
-    return float(f1_score(truths, guesses, labels=classes, average="macro", zero_division=0))
+    allowed = answers[0].sample.topic.answers
+    truths = [answer.sample.label for answer in answers]
+    predictions = [allowed.index(one.text) if one.is_allowed else NOT_ALLOWED for one in answers]
+    return macro_f1(confusion_matrix(truths, predictions, len(allowed)))
 
 
 def _auroc(answers: Sequence[Answer]) -> float | None:

@@ -11,7 +11,7 @@ from fedmental.config.settings import TrainerSettings
 from fedmental.errors import TrainingError
 from fedmental.features.examples import Inputs
 from fedmental.hardware import autocast
-from lightning_modules.metrics import classification_metrics
+from fedmental.scoring.confusion import confusion_matrix, confusion_scores
 
 Scores = dict[str, float | None]
 
@@ -43,8 +43,8 @@ def logits_of(
 
 
 def answer_scores(probabilities: torch.Tensor, labels: torch.Tensor) -> dict[str, float]:
-    metrics = classification_metrics(probabilities.shape[1])
-    return {name: float(value) for name, value in metrics(probabilities, labels).items()}
+    predictions = probabilities.argmax(dim=1).tolist()
+    return confusion_scores(confusion_matrix(labels.tolist(), predictions, probabilities.shape[1]))
 
 
 def all_scores(probabilities: torch.Tensor, labels: torch.Tensor, at_risk: Sequence[int]) -> Scores:

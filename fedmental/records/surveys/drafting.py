@@ -8,10 +8,11 @@ from typing import Any
 
 import yaml
 
-from fedmental.config.settings import DataSettings, PathLike, as_list
+from fedmental.config.settings import PathLike, as_list
 from fedmental.errors import InputError
 from fedmental.records.corpus import Notes
 from fedmental.records.paths import only_table
+from fedmental.records.readers import data_settings
 from fedmental.records.surveys.answers import MISSING, answer_text
 from fedmental.records.surveys.guessing import guess_answers, is_id, reason_to_drop
 from fedmental.records.surveys.schema import MAX_OUTCOME_ANSWERS
@@ -29,11 +30,13 @@ def schema(
 ) -> str:
     """A schema for the table, as YAML. `outcomes` and `drop` name columns.
 
-    Keywords are the options `--data.sheet` and `--data.encoding`.
+    Keywords are the options `--data.sheet`, `--data.encoding` and `--data.reader`.
     """
-    notes, file = Notes(), only_table(Path(path).expanduser())
+    notes = Notes()
+    settings = data_settings(**data)
+    file = only_table(Path(path).expanduser(), settings)
     outcomes, drop = (as_list(x if isinstance(x, str) else list(x)) for x in (outcomes, drop))
-    with open_sheet(file, [*outcomes, *drop], DataSettings(**data), notes) as sheet:
+    with open_sheet(file, [*outcomes, *drop], settings, notes) as sheet:
         values = [Counter[str]() for _ in sheet.names]
         for _, cells in sheet.rows:
             for counts, cell in zip(values, cells, strict=False):

@@ -6,7 +6,7 @@ from pathlib import Path
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.errors import InputError
 from fedmental.records.corpus import Notes
-from fedmental.records.paths import data_paths, only_table
+from fedmental.records.paths import check_synthetic, data_paths, only_table
 from fedmental.records.surveys.linking import with_usable_keys
 from fedmental.records.surveys.reading import read_survey
 from fedmental.records.surveys.schema import Schema
@@ -23,6 +23,7 @@ def load_surveys(settings: DataSettings, labelled: bool = True) -> Surveys:
     notes = Notes()
     given = [load_schema(name) for name in as_list(settings.schema)]
     if settings.path is None:
+        check_synthetic(settings)
         if other := [schema.name for schema in given if schema.name not in SYNTHETIC_SCHEMAS]:
             raise InputError(f"The schema {other[0]} has no file to read. Give --data.path.")
         surveys = [
@@ -66,7 +67,7 @@ def _chosen(surveys: list[Survey], names: list[str]) -> list[Survey]:
 def is_known_survey(path: Path, settings: DataSettings) -> bool:
     schemas = _known_schemas()
     try:
-        with open_sheet(only_table(path), _columns(schemas), settings, Notes()) as sheet:
+        with open_sheet(only_table(path, settings), _columns(schemas), settings, Notes()) as sheet:
             return _recognise(sheet, schemas) is not None
     except InputError:
         return False
@@ -97,7 +98,7 @@ def _recognise(sheet: Sheet, schemas: Sequence[Schema]) -> Schema | None:
 def _read(
     path: Path, schemas: Sequence[Schema], settings: DataSettings, notes: Notes, labelled: bool
 ) -> Survey:
-    with open_sheet(only_table(path), _columns(schemas), settings, notes) as sheet:
+    with open_sheet(only_table(path, settings), _columns(schemas), settings, notes) as sheet:
         if not (schema := schemas[0] if len(schemas) == 1 else _recognise(sheet, schemas)):
             raise InputError(
                 f"{path}, header: fits none of the schemas {', '.join(s.name for s in schemas)}. "

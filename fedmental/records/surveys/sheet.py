@@ -11,7 +11,7 @@ from fedmental.config.settings import DataSettings
 from fedmental.errors import InputError
 from fedmental.records.corpus import Notes
 from fedmental.records.surveys.answers import plain
-from fedmental.records.table import Row, cell_text, column_key, open_table
+from fedmental.records.table import Row, cell_text, column_key, open_data
 
 MAX_COLUMNS = 5000
 _TOTALS = {"total", "totals", "grandtotal", "sum"}
@@ -42,9 +42,7 @@ class Sheet:
 def open_sheet(
     path: Path, expected: Collection[str], settings: DataSettings, notes: Notes
 ) -> Iterator[Sheet]:
-    with open_table(
-        path, expected, notes, sheet=settings.sheet, encoding=settings.encoding
-    ) as table:
+    with open_data(path, expected, settings, notes) as table:
         if len(table.header) > MAX_COLUMNS:
             raise InputError(f"{path}: over {MAX_COLUMNS:,} columns. Remove those not needed.")
         head = list(islice(table.rows, 2))

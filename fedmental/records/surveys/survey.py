@@ -113,9 +113,12 @@ class Sample:
         answers = zip(self.topic.survey.positions, self.respondent.answers, strict=True)
         return {field: text for field, text in answers if text is not None and field not in hidden}
 
-    def input(self, hidden: set[str]) -> str:
+    def lines(self, hidden: set[str]) -> list[str]:
         wording_of = self.topic.survey.schema.wording_of
-        return "\n".join(f"{wording_of(f)}: {text}" for f, text in self.known(hidden).items())
+        return [f"{wording_of(field)}: {text}" for field, text in self.known(hidden).items()]
+
+    def input(self, hidden: set[str]) -> str:
+        return "\n".join(self.lines(hidden))
 
     @property
     def output(self) -> str | None:

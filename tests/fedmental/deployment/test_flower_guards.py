@@ -17,7 +17,7 @@ from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 from starlette.testclient import TestClient
 
-from fedmental.deployment import flower_runtime
+from fedmental.flower import guarded_runtime
 
 
 def test_the_real_superlink_keeps_every_route_but_the_fleets_to_loopback(monkeypatch, tmp_path):
@@ -32,7 +32,7 @@ def test_the_real_superlink_keeps_every_route_but_the_fleets_to_loopback(monkeyp
     monkeypatch.setattr(uvicorn, "run", uvicorn.run)  # So that the guard comes off afterwards.
     monkeypatch.setattr(uvicorn.Server, "run", serve)
     monkeypatch.setattr(uvicorn.Config, "configure_logging", lambda config: None)
-    flower_runtime._superlink()
+    guarded_runtime._superlink()
 
     (config,) = served
     config.load()
@@ -68,7 +68,7 @@ def test_the_real_supernode_runs_only_the_pinned_bundle(monkeypatch, tmp_path, m
     monkeypatch.setattr(command, "_start_supernode_http_api", runtime)
     TaskIdentity.task_id, TaskIdentity.run_id, TaskIdentity.node_id = 1, 1, 1
 
-    content, _ = build_fab_from_files(flower_runtime.BUNDLE | more)
+    content, _ = build_fab_from_files(guarded_runtime.BUNDLE | more)
     run = Run.create_empty(1)
     metadata = Metadata(1, "", 1, 7, "", "", 4e9, 3600, "train")
     message = make_message(metadata, RecordDict())
@@ -86,7 +86,7 @@ def test_the_real_supernode_runs_only_the_pinned_bundle(monkeypatch, tmp_path, m
     monkeypatch.setattr(node, "_push_messages", mock.Mock(side_effect=NoMoreMessages))
 
     with pytest.raises(NoMoreMessages):
-        flower_runtime._supernode()
+        guarded_runtime._supernode()
     state = runtime.call_args.args[1].state()
     assert len(state.get_tasks()) == tasks
     refusals = [one.error.reason for one in state.get_messages_legacy(is_reply=True)]

@@ -9,9 +9,9 @@ from starlette.responses import PlainTextResponse
 from starlette.testclient import TestClient
 
 from fedmental.config.parsing import load_config
-from fedmental.deployment import flower_runtime
 from fedmental.deployment.policy import Refused, Site, recipe_of
 from fedmental.deployment.site_client import SiteClient
+from fedmental.flower import guarded_runtime
 from strategies import Instructions, Quorum
 from tests.support import made_up_posts, write_csv
 
@@ -126,8 +126,8 @@ def test_only_the_codeless_bundle_is_accepted():
     from flwr.cli.build import build_fab_from_files
 
     for more, accepted in (({}, True), ({"extra.py": b"print(1)"}, False)):
-        content, _ = build_fab_from_files(flower_runtime.BUNDLE | more)
-        assert flower_runtime.is_our_bundle(content) == accepted
+        content, _ = build_fab_from_files(guarded_runtime.BUNDLE | more)
+        assert guarded_runtime.is_our_bundle(content) == accepted
 
 
 @pytest.mark.parametrize(
@@ -135,12 +135,12 @@ def test_only_the_codeless_bundle_is_accepted():
     [
         ("127.0.0.1", "/v1/control/start-run", 1, 200),
         ("elsewhere", "/v1/control/start-run", 1, 403),
-        ("elsewhere", flower_runtime.RECIPE_ROUTE, 1, 503),
+        ("elsewhere", guarded_runtime.RECIPE_ROUTE, 1, 503),
         ("elsewhere", "/v1/fleet/push-object", 1, 200),
         ("elsewhere", "/v1/fleet/push-object", 2**26 + 1, 413),
     ],
 )
 def test_the_superlinks_guard(caller, route, size, status, tmp_path):
-    app = flower_runtime.guarded(PlainTextResponse(""), tmp_path / "not-opened")
+    app = guarded_runtime.guarded(PlainTextResponse(""), tmp_path / "not-opened")
     client = TestClient(app, client=(caller, 1))
     assert client.post(route, content=bytes(size)).status_code == status
