@@ -209,7 +209,9 @@ def _trainer(options: dict[str, Any], callbacks: list[Callback]) -> Trainer:
     given = options.get("callbacks") or []
     if isinstance(given, Callback):
         given = [given]
-    return Trainer(**defaults | options | {"callbacks": [*callbacks, *given]})
+    arguments = defaults | options
+    arguments["callbacks"] = [*callbacks, *given]
+    return Trainer(**arguments)
 
 
 def _travelling_names(model: LightningModule) -> list[str]:

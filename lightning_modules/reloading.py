@@ -21,7 +21,8 @@ def save_arguments(model: LightningModule) -> None:
             model.hparams[name] = _plain(value)
         except TypeError:
             continue  # Whoever reloads the module gives this one again.
-    model._hparams_initial = copy.deepcopy(model.hparams)  # What loggers record.
+    # This is the copy that loggers record.
+    model._hparams_initial = copy.deepcopy(model.hparams)  # type: ignore[assignment]
 
 
 def _outermost_arguments(model: LightningModule) -> dict[str, Any]:

@@ -1,4 +1,6 @@
 import json
+import os
+import subprocess
 import sys
 
 import pytest
@@ -6,21 +8,42 @@ import pytest
 from tests.support import ROOT
 
 EXPECTED = {
+    "add_a_strategy": "At epsilon 8",
     "first_steps": "posts/dp",
     "privacy_trade_off": "Top words by class",
     "split_learning": "Answers read",
     "your_own": "At epsilon 8",
 }
+WITH_RAY = "trainer_then_flower"
+NAMES = sorted(path.stem for path in (ROOT / "notebooks").glob("*.ipynb"))
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda p: p.stem)
-def test_the_notebook_runs(path, tmp_path, monkeypatch):
+def code_of(name):
+    cells = json.loads((ROOT / "notebooks" / f"{name}.ipynb").read_text())["cells"]
+    assert not any(cell.get("outputs") for cell in cells)
+    return ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name != WITH_RAY])
+def test_the_notebook_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    cells = json.loads(path.read_text())["cells"]
-    assert not any(cell.get("outputs") for cell in cells)
     names = {}
-    for cell in cells:
-        if cell["cell_type"] == "code":
-            exec("".join(cell["source"]), names)
-    assert EXPECTED[path.stem] in names["page"].read_text()
+    for cell in code_of(name):
+        exec(cell, names)
+    assert EXPECTED[name] in names["page"].read_text()
+
+
+@pytest.mark.slow
+def test_a_stock_simulation_learns_as_a_trainer_does_and_stays_on_loopback(tmp_path):
+    keep = "import json; json.dump([pooled, federated, constant], open('scores.json', 'w'))"
+    log = tmp_path / "network.log"
+    guarded = {"PYTHONPATH": str(ROOT / "tests" / "network_guard"), "NETWORK_LOG": str(log)}
+    command = [sys.executable, "-c", "\n".join([*code_of(WITH_RAY), keep])]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | guarded, check=True, timeout=400)
+    scores = json.loads((tmp_path / "scores.json").read_text())
+    pooled, federated, constant = (one["test_macro_f1"] for one in scores)
+    assert min(pooled, federated) > constant + 0.2
+    assert federated == pytest.approx(pooled, abs=0.1)
+    assert log.read_text().count("started") > 1
+    assert "REFUSED" not in log.read_text()
