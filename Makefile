@@ -2,17 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-slow lint install
+.PHONY: demo test test-slow test-gpu lint install
 
 demo: $(READY)
 	$(BIN)/fedmental demo
 
 # A thread for each worker, or they fight over two cores. Files stay whole, so Ray tests never overlap.
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow and not gpu" --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
+
+# Without a GPU, every test here is skipped.
+test-gpu: $(READY)
+	$(BIN)/pytest tests/gpu
 
 lint: $(READY)
 	$(BIN)/ruff check .
