@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from benchmarks.measuring import timed
-from fedmental.training.federated.on_ray import ray_home
+from fedmental.ray_home import offline_ray
 from fedmental.training.state import get_weights, set_weights
 from fedmental.training.trainers import hushed
 from lightning_modules import LinearClassifier
@@ -65,7 +65,7 @@ def stock_flower(inputs: Any, labels: Any, optimizer: Any, epochs: int) -> Resul
     )
     server = flwr.server.ServerAppComponents(strategy=strategy, config=flwr.server.ServerConfig(2))
     start: Any = {"address": "local", "log_to_driver": False, "num_cpus": os.cpu_count()}
-    with ray_home(), hushed("flwr", logging.ERROR):
+    with offline_ray(), hushed("flwr", logging.ERROR):
         flwr.simulation.run_simulation(
             flwr.server.ServerApp(server_fn=lambda context: server),
             flwr.client.ClientApp(client_fn=lambda context: User(context).to_client()),

@@ -13,13 +13,13 @@ from fedmental.config.parsing import dump_config, load_config
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from fedmental.experiment import execute
+from fedmental.ray_home import offline_ray
 from fedmental.tasks.loading import task_class
 from fedmental.training.federated.nodes import Worker, load_worker, make_client_app
-from fedmental.training.federated.on_ray import ray_home
 
 # Flower starts Ray right after it imports the ClientApp, with no hook in between.
 _until_exit = ExitStack()
-_until_exit.enter_context(ray_home())
+_until_exit.enter_context(offline_ray())
 atexit.register(_until_exit.close)
 
 

@@ -77,7 +77,7 @@ def _config_parser(skipped: frozenset[str], stock: bool) -> ArgumentParser:
         "--format", type=Literal[1, 2], default=settings.CONFIG_FORMAT, help=SUPPRESS
     )
     add_run_options(parser, PLUGIN_LISTS)
-    add_class_options(parser, skipped, stock)
+    add_class_options(parser, set(skipped), stock)
     return parser
 
 

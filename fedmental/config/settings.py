@@ -56,7 +56,7 @@ class DataSettings:
         validation_samples: Use at most this many survey samples to validate.
         left_out: Surveys to test on, and not to train on.
         test_sets: Named mixes of surveys, each tested on its own `test_samples`.
-        reader: Your own class, which reads each path as rows: see docs/extending.md.
+        reader: Your own class, which reads each path as rows: see docs/own-data.md.
     """
 
     path: list[str] | str | None = None
@@ -138,7 +138,7 @@ class FeatureSettings:
         max_chunks: Chunks kept for each user, or for `markers` of each post; null keeps all.
         markers: A markers file or a shipped name. Its sentences are read only with an encoder.
         projection: For `markers`, add this many fixed, random directions of the mean embedding.
-        class_path: Your own featuriser, in place of the one that `kind` names.
+        class_path: Your own featuriser, in place of the one that `kind` names: docs/own-data.md.
         init_args: Its arguments.
     """
 
@@ -158,6 +158,18 @@ class FeatureSettings:
         require_positive(self, "features", "buckets", "longest_ngram", "max_chunks")
         require(self.buckets <= 2**24, "features.buckets", self.buckets, "at most 16777216")
         require(0 <= self.count_power <= 1, "features.count_power", self.count_power, "in [0, 1]")
+        require(
+            self.kind != "prompts" or not self.class_path,
+            "features.kind",
+            self.kind,
+            "columns with a featuriser",
+        )
+        require(
+            bool(self.class_path) or not self.init_args,
+            "features.class_path",
+            "not set",
+            "a featuriser, to take --features.init_args",
+        )
         require(self.projection >= 0, "features.projection", self.projection, "0 or more")
         require(self.chunk_tokens >= 8, "features.chunk_tokens", self.chunk_tokens, "8 or more")
         require(

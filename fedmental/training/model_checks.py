@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from inspect import isfunction
 
 import torch
 from lightning import LightningModule
@@ -9,9 +10,10 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedmental.errors import InputError
 from fedmental.features.examples import Examples
+from fedmental.training.isolation import Snapshot
 from fedmental.training.logged import loss_of
 from fedmental.training.one_example import acting_weights
-from fedmental.training.state import is_shipped, trainable
+from fedmental.training.state import is_shipped, names_used, own_classes, trainable
 from fedmental.training.task import Task
 from lightning_modules import Classifier
 
@@ -25,10 +27,13 @@ def check_model(task: Task) -> None:
     if config.setting != "federated" and not config.noises_training:
         return
     norms = batch_norms(task.model)
+    # A trial step may have side effects, so it is only for a loss that could be normalised by hand.
     own_loss = type(task.model).training_step is not Classifier.training_step
+    own_loss = own_loss and _has_own_reduction(task.model)
     if isinstance(task.validation, Examples) and (norms or own_loss):
         with torch.random.fork_rng():
             copy = task.build_model()
+            Snapshot(copy, private=False).restore()  # So that it shares no class's container.
             if norms:
                 _check_batch_of_one(copy, task.validation, norms[0])
             if own_loss:
@@ -39,6 +44,13 @@ def check_model(task: Task) -> None:
             "never learnt. LayerNorm or GroupNorm would serve better.",
             norms[0],
         )
+
+
+def _has_own_reduction(model: LightningModule) -> bool:
+    """Whether it asks torch for each example's loss, or works that out itself."""
+    methods = [m for owner in own_classes(model) for m in vars(owner).values() if isfunction(m)]
+    unreduced = any("none" in method.__code__.co_consts for method in methods)
+    return unreduced or not names_used(model).isdisjoint({"log_softmax", "logsumexp"})
 
 
 def batch_norms(model: torch.nn.Module) -> list[str]:

@@ -1,6 +1,7 @@
 """The parts of a model that training changes."""
 
 import hashlib
+import inspect
 from collections.abc import Iterable
 
 import torch
@@ -52,3 +53,10 @@ def own_classes(module: torch.nn.Module) -> list[type]:
         for one in ancestors
         if one.__module__.partition(".")[0] not in _LIBRARIES and one is not object
     ]
+
+
+def names_used(model: torch.nn.Module) -> set[str]:
+    """The attributes and globals that the user's own methods mention."""
+    members = (member for owner in own_classes(model) for member in vars(owner).values())
+    functions = (inspect.unwrap(member) for member in members if inspect.isfunction(member))
+    return {name for function in functions for name in function.__code__.co_names}

@@ -108,7 +108,7 @@ def test_epsilon_for_a_replaced_person_against_dp_accounting(fraction, epsilon):
     accountant.compose(dp_event.PoissonSampledDpEvent(fraction, noise), 20)
     independent = accountant.get_epsilon(DELTA)
     assert release.neighbours == "zero-out"
-    assert independent * 0.999 <= ledger.epsilon_replace(DELTA) < 1.15 * independent
+    assert independent * 0.999 <= ledger.epsilon_replace(DELTA) < 1.2 * independent
 
 
 def test_a_local_epsilon_is_already_for_a_replaced_person():

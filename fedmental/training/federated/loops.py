@@ -1,13 +1,11 @@
 """Which loop can train a client: a block at once, a plain loop, or only a Lightning Trainer."""
 
-import inspect
-
 import torch
 from lightning import LightningModule
 from lightning.pytorch.core.hooks import DataHooks, ModelHooks
 
 from fedmental.config.settings import Config
-from fedmental.training.state import own_classes
+from fedmental.training.state import names_used
 
 _ELEMENTWISE = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
 
@@ -37,7 +35,7 @@ def why_a_trainer(model: LightningModule, config: Config) -> str | None:
     for hook in _TRAINER_HOOKS:
         if getattr(type(model), hook) is not getattr(LightningModule, hook):
             return f"defines {hook}"
-    used = _TRAINER_ATTRIBUTES & _names_used(model)
+    used = _TRAINER_ATTRIBUTES & names_used(model)
     if used:
         return f"uses self.{min(used)}"
     try:
@@ -47,12 +45,6 @@ def why_a_trainer(model: LightningModule, config: Config) -> str | None:
     if not isinstance(optimizer, torch.optim.Optimizer) or isinstance(optimizer, torch.optim.LBFGS):
         return "configures more than one plain optimiser"
     return None
-
-
-def _names_used(model: LightningModule) -> set[str]:
-    members = (member for owner in own_classes(model) for member in vars(owner).values())
-    functions = (inspect.unwrap(member) for member in members if inspect.isfunction(member))
-    return {name for function in functions for name in function.__code__.co_names}
 
 
 def why_not_batched(model: LightningModule, config: Config) -> str | None:

@@ -1,44 +1,20 @@
 """Run a server and its nodes on Flower's simulation engine: here, or on a named cluster."""
 
 import os
-import tempfile
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 from unittest import mock
 
 from flwr.app import Context, Message
 from flwr.serverapp import Grid, ServerApp
 
-from fedmental.cache import CACHE_VARIABLE, cache_root
 from fedmental.config.parsing import dump_config
 from fedmental.config.settings import Config
 from fedmental.errors import TrainingError
 from fedmental.flower.in_process import ServerMain
+from fedmental.ray_home import offline_ray
 from fedmental.training.federated.nodes import load_worker, make_client_app
-
-
-@contextmanager
-def ray_home() -> Iterator[Path]:
-    """Give Ray's processes a private HOME, and keep the caches where they were.
-
-    Ray probes cloud metadata addresses unless it finds `~/ray_bootstrap_config.yaml`.
-    """
-    from huggingface_hub.constants import HF_HOME
-
-    with tempfile.TemporaryDirectory(prefix="fedmental-") as home:
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        variables = {
-            "HOME": home,
-            "HF_HOME": HF_HOME,
-            CACHE_VARIABLE: str(cache_root()),
-            "RAY_worker_niceness": "0",  # At Ray's default, workers starve on a busy machine.
-            "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # Ray's coming default; it warns otherwise.
-        }
-        with mock.patch.dict(os.environ, variables):
-            yield Path(home)
 
 
 def run_on_ray(server_main: ServerMain, task_class: type, config: Config, nodes: int) -> None:
@@ -64,7 +40,7 @@ def run_on_ray(server_main: ServerMain, task_class: type, config: Config, nodes:
     if config.federation.ray_address:
         start = {"address": config.federation.ray_address}
     config_text = dump_config(config)
-    with ray_home():
+    with offline_ray():
         try:
             run_simulation(
                 server_app,

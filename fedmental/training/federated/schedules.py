@@ -7,9 +7,11 @@ left it. A plateau scheduler has seen each of those rounds' validation scores.
 import copy
 import json
 import warnings
+from itertools import product
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import BaseFinetuning
 
 from strategies import Instructions
 
@@ -18,7 +20,7 @@ Stored = list[tuple[dict[str, Any], list[dict[str, Any]]]]
 
 
 class RoundOfSchedule(Callback):
-    """`known` remembers where schedules were stepped to, so that a round's other clients need not."""
+    """`known` remembers where schedules stand, so that only a round's first client steps them."""
 
     def __init__(
         self, asked: Instructions, epochs: int, steps_an_epoch: int, known: dict[Any, Stored]
@@ -42,6 +44,10 @@ class RoundOfSchedule(Callback):
             schedule.scheduler.load_state_dict(state)
             for group, own in zip(schedule.scheduler.optimizer.param_groups, groups, strict=True):
                 group.update(own)
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            if isinstance(callback, BaseFinetuning):  # It thaws in one epoch, and counts on that.
+                for epoch, optimizer in product(range(self.epochs_done), trainer.optimizers):
+                    callback.finetune_function(pl_module, epoch, optimizer)
         # A client has no validation people to step these by.
         schedules[:] = [one for one in schedules if not one.reduce_on_plateau]
 

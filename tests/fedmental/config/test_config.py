@@ -59,7 +59,7 @@ def test_label_names_stay_text(given, labels):
         ("posts/fedavg", {"federation.fraction": 70}, r"must be in \(0, 1\]"),
         ("posts/fedavg", {"federation.runtime": "mpi"}, "in-process"),
         ("posts/fedavg", {"model": "no.such.Class"}, "no.such.Class"),
-        ("posts/fedavg", {"strategy": "flwr.server.strategy.FedAvg"}, "subclass of"),
+        ("posts/fedavg", {"strategy": "torch.nn.Linear"}, "subclass of"),
         ("posts/fedavg", {"features.kind": "tokens"}, "--features.encoder is not set"),
         ("posts/fedavg", {"privacy.trust": "local"}, "--privacy.epsilon"),
         ("posts/dp", {"privacy.epsilon": 0}, "--privacy.epsilon is 0"),

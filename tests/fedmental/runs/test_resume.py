@@ -95,7 +95,7 @@ def test_a_secure_run_keeps_its_schedule_and_its_budget(trust, tmp_path, monkeyp
         "federation.fraction": 0.3,
     }
     stops = with_a_disk_that_fills(monkeypatch, "posts/dp-fedavg", options, tmp_path)
-    assert len({repr(stored["training"]["plan"]) for stored in stops if stored}) == 1
+    assert len({repr(stored["training"]["strategy"]["plan"]) for stored in stops if stored}) == 1
     spent = [float(row["epsilon"]) for row in read_csv(tmp_path / "metrics.csv")]
     (ledger := Ledger()).load_state_dict(
         json.loads((tmp_path / "result.json").read_text())["privacy"]

@@ -36,7 +36,7 @@ def test_scores_recompute_from_the_predictions_with_scikit_learn(small_run):
             "auprc": metrics.average_precision_score(truth, risks),
         }
     )
-    share = max(np.mean(truth), 1 - np.mean(truth))
+    share = np.mean(truth)  # Most training users are at risk.
     assert result["constant"]["macro_f1"] == pytest.approx(share / (1 + share))
     assert result["test"]["macro_f1"] > result["constant"]["macro_f1"] + 0.15
 

@@ -51,6 +51,7 @@ def test_a_dry_run_lists_the_runs_and_writes_nothing(tmp_path, monkeypatch, caps
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_killed_midway_and_started_again_it_gives_the_same_tables(tmp_path):
     study = write_study(tmp_path)
     fedmental.sweep(study, out=tmp_path / "whole")

@@ -21,7 +21,8 @@ METHODS = ["zero-shot", "few-shot", "lora", "fedavg", "split", "ft-transformer"]
 def test_every_cell_of_the_grid_runs(survey_run, four_surveys, names, volume):
     options = {
         "data.path": [four_surveys[name] for name in names],
-        "data.train_samples": 60,
+        "data.train_samples": 120,
+        "trainer.batch_size": 32,
         "data.validation_samples": 4,
         "data.test_samples": 8,
         "prompts.max_tokens": 200,

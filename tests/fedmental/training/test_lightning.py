@@ -263,6 +263,27 @@ def test_a_module_may_unfreeze_weights(small_run, config, caplog):
     assert torch.equal(first, last) == ("fedavg" in config) == ("never learn" in caplog.text)
 
 
+class Finetuning(Plain):
+    def __init__(self, num_features: int, num_classes: int):
+        super().__init__(num_features, num_classes)
+        self.backbone = nn.Linear(num_features, num_features)
+
+    def forward(self, inputs):
+        return self.net(self.backbone(inputs))
+
+    def configure_callbacks(self):
+        return callbacks.BackboneFinetuning(unfreeze_backbone_at_epoch=1)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.net.parameters(), lr=1.0)
+
+
+def test_a_backbone_that_a_callback_thaws_learns_in_every_later_round(small_run):
+    options = FEW | {"model": Finetuning}
+    runs = [small_run("posts/fedavg", options | {"federation.rounds": n})[0] for n in (2, 3)]
+    assert not torch.equal(*(saved_weights(run)["backbone.weight"] for run in runs))
+
+
 class Still(Plain):
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=0.0)

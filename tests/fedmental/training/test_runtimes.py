@@ -112,6 +112,7 @@ def test_ctrl_c_ends_a_ray_run(watched, tmp_path):
     assert not (tmp_path / "run" / "result.json").exists()
 
 
+@pytest.mark.slow
 def test_flwr_run_agrees_with_the_switches_that_the_docs_give(watched, in_process, tmp_path):
     exports = re.findall(r"(?m)^export .*", (ROOT / "docs" / "training.md").read_text())
     documented = re.findall(r"(\w+)=(\d)", " ".join(exports))
@@ -136,9 +137,9 @@ def test_flwr_run_agrees_with_the_switches_that_the_docs_give(watched, in_proces
 
 _CLUSTER = """
 import sys, fedmental
-from fedmental.training.federated.on_ray import ray_home
+from fedmental.ray_home import offline_ray
 
-with ray_home():
+with offline_ray():
     from ray.cluster_utils import Cluster
 
     node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 10**8}
@@ -152,6 +153,7 @@ with ray_home():
 """
 
 
+@pytest.mark.slow
 def test_a_cluster_of_two_nodes_agrees(watched, in_process, tmp_path):
     (places := tmp_path / "places").mkdir()
     watched.environment |= {"NOTE_PLACES": str(places)}

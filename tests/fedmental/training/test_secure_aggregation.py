@@ -12,7 +12,7 @@ from flwr.server.workflow import SecAggPlusWorkflow
 from flwr.supercore.primitives.asymmetric import bytes_to_private_key, bytes_to_public_key
 
 from fedmental import InputError, TrainingError
-from fedmental.training import client
+from fedmental.training.federated import nodes as client
 from strategies import UpdateSum, fedavg
 from tests.support import assert_same_model, saved_weights
 
