@@ -36,6 +36,7 @@ class _Unscored:
     fingerprint = ""
     privacy_warnings: list[str] = []
     validation = None
+    class_counts = None
 
     def __init__(self, config: Config, examples: Any) -> None:
         self.config = config

@@ -68,6 +68,12 @@ def execute(
             _check_responses(begun, config)
         task = task_class(config)(config)
     fit = Fit(task, runtime)
+    if config.data.folds and config.data.fold is None:
+        log.warning("No --data.fold was given: this is fold 0. `fedmental sweep` runs them all.")
+    if config.data.folds and config.data.test_samples:
+        notes_log.warning(
+            "Warning: --data.test_samples caps each fold, so not everybody is tested."
+        )
 
     for warning in task.privacy_warnings:
         notes_log.warning("Warning: %s", warning)
@@ -128,6 +134,11 @@ def _train_and_test(task: Task, fit: Fit, folder: Path, checkpoints: Checkpoints
             "task": config.task,
             "setting": config.setting,
             "seed": config.seed,
+            **(
+                {"folds": config.data.folds, "fold": config.data.fold or 0}
+                if config.data.folds
+                else {}
+            ),
             "validation": monitor.best_scores,
             **task.test(folder, outcome, seconds),
             "constant_answer": run_folder.gave_one_answer(folder),

@@ -39,7 +39,7 @@ def predict(
     if config.task == "surveys":
         rows = predict_respondents(finished, path, config)
     else:
-        rows = predict_users(run, path, config, finished.result["classes"])
+        rows = predict_users(finished, path, config)
     if out is not None:
         Path(out).parent.mkdir(parents=True, exist_ok=True)
         Path(out).touch(mode=0o600, exist_ok=False)

@@ -17,12 +17,17 @@ OptimizerName = Literal["sgd", "adam"]
 class Classifier(LightningModule):
     """Cross-entropy on the logits of a subclass's `forward`.
 
+    Set `class_weights` to weigh each example's loss by its class. The loss is not divided by the
+    batch's weights, so they act on a batch of one too.
+
     Args:
         num_classes: How many logits `forward` gives.
         learning_rate: In a federated run, this is the clients' learning rate.
         optimizer: Plain SGD, or Adam.
         weight_decay: An L2 penalty on the trainable weights.
     """
+
+    class_weights: torch.Tensor | None = None
 
     def __init__(
         self,
@@ -43,7 +48,7 @@ class Classifier(LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> torch.Tensor:
         inputs, labels = batch
-        loss = functional.cross_entropy(self(inputs), labels)
+        loss = self._mean_loss(self(inputs), labels)
         log_train_loss(self, loss, labels.shape[0])
         return loss
 
@@ -62,10 +67,16 @@ class Classifier(LightningModule):
             trainable, lr=self.learning_rate, weight_decay=self.weight_decay
         )
 
+    def _mean_loss(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        if self.class_weights is None:
+            return functional.cross_entropy(logits, labels)
+        losses = functional.cross_entropy(logits, labels, reduction="none")
+        return (self.class_weights.to(losses)[labels] * losses).mean()
+
     def _log_scores(self, batch: Batch, metrics: MetricCollection) -> None:
         inputs, labels = batch
         logits = self(inputs)
         metrics.update(logits.softmax(dim=-1), labels)
-        loss = functional.cross_entropy(logits, labels)
+        loss = self._mean_loss(logits, labels)
         self.log(f"{metrics.prefix}loss", loss, batch_size=len(labels), sync_dist=True)
         self.log_dict(metrics, batch_size=len(labels))

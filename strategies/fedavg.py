@@ -47,6 +47,7 @@ _SEALED = (
     "_next_weights",
     "as_planned",
 )
+_BYTES_A_NUMBER = 4  # As a client on a device of its own would send it: a float32 or an integer.
 _OPEN_INSTRUCTIONS = ("proximal_mu", "statistic", "rule", "size", "extras")
 
 
@@ -125,6 +126,8 @@ class FedAvg(Strategy):
         self.rounds_done = 0
         self.client_updates = 0
         self.failed_updates = 0
+        self.bytes_up = 0
+        self.bytes_down = 0
         self.seen = np.zeros(participation.users, dtype=bool)
         self.finished = False
         self.logged: dict[str, float] = {}
@@ -146,6 +149,7 @@ class FedAvg(Strategy):
             "rounds_done": self.rounds_done,
             "client_updates": self.client_updates,
             "failed_updates": self.failed_updates,
+            "bytes": [self.bytes_up, self.bytes_down],
             "seen": self.seen.copy(),
             "plan": self.plan and self.plan.state_dict(),
         }
@@ -158,6 +162,12 @@ class FedAvg(Strategy):
         self.client_updates = state["client_updates"]
         self.failed_updates = state["failed_updates"]
         self.seen = state["seen"].copy()
+        whole_model = sum(array.nbytes for array in self.weights)
+        counted = [
+            self.client_updates * whole_model,
+            (self.client_updates + self.failed_updates) * whole_model,
+        ]
+        self.bytes_up, self.bytes_down = state.get("bytes", counted)  # Format 1 stored none.
         if self.plan:
             self.plan = self.plan.restored(state["plan"])
             self._sampler = self.plan.sampler
@@ -246,6 +256,8 @@ class FedAvg(Strategy):
                 f"Round {number}: {summed.failed} of {asked} clients failed, more than the allowed "
                 f"share of {self._max_failed_share:g}. First cause: {summed.cause}"
             )
+        size_up = self.update_size(number)
+        size_down = sum(array.size for array in (*self.weights, *self.broadcast(number)))
         weights = self._next_weights(summed, replies, number)
         if not all(np.isfinite(array).all() for array in weights):
             raise RoundFailed(
@@ -258,6 +270,8 @@ class FedAvg(Strategy):
             name: float(f"{total / max(trained, 1):.5g}") for name, total in summed.logged.items()
         }
         self.client_updates += trained
+        self.bytes_up += trained * size_up * _BYTES_A_NUMBER
+        self.bytes_down += asked * size_down * _BYTES_A_NUMBER
         self.failed_updates += summed.failed + absent
         if self.after_round:
             self.finished = not self.after_round(number, weights)

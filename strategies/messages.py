@@ -27,6 +27,7 @@ _OPTIONAL: dict[str, Any] = {
     "validated": str,
     "run": str,
     "masks_loss": bool,
+    "class_weights": str,
 }
 
 
@@ -40,7 +41,7 @@ class Instructions:
     takes the node to have `hosted` users, numbered on from `first_user`.
 
     For a client's scheduler, `rounds` is how many are planned and `validated` the scores so far,
-    as JSON. `run` names the run whose state a rule keeps.
+    as JSON. `run` names the run whose state a rule keeps. `class_weights` is a JSON list.
     """
 
     round_number: int
@@ -62,6 +63,7 @@ class Instructions:
     validated: str = ""
     run: str = ""
     masks_loss: bool = False
+    class_weights: str = ""
 
     @property
     def client_rule(self) -> Rule | None:

@@ -5,7 +5,7 @@ Training takes all four from it, so the epsilon reported is that of the mechanis
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -24,6 +24,8 @@ class PrivacyPlan:
     noise_multipliers: tuple[float, ...]
     delta: float
     randomness: Randomness
+    count_multiplier: float | None = field(default=None, kw_only=True)
+    """The noise on one count of the classes before training, if the plan pays for one."""
 
     @property
     def trust(self) -> Literal["central", "local", "distributed"]:
@@ -60,12 +62,19 @@ class PrivacyPlan:
         if isinstance(self.sampler, Schedule):
             counts = Counter(most_exposed(self.sampler, spent).values())
             return Ledger([Release("replace", z, count=count) for z, count in counts.items()])
-        return Ledger(
-            [
-                Release("zero-out", multiplier, self.sampler.rate, count)
-                for multiplier, count in Counter(spent).items()
-            ]
-        )
+        counted = [Release("zero-out", self.count_multiplier)] if self.count_multiplier else []
+        summed = [
+            Release("zero-out", multiplier, self.sampler.rate, count)
+            for multiplier, count in Counter(spent).items()
+        ]
+        return Ledger([*counted, *summed])
+
+    def noisy_counts(self, counts: Vector) -> Vector:
+        """A person is in one class, so moves them by 1. The ledger pays for one call."""
+        if not self.count_multiplier:
+            raise ValueError("the plan pays for no count of the classes")
+        noise = self.randomness.gaussian(len(counts), Purpose.SERVER_NOISE, 0)
+        return counts + self.count_multiplier * noise
 
     def state_dict(self) -> dict[str, Any]:
         """A secure schedule is drawn once, and the noise is sized for that draw."""
@@ -92,12 +101,19 @@ def central_plan(
     clip_norm: float,
     randomness: Randomness,
     budget_shares: Sequence[float] | None = None,
+    count_share: float = 0.0,
 ) -> PrivacyPlan:
-    """A trusted server noises the sum, and gains from sampling users in secret."""
+    """A trusted server noises the sum, and gains from sampling users in secret.
+
+    `count_share` of epsilon² goes on one noisy count of the classes.
+    """
     sampler = PoissonSampler(users, fraction, randomness)
-    return _calibrated(
-        sampler, noise_shape(rounds, budget_shares), epsilon, delta, clip_norm, randomness
-    )
+    shape = noise_shape(rounds, budget_shares)
+    count_multiplier = None
+    if count_share:
+        whole_budget = calibrate(lambda z: [Release("zero-out", z)], epsilon, delta)
+        count_multiplier = whole_budget / count_share**0.5
+    return _calibrated(sampler, shape, epsilon, delta, clip_norm, randomness, count_multiplier)
 
 
 def local_plan(
@@ -143,9 +159,12 @@ def _calibrated(
     delta: float,
     clip_norm: float,
     randomness: Randomness,
+    count_multiplier: float | None = None,
 ) -> PrivacyPlan:
     def plan(multiplier: float) -> PrivacyPlan:
         multipliers = tuple(multiplier * one for one in shape)
-        return PrivacyPlan(sampler, clip_norm, multipliers, delta, randomness)
+        return PrivacyPlan(
+            sampler, clip_norm, multipliers, delta, randomness, count_multiplier=count_multiplier
+        )
 
     return plan(calibrate(lambda z: plan(z).ledger_after(len(shape)).releases, epsilon, delta))

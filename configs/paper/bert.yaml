@@ -6,6 +6,7 @@ features: {kind: tokens, encoder: google-bert/bert-base-uncased, chunk_tokens: 5
 model:
   class_path: lightning_modules.EncoderClassifier
   init_args: {tuning: full, optimizer: adam, learning_rate: 4.0e-5}
-trainer: {epochs: 50, batch_size: 32}
+trainer: {epochs: 50, batch_size: 32, class_weights: none}
+decision: {rule: likeliest, calibrate: false}
 stopping: {monitor: loss, patience: 5}
 federation: {rounds: 100, fraction: 0.7, local_epochs: 50, weighting: examples}

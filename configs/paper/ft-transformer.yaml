@@ -5,5 +5,6 @@ features: {kind: columns}
 model:
   class_path: lightning_modules.TabularClassifier
   init_args: {layers: 3, learning_rate: 1.0e-4}
-trainer: {epochs: 30, batch_size: 256}
+trainer: {epochs: 30, batch_size: 256, class_weights: none}
+decision: {rule: likeliest, calibrate: false}
 stopping: {monitor: macro_f1}

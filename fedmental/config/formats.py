@@ -7,7 +7,13 @@ from pathlib import Path
 from fedmental.config.files import read_options, shipped_configs
 from fedmental.config.settings import CONFIG_FORMAT
 
-_FORMAT_1_DEFAULTS = ("--data.partition=stratified", "--data.duplicates=drop")
+_FORMAT_1_DEFAULTS = (
+    "--data.partition=stratified",
+    "--data.duplicates=drop",
+    "--trainer.class_weights=none",
+    "--decision.rule=likeliest",
+    "--decision.calibrate=false",
+)
 
 
 def file_arguments(files: Sequence[Path], overrides: Sequence[str]) -> list[str]:

@@ -22,6 +22,7 @@ from fedmental.config.classes import (
     left_to_the_data,
 )
 from fedmental.config.components import class_path_of
+from fedmental.config.decision import DecisionSettings
 from fedmental.config.files import config_chain
 from fedmental.config.formats import file_arguments
 from fedmental.config.settings import Component, Config, PathLike, as_list
@@ -37,6 +38,7 @@ _SECTIONS = {
     "features": settings.FeatureSettings,
     "trainer": settings.TrainerSettings,
     "stopping": settings.StoppingSettings,
+    "decision": DecisionSettings,
     "federation": settings.FederationSettings,
     "privacy": privacy.PrivacySettings,
     "aggregation": privacy.AggregationSettings,

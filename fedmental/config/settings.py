@@ -1,11 +1,13 @@
 """Every option, as frozen dataclasses. Their docstrings are the command line's help."""
 
+import math
 import os
 import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from fedmental.config.components import Component, Plugin
+from fedmental.config.decision import DecisionSettings
 from fedmental.config.privacy import AggregationSettings, PrivacySettings
 from fedmental.config.rules import require, require_positive
 from fedmental.config.surveys import PromptSettings, ShardSettings, SplitSettings
@@ -54,8 +56,10 @@ class DataSettings:
         split: For a cross-joined survey, keep both halves of a row on one side (`honest`), or
             split by row (`paper`).
         validation_samples: Use at most this many survey samples to validate.
-        left_out: Surveys to test on, and not to train on.
+        left_out: Surveys or corpora to test on, and not to train on.
         test_sets: Named mixes of surveys, each tested on its own `test_samples`.
+        folds: Cross-validate: each person is tested in one of this many folds.
+        fold: Which of them, from 0. A sweep runs them all.
         reader: Your own class, which reads each path as rows: see docs/own-data.md.
     """
 
@@ -88,12 +92,19 @@ class DataSettings:
     partition: Literal["keyed", "stratified"] = "keyed"
     duplicates: Literal["keep", "drop"] = "keep"
     reader: Plugin = None
+    folds: int | None = None
+    fold: int | None = None
 
     def __post_init__(self) -> None:
         counts = ("train_samples", "validation_samples", "test_samples", "synthetic_users")
         require_positive(self, "data", *counts)
         keys, paths = len(as_list(self.split_keys)), len(as_list(self.path))
         require(keys in (0, paths), "data.split_keys", self.split_keys, "one file for each path")
+        require(self.folds is None or 2 <= self.folds <= 100, "data.folds", self.folds, "2 to 100")
+        rule = f"0 to {self.folds - 1}" if self.folds else "left out unless --data.folds is given"
+        require(
+            self.fold is None or 0 <= self.fold < (self.folds or 0), "data.fold", self.fold, rule
+        )
 
     def check_suits(self, task: str) -> None:
         """An option for the other kind of data would do nothing."""
@@ -108,7 +119,7 @@ class DataSettings:
 
 
 _OPTIONS_OF_THE_OTHER_TASK = {
-    "posts": "schema outcomes hide_outcomes hide_own_items split validation_samples left_out "
+    "posts": "schema outcomes hide_outcomes hide_own_items split validation_samples "
     "test_sets surveys",
     "surveys": "user_column text_column label_column row_per_user classes at_risk clean "
     "remove_disclosures exclude_labels",
@@ -193,6 +204,8 @@ class TrainerSettings:
         gradient_clip_val: Clip each step's gradient to this. It gives no privacy.
         gradient_clip_algorithm: Clip its `norm`, or each `value`.
         accumulate_grad_batches: Take one step for this many batches.
+        class_weights: `balanced` makes each class weigh the same in the loss; `auto` does so if one
+            is rare, and there is no epsilon to spend on counting; or a list, or `none`.
         callbacks: Lightning callbacks, each a `class_path` and `init_args`.
         logger: Lightning loggers, likewise. They add to metrics.csv and W&B.
     """
@@ -205,12 +218,16 @@ class TrainerSettings:
     gradient_clip_val: float | None = None
     gradient_clip_algorithm: Literal["norm", "value"] = "norm"
     accumulate_grad_batches: int = 1
+    class_weights: Literal["auto", "balanced", "none"] | list[float] = "auto"
     callbacks: list[Any] = field(default_factory=list)
     logger: list[Any] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         require_positive(self, "trainer", "epochs", "batch_size", "processes")
         require_positive(self, "trainer", "gradient_clip_val", "accumulate_grad_batches")
+        weights = self.class_weights
+        are_positive = isinstance(weights, str) or all(0 < one < math.inf for one in weights)
+        require(are_positive, "trainer.class_weights", weights, "above 0")
 
 
 @dataclass(frozen=True)
@@ -218,8 +235,8 @@ class StoppingSettings:
     """Which epoch or round is kept, and when to stop. Judged on validation users only.
 
     Args:
-        monitor: A validation score, such as `loss`, `macro_f1` or `anls`, or anything that the
-            module logs; `none` trains to the end and keeps the last model.
+        monitor: A validation score, such as `loss`, `macro_f1`, `auroc`, `auprc` or `anls`, or
+            anything that the module logs; `none` trains to the end and keeps the last.
         patience: Stop after this many epochs or rounds with no improvement; null never stops.
         mode: Whether the best is the `min` or the `max`. Null takes the minimum of a loss or error.
     """
@@ -314,6 +331,7 @@ class Config:
     shards: ShardSettings
     split: SplitSettings
     wandb: WandbSettings
+    decision: DecisionSettings = field(default_factory=DecisionSettings)
     supply: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -365,6 +383,10 @@ class Config:
         own_rule = self.federation.client_rule
         rule = "left out unless the setting is federated"
         require(setting == "federated" or not own_rule, "federation.client_rule", own_rule, rule)
+        rule = "a score of generated answers, which have no probabilities to rank by"
+        require(
+            not prompted or monitor not in ("auroc", "auprc"), "stopping.monitor", monitor, rule
+        )
         unscored = "loss" if self.task == "surveys" else "anls"
         require(monitor != unscored, "stopping.monitor", monitor, f"a score of {self.task}")
 

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import secrets
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -62,7 +63,15 @@ class SiteClient(NumPyClient):
             "exact": self._site.policy.exact_evaluation,
             "counts_left_out": self._people.may_be_silent,
             REPORTS_LOSS: not self._site.policy.is_protected,
+            "class_counts": self._class_counts() if config.get("class_counts") else "",
         }
+
+    def _class_counts(self) -> str:
+        """Only a site that would send its users' updates in the clear tells these."""
+        if self._site.policy.is_protected:
+            return ""
+        counts = Counter(user.label for user in self._sides["train"])
+        return " ".join(str(counts[name]) for name in self._people.classes)
 
     def fit(
         self, parameters: NDArrays, config: dict[str, Scalar]

@@ -52,7 +52,8 @@ class SitesTask(Task):
         self._grid = grid
         self._context = context
         self._names = names
-        replies = ask_properties(grid)
+        in_the_clear = config.privacy.epsilon is None and not config.is_masked
+        replies = ask_properties(grid, {"class_counts": in_the_clear})
         sites = replies.answers
         if replies.refusals or not sites:
             raise TrainingError([*replies.refusals, _NO_ANSWER][0])
@@ -68,6 +69,14 @@ class SitesTask(Task):
         for warning in self._warnings:
             log.warning("Warning: %s", warning)
         self._exact = all(site["exact"] for site in sites)
+        told = [np.array(site.get("class_counts", "").split(), dtype=int) for site in sites]
+        all_told = all(len(own) == len(self._classes) for own in told)
+        self.class_counts = [np.sum(told, axis=0)] if all_told else None
+        if config.decision.target:
+            raise InputError(
+                f"--decision.{config.decision.target}: sites send no person's scores, so the "
+                "coordinator cannot set a threshold. Leave it out."
+            )
         self._all_report_loss = all(site.get(REPORTS_LOSS) for site in sites)
         if not self._exact:
             log.warning(
@@ -112,7 +121,7 @@ class SitesTask(Task):
             "test": self._scores(test),
             "constant": self._scores(constant),
             "validation": self._scores(validation),
-            "cost": cost_record(outcome, self.model, seconds),
+            "cost": cost_record(outcome, seconds),
             "privacy": privacy_record(self.config, outcome.plan),
             "data": record,
         }

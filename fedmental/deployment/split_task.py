@@ -55,6 +55,7 @@ class SplitSitesTask(Task):
         self.config = config
         self.model = model.to(config.trainer.device)
         self.model_arguments = {"checkpoint": config.prompts.model}
+        self.class_counts = None
         self.privacy_warnings = []
         self._lines = lines
         self._timeout = timeout

@@ -24,8 +24,8 @@ class Replies:
     silent: int
 
 
-def ask_properties(grid: Grid) -> Replies:
-    content = compat.getpropertiesins_to_recorddict(GetPropertiesIns({}))
+def ask_properties(grid: Grid, config: dict[str, Scalar]) -> Replies:
+    content = compat.getpropertiesins_to_recorddict(GetPropertiesIns(config))
     kind = MessageTypeLegacy.GET_PROPERTIES
     return _ask(grid, content, kind, lambda r: compat.recorddict_to_getpropertiesres(r).properties)
 

@@ -109,9 +109,9 @@ def _answered(samples: Iterable[Sample]) -> list[Sample]:
     return [sample for sample in samples if sample.output is not None]
 
 
-def _dealt(keys: Iterable[object], seed: int) -> dict[object, str]:
+def _dealt(keys: Iterable[object], seed: int, data: DataSettings) -> dict[object, str]:
     ordered = sorted(set(keys), key=lambda key: draw(seed, key))
-    return {key: side_at((rank + 0.5) / len(ordered)) for rank, key in enumerate(ordered)}
+    return {key: side_at((rank + 0.5) / len(ordered), data) for rank, key in enumerate(ordered)}
 
 
 def _sides(survey: Survey, surveys: Surveys, data: DataSettings, seed: int) -> Sides:
@@ -125,22 +125,22 @@ def _sides(survey: Survey, surveys: Surveys, data: DataSettings, seed: int) -> S
         files = [only_table(path).name for path in data_paths(data)]
         key = split_keys(data)[files.index(survey.file)]
         by_key = is_keyed and schema.same_person
-        found = [keyed_side(key, one.key if by_key else one.person) for one in rows]
+        found = [keyed_side(key, one.key if by_key else one.person, data) for one in rows]
     elif by_row and not linked:
-        side_of_row = _dealt((one.answers for one in rows), seed)
+        side_of_row = _dealt((one.answers for one in rows), seed, data)
         found = [side_of_row[one.answers] for one in rows]
     elif is_keyed:
-        found = [side_at(draw(seed, "side", one.key)) for one in rows]
+        found = [side_at(draw(seed, "side", one.key), data) for one in rows]
     elif schema.same_person:
         # By the person's own draw and not their rank, which would differ between surveys.
-        found = [side_at(draw(seed, one.person)) for one in rows]
+        found = [side_at(draw(seed, one.person), data) for one in rows]
     else:
-        side_of_person = _dealt((one.person for one in rows), seed)
+        side_of_person = _dealt((one.person for one in rows), seed, data)
         found = [side_of_person[one.person] for one in rows]
 
     crossed = [] if by_row else [survey.positions[name] for name in schema.crossed_with]
     halves = [tuple(one.answers[at] for at in crossed) for one in rows]
-    side_of_half = _dealt(halves, seed)
+    side_of_half = _dealt(halves, seed, data)
     sides: Sides = {"train": [], "validation": [], "test": []}
     for respondent, side, half in zip(rows, found, halves, strict=True):
         if crossed and side_of_half[half] != side:

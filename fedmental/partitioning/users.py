@@ -2,9 +2,10 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from fedmental.config.settings import DataSettings
+from fedmental.config.settings import DataSettings, as_list
 from fedmental.draws import draw
 from fedmental.errors import InputError
 from fedmental.partitioning.keyed import keyed_sides, side_at
@@ -39,9 +40,41 @@ class Split:
 def split_users(corpus: Corpus, settings: DataSettings, seed: int) -> Split:
     """Every setting sees the same users at the same seed."""
     partition = _keyed if settings.partition == "keyed" else _stratified
-    sides = partition(corpus, settings, seed)
+    left_out = _left_out(corpus, settings)
+    kept = tuple(user for user in corpus.users if user.source not in left_out)
+    sides = partition(replace(corpus, users=kept), settings, seed)
+    if left_out:
+        others = [user for user in corpus.users if user.source in left_out]
+        others.sort(key=lambda user: draw(seed, "order", user.key))
+        sides["test"] = others[: settings.test_samples]
     _check_sides(sides, corpus, settings)
     return Split(**{name: tuple(users) for name, users in sides.items()})
+
+
+def _left_out(corpus: Corpus, settings: DataSettings) -> set[str]:
+    """Sources, each named by its path's ending, with or without the file's extension."""
+    found = set()
+    for name in as_list(settings.left_out):
+        given = Path(name).as_posix().casefold()
+        matches = [
+            source
+            for source in corpus.sources
+            if f"/{given}".endswith(f"/{source.casefold()}")
+            or given == Path(source.casefold()).with_suffix("").as_posix()
+        ]
+        if len(matches) != 1:
+            raise InputError(
+                f"--data.left_out: {name!r} does not name one corpus. Choose from: "
+                f"{', '.join(corpus.sources)}."
+            )
+        found.update(matches)
+    if found == set(corpus.sources):
+        raise InputError("--data.left_out leaves no corpus to train on. Add one to --data.path.")
+    if found and settings.folds:
+        raise InputError(
+            "--data.folds: a corpus that is left out is tested whole. Give only one of them."
+        )
+    return found
 
 
 def _keyed(corpus: Corpus, settings: DataSettings, seed: int) -> Sides:
@@ -55,7 +88,7 @@ def _keyed(corpus: Corpus, settings: DataSettings, seed: int) -> Sides:
         sides = keyed_sides(corpus.users, corpus, settings)
     else:
         for user in sorted(corpus.users, key=place):
-            sides[side_at(draw(seed, "side", user.key))].append(user)
+            sides[side_at(draw(seed, "side", user.key), settings)].append(user)
     for name, cap in (("train", settings.train_samples), ("test", settings.test_samples)):
         taken = set(sorted(map(place, sides[name]))[:cap])
         sides[name] = [user for user in sides[name] if place(user) in taken]
@@ -69,7 +102,7 @@ def _stratified(corpus: Corpus, settings: DataSettings, seed: int) -> Sides:
     ordered = sorted(corpus.users, key=lambda u: (u.label, u.source, u.level, shuffled(u)))
     sides: Sides = {name: [] for name in _CYCLE}
     for position, user in enumerate(ordered):
-        sides[_CYCLE[position % len(_CYCLE)]].append(user)
+        sides[_dealt_side(position, settings)].append(user)
     if settings.split_keys:
         sides = keyed_sides(corpus.users, corpus, settings)
     sides["train"] = _evenly(sides["train"], settings.train_samples)
@@ -79,12 +112,23 @@ def _stratified(corpus: Corpus, settings: DataSettings, seed: int) -> Sides:
     return {name: sorted(users, key=shuffled) for name, users in sides.items()}
 
 
+def _dealt_side(position: int, settings: DataSettings) -> str:
+    if not settings.folds:
+        return _CYCLE[position % len(_CYCLE)]
+    turn, fold = divmod(position, settings.folds)
+    if fold == (settings.fold or 0):
+        return "test"
+    return "validation" if (turn + fold) % 8 == 0 else "train"
+
+
 def _check_sides(sides: Sides, corpus: Corpus, settings: DataSettings) -> None:
     where = ", ".join(corpus.sources)
     is_keyed = settings.partition == "keyed"
     other_way = ", or try another --seed or --data.partition stratified" if is_keyed else ""
     # By chance, a keyed test side can lack a rare class. Its scores then say so.
-    for name in ("train",) if is_keyed else ("train", "test"):
+    for name in (
+        ("train",) if is_keyed or settings.left_out or settings.folds else ("train", "test")
+    ):
         missing = set(corpus.classes) - {user.label for user in sides[name]}
         if missing:
             raise InputError(

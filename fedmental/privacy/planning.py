@@ -22,6 +22,8 @@ from strategies import (
 
 log = logging.getLogger(__name__)
 
+_COUNT_SHARE = 0.05  # Of epsilon². At epsilon 1, each count is then off by about 17 people.
+
 
 def noise_source(config: Config) -> Randomness:
     return Randomness(config.seed if config.privacy.noise == "seeded" else None)
@@ -46,7 +48,7 @@ def planned_rounds(config: Config, strategy: FedAvg) -> int:
 
 
 def privacy_plan(
-    config: Config, users: int, strategy: FedAvg | None, size: int
+    config: Config, users: int, strategy: FedAvg | None, size: int, counts_classes: bool = False
 ) -> PrivacyPlan | None:
     """`size` is the number of trainable weights. A centralized run has no strategy."""
     privacy = config.privacy
@@ -62,7 +64,12 @@ def privacy_plan(
     else:
         fraction = min(1.0, config.trainer.batch_size / users)
         rounds = config.trainer.epochs * round(1 / fraction)
-    make: Any = central_plan
+    if counts_classes and privacy.trust != "central":
+        raise InputError(
+            "--trainer.class_weights is balanced, which needs a server that is trusted to count "
+            "the classes. Give the weights as a list, or use posts/dp, which releases the shares."
+        )
+    make: Any = partial(central_plan, count_share=_COUNT_SHARE if counts_classes else 0.0)
     if privacy.trust == "local":
         make = partial(local_plan, noise_decay=privacy.noise_decay)
     elif strategy and privacy.trust == "distributed":

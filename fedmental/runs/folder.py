@@ -20,6 +20,7 @@ CONFIG, METRICS, PREDICTIONS = "config.yaml", "metrics.csv", "predictions.csv"
 MODEL, RESULT, SCHEMAS = "model.safetensors", "result.json", "schemas"
 MARKERS, AUDIT = "markers.yaml", "audit.json"
 EXPLANATION, STUDY = "explanation.json", "study.json"
+DECISION = "decision.json"
 CHECKPOINTS = "checkpoints"
 
 _RESULT_KEYS = {"name", "setting", "seed", "counts", "test", "constant", "privacy"}

@@ -24,14 +24,14 @@ def write_predictions(folder: Path, rows: Sequence[Mapping[str, Any]]) -> None:
         write_rows(file, sorted(rows, key=lambda row: row["id"]))
 
 
-def prediction_columns(probabilities: Sequence[float], classes: Sequence[str]) -> dict[str, Any]:
-    best = max(range(len(classes)), key=probabilities.__getitem__)
-    scores = {f"score_{name}": value for name, value in zip(classes, probabilities, strict=True)}
-    return {"prediction": classes[best], **scores}
+def score_columns(probabilities: Sequence[float], classes: Sequence[str]) -> dict[str, float]:
+    return {f"score_{name}": value for name, value in zip(classes, probabilities, strict=True)}
 
 
 def write_rows(file: IO[str], rows: Sequence[Mapping[str, Any]]) -> None:
-    write_cells(file, [list(rows[0]), *(list(row.values()) for row in rows)])
+    """Outcomes have different answers, so a row may lack another's columns."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    write_cells(file, [names, *([row.get(name, "") for name in names] for row in rows)])
 
 
 def write_cells(file: IO[str], rows: Sequence[Sequence[Any]]) -> None:

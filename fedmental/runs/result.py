@@ -5,7 +5,6 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-import torch
 
 from fedmental.config.settings import Config
 from fedmental.privacy.caveats import partition_caveats, privacy_warnings
@@ -13,7 +12,6 @@ from fedmental.privacy.randomising import Randomised
 from fedmental.records.corpus import Corpus
 from fedmental.records.surveys.survey import Surveys
 from fedmental.training.outcome import Outcome
-from fedmental.training.state import trainable
 from strategies import DistributedPlan, PrivacyPlan
 
 _LIBRARIES = ("fedmental", "torch", "lightning", "flwr", "opacus", "transformers")
@@ -70,14 +68,13 @@ def response_record(config: Config, randomised: Randomised | None, surveys: Surv
     }
 
 
-def cost_record(outcome: Outcome, model: torch.nn.Module, seconds: float) -> dict[str, Any]:
-    """Bytes are what users would exchange if each were a device of their own."""
-    weight_bytes = sum(weight.nbytes for weight in trainable(model))
+def cost_record(outcome: Outcome, seconds: float) -> dict[str, Any]:
+    """Bytes are what clients would exchange if each were a device of its own."""
     counted = {
         "client_updates": outcome.client_updates,
         "failed_updates": outcome.failed_updates,
-        "bytes_up": outcome.client_updates * weight_bytes,
-        "bytes_down": (outcome.client_updates + outcome.failed_updates) * weight_bytes,
+        "bytes_up": outcome.bytes_up,
+        "bytes_down": outcome.bytes_down,
     }
     # Each of these gives away realised cohort sizes.
     withheld = outcome.plan is not None and outcome.plan.randomness.seed is None

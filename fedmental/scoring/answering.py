@@ -1,11 +1,12 @@
 """A model's answers to survey samples, and their scores."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.fabric.utilities import move_data_to_device
 from tqdm import tqdm
@@ -17,8 +18,10 @@ from fedmental.features.prompts import Prompts
 from fedmental.features.survey_inputs import SurveyInputs
 from fedmental.records.surveys.survey import Sample, Topic
 from fedmental.scoring.anls import anls, canonical
-from fedmental.scoring.classifying import Scores, all_scores, evaluating, logits_of
+from fedmental.scoring.classifying import evaluating, logits_of
 from fedmental.scoring.confusion import NOT_ALLOWED, confusion_matrix, macro_f1
+from fedmental.scoring.decision import Array, Decision
+from fedmental.scoring.ranking import Scores, known, ranking_scores, screening_scores
 
 
 @dataclass(frozen=True)
@@ -38,24 +41,47 @@ class Answer:
     def is_allowed(self) -> bool:
         return self.text in self.sample.topic.answers
 
+    @property
+    def label(self) -> int:
+        return self.sample.topic.answers.index(self.text) if self.is_allowed else NOT_ALLOWED
 
-def answers_of(model: Any, inputs: SurveyInputs, config: Config) -> list[Answer]:
+
+def answers_of(
+    model: Any,
+    inputs: SurveyInputs,
+    config: Config,
+    decisions: Mapping[str, Decision] | None = None,
+) -> list[Answer]:
+    """`decisions` are by outcome. Without one, the answer is the model's own."""
     if isinstance(inputs, Columns):
-        return _classified(model, inputs, config)
+        return _classified(model, inputs, config, decisions or {})
     if not all(weight.isfinite().all() for weight in model.parameters() if weight.requires_grad):
         raise TrainingError("The model's weights are no longer finite. Lower a learning rate.")
     return _generated(model, inputs, config)
 
 
-def _classified(model: Any, columns: Columns, config: Config) -> list[Answer]:
-    logits, answers = logits_of(model, columns, config.trainer), []
-    for sample, row, allowed in zip(
-        columns.samples, logits, columns.tensors["allowed"], strict=True
-    ):
-        probabilities = row[allowed].softmax(dim=0)
-        best = sample.topic.answers[int(probabilities.argmax())]
-        answers.append(Answer(sample, best, probabilities.tolist()))
-    return answers
+def logits_by_topic(
+    model: Any, columns: Columns, config: Config
+) -> Iterator[tuple[Topic, list[int], Array]]:
+    """Each outcome, its samples' rows, and their logits for its own answers."""
+    logits = logits_of(model, columns, config.trainer)
+    rows_of: dict[Topic, list[int]] = {}
+    for row, sample in enumerate(columns.samples):
+        rows_of.setdefault(sample.topic, []).append(row)
+    for topic, rows in rows_of.items():
+        yield topic, rows, logits[rows][:, columns.tensors["allowed"][rows[0]]].numpy()
+
+
+def _classified(
+    model: Any, columns: Columns, config: Config, decisions: Mapping[str, Decision]
+) -> list[Answer]:
+    found = {}
+    for topic, rows, logits in logits_by_topic(model, columns, config):
+        decision = decisions.get(topic.name, Decision())
+        decided = zip(rows, decision.answers(logits), decision.probabilities(logits), strict=True)
+        for row, label, probabilities in decided:
+            found[row] = Answer(columns.samples[row], topic.answers[label], probabilities.tolist())
+    return [found[row] for row in range(len(columns))]
 
 
 def _generated(model: Any, prompts: Prompts, config: Config) -> list[Answer]:
@@ -97,24 +123,26 @@ def survey_scores(answers: Sequence[Answer]) -> dict[str, float]:
 
 
 def all_survey_scores(answers: Sequence[Answer]) -> Scores:
-    areas = [area for group in by_topic(answers).values() if (area := _auroc(group)) is not None]
-    return {
-        **survey_scores(answers),
-        "auroc": fmean(areas) if areas else None,
-        "not_allowed": fmean(not answer.is_allowed for answer in answers),
-    }
+    """The further scores are means over the outcomes that have them."""
+    each = [known(_outcome_scores(group)) for group in by_topic(answers).values()]
+    scores: Scores = dict(survey_scores(answers))
+    for name in ("auroc", "auprc", "sensitivity", "specificity"):
+        values = [own[name] for own in each if name in own]
+        scores[name] = fmean(values) if values else None
+    return scores | {"not_allowed": fmean(not answer.is_allowed for answer in answers)}
+
+
+def _outcome_scores(answers: Sequence[Answer]) -> Scores:
+    at_risk = answers[0].sample.topic.at_risk
+    labels = np.array([answer.sample.label for answer in answers])
+    scores = screening_scores(np.array([answer.label for answer in answers]), labels, at_risk)
+    if answers[0].probabilities is None:
+        return scores
+    probabilities = np.array([answer.probabilities for answer in answers])
+    return scores | ranking_scores(probabilities, labels, at_risk)
 
 
 def _macro_f1(answers: Sequence[Answer]) -> float:
     allowed = answers[0].sample.topic.answers
     truths = [answer.sample.label for answer in answers]
-    predictions = [allowed.index(one.text) if one.is_allowed else NOT_ALLOWED for one in answers]
-    return macro_f1(confusion_matrix(truths, predictions, len(allowed)))
-
-
-def _auroc(answers: Sequence[Answer]) -> float | None:
-    if answers[0].probabilities is None:
-        return None
-    probabilities = torch.tensor([answer.probabilities for answer in answers], dtype=torch.float64)
-    labels = torch.tensor([answer.sample.label for answer in answers])
-    return all_scores(probabilities, labels, [])["auroc"]
+    return macro_f1(confusion_matrix(truths, [answer.label for answer in answers], len(allowed)))

@@ -1,9 +1,11 @@
 """Classify users from their posts."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from lightning import LightningModule
 from torch.nn import functional
@@ -13,18 +15,26 @@ from fedmental.config.markers import load_markers
 from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
 from fedmental.features.examples import examples_by_side, featurise
+from fedmental.partitioning.evidence import count_classes, scarcity_warnings
 from fedmental.partitioning.users import split_users
 from fedmental.privacy.caveats import privacy_warnings
+from fedmental.records.corpus import Notes
 from fedmental.records.loading import load_corpus, load_unlabelled
+from fedmental.runs.decisions import LABEL, read_decisions, write_decisions
 from fedmental.runs.evaluation import evaluate
-from fedmental.runs.folder import MARKERS
+from fedmental.runs.folder import MARKERS, FinishedRun
 from fedmental.runs.model_file import read_model
-from fedmental.runs.predictions import prediction_columns, pseudonym, write_predictions
+from fedmental.runs.predictions import pseudonym, score_columns, write_predictions
 from fedmental.runs.result import cost_record, data_record, history_record, privacy_record
-from fedmental.scoring.classifying import answer_scores, logits_of
+from fedmental.scoring.classifying import logits_of
+from fedmental.scoring.confusion import confusion_matrix, confusion_scores
+from fedmental.scoring.decision import Array, Decision
+from fedmental.scoring.operating_point import check_target, choose_decision
+from fedmental.scoring.ranking import known, ranking_scores
 from fedmental.training.components import build_model
 from fedmental.training.monitor import Row
 from fedmental.training.outcome import Outcome
+from lightning_modules import Classifier
 
 
 class PostsTask:
@@ -39,6 +49,13 @@ class PostsTask:
         self.split = split_users(self.corpus, config.data, config.seed)
         sides = self.split.train, self.split.validation, self.split.test
         self.train, self.validation, self.tested = examples_by_side(self.corpus, sides, config)
+        labels = {name: [user.label for user in side] for name, side in vars(self.split).items()}
+        self._counts = count_classes(labels, self.corpus.classes)
+        self.class_counts: list[Array] | None = [np.array(list(self._counts["train"].values()))]
+        self._warnings = scarcity_warnings(self._counts, config.data)
+        Notes(warnings=self._warnings).log()
+        self._at_risk = [self.corpus.classes.index(name) for name in self.corpus.at_risk]
+        self._check_target()
         classes = {"num_classes": len(self.corpus.classes)}
         self.model_arguments = self.train.inputs.model_arguments | classes
         self.model = self.build_model()
@@ -48,28 +65,69 @@ class PostsTask:
         return build_model(self.config, self.model_arguments)
 
     def validate(self) -> Row:
-        logits = logits_of(self.model, self.validation.inputs, self.config.trainer)
-        labels = self.validation.labels
-        loss = float(functional.cross_entropy(logits, labels))
-        return {"loss": loss, **answer_scores(logits.softmax(dim=1), labels)}
+        return self._validation_scores(Decision())
 
     def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
-        split, corpus = self.split, self.corpus
-        probabilities = logits_of(self.model, self.tested.inputs, self.config.trainer).softmax(
-            dim=1
-        )
-        self._write_predictions(folder, probabilities)
+        corpus = self.corpus
+        decision = self._decide()
+        write_decisions(folder, {LABEL: decision})
+        logits = logits_of(self.model, self.tested.inputs, self.config.trainer).numpy()
+        self._write_predictions(folder, _answer_columns(logits, decision, corpus.classes))
         if self._markers:
             (folder / MARKERS).write_text(self._markers, "utf-8")
+        data = data_record(corpus) | {"history_words": history_record(corpus)}
         return {
-            "counts": {side: len(users) for side, users in vars(split).items()},
+            "validation": self._validation_scores(decision),
+            "counts": {side: len(users) for side, users in vars(self.split).items()},
+            "class_counts": {LABEL: self._counts},
             "classes": list(corpus.classes),
             "at_risk": list(corpus.at_risk),
-            **evaluate(probabilities, split, corpus),
-            "cost": cost_record(outcome, self.model, seconds),
+            "decision": {LABEL: decision.rule},
+            **evaluate(
+                decision.probabilities(logits), decision.answers(logits), self.split, corpus
+            ),
+            "cost": cost_record(outcome, seconds),
             "privacy": privacy_record(self.config, outcome.plan),
-            "data": data_record(corpus) | {"history_words": history_record(corpus)},
+            "data": data | {"warnings": [*data["warnings"], *self._warnings]},
         }
+
+    def _validation_scores(self, decision: Decision) -> Row:
+        logits = logits_of(self.model, self.validation.inputs, self.config.trainer)
+        labels = self.validation.labels
+        # Weighted as in training, or the best epoch would be one that ignores the rare class.
+        weights = self._class_weights()
+        loss = functional.cross_entropy(
+            logits, labels, None if weights is None else weights.double()
+        )
+        answers = decision.answers(logits.numpy())
+        matrix = confusion_matrix(labels.numpy(), answers, logits.shape[1])
+        probabilities = decision.probabilities(logits.numpy())
+        ranking = ranking_scores(probabilities, labels.numpy(), self._at_risk)
+        return {"loss": float(loss), **confusion_scores(matrix), **known(ranking)}
+
+    def _class_weights(self) -> torch.Tensor | None:
+        return self.model.class_weights if isinstance(self.model, Classifier) else None
+
+    def _decide(self) -> Decision:
+        config = self.config
+        return choose_decision(
+            logits_of(self.model, self.validation.inputs, config.trainer).numpy(),
+            self.validation.labels.numpy(),
+            config.decision,
+            self._at_risk,
+            None if config.noises_training or not self.class_counts else self.class_counts[0],
+            weighted=self._class_weights() is not None,
+        )
+
+    def _check_target(self) -> None:
+        target = self.config.decision.target
+        if target and not self._at_risk:
+            raise InputError(
+                f"--decision.{target}: it is not known which class is at risk. Name it with "
+                "--data.at_risk."
+            )
+        if target:
+            check_target(self.config.decision, self.validation.labels.numpy(), self._at_risk)
 
     def _check_logits(self) -> None:
         config = self.config
@@ -82,31 +140,38 @@ class PostsTask:
         if shape != (1, len(self.corpus.classes)):
             raise InputError(f"{name}: gave the shape {tuple(shape)}. {remedy}.")
 
-    def _write_predictions(self, folder: Path, probabilities: torch.Tensor) -> None:
+    def _write_predictions(self, folder: Path, answers: list[dict[str, Any]]) -> None:
         rows = [
             {
                 "id": pseudonym([user.source, user.id], self.corpus.secret),
                 "label": user.label,
-                **prediction_columns(scores, self.corpus.classes),
+                **answer,
                 "source": user.source,
                 "file_label": user.level,
                 **({"group": user.group} if self.config.data.group_column else {}),
             }
-            for user, scores in zip(self.split.test, probabilities.tolist(), strict=True)
+            for user, answer in zip(self.split.test, answers, strict=True)
         ]
         write_predictions(folder, rows)
 
 
-def predict_users(
-    run: PathLike, path: PathLike, config: Config, classes: list[str]
+def _answer_columns(
+    logits: Array, decision: Decision, classes: Sequence[str]
 ) -> list[dict[str, Any]]:
+    decided = zip(decision.answers(logits), decision.probabilities(logits).tolist(), strict=True)
+    return [
+        {"prediction": classes[answer], **score_columns(scores, classes)}
+        for answer, scores in decided
+    ]
+
+
+def predict_users(run: FinishedRun, path: PathLike, config: Config) -> list[dict[str, Any]]:
+    classes = run.result["classes"]
     users, notes = load_unlabelled(replace(config.data, path=str(path)))
     notes.log()
     inputs = featurise(users, config)
     model = build_model(config, inputs.model_arguments | {"num_classes": len(classes)})
-    read_model(run, model, config)
-    probabilities = logits_of(model, inputs, config.trainer).softmax(dim=1)
-    return [
-        {"id": user.id, **prediction_columns(scores, classes)}
-        for user, scores in zip(users, probabilities.tolist(), strict=True)
-    ]
+    read_model(run.folder, model, config)
+    decision = read_decisions(run.folder, "decision" in run.result).get(LABEL, Decision())
+    answers = _answer_columns(logits_of(model, inputs, config.trainer).numpy(), decision, classes)
+    return [{"id": user.id, **answer} for user, answer in zip(users, answers, strict=True)]

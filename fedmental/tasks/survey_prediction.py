@@ -11,6 +11,7 @@ from fedmental.partitioning.respondents import split_surveys
 from fedmental.records.surveys.loading import load_surveys
 from fedmental.records.surveys.schema_files import load_schema
 from fedmental.records.surveys.survey import Sample
+from fedmental.runs.decisions import read_decisions
 from fedmental.runs.folder import CONFIG, SCHEMAS, FinishedRun
 from fedmental.runs.model_file import read_model
 from fedmental.scoring.answering import answers_of
@@ -39,9 +40,10 @@ def predict_respondents(run: FinishedRun, path: PathLike, config: Config) -> lis
     inputs = survey_featuriser(list(map(load_schema, stored)), shots, config)(samples)
     model = build_model(config, inputs.model_arguments)
     read_model(run.folder, model, config)
+    decisions = read_decisions(run.folder, "decision" in run.result)
     return [
         {"id": answer.sample.respondent.id, **answer_columns(answer)}
-        for answer in answers_of(model, inputs, config)
+        for answer in answers_of(model, inputs, config, decisions)
     ]
 
 

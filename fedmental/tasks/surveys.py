@@ -1,29 +1,51 @@
 """Predict respondents' outcomes from their other answers."""
 
+import logging
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from lightning import LightningModule
 
 from fedmental.config.documents import dump_document
 from fedmental.config.settings import Config
+from fedmental.errors import InputError
+from fedmental.features.columns import Columns
 from fedmental.features.prompts import Prompts
 from fedmental.features.survey_inputs import Shards, SurveyInputs, survey_featuriser
+from fedmental.partitioning.evidence import ClassCounts, count_classes, scarcity_warnings
 from fedmental.partitioning.respondents import split_surveys
 from fedmental.privacy.caveats import privacy_warnings
+from fedmental.records.corpus import Notes
 from fedmental.records.surveys.loading import load_surveys
+from fedmental.records.surveys.survey import Topic
+from fedmental.runs.decisions import write_decisions
 from fedmental.runs.folder import SCHEMAS
-from fedmental.runs.predictions import pseudonym, write_predictions
+from fedmental.runs.predictions import pseudonym, score_columns, write_predictions
 from fedmental.runs.result import cost_record, data_record, response_record
 from fedmental.runs.survey_evaluation import evaluate_surveys
-from fedmental.scoring.answering import Answer, answers_of, survey_scores
+from fedmental.scoring.answering import (
+    Answer,
+    all_survey_scores,
+    answers_of,
+    logits_by_topic,
+)
+from fedmental.scoring.decision import Array, Decision
+from fedmental.scoring.operating_point import check_target, choose_decision
+from fedmental.scoring.ranking import known
 from fedmental.training.components import build_model
 from fedmental.training.monitor import Row
 from fedmental.training.outcome import Outcome
 from fedmental.training.state import trainable
-from lightning_modules import SplitLanguageModel
+from lightning_modules import Classifier, SplitLanguageModel
+
+log = logging.getLogger(__name__)
+
+_SIDES = ("train", "validation", "test")
+_VALIDATED = ("anls", "accuracy", "macro_f1", "auroc", "auprc")
 
 
 class SurveysTask:
@@ -38,6 +60,18 @@ class SurveysTask:
         self.featurise = survey_featuriser(self._schemas, self.split.train, config)
         self.validation = self.featurise(self.split.validation)
         self._test = self.featurise(self.split.test)
+        self._topics = [topic for survey in self.surveys.surveys for topic in survey.topics]
+        self._counts = {topic.name: self._count_classes(topic) for topic in self._topics}
+        self.class_counts: list[Array] | None = [
+            np.array(list(own["train"].values())) for own in self._counts.values()
+        ]
+        self._warnings = [
+            warning
+            for name, own in self._counts.items()
+            for warning in scarcity_warnings(own, config.data, name)
+        ]
+        Notes(warnings=self._warnings).log()
+        self._check_target()
         self.model_arguments = self._test.model_arguments
         self.model = self.build_model()
 
@@ -52,11 +86,73 @@ class SurveysTask:
         return build_model(self.config, self.model_arguments)
 
     def validate(self) -> Row:
-        return survey_scores(answers_of(self.model, self.validation, self.config))
+        return self._validation_scores({})
+
+    def _validation_scores(self, decisions: Mapping[str, Decision]) -> Row:
+        scores = known(
+            all_survey_scores(answers_of(self.model, self.validation, self.config, decisions))
+        )
+        return {name: scores[name] for name in _VALIDATED if name in scores}
+
+    def _count_classes(self, topic: Topic) -> ClassCounts:
+        labels = {
+            side: [str(one.output) for one in getattr(self.split, side) if one.topic is topic]
+            for side in _SIDES
+        }
+        return count_classes(labels, topic.answers)
+
+    def _check_target(self) -> None:
+        settings = self.config.decision
+        if not settings.target:
+            return
+        if not isinstance(self.validation, Columns):
+            raise InputError(
+                f"--decision.{settings.target}: a language model writes its answers, and has no "
+                "threshold to move. Use a tabular model, such as surveys/ft-transformer."
+            )
+        served = {one.topic for one in self.split.validation if one.topic.at_risk}
+        if not served:
+            raise InputError(
+                f"--decision.{settings.target}: needs an outcome with two answers. Choose one with "
+                "--data.outcomes."
+            )
+        for topic in self._topics:
+            if topic not in served:
+                log.warning("--decision.%s does not apply to %s.", settings.target, topic.name)
+                continue
+            labels = np.array([one.label for one in self.split.validation if one.topic is topic])
+            check_target(settings, labels, topic.at_risk)
+
+    def _decide(self) -> dict[str, Decision]:
+        if not isinstance(self.validation, Columns):
+            return {}
+        weights = self.model.class_weights if isinstance(self.model, Classifier) else None
+        decisions = {}
+        for topic, rows, logits in logits_by_topic(self.model, self.validation, self.config):
+            counts = np.array(list(self._counts[topic.name]["train"].values()))
+            allowed = self.validation.tensors["allowed"][rows[0]]
+            decisions[topic.name] = choose_decision(
+                logits,
+                np.array([self.split.validation[row].label for row in rows]),
+                self.config.decision,
+                topic.at_risk,
+                None if self.split.randomised else counts,  # Randomised answers have other shares.
+                weighted=weights is not None and len(weights[allowed].unique()) > 1,
+            )
+        return decisions
 
     def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
-        split, secret = self.split, self.surveys.secret
-        answers = answers_of(self.model, self._test, self.config)
+        split = self.split
+        secret = self.surveys.secret
+        decisions = self._decide()
+        decided: dict[str, Any] = {}
+        if decisions:
+            write_decisions(folder, decisions)
+            decided = {
+                "validation": self._validation_scores(decisions),
+                "decision": {name: one.rule for name, one in decisions.items()},
+            }
+        answers = answers_of(self.model, self._test, self.config, decisions)
         grouped = self.config.data.group_column
         rows = [
             {
@@ -72,14 +168,17 @@ class SurveysTask:
         (folder / SCHEMAS).mkdir(exist_ok=True)
         for number, schema in enumerate(self._schemas, 1):
             (folder / SCHEMAS / f"{number:03d}.yaml").write_text(dump_document(schema), "utf-8")
+        data = data_record(self.surveys)
         return {
-            "counts": {side: len(getattr(split, side)) for side in ("train", "validation", "test")},
+            **decided,
+            "counts": {side: len(getattr(split, side)) for side in _SIDES},
+            "class_counts": self._counts,
             "shards": [len(shard) for shard in split.shards],
             **evaluate_surveys(answers, split),
             "prompts": _prompt_record(self._test) if isinstance(self._test, Prompts) else None,
-            "cost": cost_record(outcome, self.model, seconds) | self._sizes(outcome),
+            "cost": cost_record(outcome, seconds) | self._sizes(outcome),
             "privacy": response_record(self.config, split.randomised, self.surveys),
-            "data": data_record(self.surveys),
+            "data": data | {"warnings": [*data["warnings"], *self._warnings]},
         }
 
     def _sizes(self, outcome: Outcome) -> dict[str, Any]:
@@ -99,12 +198,14 @@ class SurveysTask:
 
 def answer_columns(answer: Answer) -> dict[str, Any]:
     topic = answer.sample.topic
+    scores = answer.probabilities
     return {
         # Whatever else a model wrote may repeat the respondent's text.
         "prediction": answer.text if answer.is_allowed else "",
-        **({"probability": max(answer.probabilities)} if answer.probabilities else {}),
+        **({"probability": scores[answer.label]} if scores else {}),
         "outcome": topic.outcome,
         "source": topic.survey.name,
+        **(score_columns(scores, topic.answers) if scores else {}),
     }
 
 

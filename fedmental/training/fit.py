@@ -1,5 +1,6 @@
 """Choose how a task trains: its setting, its strategy and its privacy plan."""
 
+import json
 import logging
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from fedmental.features.examples import Examples
 from fedmental.features.survey_inputs import Shards
 from fedmental.privacy.planning import privacy_plan
 from fedmental.training.centralized.pooled import train_centralized
+from fedmental.training.class_weights import class_weights, releases_class_counts, set_class_weights
 from fedmental.training.components import build_strategy
 from fedmental.training.epochs import Session
 from fedmental.training.federated.server import Federation
@@ -21,7 +23,7 @@ from fedmental.training.split.turns import train_split
 from fedmental.training.state import digest, trainable
 from fedmental.training.stepping import run_steps
 from fedmental.training.task import RemoteClients, RemoteSplit, Runtime, Task
-from strategies import FedAvg, PrivacyPlan
+from strategies import ClosedForm, FedAvg, PrivacyPlan
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +37,7 @@ class Fit:
         self._plugins = build_plugins(config)
         self.strategy: FedAvg | None = None
         self.plan: PrivacyPlan | None = None
+        self._class_weights: list[float] | None = None
         if config.setting == "prompted":
             return
         check_model(task)
@@ -46,9 +49,24 @@ class Fit:
         # Survey respondents have randomised their own answers, and need no plan.
         if isinstance(task.train, Examples | RemoteClients):
             size = sum(weight.numel() for weight in trainable(task.model))
-            self.plan = privacy_plan(config, len(task.train), self.strategy, size)
+            counts = releases_class_counts(config, task.model) and not self._is_closed_form
+            self.plan = privacy_plan(config, len(task.train), self.strategy, size, counts)
         if self.strategy:
             self._federation = Federation(task, self.strategy, self.plan, runtime)
+        if not self._is_closed_form:
+            self._weigh_classes(class_weights(task, self.plan))
+        elif config.trainer.class_weights not in ("auto", "none"):
+            log.warning("--trainer.class_weights does nothing: the strategy minimises no loss.")
+
+    @property
+    def _is_closed_form(self) -> bool:
+        return isinstance(self.strategy, ClosedForm)
+
+    def _weigh_classes(self, weights: list[float] | None) -> None:
+        self._class_weights = weights
+        set_class_weights(self._task.model, weights)
+        if self.strategy and weights:
+            self.strategy.run_facts["class_weights"] = json.dumps(weights)
 
     def run(self, monitor: Monitor, folder: Path) -> Outcome:
         """Train, and leave the model with the weights that `monitor` kept."""
@@ -57,6 +75,8 @@ class Fit:
         if task.config.setting == "prompted":
             run_steps(session, 1, lambda: None)
             return Outcome()
+        # A resumed run keeps its first start's, since a second noisy count would be a new release.
+        self._weigh_classes(monitor.settled.setdefault("class_weights", self._class_weights))
         initial = digest(task.model) if not monitor.resumed else None
         try:
             outcome = self._train(session)

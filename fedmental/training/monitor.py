@@ -42,6 +42,8 @@ class Monitor:
         self.best_scores: Row = {}
         self.resumed: State | None = None
         self.rows: list[Row] = []
+        self.settled: State = {}
+        """What was decided before the first step, and must hold when the run resumes."""
         self._best_merit = -math.inf
         self._best_state: list[torch.Tensor] = []
 
@@ -83,6 +85,7 @@ class Monitor:
 
     def load_state_dict(self, state: State) -> None:
         self.rows = state["rows"]
+        self.settled = state.get("settled", {})
         self.resumed = state["training"]
         self._best_merit, self.best_step, self.best_scores, best = state["best"]
         self._load(best)
@@ -114,6 +117,7 @@ class Monitor:
         is_best = self.best_step == self.steps
         return {
             "rows": self.rows,
+            "settled": self.settled,
             "best": [self._best_merit, self.best_step, self.best_scores, self._best_state],
             "latest": self._best_state if is_best else snapshot(self._changing()),
         }

@@ -12,3 +12,5 @@ class Outcome:
     plan: PrivacyPlan | None = None
     client_updates: int = 0
     failed_updates: int = 0
+    bytes_up: int = 0
+    bytes_down: int = 0

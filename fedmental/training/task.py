@@ -11,6 +11,7 @@ from fedmental.config.settings import Config
 from fedmental.features.examples import Examples
 from fedmental.features.survey_inputs import Shards, SurveyInputs
 from fedmental.flower.in_process import ServerMain
+from fedmental.scoring.decision import Array
 from fedmental.training.monitor import Monitor, Row
 from fedmental.training.outcome import Outcome
 
@@ -51,6 +52,8 @@ class Task(Protocol):
     fingerprint: str
     """Changes with the data, so that a run cannot resume on other files."""
     privacy_warnings: list[str]
+    class_counts: list[Array] | None
+    """Training's examples of each class, for each outcome. None where sites keep them."""
 
     @property
     def train(self) -> Labelled | Shards | RemoteClients | RemoteSplit: ...

@@ -88,6 +88,13 @@ class Topic:
         self.items = scale.items if (scale := schema.scales.get(self.field)) else []
         self.instruction = f"{schema.outcomes[outcome].ask} Answer {_either(self.answers)}."
 
+    @property
+    def at_risk(self) -> list[int]:
+        """Of two answers, `yes` or else the later. More answers have no such side."""
+        if len(self.answers) != 2:
+            return []
+        return [0] if self.answers[0].casefold() == "yes" else [1]
+
     def hidden(self, all_outcomes: bool, own_items: bool) -> set[str]:
         """The fields that are left out of the input."""
         outcomes = self.survey.topics if all_outcomes else [self]

@@ -10,6 +10,7 @@ import torch
 from fedmental.config.parsing import load_config
 from fedmental.training.centralized.ddp import process_group
 from fedmental.training.centralized.pooled import fit_pooled
+from fedmental.training.class_weights import class_weights, set_class_weights
 from fedmental.training.epochs import Session
 from fedmental.training.plugins import build_plugins
 
@@ -20,6 +21,7 @@ def main(folder: Path, task_class: str, rank: int) -> None:
     # It joins first, so that the others notice if it fails while loading.
     with process_group(config, rank, folder) as options:
         task = resolve_name(task_class)(config)
+        set_class_weights(task.model, class_weights(task, None))
         resumed = torch.load(folder / "resumed.pt", "cpu", weights_only=True)
         session = Session(task, None, build_plugins(config), folder, resumed)
         fit_pooled(session, task.train, rank, options)

@@ -1,5 +1,6 @@
 """Train each client, alone, from the global weights."""
 
+import json
 import logging
 import math
 from collections import Counter
@@ -17,6 +18,7 @@ from torch.utils.data import DataLoader
 from fedmental.config.settings import Config
 from fedmental.features.examples import Clients, Examples
 from fedmental.hardware import autocast
+from fedmental.training.class_weights import set_class_weights
 from fedmental.training.federated.batched import BatchedTrainer
 from fedmental.training.federated.gradient_terms import GradientTerms
 from fedmental.training.federated.loops import why_a_trainer, why_not_batched
@@ -94,7 +96,7 @@ class LocalTrainer:
             done = 0
             while self._batched and isinstance(examples, Examples) and done < len(users):
                 block = users[done : done + self._batched.block_size]
-                self._pristine.restore()
+                self._reset(round_)
                 try:
                     with self._acting_weights:
                         rows, logged = self._batched.updates(
@@ -124,9 +126,13 @@ class LocalTrainer:
             update = self._update(round_, batches, seed, terms)
         return Training(update[0].astype(float), terms.mean_gradient)
 
+    def _reset(self, round_: Round) -> None:
+        self._pristine.restore()
+        set_class_weights(self._model, json.loads(round_.asked.class_weights or "null"))
+
     def _update(self, round_: Round, batches: list[Any], seed: int, terms: GradientTerms) -> Rows:
         """How far this client's training moves the weights."""
-        self._pristine.restore()
+        self._reset(round_)
         overwrite(self._weights, round_.start)
         self._pristine.seed(seed, self._hardware.device)
         if self._use_trainer:

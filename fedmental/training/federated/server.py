@@ -54,7 +54,7 @@ class Federation:
         folder = session.folder / CLIENT_STATES
         states = ClientStates(folder)
         states.forget_after(strategy.rounds_done)
-        strategy.run_facts = {"rounds": self._rounds, "run": str(folder)}
+        strategy.run_facts |= {"rounds": self._rounds, "run": str(folder)}
         if strategy.secure_sum and self._task.config.privacy.epsilon is None:
             strategy.run_facts["masks_loss"] = True
         self._finished = (
@@ -68,7 +68,13 @@ class Federation:
             raise TrainingError(str(error)) from error
         if not self._finished:
             raise TrainingError(f"Flower's runtime ended after {strategy.rounds_done} rounds.")
-        return Outcome(strategy.plan, strategy.client_updates, strategy.failed_updates)
+        return Outcome(
+            strategy.plan,
+            strategy.client_updates,
+            strategy.failed_updates,
+            strategy.bytes_up,
+            strategy.bytes_down,
+        )
 
     def _serve(self, session: Session, run_round: Callable[[], None]) -> None:
         strategy = self._strategy
@@ -94,10 +100,7 @@ class Federation:
     def _facts(self) -> Row:
         strategy = self._strategy
         plan = strategy.plan
-        facts = {
-            "users_seen": float(strategy.seen.mean()),
-            "bytes_up": strategy.client_updates * sum(array.nbytes for array in strategy.weights),
-        }
+        facts = {"users_seen": float(strategy.seen.mean()), "bytes_up": strategy.bytes_up}
         if plan and plan.randomness.seed is None:  # These give away realised cohort sizes.
             facts = {}
         if plan:

@@ -11,7 +11,7 @@ from sklearn import metrics
 
 import fedmental
 from fedmental import InputError
-from fedmental.scoring.classifying import all_scores
+from fedmental.scoring.ranking import all_scores
 from tests.support import assert_same_model, made_up_posts, read_csv, saved_weights, write_csv
 
 
@@ -31,6 +31,8 @@ def test_scores_recompute_from_the_predictions_with_scikit_learn(small_run):
             "macro_recall": metrics.recall_score(truth, guesses, average="macro"),
             "accuracy": metrics.accuracy_score(truth, guesses),
             "at_risk_recall": metrics.recall_score(truth, guesses),
+            "sensitivity": metrics.recall_score(truth, guesses),
+            "specificity": metrics.recall_score(truth, guesses, pos_label=False),
             "at_risk_precision": metrics.precision_score(truth, guesses),
             "auroc": metrics.roc_auc_score(truth, risks),
             "auprc": metrics.average_precision_score(truth, risks),
@@ -46,14 +48,18 @@ def test_many_class_scores_match_scikit_learn(seed, classes):
     generator = torch.Generator().manual_seed(seed)
     labels = torch.cat([torch.arange(classes), torch.randint(classes, (15,), generator=generator)])
     probabilities = torch.randn(len(labels), classes, generator=generator).double().softmax(dim=1)
-    scores = all_scores(probabilities, labels, [])
+    scores = all_scores(
+        probabilities.numpy(), probabilities.argmax(dim=1).numpy(), labels.numpy(), []
+    )
     guesses = probabilities.argmax(dim=1)
     assert scores["macro_f1"] == pytest.approx(metrics.f1_score(labels, guesses, average="macro"))
     assert scores["auroc"] == pytest.approx(
         metrics.roc_auc_score(labels, probabilities, multi_class="ovr")
     )
     assert scores["at_risk_recall"] is None
-    grouped = all_scores(probabilities, labels, [0, 1])
+    grouped = all_scores(
+        probabilities.numpy(), probabilities.argmax(dim=1).numpy(), labels.numpy(), [0, 1]
+    )
     assert grouped["at_risk_recall"] == pytest.approx(metrics.recall_score(labels < 2, guesses < 2))
 
 

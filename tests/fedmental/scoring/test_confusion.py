@@ -1,12 +1,10 @@
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score, f1_score, recall_score
 
 from fedmental.analysis.statistics import scorer
-from fedmental.scoring.classifying import answer_scores
 from fedmental.scoring.confusion import NOT_ALLOWED, confusion_matrix, confusion_scores
 
 CLASSES = st.integers(0, 4)
@@ -32,7 +30,6 @@ def test_a_run_and_its_report_agree(pairs):
     expected = pytest.approx(f1_score(truths, predictions, average="macro"))
     rows = [{"label": str(truth), "prediction": str(guess)} for truth, guess in pairs]
     assert scorer(rows)(np.ones(len(rows))) == expected
-    assert answer_scores(torch.eye(5)[predictions], torch.tensor(truths))["macro_f1"] == expected
 
 
 def test_nobody_scores_zero():

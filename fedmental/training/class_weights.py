@@ -1,0 +1,86 @@
+"""Weigh a rare class up in the loss of our classifiers."""
+
+import logging
+
+import numpy as np
+import torch
+from lightning import LightningModule
+
+from fedmental.config.settings import Config
+from fedmental.errors import InputError
+from fedmental.scoring.decision import Array
+from fedmental.scoring.operating_point import has_rare_class
+from fedmental.training.task import Task
+from lightning_modules import Classifier
+from strategies import PrivacyPlan
+
+log = logging.getLogger(__name__)
+
+_LEAST_NOISY_SHARE = 0.1  # Of an even share. A noisy count can be anything, even below zero.
+
+
+def takes_class_weights(model: LightningModule) -> bool:
+    return type(model).training_step is Classifier.training_step
+
+
+def releases_class_counts(config: Config, model: LightningModule) -> bool:
+    """In a private run, balancing the classes needs a noisy count of them."""
+    wanted = config.noises_training and config.trainer.class_weights == "balanced"
+    return wanted and takes_class_weights(model)
+
+
+def class_weights(task: Task, plan: PrivacyPlan | None) -> list[float] | None:
+    """One for each of the model's logits, or None for equal weights."""
+    asked = task.config.trainer.class_weights
+    counts = task.class_counts
+    if asked == "none":
+        return None
+    if not takes_class_weights(task.model):
+        if asked != "auto":
+            log.warning("--trainer.class_weights does nothing: the model has a loss of its own.")
+        return None
+    if isinstance(asked, list):
+        return _checked(asked, task.model_arguments["num_classes"])
+    if counts is None:
+        if asked == "balanced":
+            raise InputError(
+                "--trainer.class_weights is balanced, but the sites keep their counts of each "
+                "class to themselves. Give the weights as a list."
+            )
+        return None
+    if plan:
+        return _private(plan.noisy_counts(counts[0])) if plan.count_multiplier else None
+    wanted = [asked == "balanced" or has_rare_class(own) for own in counts]
+    if not any(wanted):
+        return None
+    parts = [
+        _balanced(own) if is_wanted else np.ones(len(own))
+        for own, is_wanted in zip(counts, wanted, strict=True)
+    ]
+    return np.concatenate(parts).tolist()
+
+
+def set_class_weights(model: LightningModule, weights: list[float] | None) -> None:
+    if isinstance(model, Classifier) and weights:
+        model.class_weights = torch.tensor(weights)
+
+
+def _balanced(counts: Array) -> Array:
+    """As scikit-learn's: each class weighs the same in all, and the mean person weighs 1."""
+    return counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
+
+
+def _private(noisy_counts: Array) -> list[float]:
+    """Clipping would undo a weight above 1, so the common classes are weighed down instead."""
+    least = _LEAST_NOISY_SHARE * max(noisy_counts.mean(), 1.0)
+    counts = np.maximum(noisy_counts, least)
+    return (counts.min() / counts).tolist()
+
+
+def _checked(weights: list[float], classes: int) -> list[float]:
+    if len(weights) != classes:
+        raise InputError(
+            f"--trainer.class_weights has {len(weights)} weights, and the model {classes} classes. "
+            "Give one for each, with the classes at risk last."
+        )
+    return weights
