@@ -11,14 +11,16 @@ from fedmental.tiny_llama import save_tiny_llama
 
 # Shorter than the shipped configs, so that the whole demo takes about a minute.
 _SHORT = {"federation.rounds": 40, "federation.fraction": 0.3}
+# Synthetic users are much alike, so a sampled cohort's mix of classes would swing the answers.
+_STEADY = {"federation.rounds": 80, "federation.fraction": 1.0, "features.buckets": 2048}
 _SMALL = {"data.synthetic_users": 400}
 _RUNS: dict[str, dict[str, Any]] = {
-    "posts/centralized": {},
-    "posts/fedavg": _SHORT,
-    "posts/fedprox": _SHORT,
-    "posts/fedopt": _SHORT,
+    "posts/centralized": {"features.buckets": 2048},
+    "posts/fedavg": _STEADY,
+    "posts/fedprox": _STEADY,
+    "posts/fedopt": _STEADY,
     "posts/dp": {"privacy.epsilon": 1, "features.encoder": None},
-    "posts/dp-paper": {**_SHORT, "privacy.epsilon": 8},
+    "posts/dp-paper": _SHORT | {"privacy.epsilon": 8, "features.buckets": 2048},
 }
 _TINY_LLAMA = {"model.learning_rate": 0.003, "trainer.epochs": 3, "federation.rounds": 3}
 _SURVEY_RUNS = ("surveys/lora", "surveys/split")

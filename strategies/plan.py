@@ -109,11 +109,13 @@ def central_plan(
     """
     sampler = PoissonSampler(users, fraction, randomness)
     shape = noise_shape(rounds, budget_shares)
-    count_multiplier = None
-    if count_share:
-        whole_budget = calibrate(lambda z: [Release("zero-out", z)], epsilon, delta)
-        count_multiplier = whole_budget / count_share**0.5
-    return _calibrated(sampler, shape, epsilon, delta, clip_norm, randomness, count_multiplier)
+    counted = count_multiplier(epsilon, delta, count_share) if count_share else None
+    return _calibrated(sampler, shape, epsilon, delta, clip_norm, randomness, counted)
+
+
+def count_multiplier(epsilon: float, delta: float, share: float) -> float:
+    """The noise on one count that takes this share of the budget."""
+    return calibrate(lambda z: [Release("zero-out", z)], epsilon, delta) / share**0.5
 
 
 def local_plan(

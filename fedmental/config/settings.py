@@ -205,7 +205,7 @@ class TrainerSettings:
         gradient_clip_algorithm: Clip its `norm`, or each `value`.
         accumulate_grad_batches: Take one step for this many batches.
         class_weights: `balanced` makes each class weigh the same in the loss; `auto` does so if one
-            is rare, and there is no epsilon to spend on counting; or a list, or `none`.
+            is rare; or a list, or `none`. In a private run, counting the classes is a release.
         callbacks: Lightning callbacks, each a `class_path` and `init_args`.
         logger: Lightning loggers, likewise. They add to metrics.csv and W&B.
     """

@@ -5,7 +5,7 @@ import math
 import secrets
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
@@ -19,10 +19,15 @@ from strategies import (
     distributed_plan,
     local_plan,
 )
+from strategies.plan import count_multiplier
 
 log = logging.getLogger(__name__)
 
 _COUNT_SHARE = 0.05  # Of epsilon². At epsilon 1, each count is then off by about 17 people.
+_MOST_COUNT_NOISE = 0.07  # As a share of all users. With more, a count could not show a rare class.
+
+Counting = Literal["never", "if useful", "always"]
+"""Whether the plan pays for a noisy count of the classes."""
 
 
 def noise_source(config: Config) -> Randomness:
@@ -48,7 +53,7 @@ def planned_rounds(config: Config, strategy: FedAvg) -> int:
 
 
 def privacy_plan(
-    config: Config, users: int, strategy: FedAvg | None, size: int, counts_classes: bool = False
+    config: Config, users: int, strategy: FedAvg | None, size: int, counting: Counting = "never"
 ) -> PrivacyPlan | None:
     """`size` is the number of trainable weights. A centralized run has no strategy."""
     privacy = config.privacy
@@ -64,11 +69,12 @@ def privacy_plan(
     else:
         fraction = min(1.0, config.trainer.batch_size / users)
         rounds = config.trainer.epochs * round(1 / fraction)
-    if counts_classes and privacy.trust != "central":
+    if counting == "always" and privacy.trust != "central":
         raise InputError(
             "--trainer.class_weights is balanced, which needs a server that is trusted to count "
             "the classes. Give the weights as a list, or use posts/dp, which releases the shares."
         )
+    counts_classes = counting == "always" or (counting == "if useful" and _can_count(config, users))
     make: Any = partial(central_plan, count_share=_COUNT_SHARE if counts_classes else 0.0)
     if privacy.trust == "local":
         make = partial(local_plan, noise_decay=privacy.noise_decay)
@@ -92,6 +98,17 @@ def privacy_plan(
         )
     except ValueError as error:
         raise InputError(f"{error}. Change --privacy.* or --aggregation.*.") from error
+
+
+def _can_count(config: Config, users: int) -> bool:
+    privacy = config.privacy
+    if privacy.trust != "central" or privacy.epsilon is None:
+        return False
+    try:
+        noise = count_multiplier(privacy.epsilon, privacy.delta, _COUNT_SHARE)
+    except ValueError:  # The plan itself reports a budget that cannot be met.
+        return False
+    return noise < _MOST_COUNT_NOISE * users
 
 
 def unnoised_secure_sum(config: Config, sizes: Sequence[int]) -> SecureSum:

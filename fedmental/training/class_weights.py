@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from lightning import LightningModule
 
-from fedmental.config.settings import Config
 from fedmental.errors import InputError
+from fedmental.privacy.planning import Counting
 from fedmental.scoring.decision import Array
 from fedmental.scoring.operating_point import has_rare_class
 from fedmental.training.task import Task
@@ -23,10 +23,14 @@ def takes_class_weights(model: LightningModule) -> bool:
     return type(model).training_step is Classifier.training_step
 
 
-def releases_class_counts(config: Config, model: LightningModule) -> bool:
+def class_counting(task: Task) -> Counting:
     """In a private run, balancing the classes needs a noisy count of them."""
-    wanted = config.noises_training and config.trainer.class_weights == "balanced"
-    return wanted and takes_class_weights(model)
+    asked = task.config.trainer.class_weights
+    if not takes_class_weights(task.model):
+        return "never"
+    if asked == "balanced":
+        return "always"
+    return "if useful" if asked == "auto" and task.class_counts else "never"
 
 
 def class_weights(task: Task, plan: PrivacyPlan | None) -> list[float] | None:
@@ -49,7 +53,12 @@ def class_weights(task: Task, plan: PrivacyPlan | None) -> list[float] | None:
             )
         return None
     if plan:
-        return _private(plan.noisy_counts(counts[0])) if plan.count_multiplier else None
+        if not plan.count_multiplier:
+            return None
+        noisy = _plausible(plan.noisy_counts(counts[0]))
+        # Clipping would undo a weight above 1, so the common classes are weighed down instead.
+        is_wanted = asked == "balanced" or has_rare_class(noisy)
+        return (noisy.min() / noisy).tolist() if is_wanted else None
     wanted = [asked == "balanced" or has_rare_class(own) for own in counts]
     if not any(wanted):
         return None
@@ -70,11 +79,8 @@ def _balanced(counts: Array) -> Array:
     return counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
 
 
-def _private(noisy_counts: Array) -> list[float]:
-    """Clipping would undo a weight above 1, so the common classes are weighed down instead."""
-    least = _LEAST_NOISY_SHARE * max(noisy_counts.mean(), 1.0)
-    counts = np.maximum(noisy_counts, least)
-    return (counts.min() / counts).tolist()
+def _plausible(noisy_counts: Array) -> Array:
+    return np.maximum(noisy_counts, _LEAST_NOISY_SHARE * max(noisy_counts.mean(), 1.0))
 
 
 def _checked(weights: list[float], classes: int) -> list[float]:

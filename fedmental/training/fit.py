@@ -11,7 +11,7 @@ from fedmental.features.examples import Examples
 from fedmental.features.survey_inputs import Shards
 from fedmental.privacy.planning import privacy_plan
 from fedmental.training.centralized.pooled import train_centralized
-from fedmental.training.class_weights import class_weights, releases_class_counts, set_class_weights
+from fedmental.training.class_weights import class_counting, class_weights, set_class_weights
 from fedmental.training.components import build_strategy
 from fedmental.training.epochs import Session
 from fedmental.training.federated.server import Federation
@@ -49,8 +49,8 @@ class Fit:
         # Survey respondents have randomised their own answers, and need no plan.
         if isinstance(task.train, Examples | RemoteClients):
             size = sum(weight.numel() for weight in trainable(task.model))
-            counts = releases_class_counts(config, task.model) and not self._is_closed_form
-            self.plan = privacy_plan(config, len(task.train), self.strategy, size, counts)
+            counting = "never" if self._is_closed_form else class_counting(task)
+            self.plan = privacy_plan(config, len(task.train), self.strategy, size, counting)
         if self.strategy:
             self._federation = Federation(task, self.strategy, self.plan, runtime)
         if not self._is_closed_form:
