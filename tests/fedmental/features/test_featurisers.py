@@ -134,7 +134,7 @@ def test_a_private_run_is_audited(small_run):
     out, _ = small_run("posts/dp", {"features.class_path": Words, "federation.rounds": 2})
     fedmental.audit(out)
     fedmental.report(out)
-    assert "sensitivity" in json.dumps(json.loads((out / "audit.json").read_text()))
+    assert 0 < json.loads((out / "audit.json").read_text())["sensitivity_ratio"] < 1.001
 
 
 @pytest.mark.parametrize("setting", ["centralized", "federated"])

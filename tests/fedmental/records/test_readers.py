@@ -97,7 +97,7 @@ def test_posts_are_run_predicted_and_audited(small_run, table, tmp_path):
     private = {"features.encoder": None, "federation.rounds": 2}
     out, _ = small_run("posts/dp", private | {"data.path": parts, "data.reader": Parts})
     assert fedmental.predict(out, parts) == fedmental.predict(out, table, {"data.reader": None})
-    assert "sensitivity" in json.dumps(fedmental.audit(out))
+    assert 0 < fedmental.audit(out)["sensitivity_ratio"] < 1.001
 
 
 @pytest.mark.slow
@@ -107,4 +107,4 @@ def test_a_survey_is_run_predicted_and_audited(survey_run, four_surveys, tmp_pat
     own = {"data.path": parts, "data.reader": Parts, "privacy.epsilon": 8, "trainer.epochs": 1}
     out, _ = survey_run("surveys/ft-transformer", own | {"prompts.model": None})
     assert fedmental.predict(out, parts) == fedmental.predict(out, table, {"data.reader": None})
-    assert "sensitivity" in json.dumps(fedmental.audit(out))
+    assert 0 < fedmental.audit(out)["sensitivity_ratio"] < 1.001
