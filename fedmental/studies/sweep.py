@@ -1,4 +1,4 @@
-"""`fedmental sweep`: run every setting of a study with every seed, and report."""
+"""`fedmental sweep`: run every setting of a study with every seed and fold, and report."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ from fedmental.analysis.report import report
 from fedmental.cache import sharing
 from fedmental.config.parsing import Overrides, as_arguments, load_config
 from fedmental.config.settings import Config, PathLike, as_list
-from fedmental.config.study import Point, Study, load_study, points_of
+from fedmental.config.study import MAX_RUNS, Point, Study, load_study, points_of
 from fedmental.errors import InputError, TrainingError
 from fedmental.records import corpus
 from fedmental.records.paths import content_digest
@@ -37,8 +37,9 @@ def sweep(
     out: PathLike | None = None,
     dry_run: bool = False,
 ) -> dict[str, Any]:
-    """Returns the `runs`, each with its `label`, `seed`, `folder` and `error`, and the `report`.
+    """Returns the `runs` and the `report`.
 
+    Each run has a `label`, `seed`, `fold`, `folder` and `error`.
     `overrides` apply to every run. Finished runs in `out` are skipped, and others resumed.
     """
     plan, path = load_study(study)
@@ -46,16 +47,18 @@ def sweep(
     if any(re.match("--seed(=|$)", argument) for argument in given):
         raise InputError("--seed: a study has its own. Change `seeds` in a copy of its file.")
     points = {_folder_name(point): point for point in points_of(plan, path.parent)}
-    runs: list[dict[str, Any]] = [
-        {"label": _label(point), "seed": seed, "folder": f"{name}/seed-{seed}", "error": None}
-        | {"axes": point.axes, "tuned": point.tuned}
+    configs = {name: _config(point, given, path.stem) for name, point in points.items()}
+    if len(plan.seeds) * sum(len(_folds(config)) for config in configs.values()) > MAX_RUNS:
+        raise InputError(f"{path}: its folds make over {MAX_RUNS:,} runs. Lower --data.folds.")
+    runs = [
+        _run(name, point, seed, fold)
         for seed in dict.fromkeys(plan.seeds)
         for name, point in points.items()
+        for fold in _folds(configs[name])
     ]
     if dry_run:
         return {"runs": runs, "report": None}
 
-    configs = {name: _config(point, given, path.stem) for name, point in points.items()}
     if not (sound := [one for one in configs.values() if isinstance(one, Config)]):
         raise next(one for one in configs.values() if isinstance(one, InputError))
     paths = sorted({path for config in sound for path in as_list(config.data.path)})
@@ -65,6 +68,10 @@ def sweep(
     manifest["command"] = shlex.join(["fedmental", "sweep", os.fspath(study), *given])
     try:
         with FileLock(folder / ".lock", timeout=0):
+            manifest["keeps_format_1"] = _keeps_format_1(folder)
+            if manifest["keeps_format_1"]:
+                as_before = ["--format=1", *given]
+                configs = {name: _config(one, as_before, path.stem) for name, one in points.items()}
             _check_same_study(folder, data, configs)
             run_folder.write_json(folder / STUDY, manifest)
             _run_all(folder, runs, configs, plan)
@@ -79,6 +86,37 @@ def sweep(
     page = report(folder)
     log_summary(folder, sound[0].wandb)
     return {"runs": runs, "report": page}
+
+
+def _folds(config: Config | InputError) -> list[int | None]:
+    if isinstance(config, InputError) or config.data.folds is None:
+        return [None]
+    if config.data.fold is not None:
+        return [config.data.fold]
+    return list(range(config.data.folds))
+
+
+def _run(name: str, point: Point, seed: int, fold: int | None) -> dict[str, Any]:
+    suffix = "" if fold is None else f"-fold-{fold}"
+    return {
+        "label": _label(point),
+        "seed": seed,
+        "fold": fold,
+        "folder": f"{name}/seed-{seed}{suffix}",
+        "error": None,
+        "axes": point.axes,
+        "tuned": point.tuned,
+    }
+
+
+def run_name(run: dict[str, Any]) -> str:
+    """What messages call one of a sweep's runs."""
+    fold = "" if run.get("fold") is None else f", fold {run['fold']}"
+    return f"{run['label']}, seed {run['seed']}{fold}"
+
+
+def _with_seed_and_fold(config: Config, seed: int, fold: int | None) -> Config:
+    return replace(config, seed=seed, data=replace(config.data, fold=fold))
 
 
 def _label(point: Point) -> str:
@@ -111,6 +149,13 @@ def _sweep_folder(out: PathLike | None, name: str, key: str) -> Path:
     return folder if started else run_folder.new_folder(folder, name)
 
 
+def _keeps_format_1(folder: Path) -> bool:
+    """A sweep begun before configs had format 2 lacks the key, and goes on with its defaults."""
+    if not (folder / STUDY).exists():
+        return False
+    return bool(run_folder.read_json(folder / STUDY).get("keeps_format_1", True))
+
+
 def _check_same_study(folder: Path, data: str, configs: dict[str, Any]) -> None:
     changed = InputError(f"{folder}: holds a sweep with other data or options. Change --out.")
     if (folder / STUDY).exists() and run_folder.read_json(folder / STUDY)["data"] != data:
@@ -118,9 +163,10 @@ def _check_same_study(folder: Path, data: str, configs: dict[str, Any]) -> None:
     for name, config in configs.items():
         for finished in sorted((folder / name).glob(f"seed-*/{RESULT}"))[:1]:
             stored = load_config(finished.with_name(run_folder.CONFIG))
-            if not isinstance(config, Config) or config != replace(
-                stored, seed=config.seed, wandb=config.wandb
-            ):
+            if not isinstance(config, Config):
+                raise changed
+            stored = _with_seed_and_fold(stored, config.seed, config.data.fold)
+            if config != replace(stored, wandb=config.wandb):
                 raise changed
 
 
@@ -139,13 +185,14 @@ def _run_all(
             try:
                 if isinstance(config := configs[out.parent.name], InputError):
                     raise config
-                _finish(replace(config, seed=run["seed"]), out, plan)
+                is_first = run["seed"] == plan.seeds[0] and run["fold"] == _folds(config)[0]
+                _finish(_with_seed_and_fold(config, run["seed"], run["fold"]), out, plan, is_first)
             except OSError:  # A full disk would fail every run after this one too.
                 raise
             except Exception as error:  # The model may be anyone's code.
                 known = isinstance(error, InputError | TrainingError)
                 run["error"] = str(error) if known else repr(error)
-                log.error("%s, seed %d, failed: %s", run["label"], run["seed"], run["error"])
+                log.error("%s, failed: %s", run_name(run), run["error"])
             bar.update(is_new)
 
 
@@ -164,14 +211,14 @@ def _notes_on_data_once() -> Iterator[None]:
         corpus.log.removeFilter(is_new)
 
 
-def _finish(config: Config, out: Path, plan: Study) -> None:
+def _finish(config: Config, out: Path, plan: Study, is_first: bool) -> None:
     from fedmental.auditing.audit import audit
     from fedmental.experiment import execute
     from fedmental.explaining.explain import explain
 
     if not (out / RESULT).exists():
         execute(config, out, resume=True)
-    if config.seed == plan.seeds[0] and config.setting != "prompted":
+    if is_first and config.setting != "prompted":
         if plan.audit and not (out / AUDIT).exists():
             audit(out)
         if plan.explain and config.task == "posts" and not (out / EXPLANATION).exists():
