@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from fedmental.deployment.joining import join
     from fedmental.experiment import run
     from fedmental.explaining.explain import explain
+    from fedmental.handing.evaluating import evaluate
+    from fedmental.handing.exporting import export
+    from fedmental.handing.statement import statement
     from fedmental.lightning_client import LightningClient
     from fedmental.prediction import predict
     from fedmental.ray_home import offline_ray
@@ -38,7 +41,9 @@ __all__ = [
     "datamodule",
     "demo",
     "deploy",
+    "evaluate",
     "explain",
+    "export",
     "inspect",
     "join",
     "offline_ray",
@@ -47,6 +52,7 @@ __all__ = [
     "run",
     "save_tiny_llama",
     "schema",
+    "statement",
     "sweep",
 ]
 
@@ -58,7 +64,9 @@ _MODULES = {
     "datamodule": "data_module",
     "demo": "demonstration",
     "deploy": "deployment.credentials",
+    "evaluate": "handing.evaluating",
     "explain": "explaining.explain",
+    "export": "handing.exporting",
     "inspect": "records.inspection",
     "join": "deployment.joining",
     "offline_ray": "ray_home",
@@ -67,6 +75,7 @@ _MODULES = {
     "run": "experiment",
     "save_tiny_llama": "tiny_llama",
     "schema": "records.surveys.drafting",
+    "statement": "handing.statement",
     "sweep": "studies.sweep",
 }
 

@@ -19,7 +19,8 @@ from fedmental.config.parsing import add_run_options, dump_config, load_config
 from fedmental.config.settings import DataSettings
 from fedmental.errors import InputError, TrainingError
 
-_FLAGS = ("--print_config", "--resume", "--dry-run", "--dry_run")
+_FLAGS = ("--print_config", "--resume", "--dry-run", "--dry_run", "--json")
+_THRESHOLD_HELP = "flag those whose at-risk probability is above this"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -90,17 +91,58 @@ def _run(arguments: list[str]) -> None:
 
 
 def _predict(arguments: list[str]) -> None:
-    """Score new, unlabelled data with a finished run."""
+    """Score new, unlabelled data with a finished run or an export."""
     from fedmental.runs.predictions import write_rows
 
     parser = _Parser("predict", _predict.__doc__, epilog="--data.* options are as for `inspect`.")
-    parser.add_argument("run", metavar="RUN", help="a finished run's folder")
+    parser.add_argument("run", metavar="RUN", help="a finished run's folder, or an export")
     parser.add_argument("path", metavar="PATH", help="a table of posts, or a survey")
+    parser.add_argument("--threshold", type=float, metavar="P", help=_THRESHOLD_HELP)
     parser.add_argument("--out", metavar="FILE", help="a new CSV file (default: standard output)")
     options, overrides = parser.parse_known_args(_values_joined(arguments))
-    rows = fedmental.predict(options.run, options.path, overrides, out=options.out)
+    rows = fedmental.predict(overrides=overrides, **vars(options))
     if options.out is None:
         write_rows(sys.stdout, rows)
+
+
+def _evaluate(arguments: list[str]) -> None:
+    """Score a finished run or an export on another labelled file."""
+    parser = _Parser("evaluate", _evaluate.__doc__, epilog="--data.* options are as for `inspect`.")
+    parser.add_argument("run", metavar="RUN", help="a finished run's folder, or an export")
+    parser.add_argument("path", metavar="PATH", help="labelled posts, or a survey")
+    parser.add_argument("--threshold", type=float, metavar="P", help=_THRESHOLD_HELP)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    options, overrides = parser.parse_known_args(_values_joined(arguments))
+    result = fedmental.evaluate(options.run, options.path, overrides, threshold=options.threshold)
+    if options.json:
+        print(json.dumps(result, indent=2))
+    else:
+        _print_evaluation(result)
+
+
+def _export(arguments: list[str]) -> None:
+    """Write a run's model and its card into a folder that is fit to hand on."""
+    parser = _Parser("export", _export.__doc__)
+    parser.add_argument("run", metavar="RUN", help="a finished run's folder")
+    parser.add_argument("--out", metavar="DIR", required=True, help="a new folder")
+    parser.add_argument(
+        "--no-guarantee",
+        "--no_guarantee",
+        action="store_true",
+        help="export a run that has no epsilon, or one that would not hold",
+    )
+    print(fedmental.export(**vars(parser.parse_args(arguments))))
+
+
+def _statement(arguments: list[str]) -> None:
+    """Say what a config would protect, for an ethics application. It reads no data."""
+    parser = _Parser("statement", _statement.__doc__, epilog="Other options are as for `run`.")
+    parser.add_argument("config", metavar="CONFIG", help="a YAML file, or a name: posts/dp")
+    parser.add_argument("--out", metavar="FILE", help="a new file (default: standard output)")
+    options, overrides = parser.parse_known_args(_values_joined(arguments))
+    page = fedmental.statement(options.config, overrides, out=options.out)
+    if options.out is None:
+        print(page, end="")
 
 
 def _schema(arguments: list[str]) -> None:
@@ -150,10 +192,16 @@ def _sweep(arguments: list[str]) -> None:
     parser.add_argument("study", metavar="STUDY", help="a YAML file, or studies/privacy-cost")
     parser.add_argument("--out", metavar="DIR", help="new, or this sweep's (default: under runs/)")
     parser.add_argument("--dry-run", "--dry_run", action="store_true", help="only list the runs")
+    parser.add_argument("--workers", type=int, default=1, metavar="N", help="runs at a time")
+    parser.add_argument(
+        "--ray-address", "--ray_address", metavar="HOST:PORT", help="a Ray cluster to run them on"
+    )
     options, overrides = parser.parse_known_args(_values_joined(arguments))
-    swept = fedmental.sweep(options.study, overrides, out=options.out, dry_run=options.dry_run)
+    swept = fedmental.sweep(overrides=overrides, **vars(options))
     if options.dry_run:
-        print(*(f"{run['label']}, seed {run['seed']}" for run in swept["runs"]), sep="\n")
+        for run in swept["runs"]:
+            fold = "" if run.get("fold") is None else f", fold {run['fold']}"
+            print(f"{run['label']}, seed {run['seed']}{fold}")
         return
     print(f"Report: {swept['report']}")
     if failed := sum(bool(run["error"]) for run in swept["runs"]):
@@ -198,6 +246,9 @@ _COMMANDS: dict[str, Callable[[list[str]], None]] = {
     "inspect": _inspect,
     "run": _run,
     "predict": _predict,
+    "evaluate": _evaluate,
+    "export": _export,
+    "statement": _statement,
     "schema": _schema,
     "sweep": _sweep,
     "report": _report,
@@ -234,6 +285,22 @@ def _print_scores(results: Sequence[dict[str, Any]]) -> None:
         for line in scores.lines:
             table.add_row(*line.cells)
         Console(markup=False, emoji=False, width=200).print(table)
+
+
+def _print_evaluation(result: dict[str, Any]) -> None:
+    def shown(score: float | None) -> str:
+        return "n/a" if score is None else f"{score:.3f}"
+
+    unit = "users" if result["task"] == "posts" else "samples"
+    title = f"Scores on {result['counts']['test']} {unit}"
+    print(f"{title:28}{'model':>8}{'constant':>10}")
+    for name, score in result["test"].items():
+        if score is not None:
+            print(f"{name:28}{shown(score):>8}{shown(result['constant'].get(name)):>10}")
+    print(f"The constant is {result['constant_from']}.")
+    for label, name in result.get("label_classes", {}).items():
+        if label != name:
+            print(f"The label {label!r} counts as {name!r}.")
 
 
 def _dispatch(arguments: list[str]) -> None:

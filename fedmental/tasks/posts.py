@@ -1,7 +1,5 @@
 """Classify users from their posts."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,25 +10,25 @@ from torch.nn import functional
 
 from fedmental.config.documents import dump_document
 from fedmental.config.markers import load_markers
-from fedmental.config.settings import Config, PathLike
+from fedmental.config.settings import Config
 from fedmental.errors import InputError
-from fedmental.features.examples import examples_by_side, featurise
+from fedmental.features.examples import examples_by_side
 from fedmental.partitioning.evidence import count_classes, scarcity_warnings
 from fedmental.partitioning.users import split_users
 from fedmental.privacy.caveats import privacy_warnings
 from fedmental.records.corpus import Notes
-from fedmental.records.loading import load_corpus, load_unlabelled
-from fedmental.runs.decisions import LABEL, read_decisions, write_decisions
+from fedmental.records.loading import load_corpus
+from fedmental.runs.decisions import LABEL, write_decisions
 from fedmental.runs.evaluation import evaluate
-from fedmental.runs.folder import MARKERS, FinishedRun
-from fedmental.runs.model_file import read_model
-from fedmental.runs.predictions import pseudonym, score_columns, write_predictions
+from fedmental.runs.folder import MARKERS
+from fedmental.runs.predictions import pseudonym, write_predictions
 from fedmental.runs.result import cost_record, data_record, history_record, privacy_record
 from fedmental.scoring.classifying import logits_of
 from fedmental.scoring.confusion import confusion_matrix, confusion_scores
 from fedmental.scoring.decision import Array, Decision
 from fedmental.scoring.operating_point import check_target, choose_decision
 from fedmental.scoring.ranking import known, ranking_scores
+from fedmental.tasks.post_prediction import answer_columns
 from fedmental.training.components import build_model
 from fedmental.training.monitor import Row
 from fedmental.training.outcome import Outcome
@@ -72,7 +70,7 @@ class PostsTask:
         decision = self._decide()
         write_decisions(folder, {LABEL: decision})
         logits = logits_of(self.model, self.tested.inputs, self.config.trainer).numpy()
-        self._write_predictions(folder, _answer_columns(logits, decision, corpus.classes))
+        self._write_predictions(folder, answer_columns(logits, decision, corpus.classes))
         if self._markers:
             (folder / MARKERS).write_text(self._markers, "utf-8")
         data = data_record(corpus) | {"history_words": history_record(corpus)}
@@ -153,25 +151,3 @@ class PostsTask:
             for user, answer in zip(self.split.test, answers, strict=True)
         ]
         write_predictions(folder, rows)
-
-
-def _answer_columns(
-    logits: Array, decision: Decision, classes: Sequence[str]
-) -> list[dict[str, Any]]:
-    decided = zip(decision.answers(logits), decision.probabilities(logits).tolist(), strict=True)
-    return [
-        {"prediction": classes[answer], **score_columns(scores, classes)}
-        for answer, scores in decided
-    ]
-
-
-def predict_users(run: FinishedRun, path: PathLike, config: Config) -> list[dict[str, Any]]:
-    classes = run.result["classes"]
-    users, notes = load_unlabelled(replace(config.data, path=str(path)))
-    notes.log()
-    inputs = featurise(users, config)
-    model = build_model(config, inputs.model_arguments | {"num_classes": len(classes)})
-    read_model(run.folder, model, config)
-    decision = read_decisions(run.folder, "decision" in run.result).get(LABEL, Decision())
-    answers = _answer_columns(logits_of(model, inputs, config.trainer).numpy(), decision, classes)
-    return [{"id": user.id, **answer} for user, answer in zip(users, answers, strict=True)]
