@@ -8,7 +8,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,15 +17,17 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from fedmental.analysis.report import report
-from fedmental.cache import sharing
 from fedmental.config.parsing import Overrides, as_arguments, load_config
 from fedmental.config.settings import Config, PathLike, as_list
 from fedmental.config.study import MAX_RUNS, Point, Study, load_study, points_of
-from fedmental.errors import InputError, TrainingError
+from fedmental.errors import InputError
 from fedmental.records import corpus
 from fedmental.records.paths import content_digest
 from fedmental.runs import folder as run_folder
-from fedmental.runs.folder import AUDIT, EXPLANATION, RESULT, STUDY
+from fedmental.runs.folder import RESULT, STUDY
+from fedmental.studies.cluster import check_address, on_cluster
+from fedmental.studies.jobs import Job, Outcomes, in_this_process, threads_for
+from fedmental.studies.processes import in_processes
 
 log = logging.getLogger(__name__)
 
@@ -36,12 +38,18 @@ def sweep(
     *,
     out: PathLike | None = None,
     dry_run: bool = False,
+    workers: int = 1,
+    ray_address: str | None = None,
 ) -> dict[str, Any]:
     """Returns the `runs` and the `report`.
 
     Each run has a `label`, `seed`, `fold`, `folder` and `error`.
     `overrides` apply to every run. Finished runs in `out` are skipped, and others resumed.
+    `workers` runs go at once: in processes here, or on the Ray cluster at `ray_address`
+    (HOST:PORT). Neither changes a result.
     """
+    if isinstance(workers, bool) or not isinstance(workers, int) or workers < 1:
+        raise InputError(f"--workers is {workers!r}. Give a whole number, 1 or more.")
     plan, path = load_study(study)
     given = as_arguments(overrides)
     if any(re.match("--seed(=|$)", argument) for argument in given):
@@ -61,8 +69,11 @@ def sweep(
 
     if not (sound := [one for one in configs.values() if isinstance(one, Config)]):
         raise next(one for one in configs.values() if isinstance(one, InputError))
-    paths = sorted({path for config in sound for path in as_list(config.data.path)})
-    data = content_digest(list(map(Path, paths)))
+    if ray_address is not None:
+        check_address(ray_address)
+    names = sorted({path for config in sound for path in as_list(config.data.path)})
+    paths = list(map(Path, names))
+    data = content_digest(paths)
     folder = _sweep_folder(out, path.stem, repr((given, data)))
     manifest = {"format": 1, "name": path.stem, "margin": plan.margin, "data": data, "runs": runs}
     manifest["command"] = shlex.join(["fedmental", "sweep", os.fspath(study), *given])
@@ -74,7 +85,14 @@ def sweep(
                 configs = {name: _config(one, as_before, path.stem) for name, one in points.items()}
             _check_same_study(folder, data, configs)
             run_folder.write_json(folder / STUDY, manifest)
-            _run_all(folder, runs, configs, plan)
+            jobs = _jobs_left(folder, runs, configs, plan)
+            if jobs and ray_address is not None:
+                outcomes = on_cluster(jobs, workers, ray_address, folder, paths)
+            elif jobs and workers > 1:
+                outcomes = in_processes(jobs, workers)
+            else:
+                outcomes = in_this_process(jobs)
+            _follow(outcomes, folder, runs, len(jobs))
             run_folder.write_json(folder / STUDY, manifest)
     except Timeout as error:
         raise InputError(f"{folder}: another sweep is running there. Change --out.") from error
@@ -170,30 +188,53 @@ def _check_same_study(folder: Path, data: str, configs: dict[str, Any]) -> None:
                 raise changed
 
 
-def _run_all(
+def _jobs_left(
     folder: Path, runs: list[dict[str, Any]], configs: dict[str, Any], plan: Study
-) -> None:
-    done = sum((folder / run["folder"] / RESULT).exists() for run in runs)
+) -> list[Job]:
+    """A run whose config was refused fails here."""
+    jobs = []
+    for run in runs:
+        out = folder / run["folder"]
+        config = configs[out.parent.name]
+        if isinstance(config, InputError):
+            _fail(run, str(config))
+            continue
+        is_first = run["seed"] == plan.seeds[0] and run["fold"] == _folds(config)[0]
+        is_examined = is_first and config.setting != "prompted"
+        job = Job(
+            _with_seed_and_fold(config, run["seed"], run["fold"]),
+            out,
+            threads_for(config),
+            audit=plan.audit and is_examined,
+            explain=plan.explain and is_examined and config.task == "posts",
+        )
+        if not job.is_done:
+            jobs.append(job)
+    return jobs
+
+
+def _follow(outcomes: Outcomes, folder: Path, runs: list[dict[str, Any]], left: int) -> None:
+    """Show the jobs' progress and logs, and note each failure in its run."""
+    run_at = {folder / run["folder"]: run for run in runs}
+    done = len(runs) - left
     with (
-        sharing(),
         _notes_on_data_once(),
         tqdm(desc="Study", total=len(runs), initial=done, unit="run", smoothing=0) as bar,
+        closing(outcomes),
     ):
-        for run in runs:
-            out = folder / run["folder"]
-            is_new = not (out / RESULT).exists()
-            try:
-                if isinstance(config := configs[out.parent.name], InputError):
-                    raise config
-                is_first = run["seed"] == plan.seeds[0] and run["fold"] == _folds(config)[0]
-                _finish(_with_seed_and_fold(config, run["seed"], run["fold"]), out, plan, is_first)
-            except OSError:  # A full disk would fail every run after this one too.
-                raise
-            except Exception as error:  # The model may be anyone's code.
-                known = isinstance(error, InputError | TrainingError)
-                run["error"] = str(error) if known else repr(error)
-                log.error("%s, failed: %s", run_name(run), run["error"])
-            bar.update(is_new)
+        for job, outcome in outcomes:
+            for record in outcome.records:
+                logging.getLogger(record.name).handle(record)
+            if outcome.os_error is not None:
+                raise outcome.os_error
+            if outcome.error is not None:
+                _fail(run_at[job.out], outcome.error)
+            bar.update()
+
+
+def _fail(run: dict[str, Any], error: str) -> None:
+    run["error"] = error
+    log.error("%s, failed: %s", run_name(run), error)
 
 
 @contextmanager
@@ -209,17 +250,3 @@ def _notes_on_data_once() -> Iterator[None]:
         yield
     finally:
         corpus.log.removeFilter(is_new)
-
-
-def _finish(config: Config, out: Path, plan: Study, is_first: bool) -> None:
-    from fedmental.auditing.audit import audit
-    from fedmental.experiment import execute
-    from fedmental.explaining.explain import explain
-
-    if not (out / RESULT).exists():
-        execute(config, out, resume=True)
-    if is_first and config.setting != "prompted":
-        if plan.audit and not (out / AUDIT).exists():
-            audit(out)
-        if plan.explain and config.task == "posts" and not (out / EXPLANATION).exists():
-            explain(out)

@@ -1,0 +1,138 @@
+"""A sweep's workers as processes on this machine.
+
+The standard library's pools fail every pending job when one worker dies, and leave their workers
+running when the parent is killed. Here a death fails one job, and no worker outlives the sweep.
+"""
+
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from fedmental.studies.jobs import Job, Outcome, Outcomes, Worker, import_training
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.2
+
+
+def in_processes(jobs: Sequence[Job], workers: int) -> Outcomes:
+    """Each job with its outcome, as they finish. Closing the iterator ends the workers."""
+    _warn_if_crowded(jobs, workers)
+    context = multiprocessing.get_context(_start_method(jobs))
+    import_training()  # Once, for every forked worker.
+    waiting = deque(jobs)
+    busy: list[_Process] = []
+    try:
+        while waiting or busy:
+            while waiting and len(busy) < workers:
+                busy.append(_Process(context))
+                busy[-1].give(waiting.popleft())
+            wait([process.pipe for process in busy], _POLL_SECONDS)
+            for process in list(busy):
+                outcome = process.outcome()
+                if outcome is None:
+                    continue
+                yield process.job, outcome
+                if waiting and process.is_alive():
+                    process.give(waiting.popleft())
+                else:
+                    process.end()
+                    busy.remove(process)
+    finally:
+        for process in busy:
+            process.end()
+
+
+def _start_method(jobs: Sequence[Job]) -> str:
+    """A fork saves ten seconds of imports, but CUDA and OpenMP's threads do not survive one."""
+    import torch
+
+    has_threads = any(job.threads > 1 for job in jobs)
+    if sys.platform != "linux" or has_threads or torch.cuda.device_count():
+        return "spawn"
+    return "fork"
+
+
+def _warn_if_crowded(jobs: Sequence[Job], workers: int) -> None:
+    threads = max(job.threads for job in jobs)
+    cores = os.cpu_count() or 1
+    if min(workers, len(jobs)) * threads > cores:
+        remedy = "Lower --workers" if threads == 1 else "Lower --workers or OMP_NUM_THREADS"
+        message = "Warning: %d workers with %d threads in all will crowd %d cores. %s."
+        log.warning(message, workers, workers * threads, cores, remedy)
+
+
+class _Process:
+    """The sweep's handle on one worker. `job` is the last that it was given."""
+
+    job: Job
+
+    def __init__(self, context: Any) -> None:
+        self.pipe, theirs = context.Pipe()
+        arguments = (theirs, os.getpid(), log.getEffectiveLevel())
+        self._process = context.Process(target=_serve, args=arguments)
+        self._process.start()
+        theirs.close()
+
+    def is_alive(self) -> bool:
+        return self._process.is_alive()
+
+    def give(self, job: Job) -> None:
+        self.job = job
+        with suppress(ConnectionError):  # It has died, which `outcome` will say.
+            self.pipe.send(job)
+
+    def outcome(self) -> Outcome | None:
+        """None while the job goes on."""
+        # The pipe alone may not tell of a death: the worker's own children can hold it open.
+        was_alive = self.is_alive()
+        if self.pipe.poll():
+            with suppress(EOFError, OSError):
+                return self.pipe.recv()
+        elif was_alive:
+            return None
+        self._process.join(timeout=5)
+        self._kill()
+        status = self._process.exitcode
+        cause = f"signal {-status}" if status < 0 else f"exit status {status}"
+        return Outcome(
+            f"Its worker died with {cause}. If memory ran out, lower --workers. Start the sweep "
+            "again to resume this run."
+        )
+
+    def end(self) -> None:
+        self._kill()
+        self.pipe.close()
+
+    def _kill(self) -> None:
+        """With all that it started. A run's files are replaced whole, so any moment is safe."""
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()  # It may not lead its own group yet.
+        self._process.join()
+
+
+def _serve(pipe: Connection, parent: int, log_level: int) -> None:
+    os.setsid()  # Ctrl-C then reaches the sweep alone, which ends its workers.
+    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
+    worker = Worker(log_level)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            pipe.send(worker.do(pipe.recv()))
+    os.killpg(0, signal.SIGKILL)
+
+
+def _end_with(parent: int) -> None:
+    """An orphan gets another parent, also after `kill -9`."""
+    while os.getppid() == parent:
+        time.sleep(_POLL_SECONDS)
+    os.killpg(0, signal.SIGKILL)
