@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import torch
+from scipy.sparse import csr_matrix
 from torch.utils.data import Dataset
 
 from fedmental.cache import shared
 from fedmental.config.settings import Config
 from fedmental.draws import seed_key
 from fedmental.features.featurisers import Vectors, build_featuriser, own_vectors
+from fedmental.features.ngrams import NgramRows, hash_ngrams
 from fedmental.records.corpus import Corpus, User
 
 
@@ -68,6 +71,14 @@ class Examples(Dataset):
     def local_batches(self, user: int, seed: int) -> list[Any]:
         return [self[[user]]]
 
+    @cached_property
+    def sparse_rows(self) -> csr_matrix | None:
+        """Everybody's inputs, if they are hashed n-grams."""
+        inputs = self.inputs
+        if isinstance(inputs, _Chosen) and isinstance(inputs.inputs, NgramRows):
+            return inputs.inputs.matrix[inputs.rows]
+        return inputs.matrix if isinstance(inputs, NgramRows) else None
+
 
 def feature_arguments(config: Config) -> dict[str, Any]:
     """The `model_arguments` of whatever `featurise` gives. They depend on nobody's data."""
@@ -92,11 +103,9 @@ def feature_arguments(config: Config) -> dict[str, Any]:
 def featurise(users: Sequence[User], config: Config) -> Inputs:
     if config.features.class_path:
         return Vectors(own_vectors([user.posts for user in users], config.features))
-    # Each kind has a slow import of its own.
     if config.features.kind == "ngrams":
-        from fedmental.features.ngrams import hash_ngrams
-
         return hash_ngrams(users, config.features)
+    # Each other kind has a slow import of its own.
     if config.features.kind == "markers":
         from fedmental.features.markers import measure_markers
 

@@ -60,9 +60,22 @@ class BatchedTrainer:
 
         Raises if the step draws random numbers or branches on its data.
         """
-        inputs, labels = (part.to(self._device).unsqueeze(1) for part in batch)
         start = [weight.to(self._device) for weight in start]
-        stacks = [weight.expand(len(labels), *weight.shape).clone() for weight in start]
+        users = len(batch[1])
+        stacks, totals = self.train([one.expand(users, *one.shape) for one in start], batch, mu)
+        moves = self._moves[:users]
+        parts = moves.split([weight.numel() for weight in start], dim=1)
+        for stack, weight, part in zip(stacks, start, parts, strict=True):
+            torch.sub(stack.view(users, -1), weight.ravel(), out=part)
+        return moves.cpu(), totals
+
+    def train(
+        self, starts: list[torch.Tensor], batch: Any, mu: float
+    ) -> tuple[list[torch.Tensor], dict[str, float]]:
+        """Each user's weights after training. `starts` are stacked, as those are."""
+        inputs, labels = (part.to(self._device).unsqueeze(1) for part in batch)
+        starts = [stack.to(self._device) for stack in starts]
+        stacks = [stack.clone(memory_format=torch.contiguous_format) for stack in starts]
         stack_of = dict(zip(self._weights.values(), stacks, strict=True))
         for stack in stacks:
             stack.requires_grad_()
@@ -77,7 +90,7 @@ class BatchedTrainer:
             named = dict(zip(self._weights, weights, strict=True))
             return torch.func.functional_call(self._loss, named, example)
 
-        terms = GradientTerms(stacks, start, mu)
+        terms = GradientTerms(stacks, starts, mu)
         totals: dict[str, float] = {}
         for _ in range(self._epochs):
             optimizer.zero_grad()
@@ -90,8 +103,4 @@ class BatchedTrainer:
                 totals[name] = (
                     totals.get(name, 0.0) + values.sum(dtype=torch.float64).item() / self._epochs
                 )
-        moves = self._moves[: len(labels)]
-        parts = moves.split([weight.numel() for weight in start], dim=1)
-        for stack, weight, part in zip(stacks, start, parts, strict=True):
-            torch.sub(stack.detach().view(len(stack), -1), weight.ravel(), out=part)
-        return moves.cpu(), totals
+        return [stack.detach() for stack in stacks], totals

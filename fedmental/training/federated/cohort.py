@@ -1,6 +1,7 @@
 """Global weights and a cohort of users -> the sum of their updates. Every runtime calls this."""
 
 import logging
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
@@ -9,6 +10,7 @@ from flwr.common import NDArrays
 
 from fedmental.features.examples import Clients
 from fedmental.training.federated.client_states import ClientStates
+from fedmental.training.federated.directions import AlongDirections
 from fedmental.training.federated.local import LocalTrainer, Round, Rows
 from fedmental.training.federated.rule_client import rule_updates
 from strategies import Instructions, Randomness, UpdateSum
@@ -40,6 +42,7 @@ def sum_updates(
 
     round_ = Round([torch.tensor(array) for array in weights], instructions, seed_of)
     rule = instructions.client_rule
+    blocks: Iterator[Rows | AlongDirections | Exception]
     if rule:
         broadcast = arrays[len(weights) :]
         blocks = rule_updates(rule, size, weights, broadcast, examples, trainer, round_, states)
@@ -51,14 +54,15 @@ def sum_updates(
     causes: list[str] = []
     waiting = iter(instructions.users)
     private = instructions.clip_norm is not None
-    for rows in blocks:
-        if isinstance(rows, Exception):
-            causes.append(_cause(rows, private, first=not causes))
+    for updates in blocks:
+        if isinstance(updates, Exception):
+            causes.append(_cause(updates, private, first=not causes))
             next(waiting)
             continue
+        rows = updates.rows if isinstance(updates, AlongDirections) else updates
         block = list(islice(waiting, len(rows)))
         if private:
-            total += _private_sum(rows, block, instructions, noise)
+            total += _private_sum(updates, block, instructions, noise)
             total_weight += len(block)
             continue
         by_examples = instructions.weigh_by_examples
@@ -66,18 +70,26 @@ def sum_updates(
         finite = torch.from_numpy(rows).sum(dim=1).isfinite().numpy()
         if not finite.all():
             causes += [_NOT_FINITE] * int((~finite).sum())
-            rows = rows[finite]
-            shares = shares[finite]
-        total += rows[0] if shares.tolist() == [1] else shares.astype(rows.dtype) @ rows
+            rows = np.where(finite[:, None], rows, 0)
+            shares = shares * finite
+        if isinstance(updates, AlongDirections):
+            total += updates.total(shares[:, None] * rows)
+        else:
+            total += rows[0] if shares.tolist() == [1] else shares.astype(rows.dtype) @ rows
         total_weight += int(shares.sum())
     logged = {} if private else dict(round_.logged)
     return UpdateSum(total, total_weight, len(causes), causes[0] if causes else "", logged)
 
 
-def _private_sum(rows: Rows, users: list[int], asked: Instructions, noise: Randomness) -> Vector:
+def _private_sum(
+    updates: Rows | AlongDirections, users: list[int], asked: Instructions, noise: Randomness
+) -> Vector:
     assert asked.clip_norm is not None
     # A non-finite update becomes zero and is not reported: that would leak.
-    total = clip(rows, asked.clip_norm).sum(axis=0)
+    if isinstance(updates, AlongDirections):
+        total = updates.total(clip(updates.rows, asked.clip_norm))
+    else:
+        total = clip(updates, asked.clip_norm).sum(axis=0)
     for user in users if asked.noise_std else ():
         draws = noise.gaussian(len(total), Purpose.USER_NOISE, asked.round_number, user)
         total += asked.noise_std * draws

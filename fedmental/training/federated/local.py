@@ -20,6 +20,12 @@ from fedmental.features.examples import Clients, Examples
 from fedmental.hardware import autocast
 from fedmental.training.class_weights import set_class_weights
 from fedmental.training.federated.batched import BatchedTrainer
+from fedmental.training.federated.directions import (
+    USERS_IN_A_BLOCK,
+    AlongDirections,
+    moves_along_its_row,
+    updates_along,
+)
 from fedmental.training.federated.gradient_terms import GradientTerms
 from fedmental.training.federated.loops import why_a_trainer, why_not_batched
 from fedmental.training.federated.schedules import RoundOfSchedule, Stored
@@ -90,8 +96,34 @@ class LocalTrainer:
 
     def updates(
         self, round_: Round, examples: Clients, users: Sequence[int]
-    ) -> Iterator[Rows | Exception]:
+    ) -> Iterator[Rows | AlongDirections | Exception]:
         """The users' updates in order, a block at a time, or what one's training raised."""
+        if (
+            self._batched
+            and isinstance(examples, Examples)
+            and moves_along_its_row(self._model)
+            and examples.sparse_rows is not None
+        ):
+            return self._sparse_updates(self._batched, round_, examples, users)
+        return self._whole_updates(round_, examples, users)
+
+    def _sparse_updates(
+        self, batched: BatchedTrainer, round_: Round, examples: Examples, users: Sequence[int]
+    ) -> Iterator[AlongDirections]:
+        assert examples.sparse_rows is not None
+        self._reset(round_)
+        for first in range(0, len(users), USERS_IN_A_BLOCK):
+            block = list(users[first : first + USERS_IN_A_BLOCK])
+            inputs = examples.sparse_rows[block]
+            updates, logged = updates_along(
+                batched, round_.start, inputs, examples.labels[block], round_.asked.proximal_mu
+            )
+            round_.logged.update(logged)
+            yield updates
+
+    def _whole_updates(
+        self, round_: Round, examples: Clients, users: Sequence[int]
+    ) -> Iterator[Rows | Exception]:
         with quiet_lightning():
             done = 0
             while self._batched and isinstance(examples, Examples) and done < len(users):

@@ -5,6 +5,7 @@ import pytest
 from fedmental.config.settings import DataSettings
 from fedmental.features import ngrams
 from fedmental.records import corpus_cache, loading
+from fedmental.training.federated import local
 from tests.support import assert_same_model, made_up_posts, saved_weights, write_csv
 
 PRIVACY = {
@@ -22,7 +23,7 @@ PRIVACY = {
 @pytest.mark.parametrize("privacy", PRIVACY)
 @pytest.mark.parametrize(
     ("config", "optimizer"),
-    [("fedavg", "sgd"), ("fedavg", "adam"), ("fedprox", "adam"), ("fedopt", "sgd")],
+    [("fedavg", "sgd"), ("fedavg", "adam"), ("fedprox", "adam"), ("fedprox", "sgd")],
 )
 def test_a_block_at_once_equals_a_trainer_for_each_user(
     small_run, config, optimizer, privacy, caplog
@@ -36,6 +37,30 @@ def test_a_block_at_once_equals_a_trainer_for_each_user(
         )
     assert "slower" not in caplog.text
     assert saved_weights(fast)["linear.weight"].abs().max() > 1e-3
+    assert_same_model(fast, reference, atol=5e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "is_sparse"),
+    [({"federation.weighting": "examples"}, True), ({"model.weight_decay": 0.5}, False)],
+)
+def test_sparse_rows_are_used_only_where_the_result_is_the_same(
+    small_run, tmp_path, monkeypatch, options, is_sparse
+):
+    rows = [[f"u{n}", f"word{n % 5} other{n % 7}", f"class{n % 3}"] for n in range(60)]
+    rows += [[f"u{n}", "a second post", f"class{n % 3}"] for n in range(20)]
+    rows += [[f"wordless{n}", "?!", "class0"] for n in range(6)]
+    path = write_csv(tmp_path / "posts.csv", [["user_id", "text", "label"], *rows])
+    options |= {"data.path": path, "federation.rounds": 2, "federation.local_epochs": 2}
+    options |= {"data.classes": "all"}
+    calls = []
+    along = local.updates_along
+    monkeypatch.setattr(local, "updates_along", lambda *given: calls.append(1) or along(*given))
+    monkeypatch.setattr(local, "USERS_IN_A_BLOCK", 4)
+    fast, _ = small_run("posts/fedopt", options)
+    assert bool(calls) == is_sparse
+    reference, _ = small_run("posts/fedopt", options | {"federation.client_loop": "trainer"})
+    assert saved_weights(fast)["linear.weight"].shape[0] == 3
     assert_same_model(fast, reference, atol=5e-6)
 
 
