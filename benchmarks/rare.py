@@ -1,0 +1,60 @@
+"""Default configs beside class-weighted scikit-learn, on the same features and the same people.
+
+python -m benchmarks.rare rare.csv [--seeds 10]
+"""
+
+import argparse
+import statistics
+from typing import Any
+
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score
+
+from benchmarks.accuracy import run_seeds
+from fedmental.cache import sharing
+from fedmental.config.parsing import load_config
+from fedmental.tasks.posts import PostsTask
+
+COMMANDS = [
+    "posts/centralized",
+    "posts/fedavg",
+    "posts/centralized --trainer.class_weights none --decision.rule likeliest",
+    "posts/fedavg --trainer.class_weights none --decision.rule likeliest",
+    "posts/centralized --decision.specificity 0.9",
+    "posts/fedavg --decision.specificity 0.9",
+]
+
+
+def scikit_learn_f1(path: str, seeds: int) -> float:
+    """The mean test macro-F1 of `LogisticRegression(class_weight="balanced")`."""
+    scores = []
+    with sharing():
+        for seed in range(seeds):
+            task = PostsTask(load_config("posts/centralized", {"data.path": path, "seed": seed}))
+            model = LogisticRegression(class_weight="balanced", max_iter=1000)
+            model.fit(task.train.sparse_rows, task.train.labels)
+            answers = model.predict(task.tested.sparse_rows)
+            scores.append(f1_score(task.tested.labels, answers, average="macro"))
+    return statistics.fmean(scores)
+
+
+def mean_of(results: list[dict[str, Any]], side: str, score: str) -> float:
+    return statistics.fmean(result[side][score] for result in results)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("path")
+    parser.add_argument("--seeds", type=int, default=10)
+    options = parser.parse_args()
+    print("| Run | F1 | Sensitivity | Specificity |\n|---|---|---|---|")
+    print(f"| scikit-learn | {scikit_learn_f1(options.path, options.seeds):.3f} | | |", flush=True)
+    for command in COMMANDS:
+        results = run_seeds(options.path, command, options.seeds)
+        scores = [mean_of(results, "test", s) for s in ("macro_f1", "sensitivity", "specificity")]
+        print(f"| `{command}` | {' | '.join(f'{one:.3f}' for one in scores)} |", flush=True)
+    print(f"| Constant answer | {mean_of(results, 'constant', 'macro_f1'):.3f} | | |")
+
+
+if __name__ == "__main__":
+    main()
