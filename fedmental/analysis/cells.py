@@ -1,5 +1,6 @@
-"""A folder's runs, with the seeds of one setting together in a cell."""
+"""A folder's runs, with the seeds and folds of one setting together in a cell."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -8,9 +9,14 @@ from typing import Any
 
 import yaml
 
+from fedmental.analysis.answers import Answers, Target, pooled
+from fedmental.analysis.bootstrap import Bootstrap, Draws, mean_draws, percentile_interval
 from fedmental.analysis.comparison import find_runs, run_labels
+from fedmental.analysis.likeness import model_key, people_key
+from fedmental.analysis.seeds import Seed
+from fedmental.analysis.statistics import Interval
 from fedmental.config.settings import PathLike
-from fedmental.runs.folder import CONFIG, RESULT, STUDY, FinishedRun, read_json, read_predictions
+from fedmental.runs.folder import CONFIG, RESULT, STUDY, FinishedRun, read_json
 
 
 @dataclass(eq=False)
@@ -29,8 +35,52 @@ class Cell:
         return _config_of(self.runs[0])
 
     @cached_property
-    def predictions(self) -> list[list[dict[str, str]]]:
-        return [read_predictions(run.folder) for run in self.runs]
+    def seeds(self) -> dict[int, Seed]:
+        seeds: dict[int, Seed] = {}
+        for run in self.runs:
+            seeds.setdefault(run.result["seed"], Seed([])).runs.append(run)
+        return seeds
+
+    @property
+    def folds(self) -> int | None:
+        return self.first.get("folds")
+
+    @property
+    def missing_folds(self) -> int:
+        """Of the seeds that have any."""
+        return (self.folds or 1) * len(self.seeds) - len(self.runs)
+
+    @property
+    def constant_runs(self) -> int:
+        return sum(seed.constant_runs for seed in self.seeds.values())
+
+    @property
+    def is_constant(self) -> bool:
+        return self.constant_runs == len(self.runs)
+
+    @property
+    def answers(self) -> list[Answers]:
+        """Every seed's, so a person may be in several."""
+        return [answers for seed in self.seeds.values() for answers in seed.answers]
+
+    def pooled_answers(self) -> list[Answers]:
+        return pooled(self.answers)
+
+    @property
+    def targets(self) -> list[Target]:
+        return list(dict.fromkeys(one for answers in self.answers for one in answers.targets))
+
+    def answers_on(self, target: Target) -> list[Answers]:
+        """One for each seed that tested the outcome."""
+        return [answers for answers in self.answers if answers.outcome == target.outcome]
+
+    @property
+    def setting(self) -> str:
+        return self.first["setting"]
+
+    @property
+    def is_protected(self) -> bool:
+        return bool(self.trust) or self.setting in ("federated", "split")
 
     @property
     def metric(self) -> str:
@@ -60,32 +110,60 @@ class Cell:
         name = ", ".join(parts) if self.axes else self.first["name"]
         return f"{name}, {self.trust}" if self.trust else name
 
-    @property
+    @cached_property
     def model(self) -> str:
-        config = self.config
-        language_model = config.get("prompts", {}).get("model")
-        return repr(language_model or (config["features"], config["model"]["class_path"]))
+        """Cells with the same value here have the same model and features."""
+        return model_key(self.runs[0], self.config)
 
-    @property
+    @cached_property
     def data(self) -> str:
-        """Cells with the same value here have the same test set at the same seed."""
-        options = ("test_samples", "left_out", "split", "test_sets")
-        data = self.config["data"]
-        partition = data.get("partition", "stratified")
-        return repr([self.first["data"]["checksum"], partition, *map(data.get, options)])
+        """Cells with the same value here have the same test set at the same seed and fold."""
+        return people_key(self.runs[0], self.config)
 
     def scores(self, part: str = "test", metric: str | None = None) -> dict[int, float]:
-        """By seed."""
-        found = {
-            run.result["seed"]: run.result[part].get(metric or self.metric) for run in self.runs
-        }
-        return {seed: score for seed, score in found.items() if score is not None}
+        """By seed. Test scores are of a seed's folds together, and others are means over them."""
+        metric = metric or self.metric
+        found = {number: seed.score(part, metric) for number, seed in self.seeds.items()}
+        return {number: score for number, score in found.items() if score is not None}
 
-    def mean(self, part: str = "test") -> float:
-        return fmean(self.scores(part).values())
+    def mean(self, part: str = "test", metric: str | None = None) -> float:
+        return fmean(self.scores(part, metric).values())
 
     def extra(self, name: str) -> Any:
         return next(filter(None, (run.extra(name) for run in self.runs)), None)
+
+
+class Cohort:
+    """The cells that are tested on the same people, and one bootstrap of those people."""
+
+    def __init__(self, cells: list[Cell]) -> None:
+        self.cells = cells
+        sources = cells[0].first["data"]["sources"]
+        self.name = "synthetic data" if sources == ["synthetic"] else ", ".join(sources)
+        self._draws: dict[Seed, Draws] = {}
+
+    @cached_property
+    def bootstrap(self) -> Bootstrap:
+        return Bootstrap(answers for cell in self.cells for answers in cell.answers)
+
+    def draws(self, seeds: Collection[Seed]) -> Draws:
+        """Of the mean over these seeds. Empty where no person's answers are stored."""
+        if not all(seed.answers for seed in seeds):
+            return {}
+        for seed in seeds:
+            if seed not in self._draws:
+                self._draws[seed] = self.bootstrap.draws(seed.answers)
+        return mean_draws([self._draws[seed] for seed in seeds])
+
+    def interval(self, cell: Cell, score: str | Target | None = None) -> Interval | None:
+        return percentile_interval(self.draws(cell.seeds.values()).get(score or cell.metric))
+
+    def is_near_chance(self, cell: Cell) -> bool:
+        """Whether guessing could give its macro recall. Macro-F1 would reward a coin's answers."""
+        if cell.is_constant:
+            return True
+        interval = self.interval(cell, "above_chance")
+        return interval is not None and interval[0] < 1e-9
 
 
 @dataclass(frozen=True)
@@ -100,43 +178,56 @@ class StudyResults:
     def margin(self) -> float:
         return self.manifest.get("margin", 0.03)
 
-    def reference(self, cell: Cell) -> Cell | None:
-        """The pooled, unprotected cell on the same test sets: the same model's, if there is one."""
-        pooled = [
-            one
-            for one in self.cells
-            if one.first["setting"] == "centralized" and not one.trust and one.data == cell.data
-        ]
-        found = max(pooled, key=lambda one: one.model == cell.model, default=None)
-        return None if cell in pooled else found
+    @cached_property
+    def cohorts(self) -> list[Cohort]:
+        groups: dict[str, list[Cell]] = {}
+        for cell in self.cells:
+            groups.setdefault(cell.data, []).append(cell)
+        return [Cohort(cells) for cells in groups.values()]
+
+    def cohort(self, cell: Cell) -> Cohort:
+        return next(cohort for cohort in self.cohorts if cohort.cells[0].data == cell.data)
 
 
 def read_study(folder: PathLike) -> StudyResults:
-    runs, cells = find_runs(folder), dict[Any, Cell]()
+    runs = find_runs(folder)
     manifest = read_json(Path(folder, STUDY)) if Path(folder, STUDY).exists() else {}
-    if manifest:
-        by_folder = {run.folder: run for run in runs}
-        for planned in manifest["runs"]:
-            if run := by_folder.get(Path(folder, planned["folder"])):
-                new = Cell(planned["label"], [], planned["axes"], planned["tuned"])
-                cells.setdefault(run.folder.parent, new).runs.append(run)
-    else:
-        for run in runs:
-            setting = repr(_config_of(run) | {"seed": None, "wandb": None})
-            key = setting, run.result["data"]["checksum"]
-            repeats = key in cells and run.result["seed"] in cells[key].scores()
-            cells.setdefault(run.folder if repeats else key, Cell("", [])).runs.append(run)
-        labels = run_labels([cell.runs[0] for cell in cells.values()], folder)
-        for cell, label in zip(cells.values(), labels, strict=True):
-            cell.label = label
-    tried = list(cells.values())
+    tried = _as_planned(runs, folder, manifest) if manifest else _by_config(runs, folder)
     return StudyResults(_best_on_validation(tried), tried, manifest)
+
+
+def _as_planned(runs: list[FinishedRun], folder: PathLike, manifest: dict[str, Any]) -> list[Cell]:
+    by_folder = {run.folder: run for run in runs}
+    cells: dict[Path, Cell] = {}
+    for planned in manifest["runs"]:
+        run = by_folder.get(Path(folder, planned["folder"]))
+        if run:
+            new = Cell(planned["label"], [], planned["axes"], planned["tuned"])
+            cells.setdefault(run.folder.parent, new).runs.append(run)
+    return list(cells.values())
+
+
+def _by_config(runs: list[FinishedRun], folder: PathLike) -> list[Cell]:
+    """A run that repeats another's seed and fold is no new evidence, and stands apart."""
+    cells: dict[Any, Cell] = {}
+    seen = set()
+    for run in runs:
+        config = _config_of(run)
+        config |= {"seed": None, "wandb": None, "data": config["data"] | {"fold": None}}
+        setting = (repr(config), run.result["data"]["checksum"])
+        place = (setting, run.result["seed"], run.result.get("fold"))
+        cells.setdefault(run.folder if place in seen else setting, Cell("", [])).runs.append(run)
+        seen.add(place)
+    labels = run_labels([cell.runs[0] for cell in cells.values()], folder)
+    for cell, label in zip(cells.values(), labels, strict=True):
+        cell.label = label
+    return list(cells.values())
 
 
 def unfinished(folder: PathLike, manifest: dict[str, Any]) -> list[str]:
     if manifest:
         return [
-            f"{run['label']}, seed {run['seed']}: {run['error'] or 'not run yet'}"
+            f"{_planned_name(run)}: {run['error'] or 'not run yet'}"
             for run in manifest["runs"]
             if run["error"] or not Path(folder, run["folder"], RESULT).exists()
         ]
@@ -145,6 +236,11 @@ def unfinished(folder: PathLike, manifest: dict[str, Any]) -> list[str]:
         for path in sorted(Path(folder).rglob(CONFIG))
         if not path.with_name(RESULT).exists() and "wandb" not in path.relative_to(folder).parts
     ]
+
+
+def _planned_name(run: dict[str, Any]) -> str:
+    fold = "" if run.get("fold") is None else f", fold {run['fold']}"
+    return f"{run['label']}, seed {run['seed']}{fold}"
 
 
 def _config_of(run: FinishedRun) -> dict[str, Any]:

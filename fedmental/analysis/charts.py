@@ -4,48 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
+from fedmental.analysis import drawing
 from fedmental.analysis.cells import Cell, StudyResults
 from fedmental.analysis.exporting import Chart
 from fedmental.analysis.other_tables import drift
-from fedmental.analysis.statistics import calibration, mean_interval
-
-STYLE: Any = {
-    "text.parse_math": False,
-    "svg.hashsalt": "fedmental",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-    "legend.fontsize": 9,
-}
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-_COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000"]
-_MOST_LINES = 14
-
-
-def _style(at: int) -> dict[str, Any]:
-    return {"color": _COLOURS[at % 7], "linestyle": ("-", "--", "-.")[at // 7 % 3]}
-
-
-def _panels(count: int, height: float = 4.0, **options: Any) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(9, height), layout="constrained")
-    return figure, figure.subplots(1, count, squeeze=False, **options)[0]
-
-
-def _legend(figure: Figure, lines: dict[str, Any]) -> None:
-    figure.set_figheight(figure.get_figheight() + 0.1 * len(lines))
-    labels = [label[:60] for label in lines]
-    figure.legend(list(lines.values()), labels, loc="outside lower center", ncols=2)
-
-
-def _families(cells: Sequence[Cell]) -> dict[str, list[Cell]]:
-    families: dict[str, list[Cell]] = {}
-    for cell in cells:
-        if cell.epsilon:
-            families.setdefault(cell.family, []).append(cell)
-    return {name: sorted(own, key=lambda c: c.epsilon or 0) for name, own in families.items()}
+from fedmental.analysis.twins import best_open, open_twin
 
 
 def _epsilon_axis(panel: Any, cells: Sequence[Cell]) -> dict[Cell, float]:
@@ -58,42 +23,52 @@ def _epsilon_axis(panel: Any, cells: Sequence[Cell]) -> dict[Cell, float]:
         panel.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
         panel.set_xlabel("Epsilon")
         return places
-    panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    replaced = {cell: cell.epsilon_replace or np.nan for cell in places}
+    known = [value for value in replaced.values() if np.isfinite(value)] or [1.0]
+    is_wide = max(known) > 10 * min(known)
+    panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)) if is_wide else MaxNLocator(6))
     panel.xaxis.set_major_formatter("{x:g}")
     panel.set_xlabel("Epsilon, one person replaced")
-    return {cell: cell.epsilon_replace or np.nan for cell in places}
-
-
-def _representatives(study: StudyResults) -> list[Cell]:
-    """Every cell without noise, and each private family at its smallest epsilon."""
-    firsts = [own[0] for own in _families(study.cells).values()]
-    return [cell for cell in study.cells if not cell.epsilon or cell in firsts][:_MOST_LINES]
-
-
-def _left_out(study: StudyResults) -> str:
-    drawn, settings = len(_representatives(study)), len(study.cells)
-    return f" Drawn from {drawn} of the {settings} settings." if drawn < settings else ""
+    return replaced
 
 
 def trade_off(study: StudyResults) -> Iterator[Chart]:
-    private = [cell for cell in study.cells if cell.epsilon]
-    if len(private := [cell for cell in private if cell.data == private[0].data]) < 2:
+    """Of the first cohort that has two private settings."""
+    by_cohort = {one: [cell for cell in one.cells if cell.epsilon] for one in study.cohorts}
+    cohort = next((one for one, own in by_cohort.items() if len(own) > 1), None)
+    if cohort is None:
         return
-    figure, (panel,) = _panels(1)
+    private = by_cohort[cohort]
+    figure, (panel,) = drawing.panels(1)
     places = _epsilon_axis(panel, private)
     lines = {}
-    for at, (name, cells) in enumerate(_families(private).items()):
+    twins: dict[Cell, str] = {}
+    for at, (name, cells) in enumerate(drawing.families(private).items()):
         x = [places[cell] for cell in cells]
         y = [cell.mean() for cell in cells]
-        (lines[name],) = panel.plot(x, y, marker="osD^v"[at % 5], **_style(at))
-        bands = [mean_interval(list(c.scores().values())) or (c.mean(), c.mean()) for c in cells]
-        panel.fill_between(x, *zip(*bands, strict=True), color=_COLOURS[at % 7], alpha=0.13, lw=0)
-    if pooled := study.reference(private[0]):
-        lines[f"{pooled.label}, no protection"] = panel.axhline(pooled.mean(), c="black", ls="--")
+        (lines[name],) = panel.plot(x, y, marker="osD^v"[at % 5], **drawing.style(at))
+        for cell in cells:
+            interval = cohort.interval(cell)
+            if interval and not cell.is_constant:
+                panel.vlines(places[cell], *interval, color=drawing.colour(at), alpha=0.5)
+            twin = open_twin(cell, cohort)
+            if twin:
+                twins.setdefault(twin, drawing.colour(at))
+    best = best_open(cohort)
+    for twin, colour in twins.items():
+        role = "open twin and best open" if twin is best else "open twin"
+        lines[f"{role}: {twin.label}"] = panel.axhline(twin.mean(), c=colour, ls="--", lw=1)
+    if best and best not in twins:
+        lines[f"best open: {best.label}"] = panel.axhline(best.mean(), c="black", ls="-.", lw=1)
     lines["constant answer"] = panel.axhline(private[0].mean("constant"), c="grey", ls=":")
     panel.set_ylabel(f"Test {private[0].metric_name}")
-    _legend(figure, lines)
-    note = "Means over seeds, in bands of 95%. A smaller epsilon is more private."
+    drawing.legend(figure, lines)
+    note = f"On {cohort.name}, with 95% intervals over people. A smaller epsilon is more private."
+    if twins:
+        note += " A dashed line is the model of its colour without protection."
+    alone = dict.fromkeys(cell.family for cell in private if not open_twin(cell, cohort))
+    if alone:
+        note += f" With no open twin, and so no cost to read off: {'; '.join(alone)}."
     yield Chart("privacy-utility", "Privacy against utility", note, figure)
 
 
@@ -108,7 +83,7 @@ def heat_maps(study: StudyResults) -> Iterator[Chart]:
     places = [place for grid in grids.values() for place in grid]
     rows, columns = (list(dict.fromkeys(axis)) for axis in zip(*places, strict=True))
     scores = [cell.mean() for grid in grids.values() for cell in grid.values()]
-    figure, panels = _panels(len(grids), sharey=True)
+    figure, panels = drawing.panels(len(grids), sharey=True)
     for panel, (name, grid) in zip(panels, grids.items(), strict=True):
         values = [[grid[r, c].mean() if (r, c) in grid else np.nan for c in columns] for r in rows]
         panel.imshow(values, cmap="cividis", vmin=min(scores), vmax=max(scores), aspect="auto")
@@ -126,29 +101,35 @@ def heat_maps(study: StudyResults) -> Iterator[Chart]:
     yield Chart("grid", "Schema heterogeneity by volume imbalance", note, figure)
 
 
+def _has_curve(history: dict[str, list[float]], axis: str) -> bool:
+    """Where everybody trains in every round, there is nothing to draw against those seen."""
+    return axis in history and (axis != "users_seen" or min(history[axis]) < 1)
+
+
 def learning_curves(study: StudyResults) -> Iterator[Chart]:
-    histories = {cell: cell.runs[0].history() for cell in _representatives(study)}
+    histories = {cell: cell.runs[0].history() for cell in drawing.representatives(study)}
     histories = {cell: one for cell, one in histories.items() if "validation_macro_f1" in one}
-    first = "The first seed's validation macro-F1. A dot marks the model that was kept and tested."
+    first = "The first run's validation macro-F1. A dot marks the model that was kept and tested."
     for name, title, note, axes in (
         ("learning", "Learning curves", first, {"epoch": "Epoch", "round": "Round"}),
         (
             "effort",
-            "Score against users seen and bytes sent",
+            "Score against effort",
             "The same runs, where they are federated.",
             {"users_seen": "Clients who have trained so far", "bytes_up": "Bytes sent up"},
         ),
     ):
-        if not (keys := [key for key in axes if any(key in one for one in histories.values())]):
+        keys = [key for key in axes if any(_has_curve(one, key) for one in histories.values())]
+        if not keys:
             continue
-        figure, panels = _panels(len(keys), 3.6, sharey=True)
+        figure, panels = drawing.panels(len(keys), 3.6, sharey=True)
         lines = {}
         for panel, key in zip(panels, keys, strict=True):
             for at, (cell, history) in enumerate(histories.items()):
-                if key in history:
+                if _has_curve(history, key):
                     dot = {"marker": "o", "markevery": [cell.first["steps"]["kept"] - 1]}
                     curve = history[key], history["validation_macro_f1"]
-                    (lines[cell.label],) = panel.plot(*curve, lw=1.2, **dot, **_style(at))
+                    (lines[cell.label],) = panel.plot(*curve, lw=1.2, **dot, **drawing.style(at))
             panel.set(xlabel=axes[key], ylim=(0, 1.02))
             panel.grid(alpha=0.25)
             if key == "bytes_up":
@@ -164,31 +145,15 @@ def learning_curves(study: StudyResults) -> Iterator[Chart]:
             else:
                 panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         panels[0].set_ylabel("Validation macro-F1")
-        _legend(figure, lines)
-        yield Chart(name, title, note + _left_out(study), figure)
-
-
-def reliability(study: StudyResults) -> Iterator[Chart]:
-    figure, (panel,) = _panels(1, 3.4)
-    lines = {}
-    for at, cell in enumerate(_representatives(study)):
-        if curve := calibration([row for own in cell.predictions for row in own]):
-            (lines[cell.label],) = panel.plot(
-                curve.confidence, curve.accuracy, marker=".", **_style(at)
-            )
-    if lines:
-        panel.axline((0.5, 0.5), slope=1, color="grey", linestyle=":")
-        panel.set(xlabel="Confidence in the answer", ylabel="Share that were right", ylim=(0, 1.02))
-        _legend(figure, lines)
-        note = "On the dotted line, a model is right as often as it claims."
-        yield Chart("calibration", "Calibration", note + _left_out(study), figure)
+        drawing.legend(figure, lines)
+        yield Chart(name, title, note + drawing.left_out(study), figure)
 
 
 def history_lengths(study: StudyResults) -> Iterator[Chart]:
     found = (cell.first["data"].get("history_words") for cell in study.cells)
     if not (lengths := next(filter(None, found), None)):
         return
-    figure, (panel,) = _panels(1, 1.2 + 0.7 * min(len(lengths), 12))
+    figure, (panel,) = drawing.panels(1, 1.2 + 0.7 * min(len(lengths), 12))
     logs = [np.log10(np.maximum(own, 1)) for own in lengths.values()]
     panel.violinplot(logs, orientation="horizontal", showmedians=True, widths=0.8)
     panel.set_yticks(range(1, len(lengths) + 1), [name[:40] for name in lengths])
@@ -199,21 +164,22 @@ def history_lengths(study: StudyResults) -> Iterator[Chart]:
 
 def word_drift(study: StudyResults) -> Iterator[Chart]:
     drifts = {cell: own for cell, own in drift(study).items() if own["kept"] is not None}
-    if sum(map(len, (families := _families(list(drifts))).values())) < 2:
+    families = drawing.families(list(drifts))
+    if sum(map(len, families.values())) < 2:
         return
     shares = {
         "kept": "Top words kept",
         "health_share": "Health words",
         "emotion_share": "Emotion words",
     }
-    figure, panels = _panels(3, 3.2, sharey=True)
+    figure, panels = drawing.panels(3, 3.2, sharey=True)
     lines = {}
     for panel, (key, title) in zip(panels, shares.items(), strict=True):
         places = _epsilon_axis(panel, list(drifts))
         for at, (name, cells) in enumerate(families.items()):
             curve = [places[cell] for cell in cells], [drifts[cell][key] for cell in cells]
-            (lines[name],) = panel.plot(*curve, marker="osD^v"[at % 5], **_style(at))
+            (lines[name],) = panel.plot(*curve, marker="osD^v"[at % 5], **drawing.style(at))
         panel.set(title=title, ylim=(0, 1.02))
         panel.yaxis.set_major_formatter(PercentFormatter(1))
-    _legend(figure, lines)
+    drawing.legend(figure, lines)
     yield Chart("word-drift", "Top words as epsilon falls", "From the first seed.", figure)

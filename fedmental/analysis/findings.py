@@ -1,13 +1,14 @@
 """The report's opening: what the runs found, in plain words."""
 
 from collections.abc import Iterator, Sequence
-from statistics import fmean
 
-from fedmental.analysis.cells import Cell, StudyResults
+from fedmental.analysis.cells import Cell, Cohort, StudyResults
 from fedmental.analysis.comparison import when_replaced
+from fedmental.analysis.differences import Difference, cost, why_no_cost
+from fedmental.analysis.formatting import NOT_TESTABLE, has_spread, span
 from fedmental.analysis.leaks import audit_summary, measured
-from fedmental.analysis.score_tables import paired_differences
-from fedmental.analysis.statistics import equivalence_p
+from fedmental.analysis.screening import screening
+from fedmental.analysis.twins import best_open, open_twin
 from fedmental.runs.folder import AUDIT
 
 TRUSTS = {
@@ -22,47 +23,116 @@ _SETTINGS = {
     "prompted": "Prompting, with no training",
 }
 
-
-def findings(study: StudyResults) -> Iterator[str]:
-    """Where several runs do the same job, the one that is best on validation speaks for them."""
-    groups: dict[str, list[Cell]] = {}
-    for cell in study.cells:
-        groups.setdefault(cell.data, []).append(cell)
-    for cells in groups.values():
-        data = ", ".join(cells[0].first["data"]["sources"])
-        constant = cells[0].mean("constant")
-        yield f"On {data}, a constant answer scores {constant:.2f} ({cells[0].metric_name})."
-        for setting, lead in _SETTINGS.items():
-            if own := [
-                cell for cell in cells if cell.first["setting"] == setting and not cell.trust
-            ]:
-                yield _sentence(lead, own, study)
-        for trust, words in TRUSTS.items():
-            if own := [cell for cell in cells if cell.trust == trust]:
-                epsilons = [cell.epsilon or 0 for cell in own]
-                # Local noise seldom works at the smallest epsilon, so both ends are told.
-                for end in sorted({min(epsilons), *[max(epsilons)] * (trust == "local")}):
-                    alike = [cell for cell in own if cell.epsilon == end]
-                    replaced = when_replaced(alike[0].first["privacy"])
-                    yield _sentence(f"At epsilon {end:g}{replaced}, with {words}", alike, study)
-    if len(study.cells) == 1 and (audit := study.cells[0].extra(AUDIT)):
-        yield from audit_summary(audit)
+Finding = tuple[str, list[str]]
+"""A sentence, and those that stand under it."""
 
 
-def _sentence(lead: str, rivals: Sequence[Cell], study: StudyResults) -> str:
-    cell = max(rivals, key=lambda one: one.mean("validation"))
-    text = f"{lead}: {cell.mean():.2f} ({cell.label})"
-    if (pooled := study.reference(cell)) and (gaps := paired_differences(cell, pooled)):
-        gap, p = fmean(gaps), equivalence_p(gaps, study.margin)
-        text += f", {abs(gap):.3f} {'below' if gap < 0 else 'above'} {pooled.label}"
-        if p is not None and p < 0.05:
-            text += f" and equivalent to it within {study.margin:g}"
-    if all(run.result.get("constant_answer") for run in cell.runs):
-        text += ". It gives everyone the same answer"
+def findings(study: StudyResults) -> Iterator[Finding]:
+    """Of runs that do the same job, the best on validation speaks: one with a twin, if any has."""
+    for cohort in study.cohorts:
+        sentences = []
+        for lead, rivals in _jobs(cohort):
+            cell = _speaker(rivals, cohort)
+            sentences.append(" ".join(_about(lead, cell, study)))
+        yield " ".join(_opening(cohort)), sentences
+    audit = study.cells[0].extra(AUDIT) if len(study.cells) == 1 else None
+    if audit:
+        yield "What attacks found:", audit_summary(audit)
+
+
+def _speaker(rivals: Sequence[Cell], cohort: Cohort) -> Cell:
+    def merit(cell: Cell) -> tuple[bool, bool, float]:
+        return not cell.is_constant, open_twin(cell, cohort) is not None, cell.mean("validation")
+
+    return max(rivals, key=merit)
+
+
+def _opening(cohort: Cohort) -> Iterator[str]:
+    first = cohort.cells[0]
+    yield f"On {cohort.name}, a constant answer scores {_score(first, 'constant', named=True)}."
+    best = best_open(cohort)
+    if best and len(cohort.cells) > 1 and not best.is_constant:
+        yield f"The best open model on validation is {best.label}, which scores {_score(best)}."
+
+
+def _score(cell: Cell, part: str = "test", named: bool = False) -> str:
+    if cell.metric == "anls":
+        return f"{cell.mean(part):.2f} ANLS and {cell.mean(part, 'macro_f1'):.2f} macro-F1"
+    return f"{cell.mean(part):.2f} (macro-F1)" if named else f"{cell.mean(part):.2f}"
+
+
+def _jobs(cohort: Cohort) -> Iterator[tuple[str, Sequence[Cell]]]:
+    for setting, lead in _SETTINGS.items():
+        own = [cell for cell in cohort.cells if cell.setting == setting and not cell.trust]
+        if own:
+            yield lead, own
+    for trust, words in TRUSTS.items():
+        own = [cell for cell in cohort.cells if cell.trust == trust]
+        epsilons = sorted({cell.epsilon or 0 for cell in own})
+        ends = epsilons[:1]
+        if trust == "local" and len(epsilons) > 1:
+            ends.append(epsilons[-1])  # Local noise seldom works at the smallest epsilon.
+        for end in ends:
+            alike = [cell for cell in own if (cell.epsilon or 0) == end]
+            replaced = when_replaced(alike[0].first["privacy"])
+            yield f"At epsilon {end:g}{replaced}, with {words}", alike
+
+
+def _about(lead: str, cell: Cell, study: StudyResults) -> Iterator[str]:
+    cohort = study.cohort(cell)
+    yield f"{lead}: {_score(cell)} ({cell.label})."
+    if cell.is_constant:
+        yield "It gives everyone the same answer."
+    else:
+        yield from _found(cell, cohort)
+    if cell.is_protected:
+        found = cost(cell, cohort)
+        if found:
+            yield from _cost(found, study.margin)
+        else:
+            yield f"Its cost is not measured: {why_no_cost(cell, cohort)}."
     audit = cell.extra(AUDIT)
     if audit and measured(audit)["label_recovery"] is not None and len(study.cells) > 1:
-        text += (
-            f". The server read {audit['label_recovery']:.0%} of labels, where guessing gets "
-            f"{audit['label_baseline']:.0%}"
+        yield (
+            f"The server read {audit['label_recovery']:.0%} of labels, where guessing gets "
+            f"{audit['label_baseline']:.0%}."
         )
-    return f"{text}."
+
+
+def _found(cell: Cell, cohort: Cohort) -> Iterator[str]:
+    if len(cell.targets) == 1 and cell.answers[0].at_risk:
+        shares = screening(cell, cell.targets[0], cohort)
+        if shares.sensitivity and shares.specificity:
+            yield (
+                f"It flags {shares.sensitivity.value:.0%} of those at risk, and "
+                f"{1 - shares.specificity.value:.0%} of the others."
+            )
+    if cohort.is_near_chance(cell):
+        yield "Its answers are not clearly better than chance."
+
+
+def _cost(found: Difference, margin: float) -> Iterator[str]:
+    twin = f"{found.other.label}, the same model without the protection"
+    caveats = "; ".join(found.cost_caveats())
+    if not found.is_testable or found.has_weak_reference:
+        yield f"Its cost is {NOT_TESTABLE}: {caveats}."
+        return
+    gap = _gap(found, found.cell.metric)
+    if found.cell.metric == "anls":
+        gap += f" in ANLS and {_gap(found, 'macro_f1')} in macro-F1"
+    verdict = ""
+    if found.is_equivalent(margin):
+        verdict = f": equivalent within {margin:g}"
+    elif found.interval() and not any(map(found.is_clear, found.metrics)):
+        verdict = ": neither a difference nor equivalence is shown"
+    yield f"Against {twin}, the difference is {gap}{verdict}."
+    if caveats:
+        yield f"Note: {caveats}."
+
+
+def _gap(found: Difference, metric: str) -> str:
+    gap = f"{found.mean(metric):+z.3f}"
+    interval = found.interval(metric)
+    if interval and has_spread(interval):
+        return f"{gap} (95% interval {span(interval)})"
+    return gap

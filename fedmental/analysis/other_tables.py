@@ -9,9 +9,9 @@ from jinja2.filters import do_filesizeformat
 
 from fedmental.analysis.cells import Cell, StudyResults
 from fedmental.analysis.exporting import Table
+from fedmental.analysis.formatting import NOTHING, number
 from fedmental.analysis.leaks import NOT_ATTACKED, breaks_sensitivity, chance_found, measured
-from fedmental.analysis.score_tables import number
-from fedmental.analysis.statistics import calibration
+from fedmental.analysis.screening import calibration_error
 from fedmental.runs.folder import AUDIT, EXPLANATION
 
 _AUDITED = {
@@ -31,29 +31,43 @@ _AUDITED = {
 
 def cost_table(study: StudyResults) -> Table:
     rows = []
+    is_sent = False
     for cell in study.cells:
-        updates, sent = (
-            cell.scores("cost", key).values() for key in ("client_updates", "bytes_up")
-        )
-        calibrated = calibration([row for own in cell.predictions for row in own])
+        updates = cell.scores("cost", "client_updates").values()
+        sent = cell.scores("cost", "bytes_up").values()
+        is_sent |= any(sent)
         rows.append(
             [
                 cell.label,
                 " / ".join(map(str, cell.first["counts"].values())),
                 f"{fmean(updates):,.0f}" if updates else "withheld",
                 do_filesizeformat(fmean(sent)) if sent else "withheld",
-                number(calibrated.error if calibrated else None),
+                number(calibration_error(cell)),
             ]
         )
-    headings = [
-        "Run",
-        "Train / validation / test",
-        "Client updates",
-        "Sent up",
-        "Calibration error",
-    ]
-    note = "Means over seeds. Bytes are what would travel if each client were a device of its own."
-    return Table("cost", "Size, cost and calibration", note, headings, rows)
+    sizes = "Train / validation / test"
+    traffic = ["Client updates", "Sent up"]
+    is_scored = any(row[-1] != NOTHING for row in rows)
+    titles = []
+    notes = ["Means over runs."] if any(len(cell.runs) > 1 for cell in study.cells) else []
+    if is_sent:
+        titles.append("traffic")
+        notes.append("Bytes are what would travel if each client were a device of its own.")
+    if is_scored:
+        titles.append("calibration error")
+        notes.append(
+            "Calibration error is the mean gap between predicted probability and observed share, "
+            "in ten equal bins. Few people make it larger."
+        )
+    return Table(
+        "cost",
+        " and ".join(titles).capitalize(),
+        " ".join(notes),
+        ["Run", sizes, *traffic, "Calibration error"],
+        rows,
+        csv_only={sizes} if is_sent else {sizes, *traffic},  # The participant flow has the sizes.
+        is_shown=bool(titles),
+    )
 
 
 def audit_tables(study: StudyResults) -> Iterator[Table]:
@@ -159,6 +173,4 @@ def explanation_tables(study: StudyResults) -> Iterator[Table]:
         for cell in drifts
         for name, own in cell.extra(EXPLANATION)["classes"].items()
     ]
-    yield Table(
-        "words", "Top words by class", notice, ["Run", "Class", "Words"], rows, is_prose=True
-    )
+    yield Table("words", "Top words by class", notice, ["Run", "Class", "Words"], rows, grouped=1)

@@ -1,17 +1,21 @@
 """`fedmental report`: one self-contained page for the runs in a folder."""
 
 import shlex
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fedmental.analysis import charts, other_tables, score_tables
-from fedmental.analysis.cells import read_study, unfinished
+from fedmental.analysis import caveats, charts, drawing, other_tables
+from fedmental.analysis.cells import StudyResults, read_study, unfinished
+from fedmental.analysis.curve_charts import curve_charts
+from fedmental.analysis.difference_tables import difference_tables
 from fedmental.analysis.exporting import Chart, Table, export
 from fedmental.analysis.findings import TRUSTS, findings
+from fedmental.analysis.flow import flow_tables
+from fedmental.analysis.part_tables import part_tables
+from fedmental.analysis.score_tables import score_tables, tuning_tables
+from fedmental.analysis.screening_tables import confusion_tables, screening_tables
 from fedmental.config.settings import PathLike
 from fedmental.runs.folder import CONFIG
 
@@ -24,43 +28,29 @@ def report(folder: PathLike) -> Path:
     Its tables also go to `report-files/` as CSV and LaTeX, and its figures as SVG and PDF.
     """
     study = read_study(folder)
-    with matplotlib.rc_context(charts.STYLE):
-        parts: list[Table | Chart] = [
-            *charts.trade_off(study),
-            *score_tables.score_tables(study),
-            *charts.heat_maps(study),
-            *score_tables.difference_tables(study),
-            *score_tables.tuning_tables(study),
-            *score_tables.part_tables(study),
-            *charts.learning_curves(study),
-            *charts.history_lengths(study),
-            other_tables.cost_table(study),
-            *charts.reliability(study),
-            *other_tables.audit_tables(study),
-            *charts.word_drift(study),
-            *other_tables.explanation_tables(study),
-        ]
-        images = export(parts, Path(folder, FILES))
-    runs = [run for cell in study.cells for run in cell.runs]
-    results = [run.result for run in runs]
-    configs = [(run.folder.relative_to(folder) / CONFIG).as_posix() for run in runs]
+    missing = unfinished(folder, study.manifest)
+    with matplotlib.rc_context(drawing.STYLE):
+        parts = _parts(study)
+        images = export(parts, Path(folder, FILES), caveats.exported_caveats(study, missing))
+    results = [run.result for cell in study.cells for run in cell.runs]
     templates = Environment(
         loader=PackageLoader("fedmental.analysis", "."), autoescape=True, undefined=StrictUndefined
     )
     page = templates.get_template("report.html").render(
         title=study.manifest.get("name") or (study.cells[0].label if len(study.cells) == 1 else ""),
+        notices=[*caveats.synthetic_caveats(study), *caveats.missing_fold_caveats(study)],
+        unfinished=missing,
         findings=list(findings(study)),
-        parts=parts,
+        fold_notes=list(caveats.fold_notes(study)),
+        caveats=caveats.privacy_caveats(study),
+        warnings=caveats.data_warnings(study),
+        parts=[part for part in parts if isinstance(part, Chart) or part.is_shown],
         images=images,
-        synthetic=[result["data"]["synthetic"] for result in results],
         ledgers=[result["privacy"] for result in results if result["privacy"]],
-        caveats=_caveats(results),
+        is_open=any(not cell.trust for cell in study.cells),
+        settings={cell.setting for cell in study.cells},
         trusts=TRUSTS,
-        warnings=dict.fromkeys(text for result in results for text in result["data"]["warnings"]),
-        unfinished=unfinished(folder, study.manifest),
-        commands=[study.manifest["command"]]
-        if study.manifest
-        else [shlex.join(["fedmental", "run", config]) for config in configs],
+        commands=_commands(study, folder),
         versions=results[0].get("versions", {}),
     )
     path = Path(folder, "report.html")
@@ -68,7 +58,30 @@ def report(folder: PathLike) -> Path:
     return path
 
 
-def _caveats(results: Sequence[dict[str, Any]]) -> list[str]:
-    """What the runs' epsilons rest on."""
-    ledgers = [result["privacy"] for result in results if result["privacy"]]
-    return list(dict.fromkeys(text for ledger in ledgers for text in ledger.get("warnings", ())))
+def _parts(study: StudyResults) -> list[Table | Chart]:
+    return [
+        *charts.trade_off(study),
+        *score_tables(study),
+        *charts.heat_maps(study),
+        *difference_tables(study),
+        *flow_tables(study),
+        *screening_tables(study),
+        *curve_charts(study),
+        *confusion_tables(study),
+        *part_tables(study),
+        *tuning_tables(study),
+        *charts.learning_curves(study),
+        *charts.history_lengths(study),
+        other_tables.cost_table(study),
+        *other_tables.audit_tables(study),
+        *charts.word_drift(study),
+        *other_tables.explanation_tables(study),
+    ]
+
+
+def _commands(study: StudyResults, folder: PathLike) -> list[str]:
+    if study.manifest:
+        return [study.manifest["command"]]
+    runs = [run for cell in study.cells for run in cell.runs]
+    configs = [(run.folder.relative_to(folder) / CONFIG).as_posix() for run in runs]
+    return [shlex.join(["fedmental", "run", config]) for config in configs]

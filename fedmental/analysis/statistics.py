@@ -14,15 +14,36 @@ Rows = Sequence[dict[str, str]]
 
 # With fewer pairs, the smallest two-sided p-value, 2 / 2^pairs, is above 0.05.
 LEAST_WILCOXON_PAIRS = 6
+SCORE_REACH = (0.0, 1.0)
+DIFFERENCE_REACH = (-1.0, 1.0)
 _RESAMPLES, _BINS = 1000, 10
 
 
-def mean_interval(values: Sequence[float]) -> Interval | None:
-    """Student's, at 95%."""
+def mean_interval(values: Sequence[float], reach: Interval = (-np.inf, np.inf)) -> Interval | None:
+    """Student's, at 95%, cut to what the values can reach."""
     if len(values) < 2:
         return None
     half = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-    return float(np.mean(values) - half), float(np.mean(values) + half)
+    low, high = np.clip([np.mean(values) - half, np.mean(values) + half], *reach)
+    return float(low), float(high)
+
+
+def wilson_interval(share: float, people: float) -> Interval:
+    """At 95%. Unlike a bootstrap, it doubts ten hits in ten. `people` need not be whole."""
+    extra = stats.norm.ppf(0.975) ** 2 / people
+    centre = (share + extra / 2) / (1 + extra)
+    half = np.sqrt(extra * share * (1 - share) + extra**2 / 4) / (1 + extra)
+    return max(float(centre - half), 0.0), min(float(centre + half), 1.0)
+
+
+def effective_people(seeds: Sequence[Any]) -> float:
+    """How many people a mean over seeds is worth, if a person fares alike in every seed.
+
+    Each seed is an array of its people's numbers. This is Kish's effective sample size.
+    """
+    weights = [np.full(len(people), 1 / len(people) / len(seeds)) for people in seeds]
+    by_person = np.bincount(np.concatenate(seeds), np.concatenate(weights))
+    return float(1 / (by_person**2).sum())
 
 
 def equivalence_p(differences: Sequence[float], margin: float) -> float | None:
@@ -53,7 +74,10 @@ def scorer(rows: Rows) -> Callable[[Any], float]:
 
 
 def bootstrap_interval(seeds: Sequence[Rows]) -> Interval | None:
-    """Of the mean over seeds. People are resampled, and keep their rows in every seed."""
+    """Of the mean over seeds of one score, from plain rows. People keep their rows in every seed.
+
+    The report scores many runs under the same resamples, with `bootstrap.Bootstrap`.
+    """
     people = sorted({row["id"] for rows in seeds for row in rows})
     if len(people) < 2:
         return None
@@ -73,25 +97,31 @@ def bootstrap_interval(seeds: Sequence[Rows]) -> Interval | None:
 
 @dataclass(frozen=True)
 class Calibration:
-    """For each bin that has answers: their mean confidence, and the share that were right."""
+    """For each bin that has people: the mean probability, and the share for whom it came true."""
 
     confidence: list[float]
     accuracy: list[float]
     error: float
 
 
+def binned_calibration(claimed: Any, happened: Any) -> Calibration:
+    """Expected calibration error over ten equal bins."""
+    bins = np.searchsorted(np.linspace(0, 1, _BINS + 1)[1:-1], claimed)
+    counts = np.bincount(bins)
+    filled = counts > 0
+    expected = np.bincount(bins, claimed)[filled]
+    observed = np.bincount(bins, happened)[filled]
+    error = float(np.abs(expected - observed).sum() / len(claimed))
+    sizes = counts[filled]
+    return Calibration((expected / sizes).tolist(), (observed / sizes).tolist(), error)
+
+
 def calibration(rows: Rows) -> Calibration | None:
-    """Expected calibration error over ten equal bins. A generated answer has no confidence."""
-    if not (
-        columns := [
-            name for name in (rows or [{}])[0] if name.startswith(("score_", "probability"))
-        ]
-    ):
+    """Of the confidence in each row's answer. A generated answer has none."""
+    if not rows:
         return None
-    confidence = np.array([max(float(row[name]) for name in columns) for row in rows])
-    right = np.array([row["label"] == row["prediction"] for row in rows], dtype=float)
-    values = [confidence, right, np.ones(len(rows))]
-    sums = stats.binned_statistic(confidence.clip(0, 1), values, "sum", _BINS, (0, 1)).statistic
-    claimed, hits, counts = sums[:, sums[2] > 0]
-    error = float(np.abs(claimed - hits).sum() / len(rows))
-    return Calibration((claimed / counts).tolist(), (hits / counts).tolist(), error)
+    claimed = [row.get("probability") or row.get(f"score_{row['prediction']}") for row in rows]
+    if None in claimed:
+        return None
+    right = [row["label"] == row["prediction"] for row in rows]
+    return binned_calibration(np.array(claimed, dtype=float), np.array(right))

@@ -22,7 +22,7 @@ def log_summary(folder: Path, options: WandbSettings) -> None:
                 one.label,
                 one.family,
                 one.epsilon,
-                len(one.runs),
+                len(one.seeds),
                 one.mean(),
                 one.mean("constant"),
                 one.epsilon_replace,

@@ -52,9 +52,9 @@ def test_a_posts_study(browser, tmp_path):
     ]
     options = {"data.synthetic_users": 80, "federation.rounds": 3, "trainer.epochs": 5}
     report = swept(tmp_path, seeds=[0, 1], blocks=blocks, options=options, audit=True, explain=True)
-    sections = {"privacy-utility", "differences", "wilcoxon", "audit", "word-drift", "words"}
+    sections = {"privacy-utility", "differences", "roc", "audit", "word-drift", "words"}
     page = check(browser, report, sections)
-    assert "too few pairs" in page.inner_text("#wilcoxon")
+    assert "posts/dp-fedavg, epsilon null" in page.inner_text("#differences")
     assert "Drawn from 4 of the 5 settings" in page.inner_text("#learning")
 
 

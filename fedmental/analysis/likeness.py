@@ -1,0 +1,78 @@
+"""Whether two runs share their test people, or their model and features, by their stored configs.
+
+Each function gives a key that is equal for runs that are alike. Options that an older config
+lacks take the values that it ran with.
+"""
+
+import json
+import re
+from dataclasses import asdict
+from typing import Any
+
+from fedmental.config.settings import DataSettings, FeatureSettings, as_list
+from fedmental.runs.folder import MARKERS, SCHEMAS, FinishedRun
+
+Config = dict[str, Any]
+
+_FORMAT_1 = {"partition": "stratified", "duplicates": "drop"}
+_PLACING = ("partition", "test_samples", "folds")
+_PLACING_RESPONDENTS = ("split", "test_sets", "duplicates")
+_PLACING_LISTS = ("left_out", "split_keys", "outcomes", "surveys")
+_NGRAM_OPTIONS = ("buckets", "longest_ngram", "count_power")
+_ENCODER_OPTIONS = ("encoder", "chunk_tokens", "max_chunks", "projection")
+# Arguments that say how a model is trained, and not what it is.
+_TRAINING = re.compile(
+    r"(^|_)(learning_rate|lr|optimi[sz]er|momentum|betas?|eps|decay|scheduler?|warmup|dropout"
+    r"|l1|l2|ridge|penalty|regulari[sz]ation|shrinkage|checkpointing)(_|$)"
+)
+# Split learning cuts the language model in two, and cannot be run any other way.
+_SPLIT_MODEL = "lightning_modules.SplitLanguageModel"
+_WHOLE_MODEL = "lightning_modules.LoraLanguageModel"
+_SPLIT_ARGUMENTS = ("head_width", "label_holder", "num_clients")
+
+
+def people_key(run: FinishedRun, config: Config) -> str:
+    data = _data_options(config)
+    task = run.result.get("task", "posts")
+    names = _PLACING + _PLACING_RESPONDENTS if task == "surveys" else _PLACING
+    placing = [data[name] for name in names]
+    lists = [as_list(data[name]) for name in _PLACING_LISTS]
+    return _key(task, run.result["data"]["checksum"], placing, lists)
+
+
+def model_key(run: FinishedRun, config: Config) -> str:
+    return _key(_features(run, config), _model(config["model"]))
+
+
+def _data_options(config: Config) -> dict[str, Any]:
+    return asdict(DataSettings()) | _FORMAT_1 | config["data"]
+
+
+def _features(run: FinishedRun, config: Config) -> dict[str, Any]:
+    features = asdict(FeatureSettings()) | config["features"]
+    if not features["class_path"]:
+        for name in _ENCODER_OPTIONS if features["kind"] == "ngrams" else _NGRAM_OPTIONS:
+            del features[name]
+    if features["kind"] == "prompts":
+        features["prompts"] = config["prompts"] | {"answer_batch_size": None}
+    data = _data_options(config)
+    features["hidden"] = [data["hide_outcomes"], data["hide_own_items"]]
+    # The run's own copies, since a file may have been edited between two runs.
+    copies = [*run.folder.glob(MARKERS), *sorted(run.folder.glob(f"{SCHEMAS}/*.yaml"))]
+    if copies:
+        features["markers"] = [path.read_text("utf-8", "replace") for path in copies]
+    return features
+
+
+def _model(model: dict[str, Any]) -> list[Any]:
+    class_path = model["class_path"]
+    given = model.get("init_args") or {}
+    arguments = {name: value for name, value in given.items() if not _TRAINING.search(name)}
+    if class_path == _SPLIT_MODEL:
+        kept = {name: value for name, value in arguments.items() if name not in _SPLIT_ARGUMENTS}
+        return [_WHOLE_MODEL, {"freeze_a": False} | kept]
+    return [class_path, arguments]
+
+
+def _key(*parts: Any) -> str:
+    return json.dumps(parts, sort_keys=True, default=str)
