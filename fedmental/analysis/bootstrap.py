@@ -5,6 +5,7 @@ comes with all their outcomes, folds and seeds, and the difference of two runs' 
 """
 
 from collections.abc import Iterable, Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -14,6 +15,7 @@ from fedmental.analysis.statistics import Interval
 
 RESAMPLES = 1000
 _MOST_COUNTS = 2_000_000  # Scored at once. More would only take memory.
+_MANY = 1000  # Of cases and of others, from which a resample's AUROC is linear in the counts.
 
 Draws = dict[str | Target, Array]
 """A value for each resample, which is NaN where the resample lacks the people for it.
@@ -28,6 +30,7 @@ class Bootstrap:
         for answers in tested:
             people.update(answers.columns["id"].tolist())
         self._people = np.array(sorted(people))
+        self._places: WeakKeyDictionary[Answers, Array] = WeakKeyDictionary()
         random = np.random.default_rng(0)
         at_once = max(_MOST_COUNTS // len(people), 50)
         sizes = [min(at_once, RESAMPLES - done) for done in range(0, RESAMPLES, at_once)]
@@ -35,7 +38,10 @@ class Bootstrap:
 
     def places(self, answers: Answers) -> Array:
         """Each row's person, as a number."""
-        return np.searchsorted(self._people, answers.columns["id"])
+        if answers not in self._places:
+            places = np.searchsorted(self._people, answers.columns["id"])
+            self._places[answers] = places.astype(np.int32)
+        return self._places[answers]
 
     def draws(self, tested: Sequence[Answers], ranked: bool = True) -> Draws:
         """Without `ranked`, the AUROCs are spared."""
@@ -80,7 +86,7 @@ class _OutcomeScorer:
         if "anls" in columns:
             self._credit = _summing(np.zeros(len(answers), dtype=int), 1, columns["anls"])
         targets = answers.targets if ranked and answers.has_probabilities else []
-        self._rankings = {one: _Ranking(answers.is_case(one), answers.risk(one)) for one in targets}
+        self._rankings = {one: _ranking(answers.is_case(one), answers.risk(one)) for one in targets}
 
     def __call__(self, weights: Array) -> Draws:
         weights = weights.astype(np.float32)
@@ -127,6 +133,38 @@ class _Ranking:
         return _ratio(np.einsum("rd,rd->d", cases, below, dtype=float), pairs)
 
 
+class _Placements:
+    """AUROC from each person's share of pairs in the right order, as in DeLong's variance.
+
+    It leaves out a term that shrinks with the number of pairs, and spares each resample a ranking.
+    """
+
+    def __init__(self, is_case: Array, risk: Array) -> None:
+        placements = np.empty(len(risk))
+        placements[is_case] = _share_below(risk[~is_case], risk[is_case])
+        placements[~is_case] = 1 - _share_below(risk[is_case], risk[~is_case])
+        self._auroc = placements[is_case].mean()
+        shifts = placements - self._auroc
+        rows = [is_case, ~is_case, shifts * is_case, shifts * ~is_case]
+        self._sums = np.array(rows, dtype=np.float32)
+
+    def auroc(self, weights: Array) -> Array:
+        cases, others, case_shifts, other_shifts = (self._sums @ weights).astype(float)
+        return (self._auroc + case_shifts / cases + other_shifts / others).clip(0, 1)
+
+
+def _ranking(is_case: Array, risk: Array) -> _Ranking | _Placements:
+    is_large = min(is_case.sum(), (~is_case).sum()) >= _MANY
+    return _Placements(is_case, risk) if is_large else _Ranking(is_case, risk)
+
+
+def _share_below(values: Array, points: Array) -> Array:
+    """A tie counts half."""
+    ordered = np.sort(values)
+    below = np.searchsorted(ordered, points, "left") + np.searchsorted(ordered, points, "right")
+    return below / (2 * len(values))
+
+
 def _summing(bins: Array, size: int, values: Array) -> csr_array:
     """Times weights, it gives the weighted sum of the values in each bin."""
     rows = np.flatnonzero(values)
@@ -150,7 +188,7 @@ def mean_draws(each: Sequence[Draws]) -> Draws:
 
 
 def percentile_interval(draws: Array | None) -> Interval | None:
-    """At 95%. Its ends are scores of real resamples, so it cannot pass what a score can reach."""
+    """At 95%. Its ends are resamples' scores, so it cannot pass what a score can reach."""
     if draws is None or not np.isfinite(draws).any():
         return None
     low, high = np.nanpercentile(draws, [2.5, 97.5])

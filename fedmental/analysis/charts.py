@@ -56,7 +56,7 @@ def trade_off(study: StudyResults) -> Iterator[Chart]:
                 twins.setdefault(twin, drawing.colour(at))
     best = best_open(cohort)
     for twin, colour in twins.items():
-        role = "open twin and best open" if twin is best else "open twin"
+        role = "twin, best open" if twin is best else "open twin"
         lines[f"{role}: {twin.label}"] = panel.axhline(twin.mean(), c=colour, ls="--", lw=1)
     if best and best not in twins:
         lines[f"best open: {best.label}"] = panel.axhline(best.mean(), c="black", ls="-.", lw=1)

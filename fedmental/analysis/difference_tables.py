@@ -89,13 +89,12 @@ def _compared(found: Difference) -> Row:
 
 
 def _verdict(found: Difference, margin: float) -> str:
-    interval = found.interval()
-    if interval is None or found.has_weak_reference:
+    intervals = list(filter(None, map(found.interval, found.metrics)))
+    if not intervals or found.has_weak_reference:
         return NOT_TESTABLE
     if found.is_equivalent(margin):
         return "yes"
-    low, high = interval
-    if low > margin or high < -margin:
+    if any(low > margin or high < -margin for low, high in intervals):
         return "no"
     return "not shown" if found.is_within_reach(margin) else "too few people"
 

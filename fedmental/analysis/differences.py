@@ -1,5 +1,6 @@
 """One cell's score less another's, on the seeds and folds that both have finished."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -123,10 +124,10 @@ class Difference:
         """What else, besides the protection, may be behind the difference from a twin."""
         yield from self.caveats()
         if any(self.is_clear(metric) and self.mean(metric) > 0 for metric in self.metrics):
-            yield f"protection adds no skill, so {self.other.label} may need tuning"
+            yield "a gain points to luck in training or a poorly tuned twin, not to the protection"
         ours = _trained_on(self.ours)
         theirs = _trained_on(self.theirs)
-        if ours and theirs and ours != theirs:
+        if ours and theirs and not math.isclose(ours, theirs, rel_tol=0.02):
             yield f"it trained on {ours:,.0f} examples, against {theirs:,.0f}"
         if rare_class_options(self.cell) != rare_class_options(self.other):
             yield "class weights or the decision rule differ too"

@@ -60,7 +60,8 @@ def _features(run: FinishedRun, config: Config) -> dict[str, Any]:
     # The run's own copies, since a file may have been edited between two runs.
     copies = [*run.folder.glob(MARKERS), *sorted(run.folder.glob(f"{SCHEMAS}/*.yaml"))]
     if copies:
-        features["markers"] = [path.read_text("utf-8", "replace") for path in copies]
+        del features["markers"]
+        features["files"] = [path.read_text("utf-8", "replace") for path in copies]
     return features
 
 

@@ -42,6 +42,16 @@ def test_weighted_scores_are_scikit_learns(rows):
     assert found[Target("", ("c",))] == pytest.approx([auroc], nan_ok=True)
 
 
+def test_on_many_people_the_quick_auroc_is_scikit_learns():
+    truths = people(4000)
+    scores = risks(truths, 1).round(2)
+    answers = answers_of(truths, truths, probabilities=scores)
+    weights = np.random.default_rng(0).poisson(size=(4000, 10))
+    expected = [metrics.roc_auc_score(truths, scores[:, 1], sample_weight=own) for own in weights.T]
+    assert np.std(expected) > 3e-3  # Ten times the tolerance.
+    assert Scorer([answers])([weights])["auroc"] == pytest.approx(expected, abs=3e-4)
+
+
 def test_intervals_are_scipys():
     truths = people(300)
     first = risks(truths, 2, seed=1)

@@ -2,13 +2,18 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+import fedmental
 from fedmental.analysis import caveats
+from fedmental.analysis.answers import read_answers
 from fedmental.analysis.cells import read_study
 from fedmental.analysis.difference_tables import difference_tables
 from fedmental.analysis.flow import flow_tables
 from fedmental.analysis.part_tables import part_tables
 from fedmental.analysis.score_tables import score_tables
 from fedmental.analysis.screening_tables import confusion_tables, screening_tables
+from fedmental.analysis.seeds import scores_of
+from fedmental.runs.folder import read_run
+from fedmental.scoring.ranking import known
 from tests.fedmental.analysis.made_up_runs import people, records, risks, write_folder, write_run
 
 TRUTHS = people(150, 0.15)
@@ -98,3 +103,12 @@ def test_a_surveys_folds_are_pooled_by_outcome(tmp_path):
     assert worry["Sensitivity"].startswith(f"{recall:.3f}")
     unanswered = [row["No allowed answer"] for row in records(confusion_tables(study), "confusion")]
     assert sum(map(int, unanswered)) == of("sleep")[1].count("")
+
+
+def test_pooling_scores_a_surveys_answers_as_its_run_did(tmp_path):
+    small = {"data.synthetic_users": 150, "trainer.epochs": 8}
+    stored = known(fedmental.run("surveys/ft-transformer", small, out=tmp_path)["test"])
+    del stored["not_allowed"]
+    found = scores_of(read_answers(read_run(tmp_path)))
+    assert {name: found[name] for name in stored} == pytest.approx(stored)
+    assert stored["sensitivity"] != stored["specificity"]

@@ -82,3 +82,15 @@ def test_damaged_predictions_are_refused(tmp_path, damage):
     (folder / "predictions.csv").write_text(damage)
     with pytest.raises(fedmental.InputError, match=r"predictions\.csv: missing or damaged"):
         fedmental.report(folder)
+
+
+def test_runs_that_store_no_persons_answer_claim_no_interval(tmp_path):
+    truths = people(100)
+    for name, epsilon in (("open", None), ("private", 1)):
+        scores = risks(truths, seed=len(name))
+        folder = write_run(tmp_path / name, truths, scores, setting="federated", epsilon=epsilon)
+        (folder / "predictions.csv").write_text("id,label,prediction\n")  # As a coordinator's.
+    page = fedmental.report(tmp_path).read_text()
+    assert "Against open" in page
+    assert "95%" not in page
+    assert "Confusion matrix" not in page
