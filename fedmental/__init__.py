@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from fedmental.deployment.joining import join
     from fedmental.experiment import run
     from fedmental.explaining.explain import explain
+    from fedmental.features.featurisers import Featuriser
     from fedmental.handing.evaluating import evaluate
     from fedmental.handing.exporting import export
     from fedmental.handing.statement import statement
@@ -28,13 +29,16 @@ if TYPE_CHECKING:
     from fedmental.prediction import predict
     from fedmental.ray_home import offline_ray
     from fedmental.records.inspection import inspect
+    from fedmental.records.readers import Reader
     from fedmental.records.surveys.drafting import schema
     from fedmental.studies.sweep import sweep
     from fedmental.tiny_llama import save_tiny_llama
 
 __all__ = [
+    "Featuriser",
     "InputError",
     "LightningClient",
+    "Reader",
     "TrainingError",
     "audit",
     "coordinate",
@@ -58,6 +62,8 @@ __all__ = [
 
 # Imported on first use, so that `--help` and `inspect` do not wait for torch.
 _MODULES = {
+    "Featuriser": "features.featurisers",
+    "Reader": "records.readers",
     "LightningClient": "lightning_client",
     "audit": "auditing.audit",
     "coordinate": "deployment.coordinating",

@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.accuracy import run_seeds, table_row
 from benchmarks.dreaddit import write_users
+from benchmarks.rare import mean_of, scikit_learn_f1
 
 pytestmark = pytest.mark.slow
 
@@ -28,6 +29,15 @@ def test_centralized_on_cssrs(centralized):
 @pytest.mark.parametrize("config", ["posts/fedavg", "posts/fedprox", "posts/fedopt"])
 def test_federation_costs_little_on_cssrs(real_data, centralized, config):
     assert mean_f1(real_data / "cssrs", config, 10) == pytest.approx(centralized, abs=0.03)
+
+
+@pytest.mark.parametrize("config", ["posts/centralized", "posts/fedavg"])
+def test_a_rare_class_is_found_as_well_as_by_weighted_scikit_learn(real_data, tmp_path, config):
+    source = real_data / "dreaddit" / "dreaddit-train.csv"
+    users = str(write_users(source, tmp_path / "users.csv", "rare"))
+    assert mean_f1(users, config, 10) >= scikit_learn_f1(users, 10) - 0.02
+    screened = run_seeds(users, f"{config} --decision.specificity 0.9", 10)
+    assert mean_of(screened, "test", "specificity") == pytest.approx(0.9, abs=0.03)
 
 
 def test_a_pretrained_encoder_learns_cssrs(real_data):

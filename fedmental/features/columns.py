@@ -50,13 +50,13 @@ def make_own_columns(
 ) -> OwnColumns:
     texts = [sample.lines(hidden_fields(sample.topic, config)) for sample in samples]
     vectors = own_vectors(texts, config.features)
-    topics = _topic_of_each_class(schemas)
-    tensors = {"vectors": vectors, "allowed": _allowed(samples, topics)}
+    topics = topic_of_each_class(schemas)
+    tensors = {"vectors": vectors, "allowed": allowed_classes(samples, topics)}
     arguments = {"num_features": vectors.shape[1], "num_classes": len(topics)}
     return OwnColumns(samples, tensors, arguments)
 
 
-def _topic_of_each_class(schemas: Sequence[Schema]) -> list[str]:
+def topic_of_each_class(schemas: Sequence[Schema]) -> list[str]:
     return [
         f"{schema.name}/{outcome}"
         for schema in schemas
@@ -65,7 +65,7 @@ def _topic_of_each_class(schemas: Sequence[Schema]) -> list[str]:
     ]
 
 
-def _allowed(samples: Sequence[Sample], topics: list[str]) -> torch.Tensor:
+def allowed_classes(samples: Sequence[Sample], topics: list[str]) -> torch.Tensor:
     return torch.tensor([[name == sample.topic.name for name in topics] for sample in samples])
 
 
@@ -84,7 +84,7 @@ def make_columns(samples: Sequence[Sample], schemas: Sequence[Schema], config: C
                     "Move that column to the schema's `drop`."
                 )
 
-    topics = _topic_of_each_class(schemas)
+    topics = topic_of_each_class(schemas)
     names = list(dict.fromkeys(topics))
     categories, numbers = [], []
     for sample in samples:
@@ -102,7 +102,7 @@ def make_columns(samples: Sequence[Sample], schemas: Sequence[Schema], config: C
     tensors = {
         "categories": torch.tensor(categories),
         "numbers": torch.tensor(numbers),
-        "allowed": _allowed(samples, topics),
+        "allowed": allowed_classes(samples, topics),
     }
     arguments = {
         "cardinalities": [len(names), *(len(a) + 1 for _, _, a in coded), *[2] * len(numeric)],

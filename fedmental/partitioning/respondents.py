@@ -122,7 +122,7 @@ def _sides(survey: Survey, surveys: Surveys, data: DataSettings, seed: int) -> S
     by_row = bool(schema.crossed_with) and data.split == "paper"
     is_keyed = data.partition == "keyed"
     if data.split_keys:
-        files = [only_table(path).name for path in data_paths(data)]
+        files = [only_table(path, data).name for path in data_paths(data)]
         key = split_keys(data)[files.index(survey.file)]
         by_key = is_keyed and schema.same_person
         found = [keyed_side(key, one.key if by_key else one.person, data) for one in rows]

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from statistics import fmean
 
 import numpy as np
-from sklearn.metrics import average_precision_score, roc_auc_score
 
 from fedmental.scoring.confusion import confusion_matrix, confusion_scores
 from fedmental.scoring.decision import Array
@@ -19,10 +18,20 @@ def ranking_scores(probabilities: Array, labels: Array, at_risk: Sequence[int]) 
     usable = [(truth, risk) for truth, risk in rankings if 0 < truth.sum() < len(truth)]
     if not usable:
         return {"auroc": None, "auprc": None}
-    return {
-        "auroc": fmean(roc_auc_score(truth, risk) for truth, risk in usable),
-        "auprc": fmean(average_precision_score(truth, risk) for truth, risk in usable),
-    }
+    aurocs, auprcs = zip(*(_areas(truth, risk) for truth, risk in usable), strict=True)
+    return {"auroc": fmean(aurocs), "auprc": fmean(auprcs)}
+
+
+def _areas(truth: Array, risk: Array) -> tuple[float, float]:
+    """As scikit-learn's, whose checks of its input take longer than a small model's round."""
+    _, rank = np.unique(-risk, return_inverse=True)
+    found = np.bincount(rank, truth)
+    flagged = np.bincount(rank)
+    false_alarms = flagged - found
+    above = found.cumsum() - found / 2  # A tie counts as half.
+    auroc = false_alarms @ above / (found.sum() * false_alarms.sum())
+    auprc = found @ (found.cumsum() / flagged.cumsum()) / found.sum()
+    return float(auroc), float(auprc)
 
 
 def screening_scores(answers: Array, labels: Array, at_risk: Sequence[int]) -> Scores:
