@@ -1,4 +1,4 @@
-"""Mean test scores over seeds, as a Markdown table. The figures in docs/results.md come from this.
+"""Mean test scores over seeds, a row a command. The figures in docs/results.md come from this.
 
 python benchmarks/accuracy.py PATH posts/centralized "posts/dp --privacy.epsilon 8" --seeds 10
 """
@@ -13,7 +13,7 @@ from typing import Any
 import fedmental
 from fedmental.cache import sharing
 
-SCORES = ["macro_f1", "macro_recall", "at_risk_recall", "at_risk_precision", "auroc", "auprc"]
+SCORES = ["macro_f1", "accuracy", "macro_recall", "at_risk_recall", "at_risk_precision", "auroc", "auprc"]
 
 
 def run_seeds(path: str, command: str, seeds: int) -> list[dict[str, Any]]:
@@ -27,8 +27,15 @@ def run_seeds(path: str, command: str, seeds: int) -> list[dict[str, Any]]:
         ]
 
 
+def names_of(scores: dict[str, float]) -> list[str]:
+    return [name for name in SCORES if scores.get(name) is not None]
+
+
 def table_row(label: str, scores: Sequence[dict[str, float]]) -> str:
-    cells = [f"{statistics.fmean(one[name] for one in scores):.3f}" for name in SCORES]
+    cells = []
+    for name in names_of(scores[0]):
+        known = [one[name] for one in scores if one[name] is not None]
+        cells.append(f"{name} {statistics.fmean(known):.3f}")
     if len(scores) > 1:
         cells[0] += f" ± {statistics.stdev(one['macro_f1'] for one in scores):.3f}"
     return f"| {label} | {' | '.join(cells)} |"
@@ -40,10 +47,10 @@ def main() -> None:
     parser.add_argument("commands", nargs="+")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--by_label", action="store_true", help="also recall by the file's labels")
+    parser.add_argument("--options", default="", help="for every command")
     options = parser.parse_args()
-    print(f"| Run | {' | '.join(SCORES)} |\n{'|---' * (len(SCORES) + 1)}|")
     for command in options.commands:
-        results = run_seeds(options.path, command, options.seeds)
+        results = run_seeds(options.path, f"{command} {options.options}", options.seeds)
         print(table_row(f"`{command}`", [result["test"] for result in results]), flush=True)
         if options.by_label:
             recalls = [result["recall_by_label"] for result in results]

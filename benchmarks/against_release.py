@@ -1,4 +1,4 @@
-"""Speed against the release, af02438, and a sweep on two workers against one. All data is synthetic.
+"""Speed against the release, af02438, and two workers against one. All data is synthetic.
 
 python -m benchmarks.against_release [--parts posts head encoder sweep] [--repeats 3] [--tiny]
 

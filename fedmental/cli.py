@@ -174,16 +174,30 @@ def _audit(arguments: list[str]) -> None:
 
 
 def _explain(arguments: list[str]) -> None:
-    """Find the words behind a posts run's answers, and write RUN/explanation.json."""
+    """Find the words or answers behind a run's predictions, and write RUN/explanation.json."""
     parser = _Parser("explain", _explain.__doc__, epilog="--data.path says where the data now is.")
     parser.add_argument("run", metavar="RUN", help="a finished run's folder")
     parser.add_argument("--liwc", metavar="FILE", help="a LIWC .dic (default: Empath's words)")
     parser.add_argument("--users", type=int, help="how many to explain (default: 1000, or 100)")
     options, overrides = parser.parse_known_args(_values_joined(arguments))
     found = fedmental.explain(options.run, overrides, liwc=options.liwc, users=options.users)
+    if "outcomes" in found:
+        _print_answer_weights(found)
+        return
     for name, own in found["classes"].items():
         print(f"{name}: {' '.join(word['word'] for word in own['words'])}")
     print(f"Attributions add up to within {found['largest_error']:.2g} logits.", found["notice"])
+
+
+def _print_answer_weights(found: dict[str, Any]) -> None:
+    for outcome, rows in found["outcomes"].items():
+        # An answer that hardly anybody gave has a weight that is mostly noise.
+        common = [row for row in rows if row["share"] >= 0.02]
+        for name in rows[0]["weights"] if rows else ():
+            print(f"{outcome}, towards {name}:")
+            for row in sorted(common, key=lambda row: -row["weights"][name])[:5]:
+                print(f"  {row['weights'][name]:+6.2f}  {row['question']}: {row['answer']}")
+    print(found["notice"])
 
 
 def _sweep(arguments: list[str]) -> None:

@@ -24,6 +24,7 @@ from fedmental.partitioning.users import split_users
 from fedmental.privacy.caveats import privacy_warnings
 from fedmental.records.loading import load_corpus
 from fedmental.records.surveys.loading import load_surveys
+from fedmental.training.synthetic.respondents import draw_respondents, with_synthetic
 from lightning_modules.segments import IGNORED
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,11 @@ def datamodule(config: PathLike, overrides: Overrides = ()) -> "DataModule":
     loaded = load_config(config, overrides)
     if loaded.data.path is None:
         log.warning("No data.path was given: this DataModule holds synthetic data.")
+    if loaded.noises_training:
+        log.warning(
+            "Warning: this config has an epsilon, but a plain Trainer gives no privacy: the "
+            "DataModule holds true data, and adds no noise. Train with fedmental.run."
+        )
     return SurveysDataModule(loaded) if loaded.task == "surveys" else PostsDataModule(loaded)
 
 
@@ -105,11 +111,6 @@ class PostsDataModule(DataModule):
     """An example is a user, and a label is a position in `classes`."""
 
     def __init__(self, config: Config) -> None:
-        if config.privacy.epsilon is not None:
-            log.warning(
-                "Warning: this config has an epsilon, but a plain Trainer gives no privacy: the "
-                "DataModule holds true data, and adds no noise. Train with fedmental.run."
-            )
         corpus = load_corpus(config.data)
         corpus.notes.log()
         split = split_users(corpus, config.data, config.seed)
@@ -120,11 +121,13 @@ class PostsDataModule(DataModule):
 
 
 class SurveysDataModule(DataModule):
-    """An example is one outcome of one respondent. With an epsilon, training's are randomised."""
+    """An example is one outcome of one respondent. Training's may be randomised or synthetic."""
 
     def __init__(self, config: Config) -> None:
         surveys = load_surveys(config.data)
         split = split_surveys(surveys, config)
+        if config.survey_mechanism == "synthetic":
+            split = with_synthetic(split, draw_respondents(split, surveys, config), surveys, config)
         surveys.notes.log()
         for warning in privacy_warnings(config, surveys):
             log.warning("Warning: %s", warning)

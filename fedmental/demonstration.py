@@ -19,11 +19,14 @@ _RUNS: dict[str, dict[str, Any]] = {
     "posts/fedavg": _STEADY,
     "posts/fedprox": _STEADY,
     "posts/fedopt": _STEADY,
+    "posts/linear": {"features.encoder": None},
     "posts/dp": {"privacy.epsilon": 1, "features.encoder": None},
     "posts/dp-paper": _SHORT | {"privacy.epsilon": 8, "features.buckets": 2048},
 }
 _TINY_LLAMA = {"model.learning_rate": 0.003, "trainer.epochs": 3, "federation.rounds": 3}
 _SURVEY_RUNS = ("surveys/lora", "surveys/split")
+_PRIVATE_SURVEY_RUNS = ("surveys/linear", "surveys/dp")
+_MANY_RESPONDENTS = {"data.synthetic_users": 1500}
 
 
 def demo(out: PathLike | None = None) -> Path:
@@ -35,4 +38,6 @@ def demo(out: PathLike | None = None) -> Path:
     tiny = _TINY_LLAMA | {"prompts.model": save_tiny_llama(folder / "tiny-llama")}
     for number, config in enumerate(_SURVEY_RUNS, len(_RUNS) + 1):
         run(config, tiny, out=folder / f"{number}-{Path(config).name}")
+    for number, config in enumerate(_PRIVATE_SURVEY_RUNS, len(_RUNS) + len(_SURVEY_RUNS) + 1):
+        run(config, _MANY_RESPONDENTS, out=folder / f"{number}-survey-{Path(config).name}")
     return report(folder)

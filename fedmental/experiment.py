@@ -14,12 +14,14 @@ from fedmental.hardware import check_device
 from fedmental.records.corpus import log as notes_log
 from fedmental.runs import folder as run_folder
 from fedmental.runs.checkpoints import Checkpoints, holding
-from fedmental.runs.folder import CHECKPOINTS, CONFIG, PREDICTIONS, RESULT
+from fedmental.runs.folder import CHECKPOINTS, CONFIG, PREDICTIONS, RESULT, SYNTHETIC
 from fedmental.runs.model_file import write_model
 from fedmental.runs.progress import recording
 from fedmental.runs.result import versions
+from fedmental.runs.synthetic_draw import write_draw
 from fedmental.runs.tracking import tracking
 from fedmental.tasks.loading import task_class
+from fedmental.tasks.surveys import SurveysTask
 from fedmental.training.federated.client_states import CLIENT_STATES
 from fedmental.training.fit import Fit
 from fedmental.training.monitor import Monitor
@@ -66,7 +68,11 @@ def execute(
             log.warning("No --data.path was given: this run uses synthetic data.")
         if begun and (begun / CONFIG).exists():
             _check_responses(begun, config)
-        task = task_class(config)(config)
+        has_drawn = begun and any((begun / name).exists() for name in (CONFIG, SYNTHETIC))
+        if has_drawn and config.survey_mechanism == "synthetic":
+            task = SurveysTask(config, begun)
+        else:
+            task = task_class(config)(config)
     fit = Fit(task, runtime)
     if config.data.folds and config.data.fold is None:
         log.warning("No --data.fold was given: this is fold 0. `fedmental sweep` runs them all.")
@@ -86,6 +92,8 @@ def execute(
         checkpoints = Checkpoints(folder, task.fingerprint)
         if (folder / RESULT).exists():
             return run_folder.read_run(folder).result
+        if isinstance(task, SurveysTask) and task.draw:
+            write_draw(folder, task.draw)
         with replacing(folder / CONFIG) as file:
             file.write(dump_config(config).encode())
         result = _train_and_test(task, fit, folder, checkpoints)
@@ -105,7 +113,9 @@ def _check_resumable(folder: Path, config: Config) -> None:
 
 
 def _check_responses(folder: Path, config: Config) -> None:
-    drawn_once = config.task == "surveys" and config.privacy.noise == "secure"
+    drawn_once = (
+        config.survey_mechanism == "randomised-response" and config.privacy.noise == "secure"
+    )
     if drawn_once and not (folder / RESULT).exists():
         raise InputError(
             f"{folder}: its secure responses were not stored, and new ones would spend epsilon "

@@ -4,6 +4,7 @@ A batch is `(inputs, labels)` with one row a user or a survey sample, and `forwa
 logits.
 """
 
+from lightning_modules.centred import CentredClassifier
 from lightning_modules.classifier import Classifier
 from lightning_modules.encoder import EncoderClassifier
 from lightning_modules.language_model import LoraLanguageModel
@@ -13,6 +14,7 @@ from lightning_modules.split_model import SplitLanguageModel
 from lightning_modules.tabular import TabularClassifier
 
 __all__ = [
+    "CentredClassifier",
     "Classifier",
     "EncoderClassifier",
     "LinearClassifier",

@@ -7,6 +7,7 @@ from strategies.distributed import DistributedPlan, distributed_plan
 from strategies.fedavg import FedAvg, RoundFailed
 from strategies.fedopt import FedOpt
 from strategies.fedprox import FedProx
+from strategies.logistic import CentredLogistic
 from strategies.messages import Instructions, UpdateSum
 from strategies.plan import PrivacyPlan, central_plan, local_plan
 from strategies.randomness import Randomness
@@ -15,6 +16,7 @@ from strategies.scaffold import Scaffold
 from strategies.secure_sum import Quorum, SecureSum
 
 __all__ = [
+    "CentredLogistic",
     "Client",
     "ClientRule",
     "ClosedForm",

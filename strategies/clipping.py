@@ -16,3 +16,8 @@ def clip(updates: NDArray[Any], clip_norm: float) -> Vector:
         rows *= (clip_norm / np.maximum(norms, clip_norm))[:, None]
     rows[~np.isfinite(norms)] = 0
     return rows.reshape(updates.shape)
+
+
+def clip_scales(lengths: Vector, clip_norm: float) -> Vector:
+    """What `clip` would multiply updates of these lengths by."""
+    return np.where(np.isfinite(lengths), clip_norm / np.fmax(lengths, clip_norm), 0.0)

@@ -73,6 +73,12 @@ class FedAvg(Strategy):
             raise ValueError("server_learning_rate must be above 0")
         self.server_learning_rate = server_learning_rate
 
+    def plan_rounds(self, users: int, noise: float, most_rounds: int) -> None:
+        """A strategy may set `budget_shares` here, from what is public.
+
+        `noise` is what a mean over the users would get if the whole budget went on it.
+        """
+
     def server_step(self, mean_update: Vector) -> Vector:
         """What to add to the flattened global weights."""
         return self.server_learning_rate * mean_update

@@ -1,15 +1,11 @@
 # fedmental run posts/dp --data.path posts.csv --privacy.epsilon 1 --privacy.trust central
-# A few public markers a user, and two noisy sums. `--features.encoder null` downloads nothing,
-# and uses the word lists alone.
+# Private logistic regression. It takes as many of the rounds as the noise makes worthwhile.
+# Under local trust, posts/dp-closed-form runs in its place.
+base: posts/linear
 setting: federated
-features:
-  kind: markers
-  markers: distress
-  encoder: sentence-transformers/all-MiniLM-L6-v2
-  chunk_tokens: 256
-  max_chunks: null
-model: {class_path: lightning_modules.MarkerClassifier}
-strategy: {class_path: strategies.ClosedForm}
-federation: {rounds: 2, fraction: 1.0, nodes: 10}
-stopping: {monitor: none}
+strategy:
+  class_path: strategies.CentredLogistic
+  init_args: {noise_in_logit: 0.35, prior: 0.1}
+federation: {rounds: 150, fraction: 1.0, nodes: 10}
+stopping: {monitor: none, patience: null}
 privacy: {epsilon: 1, delta: 1.0e-5, trust: central, clip_norm: 1.0}

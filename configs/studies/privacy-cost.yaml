@@ -11,5 +11,6 @@ blocks:
     grid:
       privacy.trust: [central, distributed, local]
       privacy.epsilon: [1, 10, 50]
-  - configs: [posts/dp]
+  - configs: [posts/linear]
+  - configs: [posts/dp-closed-form]   # The open twin of posts/dp under local trust
     grid: {privacy.epsilon: [null]}

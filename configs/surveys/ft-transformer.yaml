@@ -1,5 +1,6 @@
 # fedmental run surveys/ft-transformer --data.path survey.csv
 base: surveys/lora
+data: {train_samples: null, validation_samples: null, test_samples: null}
 features: {kind: columns}
 prompts: {model: null}
 model:

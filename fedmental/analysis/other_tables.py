@@ -115,7 +115,7 @@ def _audited(audit: dict[str, Any], key: str) -> str:
 def _at_risk_words(cell: Cell) -> Any:
     """Of the last class, which is the one at risk where that is known."""
     explained = cell.extra(EXPLANATION)
-    return explained and list(explained["classes"].values())[-1]
+    return explained and "classes" in explained and list(explained["classes"].values())[-1]
 
 
 def drift(study: StudyResults) -> dict[Cell, dict[str, Any]]:

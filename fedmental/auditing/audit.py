@@ -7,10 +7,12 @@ from typing import Any
 
 from fedmental.auditing import canaries
 from fedmental.auditing.cut import cut_recovery
+from fedmental.auditing.first_messages import outcome_recovery
 from fedmental.auditing.membership import losses, membership, ranking
-from fedmental.auditing.planned import PlannedTask
+from fedmental.auditing.planned import PlannedSurveys, PlannedTask
 from fedmental.auditing.references import affordable_references, reference_scores
 from fedmental.auditing.sensitivity import sensitivity_ratio
+from fedmental.auditing.synthetic import nearest_recovery
 from fedmental.auditing.updates import MOST_USERS, label_recovery, not_attacked
 from fedmental.config.parsing import Overrides
 from fedmental.config.settings import Config, PathLike
@@ -19,7 +21,7 @@ from fedmental.features.prompts import Prompts
 from fedmental.runs.folder import AUDIT, FinishedRun, read_run, write_json
 from fedmental.runs.model_file import read_model
 from fedmental.runs.stored_config import stored_config
-from fedmental.tasks.surveys import SurveysTask
+from fedmental.training.synthetic.respondents import survey_models
 from lightning_modules import SplitLanguageModel
 from strategies.auditing import CONFIDENCE
 
@@ -90,34 +92,52 @@ def _posts_membership(task: PlannedTask, config: Config, steps: int) -> dict[str
 
 
 def _audit_surveys(run: FinishedRun, config: Config) -> dict[str, Any]:
-    task = SurveysTask(config)
+    task = PlannedSurveys(config, run.folder)
     run.check_data(task.surveys.checksum)
-    read_model(run.folder, task.model, config)
     split = task.split
     sharded = "a client's update mixes many respondents, and the audit has no attack on it"
     found = not_attacked(_POOLED if config.setting == "centralized" else sharded)
-    sent, tested = (
-        random.Random(config.seed).sample(side, min(len(side), _MOST_SAMPLES))
-        for side in (split.train, split.test)
+    if task.strategy and not split.real:
+        found = outcome_recovery(task)
+    read_model(run.folder, task.model, config)
+    most = _MOST_SAMPLES if config.features.kind == "prompts" else MOST_USERS
+    sent, trained, tested = (
+        random.Random(config.seed).sample(side, min(len(side), most))
+        for side in (split.train, (split.real or split).train, split.test)
     )
     # Randomised response can give an outcome to someone who left it out.
-    sent = [sample for sample in sent if split.truthful(sample).output is not None]
-    truths = list(map(split.truthful, sent))
+    sent, trained = (
+        [sample for sample in side if split.truthful(sample).output is not None]
+        for side in (sent, trained)
+    )
     if isinstance(task.model, SplitLanguageModel):
         prompts = task.featurise(sent)
         assert isinstance(prompts, Prompts)
-        found = cut_recovery(task.model, prompts, truths, config)
+        found = cut_recovery(task.model, prompts, list(map(split.truthful, sent)), config)
         found |= {"label_attack": "cut", "label_not_attacked": None}
-    if split.randomised:
-        bounds = split.randomised.releases.values()
-        bound = canaries.response_bound(next(iter(bounds)), config.seed)
-        found |= _epsilon(bound, "randomised-response")
+    if split.real:  # What the server reads is synthetic, so the question is what that tells.
+        found |= nearest_recovery(split, config.seed)
+    truths = list(map(split.truthful, trained))
     members, others = (
         losses(task.model, task.featurise(side), len(side), config.trainer)
         for side in (truths, tested)
     )
     classes = [(sample.topic.name, sample.output) for sample in (*truths, *tested)]
-    return found | membership(members, others, classes)
+    return found | _survey_epsilon(task, config) | membership(members, others, classes)
+
+
+def _survey_epsilon(task: PlannedSurveys, config: Config) -> dict[str, Any]:
+    split = task.split
+    if split.randomised:
+        bounds = split.randomised.releases.values()
+        bound = canaries.response_bound(next(iter(bounds)), config.seed)
+        return _epsilon(bound, "randomised-response")
+    plan = survey_models(split.real, task.surveys, config)[0].plan if split.real else task.plan
+    if plan is None:
+        return {}
+    is_dp_sgd = not (task.strategy or split.real)
+    bound_of = canaries.dp_sgd_bound if is_dp_sgd else canaries.federated_bound
+    return _epsilon(bound_of(plan, config.seed), canaries.method_of(plan))
 
 
 def _epsilon(bound: float, method: str) -> dict[str, Any]:

@@ -65,11 +65,11 @@ def cut_recovery(
         answers += _answers_read(sent, row, nearest, truth, config)
     return {
         "token_recovery": fmean(tokens),
-        "token_baseline": _commonest_share([("", token) for row in sent.tokens for token in row]),
+        "token_baseline": commonest_share([("", token) for row in sent.tokens for token in row]),
         "answer_recovery": fmean(read == true for _, true, read in answers) if answers else None,
-        "answer_baseline": _commonest_share([(field, true) for field, true, _ in answers]),
+        "answer_baseline": commonest_share([(field, true) for field, true, _ in answers]),
         "label_recovery": fmean(labels),
-        "label_baseline": _commonest_share([(one.topic.name, one.output) for one in truths]),
+        "label_baseline": commonest_share([(one.topic.name, one.output) for one in truths]),
     }
 
 
@@ -91,7 +91,7 @@ def _answers_read(
             yield f"{schema.name}/{field}", true, read
 
 
-def _commonest_share(pairs: Sequence[tuple[str, Any]]) -> float | None:
+def commonest_share(pairs: Sequence[tuple[str, Any]]) -> float | None:
     counts: dict[str, Counter[Any]] = defaultdict(Counter)
     for name, value in pairs:
         counts[name][value] += 1

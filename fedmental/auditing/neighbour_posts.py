@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
+from fedmental.auditing.neighbour_cohorts import affected_first, cohort_ratio, miscount_ratio
 from fedmental.auditing.neighbour_files import Person, PostsChange, PostsCopy, unlike_the_run
-from fedmental.auditing.neighbour_releases import Release, first_and_last_releases
+from fedmental.auditing.neighbour_releases import first_and_last_releases
 from fedmental.auditing.planned import PlannedTask
 from fedmental.config.settings import Config
 from fedmental.errors import InputError, TrainingError
@@ -20,9 +19,6 @@ from fedmental.records.loading import load_corpus
 # The users in a cohort, and the rounds before the last. Training an encoder is slow.
 _COHORT, _FIRST_ROUNDS = 24, 2
 _ENCODER_COHORT, _ENCODER_FIRST_ROUNDS = 6, 1
-
-# In clip norms. The same user's update differs this little between batches, or runs on a GPU.
-_ROUNDING = 1e-3
 
 # Far from any real history, so that the update is likely to reach the clip norm.
 _STRANGE_POSTS = ("i " * 400, "never nothing hopeless " * 100, "zq")
@@ -106,57 +102,19 @@ class PostsNeighbours:
             return None
         if changed.corpus.classes != original.corpus.classes:  # They are public.
             return None
-        people = self._affected_first(changed, person)
-        before, after = original.cohort(people, person), changed.cohort(people, person)
+        old = {one: _content(user) for one, user in original.train.items()}
+        new = {one: _content(user) for one, user in changed.train.items()}
+        people = affected_first(old, new, person, self._cohort_size)
+        before = original.cohort(people, person)
+        after = changed.cohort(people, person)
         try:
-            ratios = [self._ratio(release, person, before, after) for release in self._releases]
+            ratios = [
+                cohort_ratio(release, person, before, after, self._clip_norm)
+                for release in self._releases
+            ]
         except TrainingError:  # The round fails, and releases nothing.
             return None
-        expected = len(original.train)
-        if change.removed and person in original.train:
-            expected -= 1
-        if len(changed.train) != expected:  # Denominators and noise are sized by this number.
-            ratios.append(1.0 + abs(len(changed.train) - expected))
-        return max(ratios)
-
-    def _ratio(
-        self,
-        release: Release,
-        person: Person,
-        before: tuple[Examples, list[Person]],
-        after: tuple[Examples, list[Person]],
-    ) -> float:
-        old_examples, old_people = before
-        new_examples, new_people = after
-        others = [at for at, other in enumerate(old_people) if other != person]
-        without = release.total(old_examples, others)
-        new = release.total(new_examples, range(len(new_people)))
-        ratios = [release.move(new, without)]
-        if person in old_people:
-            old = release.total(old_examples, range(len(old_people)))
-            # A replaced update is one taken away and one added. Local trust assumes just that.
-            allowed = 2 if person in new_people else 1
-            ratios += [release.move(old, without), release.move(new, old) / allowed]
-        if person in new_people:
-            new = new - release.total(new_examples, [new_people.index(person)])
-        # However short this update happens to be, another could fill the bound by itself.
-        others_moved = float(np.linalg.norm(new - without)) / self._clip_norm
-        if others_moved > _ROUNDING:
-            ratios.append(1 + others_moved)
-        return max(ratios)
-
-    def _affected_first(self, changed: _File, person: Person) -> set[Person]:
-        """The changed user, some who left, read differently or entered, then the next in line."""
-        old, new = self._original.train, changed.train
-        most = self._cohort_size // 4  # Room is left for users whom both files train on.
-        others = [one for one in old if one != person]
-        left = [one for one in others if _content(old[one]) != _content(new.get(one))]
-        entered = [one for one in new if one not in old]
-        order = list(old)
-        start = order.index(person) if person in old else 0
-        stayed = [one for one in (*order[start:], *order[:start]) if one in new]
-        ranked = dict.fromkeys([person, *left[:most], *entered[:most], *stayed])
-        return set(list(ranked)[: self._cohort_size])
+        return max(*ratios, miscount_ratio(len(old), len(new), change.removed and person in old))
 
     def _read(self, change: PostsChange | None) -> _File:
         with self._copy.written(change) as data:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from flwr.common import NDArrays
 
-from fedmental.auditing.planned import PlannedTask
+from fedmental.auditing.planned import Planned
 from fedmental.config.settings import Config
 from fedmental.errors import TrainingError
-from fedmental.features.examples import Examples
 from fedmental.training.centralized import dp_sgd
 from fedmental.training.federated.cohort import sum_updates
 from fedmental.training.federated.local import LocalTrainer
@@ -20,7 +20,7 @@ from strategies.accounting import SkellamRelease
 from strategies.randomness import Vector
 from strategies.weights import flatten, unflatten
 
-Total = Callable[[Examples, Sequence[int]], Vector]
+Total = Callable[[Any, Sequence[int]], Vector]
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,14 @@ class Release:
 
 
 def first_and_last_releases(
-    task: PlannedTask, config: Config, first: int, cohort: int
+    task: Planned, config: Config, first: int, cohort: int
 ) -> list[Release]:
     """The `first` rounds and the last. Between them, a `cohort` of users moves the weights."""
     plan = task.plan
     assert plan is not None
-    numbers = sorted({*range(1, min(first, plan.rounds) + 1), plan.rounds})
+    # The plan of a synthetic survey has a further release, which is not the strategy's.
+    last = len(getattr(task.strategy, "budget_shares", None) or ()) or plan.rounds
+    numbers = sorted({*range(1, min(first, last) + 1), last})
     users = range(min(cohort, len(task.train)))
     if task.strategy:
         return _rounds(task, task.strategy, config, plan, numbers, users)
@@ -47,7 +49,7 @@ def first_and_last_releases(
 
 
 def _rounds(
-    task: PlannedTask,
+    task: Planned,
     strategy: FedAvg,
     config: Config,
     plan: PrivacyPlan,
@@ -57,7 +59,7 @@ def _rounds(
     trainer = LocalTrainer(task.build_model(), config)  # One for all cohorts, as on a node.
 
     def total(
-        weights: NDArrays, asked: Instructions, examples: Examples, cohort: Sequence[int]
+        weights: NDArrays, asked: Instructions, examples: Any, cohort: Sequence[int]
     ) -> Vector:
         summed = sum_updates(
             weights,
@@ -77,7 +79,7 @@ def _rounds(
         asked = replace(planned, noise_std=0.0, node_variance=0.0)
         release = Release(
             partial(total, [*strategy.weights, *strategy.broadcast(number)], asked),
-            partial(_move, plan, asked),
+            partial(move, plan, asked),
         )
         releases.append(release)
         if number == numbers[-1]:
@@ -91,16 +93,16 @@ def _rounds(
 
 
 def _steps(
-    task: PlannedTask, config: Config, plan: PrivacyPlan, numbers: list[int], users: range
+    task: Planned, config: Config, plan: PrivacyPlan, numbers: list[int], users: range
 ) -> list[Release]:
-    def total(weights: NDArrays, step: int, examples: Examples, lot: Sequence[int]) -> Vector:
+    def total(weights: NDArrays, step: int, examples: Any, lot: Sequence[int]) -> Vector:
         set_weights(task.model, weights)
         return dp_sgd.lot_sum(task.model, examples, list(lot), step, config, plan)
 
     releases = []
     weights = get_weights(task.model)
     for step in numbers:
-        release = Release(partial(total, weights, step), partial(_move, plan, None))
+        release = Release(partial(total, weights, step), partial(move, plan, None))
         releases.append(release)
         if step == numbers[-1]:
             break
@@ -110,7 +112,7 @@ def _steps(
     return releases
 
 
-def _move(plan: PrivacyPlan, asked: Instructions | None, one: Vector, other: Vector) -> float:
+def move(plan: PrivacyPlan, asked: Instructions | None, one: Vector, other: Vector) -> float:
     if asked is None or not asked.scale:
         return float(np.linalg.norm(one - other)) / plan.clip_norm
     assumed = plan.ledger_after(plan.rounds).releases[-1]

@@ -34,35 +34,8 @@ class SurveysNeighbours:
             raise unlike_the_run(survey.file for survey in self.surveys.surveys)
 
     def changes(self) -> list[SurveyChange]:
-        generator = random.Random(self._config.seed)
-        surveys = self.surveys.surveys
-        pairs = max(1, _PAIRS // len(surveys))
-        changes = []
-        for number, survey in enumerate(surveys):
-            changes += self._changes_in(number, survey, pairs, generator)
-        return changes
-
-    def _changes_in(
-        self, number: int, survey: Survey, pairs: int, generator: random.Random
-    ) -> list[SurveyChange]:
-        def change(respondent: Respondent, answers: Answers | None) -> SurveyChange:
-            return SurveyChange((number, respondent.id), answers)
-
-        randomised = {person for person, _ in self._original}
-        inside = [one for one in survey.respondents if (number, one.id) in randomised]
-        outside = [one for one in survey.respondents if (number, one.id) not in randomised]
-        if not inside:
-            return []
-        first = generator.choice(inside)
-        changes = [change(first, _other_answers(survey, first, generator))]
-        # Where rows that are alike count as one, these make a duplicate across the sides.
-        for _ in range(pairs):
-            one, other = generator.choice(inside), generator.choice(outside or inside)
-            changes += [change(one, other.answers), change(other, one.answers)]
-        # Rows with no id would be renumbered. If sides go by rank, one of these two moves somebody.
-        if survey.schema.id and not any(one.id.startswith("row-") for one in survey.respondents):
-            changes += [change(one, None) for one in (first, *outside[:1])]
-        return changes
+        trained = {person for person, _ in self._original}
+        return survey_changes(self.surveys, trained, self._config.seed)
 
     def ratio(self, change: SurveyChange) -> float | None:
         try:
@@ -82,6 +55,37 @@ class SurveysNeighbours:
     def _read(self, change: SurveyChange | None) -> Rows:
         with self._copy.written(change) as data:
             return _randomised_rows(load_surveys(data), replace(self._config, data=data))
+
+
+def survey_changes(surveys: Surveys, trained: set[Person], seed: int) -> list[SurveyChange]:
+    generator = random.Random(seed)
+    pairs = max(1, _PAIRS // len(surveys.surveys))
+    changes = []
+    for number, survey in enumerate(surveys.surveys):
+        changes += _changes_in(number, survey, trained, pairs, generator)
+    return changes
+
+
+def _changes_in(
+    number: int, survey: Survey, trained: set[Person], pairs: int, generator: random.Random
+) -> list[SurveyChange]:
+    def change(respondent: Respondent, answers: Answers | None) -> SurveyChange:
+        return SurveyChange((number, respondent.id), answers)
+
+    inside = [one for one in survey.respondents if (number, one.id) in trained]
+    outside = [one for one in survey.respondents if (number, one.id) not in trained]
+    if not inside:
+        return []
+    first = generator.choice(inside)
+    changes = [change(first, _other_answers(survey, first, generator))]
+    # Where rows that are alike count as one, these make a duplicate across the sides.
+    for _ in range(pairs):
+        one, other = generator.choice(inside), generator.choice(outside or inside)
+        changes += [change(one, other.answers), change(other, one.answers)]
+    # Rows with no id would be renumbered. If sides go by rank, one of these two moves somebody.
+    if survey.schema.id and not any(one.id.startswith("row-") for one in survey.respondents):
+        changes += [change(one, None) for one in (first, *outside[:1])]
+    return changes
 
 
 def _randomised_rows(surveys: Surveys, config: Config) -> Rows:

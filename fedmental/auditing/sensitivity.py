@@ -8,12 +8,13 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
+from fedmental.auditing.neighbour_people import PeopleNeighbours
 from fedmental.auditing.neighbour_posts import PostsNeighbours
 from fedmental.auditing.neighbour_surveys import SurveysNeighbours
 from fedmental.cache import CACHE_VARIABLE, cache_root, sharing
@@ -33,6 +34,12 @@ class Neighbours(Protocol):
     def ratio(self, change: Any, /) -> float | None:
         """The largest move over the assumed one, or None if no run accepts the changed file."""
         ...
+
+
+_KINDS: dict[str | None, Callable[[Config, Path], Neighbours]] = {
+    None: PostsNeighbours,
+    "randomised-response": SurveysNeighbours,
+}
 
 
 def sensitivity_ratio(config: Config) -> float | None:
@@ -60,7 +67,7 @@ def neighbours_of(config: Config) -> Iterator[Neighbours]:
     """Their files, and whatever is cached of them, are deleted at the end."""
     # Two files can be compared only under the same draws, and a secure run's are secret.
     config = replace(config, privacy=replace(config.privacy, noise="seeded"))
-    kind = SurveysNeighbours if config.task == "surveys" else PostsNeighbours
+    kind = _KINDS.get(config.survey_mechanism, PeopleNeighbours)
     with (
         tempfile.TemporaryDirectory(prefix="fedmental-") as folder,  # Only its owner can enter.
         _scratch_cache(Path(folder, "cache")),

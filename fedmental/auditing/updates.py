@@ -42,8 +42,8 @@ def label_recovery(task: PlannedTask, config: Config, rounds: int | None = None)
     replay = Replay(task, config)
     cohorts = replay.cohorts(rounds)
     # Only rounds that ask users the same thing can be compared or averaged.
-    asked = [strategy.instructions(number, []).statistic for number in range(1, len(cohorts) + 1)]
-    alike = [row for row, statistic in enumerate(asked) if statistic == asked[0]]
+    asked = [strategy.instructions(row + 1, []).client_rule for row in range(len(cohorts))]
+    alike = [row for row, rule in enumerate(asked) if rule == asked[0]]
     takes_part = np.zeros((len(cohorts), len(train)), dtype=bool)
     for row in alike:
         takes_part[row, cohorts[row]] = True

@@ -13,6 +13,14 @@ from fedmental.config.supplying import ALIASES, SUPPLIED
 from fedmental.errors import InputError
 
 PLUGIN_LISTS = ("callbacks", "logger")
+_SUPPLIED_TO_STRATEGIES = {
+    "feature_groups",
+    "feature_blocks",
+    "answer_groups",
+    "class_groups",
+    "shown_groups",
+    "initial_parameters",
+}
 
 
 def add_class_options(parser: ArgumentParser, skipped: set[str], stock: bool) -> None:
@@ -34,7 +42,7 @@ def add_class_options(parser: ArgumentParser, skipped: set[str], stock: bool) ->
     parser.add_subclass_arguments(
         Strategy if stock else FedAvg,
         "strategy",
-        skip={"feature_groups", "initial_parameters"},
+        skip=_SUPPLIED_TO_STRATEGIES,
         fail_untyped=False,
         default={"class_path": "strategies.FedAvg"},
     )

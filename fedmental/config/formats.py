@@ -24,12 +24,12 @@ def file_arguments(files: Sequence[Path], overrides: Sequence[str]) -> list[str]
     shipped = set(shipped_configs().values())
     ours = [f"--config={file}" for file in files if file in shipped]
     theirs = [f"--config={file}" for file in files if file not in shipped]
-    if _format_of(files, overrides) != "1":
+    if format_of(files, overrides) != "1":
         return ours + theirs
     return [*ours, *_FORMAT_1_DEFAULTS, *theirs]
 
 
-def _format_of(files: Sequence[Path], overrides: Sequence[str]) -> str:
+def format_of(files: Sequence[Path], overrides: Sequence[str]) -> str:
     found = CONFIG_FORMAT
     for file in files:
         found = read_options(file).get("format", found)

@@ -25,6 +25,7 @@ from fedmental.config.components import class_path_of
 from fedmental.config.decision import DecisionSettings
 from fedmental.config.files import config_chain
 from fedmental.config.formats import file_arguments
+from fedmental.config.recipes import with_recipe
 from fedmental.config.settings import Component, Config, PathLike, as_list
 from fedmental.errors import InputError
 
@@ -98,6 +99,7 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
     """`overrides` is `{"seed": 1}`, or the same as on a command line: `["--seed", "1"]`."""
     name, files = config_chain(config)
     given = as_arguments(overrides)
+    files = with_recipe(files, given)
     arguments = [*file_arguments(files, given), f"--name={name}", *given]
     values = _parse(config, arguments, left_to_the_data(files, given))
     for key in PLUGIN_LISTS:

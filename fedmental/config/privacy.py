@@ -7,6 +7,8 @@ from fedmental.config.rules import require, require_positive
 
 MAX_EPSILON = 400
 
+Mechanism = Literal["randomised-response", "synthetic", "dp-sgd"]
+
 
 @dataclass(frozen=True)
 class PrivacySettings:
@@ -16,10 +18,13 @@ class PrivacySettings:
         epsilon: The budget for the whole run.
         delta: The chance that the bound fails; keep it well below one over the number of users.
         trust: Who adds the noise: the server, once (`central`); each user (`local`); or each
-            node a share, under secure aggregation (`distributed`). Surveys are always `local`.
+            node a share, under secure aggregation (`distributed`).
         clip_norm: The bound on one user's update, or under DP-SGD their gradient.
         noise: `seeded` repeats, but the seed undoes it; `secure` is for a model to be released.
         noise_decay: Under `local` trust, round t's noise is the first round's times t**-decay.
+        mechanism: For surveys. Respondents change their own answers (`randomised-response`); each
+            survey's site trains on `synthetic` respondents from a private model of it; or, for a
+            tabular or linear model, each person's update is clipped and noised (`dp-sgd`).
     """
 
     epsilon: float | None = None
@@ -28,6 +33,7 @@ class PrivacySettings:
     clip_norm: float = 1.0
     noise: Literal["seeded", "secure"] = "seeded"
     noise_decay: float = 0.0
+    mechanism: Mechanism = "randomised-response"
 
     def __post_init__(self) -> None:
         require_positive(self, "privacy", "clip_norm")

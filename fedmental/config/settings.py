@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from fedmental.config.components import Component, Plugin
 from fedmental.config.decision import DecisionSettings
-from fedmental.config.privacy import AggregationSettings, PrivacySettings
+from fedmental.config.privacy import AggregationSettings, Mechanism, PrivacySettings
 from fedmental.config.rules import require, require_positive
 from fedmental.config.surveys import PromptSettings, ShardSettings, SplitSettings
 
@@ -18,6 +18,7 @@ CONFIG_FORMAT = 2
 _COSTS = {"error", "err", "nll", "ce", "mse", "mae", "rmse", "brier", "perplexity", "ppl"}
 
 Setting = Literal["centralized", "federated", "split", "prompted"]
+FeatureKind = Literal["ngrams", "tokens", "embeddings", "markers", "prompts", "columns", "answers"]
 PathLike = str | os.PathLike[str]
 
 
@@ -139,8 +140,8 @@ class FeatureSettings:
 
     Args:
         kind: Hashed `ngrams`; an encoder's `tokens`; or a frozen encoder's cached `embeddings`;
-            or a few public `markers`. For surveys, a language model's `prompts` or a tabular
-            model's `columns`.
+            or a few public `markers`. For surveys, a language model's `prompts`, a tabular
+            model's `columns` or a linear model's one-hot `answers`.
         buckets: How many hash buckets the n-grams share.
         longest_ngram: 1 for words, 2 for words and pairs, and so on.
         count_power: Counts are raised to this: 1 keeps them, 0 keeps only presence.
@@ -151,9 +152,11 @@ class FeatureSettings:
         projection: For `markers`, add this many fixed, random directions of the mean embedding.
         class_path: Your own featuriser, in place of the one that `kind` names: docs/own-data.md.
         init_args: Its arguments.
+        blocks: Scale `markers` to a length of about 1, and add the mean embedding as a second
+            block: all of it, unless `projection` is set.
     """
 
-    kind: Literal["ngrams", "tokens", "embeddings", "markers", "prompts", "columns"] = "ngrams"
+    kind: FeatureKind = "ngrams"
     buckets: int = 16384
     longest_ngram: int = 2
     count_power: float = 0.75
@@ -164,6 +167,7 @@ class FeatureSettings:
     projection: int = 0
     class_path: str | None = None
     init_args: dict[str, Any] = field(default_factory=dict)
+    blocks: bool = False
 
     def __post_init__(self) -> None:
         require_positive(self, "features", "buckets", "longest_ngram", "max_chunks")
@@ -336,12 +340,28 @@ class Config:
 
     @property
     def task(self) -> Literal["posts", "surveys"]:
-        return "surveys" if self.features.kind in ("prompts", "columns") else "posts"
+        return "surveys" if self.features.kind in ("prompts", "columns", "answers") else "posts"
 
     @property
     def noises_training(self) -> bool:
         """Whether training sees true data that an epsilon must then hide."""
-        return self.privacy.epsilon is not None and self.task == "posts"
+        return self.survey_mechanism == "dp-sgd" or (
+            self.privacy.epsilon is not None and self.task == "posts"
+        )
+
+    @property
+    def survey_mechanism(self) -> Mechanism | None:
+        """None for posts, and without an epsilon."""
+        is_private = self.task == "surveys" and self.privacy.epsilon is not None
+        return self.privacy.mechanism if is_private else None
+
+    @property
+    def trains_by_person(self) -> bool:
+        """Whether each survey respondent, with all their samples, has an update of their own."""
+        is_client = self.features.kind == "answers" or self.privacy.mechanism == "dp-sgd"
+        return self.task == "surveys" and (
+            self.noises_training or (self.setting == "federated" and is_client)
+        )
 
     @property
     def is_masked(self) -> bool:
@@ -352,10 +372,10 @@ class Config:
         self.data.check_suits(self.task)
         self._check_setting()
         if self.aggregation.secure:
-            noised_elsewhere = self.privacy.epsilon and self.task == "posts"
-            suits = self.privacy.trust == "distributed" or not noised_elsewhere
+            suits = self.privacy.trust == "distributed" or not self.noises_training
             rule = "false unless the run is federated, with no epsilon or distributed trust"
             require(self.setting == "federated" and suits, "aggregation.secure", "true", rule)
+        self._check_mechanism()
         if self.privacy.epsilon is not None:
             self._check_privacy()
 
@@ -387,13 +407,31 @@ class Config:
         require(
             not prompted or monitor not in ("auroc", "auprc"), "stopping.monitor", monitor, rule
         )
-        unscored = "loss" if self.task == "surveys" else "anls"
-        require(monitor != unscored, "stopping.monitor", monitor, f"a score of {self.task}")
+        is_unscored = monitor == "loss" if prompted else (self.task, monitor) == ("posts", "anls")
+        require(not is_unscored, "stopping.monitor", monitor, f"a score of {self.task}")
+
+    def _check_mechanism(self) -> None:
+        mechanism = self.privacy.mechanism
+        if mechanism == "randomised-response":
+            return
+        require(self.task == "surveys", "privacy.mechanism", mechanism, "left out for posts")
+        if mechanism == "synthetic":
+            rule = "given with --privacy.mechanism synthetic, which does nothing without it"
+            require(self.privacy.epsilon is not None, "privacy.epsilon", "not set", rule)
+            rule = "central for synthetic respondents, whose site adds the noise"
+            require(self.privacy.trust == "central", "privacy.trust", self.privacy.trust, rule)
+        else:
+            rule = "randomised-response or synthetic for a language model"
+            require(self.features.kind != "prompts", "privacy.mechanism", mechanism, rule)
 
     def _check_privacy(self) -> None:
         trust, weighting = self.privacy.trust, self.federation.weighting
-        if self.task == "surveys":
-            rule = "local for surveys, whose respondents randomise their own answers"
+        if self.survey_mechanism == "synthetic":
+            rule = "seeded with ray, whose workers would draw the respondents again"
+            is_redrawn = self.federation.runtime == "ray" and self.privacy.noise == "secure"
+            require(not is_redrawn, "privacy.noise", "secure", rule)
+        elif self.survey_mechanism == "randomised-response":
+            rule = "local when respondents randomise their own answers. Try surveys/dp"
             require(trust != "distributed", "privacy.trust", trust, rule)
             redrawn = self.prompts.shots or self.federation.runtime == "ray"
             rule = "seeded with ray or few-shot examples, which would draw the answers again"

@@ -11,6 +11,7 @@ SUPPLIED = (
     "num_classes",
     "num_features",
     "feature_groups",
+    "feature_blocks",
     "encoder",
     "cardinalities",
     "num_numbers",

@@ -76,6 +76,11 @@ def _check_servable(config: Config) -> None:
     from fedmental.training.plugins import configured_client_callbacks
     from strategies import FedAvg
 
+    if config.survey_mechanism == "synthetic":
+        raise InputError(
+            "--privacy.mechanism: sites cannot draw synthetic respondents for a coordinator. Use "
+            "`fedmental run`, or randomised-response."
+        )
     if config.data.reader:
         raise InputError(
             "--data.reader: a coordinator reads no data. Have each site name its reader under "

@@ -38,7 +38,7 @@ _RECIPE = {
 # These are sent only where they are set. A recipe is part of the name under which a site keeps
 # replies and checkpoints, so one that does not use them must stay the same text.
 _WHERE_SET: dict[str, dict[str, Any]] = {
-    "features": {"class_path": None, "init_args": {}},
+    "features": {"class_path": None, "init_args": {}, "blocks": False},
     "trainer": {
         key: getattr(TrainerSettings, key)
         for key in ("gradient_clip_val", "gradient_clip_algorithm", "accumulate_grad_batches")
@@ -71,6 +71,7 @@ class Policy(Document):
     classes: list[str] = [
         "lightning_modules.LinearClassifier",
         "lightning_modules.MarkerClassifier",
+        "lightning_modules.CentredClassifier",
         "lightning_modules.EncoderClassifier",
         "lightning_modules.SplitLanguageModel",
         "strategies.scaffold.ScaffoldRule",

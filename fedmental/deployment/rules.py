@@ -8,6 +8,7 @@ from flwr.common import NDArrays
 from fedmental.deployment.policy import Refused, Site
 from strategies import Instructions
 from strategies.client_rules import Rule
+from strategies.logistic_rules import OWN_RULES
 from strategies.statistics import statistic_size
 
 MOST_ROUNDS = 10**6
@@ -47,7 +48,8 @@ def _check_rule(site: Site, asked: Instructions, weights: int, broadcast: NDArra
         rule = Rule.from_text(asked.rule)
     except (ValueError, TypeError) as error:
         raise Refused("the request is malformed.") from error
-    site.check_plugin(rule.class_path, rule.init_args)
+    if rule.class_path not in OWN_RULES:
+        site.check_plugin(rule.class_path, rule.init_args)
     most = max(_MOST_MODELS * weights, _MOST_NUMBERS)
     if not 0 <= asked.size <= most:
         raise Refused(f"a client rule may send at most {most} numbers.")

@@ -1,5 +1,6 @@
 """`fedmental explain`: the words that push a model towards each class (FedMental, section 5)."""
 
+import logging
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from tqdm import tqdm
 from fedmental.config.parsing import Overrides
 from fedmental.config.settings import PathLike
 from fedmental.errors import InputError
+from fedmental.explaining.answers import answer_weights
 from fedmental.explaining.categories import EMOTION, HEALTH, Lexicon, empath_lexicon, liwc_lexicon
 from fedmental.explaining.encoders import encoder_attributions
 from fedmental.explaining.vectors import marker_attributions, ngram_attributions
@@ -20,6 +22,8 @@ from fedmental.runs.folder import EXPLANATION, read_run, write_json
 from fedmental.runs.model_file import read_model
 from fedmental.runs.stored_config import stored_config
 from fedmental.training.components import build_model
+
+log = logging.getLogger(__name__)
 
 TOP_WORDS, LEAST_USERS = 50, 5
 NOTICE = (
@@ -45,7 +49,11 @@ def explain(
     """Returns what `explanation.json` holds. Test users are explained first, then others."""
     finished, config = read_run(run), stored_config(run, overrides)
     if config.task != "posts":
-        raise InputError(f"{run}: is a survey run, and has no words to explain. Give a posts run.")
+        if liwc is not None or users is not None:
+            log.warning("--liwc and --users do nothing: a survey's explanation reads no data.")
+        weights = answer_weights(finished, config)
+        write_json(Path(run, EXPLANATION), weights)
+        return weights
     if config.features.class_path:
         raise InputError(
             f"{run}: its features are {config.features.class_path}'s, which cannot be traced back "

@@ -12,6 +12,7 @@ from sklearn.utils import murmurhash3_32
 from fedmental.config.markers import load_markers
 from fedmental.config.settings import Config
 from fedmental.features.examples import featurise
+from fedmental.features.markers import marker_gains
 from fedmental.features.ngrams import WORD, ngrams_of
 from fedmental.records.corpus import User
 from lightning_modules import LinearClassifier
@@ -32,19 +33,26 @@ class Attribution:
 
 
 def _by_feature(
-    model: Any, inputs: torch.Tensor, baselines: torch.Tensor, shapley: bool
+    model: Any, inputs: torch.Tensor, baselines: torch.Tensor, players: torch.Tensor | None = None
 ) -> Iterator[tuple[torch.Tensor, float]]:
+    """With `players`, Shapley values for those groups of features, numbered in order from 0."""
+
     def margins(rows: torch.Tensor) -> torch.Tensor:
         logits = model(rows)
         return logits - logits.mean(dim=1, keepdim=True)
 
     # On a linear model one step of integrated gradients is exact, and is the Shapley value.
-    method: Any = ShapleyValueSampling(margins) if shapley else IntegratedGradients(margins)
-    steps = {} if shapley else {"n_steps": 2 if type(model) is LinearClassifier else 32}
+    method: Any = IntegratedGradients(margins)
+    steps: dict[str, Any] = {"n_steps": 2 if type(model) is LinearClassifier else 32}
+    if players is not None:
+        method = ShapleyValueSampling(margins)
+        steps = {"feature_mask": players[None]}
     with torch.no_grad():
         change = margins(inputs) - margins(baselines)
     targets = range(change.shape[1])
     pushes = torch.stack([method.attribute(inputs, baselines, t, **steps) for t in targets], -1)
+    if players is not None:  # Each of a group's features has been given the whole group's value.
+        pushes = pushes[:, torch.searchsorted(players, players.unique())]
     errors = (pushes.sum(dim=1) - change).abs().amax(dim=1)
     return zip(pushes.detach().float(), errors.tolist(), strict=True)
 
@@ -68,7 +76,7 @@ def ngram_attributions(model: Any, users: Sequence[User], config: Config) -> Ite
     for first in range(0, len(users), _USERS_AT_ONCE):
         block = users[first : first + _USERS_AT_ONCE]
         inputs = featurise(block, config).take(range(len(block)))
-        found = _by_feature(model, inputs, torch.zeros_like(inputs), shapley=False)
+        found = _by_feature(model, inputs, torch.zeros_like(inputs))
         for user, (pushes, error) in zip(block, found, strict=True):
             parts = [
                 (word, abs(murmurhash3_32(ngram)) % config.features.buckets, count / len(words))
@@ -88,12 +96,17 @@ def marker_attributions(model: Any, users: Sequence[User], config: Config) -> It
     inputs = featurise(users, config).take(range(len(users)))
     baselines = torch.zeros_like(inputs)
     if lists:
-        words_only = replace(config, features=replace(config.features, encoder=None))
-        baselines[:, : len(lists)] = featurise(blank, words_only).take(range(len(users)))
+        words_only = replace(config, features=replace(config.features, encoder=None, blocks=False))
+        rates = featurise(blank, words_only).take(range(len(users)))
+        baselines[:, : len(lists)] = rates * marker_gains(config.features)[: len(lists)]
     names = [*(name for name, _ in lists), *(markers.sentences if config.features.encoder else ())]
+    players = torch.arange(inputs.shape[1])
+    if config.features.blocks and inputs.shape[1] > len(names):  # No one direction means anything.
+        players = players.clamp(max=len(names))
+        names.append("mean embedding")
     torch.manual_seed(config.seed)
     for own, (pushes, error) in zip(
-        counts, _by_feature(model, inputs, baselines, True), strict=True
+        counts, _by_feature(model, inputs, baselines, players), strict=True
     ):
         parts = [
             (word, at, float(own[word]))

@@ -7,6 +7,7 @@ all outcomes' answers side by side, of which a sample allows its own outcome's.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -29,13 +30,18 @@ class Columns(Dataset):
     def __len__(self) -> int:
         return len(self.samples)
 
+    @cached_property
+    def labels(self) -> torch.Tensor:
+        """Among all outcomes' classes."""
+        own = torch.tensor([sample.label for sample in self.samples], dtype=torch.int64)
+        return self.tensors["allowed"].int().argmax(dim=1) + own
+
     def take(self, rows: Sequence[int]) -> Any:
-        return {name: tensor[list(rows)] for name, tensor in self.tensors.items()}
+        index = torch.tensor(list(rows), dtype=torch.int64)
+        return {name: tensor[index] for name, tensor in self.tensors.items()}
 
     def __getitem__(self, rows: Sequence[int]) -> tuple[Any, torch.Tensor]:
-        labels = torch.tensor([self.samples[row].label for row in rows])
-        first_classes = self.tensors["allowed"][list(rows)].int().argmax(dim=1)
-        return self.take(rows), first_classes + labels
+        return self.take(rows), self.labels[torch.tensor(list(rows), dtype=torch.int64)]
 
 
 class OwnColumns(Columns):
@@ -66,7 +72,8 @@ def topic_of_each_class(schemas: Sequence[Schema]) -> list[str]:
 
 
 def allowed_classes(samples: Sequence[Sample], topics: list[str]) -> torch.Tensor:
-    return torch.tensor([[name == sample.topic.name for name in topics] for sample in samples])
+    rows = [[name == sample.topic.name for name in topics] for sample in samples]
+    return torch.tensor(rows, dtype=torch.bool).reshape(len(samples), len(topics))
 
 
 def make_columns(samples: Sequence[Sample], schemas: Sequence[Schema], config: Config) -> Columns:

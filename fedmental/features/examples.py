@@ -71,6 +71,11 @@ class Examples(Dataset):
     def local_batches(self, user: int, seed: int) -> list[Any]:
         return [self[[user]]]
 
+    def samples_of(self, users: Sequence[int]) -> tuple[Any, torch.Tensor, list[int]]:
+        """Their inputs and labels, and each sample's place among `users`."""
+        inputs, labels = self[users]
+        return inputs, labels, list(range(len(users)))
+
     @cached_property
     def sparse_rows(self) -> csr_matrix | None:
         """Everybody's inputs, if they are hashed n-grams."""
@@ -90,10 +95,9 @@ def feature_arguments(config: Config) -> dict[str, Any]:
     if settings.kind == "tokens":
         return {"encoder": str(settings.encoder)}
     if settings.kind == "markers":
-        from fedmental.features.markers import marker_groups
+        from fedmental.features.markers import marker_arguments
 
-        groups = marker_groups(settings)
-        return {"num_features": sum(groups), "feature_groups": groups}
+        return marker_arguments(settings)
 
     from fedmental.features.embeddings import embedding_width
 

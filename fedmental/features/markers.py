@@ -19,26 +19,45 @@ from fedmental.features.tokens import tokenize_posts
 from fedmental.records.corpus import User
 
 _TYPICAL_WORDS = 20  # Added to every history, so that a very short one has no extreme rates.
+_GROUP_GAINS = (2.0, 1.5, 0.8)
+_RADIUS = 0.08  # A marker's usual distance from zero.
 
 
 @dataclass(frozen=True)
 class MarkerRows(Vectors):
-    """`groups` counts the columns: pronouns and negation, vocabulary, sentences, projection."""
-
-    groups: list[int]
+    arguments: dict[str, Any]
 
     @property
     def model_arguments(self) -> dict[str, Any]:
-        return super().model_arguments | {"feature_groups": self.groups}
+        return self.arguments
+
+
+def marker_arguments(settings: FeatureSettings) -> dict[str, Any]:
+    groups = marker_groups(settings)
+    arguments = {"num_features": sum(groups), "feature_groups": groups}
+    if settings.blocks:
+        arguments["feature_blocks"] = [size for size in (sum(groups[:3]), groups[3]) if size]
+    return arguments
+
+
+def marker_gains(settings: FeatureSettings) -> torch.Tensor:
+    """What each column is multiplied by."""
+    groups = marker_groups(settings)
+    if not settings.blocks:
+        return torch.ones(sum(groups))
+    gains = torch.tensor(_GROUP_GAINS).repeat_interleave(torch.tensor(groups[:3]))
+    return torch.cat([gains / (_RADIUS * gains.norm()), torch.ones(groups[3])])
 
 
 def marker_groups(settings: FeatureSettings) -> list[int]:
+    """The numbers of columns: pronouns and negation, vocabulary, sentences, projection."""
     markers = load_markers(settings.markers)
     groups = [len(markers.pronouns_and_negation), len(markers.vocabulary), 0, 0]
     if settings.encoder:
         groups[2] = len(markers.sentences)
-    if settings.encoder and settings.projection:
-        groups[3] = min(settings.projection, embedding_width(settings.encoder))
+    if settings.encoder and (settings.projection or settings.blocks):
+        width = embedding_width(settings.encoder)
+        groups[3] = min(settings.projection or width, width)
     if not sum(groups):
         raise InputError(
             f"{settings.markers}: gives nothing to measure. Add word lists, or sentences "
@@ -53,13 +72,13 @@ def measure_markers(users: Sequence[User], config: Config) -> MarkerRows:
     lists = [*markers.pronouns_and_negation.values(), *markers.vocabulary.values()]
     columns = torch.tensor([_word_rates(user, lists) for user in users])
     sentences = list(markers.sentences.values())
-    if config.features.encoder and (sentences or config.features.projection):
+    if config.features.encoder and (sentences or groups[3]):
         # By content: each run that a sweep audits has its own copy of the markers file.
         histories, settings = tuple(u.posts for u in users), replace(config.features, markers="-")
         key = (hash(histories), sentences, settings, config.trainer.precision)
-        meanings = shared(key, lambda: _meanings(users, sentences, config))
+        meanings = shared(key, lambda: _meanings(users, sentences, groups[3], config))
         columns = torch.cat([columns, meanings], dim=1)
-    return MarkerRows(columns, groups)
+    return MarkerRows(columns * marker_gains(config.features), marker_arguments(config.features))
 
 
 def _word_rates(user: User, lists: Sequence[WordList]) -> list[float]:
@@ -74,14 +93,16 @@ def _word_rates(user: User, lists: Sequence[WordList]) -> list[float]:
     ]
 
 
-def _meanings(users: Sequence[User], sentences: list[str], config: Config) -> torch.Tensor:
+def _meanings(
+    users: Sequence[User], sentences: list[str], projection: int, config: Config
+) -> torch.Tensor:
     histories = [*([sentence] for sentence in sentences), *(user.posts for user in users)]
     vectors = unit_vectors(tokenize_posts(histories, config.features), config.trainer, True)
     anchors = [next(vectors).mean(dim=0) for _ in sentences]
     rows, directions = [], None
     for posts in vectors:
         if directions is None:
-            directions = _directions(posts.shape[1], config.features.projection)
+            directions = _directions(posts.shape[1], projection)
         nearest = torch.tensor([(posts @ anchor).max() for anchor in anchors])
         # More posts come nearer to every sentence, so only the differences are kept.
         rows.append(torch.cat([nearest - nearest.mean(), posts.mean(dim=0) @ directions]))

@@ -1,13 +1,16 @@
 """Survey samples as a config's model reads them, and each client's share of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from itertools import accumulate
 from typing import Any
 
 import torch
 
 from fedmental.config.settings import Config
+from fedmental.draws import seed_key
+from fedmental.features.answers import make_answers
 from fedmental.features.chat import Chat
 from fedmental.features.columns import Columns, make_columns, make_own_columns
 from fedmental.features.prompts import Prompts, make_prompts
@@ -24,6 +27,8 @@ def survey_featuriser(
         return partial(make_own_columns, schemas=schemas, config=config)
     if config.features.kind == "columns":
         return partial(make_columns, schemas=schemas, config=config)
+    if config.features.kind == "answers":
+        return partial(make_answers, schemas=schemas, config=config)
     return partial(make_prompts, train=train, chat=Chat(config.prompts), config=config)
 
 
@@ -49,6 +54,44 @@ class Shards:
         generator = torch.Generator().manual_seed(seed)
         batches = shuffled_batches(self.rows[client], self.batch_size, generator)
         return [self.inputs[batch] for batch in batches]
+
+
+@dataclass(frozen=True)
+class People:
+    """Each respondent is a client, whose one batch is all their samples. It may be empty."""
+
+    inputs: SurveyInputs
+    rows: list[list[int]]
+    keys: list[str]
+
+    @classmethod
+    def of(
+        cls, held: Mapping[str, Sequence[Sample]], featurise: Callable[[list[Sample]], SurveyInputs]
+    ) -> "People":
+        stops = accumulate(map(len, held.values()))
+        pairs = zip(held.values(), stops, strict=True)
+        rows = [list(range(stop - len(own), stop)) for own, stop in pairs]
+        return cls(featurise([sample for own in held.values() for sample in own]), rows, list(held))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(map(len, self.rows))
+
+    def seed_key(self, person: int) -> int:
+        return seed_key(self.keys[person])
+
+    def local_batches(self, person: int, seed: int) -> list[Any]:
+        return [self.inputs[self.rows[person]]] if self.rows[person] else []
+
+    def samples_of(self, people: Sequence[int]) -> tuple[Any, torch.Tensor, list[int]]:
+        """Their inputs and labels, and each sample's place among `people`."""
+        rows = [row for person in people for row in self.rows[person]]
+        owners = [at for at, person in enumerate(people) for _ in self.rows[person]]
+        inputs, labels = self.inputs[rows]
+        return inputs, labels, owners
 
 
 def shuffled_batches(rows: list[int], size: int, generator: torch.Generator) -> list[list[int]]:

@@ -21,6 +21,7 @@ OWN_ANSWER = (
     "of a rare class, and its probabilities may be far off. Choose --threshold on labelled "
     "people of your own, with `fedmental evaluate`."
 )
+_SYNTHETIC = "It learnt from synthetic respondents, drawn by each site from a private model."
 _TRUSTED = {
     "central": "The server added the noise, and was trusted with what it saw before that.",
     "distributed": "Each node added a share of the noise, under secure aggregation.",
@@ -92,7 +93,7 @@ def _guarantee(config: Config, ledger: dict[str, Any]) -> list[str]:
         )
     return [
         *points,
-        _TRUSTED[ledger["trust"]],
+        _SYNTHETIC if ledger.get("mechanism") == "synthetic" else _TRUSTED[ledger["trust"]],
         "The noise came from the operating system. `ledger.json` lists every release.",
     ]
 

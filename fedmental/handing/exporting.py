@@ -14,6 +14,7 @@ from fedmental.config.markers import load_markers
 from fedmental.config.parsing import load_config
 from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
+from fedmental.features.hiding import hides_unbounded
 from fedmental.handing.card import NO_GUARANTEE, OWN_ANSWER, model_card
 from fedmental.handing.layout import CARD, LEDGER, MANIFEST, Manifest, decision_tensors
 from fedmental.handing.minimal_config import minimal_config
@@ -30,8 +31,8 @@ log = logging.getLogger(__name__)
 
 # Each follows from the config and the number of people.
 _LEDGER_KEYS = (
-    "epsilon epsilon_replace target_epsilon delta unit trust noise clip_norm honest_nodes scale "
-    "releases releases_by_source"
+    "epsilon epsilon_replace target_epsilon delta unit mechanism trust trusted noise clip_norm "
+    "honest_nodes scale releases releases_by_source"
 ).split()
 
 
@@ -84,7 +85,7 @@ def _objection(run: FinishedRun, config: Config) -> str:
     if privacy.get("noise") != "secure":
         causes.append("its noise is seeded, and whoever knows the seed can undo it")
         options.append("--privacy.noise secure")
-        if config.task == "surveys" and config.federation.runtime == "ray":
+        if hides_unbounded(config) and config.federation.runtime == "ray":
             options.append("--federation.runtime in-process --federation.ray_address null")
     further = []
     if privacy.get("rests_on_partition"):
@@ -118,7 +119,7 @@ def _files(run: FinishedRun, config: Config, guarantee: bool) -> dict[str, bytes
         at_risk=result.get("at_risk", []),
         decisions=list(sizes),
         needs=needs,
-        bounded_only=config.task == "surveys" and config.privacy.epsilon is not None,
+        bounded_only=hides_unbounded(config),
     )
     ledger = None
     if guarantee:

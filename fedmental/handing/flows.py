@@ -9,15 +9,25 @@ def what_leaves(config: Config) -> list[str]:
         points = _federated(config)
     elif config.setting == "split":
         points = _split(config)
+    elif config.survey_mechanism == "synthetic":
+        points = [
+            "Synthetic respondents, in place of the training people. The true answers of "
+            "validation and test people go to the machine that runs the model."
+        ]
     else:
         points = [
             "Everything: the data is pooled. Every site's records, with their text, ids and "
             "labels, go to the one machine that runs the model."
         ]
     if config.prompts.shots:
-        answers = "answers" if config.privacy.epsilon is None else "randomised answers"
-        points.append(f"Training respondents' {answers} are put into prompts, as examples.")
+        points.append(f"The {_answers(config)} of training are put into prompts, as examples.")
     return points + _other_connections(config)
+
+
+def _answers(config: Config) -> str:
+    """What training reads."""
+    kinds = {"randomised-response": "randomised", "synthetic": "synthetic"}
+    return f"{kinds.get(config.survey_mechanism or '', 'true')} answers"
 
 
 def _federated(config: Config) -> list[str]:
@@ -40,8 +50,8 @@ def _federated(config: Config) -> list[str]:
         told += ". Unless its policy forbids it, it may also tell its training loss"
         if not config.is_masked:
             told += " and how many people each class has"
-    elif config.task == "surveys":
-        told += ". It may also tell its training loss on the randomised answers"
+    elif not config.noises_training:
+        told += f". It may also tell its training loss on the {_answers(config)}"
     elif config.privacy.trust == "central":
         told += ". It may also send counts of each class, to which the server adds noise"
     points.append(f"A site tells {told}.")
@@ -55,9 +65,8 @@ def _federated(config: Config) -> list[str]:
 
 def _update(config: Config) -> str:
     privacy = config.privacy
-    if config.task == "surveys":
-        answers = "true" if privacy.epsilon is None else "randomised"
-        return f"its update to the model, learnt from {answers} answers"
+    if config.task == "surveys" and not config.noises_training:
+        return f"its update to the model, learnt from {_answers(config)}"
     if privacy.epsilon is None:
         return "the sum of its people's updates to the model, with no noise"
     noise = {
@@ -69,12 +78,13 @@ def _update(config: Config) -> str:
 
 
 def _split(config: Config) -> list[str]:
-    private = config.privacy.epsilon is not None
-    answers = "randomised answers" if private else "true answers"
+    deployed = "`fedmental coordinate` runs it across institutions, as follows."
+    if config.survey_mechanism == "synthetic":
+        deployed = "This config runs only so. It models the following."
     points = [
-        _simulation("`fedmental coordinate` runs it across institutions, as follows."),
+        _simulation(deployed),
         "For each sample, a site sends activations: a vector for each token of its prompt. The "
-        f"prompt can be read back from them. In training it holds a respondent's {answers}.",
+        f"prompt can be read back from them. In training it holds {_answers(config)}.",
     ]
     if config.split.labels == "server":
         points.append("The site also sends each training sample's label, which the server reads.")
@@ -117,7 +127,12 @@ def _other_connections(config: Config) -> list[str]:
 
 def who_is_trusted(config: Config) -> list[str]:
     points = ["Whoever holds a person's records, and whoever runs a simulation, sees all of them."]
-    if config.setting in ("centralized", "prompted"):
+    if config.survey_mechanism == "synthetic":
+        points.append(
+            "Respondents trust the site that holds their survey to add the noise. The server need "
+            "not be trusted with the training people's data."
+        )
+    elif config.setting in ("centralized", "prompted"):
         points.append("The one party that runs the model is trusted with everybody's data.")
     elif config.privacy.epsilon is None and config.is_masked:
         points.append("The server and the sites are trusted with each round's exact total.")
@@ -125,7 +140,7 @@ def who_is_trusted(config: Config) -> list[str]:
         points.append(
             "The server is trusted with all that it is sent, and the sites with the model."
         )
-    elif config.task == "surveys" or config.privacy.trust == "local":
+    elif not config.noises_training or config.privacy.trust == "local":
         points.append(
             "Trust is local: the site adds the noise for each person, so the server need not be "
             "trusted with the training people's data."

@@ -56,7 +56,16 @@ def _guarantee(config: Config) -> list[str]:
             "each other. Give --data.duplicates keep."
         )
     points += [f"**{caveat}** `fedmental export` refuses such a run." for caveat in caveats]
-    if config.task == "surveys":
+    if config.survey_mechanism == "synthetic":
+        return [
+            *points,
+            "Each site spends epsilon once, on a differentially private model of its own survey. "
+            "Training uses only synthetic respondents who are drawn from that model. Free text "
+            "and unbounded numbers are not used.",
+            *meaning(privacy.epsilon, privacy.delta, "surveys", "central"),
+            _replacement(config, privacy.epsilon),
+        ]
+    if config.survey_mechanism == "randomised-response":
         return [
             *points,
             "The mechanism is differential privacy by randomised response. Each training "
@@ -73,7 +82,7 @@ def _guarantee(config: Config) -> list[str]:
     return [
         *points,
         f"The model has differential privacy for the people that it is trained on. {mechanism}.",
-        *meaning(privacy.epsilon, privacy.delta, "posts", privacy.trust),
+        *meaning(privacy.epsilon, privacy.delta, config.task, privacy.trust),
         _replacement(config, privacy.epsilon),
     ]
 
@@ -95,7 +104,8 @@ def _replacement(config: Config, epsilon: float) -> str:
     if privacy.trust == "local":
         return f"{start} is {epsilon:.4g} too."
     federated = config.setting == "federated"
-    if federated and privacy.trust == "central" and config.federation.fraction == 1:
+    takes_all = federated and privacy.trust == "central" and config.federation.fraction == 1
+    if takes_all or config.survey_mechanism == "synthetic":
         # Without sampling, Gaussian releases add up to one, whatever the rounds and the people.
         try:
             plan = central_plan(
@@ -132,6 +142,8 @@ def _stored(config: Config) -> list[str]:
             "A cache on each machine that reads posts may hold their cleaned text, n-grams and "
             "embeddings, readable by its owner alone. Delete it when you delete the data."
         )
+    if config.survey_mechanism == "synthetic":
+        points.append("The run folder also holds the synthetic respondents, which epsilon covers.")
     if _can_deploy(config):
         points.append(
             "Across institutions, each site keeps its own file, its keys, a ledger of what its "
@@ -146,6 +158,8 @@ def _stored(config: Config) -> list[str]:
 
 
 def _can_deploy(config: Config) -> bool:
+    if config.survey_mechanism == "synthetic":
+        return False
     return (config.task, config.setting) in (("posts", "federated"), ("surveys", "split"))
 
 

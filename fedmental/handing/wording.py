@@ -63,6 +63,10 @@ def not_covered(config: Config) -> list[str]:
         "What holds for people in general. A model can say something about a person whose data "
         "it never saw.",
     ]
+    if config.survey_mechanism == "synthetic" and config.setting == "split":
+        points.append(
+            "A real respondent whose answers cross the cut to be scored. The server can read them."
+        )
     if config.data.folds:
         points.append("Other folds. Each is a run, and a person is trained on in several.")
     if config.data.exclude_labels or config.data.remove_disclosures:

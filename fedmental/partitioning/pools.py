@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 
 from fedmental.draws import draw
 from fedmental.records.surveys.survey import Respondent, Sample, Survey
@@ -30,10 +31,13 @@ def shuffled_pool(survey: Survey, respondents: Sequence[Respondent], seed: int) 
     return Pool(samples, range(len(samples)), len(samples))
 
 
-def keyed_pool(survey: Survey, respondents: Sequence[Respondent], seed: int) -> Pool:
+def keyed_pool(
+    survey: Survey, respondents: Sequence[Respondent], seed: int, whole_people: bool = False
+) -> Pool:
     """Everybody has a place for each outcome, answered or not, so a blank lets nobody else in.
 
     All first rows come before anyone's second, so one person's many rows push nobody out.
+    With `whole_people`, a person's rows share their places instead.
     """
 
     def order(one: Respondent) -> tuple[float, str]:
@@ -45,12 +49,12 @@ def keyed_pool(survey: Survey, respondents: Sequence[Respondent], seed: int) -> 
 
     outcomes = len(survey.topics)
     layer = len(rows_of) * outcomes
-    placed = {}
+    placed = []
     for rank, rows in enumerate(rows_of.values()):
         rows.sort(key=lambda row: draw(seed, "row", row.person, row.answers))
         for depth, row in enumerate(rows):
-            for at, topic in enumerate(survey.topics):
-                placed[depth * layer + rank * outcomes + at] = Sample(topic, row)
-    places = sorted(placed)
-    size = layer * max(map(len, rows_of.values()), default=0)
-    return Pool([placed[place] for place in places], places, size)
+            first = rank * outcomes if whole_people else depth * layer + rank * outcomes
+            placed += [(first + at, Sample(topic, row)) for at, topic in enumerate(survey.topics)]
+    placed.sort(key=itemgetter(0))
+    layers = 1 if whole_people else max(map(len, rows_of.values()), default=0)
+    return Pool([sample for _, sample in placed], [place for place, _ in placed], layer * layers)

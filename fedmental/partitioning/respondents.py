@@ -1,7 +1,9 @@
 """Split surveys 70/10/20 by respondent, each survey on its own, and draw their samples."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 from fedmental.config.settings import Config, DataSettings, as_list
 from fedmental.draws import draw
@@ -12,6 +14,7 @@ from fedmental.partitioning.shards import apportion, deal_shards, source_quotas
 from fedmental.privacy.randomising import Randomised, randomise
 from fedmental.records.corpus import Notes
 from fedmental.records.paths import data_paths, only_table
+from fedmental.records.surveys.linking import is_linked, links_by_answers
 from fedmental.records.surveys.survey import Respondent, Sample, Survey, Surveys
 from fedmental.records.table import column_key
 
@@ -20,7 +23,11 @@ Sides = dict[str, list[Respondent]]
 
 @dataclass(frozen=True)
 class SurveySplit:
-    """`shards` and `test_sets` hold positions in `train` and `test`."""
+    """`shards` and `test_sets` hold positions in `train` and `test`.
+
+    `people` holds each training person's answered samples, even if they have none, and `homes`
+    the first survey that has them. `real` is who stood behind a `train` of synthetic respondents.
+    """
 
     train: list[Sample]
     validation: list[Sample]
@@ -29,6 +36,9 @@ class SurveySplit:
     test_sets: dict[str, list[int]]
     train_pools: Mapping[str, list[Sample]]
     randomised: Randomised | None
+    people: dict[str, list[Sample]]
+    homes: dict[str, str]
+    real: "SurveySplit | None" = None
 
     def truthful(self, sample: Sample) -> Sample:
         """A training sample as it was before randomised response."""
@@ -42,14 +52,19 @@ def split_surveys(surveys: Surveys, config: Config) -> SurveySplit:
     data = config.data
     sides = {survey.name: _sides(survey, surveys, data, config.seed) for survey in surveys.surveys}
     randomised = None
-    if config.privacy.epsilon is not None:
+    if config.survey_mechanism == "randomised-response":
         randomised = randomise(surveys, sides, config)
         for name, respondents in randomised.respondents.items():
             sides[name]["train"] = respondents
 
-    make_pool = keyed_pool if data.partition == "keyed" else shuffled_pool
+    whole_people = config.survey_mechanism in ("dp-sgd", "synthetic")
+    for survey in surveys.surveys if whole_people else ():
+        sides[survey.name]["train"] = _told_apart(survey, sides[survey.name]["train"], surveys)
 
     def pools(side: str, people: Mapping[str, Sides] = sides) -> dict[str, Pool]:
+        make_pool: Any = shuffled_pool
+        if data.partition == "keyed":
+            make_pool = partial(keyed_pool, whole_people=whole_people and side == "train")
         chosen = [survey for survey in surveys.surveys if survey.name in people]
         return {one.name: make_pool(one, people[one.name][side], config.seed) for one in chosen}
 
@@ -79,7 +94,8 @@ def split_surveys(surveys: Surveys, config: Config) -> SurveySplit:
     }
     tested = list(dict.fromkeys([*test, *(s for samples in test_sets.values() for s in samples)]))
     position = {sample: at for at, sample in enumerate(tested)}
-    shared = config.setting in ("federated", "split")
+    # Synthetic respondents are shared out once they are drawn.
+    shared = has_shards(config) and config.survey_mechanism != "synthetic"
     return SurveySplit(
         train,
         validation,
@@ -88,7 +104,43 @@ def split_surveys(surveys: Surveys, config: Config) -> SurveySplit:
         {label: [position[sample] for sample in samples] for label, samples in test_sets.items()},
         {one.name: list(one.samples(sides[one.name]["train"])) for one in surveys.surveys},
         randomised,
+        by_person(taken),
+        _homes(taken),
     )
+
+
+def has_shards(config: Config) -> bool:
+    return config.setting in ("federated", "split") and not config.trains_by_person
+
+
+def by_person(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
+    """Those who answered no outcome count too, or the number of people would tell of them."""
+    people: dict[str, list[Sample]] = {}
+    for sample in samples:
+        people.setdefault(sample.respondent.person, []).extend(_answered([sample]))
+    return people
+
+
+def _homes(samples: Iterable[Sample]) -> dict[str, str]:
+    homes: dict[str, str] = {}
+    for sample in samples:
+        homes.setdefault(sample.respondent.person, sample.topic.survey.name)
+    return homes
+
+
+def _told_apart(survey: Survey, rows: list[Respondent], surveys: Surveys) -> list[Respondent]:
+    """An answer must not decide whose row it is, or one person could become part of another."""
+    if not links_by_answers(survey) or is_linked(survey, surveys.surveys):
+        return rows
+    apart = [replace(one, person=f"{survey.name}:{one.id}") for one in rows]
+    further = len({one.person for one in apart}) - len({one.person for one in rows})
+    if further > 0:
+        surveys.notes.warnings.append(
+            f"{survey.name}: {further} training rows match another row in `same_person`. Since it "
+            "names questions, they count as other people. If people do recur, give the schema an "
+            "`id`."
+        )
+    return apart
 
 
 def _training_places(pools: Mapping[str, Pool], notes: Notes, config: Config) -> list[Sample]:
@@ -117,8 +169,7 @@ def _dealt(keys: Iterable[object], seed: int, data: DataSettings) -> dict[object
 def _sides(survey: Survey, surveys: Surveys, data: DataSettings, seed: int) -> Sides:
     schema = survey.schema
     rows = survey.counted
-    groups = [s.schema.same_person.group for s in surveys.surveys if s.schema.same_person]
-    linked = schema.same_person is not None and groups.count(schema.same_person.group) > 1
+    linked = is_linked(survey, surveys.surveys)
     by_row = bool(schema.crossed_with) and data.split == "paper"
     is_keyed = data.partition == "keyed"
     if data.split_keys:

@@ -1,11 +1,16 @@
 """What a private run's epsilon rests on, as the terminal and `result.json` say it."""
 
 from fedmental.config.settings import Config
-from fedmental.records.surveys.survey import Surveys
+from fedmental.records.surveys.linking import is_linked, links_by_answers
+from fedmental.records.surveys.survey import Survey, Surveys
 
 SEEDED = (
     "The noise is seeded, and whoever knows the seed can undo it. For a model that will leave your "
     "hands, give --privacy.noise secure."
+)
+SCORED_ACROSS_THE_CUT = (
+    "Validation and test respondents are real, and the server can read the answers of whoever is "
+    "scored across the cut. No epsilon covers them."
 )
 PUBLIC_PARTITION = "This epsilon holds only if the partition is public"
 
@@ -27,7 +32,17 @@ def partition_caveats(config: Config, surveys: Surveys | None = None) -> list[st
                 f"the people of {survey.name} are placed by their answers. Add a column that is "
                 "not a question to its `same_person`"
             )
+        elif surveys and _joins_by_answers(survey, surveys, config):
+            causes.append(
+                f"answers decide who in {survey.name} is also in another survey. Remove the "
+                "questions from its `same_person`"
+            )
     return [f"{PUBLIC_PARTITION}: {cause}." for cause in dict.fromkeys(causes)]
+
+
+def _joins_by_answers(survey: Survey, surveys: Surveys, config: Config) -> bool:
+    groups_rows = config.survey_mechanism in ("dp-sgd", "synthetic")
+    return groups_rows and links_by_answers(survey) and is_linked(survey, surveys.surveys)
 
 
 def privacy_warnings(config: Config, surveys: Surveys | None = None) -> list[str]:
@@ -43,6 +58,8 @@ def privacy_warnings(config: Config, surveys: Surveys | None = None) -> list[str
             "The number of people is public, so it tells how many had no post left after "
             "--data.remove_disclosures."
         )
+    if config.survey_mechanism == "synthetic" and config.setting == "split":
+        warnings.append(SCORED_ACROSS_THE_CUT)
     if config.privacy.noise == "seeded":
         warnings.append(SEEDED)
     return warnings

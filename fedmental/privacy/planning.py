@@ -43,6 +43,25 @@ def node_count(config: Config, users: int) -> int:
     return min(config.federation.nodes or users, users)
 
 
+def plan_rounds(config: Config, strategy: FedAvg, users: int) -> None:
+    """Tell the strategy what is public, in case it chooses its own number of rounds."""
+    if type(strategy).plan_rounds is FedAvg.plan_rounds:
+        return
+    noise = whole_budget_noise(config, users) if config.noises_training else 0.0
+    strategy.plan_rounds(users, noise, config.federation.rounds)
+
+
+def whole_budget_noise(config: Config, users: int) -> float:
+    """The noise in one mean over all users, each of length 1, that took all of epsilon."""
+    privacy = config.privacy
+    assert privacy.epsilon is not None
+    try:
+        multiplier = count_multiplier(privacy.epsilon, privacy.delta, 1.0)
+    except ValueError as error:
+        raise InputError(f"{error}. Change --privacy.*.") from error
+    return 2 * multiplier / users**0.5 if privacy.trust == "local" else multiplier / users
+
+
 def planned_rounds(config: Config, strategy: FedAvg) -> int:
     rounds = len(strategy.budget_shares or ()) or config.federation.rounds
     if rounds > config.federation.rounds:

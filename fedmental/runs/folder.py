@@ -21,6 +21,7 @@ MODEL, RESULT, SCHEMAS = "model.safetensors", "result.json", "schemas"
 MARKERS, AUDIT = "markers.yaml", "audit.json"
 EXPLANATION, STUDY = "explanation.json", "study.json"
 DECISION = "decision.json"
+SYNTHETIC = "synthetic.json"
 CHECKPOINTS = "checkpoints"
 
 _RESULT_KEYS = {"name", "setting", "seed", "counts", "test", "constant", "privacy"}

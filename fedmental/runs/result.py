@@ -12,12 +12,12 @@ from fedmental.privacy.randomising import Randomised
 from fedmental.records.corpus import Corpus
 from fedmental.records.surveys.survey import Surveys
 from fedmental.training.outcome import Outcome
-from strategies import DistributedPlan, PrivacyPlan
+from strategies import DistributedPlan, Ledger, PrivacyPlan
 
 _LIBRARIES = ("fedmental", "torch", "lightning", "flwr", "opacus", "transformers")
 
 
-def privacy_record(config: Config, plan: PrivacyPlan | None) -> Any:
+def privacy_record(config: Config, plan: PrivacyPlan | None, surveys: Surveys | None = None) -> Any:
     """Of the whole plan: when a run stops depends on its releases, so stopping refunds nothing."""
     if plan is None:
         return None
@@ -27,12 +27,13 @@ def privacy_record(config: Config, plan: PrivacyPlan | None) -> Any:
         "epsilon_replace": ledger.epsilon_replace(plan.delta),
         "target_epsilon": config.privacy.epsilon,
         "delta": plan.delta,
-        "unit": "user",
+        "unit": "respondent" if surveys else "user",
+        **({"mechanism": "dp-sgd"} if surveys else {}),
         "trust": plan.trust,
         "noise": "secure" if plan.randomness.seed is None else "seeded",
         "clip_norm": plan.clip_norm,
         **(_nodes_record(plan) if isinstance(plan, DistributedPlan) else {}),
-        **_conditions(config),
+        **_conditions(config, surveys),
         **ledger.state_dict(),
     }
 
@@ -60,11 +61,36 @@ def response_record(config: Config, randomised: Randomised | None, surveys: Surv
         "epsilon_replace": config.privacy.epsilon,
         "delta": 0.0,
         "unit": "respondent",
+        "mechanism": "randomised-response",
         "trust": "local",
         "noise": config.privacy.noise,
         **_conditions(config, surveys),
         "releases": next(iter(by_source.values())),
         "releases_by_source": by_source,
+    }
+
+
+def synthetic_record(config: Config, draw: dict[str, Any], surveys: Surveys) -> Any:
+    """Each person is in one survey's releases. `releases` lists those that spend most."""
+    delta = config.privacy.delta
+    ledgers = [Ledger() for _ in draw]
+    for ledger, own in zip(ledgers, draw.values(), strict=True):
+        ledger.load_state_dict(own)
+    dearest = max(ledgers, key=lambda ledger: ledger.epsilon(delta))
+    return {
+        "epsilon": dearest.epsilon(delta),
+        "epsilon_replace": dearest.epsilon_replace(delta),
+        "target_epsilon": config.privacy.epsilon,
+        "delta": delta,
+        "unit": "respondent",
+        "mechanism": "synthetic",
+        "trust": "central",
+        "trusted": "the site that holds the survey, and not the server",
+        "noise": config.privacy.noise,
+        "clip_norm": 1.0,
+        **_conditions(config, surveys),
+        **dearest.state_dict(),
+        "releases_by_source": {name: own["releases"] for name, own in draw.items()},
     }
 
 

@@ -42,6 +42,7 @@ def constant_answers(samples: Sequence[Sample], split: SurveySplit) -> list[Answ
 
 def _commonest(topic: Topic, split: SurveySplit) -> str:
     """For a survey that was left out, among the respondents who would have been trained on."""
+    split = split.real or split
     own = [sample for sample in split.train if sample.topic is topic]
     own = own or [one for one in split.train_pools[topic.survey.name] if one.topic is topic]
     counts = Counter(split.truthful(sample).output for sample in own)

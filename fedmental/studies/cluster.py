@@ -123,8 +123,8 @@ def _check_started(ray: Any, call: Any, address: str) -> None:
         ) from error
     if missing:
         raise InputError(
-            f"{missing}: a machine of the cluster lacks it, or has another. Put --out and the data on a "
-            "file system that all share, at the same paths."
+            f"{missing}: a machine of the cluster lacks it, or has another. Put --out and the data "
+            "on a file system that all share, at the same paths."
         )
 
 

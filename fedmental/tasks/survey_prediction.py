@@ -17,9 +17,11 @@ from fedmental.records.surveys.survey import Sample, Surveys, Topic
 from fedmental.runs.folder import CONFIG, SCHEMAS, FinishedRun
 from fedmental.runs.model_file import read_model
 from fedmental.runs.stored_model import StoredModel
+from fedmental.runs.synthetic_draw import read_draw
 from fedmental.scoring.answering import Answer, answers_of
 from fedmental.tasks.surveys import answer_columns
 from fedmental.training.components import build_model
+from fedmental.training.synthetic.respondents import with_synthetic
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +45,7 @@ def read_respondents(stored: StoredModel, path: PathLike) -> Surveys:
     schemas = schema_files(stored.folder)
     if not (schemas or config.data.schema):
         raise InputError(f"{stored.folder}: holds no schemas. Give --data.schema.")
-    if config.data.schema and config.features.kind == "columns":
+    if config.data.schema and config.features.kind != "prompts":
         raise InputError("--data.schema: a tabular model reads only the surveys that it learnt.")
     if config.prompts.shot_choice == "paper" and config.prompts.shots:
         raise InputError(
@@ -97,4 +99,7 @@ def _training_samples(run: FinishedRun | None, schemas: list[str]) -> list[Sampl
     config = load_config(run.folder / CONFIG)
     surveys = load_surveys(replace(config.data, schema=schemas))
     run.check_data(surveys.checksum)
-    return split_surveys(surveys, config).train
+    split = split_surveys(surveys, config)
+    if config.survey_mechanism == "synthetic":
+        return with_synthetic(split, read_draw(run.folder), surveys, config).train
+    return split.train

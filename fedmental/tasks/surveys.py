@@ -1,7 +1,7 @@
 """Predict respondents' outcomes from their other answers."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
@@ -12,10 +12,11 @@ from lightning import LightningModule
 
 from fedmental.config.documents import dump_document
 from fedmental.config.settings import Config
+from fedmental.config.surveys import ShardSettings
 from fedmental.errors import InputError
 from fedmental.features.columns import Columns
 from fedmental.features.prompts import Prompts
-from fedmental.features.survey_inputs import Shards, SurveyInputs, survey_featuriser
+from fedmental.features.survey_inputs import People, Shards, SurveyInputs, survey_featuriser
 from fedmental.partitioning.evidence import ClassCounts, count_classes, scarcity_warnings
 from fedmental.partitioning.respondents import split_surveys
 from fedmental.privacy.caveats import privacy_warnings
@@ -25,8 +26,15 @@ from fedmental.records.surveys.survey import Topic
 from fedmental.runs.decisions import write_decisions
 from fedmental.runs.folder import SCHEMAS
 from fedmental.runs.predictions import pseudonym, score_columns, write_predictions
-from fedmental.runs.result import cost_record, data_record, response_record
+from fedmental.runs.result import (
+    cost_record,
+    data_record,
+    privacy_record,
+    response_record,
+    synthetic_record,
+)
 from fedmental.runs.survey_evaluation import evaluate_surveys
+from fedmental.runs.synthetic_draw import read_draw
 from fedmental.scoring.answering import (
     Answer,
     all_survey_scores,
@@ -40,6 +48,7 @@ from fedmental.training.components import build_model
 from fedmental.training.monitor import Row
 from fedmental.training.outcome import Outcome
 from fedmental.training.state import trainable
+from fedmental.training.synthetic.respondents import Draw, draw_respondents, with_synthetic
 from lightning_modules import Classifier, SplitLanguageModel
 
 log = logging.getLogger(__name__)
@@ -49,10 +58,18 @@ _VALIDATED = ("anls", "accuracy", "macro_f1", "auroc", "auprc")
 
 
 class SurveysTask:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, begun: Path | None = None) -> None:
+        """`begun` is the folder of this run, if it may already have drawn synthetic respondents."""
         self.config = config
         self.surveys = load_surveys(config.data)
         self.split = split_surveys(self.surveys, config)
+        self.draw: Draw = {}
+        if config.survey_mechanism == "synthetic":
+            self.draw = (
+                read_draw(begun) if begun else draw_respondents(self.split, self.surveys, config)
+            )
+            self.split = with_synthetic(self.split, self.draw, self.surveys, config)
+        self._warn_of_unread()
         self.surveys.notes.log()
         self.privacy_warnings = privacy_warnings(config, self.surveys)
         self._schemas = [survey.schema for survey in self.surveys.surveys]
@@ -62,9 +79,7 @@ class SurveysTask:
         self._test = self.featurise(self.split.test)
         self._topics = [topic for survey in self.surveys.surveys for topic in survey.topics]
         self._counts = {topic.name: self._count_classes(topic) for topic in self._topics}
-        self.class_counts: list[Array] | None = [
-            np.array(list(own["train"].values())) for own in self._counts.values()
-        ]
+        self.class_counts: list[Array] | None = list(map(self._training_counts, self._topics))
         self._warnings = [
             warning
             for name, own in self._counts.items()
@@ -76,7 +91,9 @@ class SurveysTask:
         self.model = self.build_model()
 
     @cached_property
-    def train(self) -> SurveyInputs | Shards:
+    def train(self) -> SurveyInputs | People | Shards:
+        if self.config.trains_by_person:
+            return People.of(self.split.people, self.featurise)
         inputs = self.featurise(self.split.train)
         if not self.split.shards:
             return inputs
@@ -89,10 +106,43 @@ class SurveysTask:
         return self._validation_scores({})
 
     def _validation_scores(self, decisions: Mapping[str, Decision]) -> Row:
-        scores = known(
-            all_survey_scores(answers_of(self.model, self.validation, self.config, decisions))
-        )
-        return {name: scores[name] for name in _VALIDATED if name in scores}
+        answers = answers_of(self.model, self.validation, self.config, decisions)
+        scores = known(all_survey_scores(answers))
+        row = {name: scores[name] for name in _VALIDATED if name in scores}
+        is_wanted = self.config.features.kind == "answers" or self.config.stopping.monitor == "loss"
+        return row | {"loss": self._loss(answers)} if is_wanted else row
+
+    def _loss(self, answers: Sequence[Answer]) -> float:
+        """Weighted as in training, or the best epoch would be one that ignores the rare class."""
+        assert isinstance(self.validation, Columns)
+        weights = self.model.class_weights if isinstance(self.model, Classifier) else None
+        own = None if weights is None else weights[self.validation.labels].numpy()
+        chances = [(one.probabilities or [])[one.sample.label] for one in answers]
+        return float(np.average(-np.log(np.maximum(chances, 1e-300)), weights=own))
+
+    def _warn_of_unread(self) -> None:
+        config = self.config
+        notes = self.surveys.notes
+        if config.trains_by_person and config.shards != ShardSettings():
+            log.warning("--shards.* does nothing: each person is a client. See --federation.nodes.")
+        for survey in self.surveys.surveys:
+            questions = survey.schema.questions.values()
+            if self.draw:
+                unread = sum(not question.is_bounded for question in questions)
+                notes.drop(f"free-text or unbounded questions of {survey.name}", unread)
+            elif config.features.kind == "answers" and not config.features.class_path:
+                unread = sum(question.text for question in questions)
+                notes.drop(f"free-text questions of {survey.name}", unread)
+
+    def _training_counts(self, topic: Topic) -> Array:
+        if not self.config.noises_training:
+            return np.array(list(self._counts[topic.name]["train"].values()))
+        counts = np.zeros(len(topic.answers))
+        for samples in self.split.people.values():
+            for sample in samples:
+                if sample.topic is topic:
+                    counts[sample.label] += 1 / len(samples)
+        return counts
 
     def _count_classes(self, topic: Topic) -> ClassCounts:
         labels = {
@@ -136,7 +186,8 @@ class SurveysTask:
                 np.array([self.split.validation[row].label for row in rows]),
                 self.config.decision,
                 topic.at_risk,
-                None if self.split.randomised else counts,  # Randomised answers have other shares.
+                # Training's shares are private, or not the true ones.
+                None if self.config.survey_mechanism else counts,
                 weighted=weights is not None and len(weights[allowed].unique()) > 1,
             )
         return decisions
@@ -177,9 +228,16 @@ class SurveysTask:
             **evaluate_surveys(answers, split),
             "prompts": _prompt_record(self._test) if isinstance(self._test, Prompts) else None,
             "cost": cost_record(outcome, seconds) | self._sizes(outcome),
-            "privacy": response_record(self.config, split.randomised, self.surveys),
+            "privacy": self._privacy_record(outcome),
             "data": data | {"warnings": [*data["warnings"], *self._warnings]},
         }
+
+    def _privacy_record(self, outcome: Outcome) -> Any:
+        if self.draw:
+            return synthetic_record(self.config, self.draw, self.surveys)
+        if outcome.plan:
+            return privacy_record(self.config, outcome.plan, self.surveys)
+        return response_record(self.config, self.split.randomised, self.surveys)
 
     def _sizes(self, outcome: Outcome) -> dict[str, Any]:
         model = self.model

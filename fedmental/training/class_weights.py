@@ -11,7 +11,7 @@ from fedmental.privacy.planning import Counting
 from fedmental.scoring.decision import Array
 from fedmental.scoring.operating_point import has_rare_class
 from fedmental.training.task import Task
-from lightning_modules import Classifier
+from lightning_modules import CentredClassifier, Classifier
 from strategies import PrivacyPlan
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ _LEAST_NOISY_SHARE = 0.1  # Of an even share. A noisy count can be anything, eve
 
 
 def takes_class_weights(model: LightningModule) -> bool:
-    return type(model).training_step is Classifier.training_step
+    return type(model).training_step in (Classifier.training_step, CentredClassifier.training_step)
 
 
 def class_counting(task: Task) -> Counting:
@@ -55,15 +55,15 @@ def class_weights(task: Task, plan: PrivacyPlan | None) -> list[float] | None:
     if plan:
         if not plan.count_multiplier:
             return None
-        noisy = _plausible(plan.noisy_counts(counts[0]))
-        # Clipping would undo a weight above 1, so the common classes are weighed down instead.
-        is_wanted = asked == "balanced" or has_rare_class(noisy)
-        return (noisy.min() / noisy).tolist() if is_wanted else None
+        stops = np.cumsum([len(own) for own in counts])
+        noisy = np.split(plan.noisy_counts(np.concatenate(counts)), stops[:-1])
+        counts = list(map(_plausible, noisy))
+    weigh = _weighed_down if plan else _balanced
     wanted = [asked == "balanced" or has_rare_class(own) for own in counts]
     if not any(wanted):
         return None
     parts = [
-        _balanced(own) if is_wanted else np.ones(len(own))
+        weigh(own) if is_wanted else np.ones(len(own))
         for own, is_wanted in zip(counts, wanted, strict=True)
     ]
     return np.concatenate(parts).tolist()
@@ -77,6 +77,11 @@ def set_class_weights(model: LightningModule, weights: list[float] | None) -> No
 def _balanced(counts: Array) -> Array:
     """As scikit-learn's: each class weighs the same in all, and the mean person weighs 1."""
     return counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
+
+
+def _weighed_down(counts: Array) -> Array:
+    """Clipping would undo a weight above 1, so the common classes get less instead."""
+    return counts.min() / counts
 
 
 def _plausible(noisy_counts: Array) -> Array:

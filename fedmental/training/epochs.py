@@ -46,8 +46,9 @@ class Session:
         task = self.task
         if task.validation is None or not is_overridden("validation_step", task.model):
             return False
-        # Our classifiers of posts would log what the task's own scores already hold.
-        repeats_scores = task.config.task == "posts" and is_shipped(task.model)
+        # These classifiers of ours would log what the task's own scores already hold.
+        is_scored = task.config.task == "posts" or task.config.features.kind == "answers"
+        repeats_scores = is_scored and is_shipped(task.model)
         return self.has_plugins or not repeats_scores
 
 

@@ -2,14 +2,14 @@
 
 import json
 import logging
+from collections.abc import Sized
 from pathlib import Path
 
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from fedmental.errors import InputError
-from fedmental.features.examples import Examples
 from fedmental.features.survey_inputs import Shards
-from fedmental.privacy.planning import privacy_plan
+from fedmental.privacy.planning import plan_rounds, privacy_plan
 from fedmental.training.centralized.pooled import train_centralized
 from fedmental.training.class_weights import class_counting, class_weights, set_class_weights
 from fedmental.training.components import build_strategy
@@ -23,7 +23,7 @@ from fedmental.training.split.turns import train_split
 from fedmental.training.state import digest, trainable
 from fedmental.training.stepping import run_steps
 from fedmental.training.task import RemoteClients, RemoteSplit, Runtime, Task
-from strategies import ClosedForm, FedAvg, PrivacyPlan
+from strategies import CentredLogistic, ClosedForm, FedAvg, PrivacyPlan
 
 log = logging.getLogger(__name__)
 
@@ -41,26 +41,41 @@ class Fit:
         if config.setting == "prompted":
             return
         check_model(task)
-        one_batch = config.setting == "federated" and config.task == "posts"
+        one_batch = config.setting == "federated" and (
+            config.task == "posts" or config.trains_by_person
+        )
         if one_batch and config.trainer.accumulate_grad_batches > 1:
             log.warning("--trainer.accumulate_grad_batches does nothing: a user has one batch.")
         if config.setting == "federated":
             self.strategy = build_strategy(config, task.model_arguments)
-        # Survey respondents have randomised their own answers, and need no plan.
-        if isinstance(task.train, Examples | RemoteClients):
+        if self.strategy and isinstance(task.train, Sized):
+            plan_rounds(config, self.strategy, len(task.train))
+        if isinstance(self.strategy, CentredLogistic):
+            self.strategy.class_weights = config.trainer.class_weights
+        # Randomised and synthetic respondents are private already, and need no plan.
+        if config.noises_training and isinstance(task.train, Sized):
             size = sum(weight.numel() for weight in trainable(task.model))
-            counting = "never" if self._is_closed_form else class_counting(task)
+            counting = class_counting(task) if self._trains_the_model else "never"
             self.plan = privacy_plan(config, len(task.train), self.strategy, size, counting)
         if self.strategy:
             self._federation = Federation(task, self.strategy, self.plan, runtime)
-        if not self._is_closed_form:
+        if self._trains_the_model:
             self._weigh_classes(class_weights(task, self.plan))
-        elif config.trainer.class_weights not in ("auto", "none"):
-            log.warning("--trainer.class_weights does nothing: the strategy minimises no loss.")
+        else:
+            self._warn_of_idle_options()
 
     @property
-    def _is_closed_form(self) -> bool:
-        return isinstance(self.strategy, ClosedForm)
+    def _trains_the_model(self) -> bool:
+        """Whether the model's own loss and optimiser act."""
+        return not isinstance(self.strategy, ClosedForm | CentredLogistic)
+
+    def _warn_of_idle_options(self) -> None:
+        config = self._task.config
+        weighs = config.trainer.class_weights not in ("auto", "none")
+        if weighs and isinstance(self.strategy, ClosedForm):
+            log.warning("--trainer.class_weights does nothing: the strategy minimises no loss.")
+        if config.federation.local_epochs > 1:
+            log.warning("--federation.local_epochs does nothing: the strategy takes the steps.")
 
     def _weigh_classes(self, weights: list[float] | None) -> None:
         self._class_weights = weights

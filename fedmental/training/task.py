@@ -9,7 +9,7 @@ from lightning import LightningModule
 
 from fedmental.config.settings import Config
 from fedmental.features.examples import Examples
-from fedmental.features.survey_inputs import Shards, SurveyInputs
+from fedmental.features.survey_inputs import People, Shards, SurveyInputs
 from fedmental.flower.in_process import ServerMain
 from fedmental.scoring.decision import Array
 from fedmental.training.monitor import Monitor, Row
@@ -53,10 +53,13 @@ class Task(Protocol):
     """Changes with the data, so that a run cannot resume on other files."""
     privacy_warnings: list[str]
     class_counts: list[Array] | None
-    """Training's examples of each class, for each outcome. None where sites keep them."""
+    """Training's examples of each class, for each outcome. None where sites keep them.
+
+    Where noise must hide them, a person's examples add up to at most 1.
+    """
 
     @property
-    def train(self) -> Labelled | Shards | RemoteClients | RemoteSplit: ...
+    def train(self) -> Labelled | People | Shards | RemoteClients | RemoteSplit: ...
 
     @property
     def validation(self) -> Labelled | None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fedmental.records.surveys.survey import Survey
+from fedmental.records.table import column_key
 
 _MOST_PEOPLE_A_KEY = 4  # On average. Larger clusters would make the sides' sizes erratic.
 
@@ -17,6 +18,17 @@ def with_usable_keys(surveys: Sequence[Survey]) -> list[Survey]:
             survey = replace(survey, respondents=respondents, keyed_by_answers=True)
         found.append(survey)
     return found
+
+
+def is_linked(survey: Survey, surveys: Sequence[Survey]) -> bool:
+    """Whether another of the surveys may hold the same people."""
+    return survey.schema.same_person is not None and len(_linked_with(survey, surveys)) > 1
+
+
+def links_by_answers(survey: Survey) -> bool:
+    schema = survey.schema
+    columns = schema.same_person.columns if schema.same_person else []
+    return not set(map(column_key, columns)).isdisjoint(map(column_key, schema.questions))
 
 
 def _linked_with(survey: Survey, surveys: Sequence[Survey]) -> list[Survey]:

@@ -20,7 +20,7 @@ from opacus.optimizers import DPOptimizer
 
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
-from fedmental.features.examples import Examples
+from fedmental.features.examples import Clients
 from fedmental.hardware import autocast
 from fedmental.privacy.planning import training_seed
 from fedmental.training.epochs import Epochs, Session
@@ -61,7 +61,7 @@ class PlannedOptimizer(DPOptimizer):
 
 def lot_sum(
     model: LightningModule,
-    examples: Examples,
+    examples: Clients,
     users: Sequence[int],
     step: int,
     config: Config,
@@ -77,7 +77,7 @@ def lot_sum(
 
 def _clipped_sum(
     model: LightningModule,
-    examples: Examples,
+    examples: Clients,
     users: Sequence[int],
     step: int,
     config: Config,
@@ -103,7 +103,7 @@ def _clipped_sum(
 
 def _user_gradients(
     model: LightningModule,
-    examples: Examples,
+    examples: Clients,
     users: Sequence[int],
     step: int,
     config: Config,
@@ -122,7 +122,8 @@ def _user_gradients(
             pristine.seed(own, config.trainer.device)
         model.zero_grad()
         with overriding(model, log=ignore, log_dict=ignore):  # A user's loss reaches no logger.
-            _backpropagate(model, examples[[user]], config, class_weights)
+            for batch in examples.local_batches(user, seed):  # One, or none.
+                _backpropagate(model, batch, config, class_weights)
         gradients = [None if one.grad is None else one.grad.to_dense() for one in weights]
         pristine.restore()
         overwrite(weights, start)
@@ -147,7 +148,7 @@ def _backpropagate(model: LightningModule, batch: Any, config: Config, weights: 
         own.on_after_backward(model)
 
 
-def fit_privately(session: Session, examples: Examples, plan: PrivacyPlan) -> None:
+def fit_privately(session: Session, examples: Clients, plan: PrivacyPlan) -> None:
     model = session.task.model
     config = session.task.config
     steps_an_epoch = plan.rounds // config.trainer.epochs

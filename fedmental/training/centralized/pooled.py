@@ -7,6 +7,7 @@ import torch
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
 from fedmental.features.examples import Examples
+from fedmental.features.survey_inputs import People
 from fedmental.training.centralized.ddp import Share, leading
 from fedmental.training.epochs import ByEpoch, Epochs, Session
 from fedmental.training.model_checks import batch_norms
@@ -16,18 +17,22 @@ from fedmental.training.trainers import step_options
 from strategies import PrivacyPlan
 
 
-def train_centralized(session: Session, examples: Labelled, plan: PrivacyPlan | None) -> Outcome:
+def train_centralized(
+    session: Session, examples: Labelled | People, plan: PrivacyPlan | None
+) -> Outcome:
     if plan:
         from fedmental.training.centralized.dp_sgd import fit_privately  # Opacus is slow.
 
-        assert isinstance(examples, Examples)
+        assert isinstance(examples, Examples | People)
         fit_privately(session, examples, plan)
-    elif session.task.config.trainer.processes > 1:
+        return Outcome(plan)
+    assert not isinstance(examples, People)
+    if session.task.config.trainer.processes > 1:
         with leading(session) as options:
             fit_pooled(session, examples, 0, options)
     else:
         fit_pooled(session, examples, 0, {})
-    return Outcome(plan)
+    return Outcome()
 
 
 class _Shuffled:

@@ -10,11 +10,11 @@ from flwr.common import NDArrays
 
 from fedmental.features.examples import Clients
 from fedmental.training.federated.client_states import ClientStates
-from fedmental.training.federated.directions import AlongDirections
+from fedmental.training.federated.compact import Compact
 from fedmental.training.federated.local import LocalTrainer, Round, Rows
 from fedmental.training.federated.rule_client import rule_updates
 from strategies import Instructions, Randomness, UpdateSum
-from strategies.clipping import clip
+from strategies.clipping import clip, clip_scales
 from strategies.randomness import Purpose, Vector, derived_seed
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ def sum_updates(
 
     round_ = Round([torch.tensor(array) for array in weights], instructions, seed_of)
     rule = instructions.client_rule
-    blocks: Iterator[Rows | AlongDirections | Exception]
+    blocks: Iterator[Rows | Compact | Exception]
     if rule:
         broadcast = arrays[len(weights) :]
         blocks = rule_updates(rule, size, weights, broadcast, examples, trainer, round_, states)
@@ -59,39 +59,48 @@ def sum_updates(
             causes.append(_cause(updates, private, first=not causes))
             next(waiting)
             continue
-        rows = updates.rows if isinstance(updates, AlongDirections) else updates
-        block = list(islice(waiting, len(rows)))
+        block = list(islice(waiting, len(updates)))
         if private:
-            total += _private_sum(updates, block, instructions, noise)
+            total += _private_sum(updates, instructions)
+            if instructions.noise_std:
+                total += _users_noise(block, size, instructions, noise)
             total_weight += len(block)
             continue
         by_examples = instructions.weigh_by_examples
         shares = np.array([examples.sizes[user] if by_examples else 1 for user in block])
-        finite = torch.from_numpy(rows).sum(dim=1).isfinite().numpy()
-        if not finite.all():
-            causes += [_NOT_FINITE] * int((~finite).sum())
-            rows = np.where(finite[:, None], rows, 0)
-            shares = shares * finite
-        if isinstance(updates, AlongDirections):
-            total += updates.total(shares[:, None] * rows)
-        else:
-            total += rows[0] if shares.tolist() == [1] else shares.astype(rows.dtype) @ rows
-        total_weight += int(shares.sum())
+        summed, finite = _weighted_sum(updates, shares)
+        total += summed
+        total_weight += int(shares[finite].sum())
+        causes += [_NOT_FINITE] * int((~finite).sum())
     logged = {} if private else dict(round_.logged)
     return UpdateSum(total, total_weight, len(causes), causes[0] if causes else "", logged)
 
 
-def _private_sum(
-    updates: Rows | AlongDirections, users: list[int], asked: Instructions, noise: Randomness
-) -> Vector:
+def _weighted_sum(updates: Rows | Compact, shares: Rows) -> tuple[Rows, Rows]:
+    """Of the updates that are finite, and which those are."""
+    if not isinstance(updates, np.ndarray):
+        finite = np.isfinite(updates.lengths())
+        return updates.total((shares * finite).astype(np.float64)), finite
+    finite = torch.from_numpy(updates).sum(dim=1).isfinite().numpy()
+    if not finite.all():
+        updates = updates[finite]
+        shares = shares[finite]
+    summed = updates[0] if shares.tolist() == [1] else shares.astype(updates.dtype) @ updates
+    return summed, finite
+
+
+def _private_sum(updates: Rows | Compact, asked: Instructions) -> Vector:
+    """A non-finite update becomes zero and is not reported: that would leak."""
     assert asked.clip_norm is not None
-    # A non-finite update becomes zero and is not reported: that would leak.
-    if isinstance(updates, AlongDirections):
-        total = updates.total(clip(updates.rows, asked.clip_norm))
-    else:
-        total = clip(updates, asked.clip_norm).sum(axis=0)
-    for user in users if asked.noise_std else ():
-        draws = noise.gaussian(len(total), Purpose.USER_NOISE, asked.round_number, user)
+    if isinstance(updates, np.ndarray):
+        return clip(updates, asked.clip_norm).sum(axis=0)
+    return updates.total(clip_scales(updates.lengths(), asked.clip_norm))
+
+
+def _users_noise(users: list[int], size: int, asked: Instructions, noise: Randomness) -> Vector:
+    total = np.zeros(size)
+    for user in users:
+        draws = noise.gaussian(size, Purpose.USER_NOISE, asked.round_number, user)
         total += asked.noise_std * draws
     return total
 

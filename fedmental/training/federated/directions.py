@@ -31,9 +31,15 @@ class AlongDirections:
     rows: NDArray[Any]
     directions: csr_matrix
 
-    def total(self, rows: NDArray[Any]) -> Vector:
-        """The sum of the whole updates, for these `rows` in place of its own."""
-        along, biases = np.hsplit(rows.astype(np.float64), 2)
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def lengths(self) -> Vector:
+        return np.linalg.norm(self.rows.astype(np.float64), axis=1)
+
+    def total(self, scales: Vector) -> Vector:
+        rows = np.where(scales[:, None] == 0, 0, self.rows) * scales[:, None]
+        along, biases = np.hsplit(rows, 2)
         weights = self.directions.T @ along
         return np.concatenate([weights.T.ravel(), biases.sum(axis=0)])
 

@@ -20,9 +20,9 @@ from fedmental.features.examples import Clients, Examples
 from fedmental.hardware import autocast
 from fedmental.training.class_weights import set_class_weights
 from fedmental.training.federated.batched import BatchedTrainer
+from fedmental.training.federated.compact import Compact
 from fedmental.training.federated.directions import (
     USERS_IN_A_BLOCK,
-    AlongDirections,
     moves_along_its_row,
     updates_along,
 )
@@ -96,7 +96,7 @@ class LocalTrainer:
 
     def updates(
         self, round_: Round, examples: Clients, users: Sequence[int]
-    ) -> Iterator[Rows | AlongDirections | Exception]:
+    ) -> Iterator[Rows | Compact | Exception]:
         """The users' updates in order, a block at a time, or what one's training raised."""
         if (
             self._batched
@@ -109,7 +109,7 @@ class LocalTrainer:
 
     def _sparse_updates(
         self, batched: BatchedTrainer, round_: Round, examples: Examples, users: Sequence[int]
-    ) -> Iterator[AlongDirections]:
+    ) -> Iterator[Compact]:
         assert examples.sparse_rows is not None
         self._reset(round_)
         for first in range(0, len(users), USERS_IN_A_BLOCK):
@@ -167,7 +167,7 @@ class LocalTrainer:
         self._reset(round_)
         overwrite(self._weights, round_.start)
         self._pristine.seed(seed, self._hardware.device)
-        if self._use_trainer:
+        if self._use_trainer and batches:
             round_.logged.update(self._fit_with_trainer(round_.asked, batches, terms))
         else:
             round_.logged.update(self._fit_plainly(batches, terms))

@@ -1,6 +1,6 @@
 """Run a client rule: it gets one client at a time, and returns what that client sends."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +9,16 @@ import torch
 from flwr.common import NDArrays
 from torch.utils._pytree import tree_map_only
 
-from fedmental.features.examples import Clients
+from fedmental.features.examples import Clients, Examples
+from fedmental.features.survey_inputs import People
 from fedmental.training.federated.client_states import ClientStates, State
+from fedmental.training.federated.compact import Compact, Products
 from fedmental.training.federated.local import LocalTrainer, Round, Rows
 from strategies.client_rules import Rule, Training
+from strategies.logistic_rules import OWN_RULES, Samples
 from strategies.randomness import Vector
+
+_NUMBERS_IN_A_BLOCK = 2**18
 
 
 @dataclass
@@ -42,8 +47,12 @@ def rule_updates(
     trainer: LocalTrainer,
     round_: Round,
     states: ClientStates | None,
-) -> Iterator[Rows | Exception]:
+) -> Iterator[Rows | Compact | Exception]:
     """Each user's update in turn, or what their rule raised."""
+    # Only our own rules are trusted to keep a block's users apart.
+    if rule.class_path in OWN_RULES and isinstance(examples, Examples | People):
+        yield from _products(rule, size, weights, broadcast, examples, round_.asked.users)
+        return
     number = round_.asked.round_number
     weights = list(map(_read_only, weights))
     broadcast = list(map(_read_only, broadcast))
@@ -69,6 +78,29 @@ def rule_updates(
             yield error
         else:
             yield update
+
+
+def _products(
+    rule: Rule,
+    size: int,
+    weights: NDArrays,
+    broadcast: NDArrays,
+    examples: Examples | People,
+    users: Sequence[int],
+) -> Iterator[Products]:
+    built: Any = rule.build()
+    if built.size(*weights[1].shape) != size:
+        raise ValueError(f"{rule.class_path} does not send {size} numbers")
+    block_size = max(_NUMBERS_IN_A_BLOCK // weights[0].size, 1)
+    for first in range(0, len(users), block_size):
+        block = users[first : first + block_size]
+        inputs, labels, owners = examples.samples_of(block)
+        arrays = tree_map_only(torch.Tensor, torch.Tensor.numpy, inputs)
+        samples = Samples(arrays, labels.numpy(), np.array(owners, dtype=np.int64))
+        left, right = built.factors(weights, broadcast, samples)
+        yield Products(
+            left.astype(np.float64), right.astype(np.float64), samples.owners, len(block)
+        )
 
 
 def _read_only(array: Any) -> Any:

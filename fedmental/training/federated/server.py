@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 
 from fedmental.errors import InputError, TrainingError
 from fedmental.features.examples import Examples
-from fedmental.features.survey_inputs import Shards
+from fedmental.features.survey_inputs import People, Shards
 from fedmental.flower.in_process import run_in_process
 from fedmental.flower.rounds import serving_rounds
 from fedmental.privacy.planning import node_count, planned_rounds, unnoised_secure_sum
@@ -37,7 +37,7 @@ class Federation:
     def __init__(
         self, task: Task, strategy: FedAvg, plan: PrivacyPlan | None, runtime: Runtime | None
     ) -> None:
-        assert isinstance(task.train, Examples | Shards | RemoteClients)
+        assert isinstance(task.train, Examples | People | Shards | RemoteClients)
         self._task = task
         self._clients = task.train
         self._strategy = strategy

@@ -1,0 +1,9 @@
+# fedmental run surveys/linear --data.path survey.csv
+# The open twin of surveys/dp: one-hot answers, pooled, with no noise.
+setting: centralized
+features: {kind: answers}
+model:
+  class_path: lightning_modules.CentredClassifier
+  init_args: {optimizer: sgd, learning_rate: 2.0}
+trainer: {epochs: 300, batch_size: 65536}
+stopping: {monitor: loss, patience: 20}

@@ -1,0 +1,58 @@
+"""Each answer's weight in a linear model of a survey. It reads the run alone, and no data."""
+
+from typing import Any
+
+from fedmental.config.settings import Config
+from fedmental.errors import InputError
+from fedmental.features.answers import fields_of, make_answers
+from fedmental.records.surveys.schema_files import load_schema
+from fedmental.records.surveys.survey import Survey
+from fedmental.runs.folder import FinishedRun
+from fedmental.runs.model_file import read_model
+from fedmental.tasks.survey_prediction import schema_files
+from fedmental.training.components import build_model
+from lightning_modules import CentredClassifier
+
+NOTICE = (
+    "A weight is how far an answer moves a class's logit from the average answer's, before a "
+    "person's vector is scaled to length 1. It follows from the model alone, so it has the "
+    "model's guarantee, and its noise."
+)
+
+
+def answer_weights(run: FinishedRun, config: Config) -> dict[str, Any]:
+    is_linear = config.features.kind == "answers" and not config.features.class_path
+    if not (is_linear and config.model.resolve() is CentredClassifier):
+        raise InputError(
+            f"{run.folder}: is a survey run whose model has no weight for each answer. Give a run "
+            "of surveys/linear or surveys/dp, or a posts run."
+        )
+    schemas = list(map(load_schema, schema_files(run.folder)))
+    layout = make_answers([], schemas, config).model_arguments
+    model = build_model(config, layout)
+    read_model(run.folder, model, config)
+    assert isinstance(model, CentredClassifier)
+    sizes = layout["answer_groups"]
+    topics = [topic for schema in schemas for topic in Survey(schema, "", []).topics]
+    by_outcome = model.weight.detach().split(layout["class_groups"])
+    outcomes = {}
+    for topic, weight, shown in zip(topics, by_outcome, layout["shown_groups"], strict=True):
+        by_question = (weight - weight.mean(dim=0)).split(sizes, dim=1)
+        centres = model.centre.detach().split(sizes)
+        rows = []
+        for field, own, centre, is_shown in zip(
+            fields_of(schemas), by_question, centres, shown, strict=True
+        ):
+            pushes = (own - (own @ centre)[:, None]).T.tolist()
+            rows += [
+                {
+                    "question": field.name,
+                    "answer": answer,
+                    "share": share,
+                    "weights": dict(zip(topic.answers, push, strict=True)),
+                }
+                for answer, share, push in zip(field.columns, centre.tolist(), pushes, strict=True)
+                if is_shown
+            ]
+        outcomes[topic.name] = rows
+    return {"format": 1, "notice": NOTICE, "outcomes": outcomes}

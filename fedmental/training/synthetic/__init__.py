@@ -1,0 +1,1 @@
+"""Synthetic respondents, drawn from a private model of each survey."""

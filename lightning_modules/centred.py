@@ -1,0 +1,68 @@
+"""A linear classifier on the direction in which a person differs from the average."""
+
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from lightning_modules.classifier import Batch, Classifier, OptimizerName
+
+_MOMENTUM = 0.9
+
+
+class CentredClassifier(Classifier):
+    """Logits are `linear(unit(inputs - centre))`, and `centre` learns the inputs' mean.
+
+    Plain inputs have the shape (people, features). Each of their blocks is clipped to length 1,
+    centred and scaled on its own. A survey's inputs are one-hot `vectors`, with masks of the
+    features that are `shown` and the classes that are `allowed`.
+
+    Args:
+        feature_blocks: How many features each block has. Null makes them one block.
+        optimizer: SGD, with Nesterov's momentum and for large batches, or Adam.
+    """
+
+    def __init__(
+        self,
+        num_features: int,
+        num_classes: int,
+        feature_blocks: list[int] | None = None,
+        learning_rate: float = 2.0,
+        optimizer: OptimizerName = "sgd",
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(num_classes, learning_rate, optimizer, weight_decay)
+        self.blocks = list(feature_blocks or [num_features])
+        if sum(self.blocks) != num_features:
+            raise ValueError("feature_blocks must add up to num_features")
+        self.centre = torch.nn.Parameter(torch.zeros(num_features))
+        self.weight = torch.nn.Parameter(torch.zeros(num_classes, num_features))
+        self.bias = torch.nn.Parameter(torch.zeros(num_classes))
+
+    def forward(self, inputs: Any) -> torch.Tensor:
+        offsets = self._offsets(inputs, self.centre.detach())
+        blocks = [functional.normalize(block, dim=-1) for block in offsets.split(self.blocks, -1)]
+        directions = torch.cat(blocks, dim=-1) / len(blocks) ** 0.5
+        logits = functional.linear(directions, self.weight, self.bias)
+        return logits.masked_fill(~inputs["allowed"], -1e4) if isinstance(inputs, dict) else logits
+
+    def training_step(self, batch: Batch, batch_idx: int) -> torch.Tensor:
+        spread = self._offsets(batch[0], self.centre).square().sum(dim=-1).mean() / 2
+        # It adds the centre's gradient, and nothing to the loss's value.
+        return super().training_step(batch, batch_idx) + spread - spread.detach()
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        centre: dict[str, Any] = {"params": [self.centre], "weight_decay": 0.0}
+        linear: dict[str, Any] = {"params": [self.weight, self.bias]}
+        if self.optimizer_class is torch.optim.SGD:
+            centre["lr"] = 1.0  # One such step reaches the batch's mean.
+            linear |= {"momentum": _MOMENTUM, "nesterov": True}
+        groups = [linear, centre]
+        return self.optimizer_class(groups, lr=self.learning_rate, weight_decay=self.weight_decay)
+
+    def _offsets(self, inputs: Any, centre: torch.Tensor) -> torch.Tensor:
+        if isinstance(inputs, dict):
+            return (inputs["vectors"] - centre) * inputs["shown"]
+        blocks = inputs.split(self.blocks, dim=-1)
+        clipped = [block / block.norm(dim=-1, keepdim=True).clamp(min=1) for block in blocks]
+        return torch.cat(clipped, dim=-1) - centre
