@@ -13,7 +13,15 @@ from typing import Any
 import fedmental
 from fedmental.cache import sharing
 
-SCORES = ["macro_f1", "accuracy", "macro_recall", "at_risk_recall", "at_risk_precision", "auroc", "auprc"]
+SCORES = [
+    "macro_f1",
+    "accuracy",
+    "macro_recall",
+    "at_risk_recall",
+    "at_risk_precision",
+    "auroc",
+    "auprc",
+]
 
 
 def run_seeds(path: str, command: str, seeds: int) -> list[dict[str, Any]]:

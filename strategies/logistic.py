@@ -28,9 +28,9 @@ _MOST_MOMENTUM = 0.95
 _STEPS_A_ROOT = 2.5  # With momentum, the steps that are needed grow as the distance's root.
 _AVERAGED_SHARE = 0.25
 _BIAS_SCALE = 0.2
-# Each block after the first weighs as much as the first at this signal, and at most 3 times that.
+# Each block after the first weighs as much as the first at this signal, and at most 4 times that.
 _EVEN_SIGNAL = 200
-_HEAVIEST_BLOCK = 3.0
+_HEAVIEST_BLOCK = 4.0
 _UNSCALED_SHARE = 0.15  # Of the steps. Until then, the weights say little of any question.
 _SCALE_POWER = 0.75
 
@@ -123,6 +123,11 @@ class CentredLogistic(FedAvg):
         self._log_prior = np.zeros(classes)
 
     @property
+    def loss_weights(self) -> Vector:
+        """Each class's, once round one has settled them."""
+        return self._loss_weights
+
+    @property
     def class_shares(self) -> Vector:
         """Within each outcome, as round one released them."""
         shares = np.exp(self._log_prior) / self._loss_weights
@@ -193,10 +198,10 @@ class CentredLogistic(FedAvg):
 
         # A wide block's signal is spread thin, and noise drowns it first.
         signal = evenness / self._whole_noise if self._whole_noise else math.inf
-        later = min(signal / _EVEN_SIGNAL, _HEAVIEST_BLOCK)
+        later = min((signal / _EVEN_SIGNAL) ** 1.5, _HEAVIEST_BLOCK)
         squares = np.array([1.0, *[later] * (len(self._blocks) - 1)])
         self._scales[:, :-1] = np.repeat(np.sqrt(squares / squares.mean()), self._blocks)
-        self._scales[:, -1] = _BIAS_SCALE * self._prior
+        self._scales[:, -1] = _BIAS_SCALE
         for outcome, shown in zip(self._outcomes, self._shown_groups or (), strict=False):
             self._scales[outcome, :-1] = np.repeat(shown, self._answer_groups or ())
 

@@ -11,7 +11,7 @@ import yaml
 
 from fedmental.analysis.answers import Answers, Target, pooled
 from fedmental.analysis.bootstrap import Bootstrap, Draws, mean_draws, percentile_interval
-from fedmental.analysis.comparison import find_runs, run_labels
+from fedmental.analysis.comparison import find_runs, run_labels, trust_of
 from fedmental.analysis.likeness import model_key, people_key
 from fedmental.analysis.seeds import Seed
 from fedmental.analysis.statistics import Interval
@@ -101,7 +101,7 @@ class Cell:
 
     @property
     def trust(self) -> str | None:
-        return self.first["privacy"] and self.first["privacy"]["trust"]
+        return self.first["privacy"] and trust_of(self.first["privacy"])
 
     @property
     def family(self) -> str:

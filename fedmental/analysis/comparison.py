@@ -95,7 +95,7 @@ def _privacy(result: dict[str, Any]) -> str:
     privacy = result["privacy"]
     if not privacy:
         return "none"
-    return f"epsilon {privacy['epsilon']:.3g}{when_replaced(privacy)}, {privacy['trust']}"
+    return f"epsilon {privacy['epsilon']:.3g}{when_replaced(privacy)}, {trust_of(privacy)}"
 
 
 def when_replaced(privacy: dict[str, Any]) -> str:
@@ -104,3 +104,8 @@ def when_replaced(privacy: dict[str, Any]) -> str:
     if replaced is None or privacy["trust"] == "local":
         return ""
     return f" ({replaced:.3g} for one person replaced)"
+
+
+def trust_of(privacy: dict[str, Any]) -> str:
+    """Synthetic respondents' trust is central, but in their own site and not in the server."""
+    return "site" if privacy.get("mechanism") == "synthetic" else privacy["trust"]

@@ -13,6 +13,7 @@ from fedmental.runs.folder import AUDIT
 
 TRUSTS = {
     "central": "a trusted server",
+    "site": "only each survey's own site trusted",
     "distributed": "no trusted server, but enough honest nodes",
     "local": "nobody trusted",
 }

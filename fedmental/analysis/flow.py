@@ -77,8 +77,9 @@ def _people(answers: Answers) -> int:
 def _class_counts(cells: Sequence[Cell], outcome: str, side: str, name: str) -> str:
     counts = []
     for cell in cells:
-        if side == "train" and outcome and cell.trust:
-            continue  # Its training answers may be randomised, and then so are their counts.
+        mechanism = (cell.first["privacy"] or {}).get("mechanism")
+        if side == "train" and outcome and cell.trust and mechanism != "dp-sgd":
+            continue  # Its training answers are randomised or synthetic, and so are their counts.
         for run in cell.runs:
             stored = (run.result.get("class_counts") or {}).get(outcome or LABEL) or {}
             counts.append((stored.get(side) or {}).get(name))

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedmental.analysis import caveats, charts, drawing, other_tables
 from fedmental.analysis.cells import StudyResults, read_study, unfinished
+from fedmental.analysis.comparison import trust_of
 from fedmental.analysis.curve_charts import curve_charts
 from fedmental.analysis.difference_tables import difference_tables
 from fedmental.analysis.exporting import Chart, Table, export
@@ -33,6 +34,7 @@ def report(folder: PathLike) -> Path:
         parts = _parts(study)
         images = export(parts, Path(folder, FILES), caveats.exported_caveats(study, missing))
     results = [run.result for cell in study.cells for run in cell.runs]
+    privacies = [result["privacy"] for result in results]
     templates = Environment(
         loader=PackageLoader("fedmental.analysis", "."), autoescape=True, undefined=StrictUndefined
     )
@@ -46,7 +48,7 @@ def report(folder: PathLike) -> Path:
         warnings=caveats.data_warnings(study),
         parts=[part for part in parts if isinstance(part, Chart) or part.is_shown],
         images=images,
-        ledgers=[result["privacy"] for result in results if result["privacy"]],
+        ledgers=[one | {"trust": trust_of(one)} for one in privacies if one],
         is_open=any(not cell.trust for cell in study.cells),
         settings={cell.setting for cell in study.cells},
         trusts=TRUSTS,

@@ -13,7 +13,8 @@ _FORMER = {
     "surveys/ft-transformer": "surveys/ft-transformer-800",
 }
 _NAMES_CLOSED_FORM = re.compile(
-    r"--strategy\b\S*\b(estimator|first_share|ridge)\b|\b(ClosedForm|MarkerClassifier)\b"
+    r"--strategy\b\S*\b(estimator|first_share|ridge)\b"
+    r"|--(strategy|model)\b\S*\b(ClosedForm|MarkerClassifier)\b"
 )
 
 

@@ -246,6 +246,8 @@ def _identity(asked: Instructions) -> dict[str, Any]:
     `rounds` and `validated` only steer a scheduler, and the weights already follow from them.
     """
     left_out = ["rounds", "validated", "masks_loss"]
+    if not asked.class_weights:
+        left_out.append("class_weights")
     if not asked.rule:
         left_out += ["rule", "size", "extras", "run"]
     return {name: value for name, value in asdict(asked).items() if name not in left_out}

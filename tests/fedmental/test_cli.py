@@ -26,7 +26,7 @@ def test_the_demo_compares_the_settings(tmp_path, capsys):
     results = [json.loads(path.read_text()) for path in tmp_path.glob("*/result.json")]
     gain = {one["name"]: one["test"]["macro_f1"] - one["constant"]["macro_f1"] for one in results}
     assert gain.pop("posts/dp-paper") < 0.25
-    assert len(gain) == 7
+    assert len(gain) == 10
     assert min(gain[name] for name in gain if name.startswith("posts")) > 0.3
     assert min(gain.values()) > 0.15
 

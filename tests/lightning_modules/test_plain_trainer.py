@@ -39,7 +39,8 @@ def test_it_trains_scores_predicts_and_reloads(name, tmp_path, tiny_encoder, tin
     prompts = surveys | {"prompts.model": tiny_llama, "shards.clients": 2}
     config, options = {
         "LinearClassifier": ("posts/centralized", posts),
-        "MarkerClassifier": ("posts/dp", posts | {"features.encoder": None}),
+        "MarkerClassifier": ("posts/dp-closed-form", posts | {"features.encoder": None}),
+        "CentredClassifier": ("surveys/linear", surveys),
         "EncoderClassifier": ("posts/encoder", posts | encoder_options(tiny_encoder)),
         "TabularClassifier": ("surveys/ft-transformer", surveys),
         "LoraLanguageModel": ("surveys/lora", prompts),

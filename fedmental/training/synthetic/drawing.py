@@ -62,6 +62,8 @@ def _label(rows: list[Answers], topic: Topic, model: SurveyModel) -> None:
     columns = model.featurise(samples)
     allowed = columns.tensors["allowed"][0]
     logits = logits_of(model.model, columns, model.config.trainer)[:, allowed].numpy()
+    # The learner favours a rare class, which the draw should leave rare.
+    logits = logits - np.log(model.strategy.loss_weights[allowed.numpy()])
     shares = model.strategy.class_shares[allowed.numpy()]
     questions = len(topic.survey.schema.questions)
     bands_of = band_scorer(topic.survey.schema)

@@ -19,7 +19,9 @@ def measure(tmp_path):
     def measure(histories, text=MARKERS, **features):
         (tmp_path / "markers.yaml").write_text(text)
         features = {"markers": tmp_path / "markers.yaml", "encoder": None} | features
-        config = load_config("posts/dp", {f"features.{k}": v for k, v in features.items()})
+        config = load_config(
+            "posts/dp-closed-form", {f"features.{k}": v for k, v in features.items()}
+        )
         return measure_markers([User("", "", posts) for posts in histories], config)
 
     return measure

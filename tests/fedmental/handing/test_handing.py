@@ -76,6 +76,12 @@ def run(tmp_path_factory):
     [
         ("posts/centralized", SMALL, False),
         ("posts/dp", SECURE, True),
+        ("surveys/dp", {"privacy.noise": "secure"}, True),
+        (
+            "surveys/linear",
+            {"privacy.epsilon": 8, "privacy.noise": "secure", "privacy.mechanism": "synthetic"},
+            True,
+        ),
         ("surveys/ft-transformer", TABULAR | {"privacy.epsilon": 8}, False),
         (
             "surveys/ft-transformer",
@@ -207,6 +213,12 @@ def test_every_shipped_config_has_a_statement(name):
     ("name", "options", "said"),
     [
         ("posts/dp", {}, "at most 73.2%"),
+        ("surveys/dp", {}, "the server sees each site's sum before noise"),
+        (
+            "surveys/split",
+            {"privacy.epsilon": 1, "privacy.mechanism": "synthetic"},
+            "cross the cut",
+        ),
         ("posts/dp", {"privacy.trust": "local"}, "is 1 too"),
         ("posts/dp", {"privacy.trust": "distributed"}, "follow the protocol"),
         ("posts/dp", {"data.partition": "stratified"}, "only if the partition is public"),

@@ -30,6 +30,8 @@ KINDS = {
     "fedopt": ("posts/fedopt", DROPOUT | {"privacy.epsilon": 8}),
     "local": ("posts/dp-paper", {}),
     "distributed": ("posts/dp", {"features.encoder": None, "privacy.trust": "distributed"}),
+    "logistic": ("surveys/dp", {"privacy.epsilon": 30, "shards.clients": 10}),
+    "synthetic": ("surveys/fedavg", {"privacy.epsilon": 9, "privacy.mechanism": "synthetic"}),
     "lora": ("surveys/lora", {}),
     "split": (
         "surveys/split",

@@ -97,7 +97,7 @@ def test_more_noise_fades_the_larger_groups():
 @pytest.mark.parametrize(("trust", "epsilon"), [("central", 1), ("distributed", 1), ("local", 50)])
 def test_the_recipe_learns_under_each_trust(small_run, trust, epsilon):
     options = WORDS_ONLY | {"privacy.trust": trust, "privacy.epsilon": epsilon}
-    _, result = small_run("posts/dp", options)
+    _, result = small_run("posts/dp-closed-form", options)
     assert result["test"]["macro_f1"] > result["constant"]["macro_f1"] + 0.35
     accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=1e-3)
     for release in result["privacy"]["releases"]:
@@ -110,14 +110,14 @@ def test_the_recipe_learns_under_each_trust(small_run, trust, epsilon):
 @pytest.mark.parametrize("options", [{"setting": "centralized"}, {"strategy": "FedAvg"}])
 def test_the_module_also_learns_by_gradient(small_run, options):
     longer = {"trainer.epochs": 10, "federation.rounds": 20, "privacy.epsilon": None}
-    _, result = small_run("posts/dp", WORDS_ONLY | longer | options)
+    _, result = small_run("posts/dp-closed-form", WORDS_ONLY | longer | options)
     assert result["test"]["auroc"] > 0.8
 
 
 def test_a_run_keeps_its_markers(small_run, tiny_encoder, tmp_path):
     own = shutil.copy(shipped_documents("markers")["distress"], tmp_path)
     options = {"features.markers": own, "features.encoder": tiny_encoder}
-    folder, _ = small_run("posts/dp", options | {"features.chunk_tokens": 32})
+    folder, _ = small_run("posts/dp-closed-form", options | {"features.chunk_tokens": 32})
     posts = write_csv(tmp_path / "posts.csv", made_up_posts(4))
     before = fedmental.predict(folder, posts)
     shutil.copy(shipped_documents("markers")["pronouns"], own)
@@ -135,4 +135,4 @@ def test_a_run_keeps_its_markers(small_run, tiny_encoder, tmp_path):
 )
 def test_what_cannot_work_is_refused(small_run, options, cause):
     with pytest.raises(InputError, match=cause):
-        small_run("posts/dp", WORDS_ONLY | options)
+        small_run("posts/dp-closed-form", WORDS_ONLY | options)

@@ -16,7 +16,8 @@ from strategies import Randomness
 from strategies.weights import flatten, unflatten
 
 RECIPES = {
-    "means": ("posts/dp", {"features.encoder": None}),
+    "logistic": ("posts/dp", {"features.encoder": None, "strategy": "strategies.CentredLogistic"}),
+    "means": ("posts/dp-closed-form", {"features.encoder": None}),
     "ridge": ("posts/dp", {"features.encoder": None, "strategy.estimator": "ridge"}),
     "gradients": ("posts/dp-fedavg", {"model.learning_rate": 1e3, "federation.rounds": 2}),
 }
@@ -54,7 +55,8 @@ def test_every_release_stays_within_its_declared_sensitivity(recipe, trust):
 
     def summed(examples, users, number):
         asked = replace(strategy.instructions(number, users), noise_std=0.0, node_variance=0.0)
-        return asked, sum_updates(strategy.weights, asked, examples=examples, **node)
+        arrays = [*strategy.weights, *strategy.broadcast(number)]
+        return asked, sum_updates(arrays, asked, examples=examples, **node)
 
     def before_noise(*arguments):
         asked, total = summed(*arguments)
@@ -66,7 +68,7 @@ def test_every_release_stays_within_its_declared_sensitivity(recipe, trust):
         base = before_noise(task.train, everyone if trust == "local" else everyone[1:], number)
         changes = [before_noise(examples, everyone, number) - base for examples in others()]
         largest = max(map(np.linalg.norm, changes))
-        assert 0.45 * declared < largest <= declared * (1 + 1e-9)
+        assert 0.45 * declared < largest <= declared * (1 + 1e-6)  # Float32's rounding.
         if trust == "distributed":
             assert max(np.abs(change).sum() for change in changes) <= release.l1_sensitivity
             assert len(base) - 3 <= task.plan.size

@@ -99,7 +99,8 @@ def test_dp_sgd_against_a_plain_loop_with_chunks_and_empty_lots(small_run, tiny_
         encoder_options(str(tmp_path), max_chunks=3)
         | {"model.optimizer": "sgd", "model.learning_rate": 0.1, "model.dropout": 0}
         | {"data.train_samples": 12, "trainer.batch_size": 2, "trainer.epochs": 3}
-        | {"privacy.epsilon": 50, "privacy.clip_norm": 0.05, "seed": 1},
+        | {"privacy.epsilon": 50, "privacy.clip_norm": 0.05, "seed": 1}
+        | {"trainer.class_weights": "none"},
     )
     config, examples, model = rebuild(folder)
     weights = list(model.parameters())
