@@ -11,6 +11,7 @@ from fedmental.config.parsing import Overrides, changed_options, dump_config, lo
 from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
 from fedmental.hardware import check_device
+from fedmental.privacy.planning import planned_rounds
 from fedmental.records.corpus import log as notes_log
 from fedmental.runs import folder as run_folder
 from fedmental.runs.checkpoints import Checkpoints, holding
@@ -127,7 +128,8 @@ def _train_and_test(task: Task, fit: Fit, folder: Path, checkpoints: Checkpoints
     config = task.config
     (folder / PREDICTIONS).write_text("id,label,prediction\n")  # A coordinator gets none.
     with tracking(folder, config) as tracker:
-        with recording(folder, config, tracker.log) as record:
+        rounds = planned_rounds(config, fit.strategy) if fit.strategy else None
+        with recording(folder, config, tracker.log, rounds) as record:
             monitor = Monitor(task.model, task.validate, config.stopping, record, checkpoints.save)
             if checkpoints.stored:
                 monitor.load_state_dict(checkpoints.stored)

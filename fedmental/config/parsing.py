@@ -27,6 +27,7 @@ from fedmental.config.files import config_chain
 from fedmental.config.formats import file_arguments
 from fedmental.config.recipes import with_recipe
 from fedmental.config.settings import Component, Config, PathLike, as_list
+from fedmental.config.sites import SiteSettings
 from fedmental.errors import InputError
 
 Overrides = Mapping[str, Any] | Sequence[str]
@@ -44,6 +45,7 @@ _SECTIONS = {
     "privacy": privacy.PrivacySettings,
     "aggregation": privacy.AggregationSettings,
     "prompts": surveys.PromptSettings,
+    "sites": SiteSettings,
     "shards": surveys.ShardSettings,
     "split": surveys.SplitSettings,
     "wandb": settings.WandbSettings,

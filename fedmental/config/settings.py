@@ -10,6 +10,7 @@ from fedmental.config.components import Component, Plugin
 from fedmental.config.decision import DecisionSettings
 from fedmental.config.privacy import AggregationSettings, Mechanism, PrivacySettings
 from fedmental.config.rules import require, require_positive
+from fedmental.config.sites import SiteSettings
 from fedmental.config.surveys import PromptSettings, ShardSettings, SplitSettings
 
 CONFIG_FORMAT = 2
@@ -57,11 +58,12 @@ class DataSettings:
         split: For a cross-joined survey, keep both halves of a row on one side (`honest`), or
             split by row (`paper`).
         validation_samples: Use at most this many survey samples to validate.
-        left_out: Surveys or corpora to test on, and not to train on.
+        left_out: Surveys, corpora or sites to test on, and not to train on.
         test_sets: Named mixes of surveys, each tested on its own `test_samples`.
         folds: Cross-validate: each person is tested in one of this many folds.
         fold: Which of them, from 0. A sweep runs them all.
         reader: Your own class, which reads each path as rows: see docs/own-data.md.
+        site_column: The column that says whose each row is. Without it, each path is a site.
     """
 
     path: list[str] | str | None = None
@@ -95,6 +97,7 @@ class DataSettings:
     reader: Plugin = None
     folds: int | None = None
     fold: int | None = None
+    site_column: str | None = None
 
     def __post_init__(self) -> None:
         counts = ("train_samples", "validation_samples", "test_samples", "synthetic_users")
@@ -337,6 +340,7 @@ class Config:
     wandb: WandbSettings
     decision: DecisionSettings = field(default_factory=DecisionSettings)
     supply: dict[str, str] = field(default_factory=dict)
+    sites: SiteSettings = field(default_factory=SiteSettings)
 
     @property
     def task(self) -> Literal["posts", "surveys"]:

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 class User:
     """One person. `level` is the file's own label, and `label` the class it maps to.
 
-    In a table with no ids, `row` counts the rows up to theirs.
+    In a table with no ids, `row` counts the rows up to theirs. `site` is from a site column.
     """
 
     source: str
@@ -26,6 +26,7 @@ class User:
     label: str = ""
     group: str = ""
     row: int = 0
+    site: str = ""
 
     @property
     def key(self) -> str:

@@ -20,10 +20,11 @@ def step_name(config: Config) -> str:
 
 @contextmanager
 def recording(
-    folder: Path, config: Config, forward: Callable[[Row], None]
+    folder: Path, config: Config, forward: Callable[[Row], None], rounds: int | None = None
 ) -> Iterator[Callable[[int, Row], None]]:
+    """`rounds` is how many the strategy plans, if that is fewer than the config allows."""
     unit = step_name(config)
-    total = config.federation.rounds if unit == "round" else config.trainer.epochs
+    total = (rounds or config.federation.rounds) if unit == "round" else config.trainer.epochs
     total = 1 if config.setting == "prompted" else total
     with (
         (folder / METRICS).open("w", newline="", encoding="utf-8") as file,

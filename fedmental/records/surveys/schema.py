@@ -22,6 +22,7 @@ class Question(Part):
     answers: Coding | None = None
     number: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
     text: bool = False
+    item: Words | None = None
 
     @field_validator("answers", mode="before")
     @classmethod
@@ -60,12 +61,14 @@ class Scale(Part):
     wording: Words
     items: list[str] = Field(min_length=1)
     bands: dict[Words, int] = Field(min_length=2)
+    item: Words | None = None
 
 
 class Outcome(Part):
     ask: Words
     of: str | None = None
     severity: bool = False
+    item: Words | None = None
 
 
 class SamePerson(Part):

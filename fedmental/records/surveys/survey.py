@@ -14,7 +14,7 @@ class Respondent:
     """`answers` follow the schema's fields, and are None where missing.
 
     Rows with one `person` are one human being, also across surveys. `key` decides their side:
-    their id, or else their row.
+    their id, or else their row. `site` is from a site column.
     """
 
     id: str
@@ -22,6 +22,7 @@ class Respondent:
     answers: tuple[str | None, ...]
     group: str = ""
     key: str = ""
+    site: str = ""
 
 
 @dataclass(frozen=True, eq=False)
