@@ -19,7 +19,10 @@ from fedmental.scoring.confusion import NOT_ALLOWED, confusion_matrix
 Array = NDArray[Any]
 Columns = dict[str, Array]
 
-_CARRIED = ("source", "group", "file_label", "anls", "probability")
+LEAST_PEOPLE = 5
+"""The scores of a group or a site with fewer test people are withheld."""
+
+_CARRIED = ("source", "site", "group", "file_label", "anls", "probability")
 # What keeps a spreadsheet from running a cell as a formula.
 _APOSTROPHE = re.compile(r"^'(?=[=+@\t\r-])")
 
@@ -98,6 +101,28 @@ def where(tested: Sequence[Answers], column: str, value: str) -> list[Answers]:
     return [part for part in parts if len(part)]
 
 
+def split_by(tested: Sequence[Answers], column: str) -> dict[str, list[Answers]]:
+    """As `where`, for every value in one pass: there may be thousands of sites."""
+    found: dict[str, list[Answers]] = {}
+    for answers in tested:
+        rows_of: dict[str, list[int]] = {}
+        for row, value in enumerate(answers.columns.get(column, ())):
+            rows_of.setdefault(value, []).append(row)
+        for value, rows in rows_of.items():
+            found.setdefault(value, []).append(answers.take(np.array(rows)))
+    return found
+
+
+def count_people(tested: Iterable[Answers]) -> int:
+    """A person may answer several outcomes."""
+    return len({person for answers in tested for person in answers.columns["id"].tolist()})
+
+
+def as_read(name: str) -> str:
+    """A name in `result.json`, as it comes back from `predictions.csv`."""
+    return _APOSTROPHE.sub("", name)
+
+
 def pooled(parts: Iterable[Answers]) -> list[Answers]:
     """Each outcome's rows together."""
     by_outcome: dict[str, list[Answers]] = {}
@@ -164,7 +189,7 @@ def _read_columns(path: Path) -> Columns:
             columns[name] = column.cast(pa.binary()).to_numpy(zero_copy_only=False).astype(bytes)
         else:
             coded = column.dictionary_encode()
-            texts = [_APOSTROPHE.sub("", text) for text in coded.dictionary.to_pylist()]
+            texts = [as_read(text) for text in coded.dictionary.to_pylist()]
             columns[name] = np.array(texts, dtype=object)[coded.indices.to_numpy()]
     return columns
 
@@ -207,7 +232,7 @@ def _at_risk(classes: Sequence[str], is_ordered: bool) -> list[str]:
 def _answers(
     outcome: str, classes: Sequence[str], at_risk: Sequence[str], columns: Columns
 ) -> Answers:
-    numbers = {_APOSTROPHE.sub("", name): number for number, name in enumerate(classes)}
+    numbers = {as_read(name): number for number, name in enumerate(classes)}
     allowed = {"": NOT_ALLOWED} | numbers
     own = {name: columns[name] for name in ("id", *_CARRIED) if name in columns}
     own["truth"] = np.array([numbers[text] for text in columns["label"]], dtype=np.int32)

@@ -9,13 +9,13 @@ from typing import Any
 
 import yaml
 
-from fedmental.analysis.answers import Answers, Target, pooled
+from fedmental.analysis.answers import LEAST_PEOPLE, Answers, Target, count_people, pooled
 from fedmental.analysis.bootstrap import Bootstrap, Draws, mean_draws, percentile_interval
 from fedmental.analysis.comparison import find_runs, run_labels, trust_of
-from fedmental.analysis.likeness import model_key, people_key
+from fedmental.analysis.likeness import model_key, people_key, site_options
 from fedmental.analysis.seeds import Seed
 from fedmental.analysis.statistics import Interval
-from fedmental.config.settings import PathLike
+from fedmental.config.settings import PathLike, as_list
 from fedmental.runs.folder import CONFIG, RESULT, STUDY, FinishedRun, read_json
 
 
@@ -68,7 +68,8 @@ class Cell:
 
     @property
     def targets(self) -> list[Target]:
-        return list(dict.fromkeys(one for answers in self.answers for one in answers.targets))
+        shown = [answers for answers in self.answers if answers.outcome not in self.withheld]
+        return list(dict.fromkeys(one for answers in shown for one in answers.targets))
 
     def answers_on(self, target: Target) -> list[Answers]:
         """One for each seed that tested the outcome."""
@@ -77,6 +78,41 @@ class Cell:
     @property
     def setting(self) -> str:
         return self.first["setting"]
+
+    @property
+    def has_sites(self) -> bool:
+        return bool(self.first.get("by_site"))
+
+    @property
+    def site_model(self) -> str:
+        return self.first.get("site_model") or site_options(self.config)["model"]
+
+    @property
+    def is_joint(self) -> bool:
+        """One model for everybody. An alone run is centralized, but pools nothing."""
+        return self.site_model == "joint"
+
+    @property
+    def site_cap(self) -> int | None:
+        return site_options(self.config)["train_people"]
+
+    @property
+    def left_out(self) -> list[str]:
+        return as_list(self.config["data"].get("left_out"))
+
+    @cached_property
+    def withheld(self) -> set[str]:
+        """Sources and outcomes whose scores would be those of one small site."""
+        sites_of: dict[str, set[str]] = {}
+        large = set()
+        for seed in self.seeds.values():
+            for site, tested in seed.by_site.items():
+                if count_people(tested) >= LEAST_PEOPLE:
+                    large.add(site)
+                for answers in tested:
+                    for part in {answers.outcome, *answers.columns.get("source", ())}:
+                        sites_of.setdefault(part, set()).add(site)
+        return {part for part, sites in sites_of.items() if len(sites) == 1 and not sites & large}
 
     @property
     def is_protected(self) -> bool:
@@ -108,6 +144,8 @@ class Cell:
         """What stays the same along a privacy-utility curve."""
         parts = [one for one in self.label.split(", ") if not one.startswith(("epsilon", "trust"))]
         name = ", ".join(parts) if self.axes else self.first["name"]
+        if self.site_model not in ("joint", *name.split()):
+            name += f", {self.site_model}"
         return f"{name}, {self.trust}" if self.trust else name
 
     @cached_property
@@ -129,6 +167,11 @@ class Cell:
     def mean(self, part: str = "test", metric: str | None = None) -> float:
         return fmean(self.scores(part, metric).values())
 
+    @property
+    def validation(self) -> float:
+        """What runs are chosen by. Zero where none is stored, as when sites train alone."""
+        return self.mean("validation") if self.scores("validation") else 0.0
+
     def extra(self, name: str) -> Any:
         return next(filter(None, (run.extra(name) for run in self.runs)), None)
 
@@ -139,7 +182,10 @@ class Cohort:
     def __init__(self, cells: list[Cell]) -> None:
         self.cells = cells
         sources = cells[0].first["data"]["sources"]
-        self.name = "synthetic data" if sources == ["synthetic"] else ", ".join(sources)
+        self.data_name = "synthetic data" if sources == ["synthetic"] else ", ".join(sources)
+        self.name = self.data_name
+        if cells[0].site_cap:
+            self.name += f", with at most {cells[0].site_cap:,} training people a site"
         self._draws: dict[Seed, Draws] = {}
 
     @cached_property
@@ -187,6 +233,13 @@ class StudyResults:
 
     def cohort(self, cell: Cell) -> Cohort:
         return next(cohort for cohort in self.cohorts if cohort.cells[0].data == cell.data)
+
+    def without(self, cells: Collection[Cell]) -> "StudyResults":
+        if not cells:
+            return self
+        kept = [cell for cell in self.cells if cell not in cells]
+        tried = [cell for cell in self.tried if cell not in cells]
+        return StudyResults(kept, tried, self.manifest)
 
 
 def read_study(folder: PathLike) -> StudyResults:
@@ -251,6 +304,7 @@ def _best_on_validation(cells: list[Cell]) -> list[Cell]:
     rivals: dict[Any, list[Cell]] = {}
     for cell in cells:
         fixed = {axis: value for axis, value in cell.axes.items() if axis not in cell.tuned}
-        key = repr((cell.label.split(", ")[0], fixed)) if cell.tuned else cell
+        job = (cell.site_model, cell.site_cap, cell.left_out if cell.has_sites else None)
+        key = repr((cell.label.split(", ")[0], fixed, job)) if cell.tuned else cell
         rivals.setdefault(key, []).append(cell)
-    return [max(group, key=lambda cell: cell.mean("validation")) for group in rivals.values()]
+    return [max(group, key=lambda cell: cell.validation) for group in rivals.values()]

@@ -33,8 +33,10 @@ def _epsilon_axis(panel: Any, cells: Sequence[Cell]) -> dict[Cell, float]:
 
 
 def trade_off(study: StudyResults) -> Iterator[Chart]:
-    """Of the first cohort that has two private settings."""
-    by_cohort = {one: [cell for cell in one.cells if cell.epsilon] for one in study.cohorts}
+    """Of the first cohort that has two private settings of a joint model."""
+    by_cohort = {
+        one: [cell for cell in one.cells if cell.epsilon and cell.is_joint] for one in study.cohorts
+    }
     cohort = next((one for one, own in by_cohort.items() if len(own) > 1), None)
     if cohort is None:
         return
@@ -107,9 +109,13 @@ def _has_curve(history: dict[str, list[float]], axis: str) -> bool:
 
 
 def learning_curves(study: StudyResults) -> Iterator[Chart]:
-    histories = {cell: cell.runs[0].history() for cell in drawing.representatives(study)}
+    # Sites that train alone share no epochs or rounds.
+    drawn = [cell for cell in drawing.representatives(study) if cell.site_model != "alone"]
+    histories = {cell: cell.runs[0].history() for cell in drawn}
     histories = {cell: one for cell, one in histories.items() if "validation_macro_f1" in one}
     first = "The first run's validation macro-F1. A dot marks the model that was kept and tested."
+    if not all(cell.is_joint for cell in histories):
+        first += " A personal run's curve is its joint model's, before any site adapts it."
     for name, title, note, axes in (
         ("learning", "Learning curves", first, {"epoch": "Epoch", "round": "Round"}),
         (

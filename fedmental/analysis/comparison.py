@@ -85,10 +85,15 @@ def _lines(group: Sequence[tuple[str, dict[str, Any]]], keys: Sequence[str]) -> 
 
 
 def _parts(result: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """The whole test set, then its named mixes, or else its sources if there are several."""
+    """The whole test set, then its named mixes, or else its sources if there are several.
+
+    A source that is a small site is withheld.
+    """
     sources = result.get("by_source", {})
     parts = result.get("test_sets") or (sources if len(sources) > 1 else {})
-    return {"": result, **{f", on {name}": part for name, part in parts.items()}}
+    small = [name for name, site in (result.get("by_site") or {}).items() if not site["test"]]
+    shown = {f", on {name}": part for name, part in parts.items() if name not in small}
+    return {"": result, **shown}
 
 
 def _privacy(result: dict[str, Any]) -> str:

@@ -20,7 +20,8 @@ _NO_DIFFERENCE = "p, against no difference"
 
 
 def difference_tables(study: StudyResults) -> Iterator[Table]:
-    costs = {cell: cost(cell, study.cohort(cell)) for cell in study.cells if cell.is_protected}
+    protected = [cell for cell in study.cells if cell.is_protected and cell.is_joint]
+    costs = {cell: cost(cell, study.cohort(cell)) for cell in protected}
     if costs:
         yield _cost_table(study, costs)
     yield from _best_open_tables(study)
@@ -132,6 +133,8 @@ def _best_open_row(found: Difference) -> Row:
     caveats = list(found.caveats())
     if found.cell.model != found.other.model:
         caveats.insert(0, "another model or other features")
+    if not found.cell.is_joint:
+        caveats.insert(0, "each site has a model of its own")
     row = {"Run": found.cell.label, "Best open model": found.other.label}
     return row | _compared(found) | {CAVEAT: "; ".join(caveats)}
 

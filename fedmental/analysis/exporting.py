@@ -20,6 +20,7 @@ _LATEX = str.maketrans(
 _TEXT_COLUMNS = {
     *("Run", "Against", "Data", "Outcome", "Who", "Part", "Group", "Class", "Words"),
     *("Screening for", "Truth", "Cause", "Warning", "Strategy", "Best open model"),
+    *("Site", "Way"),
 }
 _IDLE = {"", NOTHING, "0", "0 Bytes"}
 CAVEAT = "Caveat"

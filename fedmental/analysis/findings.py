@@ -43,7 +43,7 @@ def findings(study: StudyResults) -> Iterator[Finding]:
 
 def _speaker(rivals: Sequence[Cell], cohort: Cohort) -> Cell:
     def merit(cell: Cell) -> tuple[bool, bool, float]:
-        return not cell.is_constant, open_twin(cell, cohort) is not None, cell.mean("validation")
+        return not cell.is_constant, open_twin(cell, cohort) is not None, cell.validation
 
     return max(rivals, key=merit)
 
@@ -63,12 +63,22 @@ def _score(cell: Cell, part: str = "test", named: bool = False) -> str:
 
 
 def _jobs(cohort: Cohort) -> Iterator[tuple[str, Sequence[Cell]]]:
+    alone = [cell for cell in cohort.cells if cell.site_model == "alone"]
+    if alone:
+        yield "Each site training alone", alone
+    yield from _jobs_among([cell for cell in cohort.cells if cell.is_joint])
+    personal = [cell for cell in cohort.cells if cell.site_model == "personal"]
+    for lead, rivals in _jobs_among(personal):
+        yield f"{lead}, then made personal at each site", rivals
+
+
+def _jobs_among(cells: Sequence[Cell]) -> Iterator[tuple[str, Sequence[Cell]]]:
     for setting, lead in _SETTINGS.items():
-        own = [cell for cell in cohort.cells if cell.setting == setting and not cell.trust]
+        own = [cell for cell in cells if cell.setting == setting and not cell.trust]
         if own:
             yield lead, own
     for trust, words in TRUSTS.items():
-        own = [cell for cell in cohort.cells if cell.trust == trust]
+        own = [cell for cell in cells if cell.trust == trust]
         epsilons = sorted({cell.epsilon or 0 for cell in own})
         ends = epsilons[:1]
         if trust == "local" and len(epsilons) > 1:
@@ -86,7 +96,7 @@ def _about(lead: str, cell: Cell, study: StudyResults) -> Iterator[str]:
         yield "It gives everyone the same answer."
     else:
         yield from _found(cell, cohort)
-    if cell.is_protected:
+    if cell.is_protected and cell.is_joint:
         found = cost(cell, cohort)
         if found:
             yield from _cost(found, study.margin)

@@ -7,6 +7,7 @@ from fedmental.analysis.statistics import Interval
 
 NOTHING = "n/a"
 NOT_TESTABLE = "not testable"
+WITHHELD = "withheld"
 NO_SPREAD = "no spread"
 NO_SPREAD_NOTE = f'"{NO_SPREAD.capitalize()}": the resamples agree, which is not certainty.'
 

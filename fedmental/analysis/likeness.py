@@ -10,6 +10,7 @@ from dataclasses import asdict
 from typing import Any
 
 from fedmental.config.settings import DataSettings, FeatureSettings, as_list
+from fedmental.config.sites import SiteSettings
 from fedmental.runs.folder import MARKERS, SCHEMAS, FinishedRun
 
 Config = dict[str, Any]
@@ -18,6 +19,7 @@ _FORMAT_1 = {"partition": "stratified", "duplicates": "drop"}
 _PLACING = ("partition", "test_samples", "folds")
 _PLACING_RESPONDENTS = ("split", "test_sets", "duplicates")
 _PLACING_LISTS = ("left_out", "split_keys", "outcomes", "surveys")
+_MADE_UP_SITES = ("count", "label_skew", "size_skew")
 _NGRAM_OPTIONS = ("buckets", "longest_ngram", "count_power")
 _ENCODER_OPTIONS = ("encoder", "chunk_tokens", "max_chunks", "projection")
 # Arguments that say how a model is trained, and not what it is.
@@ -37,7 +39,32 @@ def people_key(run: FinishedRun, config: Config) -> str:
     names = _PLACING + _PLACING_RESPONDENTS if task == "surveys" else _PLACING
     placing = [data[name] for name in names]
     lists = [as_list(data[name]) for name in _PLACING_LISTS]
-    return _key(task, run.result["data"]["checksum"], placing, lists)
+    # Runs under different caps are never compared, and what a cap takes depends on the sites.
+    cap = site_options(config)["train_people"]
+    capped = cap and [cap, sites_key(config)]
+    return _key(task, run.result["data"]["checksum"], placing, lists, capped)
+
+
+def whole_data_key(run: FinishedRun, config: Config) -> str:
+    """Equal for a run that leaves a site out, which may have no folds, and for one that has all."""
+    whole = config["data"] | {"left_out": None, "folds": None}
+    return people_key(run, config | {"data": whole})
+
+
+def sites_key(config: Config) -> str:
+    """Equal where the same data is divided into the same sites."""
+    sites = site_options(config)
+    return _key(_data_options(config)["site_column"], [sites[name] for name in _MADE_UP_SITES])
+
+
+def recipe_key(config: Config) -> str:
+    """Equal for runs that differ only in who is tested."""
+    data = config["data"] | {"left_out": None, "fold": None}
+    return _key(config | {"name": None, "seed": None, "wandb": None, "data": data})
+
+
+def site_options(config: Config) -> dict[str, Any]:
+    return asdict(SiteSettings()) | (config.get("sites") or {})
 
 
 def model_key(run: FinishedRun, config: Config) -> str:

@@ -126,7 +126,7 @@ def drift(study: StudyResults) -> dict[Cell, dict[str, Any]]:
         plain = [
             one
             for one in explained
-            if not one.trust and (one.model, one.data) == (cell.model, cell.data)
+            if one.is_joint and not one.trust and (one.model, one.data) == (cell.model, cell.data)
         ]
         kept = None
         if plain:

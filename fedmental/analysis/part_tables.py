@@ -3,16 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
-from fedmental.analysis.answers import Answers, where
+from fedmental.analysis.answers import LEAST_PEOPLE, Answers, count_people, where
 from fedmental.analysis.bootstrap import percentile_interval
 from fedmental.analysis.cells import Cell, StudyResults
 from fedmental.analysis.exporting import Table
-from fedmental.analysis.formatting import NOT_TESTABLE, NOTHING, mean, number, span
+from fedmental.analysis.formatting import NOT_TESTABLE, NOTHING, WITHHELD, mean, number, span
 from fedmental.analysis.seeds import Seed, scores_of
 
-_LEAST_GROUP = 5
 _PARTS = ("test_sets", "by_source", "by_outcome")
 
 
@@ -39,6 +36,8 @@ def _by_source_and_outcome(study: StudyResults) -> Iterator[Table]:
         return
     score = "The score is ANLS for surveys and macro-F1 for posts. " if has_anls else ""
     note = f"{score}A part's constant answer is the commonest in training for that part."
+    if any(WITHHELD in row[2:] for row in rows):
+        note += f" Sites of under {LEAST_PEOPLE} test people are withheld."
     headings = ["Run", "Part", "Score", "Accuracy", "Constant answer's score"]
     headings += ["Macro-F1", "Constant answer's macro-F1"]
     repeats = set() if has_anls else {"Score", "Constant answer's score"}
@@ -46,6 +45,8 @@ def _by_source_and_outcome(study: StudyResults) -> Iterator[Table]:
 
 
 def _part_row(cell: Cell, key: str, name: str) -> list[str]:
+    if name in cell.withheld:
+        return [cell.label, name, *[WITHHELD] * 5]
     seeds = cell.seeds.values()
     baseline = "constant" if cell.metric == "anls" else "source_only"
     ours = [_part_scores(seed, key, name) for seed in seeds]
@@ -111,7 +112,7 @@ def _by_group(study: StudyResults) -> Iterator[Table]:
     score = "The score is ANLS for surveys and macro-F1 for posts. " if has_anls else ""
     note = (
         f"{score}Test rows of all seeds together, with a bootstrap over people. Groups of under "
-        f"{_LEAST_GROUP} people are withheld."
+        f"{LEAST_PEOPLE} people are withheld."
     )
     headings = ["Run", "Group", "People", "Score", "95% interval"]
     headings += ["Macro-F1", "Macro-F1, 95% interval", "Sensitivity", "Specificity"]
@@ -127,9 +128,9 @@ def _group_rows(cell: Cell, study: StudyResults) -> Iterator[list[str]]:
     tested = cell.pooled_answers()
     for group in sorted({group for answers in tested for group in answers.columns["group"]}):
         own = where(tested, "group", group)
-        people = len(np.unique(np.concatenate([answers.columns["id"] for answers in own])))
-        shown = ["withheld", "", "withheld", "", NOTHING, NOTHING]
-        if people >= _LEAST_GROUP:
+        people = count_people(own)
+        shown = [WITHHELD, "", WITHHELD, "", NOTHING, NOTHING]
+        if people >= LEAST_PEOPLE:
             shown = _group_scores(own, cell, study)
         yield [cell.label, group or "(none given)", str(people), *shown]
 

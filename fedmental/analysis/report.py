@@ -14,9 +14,14 @@ from fedmental.analysis.difference_tables import difference_tables
 from fedmental.analysis.exporting import Chart, Table, export
 from fedmental.analysis.findings import TRUSTS, findings
 from fedmental.analysis.flow import flow_tables
+from fedmental.analysis.forest import forest_plots
+from fedmental.analysis.joining import find_joinings
+from fedmental.analysis.joining_findings import joining_findings, not_compared
+from fedmental.analysis.joining_table import joining_tables
 from fedmental.analysis.part_tables import part_tables
 from fedmental.analysis.score_tables import score_tables, tuning_tables
 from fedmental.analysis.screening_tables import confusion_tables, screening_tables
+from fedmental.analysis.site_tables import site_tables
 from fedmental.config.settings import PathLike
 from fedmental.runs.folder import CONFIG
 
@@ -30,9 +35,14 @@ def report(folder: PathLike) -> Path:
     """
     study = read_study(folder)
     missing = unfinished(folder, study.manifest)
+    joinings = find_joinings(study)
+    # Each run that leaves a site out has other test people, and would get a report of its own.
+    rest = study.without([cell for one in joinings for cell in one.compared if cell.left_out])
     with matplotlib.rc_context(drawing.STYLE):
-        parts = _parts(study)
-        images = export(parts, Path(folder, FILES), caveats.exported_caveats(study, missing))
+        opening: list[Table | Chart] = [*forest_plots(joinings), *joining_tables(joinings)]
+        parts = _parts(rest, list(site_tables(study)))
+        notes = caveats.exported_caveats(study, missing)
+        images = export([*opening, *parts], Path(folder, FILES), notes)
     results = [run.result for cell in study.cells for run in cell.runs]
     privacies = [result["privacy"] for result in results]
     templates = Environment(
@@ -42,7 +52,10 @@ def report(folder: PathLike) -> Path:
         title=study.manifest.get("name") or (study.cells[0].label if len(study.cells) == 1 else ""),
         notices=[*caveats.synthetic_caveats(study), *caveats.missing_fold_caveats(study)],
         unfinished=missing,
-        findings=list(findings(study)),
+        joining=list(joining_findings(joinings)),
+        not_compared=not_compared(study, joinings),
+        opening=opening,
+        findings=list(findings(rest)),
         fold_notes=list(caveats.fold_notes(study)),
         caveats=caveats.privacy_caveats(study),
         warnings=caveats.data_warnings(study),
@@ -51,6 +64,7 @@ def report(folder: PathLike) -> Path:
         ledgers=[one | {"trust": trust_of(one)} for one in privacies if one],
         is_open=any(not cell.trust for cell in study.cells),
         settings={cell.setting for cell in study.cells},
+        site_models={cell.site_model for cell in study.cells},
         trusts=TRUSTS,
         commands=_commands(study, folder),
         versions=results[0].get("versions", {}),
@@ -60,10 +74,11 @@ def report(folder: PathLike) -> Path:
     return path
 
 
-def _parts(study: StudyResults) -> list[Table | Chart]:
+def _parts(study: StudyResults, by_site: list[Table]) -> list[Table | Chart]:
     return [
         *charts.trade_off(study),
         *score_tables(study),
+        *by_site,
         *charts.heat_maps(study),
         *difference_tables(study),
         *flow_tables(study),

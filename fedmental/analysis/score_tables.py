@@ -87,7 +87,11 @@ def _scores(cell: Cell, part: str, metrics: list[str], over_people: str) -> list
 
 def tuning_tables(study: StudyResults) -> Iterator[Table]:
     rows = [
-        [cell.label, number(cell.mean("validation")), "kept" if cell in study.cells else ""]
+        [
+            cell.label,
+            mean(cell.scores("validation").values()),
+            "kept" if cell in study.cells else "",
+        ]
         for cell in study.tried
         if cell.tuned
     ]

@@ -58,7 +58,8 @@ def confusion_tables(study: StudyResults) -> Iterator[Table]:
     rows_of: dict[tuple[str, ...], list[list[str]]] = {}
     for cell in study.cells:
         for answers in cell.pooled_answers():
-            rows_of.setdefault(answers.classes, []).extend(_confusion_rows(cell, answers))
+            if answers.outcome not in cell.withheld:
+                rows_of.setdefault(answers.classes, []).extend(_confusion_rows(cell, answers))
     has_seeds = any(len(cell.seeds) > 1 for cell in study.cells)
     note = "Test people, as means over seeds." if has_seeds else "Test people."
     for at, (classes, rows) in enumerate(rows_of.items(), 1):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedmental.analysis.answers import Answers, pooled, read_answers
+from fedmental.analysis.answers import Answers, as_read, pooled, read_answers, split_by
 from fedmental.runs.folder import FinishedRun
 from fedmental.scoring.confusion import confusion_scores
 from fedmental.scoring.ranking import known, ranking_scores, screening_scores
@@ -39,6 +39,29 @@ class Seed:
         """By run: folds that each give one answer, but not the same one, have learnt nothing."""
         pairs = zip(self.runs, self._answers_by_run, strict=True)
         return sum(_is_constant(run, tested) for run, tested in pairs)
+
+    @cached_property
+    def by_site(self) -> dict[str, list[Answers]]:
+        return split_by(self.answers, "site")
+
+    @cached_property
+    def stored_sites(self) -> dict[str, list[dict[str, Any]]]:
+        """What `result.json` says of each site, in each fold."""
+        found: dict[str, list[dict[str, Any]]] = {}
+        for run in self.runs:
+            for name, stored in (run.result.get("by_site") or {}).items():
+                found.setdefault(as_read(name), []).append(stored)
+        return found
+
+    @cached_property
+    def constant_sites(self) -> set[str]:
+        """Where every fold gives one answer, though not always the same one."""
+        varied = set()
+        for tested in self._answers_by_run:
+            for site, own in split_by(tested, "site").items():
+                if not all(answers.is_constant for answers in own):
+                    varied.add(site)
+        return self.by_site.keys() - varied
 
     @cached_property
     def _pooled_scores(self) -> dict[str, float]:

@@ -9,9 +9,10 @@ from fedmental.analysis.cells import Cell, Cohort
 def open_twin(cell: Cell, cohort: Cohort) -> Cell | None:
     """The same model and features, with no epsilon, tested on the same people.
 
-    A pooled twin comes first. A private run may also have one in its own setting.
+    A pooled twin comes first. A private run may also have one in its own setting. Only joint
+    models have a twin or are one: the others also differ in what each site learns from.
     """
-    if not cell.is_protected:
+    if not (cell.is_protected and cell.is_joint):
         return None
 
     def preference(twin: Cell) -> tuple[Any, ...]:
@@ -30,6 +31,7 @@ def _is_twin(other: Cell, cell: Cell) -> bool:
     settings = ("centralized", cell.setting) if cell.trust else ("centralized",)
     return (
         not other.trust
+        and other.is_joint
         and other.setting in settings
         and other.model == cell.model
         and _operating_target(other) == _operating_target(cell)
@@ -39,12 +41,13 @@ def _is_twin(other: Cell, cell: Cell) -> bool:
 
 
 def best_open(cohort: Cohort) -> Cell | None:
-    """Of the runs with no epsilon, on validation. Choosing on test scores would flatter it."""
+    """Of the joint runs with no epsilon, on validation. Test scores would flatter the choice."""
 
     def merit(cell: Cell) -> tuple[bool, float, bool]:
         return not cell.is_constant, cell.mean("validation"), cell.setting == "centralized"
 
-    return max((cell for cell in cohort.cells if not cell.trust), key=merit, default=None)
+    rivals = [cell for cell in cohort.cells if cell.is_joint and not cell.trust]
+    return max(rivals, key=merit, default=None)
 
 
 def rare_class_options(cell: Cell) -> tuple[Any, str]:
