@@ -32,7 +32,7 @@ def scikit_learn_f1(path: str, seeds: int) -> float:
         for seed in range(seeds):
             task = PostsTask(load_config("posts/centralized", {"data.path": path, "seed": seed}))
             model = LogisticRegression(class_weight="balanced", max_iter=1000)
-            model.fit(task.train.sparse_rows, task.train.labels)
+            model.fit(task.trained.sparse_rows, task.trained.labels)
             answers = model.predict(task.tested.sparse_rows)
             scores.append(f1_score(task.tested.labels, answers, average="macro"))
     return statistics.fmean(scores)

@@ -20,6 +20,7 @@ from fedmental.config.settings import DataSettings
 from fedmental.errors import InputError, TrainingError
 
 _FLAGS = ("--print_config", "--resume", "--dry-run", "--dry_run", "--json")
+_SITE_HELP = "take this site's own model, where the run has one for each"
 _THRESHOLD_HELP = "flag those whose at-risk probability is above this"
 
 
@@ -98,6 +99,7 @@ def _predict(arguments: list[str]) -> None:
     parser.add_argument("run", metavar="RUN", help="a finished run's folder, or an export")
     parser.add_argument("path", metavar="PATH", help="a table of posts, or a survey")
     parser.add_argument("--threshold", type=float, metavar="P", help=_THRESHOLD_HELP)
+    parser.add_argument("--site", metavar="NAME", help=_SITE_HELP)
     parser.add_argument("--out", metavar="FILE", help="a new CSV file (default: standard output)")
     options, overrides = parser.parse_known_args(_values_joined(arguments))
     rows = fedmental.predict(overrides=overrides, **vars(options))
@@ -111,9 +113,12 @@ def _evaluate(arguments: list[str]) -> None:
     parser.add_argument("run", metavar="RUN", help="a finished run's folder, or an export")
     parser.add_argument("path", metavar="PATH", help="labelled posts, or a survey")
     parser.add_argument("--threshold", type=float, metavar="P", help=_THRESHOLD_HELP)
+    parser.add_argument("--site", metavar="NAME", help=_SITE_HELP)
     parser.add_argument("--json", action="store_true", help="print JSON")
     options, overrides = parser.parse_known_args(_values_joined(arguments))
-    result = fedmental.evaluate(options.run, options.path, overrides, threshold=options.threshold)
+    result = fedmental.evaluate(
+        options.run, options.path, overrides, threshold=options.threshold, site=options.site
+    )
     if options.json:
         print(json.dumps(result, indent=2))
     else:
@@ -125,6 +130,7 @@ def _export(arguments: list[str]) -> None:
     parser = _Parser("export", _export.__doc__)
     parser.add_argument("run", metavar="RUN", help="a finished run's folder")
     parser.add_argument("--out", metavar="DIR", required=True, help="a new folder")
+    parser.add_argument("--site", metavar="NAME", help=_SITE_HELP)
     parser.add_argument(
         "--no-guarantee",
         "--no_guarantee",

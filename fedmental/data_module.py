@@ -113,7 +113,7 @@ class PostsDataModule(DataModule):
     def __init__(self, config: Config) -> None:
         corpus = load_corpus(config.data)
         corpus.notes.log()
-        split = split_users(corpus, config.data, config.seed)
+        split = split_users(corpus, config.data, config.seed, config.sites)
         sides = examples_by_side(corpus, [split.train, split.validation, split.test], config)
         offered = sides[0].inputs.model_arguments | {"num_classes": len(corpus.classes)}
         super().__init__(config, [_OneByOne(side) for side in sides], offered)

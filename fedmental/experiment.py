@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from fedmental.cache import replacing
+from fedmental.config.alone import as_run
 from fedmental.config.parsing import Overrides, changed_options, dump_config, load_config
-from fedmental.config.settings import Config, PathLike
+from fedmental.config.settings import Config, PathLike, StoppingSettings
 from fedmental.errors import InputError
 from fedmental.hardware import check_device
 from fedmental.privacy.planning import planned_rounds
@@ -57,6 +58,7 @@ def execute(
     resume: bool = False,
     task: Task | None = None,
 ) -> dict[str, Any]:
+    config = as_run(config)
     # Whatever can refuse the input comes before the folder is made.
     begun = Path(out).absolute() if resume and out and Path(out, CHECKPOINTS).is_dir() else None
     if not begun:
@@ -126,11 +128,14 @@ def _check_responses(folder: Path, config: Config) -> None:
 
 def _train_and_test(task: Task, fit: Fit, folder: Path, checkpoints: Checkpoints) -> dict[str, Any]:
     config = task.config
+    is_alone = config.sites.model == "alone"
     (folder / PREDICTIONS).write_text("id,label,prediction\n")  # A coordinator gets none.
     with tracking(folder, config) as tracker:
         rounds = planned_rounds(config, fit.strategy) if fit.strategy else None
         with recording(folder, config, tracker.log, rounds) as record:
             monitor = Monitor(task.model, task.validate, config.stopping, record, checkpoints.save)
+            if is_alone:  # There is no joint model to score.
+                monitor = Monitor(task.model, dict, StoppingSettings("none"), record)
             if checkpoints.stored:
                 monitor.load_state_dict(checkpoints.stored)
                 log.info("Resuming after step %d.", monitor.steps)
@@ -139,7 +144,8 @@ def _train_and_test(task: Task, fit: Fit, folder: Path, checkpoints: Checkpoints
             seconds = checkpoints.seconds
         if outcome.failed_updates:
             log.warning("%d client updates failed and were left out.", outcome.failed_updates)
-        write_model(folder, task.model, config)
+        if not is_alone:
+            write_model(folder, task.model, config)
         result = {
             "format": run_folder.RUN_FORMAT,
             "name": config.name,

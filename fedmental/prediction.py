@@ -19,16 +19,18 @@ def predict(
     *,
     out: PathLike | None = None,
     threshold: float | None = None,
+    site: str | None = None,
 ) -> list[dict[str, Any]]:
     """A row a user, or a respondent's outcome: their own id, the prediction, and any scores.
 
     The file is read and cleaned as the run's was; `overrides` can name other columns.
     `out` is a CSV file to write, which must not exist. `threshold` flags those whose at-risk
-    probability is above it, in place of the stored operating point.
+    probability is above it, in place of the stored operating point. `site` takes that site's own
+    model.
     """
     if out is not None and Path(out).exists():
         raise InputError(f"{out}: already exists, and is never overwritten. Change --out.")
-    stored = open_model(run, overrides, threshold)
+    stored = open_model(run, overrides, threshold, site)
     if stored.config.task == "surveys":
         rows = predict_respondents(stored, path)
     else:

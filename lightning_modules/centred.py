@@ -40,11 +40,22 @@ class CentredClassifier(Classifier):
         self.bias = torch.nn.Parameter(torch.zeros(num_classes))
 
     def forward(self, inputs: Any) -> torch.Tensor:
+        logits = functional.linear(self.directions(inputs), self.weight, self.bias)
+        return logits.masked_fill(~inputs["allowed"], -1e4) if isinstance(inputs, dict) else logits
+
+    def directions(self, inputs: Any) -> torch.Tensor:
         offsets = self._offsets(inputs, self.centre.detach())
         blocks = [functional.normalize(block, dim=-1) for block in offsets.split(self.blocks, -1)]
-        directions = torch.cat(blocks, dim=-1) / len(blocks) ** 0.5
-        logits = functional.linear(directions, self.weight, self.bias)
-        return logits.masked_fill(~inputs["allowed"], -1e4) if isinstance(inputs, dict) else logits
+        return torch.cat(blocks, dim=-1) / len(blocks) ** 0.5
+
+    @torch.no_grad()
+    def centre_on(self, inputs: Any) -> None:
+        """Set `centre` to these people's mean at once."""
+        total = self._offsets(inputs, torch.zeros_like(self.centre)).sum(dim=0)
+        people = (
+            inputs["shown"].sum(dim=0).clamp(min=1) if isinstance(inputs, dict) else len(inputs)
+        )
+        self.centre.copy_(total / people)
 
     def training_step(self, batch: Batch, batch_idx: int) -> torch.Tensor:
         spread = self._offsets(batch[0], self.centre).square().sum(dim=-1).mean() / 2

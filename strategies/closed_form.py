@@ -37,6 +37,8 @@ class ClosedForm(FedAvg):
         ridge: Added to the variances, as a multiple of their mean.
     """
 
+    needs_people = True
+
     def __init__(
         self,
         feature_groups: Sequence[int] | None = None,

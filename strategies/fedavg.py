@@ -31,6 +31,7 @@ from strategies.client_rules import Rule
 from strategies.messages import LOSS_UNIT, TRAIN_LOSS, Instructions, UpdateSum
 from strategies.plan import PrivacyPlan
 from strategies.randomness import Vector
+from strategies.robust import Robust
 from strategies.roster import find_hosts
 from strategies.sampling import Sampler
 from strategies.secure_sum import Quorum, SecureSum, unmasked_sum
@@ -67,6 +68,11 @@ class FedAvg(Strategy):
     """Set by a strategy that takes a fixed number of rounds: each one's share of epsilon²."""
     given_rule: Rule | None = None
     """A client rule from outside, for a strategy that has none of its own."""
+
+    needs_people = False
+    """Whether each client must be one person, so that a site can only host them."""
+    robust: Robust | None = None
+    """Combines the nodes' updates in place of their mean. A private run refuses it."""
 
     def __init__(self, server_learning_rate: float = 1.0) -> None:
         if not server_learning_rate > 0:
@@ -125,6 +131,8 @@ class FedAvg(Strategy):
             if weigh_by_examples:
                 raise ValueError("users must weigh equally in a private run")
             check_sealed(self)
+            if self.robust:
+                raise ValueError("a private run takes the plain mean of the updates")
             self.plan, participation = participation, participation.sampler
         self.secure_sum = getattr(self.plan, "secure_sum", secure_sum)
         self.weights = weights
@@ -302,6 +310,7 @@ class FedAvg(Strategy):
         total = np.zeros(size)
         weight = failed = 0
         logged: Counter[str] = Counter()
+        apart: list[UpdateSum] = []
         causes = [_cause(failure) for failure in failures]
         for cid, asked in self._asked.items():  # In the users' order, not that of arrival.
             if cid not in replies:
@@ -318,6 +327,11 @@ class FedAvg(Strategy):
             failed += reply.failed
             causes.append(reply.cause)
             logged.update(reply.logged)
+            if self.robust and reply.weight and not self.plan:
+                apart.append(reply)
+        if self.robust and apart:
+            means = np.array([one.total / one.weight for one in apart])
+            total = weight * self.robust(means, np.array([one.weight for one in apart], float))
         cause = next(filter(None, causes), "a node did not reply")
         return UpdateSum(total, weight, failed, cause, logged)
 

@@ -53,6 +53,7 @@ class CentredLogistic(FedAvg):
         residual_bound: Each residual is clipped to this length.
     """
 
+    needs_people = True
     class_weights: Literal["auto", "balanced", "none"] | Sequence[float] = "auto"
     """`auto` weighs a class up by the root of its rarity, if the release shows it to be rare."""
 

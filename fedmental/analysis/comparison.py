@@ -100,7 +100,8 @@ def _privacy(result: dict[str, Any]) -> str:
     privacy = result["privacy"]
     if not privacy:
         return "none"
-    return f"epsilon {privacy['epsilon']:.3g}{when_replaced(privacy)}, {trust_of(privacy)}"
+    whose = "the joint model's " if result.get("site_model") == "personal" else ""
+    return f"{whose}epsilon {privacy['epsilon']:.3g}{when_replaced(privacy)}, {trust_of(privacy)}"
 
 
 def when_replaced(privacy: dict[str, Any]) -> str:

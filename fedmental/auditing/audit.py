@@ -29,12 +29,14 @@ log = logging.getLogger(__name__)
 
 AUDIT_FORMAT = 2
 _MOST_SAMPLES = 100  # Each is a pass through a language model.
+_SHARDED = "a client's update mixes many people, and the audit has no attack on it"
 _POOLED = "the data is pooled, so whoever trains sees all that was collected"
 
 
 def audit(run: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
     """Returns what `audit.json` holds. `overrides` can say where the run's data now is."""
     finished = read_run(run)
+    finished.check_joint()
     config = stored_config(run, overrides)
     if config.setting == "prompted":
         raise InputError(f"{run}: trained nothing, so there is nothing to audit. Give another run.")
@@ -61,7 +63,9 @@ def _audit_posts(run: FinishedRun, config: Config) -> dict[str, Any]:
     task = PlannedTask(config)
     run.check_data(task.corpus.checksum)
     steps = run.result["steps"]
-    if task.strategy:
+    if config.sites_train_batches:
+        found = not_attacked(_SHARDED)
+    elif task.strategy:
         found = label_recovery(task, config, steps["done"])
         bound = canaries.federated_bound(task.plan, config.seed)
         found |= _epsilon(bound, canaries.method_of(task.plan))
@@ -75,7 +79,7 @@ def _audit_posts(run: FinishedRun, config: Config) -> dict[str, Any]:
 
 
 def _posts_membership(task: PlannedTask, config: Config, steps: int) -> dict[str, Any]:
-    references = affordable_references(task, config, steps)
+    references = 0 if config.sites_train_batches else affordable_references(task, config, steps)
     if references:
         try:
             scores = reference_scores(task, config, steps, references)
@@ -85,7 +89,7 @@ def _posts_membership(task: PlannedTask, config: Config, steps: int) -> dict[str
         else:
             attack = {"membership_attack": "lira", "reference_models": references}
             return ranking(scores, len(task.train)) | attack
-    sides = [(side, min(len(side), MOST_USERS)) for side in (task.train, task.tested)]
+    sides = [(side, min(len(side), MOST_USERS)) for side in (task.trained, task.tested)]
     members, others = (losses(task.model, side, count, config.trainer) for side, count in sides)
     classes = [label for side, count in sides for label in side.labels[:count].tolist()]
     return membership(members, others, classes)
@@ -95,8 +99,7 @@ def _audit_surveys(run: FinishedRun, config: Config) -> dict[str, Any]:
     task = PlannedSurveys(config, run.folder)
     run.check_data(task.surveys.checksum)
     split = task.split
-    sharded = "a client's update mixes many respondents, and the audit has no attack on it"
-    found = not_attacked(_POOLED if config.setting == "centralized" else sharded)
+    found = not_attacked(_POOLED if config.setting == "centralized" else _SHARDED)
     if task.strategy and not split.real:
         found = outcome_recovery(task)
     read_model(run.folder, task.model, config)

@@ -11,6 +11,7 @@ from pathlib import Path
 from fedmental.config.documents import dump_document
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.errors import InputError
+from fedmental.partitioning.users import left_out_sources
 from fedmental.records.corpus import Corpus, Notes, User
 from fedmental.records.loading import read_sources
 from fedmental.records.paths import data_paths, only_table
@@ -75,6 +76,15 @@ class PostsCopy:
         if any(source.at_risk for source in self._sources.values()):
             levels = {user.level for user in corpus.users if user.label in corpus.at_risk}
             self._data = replace(self._data, at_risk=[*sorted(levels)] or data.at_risk)
+        if data.site_column:
+            self._data = replace(self._data, site_column="site")
+        elif data.left_out and len(self._sources) > 1:
+            left_out = map(self._file_of, left_out_sources(corpus, data))
+            self._data = replace(self._data, left_out=list(left_out))
+
+    def _file_of(self, source: str) -> str:
+        """Users are sorted by their source's name, so the copies must sort alike."""
+        return f"{sorted(self._sources).index(source):06d}.csv"
 
     def person(self, user: User, corpus: Corpus) -> Person:
         return list(corpus.sources).index(user.source), self._name(user)
@@ -87,14 +97,13 @@ class PostsCopy:
         with tempfile.TemporaryDirectory(dir=self._folder) as folder:
             paths = []
             for number, name in enumerate(self._sources):
-                # Users are sorted by their source's name, so the copies must sort alike.
-                path = Path(folder, f"{sorted(self._sources).index(name):06d}.csv")
+                path = Path(folder, self._file_of(name))
                 paths.append(_write(path, self._rows(number, name, change)))
             yield replace(self._data, path=paths)
 
     def _rows(self, number: int, name: str, change: PostsChange | None) -> Iterator[list[str]]:
         source = self._sources[name]
-        yield ["user_id", "text", "label"]
+        yield ["user_id", "text", "label", "site"]
         for user_id, own_posts in source.posts.items():
             user = self._name(User(name, user_id, (), row=source.rows.get(user_id, 0)))
             posts: Sequence[str] = own_posts
@@ -105,7 +114,7 @@ class PostsCopy:
                 posts = change.posts or posts
                 level = change.level or level
             # A line a post, so that a changed history moves the line numbers below it.
-            yield [user, json.dumps(posts, indent=0), level]
+            yield [user, json.dumps(posts, indent=0), level, source.sites.get(user_id, "")]
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from fedmental.auditing.planned import PlannedSurveys
 from fedmental.config.settings import Config
 from fedmental.errors import InputError, TrainingError
 from fedmental.features.survey_inputs import People
-from fedmental.partitioning.respondents import SurveySplit, split_surveys
+from fedmental.partitioning.respondents import Home, SurveySplit, split_surveys
 from fedmental.records.surveys.loading import load_surveys
 from fedmental.records.surveys.survey import Sample
-from fedmental.training.synthetic.respondents import held_by, survey_models
+from fedmental.training.synthetic.respondents import held_at, survey_models
 from fedmental.training.synthetic.survey_model import SurveyModel
 from strategies.randomness import Vector
 
@@ -55,7 +55,9 @@ class PeopleNeighbours:
     def changes(self) -> list[SurveyChange]:
         changes = survey_changes(self.surveys, set(self._person_of), self._config.seed)
         # The number of people is public, so a cap would take somebody else instead.
-        is_capped = self._config.data.train_samples or self._config.shards.sources == "one"
+        config = self._config
+        is_capped = config.data.train_samples or config.sites.train_people
+        is_capped = is_capped or config.shards.sources == "one"
         return [change for change in changes if change.answers is not None or not is_capped]
 
     def ratio(self, change: SurveyChange) -> float | None:
@@ -109,7 +111,7 @@ def _everybody(split: SurveySplit) -> Held:
 def _of_model(model: SurveyModel) -> list[Release]:
     learner = first_and_last_releases(model, model.config, _FIRST_ROUNDS, _COHORT)
     counts = Release(model.counts, partial(move, model.plan, None))
-    held = partial(held_by, model.survey.name)
+    held = partial(held_at, Home(model.survey.name, model.site))
     return [_by_name(release, held, model.featurise) for release in (*learner, counts)]
 
 

@@ -90,7 +90,7 @@ class PostsNeighbours:
             changes.append(PostsChange(person, other.posts, other.level))
         # Rows without ids would be renumbered, and a cap would take somebody else instead.
         is_capped = len(original.train) == self._config.data.train_samples
-        if self._copy.has_ids[first[0]] and not is_capped:
+        if self._copy.has_ids[first[0]] and not (is_capped or self._config.sites.train_people):
             changes.append(PostsChange(first, removed=True))
         return changes
 
@@ -119,7 +119,7 @@ class PostsNeighbours:
     def _read(self, change: PostsChange | None) -> _File:
         with self._copy.written(change) as data:
             corpus = load_corpus(data)
-        split = split_users(corpus, data, self._config.seed)
+        split = split_users(corpus, data, self._config.seed, self._config.sites)
         return self._file(replace(self._config, data=data), corpus, split)
 
     def _file(self, config: Config, corpus: Corpus, split: Split) -> _File:

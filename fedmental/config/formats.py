@@ -10,6 +10,7 @@ from fedmental.config.settings import CONFIG_FORMAT
 _FORMAT_1_DEFAULTS = (
     "--data.partition=stratified",
     "--data.duplicates=drop",
+    "--features.share_items=false",
     "--trainer.class_weights=none",
     "--decision.rule=likeliest",
     "--decision.calibrate=false",

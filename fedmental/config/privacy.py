@@ -68,12 +68,15 @@ class AggregationSettings:
         dropout_share: The share of nodes that a round may lose. Past it, nothing is released.
         colluding_nodes: How many nodes may tell the server their noise, under `distributed` trust.
         bound: Without an epsilon, the room for each coordinate of a user's update.
+        robust: Without an epsilon, combine the clients' updates by their `median` or
+            `trimmed-mean`, against one with broken data.
     """
 
     secure: bool = False
     dropout_share: float = 0.1
     colluding_nodes: int = 0
     bound: float = 8.0
+    robust: Literal["none", "median", "trimmed-mean"] = "none"
 
     def __post_init__(self) -> None:
         require_positive(self, "aggregation", "bound")

@@ -157,6 +157,7 @@ class FeatureSettings:
         init_args: Its arguments.
         blocks: Scale `markers` to a length of about 1, and add the mean embedding as a second
             block: all of it, unless `projection` is set.
+        share_items: For `columns` and `answers`, an item that surveys share has one set of weights.
     """
 
     kind: FeatureKind = "ngrams"
@@ -171,6 +172,7 @@ class FeatureSettings:
     class_path: str | None = None
     init_args: dict[str, Any] = field(default_factory=dict)
     blocks: bool = False
+    share_items: bool = True
 
     def __post_init__(self) -> None:
         require_positive(self, "features", "buckets", "longest_ngram", "max_chunks")
@@ -363,9 +365,19 @@ class Config:
     def trains_by_person(self) -> bool:
         """Whether each survey respondent, with all their samples, has an update of their own."""
         is_client = self.features.kind == "answers" or self.privacy.mechanism == "dp-sgd"
-        return self.task == "surveys" and (
-            self.noises_training or (self.setting == "federated" and is_client)
-        )
+        is_client = is_client and self.setting == "federated" and not self.sites_train_batches
+        return self.task == "surveys" and (self.noises_training or is_client)
+
+    @property
+    def trains_a_joint_model(self) -> bool:
+        return self.setting != "prompted" and self.sites.model != "alone"
+
+    @property
+    def sites_train_batches(self) -> bool:
+        """Whether a site makes one update from batches of its people, and not one for each."""
+        if self.setting != "federated" or not self.sites.as_clients or self.noises_training:
+            return False
+        return not getattr(self.strategy.resolve(), "needs_people", False)
 
     @property
     def is_masked(self) -> bool:
@@ -380,6 +392,7 @@ class Config:
             rule = "false unless the run is federated, with no epsilon or distributed trust"
             require(self.setting == "federated" and suits, "aggregation.secure", "true", rule)
         self._check_mechanism()
+        self._check_sites()
         if self.privacy.epsilon is not None:
             self._check_privacy()
 
@@ -413,6 +426,24 @@ class Config:
         )
         is_unscored = monitor == "loss" if prompted else (self.task, monitor) == ("posts", "anls")
         require(not is_unscored, "stopping.monitor", monitor, f"a score of {self.task}")
+
+    def _check_sites(self) -> None:
+        sites = self.sites
+        column = self.data.site_column
+        require(
+            not (column and sites.count), "sites.count", sites.count, "left out with a site column"
+        )
+        if sites.model != "joint":
+            rule = "centralized or federated where sites have models of their own"
+            require(self.setting in ("centralized", "federated"), "setting", self.setting, rule)
+        if sites.model == "personal":
+            mechanism = self.survey_mechanism
+            rule = "dp-sgd for a personal model, which is adapted on true answers"
+            require(mechanism in (None, "dp-sgd"), "privacy.mechanism", mechanism, rule)
+        robust = self.aggregation.robust
+        is_open = self.setting == "federated" and not (self.noises_training or self.is_masked)
+        rule = "none unless the run is federated, and the server sees each update with no noise"
+        require(is_open or robust == "none", "aggregation.robust", robust, rule)
 
     def _check_mechanism(self) -> None:
         mechanism = self.privacy.mechanism

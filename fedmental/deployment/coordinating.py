@@ -14,6 +14,7 @@ from typing import Any
 from fedmental.config.parsing import Overrides, dump_config, load_config
 from fedmental.config.rules import require
 from fedmental.config.settings import Config, PathLike
+from fedmental.config.sites import SiteSettings
 from fedmental.deployment.credentials import AUTHORITY, CERTIFICATE, SERVER_KEY, read_roster
 from fedmental.deployment.policy import recipe_of
 from fedmental.deployment.processes import flower_environment, running
@@ -80,6 +81,11 @@ def _check_servable(config: Config) -> None:
         raise InputError(
             "--privacy.mechanism: sites cannot draw synthetic respondents for a coordinator. Use "
             "`fedmental run`, or randomised-response."
+        )
+    if config.sites != SiteSettings() or config.data.site_column:
+        raise InputError(
+            "--sites.* and --data.site_column are for `fedmental run`. A coordinator trains the "
+            "joint model on its sites' own files: leave them out."
         )
     if config.data.reader:
         raise InputError(

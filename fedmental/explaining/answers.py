@@ -5,8 +5,8 @@ from typing import Any
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from fedmental.features.answers import fields_of, make_answers
+from fedmental.features.classes import Classes
 from fedmental.records.surveys.schema_files import load_schema
-from fedmental.records.surveys.survey import Survey
 from fedmental.runs.folder import FinishedRun
 from fedmental.runs.model_file import read_model
 from fedmental.tasks.survey_prediction import schema_files
@@ -33,7 +33,7 @@ def answer_weights(run: FinishedRun, config: Config) -> dict[str, Any]:
     read_model(run.folder, model, config)
     assert isinstance(model, CentredClassifier)
     sizes = layout["answer_groups"]
-    topics = [topic for schema in schemas for topic in Survey(schema, "", []).topics]
+    topics = [group[0] for group in Classes.of(schemas, config).groups]
     by_outcome = model.weight.detach().split(layout["class_groups"])
     outcomes = {}
     for topic, weight, shown in zip(topics, by_outcome, layout["shown_groups"], strict=True):
@@ -41,7 +41,11 @@ def answer_weights(run: FinishedRun, config: Config) -> dict[str, Any]:
         centres = model.centre.detach().split(sizes)
         rows = []
         for field, own, centre, is_shown in zip(
-            fields_of(schemas), by_question, centres, shown, strict=True
+            fields_of(schemas, config.features.share_items),
+            by_question,
+            centres,
+            shown,
+            strict=True,
         ):
             pushes = (own - (own @ centre)[:, None]).T.tolist()
             rows += [

@@ -48,6 +48,7 @@ def explain(
 ) -> dict[str, Any]:
     """Returns what `explanation.json` holds. Test users are explained first, then others."""
     finished, config = read_run(run), stored_config(run, overrides)
+    finished.check_joint()
     if config.task != "posts":
         if liwc is not None or users is not None:
             log.warning("--liwc and --users do nothing: a survey's explanation reads no data.")
@@ -65,7 +66,7 @@ def explain(
     corpus = load_corpus(config.data)
     finished.check_data(corpus.checksum)
     split, (method, most) = (
-        split_users(corpus, config.data, config.seed),
+        split_users(corpus, config.data, config.seed, config.sites),
         _METHODS[config.features.kind],
     )
     chosen = [*split.test, *split.validation, *split.train][: users or most]

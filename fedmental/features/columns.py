@@ -1,24 +1,30 @@
 """Survey samples as a tabular model's columns. The layout follows from the schemas alone.
 
-Each field of each survey is a column, and one more says which outcome is asked. The classes are
-all outcomes' answers side by side, of which a sample allows its own outcome's.
+Each item is a column, and one more says which outcome is asked.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
+from fedmental.features.classes import Classes
 from fedmental.features.featurisers import own_vectors
 from fedmental.features.hiding import hidden_fields
+from fedmental.records.surveys.answers import answer_text
+from fedmental.records.surveys.items import items_of
 from fedmental.records.surveys.schema import Schema
-from fedmental.records.surveys.survey import Sample
+from fedmental.records.surveys.survey import Sample, Topic
+
+_spelt = cache(answer_text)
 
 
 @dataclass(frozen=True)
@@ -31,10 +37,21 @@ class Columns(Dataset):
         return len(self.samples)
 
     @cached_property
+    def own_labels(self) -> NDArray[np.int64]:
+        """Among each sample's own outcome's answers."""
+        return np.array([sample.label for sample in self.samples], dtype=np.int64)
+
+    @cached_property
     def labels(self) -> torch.Tensor:
         """Among all outcomes' classes."""
-        own = torch.tensor([sample.label for sample in self.samples], dtype=torch.int64)
-        return self.tensors["allowed"].int().argmax(dim=1) + own
+        return self.tensors["allowed"].int().argmax(dim=1) + torch.from_numpy(self.own_labels)
+
+    @cached_property
+    def rows_by_topic(self) -> dict[Topic, list[int]]:
+        rows: dict[Topic, list[int]] = {}
+        for row, sample in enumerate(self.samples):
+            rows.setdefault(sample.topic, []).append(row)
+        return rows
 
     def take(self, rows: Sequence[int]) -> Any:
         index = torch.tensor(list(rows), dtype=torch.int64)
@@ -56,64 +73,53 @@ def make_own_columns(
 ) -> OwnColumns:
     texts = [sample.lines(hidden_fields(sample.topic, config)) for sample in samples]
     vectors = own_vectors(texts, config.features)
-    topics = topic_of_each_class(schemas)
-    tensors = {"vectors": vectors, "allowed": allowed_classes(samples, topics)}
-    arguments = {"num_features": vectors.shape[1], "num_classes": len(topics)}
+    classes = Classes.of(schemas, config)
+    tensors = {"vectors": vectors, "allowed": classes.allowed(samples)}
+    arguments = {"num_features": vectors.shape[1], "num_classes": sum(classes.sizes)}
     return OwnColumns(samples, tensors, arguments)
 
 
-def topic_of_each_class(schemas: Sequence[Schema]) -> list[str]:
-    return [
-        f"{schema.name}/{outcome}"
-        for schema in schemas
-        for outcome in schema.outcomes
-        for _ in schema.answers_of(schema.field_of(outcome))
-    ]
-
-
-def allowed_classes(samples: Sequence[Sample], topics: list[str]) -> torch.Tensor:
-    rows = [[name == sample.topic.name for name in topics] for sample in samples]
-    return torch.tensor(rows, dtype=torch.bool).reshape(len(samples), len(topics))
-
-
 def make_columns(samples: Sequence[Sample], schemas: Sequence[Schema], config: Config) -> Columns:
-    coded = []
-    numeric = []
-    for schema in schemas:
-        for field in schema.fields:
-            if answers := schema.answers_of(field):
-                coded.append((schema.name, field, answers))
-            elif schema.questions[field].number:
-                numeric.append((schema.name, field))
-            else:
-                raise InputError(
-                    f"{schema.name}: a tabular model cannot read the free text in {field!r}. "
-                    "Move that column to the schema's `drop`."
-                )
+    items = items_of(schemas, config.features.share_items)
+    for item in items:
+        if not (item.answers or item.number):
+            survey, field = next(iter(item.fields.items()))
+            raise InputError(
+                f"{survey}: a tabular model cannot read the free text in {field!r}. "
+                "Move that column to the schema's `drop`."
+            )
+    coded = [item for item in items if item.answers]
+    numeric = [item for item in items if item.number]
+    codes = [{answer_text(one): at for at, one in enumerate(item.answers, 1)} for item in coded]
+    # Code 0 is a blank. Where a shared item was never asked, it gets a last code of its own.
+    has_unasked = [1 < len(item.fields) < len(schemas) for item in (*coded, *numeric)]
+    sizes = [len(item.answers) + 1 for item in coded] + [2] * len(numeric)
+    sizes = [size + 1 if more else size for size, more in zip(sizes, has_unasked, strict=True)]
 
-    topics = topic_of_each_class(schemas)
-    names = list(dict.fromkeys(topics))
-    categories, numbers = [], []
-    for sample in samples:
-        own, known = sample.topic.survey.name, sample.known(hidden_fields(sample.topic, config))
-        given = [known.get(field) if name == own else None for name, field in numeric]
-        categories.append(
-            [
-                names.index(sample.topic.name),
-                *(a.index(known[f]) + 1 if n == own and f in known else 0 for n, f, a in coded),
-                *(int(value is not None) for value in given),
-            ]
-        )
+    classes = Classes.of(schemas, config)
+    categories = []
+    numbers = []
+    for sample, group in zip(samples, classes.groups_of(samples), strict=True):
+        survey = sample.topic.survey.name
+        known = sample.known(hidden_fields(sample.topic, config))
+        answers = [known.get(item.fields.get(survey, "")) for item in coded]
+        given = [known.get(item.fields.get(survey, "")) for item in numeric]
+        row = [own[_spelt(one)] if one else 0 for one, own in zip(answers, codes, strict=True)]
+        row += [int(value is not None) for value in given]
+        for at, item in enumerate((*coded, *numeric)):
+            if has_unasked[at] and survey not in item.fields:
+                row[at] = sizes[at] - 1
+        categories.append([group, *row])
         # Tames large numbers with nothing fitted on respondents.
         numbers.append([math.asinh(float(value or 0)) for value in given])
     tensors = {
         "categories": torch.tensor(categories),
         "numbers": torch.tensor(numbers),
-        "allowed": allowed_classes(samples, topics),
+        "allowed": classes.allowed(samples),
     }
     arguments = {
-        "cardinalities": [len(names), *(len(a) + 1 for _, _, a in coded), *[2] * len(numeric)],
+        "cardinalities": [len(classes.groups), *sizes],
         "num_numbers": len(numeric),
-        "num_classes": len(topics),
+        "num_classes": sum(classes.sizes),
     }
     return Columns(samples, tensors, arguments)

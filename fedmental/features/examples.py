@@ -1,7 +1,7 @@
 """Users as a model sees them: one example a user."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -57,6 +57,8 @@ class Examples(Dataset):
     labels: torch.Tensor
     sizes: tuple[int, ...]
     keys: tuple[str, ...] | None = None
+    site_sizes: tuple[int, ...] = ()
+    """Where each site is a node, how many users each has, in their order."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -70,6 +72,16 @@ class Examples(Dataset):
 
     def local_batches(self, user: int, seed: int) -> list[Any]:
         return [self[[user]]]
+
+    def only(self, rows: list[int]) -> "Examples":
+        sizes = tuple(self.sizes[row] for row in rows)
+        keys = self.keys and tuple(self.keys[row] for row in rows)
+        inputs = self.inputs
+        if isinstance(inputs, _Chosen):
+            chosen = _Chosen(inputs.inputs, [inputs.rows[row] for row in rows])
+        else:
+            chosen = _Chosen(inputs, rows)
+        return Examples(chosen, self.labels[rows], sizes, keys)
 
     def samples_of(self, users: Sequence[int]) -> tuple[Any, torch.Tensor, list[int]]:
         """Their inputs and labels, and each sample's place among `users`."""
@@ -155,7 +167,8 @@ def examples_by_side(
     wanted = {(user.source, user.id) for side in sides for user in side}
     users = [user for user in corpus.users if (user.source, user.id) in wanted]
     row_of = {(user.source, user.id): row for row, user in enumerate(users)}
-    key = (config.data, config.features, config.trainer.precision, hash(tuple(row_of)))
+    reading = replace(config.data, left_out=None)
+    key = (reading, config.features, config.trainer.precision, hash(tuple(row_of)))
     whole = shared(key, lambda: make_examples(users, corpus.classes, config))
     found = []
     for side in sides:

@@ -13,6 +13,7 @@ from fedmental.draws import seed_key
 from fedmental.features.answers import make_answers
 from fedmental.features.chat import Chat
 from fedmental.features.columns import Columns, make_columns, make_own_columns
+from fedmental.features.examples import Examples
 from fedmental.features.prompts import Prompts, make_prompts
 from fedmental.records.surveys.schema import Schema
 from fedmental.records.surveys.survey import Sample
@@ -36,7 +37,7 @@ def survey_featuriser(
 class Shards:
     """To the federated code, each client's shard is one user with many batches."""
 
-    inputs: SurveyInputs
+    inputs: SurveyInputs | Examples
     rows: list[list[int]]
     batch_size: int
 
@@ -63,6 +64,7 @@ class People:
     inputs: SurveyInputs
     rows: list[list[int]]
     keys: list[str]
+    site_sizes: tuple[int, ...] = ()
 
     @classmethod
     def of(

@@ -22,6 +22,11 @@ OWN_ANSWER = (
     "people of your own, with `fedmental evaluate`."
 )
 _SYNTHETIC = "It learnt from synthetic respondents, drawn by each site from a private model."
+_KINDS = {
+    "joint": "It is the joint model, which all of the run's training people trained together.",
+    "alone": "It is one site's model, trained alone on that site's people.",
+    "personal": "It is one site's personal model: the joint one, adapted to that site's people.",
+}
 _TRUSTED = {
     "central": "The server added the noise, and was trusted with what it saw before that.",
     "distributed": "Each node added a share of the noise, under secure aggregation.",
@@ -60,6 +65,7 @@ def _model(
     points = [
         f"It reads {config.task} as {config.features.kind}, with "
         f"{as_text(config.model.class_path)}. Its setting was {config.setting}.",
+        _KINDS[manifest.kind],
         f"It was exported by FedMental {version('fedmental')}.",
     ]
     for part, key in MODEL_OPTIONS:

@@ -33,15 +33,21 @@ _UNUSED = "path train_samples validation_samples test_samples folds fold left_ou
 
 
 def evaluate(
-    run: PathLike, path: PathLike, overrides: Overrides = (), *, threshold: float | None = None
+    run: PathLike,
+    path: PathLike,
+    overrides: Overrides = (),
+    *,
+    threshold: float | None = None,
+    site: str | None = None,
 ) -> dict[str, Any]:
     """Score everybody in `path`. The keys are those of `result.json`.
 
     `overrides` can name other columns. `threshold` flags those whose at-risk probability is
-    above it. `constant_from` says which answer `constant` always gives.
+    above it. `constant_from` says which answer `constant` always gives. `site` takes
+    that site's own model.
     """
     given = as_arguments(overrides)
-    stored = open_model(run, given, threshold)
+    stored = open_model(run, given, threshold, site)
     warnings = [
         f"--data.{name} does nothing here: everybody in the file is scored."
         for name in _UNUSED.split()

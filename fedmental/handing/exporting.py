@@ -29,6 +29,8 @@ from fedmental.tasks.survey_prediction import schema_files
 
 log = logging.getLogger(__name__)
 
+_OWN_MODEL = "a site's own model is fitted to its people with no noise, and may give them away."
+
 # Each follows from the config and the number of people.
 _LEDGER_KEYS = (
     "epsilon epsilon_replace target_epsilon delta unit mechanism trust trusted noise clip_norm "
@@ -36,11 +38,14 @@ _LEDGER_KEYS = (
 ).split()
 
 
-def export(run: PathLike, *, out: PathLike, no_guarantee: bool = False) -> Path:
+def export(
+    run: PathLike, *, out: PathLike, no_guarantee: bool = False, site: str | None = None
+) -> Path:
     """Write the model, what `predict` and `evaluate` need, the ledger and a card into `out`.
 
     `no_guarantee` lets a run go that has no epsilon, or one that would not hold. Its export
-    claims none. A run whose epsilon holds keeps it either way.
+    claims none. A run whose epsilon holds keeps it either way. `site` exports that site's own
+    model, which has no guarantee.
     """
     target = Path(out).absolute()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
@@ -52,10 +57,11 @@ def export(run: PathLike, *, out: PathLike, no_guarantee: bool = False) -> Path:
             f"{run}: a few-shot model answers by reading training respondents' answers, which an "
             "export never holds. Train one instead, such as surveys/lora."
         )
-    objection = _objection(finished, config)
+    own = finished.site_folder(site)
+    objection = _OWN_MODEL if own else _objection(finished, config)
     if objection and not no_guarantee:
         raise InputError(f"{run}: {objection} To export it as it is, give --no-guarantee.")
-    _write(target, _files(finished, config, guarantee=not objection))
+    _write(target, _files(finished, config, not objection, own))
 
     if objection:
         log.warning("Warning: %s", NO_GUARANTEE)
@@ -106,7 +112,7 @@ def _objection(run: FinishedRun, config: Config) -> str:
     return " ".join([f"{', and '.join(causes)}.", *remedy, *further])
 
 
-def _files(run: FinishedRun, config: Config, guarantee: bool) -> dict[str, bytes]:
+def _files(run: FinishedRun, config: Config, guarantee: bool, own: Path | None) -> dict[str, bytes]:
     result = run.result
     content, needs = minimal_config(config)
     # What a schema drops is a list of the file's other columns, and no model reads them.
@@ -114,6 +120,7 @@ def _files(run: FinishedRun, config: Config, guarantee: bool) -> dict[str, bytes
     sizes = {} if guarantee else _decision_sizes(result, config, schemas)
     manifest = Manifest(
         task=config.task,
+        kind=config.sites.model if own else "joint",
         guarantee=guarantee,
         classes=result.get("classes", []),
         at_risk=result.get("at_risk", []),
@@ -139,8 +146,10 @@ def _files(run: FinishedRun, config: Config, guarantee: bool) -> dict[str, bytes
         own = run.folder / MARKERS
         markers = load_markers(str(own) if own.is_file() else config.features.markers)
         texts[MARKERS] = dump_document(markers)
-    decisions = read_decisions(run.folder, "decision" in result) if sizes else {}
-    weights = model_bytes(run.folder, decision_tensors(decisions, sizes))
+    decisions = (
+        read_decisions(own or run.folder, bool(own) or "decision" in result) if sizes else {}
+    )
+    weights = model_bytes(own or run.folder, decision_tensors(decisions, sizes))
     return {name: text.encode() for name, text in texts.items()} | {MODEL: weights}
 
 

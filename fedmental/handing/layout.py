@@ -23,6 +23,7 @@ class Manifest(BaseModel):
 
     format: Literal[1] = 1
     task: Literal["posts", "surveys"]
+    kind: Literal["joint", "alone", "personal"] = "joint"
     guarantee: bool
     classes: list[str]
     at_risk: list[str]

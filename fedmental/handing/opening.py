@@ -27,20 +27,24 @@ _AFRESH = {
     "data.split_keys": None,
     "data.group_column": None,
     "data.left_out": None,
+    "data.site_column": None,
     "trainer.device": "cpu",
 }
 
 
-def open_model(folder: PathLike, overrides: Overrides, threshold: float | None) -> StoredModel:
+def open_model(
+    folder: PathLike, overrides: Overrides, threshold: float | None, site: str | None = None
+) -> StoredModel:
     require(threshold is None or 0 < threshold < 1, "threshold", threshold, "in (0, 1)")
     given = as_arguments(overrides)
     if is_given("decision", given):
         log.warning("Warning: --decision.* acts in training only. Give --threshold.")
     arguments = as_arguments(_AFRESH) + given
     if Path(folder, MANIFEST).is_file():
+        require(site is None, "site", site, "left out for an export, which holds one model")
         stored = _open_export(Path(folder), arguments, threshold)
     else:
-        stored = _open_run(folder, arguments)
+        stored = _open_run(folder, arguments, site)
     if threshold is not None:
         _check_has_threshold(stored)
     return replace(stored, threshold=threshold)
@@ -53,15 +57,19 @@ def is_given(option: str, arguments: list[str]) -> bool:
     return any(re.match(pattern, argument) for argument in spellings)
 
 
-def _open_run(folder: PathLike, arguments: list[str]) -> StoredModel:
+def _open_run(folder: PathLike, arguments: list[str], site: str | None) -> StoredModel:
     run = read_run(folder)
+    own = run.site_folder(site)
+    if own is None and run.result.get("site_model") == "personal":
+        log.warning("This is the joint model. For a site's personal one, give --site.")
     return StoredModel(
         run.folder,
         stored_config(folder, arguments),
         run.result.get("classes", []),
         run.result.get("at_risk", []),
-        read_decisions(folder, "decision" in run.result),
+        read_decisions(own or folder, bool(own) or "decision" in run.result),
         run,
+        site_folder=own,
     )
 
 

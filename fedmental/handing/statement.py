@@ -20,6 +20,10 @@ def statement(config: PathLike, overrides: Overrides = (), *, out: PathLike | No
     if out is not None and Path(out).exists():
         raise InputError(f"{out}: already exists, and is never overwritten. Change --out.")
     settings = load_config(config, overrides)
+    if settings.sites.model == "alone":
+        raise InputError(
+            "--sites.model is alone, so nothing leaves a site. Give joint or personal."
+        )
     parts = [
         f"# Data protection statement: {as_text(settings.name)}\n",
         "This page describes what the software does under one config. It was written without "

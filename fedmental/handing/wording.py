@@ -67,6 +67,10 @@ def not_covered(config: Config) -> list[str]:
         points.append(
             "A real respondent whose answers cross the cut to be scored. The server can read them."
         )
+    if config.sites.model == "personal":
+        points.append(
+            "A site's personal model, which is fitted with no noise and stays at the site."
+        )
     if config.data.folds:
         points.append("Other folds. Each is a run, and a person is trained on in several.")
     if config.data.exclude_labels or config.data.remove_disclosures:

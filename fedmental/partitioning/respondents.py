@@ -3,14 +3,20 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedmental.config.settings import Config, DataSettings, as_list
 from fedmental.draws import draw
 from fedmental.errors import InputError
 from fedmental.partitioning.keyed import keyed_side, side_at, split_keys
 from fedmental.partitioning.pools import Pool, keyed_pool, shuffled_pool
+from fedmental.partitioning.respondent_sites import (
+    cap_each_site,
+    leave_out_sites,
+    respondents_sites,
+)
 from fedmental.partitioning.shards import apportion, deal_shards, source_quotas
+from fedmental.partitioning.sites import rows_by_site
 from fedmental.privacy.randomising import Randomised, randomise
 from fedmental.records.corpus import Notes
 from fedmental.records.paths import data_paths, only_table
@@ -21,12 +27,18 @@ from fedmental.records.table import column_key
 Sides = dict[str, list[Respondent]]
 
 
+class Home(NamedTuple):
+    survey: str
+    site: str
+
+
 @dataclass(frozen=True)
 class SurveySplit:
     """`shards` and `test_sets` hold positions in `train` and `test`.
 
     `people` holds each training person's answered samples, even if they have none, and `homes`
-    the first survey that has them. `real` is who stood behind a `train` of synthetic respondents.
+    the first survey and site that have them. `real` is who stood behind a `train` of synthetic
+    respondents.
     """
 
     train: list[Sample]
@@ -37,7 +49,7 @@ class SurveySplit:
     train_pools: Mapping[str, list[Sample]]
     randomised: Randomised | None
     people: dict[str, list[Sample]]
-    homes: dict[str, str]
+    homes: dict[str, Home]
     real: "SurveySplit | None" = None
 
     def truthful(self, sample: Sample) -> Sample:
@@ -51,11 +63,24 @@ def split_surveys(surveys: Surveys, config: Config) -> SurveySplit:
     """A survey's sides depend on the seed and its own rows, so settings and mixes are paired."""
     data = config.data
     sides = {survey.name: _sides(survey, surveys, data, config.seed) for survey in surveys.surveys}
+    site_of = respondents_sites(surveys, config)
     randomised = None
     if config.survey_mechanism == "randomised-response":
         randomised = randomise(surveys, sides, config)
         for name, respondents in randomised.respondents.items():
             sides[name]["train"] = respondents
+
+    for name, own in sides.items() if site_of else ():
+        for side, rows in own.items():
+            true = randomised.originals if randomised and side == "train" else {}
+            own[side] = [
+                replace(one, site=site_of[name][true.get(one.person, one).person]) for one in rows
+            ]
+    by_site = bool(data.site_column or config.sites.count)
+    if by_site and data.left_out:
+        leave_out_sites(sides, site_of, data)
+    if config.sites.train_people:
+        cap_each_site(sides, config.sites.train_people, config.seed)
 
     whole_people = config.survey_mechanism in ("dp-sgd", "synthetic")
     for survey in surveys.surveys if whole_people else ():
@@ -68,7 +93,7 @@ def split_surveys(surveys: Surveys, config: Config) -> SurveySplit:
         chosen = [survey for survey in surveys.surveys if survey.name in people]
         return {one.name: make_pool(one, people[one.name][side], config.seed) for one in chosen}
 
-    left_out = _named(surveys, as_list(data.left_out), "--data.left_out")
+    left_out = [] if by_site else _named(surveys, as_list(data.left_out), "--data.left_out")
     trained = [name for name in surveys.sources if name not in left_out]
     if not trained:
         raise InputError("--data.left_out leaves no survey to train on. Add one to --data.path.")
@@ -77,6 +102,8 @@ def split_surveys(surveys: Surveys, config: Config) -> SurveySplit:
     if config.shards.sources == "one":
         available = _one_source_a_person(available, surveys, config)
     taken = _training_places(pools("train", available), surveys.notes, config)
+    if config.sites.as_clients:  # A node hosts people who are numbered together.
+        taken.sort(key=lambda sample: sample.respondent.site)
     train = _answered(taken)
     validation = _drawn(pools("validation"), trained, data.validation_samples)
     test_pools = pools("test")
@@ -100,12 +127,12 @@ def split_surveys(surveys: Surveys, config: Config) -> SurveySplit:
         train,
         validation,
         tested,
-        deal_shards(taken, config.shards) if shared else [],
+        shards_of(taken, config) if shared else [],
         {label: [position[sample] for sample in samples] for label, samples in test_sets.items()},
         {one.name: list(one.samples(sides[one.name]["train"])) for one in surveys.surveys},
         randomised,
         by_person(taken),
-        _homes(taken),
+        homes_of(taken),
     )
 
 
@@ -121,11 +148,18 @@ def by_person(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
     return people
 
 
-def _homes(samples: Iterable[Sample]) -> dict[str, str]:
-    homes: dict[str, str] = {}
+def homes_of(samples: Iterable[Sample]) -> dict[str, Home]:
+    homes: dict[str, Home] = {}
     for sample in samples:
-        homes.setdefault(sample.respondent.person, sample.topic.survey.name)
+        one = sample.respondent
+        homes.setdefault(one.person, Home(sample.topic.survey.name, one.site))
     return homes
+
+
+def shards_of(samples: Sequence[Sample], config: Config) -> list[list[int]]:
+    if not config.sites.as_clients:
+        return deal_shards(samples, config.shards)
+    return list(rows_by_site(one.respondent.site for one in _answered(samples)).values())
 
 
 def _told_apart(survey: Survey, rows: list[Respondent], surveys: Surveys) -> list[Respondent]:

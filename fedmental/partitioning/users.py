@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedmental.config.settings import DataSettings, as_list
+from fedmental.config.sites import SiteSettings
 from fedmental.draws import draw
 from fedmental.errors import InputError
 from fedmental.partitioning.keyed import keyed_sides, side_at
+from fedmental.partitioning.sites import file_sites, first_at_each_site, made_up_sites, named_sites
 from fedmental.records.corpus import Corpus, User
 
 # Users are sorted by stratum and dealt round this cycle, so both the totals and every stratum
@@ -27,6 +29,8 @@ _CYCLE = [
 ]
 
 
+_NO_OPTIONS = SiteSettings()
+
 Sides = dict[str, list[User]]
 
 
@@ -37,21 +41,57 @@ class Split:
     test: tuple[User, ...]
 
 
-def split_users(corpus: Corpus, settings: DataSettings, seed: int) -> Split:
-    """Every setting sees the same users at the same seed."""
+def split_users(
+    corpus: Corpus, settings: DataSettings, seed: int, sites: SiteSettings = _NO_OPTIONS
+) -> Split:
+    """Every setting sees the same users at the same seed. Each has their site, if there are any."""
     partition = _keyed if settings.partition == "keyed" else _stratified
-    left_out = _left_out(corpus, settings)
-    kept = tuple(user for user in corpus.users if user.source not in left_out)
+    users = with_sites(corpus, sites, seed)
+    if settings.site_column or sites.count:
+        left_out = _sites_left_out(users, settings)
+        others = [user for user in users if user.site in left_out]
+    else:
+        left_out = left_out_sources(corpus, settings)
+        others = [user for user in users if user.source in left_out]
+    if left_out and settings.folds:
+        raise InputError(
+            "--data.folds: a corpus that is left out is tested whole. Give only one of them."
+        )
+    apart = set(map(id, others))
+    kept = tuple(user for user in users if id(user) not in apart)
     sides = partition(replace(corpus, users=kept), settings, seed)
     if left_out:
-        others = [user for user in corpus.users if user.source in left_out]
         others.sort(key=lambda user: draw(seed, "order", user.key))
         sides["test"] = others[: settings.test_samples]
+    if sites.train_people:
+        people = [(user.site, user.key) for user in sides["train"]]
+        taken = first_at_each_site(people, sites.train_people, seed)
+        sides["train"] = [user for user in sides["train"] if (user.site, user.key) in taken]
+    if sites.as_clients:  # A node hosts users who are numbered together.
+        sides["train"].sort(key=lambda user: user.site)
     _check_sides(sides, corpus, settings)
     return Split(**{name: tuple(users) for name, users in sides.items()})
 
 
-def _left_out(corpus: Corpus, settings: DataSettings) -> set[str]:
+def with_sites(corpus: Corpus, sites: SiteSettings, seed: int) -> Sequence[User]:
+    if sites.count:
+        site_of = made_up_sites(sites, seed)
+        return [replace(user, site=site_of(user.key, user.label)) for user in corpus.users]
+    if len(corpus.sources) == 1:
+        return corpus.users
+    files = file_sites(corpus.sources)
+    return [replace(user, site=user.site or files[user.source]) for user in corpus.users]
+
+
+def _sites_left_out(users: Sequence[User], settings: DataSettings) -> set[str]:
+    known = {user.site for user in users}
+    found = named_sites(as_list(settings.left_out), known, "--data.left_out")
+    if found == known:
+        raise InputError("--data.left_out leaves no site to train on. Name fewer.")
+    return found
+
+
+def left_out_sources(corpus: Corpus, settings: DataSettings) -> set[str]:
     """Sources, each named by its path's ending, with or without the file's extension."""
     found = set()
     for name in as_list(settings.left_out):
@@ -70,10 +110,6 @@ def _left_out(corpus: Corpus, settings: DataSettings) -> set[str]:
         found.update(matches)
     if found == set(corpus.sources):
         raise InputError("--data.left_out leaves no corpus to train on. Add one to --data.path.")
-    if found and settings.folds:
-        raise InputError(
-            "--data.folds: a corpus that is left out is tested whole. Give only one of them."
-        )
     return found
 
 

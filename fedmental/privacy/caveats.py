@@ -20,6 +20,8 @@ def partition_caveats(config: Config, surveys: Surveys | None = None) -> list[st
     causes = []
     if config.data.partition == "stratified":
         causes.append("one person's rows can move others. Give --data.partition keyed")
+    if config.sites.label_skew is not None:
+        causes.append("a person's label decides their made-up site. Leave out --sites.label_skew")
     for survey in surveys.surveys if surveys else ():
         if survey.schema.crossed_with:
             causes.append(f"{survey.name} is a cross join, whose rows are placed by their answers")

@@ -34,7 +34,7 @@ def evaluate(probabilities: Array, answers: Array, split: Split, corpus: Corpus)
             for level in sorted(set(levels.tolist()))
         },
     }
-    if len(corpus.sources) > 1:
+    if len(corpus.sources) > 1 and split.validation:  # One site's scores come with none.
         # Where sources differ in their share of each class, knowing the source scores well.
         guess = {
             name: commonest([user for user in split.train if user.source == name] or split.train)

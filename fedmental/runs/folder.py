@@ -21,6 +21,7 @@ MODEL, RESULT, SCHEMAS = "model.safetensors", "result.json", "schemas"
 MARKERS, AUDIT = "markers.yaml", "audit.json"
 EXPLANATION, STUDY = "explanation.json", "study.json"
 DECISION = "decision.json"
+SITES = "sites"
 SYNTHETIC = "synthetic.json"
 CHECKPOINTS = "checkpoints"
 
@@ -60,6 +61,28 @@ class FinishedRun:
             raise InputError(
                 f"{self.folder}: its data has changed since the run. Restore the files, or give "
                 "the run's own with --data.path."
+            )
+
+    def site_folder(self, site: str | None) -> Path | None:
+        """Where the named site's own model is. None means the joint model."""
+        kind = self.result.get("site_model", "joint")
+        if site is None and kind != "alone":
+            return None
+        if kind == "joint":
+            raise InputError(f"--site: {self.folder} has only a joint model. Leave it out.")
+        sites = {name.casefold(): own for name, own in self.result["by_site"].items()}
+        if site is None or site.casefold() not in sites:
+            listed = ", ".join(list(self.result["by_site"])[:30])
+            raise InputError(
+                f"{self.folder}: has a model for each site. Give --site, one of: {listed}."
+            )
+        return self.folder / sites[site.casefold()]["folder"]
+
+    def check_joint(self) -> None:
+        if self.result.get("site_model") == "alone":
+            raise InputError(
+                f"{self.folder}: its sites trained alone, so it has no joint model and sent "
+                "nothing. Give another run."
             )
 
     def extra(self, name: str) -> Any:

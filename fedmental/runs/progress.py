@@ -25,7 +25,7 @@ def recording(
     """`rounds` is how many the strategy plans, if that is fewer than the config allows."""
     unit = step_name(config)
     total = (rounds or config.federation.rounds) if unit == "round" else config.trainer.epochs
-    total = 1 if config.setting == "prompted" else total
+    total = total if config.trains_a_joint_model else 1
     with (
         (folder / METRICS).open("w", newline="", encoding="utf-8") as file,
         tqdm(total=total, desc=config.name, unit=unit, mininterval=0.5) as bar,

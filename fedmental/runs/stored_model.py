@@ -15,7 +15,8 @@ class StoredModel:
     """`run` is None for an export. `classes` and `at_risk` are empty for surveys.
 
     `bounded_only` says that the model was never shown free text or unbounded numbers.
-    `threshold` is an at-risk probability that replaces the stored operating point.
+    `threshold` is an at-risk probability that replaces the stored operating point. `site_folder`
+    holds a site's own weights.
     """
 
     folder: Path
@@ -26,6 +27,11 @@ class StoredModel:
     run: FinishedRun | None = None
     bounded_only: bool = False
     threshold: float | None = None
+    site_folder: Path | None = None
+
+    @property
+    def weights_folder(self) -> Path:
+        return self.site_folder or self.folder
 
     @property
     def at_risk_numbers(self) -> list[int]:

@@ -65,10 +65,7 @@ def logits_by_topic(
 ) -> Iterator[tuple[Topic, list[int], Array]]:
     """Each outcome, its samples' rows, and their logits for its own answers."""
     logits = logits_of(model, columns, config.trainer)
-    rows_of: dict[Topic, list[int]] = {}
-    for row, sample in enumerate(columns.samples):
-        rows_of.setdefault(sample.topic, []).append(row)
-    for topic, rows in rows_of.items():
+    for topic, rows in columns.rows_by_topic.items():
         yield topic, rows, logits[rows][:, columns.tensors["allowed"][rows[0]]].numpy()
 
 

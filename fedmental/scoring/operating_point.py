@@ -36,6 +36,17 @@ def check_target(settings: DecisionSettings, labels: Array, at_risk: Sequence[in
         )
 
 
+def servable(settings: DecisionSettings, labels: Array, at_risk: Sequence[int]) -> DecisionSettings:
+    """A small site may have nobody to set a threshold by, though the whole run has."""
+    try:
+        if settings.target and at_risk:
+            check_target(settings, labels, at_risk)
+    except InputError:
+        log.warning("Warning: a site has nobody to set --decision.%s by.", settings.target)
+        return replace(settings, specificity=None, sensitivity=None)
+    return settings
+
+
 def choose_decision(
     logits: Array,
     labels: Array,

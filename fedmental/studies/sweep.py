@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from fedmental.analysis.report import report
+from fedmental.config.alone import as_run
 from fedmental.config.parsing import Overrides, as_arguments, load_config
 from fedmental.config.settings import Config, PathLike, as_list
 from fedmental.config.study import MAX_RUNS, Point, Study, load_study, points_of
@@ -25,6 +26,7 @@ from fedmental.records import corpus
 from fedmental.records.paths import content_digest
 from fedmental.runs import folder as run_folder
 from fedmental.runs.folder import RESULT, STUDY
+from fedmental.studies.by_data import suited_to_data
 from fedmental.studies.cluster import check_address, on_cluster
 from fedmental.studies.jobs import Job, Outcomes, in_this_process, threads_for
 from fedmental.studies.processes import in_processes
@@ -54,7 +56,9 @@ def sweep(
     given = as_arguments(overrides)
     if any(re.match("--seed(=|$)", argument) for argument in given):
         raise InputError("--seed: a study has its own. Change `seeds` in a copy of its file.")
-    points = {_folder_name(point): point for point in points_of(plan, path.parent)}
+    points = {
+        _folder_name(point): point for point in suited_to_data(points_of(plan, path.parent), given)
+    }
     configs = {name: _config(point, given, path.stem) for name, point in points.items()}
     if len(plan.seeds) * sum(len(_folds(config)) for config in configs.values()) > MAX_RUNS:
         raise InputError(f"{path}: its folds make over {MAX_RUNS:,} runs. Lower --data.folds.")
@@ -155,7 +159,7 @@ def _folder_name(point: Point) -> str:
 def _config(point: Point, given: list[str], group: str) -> Config | InputError:
     own = {"wandb.group": group, "name": _label(point)} | point.options
     try:
-        return load_config(point.config, as_arguments(own) + given)
+        return as_run(load_config(point.config, as_arguments(own) + given))
     except InputError as error:
         return error
 
@@ -200,7 +204,7 @@ def _jobs_left(
             _fail(run, str(config))
             continue
         is_first = run["seed"] == plan.seeds[0] and run["fold"] == _folds(config)[0]
-        is_examined = is_first and config.setting != "prompted"
+        is_examined = is_first and config.trains_a_joint_model
         job = Job(
             _with_seed_and_fold(config, run["seed"], run["fold"]),
             out,

@@ -31,7 +31,7 @@ def user_logits(stored: StoredModel, users: Sequence[User]) -> Array:
     config = stored.config
     inputs = featurise(users, config)
     model = build_model(config, inputs.model_arguments | {"num_classes": len(stored.classes)})
-    read_model(stored.folder, model, config)
+    read_model(stored.weights_folder, model, config)
     return logits_of(model, inputs, config.trainer).numpy()
 
 

@@ -69,7 +69,7 @@ def answer_samples(stored: StoredModel, samples: Sequence[Sample]) -> list[Answe
     shots = _training_samples(stored.run, schemas) if config.prompts.shots else []
     inputs = survey_featuriser(list(map(load_schema, schemas)), shots, config)(samples)
     model = build_model(config, inputs.model_arguments)
-    read_model(stored.folder, model, config)
+    read_model(stored.weights_folder, model, config)
     decisions = {topic.name: stored.decision(topic.name, topic.at_risk) for topic in topics}
     return answers_of(model, inputs, config, decisions)
 

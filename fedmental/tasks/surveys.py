@@ -2,27 +2,27 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
 from lightning import LightningModule
 
 from fedmental.config.documents import dump_document
 from fedmental.config.settings import Config
 from fedmental.config.surveys import ShardSettings
-from fedmental.errors import InputError
+from fedmental.features.classes import Classes
 from fedmental.features.columns import Columns
 from fedmental.features.prompts import Prompts
 from fedmental.features.survey_inputs import People, Shards, SurveyInputs, survey_featuriser
-from fedmental.partitioning.evidence import ClassCounts, count_classes, scarcity_warnings
 from fedmental.partitioning.respondents import split_surveys
+from fedmental.partitioning.sites import rows_by_site
 from fedmental.privacy.caveats import privacy_warnings
 from fedmental.records.corpus import Notes
 from fedmental.records.surveys.loading import load_surveys
-from fedmental.records.surveys.survey import Topic
 from fedmental.runs.decisions import write_decisions
 from fedmental.runs.folder import SCHEMAS
 from fedmental.runs.predictions import pseudonym, score_columns, write_predictions
@@ -33,28 +33,34 @@ from fedmental.runs.result import (
     response_record,
     synthetic_record,
 )
-from fedmental.runs.survey_evaluation import evaluate_surveys
+from fedmental.runs.survey_evaluation import constant_answers, evaluate_surveys
 from fedmental.runs.synthetic_draw import read_draw
 from fedmental.scoring.answering import (
     Answer,
     all_survey_scores,
     answers_of,
-    logits_by_topic,
+    survey_scores,
 )
+from fedmental.scoring.columns import column_scores
 from fedmental.scoring.decision import Array, Decision
-from fedmental.scoring.operating_point import check_target, choose_decision
-from fedmental.scoring.ranking import known
+from fedmental.tasks.sites import site_models, site_record, site_sizes, with_site_clients
+from fedmental.tasks.survey_outcomes import (
+    SIDES,
+    check_targets,
+    count_answers,
+    decide_outcomes,
+    scarce_answers,
+    training_counts,
+)
 from fedmental.training.components import build_model
 from fedmental.training.monitor import Row
 from fedmental.training.outcome import Outcome
+from fedmental.training.sites.adapting import site_config
 from fedmental.training.state import trainable
 from fedmental.training.synthetic.respondents import Draw, draw_respondents, with_synthetic
 from lightning_modules import Classifier, SplitLanguageModel
 
 log = logging.getLogger(__name__)
-
-_SIDES = ("train", "validation", "test")
-_VALIDATED = ("anls", "accuracy", "macro_f1", "auroc", "auprc")
 
 
 class SurveysTask:
@@ -69,6 +75,7 @@ class SurveysTask:
                 read_draw(begun) if begun else draw_respondents(self.split, self.surveys, config)
             )
             self.split = with_synthetic(self.split, self.draw, self.surveys, config)
+        self.config = with_site_clients(config, self._training_sites)
         self._warn_of_unread()
         self.surveys.notes.log()
         self.privacy_warnings = privacy_warnings(config, self.surveys)
@@ -77,23 +84,28 @@ class SurveysTask:
         self.featurise = survey_featuriser(self._schemas, self.split.train, config)
         self.validation = self.featurise(self.split.validation)
         self._test = self.featurise(self.split.test)
-        self._topics = [topic for survey in self.surveys.surveys for topic in survey.topics]
-        self._counts = {topic.name: self._count_classes(topic) for topic in self._topics}
-        self.class_counts: list[Array] | None = list(map(self._training_counts, self._topics))
-        self._warnings = [
-            warning
-            for name, own in self._counts.items()
-            for warning in scarcity_warnings(own, config.data, name)
-        ]
+        self._classes = Classes.of(self._schemas, config)
+        self.class_counts: list[Array] | None = training_counts(self._classes, self.split, config)
+        self._warnings = scarce_answers(self._classes, self.split, config)
         Notes(warnings=self._warnings).log()
-        self._check_target()
+        check_targets(self._classes, self.split.validation, config)
         self.model_arguments = self._test.model_arguments
+        if config.sites.as_clients and self.split.shards:
+            self.model_arguments = self.model_arguments | {"num_clients": len(self.split.shards)}
         self.model = self.build_model()
+
+    @property
+    def _training_sites(self) -> list[str]:
+        """Each client's, or each of a site's samples'."""
+        if self.split.shards:
+            return [sample.respondent.site for sample in self.split.train]
+        return [home.site for home in self.split.homes.values()]
 
     @cached_property
     def train(self) -> SurveyInputs | People | Shards:
         if self.config.trains_by_person:
-            return People.of(self.split.people, self.featurise)
+            people = People.of(self.split.people, self.featurise)
+            return replace(people, site_sizes=site_sizes(self.config, self._training_sites))
         inputs = self.featurise(self.split.train)
         if not self.split.shards:
             return inputs
@@ -106,25 +118,32 @@ class SurveysTask:
         return self._validation_scores({})
 
     def _validation_scores(self, decisions: Mapping[str, Decision]) -> Row:
-        answers = answers_of(self.model, self.validation, self.config, decisions)
-        scores = known(all_survey_scores(answers))
-        row = {name: scores[name] for name in _VALIDATED if name in scores}
-        is_wanted = self.config.features.kind == "answers" or self.config.stopping.monitor == "loss"
-        return row | {"loss": self._loss(answers)} if is_wanted else row
+        if isinstance(self.validation, Columns):
+            weights = self.model.class_weights if isinstance(self.model, Classifier) else None
+            return column_scores(self.model, self.validation, self.config, decisions, weights)
+        return dict(survey_scores(answers_of(self.model, self.validation, self.config)))
 
-    def _loss(self, answers: Sequence[Answer]) -> float:
-        """Weighted as in training, or the best epoch would be one that ignores the rare class."""
-        assert isinstance(self.validation, Columns)
-        weights = self.model.class_weights if isinstance(self.model, Classifier) else None
-        own = None if weights is None else weights[self.validation.labels].numpy()
-        chances = [(one.probabilities or [])[one.sample.label] for one in answers]
-        return float(np.average(-np.log(np.maximum(chances, 1e-300)), weights=own))
+    def at_site(self, name: str) -> Self:
+        site = copy(self)
+        vars(site).pop("train", None)
+        site.config = site_config(self.config)
+        sides = {
+            side: [one for one in getattr(self.split, side) if one.respondent.site == name]
+            for side in SIDES
+        }
+        site.split = replace(self.split, **sides, shards=[])  # type: ignore[arg-type]
+        site.validation = self.featurise(sides["validation"])
+        site._test = self.featurise(sides["test"])
+        site.class_counts = training_counts(self._classes, site.split, site.config)
+        site.model = site.build_model()
+        return site
 
     def _warn_of_unread(self) -> None:
         config = self.config
         notes = self.surveys.notes
-        if config.trains_by_person and config.shards != ShardSettings():
-            log.warning("--shards.* does nothing: each person is a client. See --federation.nodes.")
+        is_idle = config.trains_by_person or config.sites.as_clients
+        if is_idle and config.shards != ShardSettings():
+            log.warning("--shards.* does nothing: the clients are people, or sites.")
         for survey in self.surveys.surveys:
             questions = survey.schema.questions.values()
             if self.draw:
@@ -134,68 +153,17 @@ class SurveysTask:
                 unread = sum(question.text for question in questions)
                 notes.drop(f"free-text questions of {survey.name}", unread)
 
-    def _training_counts(self, topic: Topic) -> Array:
-        if not self.config.noises_training:
-            return np.array(list(self._counts[topic.name]["train"].values()))
-        counts = np.zeros(len(topic.answers))
-        for samples in self.split.people.values():
-            for sample in samples:
-                if sample.topic is topic:
-                    counts[sample.label] += 1 / len(samples)
-        return counts
-
-    def _count_classes(self, topic: Topic) -> ClassCounts:
-        labels = {
-            side: [str(one.output) for one in getattr(self.split, side) if one.topic is topic]
-            for side in _SIDES
-        }
-        return count_classes(labels, topic.answers)
-
-    def _check_target(self) -> None:
-        settings = self.config.decision
-        if not settings.target:
-            return
-        if not isinstance(self.validation, Columns):
-            raise InputError(
-                f"--decision.{settings.target}: a language model writes its answers, and has no "
-                "threshold to move. Use a tabular model, such as surveys/ft-transformer."
-            )
-        served = {one.topic for one in self.split.validation if one.topic.at_risk}
-        if not served:
-            raise InputError(
-                f"--decision.{settings.target}: needs an outcome with two answers. Choose one with "
-                "--data.outcomes."
-            )
-        for topic in self._topics:
-            if topic not in served:
-                log.warning("--decision.%s does not apply to %s.", settings.target, topic.name)
-                continue
-            labels = np.array([one.label for one in self.split.validation if one.topic is topic])
-            check_target(settings, labels, topic.at_risk)
-
-    def _decide(self) -> dict[str, Decision]:
-        if not isinstance(self.validation, Columns):
+    def decide(self) -> dict[str, Decision]:
+        judges = self.validation if len(self.validation) else self.train  # At a tiny site.
+        if not (isinstance(judges, Columns) and len(judges)):
             return {}
-        weights = self.model.class_weights if isinstance(self.model, Classifier) else None
-        decisions = {}
-        for topic, rows, logits in logits_by_topic(self.model, self.validation, self.config):
-            counts = np.array(list(self._counts[topic.name]["train"].values()))
-            allowed = self.validation.tensors["allowed"][rows[0]]
-            decisions[topic.name] = choose_decision(
-                logits,
-                np.array([self.split.validation[row].label for row in rows]),
-                self.config.decision,
-                topic.at_risk,
-                # Training's shares are private, or not the true ones.
-                None if self.config.survey_mechanism else counts,
-                weighted=weights is not None and len(weights[allowed].unique()) > 1,
-            )
-        return decisions
+        counts = self.class_counts or []
+        return decide_outcomes(self.model, judges, self._classes, counts, self.config)
 
     def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
         split = self.split
         secret = self.surveys.secret
-        decisions = self._decide()
+        decisions = self.decide() if self.config.sites.model != "alone" else {}
         decided: dict[str, Any] = {}
         if decisions:
             write_decisions(folder, decisions)
@@ -203,7 +171,11 @@ class SurveysTask:
                 "validation": self._validation_scores(decisions),
                 "decision": {name: one.rule for name, one in decisions.items()},
             }
-        answers = answers_of(self.model, self._test, self.config, decisions)
+        stored: dict[str, Any] = {}
+        if self.config.sites.model == "joint":
+            answers = answers_of(self.model, self._test, self.config, decisions)
+        else:
+            answers = self._answer_by_site(folder, stored)
         grouped = self.config.data.group_column
         rows = [
             {
@@ -212,6 +184,9 @@ class SurveysTask:
                 **answer_columns(answer),
                 "anls": answer.anls,
                 **({"group": answer.sample.respondent.group} if grouped else {}),
+                **(
+                    {"site": answer.sample.respondent.site} if answer.sample.respondent.site else {}
+                ),
             }
             for answer in answers
         ]
@@ -222,15 +197,50 @@ class SurveysTask:
         data = data_record(self.surveys)
         return {
             **decided,
-            "counts": {side: len(getattr(split, side)) for side in _SIDES},
-            "class_counts": self._counts,
+            "counts": {side: len(getattr(split, side)) for side in SIDES},
+            "class_counts": {
+                topic.name: count_answers([topic], split)
+                for survey in self.surveys.surveys
+                for topic in survey.topics
+            },
             "shards": [len(shard) for shard in split.shards],
             **evaluate_surveys(answers, split),
+            **self._by_site(answers, stored),
             "prompts": _prompt_record(self._test) if isinstance(self._test, Prompts) else None,
             "cost": cost_record(outcome, seconds) | self._sizes(outcome),
             "privacy": self._privacy_record(outcome),
             "data": data | {"warnings": [*data["warnings"], *self._warnings]},
         }
+
+    def _answer_by_site(self, folder: Path, stored: dict[str, Any]) -> list[Answer]:
+        found: dict[int, Answer] = {}
+        rows = rows_by_site(sample.respondent.site for sample in self.split.test)
+        for name, site, decisions in site_models(self, self._site_names(), folder, stored):
+            if name in rows:
+                answers = answers_of(site.model, site._test, site.config, decisions)
+                found.update(zip(rows[name], answers, strict=True))
+        return [found[row] for row in range(len(self.split.test))]
+
+    def _site_names(self) -> list[str]:
+        samples = (sample for side in SIDES for sample in getattr(self.split, side))
+        return sorted({sample.respondent.site for sample in samples} - {""})
+
+    def _by_site(self, answers: Sequence[Answer], stored: dict[str, Any]) -> dict[str, Any]:
+        split = self.split.real or self.split
+        trained = rows_by_site(sample.respondent.site for sample in split.train)
+        tested = rows_by_site(sample.respondent.site for sample in split.test)
+        by_site = {}
+        for name in self._site_names():
+            own = [answers[row] for row in tested.get(name, [])]
+            samples = [answer.sample for answer in own]
+            train = [split.train[row] for row in trained.get(name, [])]
+            scores = {}
+            if own:
+                constant = constant_answers(samples, replace(split, train=train))
+                scores = {"test": all_survey_scores(own), "constant": all_survey_scores(constant)}
+            people = len({sample.respondent.person for sample in samples})
+            by_site[name] = site_record(len(train), len(own), people, scores) | stored.get(name, {})
+        return {"site_model": self.config.sites.model, "by_site": by_site} if by_site else {}
 
     def _privacy_record(self, outcome: Outcome) -> Any:
         if self.draw:

@@ -26,7 +26,7 @@ def build_model(config: Config, offered: Mapping[str, Any]) -> LightningModule:
     """
     if config.task == "surveys":
         clients = {"num_clients": config.shards.clients, "label_holder": config.split.labels}
-        offered = {**offered, **clients}
+        offered = {**clients, **offered}
     torch.manual_seed(config.seed)
     model_class = resolve_name(config.model.class_path)
     model = _build("model", config.model, supplied_to(model_class, config, offered), offered)

@@ -38,13 +38,17 @@ class Fit:
         self.strategy: FedAvg | None = None
         self.plan: PrivacyPlan | None = None
         self._class_weights: list[float] | None = None
-        if config.setting == "prompted":
+        if not config.trains_a_joint_model:
             return
         check_model(task)
         one_batch = config.setting == "federated" and (
             config.task == "posts" or config.trains_by_person
         )
-        if one_batch and config.trainer.accumulate_grad_batches > 1:
+        if (
+            one_batch
+            and not config.sites_train_batches
+            and config.trainer.accumulate_grad_batches > 1
+        ):
             log.warning("--trainer.accumulate_grad_batches does nothing: a user has one batch.")
         if config.setting == "federated":
             self.strategy = build_strategy(config, task.model_arguments)
@@ -87,7 +91,7 @@ class Fit:
         """Train, and leave the model with the weights that `monitor` kept."""
         task = self._task
         session = Session(task, monitor, self._plugins, folder)
-        if task.config.setting == "prompted":
+        if not task.config.trains_a_joint_model:
             run_steps(session, 1, lambda: None)
             return Outcome()
         # A resumed run keeps its first start's, since a second noisy count would be a new release.

@@ -30,7 +30,9 @@ _TRAINER_ATTRIBUTES = {"trainer", "current_epoch", "global_step", "optimizers", 
 def why_a_trainer(model: LightningModule, config: Config) -> str | None:
     if not model.automatic_optimization:
         return "optimises manually"
-    if config.trainer.accumulate_grad_batches > 1 and config.task == "surveys":
+    if config.trainer.accumulate_grad_batches > 1 and (
+        config.task == "surveys" or config.sites_train_batches
+    ):
         return "accumulates gradients"
     for hook in _TRAINER_HOOKS:
         if getattr(type(model), hook) is not getattr(LightningModule, hook):

@@ -1,7 +1,7 @@
 """The Flower client: a node that hosts a block of users."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -33,8 +33,16 @@ class Worker:
         self.users = len(examples)
         self.noise = noise_source(config)
         self._examples = examples
+        self._site_sizes: Sequence[int] = getattr(examples, "site_sizes", ())
         self._trainer = LocalTrainer(model, config)
         self._seed = training_seed(config)
+
+    def hosted_by(self, node: int, nodes: int) -> range:
+        """Its own site's people where sites are clients, and otherwise an even share."""
+        if self._site_sizes:
+            first = sum(self._site_sizes[:node])
+            return range(first, first + self._site_sizes[node])
+        return range(node * self.users // nodes, (node + 1) * self.users // nodes)
 
     def sum_updates(self, arrays: NDArrays, asked: Instructions) -> UpdateSum:
         return sum_updates(
@@ -80,7 +88,6 @@ def make_client_app(worker_for: Callable[[Context], Worker]) -> ClientApp:
     def client_fn(context: Context) -> Client:
         worker = worker_for(context)
         node, nodes = (int(context.node_config[key]) for key in ("partition-id", "num-partitions"))
-        hosted = range(node * worker.users // nodes, (node + 1) * worker.users // nodes)
-        return UsersClient(worker, hosted).to_client()
+        return UsersClient(worker, worker.hosted_by(node, nodes)).to_client()
 
     return ClientApp(client_fn=client_fn, mods=[masking_mod])

@@ -28,6 +28,7 @@ from fedmental.training.task import RemoteClients, Runtime, Task
 from fedmental.training.trainers import hushed
 from strategies import FedAvg, FixedSizeSampler, PrivacyPlan, Randomness, RoundFailed
 from strategies.fedavg import check_sealed
+from strategies.robust import ROBUST
 from strategies.stock import Stock
 
 
@@ -117,8 +118,10 @@ class Federation:
         if isinstance(clients, RemoteClients):
             return clients.runtime
         # Flower's own strategies take each reply for one client's.
-        apart = isinstance(self._strategy, Stock)
+        apart = isinstance(self._strategy, Stock) or self._strategy.robust is not None
         nodes = len(clients) if apart else node_count(config, len(clients))
+        if config.sites.as_clients:
+            nodes = node_count(config, len(clients))
         if config.federation.runtime == "ray":
             return partial(run_on_ray, task_class=type(self._task), config=config, nodes=nodes)
         worker = Worker(config, clients, self._task.build_model())
@@ -133,6 +136,8 @@ class Federation:
         sampler = FixedSizeSampler(
             len(clients), config.federation.fraction, Randomness(config.seed)
         )
+        if config.aggregation.robust != "none":
+            strategy.robust = ROBUST[config.aggregation.robust]
         try:
             strategy.prepare(
                 get_weights(self._task.model),

@@ -21,7 +21,7 @@ def draw_answers(model: SurveyModel, count: int) -> list[Answers]:
     model.release_learner()
     counts = model.release_counts()
     survey = model.survey
-    generator = np.random.default_rng([model.config.seed, seed_key(survey.name)])
+    generator = np.random.default_rng([model.config.seed, seed_key(model.name)])
     # Noise would otherwise give every unused answer a share.
     floor = model.plan.noise_in_mean(model.plan.rounds) * len(model.train) / 2
     classes = generator.choice(len(counts), count, p=_as_shares(counts.sum(axis=1)))
@@ -31,7 +31,7 @@ def draw_answers(model: SurveyModel, count: int) -> list[Answers]:
         shares = [_as_shares(own - floor) for own in table]
         for row, label in zip(rows, classes, strict=True):
             column = generator.choice(len(field.columns), p=shares[label])
-            row[survey.positions[field.name]] = _answer(field, column, generator)
+            row[model.position_of(field)] = _answer(field, column, generator)
     for topic in survey.topics:
         _label(rows, topic, model)
     return rows

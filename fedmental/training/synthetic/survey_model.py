@@ -14,7 +14,7 @@ from fedmental.config.parsing import load_config
 from fedmental.config.settings import Config
 from fedmental.draws import seed_key
 from fedmental.errors import InputError
-from fedmental.features.answers import fields_of, make_answers
+from fedmental.features.answers import Field, fields_of, make_answers
 from fedmental.features.columns import Columns
 from fedmental.features.survey_inputs import People
 from fedmental.privacy.planning import whole_budget_noise
@@ -36,14 +36,16 @@ class SurveyModel:
     """The plan's last round is the counts', and those before it are the learner's."""
 
     def __init__(
-        self, survey: Survey, held: Mapping[str, Sequence[Sample]], config: Config
+        self, survey: Survey, site: str, held: Mapping[str, Sequence[Sample]], config: Config
     ) -> None:
         self.survey = survey
+        self.site = site
+        self.name = survey.name if site in ("", survey.name) else f"{survey.name}/{site}"
         self.config = _learner_config(config)
         self.fields = [
             field
-            for field in fields_of([survey.schema])
-            if field.answers or survey.schema.questions[field.name].is_bounded
+            for field in fields_of([survey.schema], shared=False)
+            if field.answers or survey.schema.questions[field.asked_as[survey.name]].is_bounded
         ]
         self.train = People.of(held, self.featurise)
         self.model = self.build_model()
@@ -53,8 +55,8 @@ class SurveyModel:
         noise = whole_budget_noise(config, len(held)) / (1 - _COUNTS_SHARE) ** 0.5
         self.strategy.plan_rounds(len(held), noise, self.config.federation.rounds)
         shares = [share * (1 - _COUNTS_SHARE) for share in self.strategy.budget_shares or ()]
-        # Two surveys must not share their noise, which a difference would cancel.
-        seed = derived_seed(config.seed, Purpose.SERVER_NOISE, seed_key(survey.name))
+        # Two sites must not share their noise, which a difference would cancel.
+        seed = derived_seed(config.seed, Purpose.SERVER_NOISE, seed_key(self.name))
         try:
             self.plan = central_plan(
                 users=len(held),
@@ -72,6 +74,9 @@ class SurveyModel:
 
     def featurise(self, samples: Sequence[Sample]) -> Columns:
         return make_answers(samples, [self.survey.schema], self.config)
+
+    def position_of(self, field: Field) -> int:
+        return self.survey.positions[field.asked_as[self.survey.name]]
 
     def build_model(self) -> LightningModule:
         return build_model(self.config, self.train.inputs.model_arguments)
@@ -112,9 +117,7 @@ class SurveyModel:
         owners = np.array([at for at, _ in owned], dtype=np.int64)
         classes = np.eye(len(first.answers))[[sample.label for _, sample in owned]]
         columns = [
-            field.encode(
-                [one.respondent.answers[self.survey.positions[field.name]] for _, one in owned]
-            )
+            field.encode([one.respondent.answers[self.position_of(field)] for _, one in owned])
             for field in self.fields
         ]
         answers = np.hstack(columns).astype(np.float64) / len(self.fields) ** 0.5

@@ -1,0 +1,28 @@
+"""What a config comes to where sites train alone."""
+
+import logging
+from dataclasses import replace
+
+from fedmental.config.privacy import AggregationSettings, PrivacySettings
+from fedmental.config.settings import Config, FederationSettings
+
+log = logging.getLogger(__name__)
+
+
+def as_run(config: Config) -> Config:
+    if config.sites.model != "alone":
+        return config
+    if config.privacy.epsilon is not None:
+        log.warning("--privacy.epsilon does nothing: a site that trains alone adds no noise.")
+    return as_pooled(config)
+
+
+def as_pooled(config: Config) -> Config:
+    return replace(
+        config,
+        setting="centralized",
+        privacy=PrivacySettings(),
+        aggregation=AggregationSettings(),
+        federation=FederationSettings(),
+        sites=replace(config.sites, as_clients=False),
+    )

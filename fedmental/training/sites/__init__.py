@@ -1,0 +1,1 @@
+"""A site's own model: trained alone, or adapted from the joint one."""
