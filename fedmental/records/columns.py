@@ -45,6 +45,7 @@ LABEL = Role(
     ("label labels", "class target condition diagnosis raw_label y", "risk status group outcome"),
 )
 GROUP = Role("group", ())
+SITE = Role("site", ())
 
 
 def find_column(path: Path, header: Sequence[str], role: Role, given: str | None) -> int:

@@ -64,6 +64,7 @@ class Source:
     columns: dict[str, str] = field(default_factory=dict)
     groups: dict[str, str] = field(default_factory=dict)
     rows: dict[str, int] = field(default_factory=dict)
+    sites: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from fedmental.records.leakage import is_disclosure, leakage_warnings
 from fedmental.records.mtld import is_mtld, read_mtld
 from fedmental.records.paths import check_synthetic, data_paths, only_table
 from fedmental.records.posts_table import read_posts_table
+from fedmental.records.sites import SiteNames
 from fedmental.records.synthetic import generate_users
 from fedmental.records.umd import is_umd, read_umd
 
@@ -70,13 +71,16 @@ def read_sources(settings: DataSettings, notes: Notes, labelled: bool) -> dict[s
     depth = 1
     while len({path.parts[-depth:] for path in paths}) < len(paths):
         depth += 1
+    site_names = SiteNames()
     return {
-        Path(*path.parts[-depth:]).as_posix(): _read(path, settings, notes, labelled)
+        Path(*path.parts[-depth:]).as_posix(): _read(path, settings, notes, labelled, site_names)
         for path in paths
     }
 
 
-def _read(path: Path, settings: DataSettings, notes: Notes, labelled: bool) -> Source:
+def _read(
+    path: Path, settings: DataSettings, notes: Notes, labelled: bool, site_names: SiteNames
+) -> Source:
     layouts = _FOLDER_LAYOUTS if path.is_dir() and not settings.reader else ()
     readers = [read for matches, read in layouts if matches(path)]
     if len(readers) > 1:
@@ -86,9 +90,11 @@ def _read(path: Path, settings: DataSettings, notes: Notes, labelled: bool) -> S
         )
     if readers and settings.group_column:
         raise InputError(f"{path}: this corpus has no columns. Leave out --data.group_column.")
+    if readers and settings.site_column:
+        raise InputError(f"{path}: this corpus has no columns. Leave out --data.site_column.")
     if readers:
         return readers[0](path, notes)
-    return read_posts_table(only_table(path, settings), settings, notes, labelled)
+    return read_posts_table(only_table(path, settings), settings, notes, labelled, site_names)
 
 
 def _users(
@@ -104,7 +110,8 @@ def _users(
             elif history := _history(posts, settings, notes):
                 level, group = source.levels.get(user, ""), source.groups.get(user, "")
                 row = source.rows.get(user, 0)
-                users.append(User(name, user, history, level, group=group, row=row))
+                site = source.sites.get(user, "")
+                users.append(User(name, user, history, level, group=group, row=row, site=site))
             else:
                 notes.drop("users with no posts")
         if len(users) == before:

@@ -7,7 +7,7 @@ from fedmental.config.settings import DataSettings, as_list
 from fedmental.errors import InputError
 from fedmental.records.files import MAX_FILE_BYTES
 
-_TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".zip"}
+TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".zip"}
 
 
 def data_paths(settings: DataSettings) -> list[Path]:
@@ -37,6 +37,11 @@ def check_synthetic(settings: DataSettings) -> None:
     """Where there is no path."""
     if settings.reader:
         raise InputError("--data.reader has nothing to read. Give --data.path.")
+    if settings.site_column:
+        raise InputError(
+            "--data.site_column: the synthetic data has no sites. Give --data.path, or make some "
+            "up with --sites.count."
+        )
 
 
 def only_table(path: Path, settings: DataSettings | None = None) -> Path:
@@ -48,7 +53,7 @@ def only_table(path: Path, settings: DataSettings | None = None) -> Path:
     tables = [
         file
         for file in path.iterdir()
-        if _TABLE_SUFFIXES.intersection(map(str.lower, file.suffixes))
+        if TABLE_SUFFIXES.intersection(map(str.lower, file.suffixes))
     ]
     if len(tables) != 1:
         raise InputError(

@@ -7,15 +7,18 @@ from typing import Any
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.errors import InputError
 from fedmental.records.cells import posts_in
-from fedmental.records.columns import GROUP, LABEL, TEXT, USER, find_column
+from fedmental.records.columns import GROUP, LABEL, SITE, TEXT, USER, find_column
 from fedmental.records.corpus import Notes, Source
 from fedmental.records.labels import LabelBook
+from fedmental.records.sites import SiteBook, SiteNames
 from fedmental.records.table import cell_text, column_key, open_data
 
 _MAX_ID_CHARACTERS = 256
 
 
-def read_posts_table(path: Path, settings: DataSettings, notes: Notes, labelled: bool) -> Source:
+def read_posts_table(
+    path: Path, settings: DataSettings, notes: Notes, labelled: bool, site_names: SiteNames
+) -> Source:
     text_names = as_list(settings.text_column)
     expected = [
         *(as_list(settings.user_column) or USER.names),
@@ -25,6 +28,7 @@ def read_posts_table(path: Path, settings: DataSettings, notes: Notes, labelled:
     posts: dict[str, list[str]] = {}
     rows: dict[str, int] = {}
     book, groups = LabelBook(), LabelBook("group")
+    sites = SiteBook(site_names)
     with open_data(path, expected, settings, notes) as table:
         header = table.header
         text_at = [find_column(path, header, TEXT, name) for name in text_names or [""]]
@@ -37,6 +41,14 @@ def read_posts_table(path: Path, settings: DataSettings, notes: Notes, labelled:
             group_at = find_column(path, header, GROUP, settings.group_column)
         if len({*text_at} & {user_at, label_at, group_at}) or (labelled and user_at == label_at):
             raise InputError(f"{path}: one column is given two roles. Name three different ones.")
+        site_at = None
+        if settings.site_column:
+            site_at = find_column(path, header, SITE, settings.site_column)
+            if site_at in (*text_at, user_at, label_at):
+                raise InputError(
+                    f"{path}, header: the site column {header[site_at]!r} is also the user, text "
+                    "or label. Give --data.site_column a column of its own."
+                )
 
         for count, (number, cells) in enumerate(table.rows, 1):
             place = f"{path}, {table.unit} {number}"
@@ -55,13 +67,23 @@ def read_posts_table(path: Path, settings: DataSettings, notes: Notes, labelled:
                 book.note(user, cells[label_at], place)
             if group_at is not None:
                 groups.note(user, cells[group_at], place)
+            if site_at is not None:
+                sites.note(user, cells[site_at], place)
 
     columns = {"text": " + ".join(header[at] for at in text_at)}
-    for role, at in (("user", user_at), ("label", label_at)):
+    for role, at in (("user", user_at), ("label", label_at), ("site", site_at)):
         if at is not None:
             columns[role] = header[at]
     _warn_of_doubtful_columns(path, header, columns, settings, notes)
-    return Source("table", posts, book.levels, columns=columns, groups=groups.levels, rows=rows)
+    return Source(
+        "table",
+        posts,
+        book.levels,
+        columns=columns,
+        groups=groups.levels,
+        rows=rows,
+        sites=sites.sites,
+    )
 
 
 def _row_posts(cells: Sequence[Any], place: str, notes: Notes) -> list[str]:

@@ -1,58 +1,135 @@
 """Turn `--data.*` into surveys: match each file to a schema, and read it."""
 
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from fedmental.cache import shared
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.errors import InputError
 from fedmental.records.corpus import Notes
-from fedmental.records.paths import check_synthetic, data_paths, only_table
+from fedmental.records.paths import check_synthetic
+from fedmental.records.sites import SiteNames
 from fedmental.records.surveys.linking import with_usable_keys
+from fedmental.records.surveys.matching import Header, match_schemas, named_apart
+from fedmental.records.surveys.pruning import pruned
 from fedmental.records.surveys.reading import read_survey
 from fedmental.records.surveys.schema import Schema
 from fedmental.records.surveys.schema_files import load_schema, shipped_schemas
-from fedmental.records.surveys.sheet import Sheet, open_sheet
+from fedmental.records.surveys.sheet import open_sheet
 from fedmental.records.surveys.survey import Survey, Surveys
 from fedmental.records.surveys.synthetic import SYNTHETIC_SCHEMAS, generate_survey
+from fedmental.records.surveys.tables import survey_tables, tables_in
 from fedmental.records.table import column_key
 
-_SHARE_TO_RECOGNISE = 0.6
+_READING_OPTIONS = (
+    "path",
+    "reader",
+    "sheet",
+    "encoding",
+    "schema",
+    "surveys",
+    "outcomes",
+    "duplicates",
+    "group_column",
+    "site_column",
+    "synthetic_users",
+)
 
 
 def load_surveys(settings: DataSettings, labelled: bool = True) -> Surveys:
+    options = {name: getattr(settings, name) for name in _READING_OPTIONS}
+    # The reader sees only what the key holds, so no option can be served another's reading.
+    reading = DataSettings(**options)
+    loaded = shared(("surveys", reading, labelled), lambda: _load(reading, labelled))
+    return loaded.with_own_notes()
+
+
+def _load(settings: DataSettings, labelled: bool) -> Surveys:
     notes = Notes()
     given = [load_schema(name) for name in as_list(settings.schema)]
     if settings.path is None:
-        check_synthetic(settings)
-        if other := [schema.name for schema in given if schema.name not in SYNTHETIC_SCHEMAS]:
-            raise InputError(f"The schema {other[0]} has no file to read. Give --data.path.")
-        surveys = [
-            generate_survey(
-                _narrowed(schema, settings), settings.synthetic_users, notes, settings.duplicates
-            )
-            for schema in given or map(load_schema, SYNTHETIC_SCHEMAS)
-        ]
+        surveys = _generated(given, settings, notes)
     else:
-        paths = data_paths(settings)
-        candidates = given if len(given) >= len(paths) else [*given, *_known_schemas()]
-        surveys = [_read(path, candidates, settings, notes, labelled) for path in paths]
-
-    names = [survey.name for survey in surveys]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise InputError(
-            f"--data.path: two files are the survey {repeated[0]}. Join them, or give each a "
-            "schema with its own `name`."
-        )
+        surveys = _read_files(given, settings, notes, labelled)
     if labelled:
-        if unused := [schema.name for schema in given if schema.name not in names]:
-            raise InputError(f"--data.schema: no file has the columns of {unused[0]}. Remove it.")
         for name in as_list(settings.outcomes):
             if not any(survey.schema.outcomes_named([name]) for survey in surveys):
                 raise InputError(f"--data.outcomes: no survey has {name!r}. Check its spelling.")
         surveys = with_usable_keys(_chosen(surveys, as_list(settings.surveys)))
         for survey in surveys:
             _count_dropped(survey, notes)
+        _warn_of_copies(surveys, notes)
     return Surveys(tuple(sorted(surveys, key=lambda s: s.name)), notes, settings.path is None)
+
+
+def _generated(given: list[Schema], settings: DataSettings, notes: Notes) -> list[Survey]:
+    check_synthetic(settings)
+    names = [schema.name for schema in given]
+    for name in names:
+        if name not in SYNTHETIC_SCHEMAS:
+            raise InputError(f"The schema {name} has no file to read. Give --data.path.")
+        if names.count(name) > 1:
+            raise InputError(f"--data.schema names {name} twice. Give it once.")
+    return [
+        generate_survey(
+            _narrowed(schema, settings), settings.synthetic_users, notes, settings.duplicates
+        )
+        for schema in given or map(load_schema, SYNTHETIC_SCHEMAS)
+    ]
+
+
+def _read_files(
+    given: list[Schema], settings: DataSettings, notes: Notes, labelled: bool
+) -> list[Survey]:
+    paths = survey_tables(settings, notes)
+    if not labelled:
+        if len(paths) > len(as_list(settings.path)):
+            raise InputError(
+                f"{paths[0].parent}: the folder holds several tables. Give one file at a time."
+            )
+        given = _wanted(given, as_list(settings.surveys))
+    known = _known_schemas() if len(given) < len(paths) else []
+    expected = _columns([*given, *known])
+    if len(given) == len(paths) == 1:
+        schemas = given
+    else:
+        headers = [_header(path, expected, settings, labelled) for path in paths]
+        schemas = match_schemas(headers, given, known, notes)
+    unused = [schema.name for schema in given if schema not in schemas]
+    if labelled and unused:
+        raise InputError(
+            f"--data.schema: no file has the columns of {unused[0]}, or each fits another schema "
+            "as well. Remove it, or name its file after it."
+        )
+
+    surveys = []
+    site_names = SiteNames()
+    for path, schema in zip(paths, named_apart(paths, schemas), strict=True):
+        with open_sheet(path, expected, settings, notes) as sheet:
+            survey = read_survey(
+                sheet,
+                pruned(_narrowed(schema, settings), sheet, notes),
+                notes,
+                labelled,
+                settings.group_column,
+                settings.duplicates,
+                settings.site_column,
+                site_names,
+            )
+        surveys.append(survey)
+    return surveys
+
+
+def _wanted(schemas: list[Schema], names: list[str]) -> list[Schema]:
+    """For new data, `--data.surveys` says which of a run's surveys it is."""
+    keys = set(map(column_key, names))
+    kept = [schema for schema in schemas if column_key(schema.name) in keys]
+    if schemas and len(kept) < len(keys):
+        held = ", ".join(schema.name for schema in schemas)
+        raise InputError(f"--data.surveys is {', '.join(names)}. Choose from: {held}.")
+    return kept or schemas
 
 
 def _chosen(surveys: list[Survey], names: list[str]) -> list[Survey]:
@@ -65,12 +142,17 @@ def _chosen(surveys: list[Survey], names: list[str]) -> list[Survey]:
 
 
 def is_known_survey(path: Path, settings: DataSettings) -> bool:
+    """For a folder, whether any of its tables is."""
     schemas = _known_schemas()
     try:
-        with open_sheet(only_table(path, settings), _columns(schemas), settings, Notes()) as sheet:
-            return _recognise(sheet, schemas) is not None
+        tables = tables_in(path, settings, Notes())
     except InputError:
         return False
+    for table in tables:
+        with suppress(InputError):  # Whichever reader takes the file will say what is wrong.
+            if _header(table, _columns(schemas), settings).best(schemas):
+                return True
+    return False
 
 
 def _known_schemas() -> list[Schema]:
@@ -85,30 +167,11 @@ def _columns(schemas: Sequence[Schema]) -> list[str]:
     return [name for schema in schemas for name in schema.questions]
 
 
-def _recognise(sheet: Sheet, schemas: Sequence[Schema]) -> Schema | None:
-    present = set(map(column_key, sheet.names))
-
-    def share(schema: Schema) -> float:
-        return sum(column_key(name) in present for name in schema.questions) / len(schema.questions)
-
-    best = max(schemas, key=lambda schema: (share(schema), len(schema.questions)))
-    return best if share(best) >= _SHARE_TO_RECOGNISE else None
-
-
-def _read(
-    path: Path, schemas: Sequence[Schema], settings: DataSettings, notes: Notes, labelled: bool
-) -> Survey:
-    with open_sheet(only_table(path, settings), _columns(schemas), settings, notes) as sheet:
-        if not (schema := schemas[0] if len(schemas) == 1 else _recognise(sheet, schemas)):
-            raise InputError(
-                f"{path}, header: fits none of the schemas {', '.join(s.name for s in schemas)}. "
-                "Draft one with `fedmental schema PATH --outcome COLUMN`, and give it as "
-                "--data.schema."
-            )
-        schema = _narrowed(schema, settings)
-        return read_survey(
-            sheet, schema, notes, labelled, settings.group_column, settings.duplicates
-        )
+def _header(
+    path: Path, expected: Sequence[str], settings: DataSettings, labelled: bool = True
+) -> Header:
+    with open_sheet(path, expected, settings, Notes()) as sheet:
+        return Header(path, frozenset(map(column_key, sheet.names)), labelled)
 
 
 def _narrowed(schema: Schema, settings: DataSettings) -> Schema:
@@ -129,3 +192,18 @@ def _count_dropped(survey: Survey, notes: Notes) -> None:
     for topic in survey.topics:
         unanswered = sum(one.answers[topic.position] is None for one in survey.counted)
         notes.drop(f"samples with no answer to {topic.name}", unanswered)
+
+
+def _warn_of_copies(surveys: Sequence[Survey], notes: Notes) -> None:
+    """A file saved twice would put the same people in training and in the test."""
+    first_seen: dict[object, str] = {}
+    for survey in surveys if len(surveys) > 1 else ():
+        owners = Counter(
+            first_seen.setdefault((one.id, one.answers), survey.name) for one in survey.respondents
+        )
+        for other, count in owners.items():
+            if other != survey.name and count > len(survey.respondents) / 2:
+                notes.warnings.append(
+                    f"{survey.name}: {count:,} of its {len(survey.respondents):,} rows are also in "
+                    f"{other}, and count as other people. If it is a copy, leave it out."
+                )

@@ -10,6 +10,7 @@ from typing import Any
 from fedmental.errors import InputError
 from fedmental.records.corpus import Notes
 from fedmental.records.labels import LabelBook
+from fedmental.records.sites import SiteBook, SiteNames
 from fedmental.records.surveys.answers import MISSING, answer_text, as_number, plain, shown
 from fedmental.records.surveys.schema import Question, Schema
 from fedmental.records.surveys.sheet import Sheet
@@ -29,10 +30,14 @@ def read_survey(
     labelled: bool = True,
     group: str | None = None,
     duplicates: str = "keep",
+    site: str | None = None,
+    site_names: SiteNames | None = None,
 ) -> Survey:
     keeps_duplicates = duplicates == "keep" and not schema.crossed_with
     columns = _question_columns(sheet, schema, labelled)
-    _warn_of_unknown_columns(sheet, schema, notes)
+    site_at = _site_column(sheet, schema, site) if site else None
+    sites = SiteBook(site_names or SiteNames())
+    _warn_of_unknown_columns(sheet, schema, site, notes)
     readers = [_cell_reader(question, schema) for question in schema.questions.values()]
     is_invalid = _validity_check(sheet, schema, notes)
     person_of = _person_key(sheet, schema, notes if labelled else Notes())
@@ -76,13 +81,35 @@ def read_survey(
         person = linked or f"{schema.name}:{name}"
         key = side_key_of(cells) if linked else name
         fields = (*answers, *bands_of(answers))
+        place = f"{sheet.path}, {sheet.unit} {number}"
         if group_at is not None:
-            groups.note(row, cells[group_at], f"{sheet.path}, {sheet.unit} {number}")
+            groups.note(row, cells[group_at], place)
         own_group = groups.levels.get(row, "")
-        respondents.append(Respondent(own_id or row, person, fields, own_group, key))
+        own_site = "" if site_at is None else sites.note(own_id, cells[site_at], place)
+        respondents.append(Respondent(own_id or row, person, fields, own_group, key, own_site))
     if not respondents:
         raise InputError(f"{sheet.path}: no row below the header has a valid respondent. Add some.")
-    return Survey(schema, sheet.path.name, respondents, keeps_duplicates)
+    return Survey(schema, sheet.path.name, respondents, keeps_duplicates, path=sheet.path)
+
+
+def _site_column(sheet: Sheet, schema: Schema, site: str) -> int:
+    at = sheet.find(site)
+    if at is None:
+        raise InputError(
+            f"{sheet.path}, header: no column named {site!r}. Check --data.site_column."
+        )
+    if at in map(sheet.find, schema.questions):
+        raise InputError(
+            f"{sheet.path}, header: the site column {site!r} is a question of the schema "
+            f"{schema.name}, and a site is never a model's input. Remove it from `questions`, or "
+            "give another --data.site_column."
+        )
+    if schema.id and at == sheet.find(schema.id):
+        raise InputError(
+            f"{sheet.path}, header: the site column {site!r} is the `id` of the schema "
+            f"{schema.name}. Give --data.site_column a column of its own."
+        )
+    return at
 
 
 def _question_columns(sheet: Sheet, schema: Schema, labelled: bool) -> list[int | None]:
@@ -98,9 +125,9 @@ def _question_columns(sheet: Sheet, schema: Schema, labelled: bool) -> list[int 
     return taken
 
 
-def _warn_of_unknown_columns(sheet: Sheet, schema: Schema, notes: Notes) -> None:
+def _warn_of_unknown_columns(sheet: Sheet, schema: Schema, site: str | None, notes: Notes) -> None:
     person = schema.same_person.columns if schema.same_person else []
-    named = [*schema.questions, *schema.invalid_if, *schema.drop, *person, schema.id or ""]
+    named = [*schema.questions, *schema.invalid_if, *schema.drop, *person, schema.id, site]
     known = set(map(sheet.find, filter(None, named)))
     unknown = [
         name[:40]

@@ -11,6 +11,7 @@ from fedmental.records.surveys.answers import YES_NO, answer_text
 from fedmental.records.table import column_key
 
 MAX_OUTCOME_ANSWERS = 20
+MAX_NAME_CHARACTERS = 80
 
 Words = Annotated[str, Field(min_length=1, max_length=2000)]
 Coding = dict[Words, list[str]]
@@ -23,6 +24,7 @@ class Question(Part):
     number: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
     text: bool = False
     item: Words | None = None
+    optional: bool = False
 
     @field_validator("answers", mode="before")
     @classmethod
@@ -77,7 +79,7 @@ class SamePerson(Part):
 
 
 class Schema(Document):
-    name: Annotated[str, Field(min_length=1, max_length=80)]
+    name: Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARACTERS)]
     id: str | None = None
     drop: list[str] = []
     missing: list[str] = []
@@ -121,7 +123,21 @@ class Schema(Document):
                 raise ValueError(f"the outcome {name!r} needs 2 to {MAX_OUTCOME_ANSWERS} answers")
         if self.crossed_with and not (self.same_person and coded.issuperset(self.crossed_with)):
             raise ValueError("`crossed_with` needs `same_person`, and lists coded questions")
+        summed = [item for scale in self.scales.values() for item in scale.items]
+        for name in [*map(self.field_of, self.outcomes), *summed, *self.crossed_with]:
+            if name in self.questions and self.questions[name].optional:
+                raise ValueError(
+                    f"{name!r} cannot be `optional`: an outcome, a scale or `crossed_with` needs it"
+                )
         return self
+
+    @property
+    def required(self) -> list[str]:
+        """The questions that every file must have."""
+        return [name for name, question in self.questions.items() if not question.optional]
+
+    def renamed(self, name: str) -> Self:
+        return self.model_copy(update={"name": name})
 
     @property
     def fields(self) -> list[str]:

@@ -1,9 +1,11 @@
 """What the survey reader produces, and how a respondent becomes text."""
 
+import copy
 import hashlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from fedmental.records.corpus import Notes
 from fedmental.records.surveys.schema import Schema
@@ -27,13 +29,17 @@ class Respondent:
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """`keyed_by_answers` says that only their answers tell its people apart."""
+    """`keyed_by_answers` says that only their answers tell its people apart.
+
+    `file` is the last part of `path`, so two surveys can have the same.
+    """
 
     schema: Schema
     file: str
     respondents: list[Respondent]
     keeps_duplicates: bool = False
     keyed_by_answers: bool = False
+    path: Path | None = None
 
     @property
     def name(self) -> str:
@@ -158,3 +164,9 @@ class Surveys:
     @property
     def checksum(self) -> str:
         return hashlib.sha256(self.secret).hexdigest()
+
+    def with_own_notes(self) -> "Surveys":
+        """A copy whose notes the caller may add to."""
+        fresh = replace(self, notes=copy.deepcopy(self.notes))
+        vars(fresh)["secret"] = self.secret  # It hashes every row, so copies share it.
+        return fresh
