@@ -7,11 +7,15 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fedmental.config.settings import DataSettings, PathLike
+from fedmental.records.corpus import Corpus
 from fedmental.records.loading import load_corpus
 from fedmental.records.paths import data_paths
 from fedmental.records.readers import data_settings
 from fedmental.records.surveys.inspection import summarise_surveys
 from fedmental.records.surveys.loading import is_known_survey
+
+_MOST_SITES_SHOWN = 50
+_MOST_SITES_IN_GRID = 30
 
 
 def inspect(path: PathLike | Sequence[PathLike], **data: Any) -> dict[str, Any]:
@@ -41,8 +45,23 @@ def _summarise_posts(settings: DataSettings) -> dict[str, Any]:
             {"name": name, "users": by_source[name], **described}
             for name, described in corpus.sources.items()
         ],
+        "sites": _sites(corpus),
         "dropped": dict(sorted(corpus.notes.dropped.items())),
         "warnings": corpus.notes.warnings,
+    }
+
+
+def _sites(corpus: Corpus) -> dict[str, dict[str, Any]]:
+    """Without a site column, each path is a site."""
+    labels: dict[str, Counter[str]] = {}
+    for user in corpus.users:
+        labels.setdefault(user.site or user.source, Counter())[user.label] += 1
+    return {
+        site: {
+            "people": counts.total(),
+            "labels": {label: counts[label] for label in sorted(corpus.classes)},
+        }
+        for site, counts in sorted(labels.items())
     }
 
 
@@ -61,6 +80,9 @@ def _spread(lengths: list[int]) -> dict[str, float]:
 
 def format_summary(summary: dict[str, Any]) -> str:
     lines = _survey_lines(summary) if "respondents" in summary else _posts_lines(summary)
+    lines += _site_lines(summary["sites"])
+    if "items" in summary:
+        lines += _item_lines(summary["items"], [source["name"] for source in summary["sources"]])
     lines += [f"Dropped: {count:,} {what}" for what, count in summary["dropped"].items()]
     lines += [f"Warning: {warning}" for warning in summary["warnings"]]
     return "\n".join(lines)
@@ -68,6 +90,42 @@ def format_summary(summary: dict[str, Any]) -> str:
 
 def _pairs(values: dict[str, Any]) -> str:
     return ", ".join(f"{name} {value:,}" for name, value in values.items())
+
+
+def _site_lines(sites: dict[str, dict[str, Any]]) -> list[str]:
+    if len(sites) == 1:
+        return []
+    lines = []
+    for name, site in list(sites.items())[:_MOST_SITES_SHOWN]:
+        parts = [f"{site['people']:,} {'person' if site['people'] == 1 else 'people'}"]
+        if "labels" in site:
+            parts.append(_pairs(site["labels"]))
+        for outcome, counts in site.get("outcomes", {}).items():
+            parts.append(f"{outcome}: {_pairs(counts)}")
+        lines.append(f"Site {name}: {'; '.join(parts)}")
+    if len(sites) > _MOST_SITES_SHOWN:
+        lines.append(f"And {len(sites) - _MOST_SITES_SHOWN:,} more sites: see --json")
+    return lines
+
+
+def _item_lines(items: list[dict[str, Any]], surveys: list[str]) -> list[str]:
+    """A row for each item that some surveys have and others lack, or call by another name."""
+    everywhere = [item for item in items if len(item["columns"]) == len(surveys)]
+    alone = [item for item in items if len(item["columns"]) == 1]
+    lines = [f"Items: {len(items)}, with {len(everywhere)} in every survey and {len(alone)} in one"]
+    if len(surveys) > _MOST_SITES_IN_GRID:
+        return [*lines, "For which survey has which item, see --json"]
+    rows = []
+    for item in items:
+        columns = item["columns"]
+        names = list(dict.fromkeys(columns.values()))
+        if len(columns) < len(surveys) or len(names) > 1:
+            marks = "".join(f"{'x' if name in columns else '.':>3}" for name in surveys)
+            rows.append(f"{marks}  {', '.join(names)}")
+    if rows:
+        numbers = "".join(f"{number:>3}" for number in range(1, len(surveys) + 1))
+        lines += [f"{numbers}  (the sources, in the order above)", *rows]
+    return lines
 
 
 def _survey_lines(summary: dict[str, Any]) -> list[str]:
@@ -86,7 +144,7 @@ def _posts_lines(summary: dict[str, Any]) -> list[str]:
     for source in summary["sources"]:
         columns = "".join(
             f"; {role} from {source[role]!r}"
-            for role in ("user", "text", "label")
+            for role in ("user", "text", "label", "site")
             if role in source
         )
         lines.append(f"Source: {source['name']} ({source['layout']}{columns})")

@@ -8,7 +8,13 @@ from fedmental.records.surveys.answers import YES_NO, as_number
 from fedmental.records.surveys.schema import MAX_OUTCOME_ANSWERS
 from fedmental.records.table import column_key
 
-_ID = re.compile(r"(respondent|response|participant|subject|person|user|student|record|case)?id")
+NO_ANSWER = frozenset(
+    "refused|don't know|dont know|do not know|declined|no answer|not answered|missing|skipped"
+    "|prefer not to say|prefer not to answer".split("|")
+)
+_ID = re.compile(
+    r"(respondent|response|participant|subject|person|user|student|record|case)?id|seqn"
+)
 _IDENTIFYING = re.compile(
     r"\b(names?|surname|username|e ?mail|phone|telephone|address|ip|id|ssn|zip ?(code)?|post ?code"
     r"|postal|latitude|longitude|timestamp|date|birth\w*|born|dob|signature|initials)\b"

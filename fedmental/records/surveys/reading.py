@@ -144,7 +144,8 @@ def _warn_of_unknown_columns(sheet: Sheet, schema: Schema, site: str | None, not
 
 
 def _cell_reader(question: Question, schema: Schema) -> Callable[[Any], str | None]:
-    spellings, missing = question.spellings(), MISSING | set(map(answer_text, schema.missing))
+    spellings = question.spellings()
+    missing = MISSING | set(map(answer_text, [*schema.missing, *question.missing]))
 
     @_remembered
     def read(cell: Any) -> str | None:

@@ -25,6 +25,7 @@ class Question(Part):
     text: bool = False
     item: Words | None = None
     optional: bool = False
+    missing: list[str] = []
 
     @field_validator("answers", mode="before")
     @classmethod
