@@ -49,7 +49,8 @@ def table(tmp_path):
 def test_rows_are_read_as_the_same_table_is(table, tmp_path):
     reader = {"class_path": f"{__name__}.Parts", "init_args": {"pattern": "0*"}}
     own = fedmental.inspect(write_parts(tmp_path / "parts", table), reader=reader)
-    assert own | {"sources": None} == fedmental.inspect(table) | {"sources": None}
+    named_by_path = {"sources": None, "sites": None}
+    assert own | named_by_path == fedmental.inspect(table) | named_by_path
 
 
 def test_a_survey_is_recognised_in_a_readers_rows(four_surveys, tmp_path):
