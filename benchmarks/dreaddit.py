@@ -3,6 +3,7 @@
 python benchmarks/dreaddit.py dreaddit-train.csv users.csv [stress | rare | domains]
 
 `rare` keeps so few of the stressed that they are one in ten. `domains` labels by the forum's topic.
+`--data.site_column forum` makes each forum a site.
 """
 
 import csv
@@ -27,14 +28,14 @@ def write_users(source: Path, target: Path, task: str = "stress") -> Path:
     with source.open(newline="", encoding="utf-8") as file:
         for row in csv.DictReader(file):
             label = _DOMAIN_OF[row["subreddit"]] if task == "domains" else row["label"]
-            users.setdefault(row["post_id"], [row["post_id"], row["text"], label])
+            users.setdefault(row["post_id"], [row["post_id"], row["subreddit"], row["text"], label])
     rows = list(users.values())
     if task == "rare":
         calm = [row for row in rows if row[-1] == "0"]
         stressed = [row for row in rows if row[-1] == "1"]
         rows = calm + random.Random(0).sample(stressed, round(len(calm) / 9))
     with target.open("x", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([["user_id", "text", "label"], *rows])
+        csv.writer(file).writerows([["user_id", "forum", "text", "label"], *rows])
     return target
 
 

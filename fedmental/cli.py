@@ -152,16 +152,21 @@ def _statement(arguments: list[str]) -> None:
 
 
 def _schema(arguments: list[str]) -> None:
-    """Print a survey schema to start from."""
+    """Print a survey schema to start from, or several that share their items."""
     parser = _Parser("schema", _schema.__doc__)
-    parser.add_argument("path", metavar="PATH", help="a table with a row a respondent")
+    parser.add_argument("path", metavar="PATH", nargs="+", help="a table with a row a respondent")
     column: dict[str, Any] = {"action": "append", "default": [], "metavar": "COLUMN"}
     parser.add_argument("--outcome", **column, help="a column to predict; may be repeated")
     parser.add_argument("--drop", **column, help="a column to leave out; may be repeated")
+    parser.add_argument("--codebook", metavar="FILE", help="a table of wordings and codes")
+    parser.add_argument("--out", metavar="DIR", help="write a schema a file (default: print)")
+    parser.add_argument("--data.site_column", dest="site_column", help="kept out of the questions")
     parser.add_argument("--data.sheet", dest="sheet", help="the worksheet")
     parser.add_argument("--data.encoding", dest="encoding", default=DataSettings.encoding)
-    options = vars(parser.parse_args(arguments))
-    print(fedmental.schema(options.pop("path"), options.pop("outcome"), **options), end="")
+    options = vars(parser.parse_intermixed_args(arguments))
+    text = fedmental.schema(options.pop("path"), options.pop("outcome"), **options)
+    if options["out"] is None:
+        print(text, end="")
 
 
 def _report(arguments: list[str]) -> None:

@@ -10,6 +10,7 @@ from tests.support import ROOT
 EXPECTED = {
     "add_a_strategy": "At epsilon 8",
     "first_steps": "posts/dp",
+    "joining": "Does joining help",
     "privacy_trade_off": "Top words by class",
     "split_learning": "Answers read",
     "your_own": "At epsilon 8",

@@ -6,7 +6,7 @@ from fedmental.analysis.cells import Cell, Cohort, StudyResults
 from fedmental.analysis.comparison import when_replaced
 from fedmental.analysis.differences import Difference, cost, why_no_cost
 from fedmental.analysis.formatting import NOT_TESTABLE, has_spread, span
-from fedmental.analysis.leaks import audit_summary, measured
+from fedmental.analysis.leaks import audit_summary, baseline_name, measured
 from fedmental.analysis.screening import screening
 from fedmental.analysis.twins import best_open, open_twin
 from fedmental.runs.folder import AUDIT
@@ -105,8 +105,8 @@ def _about(lead: str, cell: Cell, study: StudyResults) -> Iterator[str]:
     audit = cell.extra(AUDIT)
     if audit and measured(audit)["label_recovery"] is not None and len(study.cells) > 1:
         yield (
-            f"The server read {audit['label_recovery']:.0%} of labels, where guessing gets "
-            f"{audit['label_baseline']:.0%}."
+            f"The server read {audit['label_recovery']:.0%} of labels, where "
+            f"{baseline_name(audit)} gets {audit['label_baseline']:.0%}."
         )
 
 

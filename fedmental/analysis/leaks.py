@@ -25,6 +25,13 @@ def chance_found(audit: dict[str, Any]) -> float:
     return (others // 100 + 1) / (others + 1)
 
 
+def baseline_name(audit: dict[str, Any]) -> str:
+    """What the share of labels or answers read is compared with."""
+    if audit.get("label_attack") == "nearest":
+        return "the same attack on people outside training"
+    return "the commonest guess"
+
+
 def audit_summary(audit: dict[str, Any]) -> list[str]:
     audit = measured(audit)
     return [
@@ -49,8 +56,8 @@ def _recovery(audit: dict[str, Any]) -> Iterator[str]:
         share = audit.get(f"{kind}_recovery")
         if share is not None:
             yield (
-                f"The server reads {share:.0%} of {what} from {source}. The commonest "
-                f"guess gets {audit[f'{kind}_baseline']:.0%}."
+                f"The server reads {share:.0%} of {what} from {source}. "
+                f"{baseline_name(audit).capitalize()} gets {audit[f'{kind}_baseline']:.0%}."
             )
     if audit["label_recovery"] is None:
         reason = audit.get("label_not_attacked") or "no attack applies to this run"

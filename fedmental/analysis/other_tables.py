@@ -88,6 +88,11 @@ def audit_tables(study: StudyResults) -> Iterator[Table]:
     )
     if "sensitivity_ratio" in keys:
         note += " A sensitivity ratio above 1 breaks the claimed epsilon."
+    if any(one.get("label_attack") == "nearest" for one in audits.values()):
+        note += (
+            " With synthetic respondents, the commonest label and answer give way to the same "
+            "attack on people outside training."
+        )
     assumptions = {one.get("epsilon_assumption") or "" for one in audits.values()} - {""}
     if assumptions:
         note += f" The bound assumes that {'; or that '.join(sorted(assumptions))}."
