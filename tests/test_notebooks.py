@@ -16,6 +16,7 @@ EXPECTED = {
     "your_own": "At epsilon 8",
 }
 WITH_RAY = "trainer_then_flower"
+SLOW = ("privacy_trade_off", "split_learning")
 NAMES = sorted(path.stem for path in (ROOT / "notebooks").glob("*.ipynb"))
 
 
@@ -25,7 +26,14 @@ def code_of(name):
     return ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name != WITH_RAY])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] if name in SLOW else [])
+        for name in NAMES
+        if name != WITH_RAY
+    ],
+)
 def test_the_notebook_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))

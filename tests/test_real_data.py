@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks import joining
 from benchmarks.accuracy import run_seeds, table_row
 from benchmarks.dreaddit import write_users
 from benchmarks.nhanes import write_cycles
@@ -11,6 +12,10 @@ from fedmental.config.settings import DataSettings
 from fedmental.records.surveys.loading import load_surveys
 
 pytestmark = pytest.mark.slow
+
+# Simulating ten nodes' key exchanges would take most of the time.
+DISTRIBUTED = "--privacy.trust distributed --federation.nodes 3"
+UNWEIGHTED = "--trainer.class_weights none --decision.rule likeliest"
 
 
 def mean_score(path, command, seeds, score):
@@ -38,6 +43,11 @@ def test_federation_costs_little_on_cssrs(real_data, centralized, config):
     assert mean_f1(real_data / "cssrs", config, 10) == pytest.approx(centralized, abs=0.03)
 
 
+def test_a_balanced_corpus_loses_nothing_to_the_care_for_rare_classes(real_data, centralized):
+    plain = mean_f1(real_data / "cssrs", f"posts/centralized {UNWEIGHTED}", 10)
+    assert centralized >= plain - 0.01
+
+
 @pytest.mark.parametrize("config", ["posts/centralized", "posts/fedavg"])
 def test_a_rare_class_is_found_as_well_as_by_weighted_scikit_learn(real_data, tmp_path, config):
     source = real_data / "dreaddit" / "dreaddit-train.csv"
@@ -62,7 +72,7 @@ def test_the_private_learner_on_cssrs(real_data):
         mean_f1(real_data / "cssrs", f"posts/dp {options}", 20)
         for options in (
             "",
-            "--privacy.trust distributed",
+            DISTRIBUTED,
             "--privacy.trust local --privacy.epsilon 50",
         )
     )
@@ -74,7 +84,9 @@ def test_the_private_learner_on_cssrs(real_data):
 @pytest.mark.parametrize(("task", "least"), [("stress", 0.755), ("domains", 0.64)])
 def test_the_private_learner_on_dreaddit(real_data, tmp_path, task, least):
     users = write_users(real_data / "dreaddit" / "dreaddit-train.csv", tmp_path / "users.csv", task)
-    assert mean_f1(users, "posts/dp", 20) >= least
+    central, distributed = (mean_f1(users, f"posts/dp {more}", 20) for more in ("", DISTRIBUTED))
+    assert central >= least
+    assert distributed >= central - 0.01
 
 
 @pytest.mark.parametrize(
@@ -101,9 +113,11 @@ def test_the_private_learner_is_near_its_twin_on_a_survey(
     (tmp_path / "schema.yaml").write_text(dump_document(schema.model_copy(update=narrowed)))
     options += f" --data.schema {tmp_path / 'schema.yaml'} --data.hide_own_items true"
     options += " --data.validation_samples 300 --data.test_samples 2000"
-    private, twin = (
-        mean_score(path, f"surveys/{name} {options}", 20, "accuracy") for name in ("dp", "linear")
+    private, distributed, twin = (
+        mean_score(path, f"surveys/{name} {options}", 20, "accuracy")
+        for name in ("dp", f"dp {DISTRIBUTED}", "linear")
     )
+    assert distributed >= private - 0.01
     # With three classes and 877 people, the gap is about 0.025 itself.
     assert private >= twin - (0.03 if outcome == "mental_health_consequence" else 0.025)
 
@@ -111,11 +125,22 @@ def test_the_private_learner_is_near_its_twin_on_a_survey(
 def test_the_private_learner_is_near_its_twin_on_a_rare_class(real_data, tmp_path):
     path = tmp_path / "nhanes.csv"
     schema = write_cycles(path, [real_data / "nhanes" / "nhanes-2017-18.csv"])
-    private, twin = (
+    private, distributed, twin = (
         mean_score(path, f"surveys/{name} --data.schema {schema}", 20, "auroc")
-        for name in ("dp", "linear")
+        for name in ("dp", f"dp {DISTRIBUTED}", "linear")
     )
     assert private >= twin - 0.02
+    assert distributed >= private - 0.01
+
+
+def test_joining_helps_nhanes_cycles_of_a_thousand(real_data):
+    cycles = sorted((real_data / "nhanes").glob("nhanes-*.csv"))
+    alone, pooled, federated, personal = (
+        joining.at_size(cycles, way, 1000, seeds=1)
+        for way in ("Alone", "Pooled", "Federated", "Personal")
+    )
+    assert federated == pytest.approx(pooled, abs=0.005)
+    assert min(federated, personal) > alone
 
 
 def test_a_pretrained_llama_learns_depression_across_the_cut(real_data):

@@ -143,8 +143,8 @@ def _files(run: FinishedRun, config: Config, guarantee: bool, own: Path | None) 
     for number, schema in enumerate(schemas, 1):
         texts[f"{SCHEMAS}/{number:03d}.yaml"] = dump_document(schema)
     if config.features.kind == "markers":
-        own = run.folder / MARKERS
-        markers = load_markers(str(own) if own.is_file() else config.features.markers)
+        stored = run.folder / MARKERS
+        markers = load_markers(str(stored) if stored.is_file() else config.features.markers)
         texts[MARKERS] = dump_document(markers)
     decisions = (
         read_decisions(own or run.folder, bool(own) or "decision" in result) if sizes else {}

@@ -17,6 +17,7 @@ def posts(tmp_path):
     return str(write_csv(tmp_path / "posts.csv", made_up_posts()))
 
 
+@pytest.mark.slow
 def test_the_demo_compares_the_settings(tmp_path, capsys):
     assert main(["demo", "--out", str(tmp_path)]) == 0
     printed = capsys.readouterr().out

@@ -36,7 +36,7 @@ def test_sentences_by_the_nearest_post_and_nothing_of_other_users(measure, tiny_
     posts = ("a red box", "whale", "some quite other words")
     options = {"encoder": tiny_encoder, "chunk_tokens": 32, "projection": 16}
     rows = measure([posts, ("another person",)], **options)
-    assert rows.groups == [1, 0, 3, 16]
+    assert rows.model_arguments["feature_groups"] == [1, 0, 3, 16]
     torch.testing.assert_close(measure([posts], **options).vectors[0], rows.vectors[0])
 
     model, tokenizer = (auto.from_pretrained(tiny_encoder) for auto in (AutoModel, AutoTokenizer))

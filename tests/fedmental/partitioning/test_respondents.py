@@ -100,7 +100,8 @@ def test_samples_and_shards_are_stratified_by_source(config, surveys):
 
 def test_a_survey_has_the_same_test_people_alone_and_in_a_mix(config, surveys):
     alone, mixed = (split_surveys(some, config).test for some in (only(surveys, "sd"), surveys))
-    assert alone == [sample for sample in mixed if sample.topic.survey.name == "sd"]
+    in_the_mix = [(one.topic, one.respondent.id) for one in mixed if one.respondent.site == "sd"]
+    assert [(one.topic, one.respondent.id) for one in alone] == in_the_mix
     assert alone != split_surveys(only(surveys, "sd"), replace(config, seed=1)).test
 
 

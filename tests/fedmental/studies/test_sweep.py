@@ -28,7 +28,8 @@ def tables(folder):
     return {path.name: path.read_text() for path in (folder / "report-files").glob("*.csv")}
 
 
-@pytest.mark.parametrize("name", shipped_documents("studies"))
+# The joining study depends on its data, and tests/fedmental/tasks/test_sites.py has some.
+@pytest.mark.parametrize("name", sorted(set(shipped_documents("studies")) - {"joining"}))
 def test_every_setting_of_a_shipped_study_is_a_valid_config(name):
     study, path = load_study(f"studies/{name}")
     assert path.read_text().startswith(f"# fedmental sweep studies/{name} ")
@@ -47,7 +48,7 @@ def test_a_dry_run_lists_the_runs_and_writes_nothing(tmp_path, monkeypatch, caps
     monkeypatch.chdir(tmp_path)
     assert main(["sweep", "--dry-run", "studies/privacy-cost"]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert (len(lines), lines[7]) == (85, "posts/dp, trust central, epsilon 1, seed 0")
+    assert (len(lines), lines[7]) == (90, "posts/dp, trust central, epsilon 1, seed 0")
     assert list(tmp_path.iterdir()) == []
 
 

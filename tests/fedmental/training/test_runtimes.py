@@ -91,6 +91,7 @@ def start_on_ray(watched, out, *options):
     return watched.start(BIN / "fedmental", "run", "posts/fedopt", *OPTIONS, *ray, *options)
 
 
+@pytest.mark.slow
 def test_ray_agrees_stays_on_loopback_and_leaves_no_worker(watched, in_process, tmp_path):
     assert start_on_ray(watched, tmp_path / "run").wait(timeout=400) == 0
     assert_same_run(in_process, tmp_path / "run")
