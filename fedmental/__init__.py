@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from fedmental.deployment.coordinating import coordinate
     from fedmental.deployment.credentials import deploy
     from fedmental.deployment.joining import join
+    from fedmental.deployment.steward import spent
     from fedmental.experiment import run
     from fedmental.explaining.explain import explain
     from fedmental.features.featurisers import Featuriser
@@ -56,6 +57,7 @@ __all__ = [
     "run",
     "save_tiny_llama",
     "schema",
+    "spent",
     "statement",
     "sweep",
 ]
@@ -81,6 +83,7 @@ _MODULES = {
     "run": "experiment",
     "save_tiny_llama": "tiny_llama",
     "schema": "records.surveys.drafting",
+    "spent": "deployment.steward",
     "statement": "handing.statement",
     "sweep": "studies.sweep",
 }

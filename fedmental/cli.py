@@ -250,12 +250,21 @@ def _coordinate(arguments: list[str]) -> None:
     parser = _Parser("coordinate", _coordinate.__doc__, epilog="Other options are as for `run`.")
     parser.add_argument("folder", metavar="DIR", help="the coordinator's folder from `deploy`")
     parser.add_argument("config", metavar="CONFIG")
-    parser.add_argument("--out", metavar="RUN", required=True, help="a new folder")
+    parser.add_argument("--out", metavar="RUN", help="a new folder")
+    parser.add_argument(
+        "--dry-run", "--dry_run", action="store_true", help="only ask if the sites would serve it"
+    )
     parser.add_argument("--resume", action="store_true", help="go on with the run in --out")
     parser.add_argument("--listen", default="127.0.0.1", help="0.0.0.0 lets other machines in")
     parser.add_argument("--timeout", type=float, default=600, help="seconds to wait for a site")
     options, overrides = parser.parse_known_args(_values_joined(arguments))
-    _print_scores([fedmental.coordinate(overrides=overrides, **vars(options))])
+    result = fedmental.coordinate(overrides=overrides, **vars(options))
+    if not options.dry_run:
+        _print_scores([result])
+        return
+    for name, counts in result["sites"].items():
+        print(f"{name}: {', '.join(f'{side} {count:,}' for side, count in counts.items())}")
+    print("Every site would serve this run. Nothing was charged.")
 
 
 def _join(arguments: list[str]) -> None:
@@ -263,7 +272,27 @@ def _join(arguments: list[str]) -> None:
     parser = _Parser("join", _join.__doc__)
     parser.add_argument("folder", metavar="DIR", help="the site's folder from `deploy`")
     parser.add_argument("--timeout", type=float, default=600, help="seconds to wait for it")
-    fedmental.join(**vars(parser.parse_args(arguments)))
+    folder = fedmental.join(**vars(parser.parse_args(arguments)))
+    if folder is None:
+        return
+    for page in folder.glob("*/report.html"):
+        results = [run.result for run in find_runs(page.parent)]
+        _print_scores([one | {"name": one["site_model"]} for one in results])
+        print(f"Report: {page}")
+    for manifest in sorted(folder.glob("*/export.json")):
+        print(f"Export: {manifest.parent}")
+
+
+def _spent(arguments: list[str]) -> None:
+    """Say what a site's people have spent, on which runs, and what is left."""
+    from fedmental.deployment.steward import format_spent
+
+    parser = _Parser("spent", _spent.__doc__)
+    parser.add_argument("folder", metavar="DIR", help="the site's folder from `deploy`")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    options = parser.parse_args(arguments)
+    found = fedmental.spent(options.folder)
+    print(json.dumps(found, indent=2) if options.json else format_spent(found))
 
 
 _COMMANDS: dict[str, Callable[[list[str]], None]] = {
@@ -282,6 +311,7 @@ _COMMANDS: dict[str, Callable[[list[str]], None]] = {
     "deploy": _deploy,
     "coordinate": _coordinate,
     "join": _join,
+    "spent": _spent,
 }
 
 
@@ -306,7 +336,10 @@ def _print_scores(results: Sequence[dict[str, Any]]) -> None:
     for scores in score_tables(results, [result["name"] for result in results]):
         synthetic = "synthetic " if results[0]["data"]["synthetic"] else ""
         headings = (text.replace(" ", "\n") for text in scores.headings)
-        table = Table(*headings, title=f"Scores on {synthetic}{scores.tested}", box=box.SIMPLE_HEAD)
+        title = f"Scores on {synthetic}{scores.tested}"
+        if results[0]["data"].get("noised_scores"):
+            title += ", estimated from counts with noise"
+        table = Table(*headings, title=title, box=box.SIMPLE_HEAD)
         for line in scores.lines:
             table.add_row(*line.cells)
         Console(markup=False, emoji=False, width=200).print(table)

@@ -57,7 +57,9 @@ def execute(
     runtime: Runtime | None = None,
     resume: bool = False,
     task: Task | None = None,
+    received: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
+    """With `received`, the task's model was trained elsewhere, and these go in its result."""
     config = as_run(config)
     # Whatever can refuse the input comes before the folder is made.
     begun = Path(out).absolute() if resume and out and Path(out, CHECKPOINTS).is_dir() else None
@@ -76,7 +78,9 @@ def execute(
             task = SurveysTask(config, begun)
         else:
             task = task_class(config)(config)
-    fit = Fit(task, runtime)
+    fit = Fit(task, runtime, is_trained=received is not None)
+    if not begun:
+        fit.check_sites()
     if config.data.folds and config.data.fold is None:
         log.warning("No --data.fold was given: this is fold 0. `fedmental sweep` runs them all.")
     if config.data.folds and config.data.test_samples:
@@ -99,7 +103,7 @@ def execute(
             write_draw(folder, task.draw)
         with replacing(folder / CONFIG) as file:
             file.write(dump_config(config).encode())
-        result = _train_and_test(task, fit, folder, checkpoints)
+        result = _train_and_test(task, fit, folder, checkpoints) | (received or {})
         run_folder.write_json(folder / RESULT, result)
         checkpoints.save(None)  # Optimisers' state is several times the model's size.
         shutil.rmtree(folder / CLIENT_STATES, ignore_errors=True)

@@ -32,6 +32,13 @@ class SplitClient(torch.nn.Module):
         states = self.embedding(input_ids).float()
         return states + self.head(states)
 
+    def begin_epoch(self, epoch: int) -> None:
+        """Called once it has the averaged weights. A client on another machine fetches them."""
+
+    def end_epoch(self, epoch: int) -> bool:
+        """Called before the clients are averaged. Returns whether this one's weights count."""
+        return True
+
     def backpropagate(
         self,
         boundary: Boundary,

@@ -91,6 +91,8 @@ class SplitLanguageModel(AnsweringModel):
 
     def on_train_epoch_start(self) -> None:
         self._hand_out_client()
+        for part in self.copies:
+            part.begin_epoch(self.current_epoch)
 
     def on_validation_start(self) -> None:
         if not self._is_averaged:
@@ -116,7 +118,8 @@ class SplitLanguageModel(AnsweringModel):
         self._samples[client] += len(labels)
         self._steps_done += 1
         self._is_averaged = False
-        log_train_loss(self, loss, len(labels))
+        if loss is not None:  # A client on another machine may keep it to itself.
+            log_train_loss(self, loss, len(labels))
         # Callbacks' hooks run before `on_train_epoch_end`, and need the average.
         if self.trainer.is_last_batch:
             self._average_clients()
@@ -127,11 +130,15 @@ class SplitLanguageModel(AnsweringModel):
     ) -> list[list[int]]:
         return self.client.generate(self.answering_boundary, inputs, stop_ids, max_tokens)
 
+    def rate_of(self, part: int) -> float:
+        """For the batch in hand. Part 0 is the trunk, and the clients follow."""
+        if not self.linear_decay:
+            return self.trainer.optimizers[part].param_groups[0]["lr"]
+        return self.rates[part] * (1 - self._steps_done / self.trainer.estimated_stepping_batches)
+
     def _step(self, part: int) -> None:
         optimizer = self.trainer.optimizers[part]
-        if self.linear_decay:
-            left = 1 - self._steps_done / self.trainer.estimated_stepping_batches
-            optimizer.param_groups[0]["lr"] = self.rates[part] * left
+        optimizer.param_groups[0]["lr"] = self.rate_of(part)
         if part == 0:
             # Through Lightning's wrapper, so that `global_step` counts batches, once each.
             self.optimizers()[0].step()  # type: ignore[index]
@@ -141,7 +148,11 @@ class SplitLanguageModel(AnsweringModel):
 
     @torch.no_grad()
     def _average_clients(self) -> None:
-        shares = torch.tensor(self._samples, device=self.device) / sum(self._samples)
+        counted = [
+            samples * part.end_epoch(self.current_epoch)
+            for samples, part in zip(self._samples, self.copies, strict=True)
+        ]
+        shares = torch.tensor(counted, device=self.device) / sum(counted)
         # In bfloat16, the rounding would be as large as what an epoch has learnt.
         with torch.autocast(self.device.type, enabled=False):
             for shared, *copies in self._client_weights():

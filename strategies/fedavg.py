@@ -32,8 +32,8 @@ from strategies.messages import LOSS_UNIT, TRAIN_LOSS, Instructions, UpdateSum
 from strategies.plan import PrivacyPlan
 from strategies.randomness import Vector
 from strategies.robust import Robust
-from strategies.roster import find_hosts
-from strategies.sampling import Sampler
+from strategies.roster import find_hosts, known_hosts
+from strategies.sampling import Cohort, Sampler
 from strategies.secure_sum import Quorum, SecureSum, unmasked_sum
 from strategies.weights import flatten, unflatten
 
@@ -47,6 +47,7 @@ _SEALED = (
     "_add_replies",
     "_next_weights",
     "as_planned",
+    "skip_round",
 )
 _BYTES_A_NUMBER = 4  # As a client on a device of its own would send it: a float32 or an integer.
 _OPEN_INSTRUCTIONS = ("proximal_mu", "statistic", "rule", "size", "extras")
@@ -68,6 +69,9 @@ class FedAvg(Strategy):
     """Set by a strategy that takes a fixed number of rounds: each one's share of epsilon²."""
     given_rule: Rule | None = None
     """A client rule from outside, for a strategy that has none of its own."""
+
+    weights: NDArrays
+    rounds_done: int
 
     needs_people = False
     """Whether each client must be one person, so that a site can only host them."""
@@ -101,6 +105,29 @@ class FedAvg(Strategy):
     def share_sampled(self) -> float:
         """The share of all clients who take part in a round, on average."""
         return self._sampler.expected_size / self._sampler.users
+
+    def cohort(self, number: int) -> Cohort:
+        """Under secure Poisson sampling, each call is a draw of its own."""
+        return self._sampler.cohort(number)
+
+    def can_skip(self, number: int) -> bool:
+        """Whether training can do without this round."""
+        return not self.budget_shares
+
+    def can_spare(self, nodes: Sequence[str]) -> bool:
+        """Whether the round under way, if it is not masked, could end without these nodes."""
+        lost = sum(self._asked.get(node, 0) for node in nodes)
+        is_anyone_left = len(nodes) < len(self._asked)
+        return is_anyone_left and lost <= self._max_failed_share * sum(self._asked.values())
+
+    def skip_round(self) -> None:
+        """For a round that people paid for, and whose sum was lost. It counts as zero."""
+        number = self.rounds_done + 1
+        if self.plan:
+            self.ledger = self.plan.ledger_after(number)
+        step = self.server_step(np.zeros(self.update_size(number)))
+        self.weights = unflatten(flatten(self.weights) + step, self.weights)
+        self.rounds_done = number
 
     def update_size(self, number: int) -> int:
         """How many numbers a client sends in this round."""
@@ -153,6 +180,8 @@ class FedAvg(Strategy):
         # If one user could make a whole node drop out, they would move the sum past its bound.
         self._max_failed_share = 0.0 if self.plan else max_failed_share
         self.after_round = after_round
+        self.roster: dict[str, int] = {}
+        """If known, each node's id and number of users, in order. Nodes are then not asked."""
         self._hosts: list[tuple[ClientProxy, range]] = []
         self._asked: dict[str, int] = {}
 
@@ -189,7 +218,10 @@ class FedAvg(Strategy):
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters:
         try:
-            self._hosts = find_hosts(client_manager, self._sampler.users)
+            if self.roster:
+                self._hosts = known_hosts(client_manager, self.roster)
+            else:
+                self._hosts = find_hosts(client_manager, self._sampler.users)
         except ValueError as error:
             raise RoundFailed(f"Training could not start: {error}") from error
         return ndarrays_to_parameters(self.weights)

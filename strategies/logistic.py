@@ -144,6 +144,9 @@ class CentredLogistic(FedAvg):
             return []
         return [self._scales.astype(np.float32), self._loss_weights.astype(np.float32)]
 
+    def can_skip(self, number: int) -> bool:
+        return number > 1 and self._steps > 1
+
     def update_size(self, number: int) -> int:
         classes, features = self.weights[1].shape
         return features + classes if number == 1 else classes * (features + 1)

@@ -14,7 +14,6 @@ from strategies.statistics import SendStatistic
 
 # A node's answer to `get_properties`: it hosts this many users, numbered on from the first.
 FIRST_USER, USER_COUNT = "first_user", "user_count"
-SITE = "site"  # A node that gives a name leaves the numbering to the server.
 
 TRAIN_LOSS = "train_loss"
 _LOGGED = "logged/"

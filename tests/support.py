@@ -1,6 +1,7 @@
 """Helpers that several test files share. All text in the tests is made up."""
 
 import csv
+import socket
 import string
 from pathlib import Path
 
@@ -20,6 +21,11 @@ def write_csv(path, rows, **format):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, **format).writerows(rows)
     return path
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def read_csv(path):

@@ -40,6 +40,7 @@ honest_nodes: null         # Require secure aggregation, and count on this many 
 exact_evaluation: false    # True waives privacy for validation and test people
 withdrawn: []              # Ids of people who withdrew consent
 already_removed: []        # Those of them who are no longer in the data
+spellings: {{}}              # This site's labels, each with the study's word for it
 """
 
 

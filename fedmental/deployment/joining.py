@@ -1,48 +1,71 @@
 """`fedmental join`: serve one run of the coordinator with this site's data."""
 
-import socket
+import logging
 import ssl
-import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+from filelock import FileLock, Timeout
 
 from fedmental.config.settings import DataSettings, PathLike
 from fedmental.deployment.credentials import AUTHORITY, NODE_KEY, TOKEN
-from fedmental.deployment.people import whole_corpus
+from fedmental.deployment.ending import conclude
+from fedmental.deployment.memory import forget
+from fedmental.deployment.people import everybody_at
 from fedmental.deployment.policy import Site
-from fedmental.deployment.processes import flower_environment, running
+from fedmental.deployment.protocol import RECIPE_ROUTE, VERSION, VERSION_HEADER
+from fedmental.deployment.site_app import SiteApp
+from fedmental.deployment.site_survey import surveys_at
+from fedmental.deployment.split_site import serve_split
 from fedmental.deployment.states import forget_withdrawn
 from fedmental.deployment.withdrawal import UnmatchedWithdrawal, left_out, left_out_of_survey
 from fedmental.errors import InputError, TrainingError
-from fedmental.flower.guarded_runtime import RECIPE_ROUTE
-from fedmental.records.surveys.loading import is_known_survey, load_surveys
+from fedmental.flower.supernode import SuperNode
+from fedmental.records.surveys.loading import is_known_survey
+from fedmental.training.trainers import hushed
 
-_GONE_AFTER = 5  # Failed connections in a row, two seconds apart.
+log = logging.getLogger(__name__)
 
 
-def join(folder: PathLike, *, timeout: float = 600) -> None:
-    """Returns when the coordinator has gone. `timeout` is how long to wait for it to start."""
+def join(folder: PathLike, *, timeout: float = 600) -> Path | None:
+    """Serves until the coordinator ends. `timeout` is how long it may be out of reach.
+
+    Returns the folder with this site's exports and comparison, if a federated run finished.
+    """
     site = Site.open(Path(folder))
     if not Path(path := site.own_data()["path"]).exists():
         raise InputError(f"{path}: no such file or folder. Correct `data` in the site's policy.")
-    forget_withdrawn(site)
-    _check_withdrawals(site)
-    with connection(site) as client:
-        deadline = time.monotonic() + timeout
-        while (found := _recipe(client)) is None:
-            if time.monotonic() > deadline:
-                raise TrainingError(f"{site.policy.coordinator}: no coordinator answers there.")
-            time.sleep(1)
-        if found.status_code == httpx.codes.UNAUTHORIZED:
-            raise InputError(f"{site.policy.coordinator}: {found.text}")
-        if found.is_success:
-            from fedmental.deployment.split_site import serve_split
+    with _holding(site):
+        forget_withdrawn(site)
+        _check_withdrawals(site)
+        app = SiteApp(site.folder)
+        with connection(site) as client, hushed("flwr", logging.CRITICAL):
+            found = _first_answer(client, timeout)
+            if found.is_success:  # A SuperLink has no such route.
+                serve_split(site, client, found)
+                return None
+            node = SuperNode(client, (site.folder / NODE_KEY).read_bytes(), timeout)
+            node.serve(app, lambda: app.is_over)
+        if app.received is None:
+            log.info("The coordinator has ended, with no model to hand over.")
+            return None
+        return conclude(app.received)
 
-            serve_split(site, client, found.text)
-        else:  # A SuperLink has no such route.
-            _serve_federated(site, client)
+
+@contextmanager
+def _holding(site: Site) -> Iterator[None]:
+    try:
+        lock = FileLock(site.folder / ".join.lock", timeout=0).acquire()
+    except Timeout as error:
+        raise InputError(f"{site.folder}: this site is already running. Start it once.") from error
+    try:
+        with lock:
+            yield
+    finally:
+        forget(site)
 
 
 def _check_withdrawals(site: Site) -> None:
@@ -51,21 +74,40 @@ def _check_withdrawals(site: Site) -> None:
     settings = DataSettings(**site.own_data())
     try:
         if settings.schema or is_known_survey(Path(str(settings.path)), settings):
-            left_out_of_survey(site, load_surveys(settings).surveys[0])
+            left_out_of_survey(site, surveys_at(site).surveys[0])
         else:
-            left_out(site, lambda: {user.id for user in whole_corpus(settings).users})
+            left_out(site, lambda: {user.id for user in everybody_at(site)[0].users})
     except UnmatchedWithdrawal as error:
         raise InputError(error.detail) from error
 
 
 def connection(site: Site) -> httpx.Client:
+    token = (site.folder / TOKEN).read_text().strip()
     return httpx.Client(
         base_url=f"https://{site.policy.coordinator}",
         verify=ssl.create_default_context(cafile=site.folder / AUTHORITY),
-        headers={"Authorization": f"Bearer {(site.folder / TOKEN).read_text().strip()}"},
-        timeout=60,
+        headers={"Authorization": f"Bearer {token}", VERSION_HEADER: VERSION},
+        timeout=httpx.Timeout(30, connect=10),
         trust_env=False,
     )
+
+
+def _first_answer(client: httpx.Client, timeout: float) -> httpx.Response:
+    address = client.base_url.netloc.decode()
+    deadline = time.monotonic() + timeout
+    found = _recipe(client)
+    if found is None:
+        log.info("Waiting for the coordinator at %s.", address)
+    while found is None:
+        if time.monotonic() > deadline:
+            raise TrainingError(f"{address}: no coordinator answers there.")
+        time.sleep(0.5)
+        found = _recipe(client)
+    if found.status_code == httpx.codes.UNAUTHORIZED:
+        raise InputError(f"{address}: {found.text}")
+    if found.headers.get(VERSION_HEADER) != VERSION:
+        raise InputError(f"{address}: does not run {VERSION}. Install the same at both.")
+    return found
 
 
 def _recipe(client: httpx.Client) -> httpx.Response | None:
@@ -79,25 +121,3 @@ def _recipe(client: httpx.Client) -> httpx.Response | None:
             ) from error
         return None
     return None if found.status_code == httpx.codes.SERVICE_UNAVAILABLE else found
-
-
-def _serve_federated(site: Site, client: httpx.Client) -> None:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    options = {
-        "superlink": site.policy.coordinator,
-        "root-certificates": site.folder / AUTHORITY,
-        "auth-supernode-private-key": site.folder / NODE_KEY,
-        "port": port,
-    }
-    with tempfile.TemporaryDirectory() as home:
-        environment, misses = flower_environment(Path(home), FEDMENTAL_SITE=str(site.folder)), 0
-        with running("supernode", options, environment) as node:
-            while node.poll() is None and misses < _GONE_AFTER:
-                time.sleep(2)
-                misses = 0 if _recipe(client) else misses + 1
-    if not misses and _recipe(client):
-        raise InputError(
-            f"{site.policy.coordinator}: does not accept this site. Check that both folders are "
-            "of one `deploy`, and that the site is not running twice."
-        )

@@ -14,7 +14,7 @@ from fedmental.cache import replacing
 from fedmental.config.components import Component
 from fedmental.config.documents import Document, load_document, shipped_documents
 from fedmental.config.parsing import MODEL_OPTIONS, parse_config
-from fedmental.config.settings import Config, DataSettings, FeatureSettings, TrainerSettings
+from fedmental.config.settings import Config, FeatureSettings, TrainerSettings
 from fedmental.deployment.credentials import POLICY
 from fedmental.errors import InputError
 
@@ -38,7 +38,8 @@ _RECIPE = {
 # These are sent only where they are set. A recipe is part of the name under which a site keeps
 # replies and checkpoints, so one that does not use them must stay the same text.
 _WHERE_SET: dict[str, dict[str, Any]] = {
-    "features": {"class_path": None, "init_args": {}, "blocks": False},
+    "features": {"class_path": None, "init_args": {}, "blocks": False, "share_items": True},
+    "privacy": {"mechanism": "randomised-response", "delta": 1e-5},
     "trainer": {
         key: getattr(TrainerSettings, key)
         for key in ("gradient_clip_val", "gradient_clip_algorithm", "accumulate_grad_batches")
@@ -67,12 +68,16 @@ class Policy(Document):
     withdrawn: list[str] = []
     already_removed: list[str] = []
     labels: list[str] = []
+    spellings: dict[str, str] = {}
+    compare_with_alone: bool = True
     device: Literal["cpu", "cuda"] = "cpu"
     classes: list[str] = [
         "lightning_modules.LinearClassifier",
         "lightning_modules.MarkerClassifier",
         "lightning_modules.CentredClassifier",
         "lightning_modules.EncoderClassifier",
+        "lightning_modules.TabularClassifier",
+        "lightning_modules.LoraLanguageModel",
         "lightning_modules.SplitLanguageModel",
         "strategies.scaffold.ScaffoldRule",
     ]
@@ -103,10 +108,19 @@ def recipe_of(config: Config) -> str:
     for name, defaults in _WHERE_SET.items():
         own = whole[name]
         chosen[name] |= {key: own[key] for key in defaults if own[key] != defaults[key]}
+    if config.survey_mechanism != "synthetic":  # No other site has a use for it.
+        chosen["privacy"].pop("delta", None)
     chosen |= {key: whole[key] for key in ("seed", "setting", "model")}
     if config.supply:
         chosen["supply"] = config.supply
     return json.dumps(chosen)
+
+
+def _unlisted(value: Any, key: str) -> Refused:
+    return Refused(
+        f"{str(value)[:100]!r} is not among the policy's `{key}`. Choose another, or have the site "
+        "list it there."
+    )
 
 
 def _is_plain(value: Any) -> bool:
@@ -150,7 +164,7 @@ class Site:
     def check_plugin(self, class_path: Any, arguments: Mapping[str, Any]) -> None:
         """A featuriser or a client rule. It is imported only once it is known to be listed."""
         if class_path not in self.policy.classes:
-            raise Refused(f"{str(class_path)[:100]!r} is not among the policy's `classes`.")
+            raise _unlisted(class_path, "classes")
         if not all(map(_is_plain, arguments.values())):
             raise Refused(f"the arguments of {class_path} must be plain values, or lists of them.")
         # As a plugin, a listed model would be built with arguments that nothing has checked.
@@ -189,7 +203,7 @@ class Site:
         )
         for value, allowed, key in named:
             if value not in allowed:
-                raise Refused(f"{str(value)[:100]!r} is not among the policy's `{key}`.")
+                raise _unlisted(value, key)
         if any(isinstance(value, dict | list) for value in model["init_args"].values()):
             raise Refused("a model's arguments must be plain values.")
         features = FeatureSettings(**content["features"])
@@ -200,10 +214,6 @@ class Site:
         if content["privacy"]["epsilon"] is not None:
             content["privacy"]["noise"] = "secure"
         return content | {"shards": {"clients": 1}}
-
-    def data_settings(self, recipe: str) -> DataSettings:
-        """Without importing torch, which a config's model needs."""
-        return DataSettings(**self.checked(recipe)["data"])
 
     def config(self, recipe: str) -> Config:
         content = self.checked(recipe)

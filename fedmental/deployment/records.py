@@ -1,19 +1,92 @@
-"""What a coordinator learns of data that it never sees, and says of it in `result.json`."""
+"""What a coordinator stores, and says in `result.json`, of data that it never sees."""
 
 import hashlib
+import re
+import secrets
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
-# A site's property, and what a request says if some site lacks it.
-REPORTS_LOSS = "reports_loss"
-WITHHOLD_LOSS = "withhold_loss"
+from fedmental.cache import replacing
+from fedmental.config.settings import Config
+from fedmental.deployment.ledger_file import response_charge
+from fedmental.deployment.protocol import Description, RunName
+from fedmental.runs.folder import CHECKPOINTS, read_json, write_json
+from strategies import Ledger, Release
+from strategies.plan import count_multiplier
+
+_RUN_ID = "name-at-sites"
+_DESCRIPTIONS = "sites.json"
+NOISED = "Sites added noise to their counts, so the scores are estimates."
 
 
-def site_data_record(names: list[str], fingerprint: str, noised: bool = False) -> dict[str, Any]:
-    warnings = ["Sites added noise to their counts, so the scores are estimates."] if noised else []
+def run_name(out: Path | None, config: Config) -> RunName:
+    """A resumed run keeps its id, wherever its folder is."""
+    stored = out and out / CHECKPOINTS / _RUN_ID
+    run_id = stored.read_text() if stored and stored.exists() else secrets.token_hex(16)
+    label = re.sub(r"[^\w.-]+", "-", out.name if out else "", flags=re.ASCII).lstrip(".-")[:80]
+    return RunName(id=run_id, label=label or "run", config=" ".join(config.name.split())[-200:])
+
+
+def store_run_name(out: Path, name: RunName) -> None:
+    """Before anything is released under it."""
+    with replacing(out / CHECKPOINTS / _RUN_ID) as file:
+        file.write(name.id.encode())
+
+
+def store_descriptions(out: Path, name: RunName, told: Mapping[str, Description]) -> None:
+    """So that the run can resume while a site is away."""
+    store_run_name(out, name)
+    sites = {site: own.text() for site, own in told.items()}
+    write_json(out / CHECKPOINTS / _DESCRIPTIONS, {"format": 1, "sites": sites})
+
+
+def stored_descriptions(out: Path | None) -> dict[str, Description]:
+    if out is None or not (out / CHECKPOINTS / _DESCRIPTIONS).exists():
+        return {}
+    sites = read_json(out / CHECKPOINTS / _DESCRIPTIONS)["sites"]
+    return {site: Description.read(text) for site, text in sites.items()}
+
+
+def site_data_record(names: Iterable[str], fingerprint: str, noised: bool) -> dict[str, Any]:
     return {
         "synthetic": False,
         "sources": sorted(names),
         "checksum": hashlib.sha256(fingerprint.encode()).hexdigest(),
         "dropped": {},
+        "warnings": [NOISED] if noised else [],
+        "noised_scores": noised,
+    }
+
+
+def drawn_privacy_record(config: Config, warnings: list[str]) -> dict[str, Any] | None:
+    """Of respondents that each site randomises or draws. Its ledger has its own releases."""
+    privacy = config.privacy
+    if config.survey_mechanism not in ("randomised-response", "synthetic"):
+        return None
+    record = {
+        "epsilon": privacy.epsilon,
+        "unit": "respondent",
+        "mechanism": privacy.mechanism,
+        "noise": "secure",
         "warnings": warnings,
     }
+    if privacy.mechanism == "synthetic":
+        ledger = Ledger([synthetic_release(config)])
+        return record | {
+            "epsilon": ledger.epsilon(privacy.delta),
+            "epsilon_replace": ledger.epsilon_replace(privacy.delta),
+            "delta": privacy.delta,
+            "trust": "central",
+            "trusted": "the site that holds the survey, and not the server",
+            **ledger.state_dict(),
+        }
+    release = response_charge(float(privacy.epsilon or 0)) | {"count": 1}
+    local = {"epsilon_replace": privacy.epsilon, "delta": 0.0, "trust": "local"}
+    return record | local | {"releases": [release]}
+
+
+def synthetic_release(config: Config) -> Release:
+    """A survey model's Gaussian releases compose to this one."""
+    privacy = config.privacy
+    return Release("zero-out", count_multiplier(float(privacy.epsilon or 0), privacy.delta, 1.0))

@@ -1,25 +1,36 @@
 """What each person at a site has spent over all runs, stored before anything is sent."""
 
+import datetime
 import json
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from filelock import FileLock
 
-from fedmental.deployment.ledger_file import decoded, encoded, read_ledger
-from fedmental.deployment.policy import Refused, Site
-from fedmental.runs.folder import write_json
-from strategies import Instructions, Ledger, Quorum, Release
-from strategies.accounting import SkellamRelease
+from fedmental.deployment.cap import check_cap, once_each
+from fedmental.deployment.ledger_file import (
+    LEDGER,
+    NO_NOISE,
+    decoded,
+    encoded,
+    read_ledger,
+    write_ledger,
+)
+from fedmental.deployment.policy import Policy, Refused, Site
+from fedmental.deployment.protocol import RunName
+from strategies import Instructions, Quorum, Release
+from strategies.accounting import SkellamRelease, calibrate
 from strategies.distributed import DEVIATIONS, LARGEST_DEVIATION, rounding_slack
 from strategies.randomness import Vector
 
-LEDGER = "ledger.json"
 _KEPT_REPLIES = 3
-NO_NOISE: dict[str, Any] = {"mechanism": "none"}
+
+
+def evaluation_release(policy: Policy) -> Release:
+    z = calibrate(lambda z: [Release("replace", z)], policy.evaluation_epsilon, policy.delta)
+    return Release("replace", z)
 
 
 def charge_for(
@@ -39,7 +50,11 @@ def charge_for(
 def _charge(site: Site, asked: Instructions, size: int, users: int, quorum: Quorum | None) -> Any:
     honest = site.policy.honest_nodes
     if honest and not (quorum and quorum.survivors >= honest):
-        raise Refused(f"the policy needs secure aggregation over at least {honest} nodes.")
+        raise Refused(
+            f"the policy needs secure aggregation over at least {honest} nodes that all finish a "
+            "round. Give --privacy.trust distributed, or with no epsilon --aggregation.secure "
+            "true, and a lower --aggregation.dropout_share; or have the site lower `honest_nodes`."
+        )
     if bool(asked.scale) != bool(quorum) or (quorum and asked.limit != quorum.limit):
         raise Refused("the request's integers do not fit its secure aggregation.")
     numbers = asked.clip_norm or 0, asked.noise_std, asked.node_variance, asked.scale
@@ -61,70 +76,44 @@ def _charge(site: Site, asked: Instructions, size: int, users: int, quorum: Quor
 
 def released(
     site: Site,
-    request: str,
+    run: RunName,
     people: Sequence[str],
     charge: Any,
     compute: Callable[[], Vector],
     *,
-    keep: bool = True,
+    kept_as: str | None = None,
+    round_number: int = 0,
 ) -> Vector:
-    """Charges for a reply. If it is kept, the same `request` gets it again at no charge.
+    """Charges for a reply. A request with the same `kept_as` gets it again at no charge.
 
     Never keep a masked reply. It has only a share of the noise, and if it were in two sums over
     different nodes, their difference would lay one node's reply bare.
     """
-    path, name = site.folder / LEDGER, json.dumps(charge)
+    path = site.folder / LEDGER
+    name = json.dumps(charge)
     with FileLock(site.folder / ".ledger.lock"):
         ledger = read_ledger(path)
-        if keep and request in ledger["replies"]:
-            return decoded(ledger["replies"][request])
-        # A site with no cap keeps no record of releases that have no epsilon.
-        if charge != NO_NOISE or site.policy.epsilon:
-            for person in people:
-                spent = ledger["spent"].setdefault(person, {})
-                spent[name] = spent.get(name, 0) + 1
-        if site.policy.epsilon:
-            _check_cap(site, [ledger["spent"][person] for person in people])
+        if kept_as in ledger["replies"]:
+            return decoded(ledger["replies"][kept_as])
+        check_cap(site.policy, ledger, once_each(people, charge))
         reply = compute()
-        if charge != NO_NOISE:
-            if keep:
-                kept = list(ledger["replies"].items())[1 - _KEPT_REPLIES :]
-                ledger["replies"] = dict(kept) | {request: encoded(reply)}
-            write_json(path, ledger)
-        return reply
-
-
-def _check_cap(site: Site, histories: list[dict[str, int]]) -> None:
-    policy = site.policy
-    distinct = {tuple(sorted(one.items())) for one in histories}
-    spent = (_epsilon(Counter(dict(one)), policy.delta, policy.neighbours) for one in distinct)
-    most, cap = max(spent, default=0), policy.epsilon or 0
-    if most == math.inf:
-        raise Refused("the policy caps epsilon, so it needs local or distributed noise.")
-    if most > cap:
-        raise Refused(
-            f"it would bring someone's epsilon to {most:.3g}, past the policy's {cap:g} "
-            f"({policy.neighbours} neighbours). Lower --privacy.epsilon, or have the site raise it."
+        begun = datetime.date.today().isoformat()
+        record = ledger["runs"].setdefault(
+            run.id, {"label": run.label, "config": run.config, "begun": begun, "charges": {}}
         )
-
-
-def _epsilon(history: Counter[str], delta: float, neighbours: str = "zero-out") -> float:
-    """One person's, with every charge under the same `neighbours`.
-
-    Under `replace`, a zero-out charge has its sensitivity doubled. Under `zero-out`, a replace
-    charge counts in full: sending zero, or blank answers, is one of the replacements it covers.
-    """
-    pure, noisy = 0.0, []
-    for name, count in history.items():
-        charge = json.loads(name)
-        if charge == NO_NOISE:
-            return math.inf
-        if "epsilon" in charge:
-            pure += count * charge["epsilon"]
-        else:
-            noisy.append(charge | {"count": count})
-    ledger = Ledger()
-    ledger.load_state_dict({"releases": noisy})
-    if neighbours == "replace":
-        return pure + ledger.epsilon_replace(delta)
-    return pure + ledger.epsilon(delta)
+        if charge == NO_NOISE:  # No cap could be met after this, so people are not listed.
+            if not record.get("has_no_noise"):
+                record["has_no_noise"] = True
+                write_ledger(path, ledger)
+            return reply
+        in_this_run = record["charges"].setdefault(name, {})
+        for person in people:
+            spent = ledger["spent"].setdefault(person, {})
+            spent[name] = spent.get(name, 0) + 1
+            in_this_run[person] = in_this_run.get(person, 0) + 1
+        record["last_round"] = max(record.get("last_round", 0), round_number)
+        if kept_as:
+            kept = list(ledger["replies"].items())[1 - _KEPT_REPLIES :]
+            ledger["replies"] = dict(kept) | {kept_as: encoded(reply)}
+        write_ledger(path, ledger)
+        return reply

@@ -5,23 +5,32 @@ same reply, so a step that is sent twice is applied once.
 """
 
 import queue
-import threading
+import socket
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Literal
+from urllib.parse import quote
 
 import torch
-import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from safetensors import SafetensorError
 
-from fedmental.deployment.credentials import CERTIFICATE, SERVER_KEY, read_roster, token_digest
-from fedmental.flower.guarded_runtime import RECIPE_ROUTE
-from lightning_modules.boundary import Message, unpack
+from fedmental.deployment.credentials import CERTIFICATE, SERVER_KEY, read_roster
+from fedmental.deployment.gate import Gate
+from fedmental.deployment.protocol import (
+    RECIPE_ROUTE,
+    VERSION,
+    VERSION_HEADER,
+    Body,
+    Count,
+    RunName,
+)
+from fedmental.flower.https import serving_https
+from lightning_modules.boundary import Message, pack, unpack
 from lightning_modules.segments import IGNORED, PROMPT
 
 STEP_ROUTE = "/split/1/step"
@@ -35,6 +44,23 @@ _TENSORS = {
     "start": {"activations", "segments"},
     "advance": {"activations"},
 }
+
+
+class Greeting(Body):
+    """A site's first message: its numbers of samples, or why it will not serve."""
+
+    counts: dict[Literal["train", "validation", "test"], Count] = {}
+    caveats: list[str] = []
+    refusal: str = ""
+
+
+def as_message(text: str) -> bytes:
+    return pack({"text": torch.tensor(list(text.encode()), dtype=torch.uint8)})
+
+
+def text_in(data: bytes) -> str:
+    text = unpack(data, torch.device("cpu")).get("text", torch.zeros(0))
+    return text.byte().numpy().tobytes().decode(errors="replace")
 
 
 class SiteLeft(Exception):
@@ -83,7 +109,7 @@ class Shapes:
         return None if known.all() else "has a label outside the vocabulary"
 
 
-@dataclass
+@dataclass(eq=False)
 class Line:
     """One site's messages, which the training loop takes in its own time."""
 
@@ -109,24 +135,22 @@ class Line:
         self._waiting.set_result((command, data))
 
 
-def hub(lines: dict[str, Line], recipe: str, shapes: Shapes) -> FastAPI:
-    """`lines` are by the digest of each site's token."""
+def hub(lines: dict[str, Line], gate: Gate, recipe: str, run: RunName, shapes: Shapes) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    unknown = Response("does not know this site. Check that both folders are of one `deploy`.", 401)
-
-    def line_of(request: Request) -> Line | None:
-        return lines.get(
-            token_digest(request.headers.get("authorization", "").removeprefix("Bearer "))
-        )
 
     @app.get(RECIPE_ROUTE)
     def get_recipe(request: Request) -> Response:
-        return Response(recipe) if line_of(request) else unknown
+        admitted = gate.admit(request)
+        if isinstance(admitted, Response):
+            return admitted
+        return Response(recipe, headers={VERSION_HEADER: VERSION, "run": quote(run.text())})
 
     @app.post(STEP_ROUTE)
     async def step(request: Request) -> Response:
-        if not (line := line_of(request)):
-            return unknown
+        admitted = gate.admit(request)
+        if isinstance(admitted, Response):
+            return admitted
+        line = lines[admitted]
         length = request.headers.get("content-length", "")
         if not length.isdigit() or int(length) > shapes.most_bytes:
             return Response(f"The message is over the limit of {shapes.most_bytes:,} bytes.", 413)
@@ -158,24 +182,16 @@ def hub(lines: dict[str, Line], recipe: str, shapes: Shapes) -> FastAPI:
 
 
 @contextmanager
-def serving(folder: Path, listen: str, recipe: str, shapes: Shapes) -> Iterator[list[Line]]:
-    """Gives the sites' lines, in the order of their names."""
-    roster = read_roster(folder)
-    lines = {site["token_sha256"]: Line(name) for name, site in sorted(roster["sites"].items())}
-    files: Any = {"ssl_certfile": folder / CERTIFICATE, "ssl_keyfile": folder / SERVER_KEY}
-    server = uvicorn.Server(
-        uvicorn.Config(
-            hub(lines, recipe, shapes),
-            listen,
-            roster["port"],
-            log_level="error",
-            timeout_graceful_shutdown=_HELD_SECONDS + 1,
-            **files,
-        )
-    )
-    (thread := threading.Thread(target=server.run, daemon=True)).start()
-    try:
-        yield list(lines.values())
-    finally:
-        server.should_exit = True
-        thread.join()
+def serving(
+    folder: Path, listener: socket.socket, gate: Gate, recipe: str, run: RunName, shapes: Shapes
+) -> Iterator[list[Line]]:
+    """Gives the sites' lines, in the order of their names. At the end, each site is let go."""
+    lines = {name: Line(name) for name in sorted(read_roster(folder)["sites"])}
+    app = hub(lines, gate, recipe, run, shapes)
+    with serving_https(app, listener, folder / CERTIFICATE, folder / SERVER_KEY, _HELD_SECONDS + 1):
+        try:
+            yield list(lines.values())
+        finally:
+            for line in lines.values():
+                if line.latest and not line.latest[1].done():
+                    line.latest[1].set_result(("done", b""))

@@ -4,20 +4,31 @@ import hashlib
 import itertools
 import secrets
 import time
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
+from urllib.parse import unquote
 
 import httpx
+import numpy as np
 import torch
 
 from fedmental.cache import replacing
+from fedmental.deployment.cap import check_cap, once_each
+from fedmental.deployment.drawing import draw_charge, training_samples
+from fedmental.deployment.ledger_file import LEDGER, NO_NOISE, read_ledger
 from fedmental.deployment.policy import Refused, Site
-from fedmental.deployment.split_hub import SCORES, STEP_ROUTE
-from fedmental.deployment.survey_split import charged_split as _charged_split
-from fedmental.deployment.survey_split import site_constant
-from fedmental.errors import TrainingError
+from fedmental.deployment.protocol import RunName
+from fedmental.deployment.site_survey import SiteSurvey
+from fedmental.deployment.spending import released
+from fedmental.deployment.split_hub import SCORES, STEP_ROUTE, Greeting, as_message
+from fedmental.errors import InputError, TrainingError
 from fedmental.features.survey_inputs import survey_featuriser
 from fedmental.hardware import autocast
-from fedmental.scoring.answering import answers_of, survey_scores
+from fedmental.records.surveys.survey import Sample
+from fedmental.runs.survey_evaluation import constant_answers
+from fedmental.scoring.answering import Answer, answers_of, survey_scores
 from fedmental.training.split.activation_noise import protect
 from fedmental.training.state import overwrite, trainable
 from lightning_modules.adapters import adam
@@ -61,55 +72,144 @@ class _Answerer(torch.nn.Module):
         return self.client.generate(self._boundary, *arguments)
 
 
-def _check_same_withdrawals(site: Site) -> None:
-    """The samples were drawn at the start, and cannot lose a person."""
-    then, now = site.policy, Site.open(site.folder).policy
-    if {*then.withdrawn, *then.already_removed} != {*now.withdrawn, *now.already_removed}:
-        raise Refused("The policy's `withdrawn` has changed during the run. Join a new one.")
+def check_split(own: SiteSurvey, run: RunName) -> None:
+    """Whether the site would serve the run. Nothing is charged."""
+    policy = own.site.policy
+    if policy.honest_nodes:
+        raise Refused(
+            "the policy needs secure aggregation, which split learning lacks. Choose a federated "
+            "config, or have the site clear `honest_nodes`."
+        )
+    if (policy.fewest_people or 1) > 1:
+        raise Refused(
+            "the policy sets `fewest_people`, but split learning sends each sample. Choose a "
+            "federated config, or have the site clear it."
+        )
+    if not own.counts["train"]:
+        raise Refused("it has no training sample. Leave it out of the deployment.")
+    charge = draw_charge(own, run) if own.config.survey_mechanism else NO_NOISE
+    further = once_each(own.ids("train"), charge)
+    ledger = read_ledger(own.site.folder / LEDGER)
+    check_cap(policy, ledger, further, own.config.privacy.epsilon)
 
 
-def serve_split(site: Site, client: httpx.Client, recipe: str) -> None:
-    config, caller = site.config(recipe), Caller(client)
-    options, device = config.model.init_args, torch.device(config.trainer.device)
-    embedding = load_embedding(str(config.prompts.model), options["weights"])
-    part = SplitClient(embedding, *(options[k] for k in ("lora_rank", "lora_alpha", "head_width")))
-    protect(part.to(device), config, torch.Generator().manual_seed(secrets.randbits(63)))
-    split, featurise = _charged_split(site, config), survey_featuriser([], [], config)
-    train = featurise([split.train[row] for row in split.shards[0]])
+def site_constant(samples: Sequence[Sample], own: SiteSurvey) -> list[Answer]:
+    """Where training labels are private, the commonest answer is the validation people's."""
+    if not own.config.survey_mechanism:
+        return constant_answers(samples, own.split)
+    counts = Counter((one.topic, one.output) for one in own.split.validation)
+    return [
+        Answer(one, max(one.topic.answers, key=lambda answer: counts[one.topic, answer]))
+        for one in samples
+    ]
+
+
+def check_same_policy(site: Site) -> None:
+    """The samples were drawn under the policy at the start, and cannot lose a person."""
+    if Site.open(site.folder).policy != site.policy:
+        raise Refused("The site's policy has changed during the run. Join a new or resumed one.")
+
+
+def serve_split(site: Site, client: httpx.Client, offer: httpx.Response) -> None:
+    caller = Caller(client)
+    run = RunName.read(unquote(offer.headers["run"]))
+    try:
+        own = SiteSurvey(site, site.config(offer.text))
+        check_split(own, run)
+        turns = _Turns(own, run, offer.text, caller)
+    except InputError as error:  # Any other message may name rows, ids or paths.
+        reason = str(error) if isinstance(error, Refused) else "it failed; see its own log."
+        caller.call("ready", as_message(Greeting(refusal=reason).text()))
+        raise
+    counts: Any = own.counts
     # Their prompts cross the cut as they are, so it takes the policy's waiver.
-    held_out = [split.validation, split.test] if site.policy.exact_evaluation else [[], []]
-    boundary = Boundary(lambda request, data: caller.call(request, data)[1])
-    weights, optimizer = trainable(part), adam(part.parameters(), 1.0)
-    (stored := site.folder / "checkpoints").mkdir(exist_ok=True)
-    prefix = hashlib.sha256(recipe.encode()).hexdigest()[:16]
+    if not site.policy.exact_evaluation:
+        counts |= {"validation": 0, "test": 0}
+    reply = as_message(Greeting(counts=counts, caveats=own.caveats).text())
+    while True:
+        command, data = caller.call("ready", reply)
+        if command == "done":
+            return
+        check_same_policy(site)
+        reply = pack(turns.carry_out(command, data))
 
-    reply: Message = {"sizes": torch.tensor([len(train), *map(len, held_out)])}
-    while (order := caller.call("ready", pack(reply)))[0] != "done":
-        _check_same_withdrawals(site)
-        command, asked, reply = order[0], unpack(order[1], device), {}
-        if command in ("load", "answer"):
-            overwrite(weights, (asked[str(at)] for at in range(len(weights))))
-        if command in ("load", "send"):
-            path = stored / f"{prefix}-{int(asked['rounds_done']) % 2}.pt"
-        if command == "load" and asked["rounds_done"] and not optimizer.state and path.exists():
-            optimizer.load_state_dict(torch.load(path, weights_only=True))
-        elif command == "train":
-            optimizer.param_groups[0]["lr"] = float(asked["rate"])
-            inputs, labels = train[asked["rows"].tolist()]
-            with autocast(config.trainer):
-                moved = {name: tensor.to(device) for name, tensor in inputs.items()}
-                part.backpropagate(boundary, moved, labels.to(device), config.split.labels)
-            optimizer.step()
-            optimizer.zero_grad()
-        elif command == "send":
-            with replacing(path) as file:
-                torch.save(optimizer.state_dict(), file)
-            reply = {str(at): weight for at, weight in enumerate(weights)}
-        elif command == "answer":
-            reply = {"scores": torch.zeros(2, len(SCORES), dtype=torch.float64)}
-            if samples := held_out[int(asked["side"]) - 1]:
-                answers = answers_of(_Answerer(part, boundary), featurise(samples), config)
-                found = map(survey_scores, (answers, site_constant(samples, split)))
-                reply["scores"] += torch.tensor(
-                    [[one[key] for key in SCORES] for one in found], dtype=torch.float64
-                )
+
+class _Turns:
+    """The site's client part and its optimiser, at the server's command."""
+
+    def __init__(self, own: SiteSurvey, run: RunName, recipe: str, caller: Caller) -> None:
+        config = own.config
+        options = config.model.init_args
+        self._own = own
+        self._run = run
+        self._device = torch.device(config.trainer.device)
+        embedding = load_embedding(str(config.prompts.model), options["weights"])
+        sizes = (options[name] for name in ("lora_rank", "lora_alpha", "head_width"))
+        self._part = SplitClient(embedding, *sizes).to(self._device)
+        protect(self._part, config, torch.Generator().manual_seed(secrets.randbits(63)))
+        self._optimizer = adam(self._part.parameters(), 1.0)
+        self._featurise = survey_featuriser([], [], config)
+        self._boundary = Boundary(lambda request, data: caller.call(request, data)[1])
+        self._prefix = hashlib.sha256(recipe.encode()).hexdigest()[:16]
+
+    @cached_property
+    def _train_inputs(self) -> Any:
+        own = self._own
+        if not own.config.survey_mechanism:  # So that the ledger shows the run.
+            released(own.site, self._run, own.ids("train"), NO_NOISE, lambda: np.zeros(0))
+        return self._featurise(training_samples(own, self._run))
+
+    def carry_out(self, command: str, data: bytes) -> Message:
+        methods = {
+            "load": self._load,
+            "train": self._train,
+            "send": self._send,
+            "answer": self._answer,
+        }
+        return methods[command](unpack(data, self._device))
+
+    def _take_weights(self, asked: Message) -> None:
+        weights = trainable(self._part)
+        overwrite(weights, (asked[str(at)] for at in range(len(weights))))
+
+    def _checkpoint(self, asked: Message) -> Any:
+        folder = self._own.site.folder / "checkpoints"
+        folder.mkdir(exist_ok=True)
+        return folder / f"{self._prefix}-{int(asked['rounds_done']) % 2}.pt"
+
+    def _load(self, asked: Message) -> Message:
+        self._take_weights(asked)
+        path = self._checkpoint(asked)
+        if asked["rounds_done"] and not self._optimizer.state and path.exists():
+            self._optimizer.load_state_dict(torch.load(path, weights_only=True))
+        return {}
+
+    def _train(self, asked: Message) -> Message:
+        config = self._own.config
+        inputs, labels = self._train_inputs[asked["rows"].tolist()]
+        moved = {name: tensor.to(self._device) for name, tensor in inputs.items()}
+        with autocast(config.trainer):
+            self._part.backpropagate(
+                self._boundary, moved, labels.to(self._device), config.split.labels
+            )
+        self._optimizer.param_groups[0]["lr"] = float(asked["rate"])
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+        return {}
+
+    def _send(self, asked: Message) -> Message:
+        with replacing(self._checkpoint(asked)) as file:
+            torch.save(self._optimizer.state_dict(), file)
+        return {str(at): weight for at, weight in enumerate(trainable(self._part))}
+
+    def _answer(self, asked: Message) -> Message:
+        own = self._own
+        samples = own.split.test if asked["is_test"] else own.split.validation
+        if not (samples and own.site.policy.exact_evaluation):
+            return {"scores": torch.zeros(2, len(SCORES), dtype=torch.float64)}
+        self._take_weights(asked)
+        model = _Answerer(self._part, self._boundary)
+        answers = answers_of(model, self._featurise(samples), own.config)
+        found = map(survey_scores, (answers, site_constant(samples, own)))
+        rows = [[scores[name] for name in SCORES] for scores in found]
+        return {"scores": torch.tensor(rows, dtype=torch.float64)}

@@ -1,8 +1,9 @@
-"""What client rules keep at a site, by run and person. It never leaves the site's folder."""
+"""What a site keeps for a run, such as client rules' states. It never leaves the site's folder."""
 
 import hashlib
 import shutil
 from collections.abc import Sequence
+from pathlib import Path
 
 from fedmental.deployment.policy import Site
 from fedmental.training.federated.client_states import ClientStates, State
@@ -14,9 +15,7 @@ class SiteStates(ClientStates):
     """`people` are the ids of the clients, in order. `run` is a name, and never used as a path."""
 
     def __init__(self, site: Site, run: str, people: Sequence[str]) -> None:
-        root = site.folder / STATES
-        root.mkdir(mode=0o700, exist_ok=True)
-        super().__init__(root / str(_number(run)))
+        super().__init__(state_path(site, run))
         self._people = people
 
     def load(self, client: int, round_number: int) -> State:
@@ -24,6 +23,12 @@ class SiteStates(ClientStates):
 
     def save(self, client: int, round_number: int, state: State) -> None:
         super().save(_number(self._people[client]), round_number, state)
+
+
+def state_path(site: Site, run: str) -> Path:
+    root = site.folder / STATES
+    root.mkdir(mode=0o700, exist_ok=True)
+    return root / str(_number(run))
 
 
 def forget_withdrawn(site: Site) -> None:

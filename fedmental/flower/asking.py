@@ -1,52 +1,110 @@
-"""Ask every node for its properties or an evaluation, outside Flower's own workflow."""
+"""Ask nodes for their properties, an evaluation or a query, outside Flower's own workflow."""
 
-from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
-from flwr.app import Message, MessageType, RecordDict
-from flwr.common import EvaluateIns, GetPropertiesIns, NDArrays, Scalar, ndarrays_to_parameters
+from flwr.app import Message, RecordDict
+from flwr.common import (
+    Code,
+    EvaluateIns,
+    EvaluateRes,
+    GetPropertiesIns,
+    NDArrays,
+    Scalar,
+    Status,
+    ndarrays_to_parameters,
+    parameters_to_ndarrays,
+)
 from flwr.common.constant import MessageTypeLegacy
 from flwr.compat.common import recorddict_compat as compat
 from flwr.serverapp import Grid
+
+from fedmental.flower.site_grid import SiteGrid, is_absence
+
+Values = dict[str, Scalar]
 
 _FIT_CONFIG = "fitins.config"
 
 
 @dataclass(frozen=True)
 class Replies:
-    """What nodes answered, why others refused, and how many said nothing."""
+    """By site: what it answered, or why it refused. The `missing` did neither."""
 
-    answers: list[dict[str, Any]]
-    refusals: list[str]
-    silent: int
+    answers: dict[str, dict[str, Any]]
+    refusals: dict[str, str]
+    missing: list[str]
+
+    @property
+    def faults(self) -> list[str]:
+        absent = [f"No answer from {', '.join(self.missing)}."] if self.missing else []
+        return [*self.refusals.values(), *absent]
 
 
-def ask_properties(grid: Grid, config: dict[str, Scalar]) -> Replies:
+def ask_properties(grid: SiteGrid, config: Values) -> Replies:
     content = compat.getpropertiesins_to_recorddict(GetPropertiesIns(config))
-    kind = MessageTypeLegacy.GET_PROPERTIES
-    return _ask(grid, content, kind, lambda r: compat.recorddict_to_getpropertiesres(r).properties)
+    messages = [Message(content, node, MessageTypeLegacy.GET_PROPERTIES) for node in grid.names]
+    return _ask(grid, messages, lambda one: compat.recorddict_to_getpropertiesres(one).properties)
 
 
-def ask_evaluation(grid: Grid, weights: NDArrays, config: dict[str, Scalar]) -> Replies:
-    asked = EvaluateIns(ndarrays_to_parameters(weights), config)
-    content = compat.evaluateins_to_recorddict(asked, keep_input=True)
-    kind = MessageType.EVALUATE
-    return _ask(grid, content, kind, lambda reply: compat.recorddict_to_evaluateres(reply).metrics)
+def ask(
+    grid: SiteGrid,
+    kind: str,
+    arrays: NDArrays,
+    config_of: Callable[[str], Values],
+    timeout: float | None = None,
+) -> Replies:
+    """`kind` is `evaluate`, or `query.` and a word. `config_of` takes a site's name."""
+    parameters = ndarrays_to_parameters(arrays)
+    messages = []
+    for node, name in grid.names.items():
+        content = compat.evaluateins_to_recorddict(EvaluateIns(parameters, config_of(name)), True)
+        messages.append(Message(content, node, kind))
+    return _ask(grid, messages, lambda one: compat.recorddict_to_evaluateres(one).metrics, timeout)
+
+
+def answered(message: Message, answer: Callable[[NDArrays, Values], Mapping[str, Any]]) -> Message:
+    """A node's reply to a query from `ask`."""
+    asked = compat.recorddict_to_evaluateins(message.content, keep_input=True)
+    values = dict(answer(parameters_to_ndarrays(asked.parameters), asked.config))
+    reply = EvaluateRes(Status(Code.OK, ""), 0.0, 0, values)
+    return Message(compat.evaluateres_to_recorddict(reply), reply_to=message)
 
 
 def _ask(
-    grid: Grid, content: RecordDict, kind: str, read: Callable[[RecordDict], dict[str, Scalar]]
+    grid: SiteGrid,
+    messages: Sequence[Message],
+    read: Callable[[RecordDict], Values],
+    timeout: float | None = None,
 ) -> Replies:
-    messages = [Message(content, node, kind) for node in grid.get_node_ids()]
-    replies = list(grid.send_and_receive(messages))
-    return Replies(
-        [read(reply.content) for reply in replies if not reply.has_error()],
-        [str(reply.error.reason) for reply in replies if reply.has_error()],
-        len(messages) - len(replies),
-    )
+    found = Replies({}, {}, [])
+    received = grid.send_and_receive(messages, timeout=timeout)
+    by_name = {grid.names[reply.metadata.src_node_id]: reply for reply in received}
+    for name, reply in sorted(by_name.items()):
+        if is_absence(reply):
+            found.missing.append(name)
+        elif reply.has_error():
+            found.refusals[name] = str(reply.error.reason)
+        else:
+            found.answers[name] = read(reply.content)
+    return found
+
+
+@contextmanager
+def watching(grid: Grid, see: Callable[[Message], None]) -> Iterator[None]:
+    """Each reply is shown to `see`."""
+    send = grid.send_and_receive
+
+    def send_watched(messages: Iterable[Message], timeout: float | None = None) -> Any:
+        replies = list(send(messages, timeout=timeout))
+        for reply in replies:
+            see(reply)
+        return replies
+
+    with mock.patch.object(grid, "send_and_receive", send_watched):
+        yield
 
 
 @contextmanager

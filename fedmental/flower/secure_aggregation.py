@@ -84,6 +84,14 @@ class SecureRound(SecAggPlusWorkflow):
         self._require_quorum(state)
         return True
 
+    def share_keys_stage(self, grid: Any, context: Any, state: Any) -> bool:
+        super().share_keys_stage(grid, context, state)
+        # Nobody masks with a node that shared no keys. Flower would still ask for its shares.
+        state.sampled_node_ids = set(state.active_node_ids)
+        for neighbours in state.nid_to_neighbours.values():
+            neighbours.intersection_update(state.active_node_ids)
+        return True
+
     def unmask_stage(self, grid: Any, context: Any, state: Any) -> bool:
         if not super().unmask_stage(grid, context, state):
             self._require_quorum(state)
@@ -91,7 +99,6 @@ class SecureRound(SecAggPlusWorkflow):
 
     def _require_quorum(self, state: Any) -> None:
         if (left := len(state.active_node_ids)) < self._quorum.survivors:
-            cause = f" First cause: {state.failures[0].args[0].reason}" if state.failures else ""
-            raise RoundFailed(
-                too_few_nodes(self._strategy.rounds_done + 1, left, self._quorum) + cause
-            )
+            fault = too_few_nodes(self._strategy.rounds_done + 1, left, self._quorum)
+            causes = dict.fromkeys(failure.args[0].reason for failure in state.failures)
+            raise RoundFailed(" ".join([fault, *causes]))

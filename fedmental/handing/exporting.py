@@ -127,6 +127,7 @@ def _files(run: FinishedRun, config: Config, guarantee: bool, own: Path | None) 
         decisions=list(sizes),
         needs=needs,
         bounded_only=hides_unbounded(config),
+        survey=result.get("own_survey"),
     )
     ledger = None
     if guarantee:

@@ -3,6 +3,11 @@
 from fedmental.config.settings import Config
 from fedmental.handing.minimal_config import own_classes
 
+_SIMULATED = (
+    "`fedmental run` simulates the sites, with all the data in one place. `fedmental coordinate` "
+    "runs it across institutions, as follows."
+)
+
 
 def what_leaves(config: Config) -> list[str]:
     if config.setting == "federated":
@@ -31,10 +36,7 @@ def _answers(config: Config) -> str:
 
 
 def _federated(config: Config) -> list[str]:
-    if config.task == "posts":
-        points = [_simulation("`fedmental coordinate` runs it across institutions, as follows.")]
-    else:
-        points = [_simulation("This config runs only so. It models the following.")]
+    points = [_SIMULATED]
     points.append("Posts, answers and each person's label stay at their site.")
     sent = _update(config)
     if config.is_masked:
@@ -45,7 +47,7 @@ def _federated(config: Config) -> list[str]:
     else:
         points.append(f"Each round, a site sends {sent}. The server can read it.")
     points.append("The server sends the current model to every site that takes part.")
-    told = "its number of people or samples, and the names of its classes"
+    told = "its number of people or samples, and its labels' names or its survey's schema"
     if config.privacy.epsilon is None:
         told += ". Unless its policy forbids it, it may also tell its training loss"
         if not config.is_masked:
@@ -55,11 +57,10 @@ def _federated(config: Config) -> list[str]:
     elif config.privacy.trust == "central":
         told += ". It may also send counts of each class, to which the server adds noise"
     points.append(f"A site tells {told}.")
-    if config.task == "posts":
-        points.append(
-            "A site sends counts of right and wrong answers for its validation and test people. "
-            "They have noise of their own, unless its policy sets `exact_evaluation`."
-        )
+    points.append(
+        "A site sends counts of right and wrong answers for its validation and test people. "
+        "They have noise of their own, unless its policy sets `exact_evaluation`."
+    )
     return points
 
 
@@ -78,11 +79,8 @@ def _update(config: Config) -> str:
 
 
 def _split(config: Config) -> list[str]:
-    deployed = "`fedmental coordinate` runs it across institutions, as follows."
-    if config.survey_mechanism == "synthetic":
-        deployed = "This config runs only so. It models the following."
     points = [
-        _simulation(deployed),
+        _SIMULATED,
         "For each sample, a site sends activations: a vector for each token of its prompt. The "
         f"prompt can be read back from them. In training it holds {_answers(config)}.",
     ]
@@ -103,10 +101,6 @@ def _split(config: Config) -> list[str]:
         "Where validation and test people are scored, the activations of their true answers are "
         "sent, and so are the site's scores. A site allows this with `exact_evaluation`.",
     ]
-
-
-def _simulation(otherwise: str) -> str:
-    return f"`fedmental run` simulates the sites, with all the data in one place. {otherwise}"
 
 
 def _other_connections(config: Config) -> list[str]:

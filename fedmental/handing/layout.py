@@ -19,7 +19,10 @@ CARD = "model-card.md"
 
 
 class Manifest(BaseModel):
-    """`needs` lists the options that named a local path, which the recipient must give."""
+    """`needs` lists the options that named a local path, which the recipient must give.
+
+    `survey` is the one that a file is read as unless --data.surveys is given: a site's own.
+    """
 
     format: Literal[1] = 1
     task: Literal["posts", "surveys"]
@@ -30,6 +33,7 @@ class Manifest(BaseModel):
     decisions: list[str]
     needs: list[str]
     bounded_only: bool
+    survey: str | None = None
 
 
 def read_manifest(folder: Path) -> Manifest:

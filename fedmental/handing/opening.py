@@ -82,6 +82,8 @@ def _open_export(folder: Path, arguments: list[str], threshold: float | None) ->
                 f"not name. Get a copy from whoever trained it, and give it as --{option}."
             )
     config = stored_config(folder, arguments)
+    if manifest.survey and not config.data.surveys:
+        config = replace(config, data=replace(config.data, surveys=manifest.survey))
     if manifest.guarantee and threshold is None and config.features.kind != "prompts":
         log.warning("%s", OWN_ANSWER)
     decisions = exported_decisions(folder, manifest.decisions)

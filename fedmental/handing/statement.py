@@ -148,7 +148,7 @@ def _stored(config: Config) -> list[str]:
         )
     if config.survey_mechanism == "synthetic":
         points.append("The run folder also holds the synthetic respondents, which epsilon covers.")
-    if _can_deploy(config):
+    if config.setting in ("federated", "split"):
         points.append(
             "Across institutions, each site keeps its own file, its keys, a ledger of what its "
             "people have spent, and any state that the method keeps for a person. The coordinator "
@@ -159,12 +159,6 @@ def _stored(config: Config) -> list[str]:
         "schemas, the ledger and a card. It holds no score, and no count but the number of people."
     )
     return points
-
-
-def _can_deploy(config: Config) -> bool:
-    if config.survey_mechanism == "synthetic":
-        return False
-    return (config.task, config.setting) in (("posts", "federated"), ("surveys", "split"))
 
 
 def _not_covered(config: Config) -> list[str]:

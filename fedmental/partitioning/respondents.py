@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedmental.config.settings import Config, DataSettings, as_list
@@ -59,7 +60,7 @@ class SurveySplit:
         return Sample(sample.topic, self.randomised.originals[sample.respondent.person])
 
 
-def split_surveys(surveys: Surveys, config: Config) -> SurveySplit:
+def split_surveys(surveys: Surveys, config: Config, may_be_empty: bool = False) -> SurveySplit:
     """A survey's sides depend on the seed and its own rows, so settings and mixes are paired."""
     data = config.data
     sides = {survey.name: _sides(survey, surveys, data, config.seed) for survey in surveys.surveys}
@@ -109,7 +110,7 @@ def split_surveys(surveys: Surveys, config: Config) -> SurveySplit:
     test_pools = pools("test")
     test = _drawn(test_pools, left_out or trained, data.test_samples)
     for side, samples in (("training", train), ("validation", validation), ("test", test)):
-        if not samples:
+        if not (samples or may_be_empty):
             raise InputError(
                 f"{', '.join(surveys.sources)}: no sample falls in the {side} split. Give more "
                 "respondents who answered an outcome."
@@ -122,7 +123,7 @@ def split_surveys(surveys: Surveys, config: Config) -> SurveySplit:
     tested = list(dict.fromkeys([*test, *(s for samples in test_sets.values() for s in samples)]))
     position = {sample: at for at, sample in enumerate(tested)}
     # Synthetic respondents are shared out once they are drawn.
-    shared = has_shards(config) and config.survey_mechanism != "synthetic"
+    shared = train and has_shards(config) and config.survey_mechanism != "synthetic"
     return SurveySplit(
         train,
         validation,
@@ -207,10 +208,11 @@ def _sides(survey: Survey, surveys: Surveys, data: DataSettings, seed: int) -> S
     by_row = bool(schema.crossed_with) and data.split == "paper"
     is_keyed = data.partition == "keyed"
     if data.split_keys:
-        files = [only_table(path, data).name for path in data_paths(data)]
-        key = split_keys(data)[files.index(survey.file)]
+        files = [only_table(path, data) for path in data_paths(data)]
+        key = split_keys(data)[files.index(Path(survey.path or ""))]
         by_key = is_keyed and schema.same_person
-        found = [keyed_side(key, one.key if by_key else one.person, data) for one in rows]
+        names = (one.key if by_key else _as_at_its_site(one, survey) for one in rows)
+        found = [keyed_side(key, name, data) for name in names]
     elif by_row and not linked:
         side_of_row = _dealt((one.answers for one in rows), seed, data)
         found = [side_of_row[one.answers] for one in rows]
@@ -233,6 +235,12 @@ def _sides(survey: Survey, surveys: Surveys, data: DataSettings, seed: int) -> S
         else:
             sides[side].append(respondent)
     return sides
+
+
+def _as_at_its_site(respondent: Respondent, survey: Survey) -> str:
+    """There, a schema that several files share keeps its own name."""
+    own_id = respondent.person.removeprefix(f"{survey.name}:")
+    return own_id if own_id == respondent.person else f"{survey.known_as}:{own_id}"
 
 
 def _named(surveys: Surveys, names: Sequence[str], option: str) -> list[str]:

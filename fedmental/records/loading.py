@@ -44,6 +44,15 @@ def _read_corpus(settings: DataSettings) -> Corpus:
     return Corpus(tuple(users), task.classes, task.at_risk, described, notes, synthetic)
 
 
+def read_everybody(settings: DataSettings) -> tuple[Corpus, frozenset[str] | None]:
+    """One source, with its labels as they are, and those at risk where its layout fixes them."""
+    notes = Notes()
+    ((name, source),) = read_sources(settings, notes, labelled=True).items()
+    users = sorted(_users({name: source}, settings, notes, labelled=True), key=lambda one: one.id)
+    described = {name: {"layout": source.layout, **source.columns}}
+    return Corpus(tuple(users), (), (), described, notes, False), source.at_risk
+
+
 def _not_excluded(users: list[User], settings: DataSettings, notes: Notes) -> list[User]:
     excluded = set(map(label_text, as_list(settings.exclude_labels)))
     if absent := excluded - {user.level for user in users}:

@@ -1,7 +1,8 @@
 """Classify users from their posts."""
 
+from collections.abc import Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,13 +15,13 @@ from fedmental.config.documents import dump_document
 from fedmental.config.markers import load_markers
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
-from fedmental.features.examples import examples_by_side
+from fedmental.features.examples import Examples, examples_by_side
 from fedmental.features.survey_inputs import Shards
 from fedmental.partitioning.evidence import count_classes, scarcity_warnings
 from fedmental.partitioning.sites import rows_by_site
 from fedmental.partitioning.users import Split, split_users
 from fedmental.privacy.caveats import privacy_warnings
-from fedmental.records.corpus import Notes
+from fedmental.records.corpus import Corpus, Notes
 from fedmental.records.loading import load_corpus
 from fedmental.runs.decisions import LABEL, write_decisions
 from fedmental.runs.evaluation import evaluate
@@ -40,20 +41,32 @@ from fedmental.training.sites.adapting import site_config
 from lightning_modules import Classifier
 
 
+@dataclass(frozen=True)
+class HeldPosts:
+    """What a site has already read, split and featurised."""
+
+    corpus: Corpus
+    split: Split
+    examples: Sequence[Examples]
+
+
 class PostsTask:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, held: HeldPosts | None = None) -> None:
         self.config = config
-        self.corpus = load_corpus(config.data)
+        self.corpus = held.corpus if held else load_corpus(config.data)
         self.corpus.notes.log()
         self.privacy_warnings = privacy_warnings(config)
         marked = config.features.kind == "markers"
         self._markers = dump_document(load_markers(config.features.markers)) if marked else ""
         self.fingerprint = self.corpus.checksum + self._markers
-        self.split = split_users(self.corpus, config.data, config.seed, config.sites)
+        self.split = (
+            held.split if held else split_users(self.corpus, config.data, config.seed, config.sites)
+        )
         training_sites = [user.site for user in self.split.train]
         self.config = with_site_clients(config, training_sites)
         sides = self.split.train, self.split.validation, self.split.test
-        self.trained, self.validation, self.tested = examples_by_side(self.corpus, sides, config)
+        examples = held.examples if held else examples_by_side(self.corpus, sides, config)
+        self.trained, self.validation, self.tested = examples
         self.train: Any = replace(self.trained, site_sizes=site_sizes(config, training_sites))
         if config.sites_train_batches:
             shards = list(rows_by_site(training_sites).values())

@@ -39,6 +39,7 @@ def scarce_answers(classes: Classes, split: SurveySplit, config: Config) -> list
     return [
         warning
         for group in classes.groups
+        if any(topic.survey.name in split.train_pools for topic in group)  # Or another site's.
         for warning in scarcity_warnings(count_answers(group, split), config.data, group[0].name)
     ]
 

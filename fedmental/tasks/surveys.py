@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
@@ -18,11 +18,13 @@ from fedmental.features.classes import Classes
 from fedmental.features.columns import Columns
 from fedmental.features.prompts import Prompts
 from fedmental.features.survey_inputs import People, Shards, SurveyInputs, survey_featuriser
-from fedmental.partitioning.respondents import split_surveys
+from fedmental.partitioning.respondents import SurveySplit, split_surveys
 from fedmental.partitioning.sites import rows_by_site
 from fedmental.privacy.caveats import privacy_warnings
 from fedmental.records.corpus import Notes
 from fedmental.records.surveys.loading import load_surveys
+from fedmental.records.surveys.schema import Schema
+from fedmental.records.surveys.survey import Surveys
 from fedmental.runs.decisions import write_decisions
 from fedmental.runs.folder import SCHEMAS
 from fedmental.runs.predictions import pseudonym, score_columns, write_predictions
@@ -63,14 +65,25 @@ from lightning_modules import Classifier, SplitLanguageModel
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class HeldSurvey:
+    """What a site has already read and split, and the schemas of all who share its model."""
+
+    surveys: Surveys
+    split: SurveySplit
+    schemas: list[Schema]
+
+
 class SurveysTask:
-    def __init__(self, config: Config, begun: Path | None = None) -> None:
+    def __init__(
+        self, config: Config, begun: Path | None = None, held: HeldSurvey | None = None
+    ) -> None:
         """`begun` is the folder of this run, if it may already have drawn synthetic respondents."""
         self.config = config
-        self.surveys = load_surveys(config.data)
-        self.split = split_surveys(self.surveys, config)
+        self.surveys = held.surveys if held else load_surveys(config.data)
+        self.split = held.split if held else split_surveys(self.surveys, config)
         self.draw: Draw = {}
-        if config.survey_mechanism == "synthetic":
+        if config.survey_mechanism == "synthetic" and not held:
             self.draw = (
                 read_draw(begun) if begun else draw_respondents(self.split, self.surveys, config)
             )
@@ -79,7 +92,7 @@ class SurveysTask:
         self._warn_of_unread()
         self.surveys.notes.log()
         self.privacy_warnings = privacy_warnings(config, self.surveys)
-        self._schemas = [survey.schema for survey in self.surveys.surveys]
+        self._schemas = held.schemas if held else [one.schema for one in self.surveys.surveys]
         self.fingerprint = self.surveys.checksum + "".join(map(dump_document, self._schemas))
         self.featurise = survey_featuriser(self._schemas, self.split.train, config)
         self.validation = self.featurise(self.split.validation)
@@ -191,9 +204,7 @@ class SurveysTask:
             for answer in answers
         ]
         write_predictions(folder, rows)
-        (folder / SCHEMAS).mkdir(exist_ok=True)
-        for number, schema in enumerate(self._schemas, 1):
-            (folder / SCHEMAS / f"{number:03d}.yaml").write_text(dump_document(schema), "utf-8")
+        write_schemas(folder, self._schemas)
         data = data_record(self.surveys)
         return {
             **decided,
@@ -262,6 +273,12 @@ class SurveysTask:
             "answering_bytes_up": model.answering_boundary.bytes_up,
             "answering_bytes_down": model.answering_boundary.bytes_down,
         }
+
+
+def write_schemas(folder: Path, schemas: Sequence[Schema]) -> None:
+    (folder / SCHEMAS).mkdir(exist_ok=True)
+    for number, schema in enumerate(schemas, 1):
+        (folder / SCHEMAS / f"{number:03d}.yaml").write_text(dump_document(schema), "utf-8")
 
 
 def answer_columns(answer: Answer) -> dict[str, Any]:

@@ -22,23 +22,29 @@ from fedmental.training.plugins import build_plugins
 from fedmental.training.split.turns import train_split
 from fedmental.training.state import digest, trainable
 from fedmental.training.stepping import run_steps
-from fedmental.training.task import RemoteClients, RemoteSplit, Runtime, Task
+from fedmental.training.task import RemoteClients, Runtime, Task
 from strategies import CentredLogistic, ClosedForm, FedAvg, PrivacyPlan
 
 log = logging.getLogger(__name__)
 
 
 class Fit:
-    """Building one raises whatever would refuse the config, so it comes before any folder."""
+    """Building one raises whatever would refuse the config, so it comes before any folder.
 
-    def __init__(self, task: Task, runtime: Runtime | None = None) -> None:
+    With `is_trained`, the task's model already has its weights, and is only validated.
+    """
+
+    def __init__(
+        self, task: Task, runtime: Runtime | None = None, is_trained: bool = False
+    ) -> None:
         self._task = task
         config = task.config
+        self._trains = config.trains_a_joint_model and not is_trained
         self._plugins = build_plugins(config)
         self.strategy: FedAvg | None = None
         self.plan: PrivacyPlan | None = None
         self._class_weights: list[float] | None = None
-        if not config.trains_a_joint_model:
+        if not self._trains:
             return
         check_model(task)
         one_batch = config.setting == "federated" and (
@@ -68,6 +74,11 @@ class Fit:
         else:
             self._warn_of_idle_options()
 
+    def check_sites(self) -> None:
+        """For a new run. One that resumes asks them once it knows which rounds are left."""
+        if self.strategy:
+            self._federation.check_sites()
+
     @property
     def _trains_the_model(self) -> bool:
         """Whether the model's own loss and optimiser act."""
@@ -91,7 +102,7 @@ class Fit:
         """Train, and leave the model with the weights that `monitor` kept."""
         task = self._task
         session = Session(task, monitor, self._plugins, folder)
-        if not task.config.trains_a_joint_model:
+        if not self._trains:
             run_steps(session, 1, lambda: None)
             return Outcome()
         # A resumed run keeps its first start's, since a second noisy count would be a new release.
@@ -114,9 +125,6 @@ class Fit:
         train = self._task.train
         if self.strategy:
             return self._federation.run(session)
-        if isinstance(train, RemoteSplit):
-            assert session.monitor is not None
-            return train.train(session.monitor)
         if isinstance(train, Shards):
             return train_split(session, train)
         assert not isinstance(train, RemoteClients)

@@ -12,8 +12,9 @@ from fedmental.features.examples import Examples
 from fedmental.features.survey_inputs import People, Shards, SurveyInputs
 from fedmental.flower.in_process import ServerMain
 from fedmental.scoring.decision import Array
-from fedmental.training.monitor import Monitor, Row
+from fedmental.training.monitor import Row
 from fedmental.training.outcome import Outcome
+from strategies import FedAvg
 
 Runtime = Callable[[ServerMain], None]
 """Starts the nodes, and calls the server's main function with a grid that reaches them."""
@@ -23,20 +24,18 @@ Labelled = Examples | SurveyInputs
 
 @dataclass(frozen=True)
 class RemoteClients:
-    """Clients at sites. The coordinator knows how many there are, and how to reach them."""
+    """Clients at sites. The coordinator knows how many each node has, and how to reach them.
 
-    count: int
+    `check` asks the sites whether they would serve the strategy up to this round, and raises if
+    not. It returns the last round that any of them has already been charged for.
+    """
+
+    roster: dict[str, int]
     runtime: Runtime
+    check: Callable[[FedAvg, int], int]
 
     def __len__(self) -> int:
-        return self.count
-
-
-@dataclass(frozen=True)
-class RemoteSplit:
-    """Split clients at sites, whose turns are messages on a network."""
-
-    train: Callable[[Monitor], Outcome]
+        return sum(self.roster.values())
 
 
 class Task(Protocol):
@@ -59,7 +58,7 @@ class Task(Protocol):
     """
 
     @property
-    def train(self) -> Labelled | People | Shards | RemoteClients | RemoteSplit: ...
+    def train(self) -> Labelled | People | Shards | RemoteClients: ...
 
     @property
     def validation(self) -> Labelled | None:

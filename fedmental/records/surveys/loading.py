@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from fedmental.cache import shared
@@ -106,7 +107,7 @@ def _read_files(
 
     surveys = []
     site_names = SiteNames()
-    for path, schema in zip(paths, named_apart(paths, schemas), strict=True):
+    for path, original, schema in zip(paths, schemas, named_apart(paths, schemas), strict=True):
         with open_sheet(path, expected, settings, notes) as sheet:
             survey = read_survey(
                 sheet,
@@ -118,7 +119,7 @@ def _read_files(
                 settings.site_column,
                 site_names,
             )
-        surveys.append(survey)
+        surveys.append(replace(survey, known_as=original.name))
     return surveys
 
 

@@ -31,7 +31,8 @@ class Respondent:
 class Survey:
     """`keyed_by_answers` says that only their answers tell its people apart.
 
-    `file` is the last part of `path`, so two surveys can have the same.
+    `file` is the last part of `path`, so two surveys can have the same. `known_as` is the schema's
+    own name, where the survey took another.
     """
 
     schema: Schema
@@ -40,6 +41,7 @@ class Survey:
     keeps_duplicates: bool = False
     keyed_by_answers: bool = False
     path: Path | None = None
+    known_as: str = ""
 
     @property
     def name(self) -> str:

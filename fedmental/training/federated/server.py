@@ -31,6 +31,8 @@ from strategies.fedavg import check_sealed
 from strategies.robust import ROBUST
 from strategies.stock import Stock
 
+log = logging.getLogger(__name__)
+
 
 class Federation:
     """Builds at once whatever might refuse the config. Nodes train a model of their own."""
@@ -44,7 +46,12 @@ class Federation:
         self._strategy = strategy
         self._rounds = planned_rounds(task.config, strategy)
         self._prepare(plan)
+        self._paid_rounds: int | None = None
         self._runtime = runtime or self._own_runtime()
+
+    def check_sites(self) -> None:
+        if isinstance(self._clients, RemoteClients) and self._paid_rounds is None:
+            self._paid_rounds = self._clients.check(self._strategy, self._rounds)
 
     def run(self, session: Session) -> Outcome:
         strategy = self._strategy
@@ -64,6 +71,7 @@ class Federation:
         try:
             with hushed("flwr", logging.CRITICAL):
                 if not self._finished:
+                    self.check_sites()
                     self._runtime(serving_rounds(strategy, partial(self._serve, session)))
         except RoundFailed as error:
             raise TrainingError(str(error)) from error
@@ -88,7 +96,11 @@ class Federation:
                 strategy.weights = get_weights(model)
             if session.monitor and not is_shipped(model):
                 strategy.run_facts["validated"] = _history(session.monitor.rows)
-            run_round()
+            if self._is_lost(before + 1):
+                log.warning("Round %d was paid for and lost, so it counts as zero.", before + 1)
+                strategy.skip_round()
+            else:
+                run_round()
             if strategy.rounds_done == before:
                 raise RoundFailed(
                     f"Round {before + 1}: the strategy chose no client, or no weights."
@@ -97,6 +109,11 @@ class Federation:
 
         run_steps(session, self._rounds, step, self._facts, self._state)
         self._finished = True
+
+    def _is_lost(self, number: int) -> bool:
+        """Sites send an unmasked reply again for nothing, but would charge for a masked one."""
+        is_paid = number <= (self._paid_rounds or 0)
+        return is_paid and can_skip(self._strategy, number)
 
     def _facts(self) -> Row:
         strategy = self._strategy
@@ -154,6 +171,14 @@ class Federation:
             raise
         except ValueError as error:
             raise InputError(f"{config.strategy.class_path}: {error}.") from error
+        if isinstance(clients, RemoteClients):
+            strategy.roster = clients.roster
+
+
+def can_skip(strategy: FedAvg, number: int) -> bool:
+    # With no round stored, a resumed run has drawn its plan again.
+    is_masked = bool(strategy.plan and strategy.secure_sum)
+    return is_masked and strategy.rounds_done > 0 and strategy.can_skip(number)
 
 
 def _history(rows: list[Row]) -> str:

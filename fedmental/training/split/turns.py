@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from lightning import Trainer
+from lightning.pytorch.callbacks import LambdaCallback
 
 from fedmental.features.survey_inputs import Shards, shuffled_batches
 from fedmental.training.epochs import ByEpoch, Epochs, Session
@@ -51,15 +53,22 @@ def train_split(session: Session, shards: Shards) -> Outcome:
     assert isinstance(model, SplitLanguageModel) and session.monitor is not None
     noise = noise_generator(model)
     boundaries = model.boundary, model.answering_boundary
-    epochs = Epochs(session)
+    resumed = session.resumed or {}
+    epochs = Epochs(session, session.monitor.steps)
     epochs.own_state = lambda: {
         "extra": [noise.get_state(), *([one.bytes_up, one.bytes_down] for one in boundaries)]
     }
-    if session.resumed:
-        random, *counts = session.resumed["extra"]
+    if "extra" in resumed:
+        random, *counts = resumed["extra"]
         noise.set_state(random)
         for boundary, own in zip(boundaries, counts, strict=True):
             boundary.bytes_up, boundary.bytes_down = own
     turns = Turns(shards, config.federation.local_epochs, config.seed, epochs)
-    epochs.fit(config.federation.rounds, turns)
+
+    def load_trunk_optimiser(trainer: Trainer, model: SplitLanguageModel) -> None:
+        if "optimiser" in resumed:  # A split server of format 1 stored only this.
+            trainer.optimizers[0].load_state_dict(resumed["optimiser"])
+
+    loading = LambdaCallback(on_train_start=load_trunk_optimiser)
+    epochs.fit(config.federation.rounds, turns, [loading])
     return Outcome(client_updates=session.monitor.steps * len(shards))

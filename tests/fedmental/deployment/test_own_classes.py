@@ -6,21 +6,21 @@ import sys
 
 import numpy as np
 import pytest
-from flwr.app import Context, RecordDict
-from flwr.common.constant import SUPERLINK_NODE_ID
-from flwr.supercore.task_identity import TaskIdentity
 from lightning import Callback
 
 import fedmental
 from fedmental import InputError
 from fedmental.config.parsing import load_config
-from fedmental.deployment import site_client
 from fedmental.deployment.policy import Refused, Site, recipe_of
-from fedmental.deployment.sites_task import SitesTask
-from fedmental.experiment import execute
-from fedmental.flower.in_process import InProcessGrid
 from strategies import Rule
-from tests.fedmental.deployment.test_protection import LOCAL, client_at, fit, write_site
+from tests.fedmental.deployment.made_up_sites import (
+    LOCAL,
+    Sites,
+    client_at,
+    fit,
+    sides_of,
+    write_site,
+)
 from tests.support import ROOT, assert_same_model, made_up_posts, read_csv
 
 WORDS = "tests.fedmental.features.test_featurisers.Words"
@@ -47,27 +47,18 @@ class Peeking(Callback):
         pass
 
 
-def across(folders, out, monkeypatch, options):
+def across(folders, out, options):
     """Gives every config that a site's `fit` was sent."""
-    config = load_config("posts/fedavg", options | {"federation.nodes": len(folders)})
     sent = []
 
-    def app(message, context):
-        folder = folders[context.node_config["partition-id"]]
-        monkeypatch.setenv(site_client.SITE_VARIABLE, str(folder))
+    def note(site, message):
         sent.append(dict(message.content.config_records.get("fitins.config", {})))
-        context.run_config["recipe"] = recipe_of(config)
-        return site_client.app(message, context)
 
-    TaskIdentity.task_id, TaskIdentity.run_id, TaskIdentity.node_id = 1, 1, SUPERLINK_NODE_ID
-    context = Context(1, SUPERLINK_NODE_ID, {}, RecordDict(), {})
-    names = [folder.name for folder in folders]
-    task = SitesTask(config, names, InProcessGrid(app, len(folders)), context)
-    execute(task.config, out, task=task)
+    Sites(folders, note).run("posts/fedavg", options, out)
     return [one for one in sent if one]
 
 
-def test_sites_train_scaffold_on_own_features_as_a_simulation_does(tmp_path, monkeypatch):
+def test_sites_train_scaffold_on_own_features_as_a_simulation_does(tmp_path):
     classes = ["lightning_modules.LinearClassifier", "strategies.scaffold.ScaffoldRule", WORDS]
     site = write_site(tmp_path / "s", made_up_posts(40), exact_evaluation=True, classes=classes)
     options = {
@@ -80,7 +71,7 @@ def test_sites_train_scaffold_on_own_features_as_a_simulation_does(tmp_path, mon
         "federation.local_epochs": 2,
         "stopping.monitor": "none",
     }
-    sent = across([site], tmp_path / "sites", monkeypatch, options)
+    sent = across([site], tmp_path / "sites", options)
     data = {"data.path": site / "data.csv", "data.split_keys": str(site / "split.key")}
     fedmental.run("posts/fedavg", options | data, out=tmp_path / "simulated")
 
@@ -95,13 +86,13 @@ def test_sites_train_scaffold_on_own_features_as_a_simulation_does(tmp_path, mon
 
 
 @pytest.mark.parametrize(("secure", "exact"), [(False, False), (True, False), (True, True)])
-def test_the_loss_needs_every_sites_consent(tmp_path, monkeypatch, secure, exact):
+def test_the_loss_needs_every_sites_consent(tmp_path, secure, exact):
     folders = [
         write_site(tmp_path / f"s{at}", made_up_posts(40), exact_evaluation=exact or at > 0)
         for at in range(3)
     ]
     options = {"features.buckets": 8, "federation.rounds": 1, "aggregation.secure": secure}
-    across(folders, tmp_path / "run", monkeypatch, options | {"federation.local_epochs": 1})
+    across(folders, tmp_path / "run", options | {"federation.local_epochs": 1})
     loss = read_csv(tmp_path / "run" / "metrics.csv")[0].get("train_loss")
     assert (float(loss) == pytest.approx(np.log(2), abs=0.01)) if exact else not loss
 
@@ -117,7 +108,7 @@ def test_state_is_kept_by_person_and_run_and_goes_with_consent(tmp_path):
     assert [times(1, (0, 1)), times(2, (1,)), times(2, (1,))] == [2, 2, 2]
     assert times(2, (1,), run="another") == 1
     assert len(list(folder.glob("states/*/*"))) == 3
-    write_site(folder, withdrawn=[client._sides["train"][0].id], **policy)
+    write_site(folder, withdrawn=[sides_of(client)["train"][0].id], **policy)
     client = client_at(folder)
     assert len(list(folder.glob("states/*/*"))) == 2
     assert times(3, (0,)) == 3
@@ -169,7 +160,7 @@ def test_a_resumed_request_is_a_repeat(tmp_path):
 def test_a_site_has_its_own_reader(tmp_path):
     reader = {"class_path": f"{__name__}.First", "init_args": {"rows": 80}}
     client = client_at(write_site(tmp_path / "s", data={"path": "data.csv", "reader": reader}))
-    assert sum(map(len, client._sides.values())) == 40
+    assert sum(map(len, sides_of(client).values())) == 40
 
 
 @pytest.mark.parametrize(

@@ -7,62 +7,41 @@ from collections import Counter
 
 import numpy as np
 import pytest
-import yaml
-from flwr.app import Context, RecordDict
-from flwr.common.constant import SUPERLINK_NODE_ID
 from flwr.common.secure_aggregation.secaggplus_constants import RECORD_KEY_CONFIGS, Key, Stage
-from flwr.supercore.task_identity import TaskIdentity
 from scipy.optimize import brentq
 from scipy.stats import norm
 
 import fedmental
 from fedmental import InputError, TrainingError
-from fedmental.config.parsing import load_config
-from fedmental.deployment import site_client
-from fedmental.deployment.ledger_file import decoded
-from fedmental.deployment.policy import Refused, Site, recipe_of
+from fedmental.deployment import site_sums
+from fedmental.deployment.ledger_file import decoded, epsilon_of
+from fedmental.deployment.policy import Refused, Site
+from fedmental.deployment.protocol import Description
 from fedmental.deployment.site_client import SiteClient
-from fedmental.deployment.sites_task import SitesTask
-from fedmental.deployment.spending import _epsilon
-from fedmental.experiment import execute
-from fedmental.flower.in_process import InProcessGrid
-from fedmental.training.federated import cohort
 from fedmental.training.federated.local import LocalTrainer
-from strategies import Instructions, Quorum, UpdateSum, fedavg
-from tests.support import ROOT, made_up_posts, write_csv
+from strategies import Instructions, UpdateSum, fedavg
+from tests.fedmental.deployment.made_up_sites import (
+    CSSRS,
+    INTEGERS,
+    LOCAL,
+    MASKED,
+    QUORUM,
+    WEIGHTS,
+    Sites,
+    client_at,
+    described,
+    fit,
+    sides_of,
+    write_site,
+)
+from tests.support import ROOT, made_up_posts
 
-CSSRS = ("supportive", "indicator", "ideation", "behavior", "attempt")
-WEIGHTS = [np.zeros((2, 8), np.float32), np.zeros(2, np.float32)]
-LOCAL = {"clip_norm": 1.0, "noise_std": 2 * 3.74}
-QUORUM = Quorum(3, 3)
-INTEGERS = {"scale": 1000.0, "limit": QUORUM.limit}
-MASKED = INTEGERS | {"clip_norm": 1.0, "node_variance": 4100**2 / 3}
 DISCLOSURE = "I was diagnosed with depression"
-
-
-def write_site(folder, rows=None, **policy):
-    folder.mkdir(exist_ok=True)
-    write_csv(folder / "data.csv", rows or made_up_posts(60, CSSRS))
-    (folder / "split.key").write_text("key")
-    own = {"name": folder.name, "coordinator": "127.0.0.1:1", "data": {"path": "data.csv"}}
-    (folder / "site.yaml").write_text(yaml.safe_dump(own | policy))
-    return folder
-
-
-def client_at(folder, options=None, quorum=None):
-    config = load_config("posts/fedavg", {"features.buckets": 8} | (options or {}))
-    return SiteClient(Site.open(folder), recipe_of(config), quorum)
-
-
-def fit(client, number=1, users=None, **asked):
-    hosted = client.get_properties({})["user_count"]
-    users = tuple(range(hosted)) if users is None else users
-    return client.fit(WEIGHTS, Instructions(number, users, hosted=hosted, **asked).to_config())
 
 
 def told(folder, options):
     try:
-        return client_at(folder, options).get_properties({})
+        return described(client_at(folder, options))
     except Refused as error:
         return str(error)
 
@@ -86,21 +65,22 @@ def test_files_that_differ_in_one_person_tell_the_coordinator_the_same(tmp_path,
     files = [[*rows, ["last", "fine", "ideation"]], [*rows, ["last", DISCLOSURE, "attempt"]]]
     first, second = (told(write_site(tmp_path / "s", one, **policy), options) for one in files)
     assert first == second
-    if isinstance(first, dict):
-        assert first["user_count"] + first["validation"] + first["test"] == 41
+    if isinstance(first, Description):
+        assert sum(first.counts.values()) == 41
 
 
 def test_a_site_that_waives_everything_drops_whom_the_options_leave_out(tmp_path):
     folder = write_site(tmp_path / "s", exact_evaluation=True, withdrawn=["person004"])
     found = told(folder, {"data.exclude_labels": ["attempt"]})
-    assert found["user_count"] + found["validation"] + found["test"] == 48
+    assert sum(found.counts.values()) == 48
 
 
 def test_labels_that_runs_see_only_merged_need_the_policys_list(tmp_path, monkeypatch):
     monkeypatch.setattr("fedmental.deployment.people._CSSRS_LABELS", frozenset())
     options = {"data.at_risk": ["attempt"]}
     assert "list all possible `labels`" in told(write_site(tmp_path / "s"), options)
-    assert told(write_site(tmp_path / "s", labels=list(CSSRS)), options)["at_risk"] == "treatment"
+    listing = write_site(tmp_path / "s", labels=list(CSSRS))
+    assert told(listing, options).labels.names == sorted(CSSRS)
     assert "attempt" not in told(write_site(tmp_path / "s", labels=list(CSSRS[:4])), {})
 
 
@@ -117,7 +97,7 @@ def test_those_left_out_send_zero_and_keep_their_weight(tmp_path):
 def test_those_left_out_still_add_their_noise_and_are_charged(tmp_path):
     folder = write_site(tmp_path / "s", epsilon=1)
     client = client_at(folder, {"data.exclude_labels": ["attempt"], "features.buckets": 4096})
-    train = client._sides["train"]
+    train = sides_of(client)["train"]
     rows = tuple(at for at, user in enumerate(train) if user.level == "attempt")
     asked = Instructions(1, rows, hosted=len(train), **LOCAL).to_config()
     (total,), weight, _ = client.fit([np.zeros((2, 4096), np.float32), WEIGHTS[1]], asked)
@@ -144,13 +124,13 @@ def test_failures_count_nobody(tmp_path, monkeypatch):
 
 
 def test_training_seeds_are_secret(tmp_path, monkeypatch):
-    seeds, real = [], cohort.sum_updates
+    seeds, real = [], site_sums.sum_updates
 
     def noting(*arguments, **options):
         seeds.append(options["seed"])
         return real(*arguments, **options)
 
-    monkeypatch.setattr(cohort, "sum_updates", noting)
+    monkeypatch.setattr(site_sums, "sum_updates", noting)
     client = client_at(write_site(tmp_path / "s"))
     fit(client)
     fit(client)
@@ -177,7 +157,7 @@ def test_a_sum_holds_nobody_or_the_fewest_people(tmp_path, policy, asked, fewest
 def test_options_cannot_thin_a_sum_below_the_fewest_people(tmp_path):
     folder = write_site(tmp_path / "s", fewest_people=3)
     client = client_at(folder, {"data.exclude_labels": ["attempt"]})
-    levels = [user.level for user in client._sides["train"]]
+    levels = [user.level for user in sides_of(client)["train"]]
     silent = [at for at, level in enumerate(levels) if level == "attempt"]
     (total,), weight, _ = fit(client, users=(levels.index("ideation"), *silent[:2]))
     assert (total.any(), weight) == (False, 3)
@@ -185,7 +165,7 @@ def test_options_cannot_thin_a_sum_below_the_fewest_people(tmp_path):
 
 def test_a_side_with_too_few_people_is_not_scored(tmp_path):
     rows = made_up_posts(200)
-    sides = client_at(write_site(tmp_path / "s", rows))._sides
+    sides = sides_of(client_at(write_site(tmp_path / "s", rows)))
     fewest = len(sides["validation"]) + 1
     client = client_at(
         write_site(tmp_path / "s", rows, exact_evaluation=True, fewest_people=fewest)
@@ -227,7 +207,7 @@ def test_a_stored_site_keeps_its_charges_and_replays_only_what_was_not_masked(tm
 
     new = json.loads((folder / "ledger.json").read_text())
     assert (new["format"], len(new["replies"])) == (2, 1)
-    trained = {user.id for user in client()._sides["train"]}
+    trained = {user.id for user in sides_of(client())["train"]}
     for person, history in old["spent"].items():
         assert sum(new["spent"][person].values()) == sum(history.values()) + (person in trained)
     history = Counter(max(new["spent"].values(), key=len))
@@ -235,30 +215,20 @@ def test_a_stored_site_keeps_its_charges_and_replays_only_what_was_not_masked(tm
     # One response at 0.5, one Gaussian and three sums. Renyi's bound is a little above the exact.
     for neighbours, sensitivity in (("zero-out", 1005), ("replace", 2010)):
         exact = 0.5 + gaussian_epsilon(math.sqrt(1 / 3.74**2 + 3 * (sensitivity / 4100) ** 2))
-        assert exact < _epsilon(history, 1e-5, neighbours) < 1.1 * exact
+        assert exact < epsilon_of(history, 1e-5, neighbours) < 1.1 * exact
 
     policy.write_text(policy.read_text() + "neighbours: replace\n")
     with pytest.raises(Refused, match="past the policy's 3"):
         fit(client(QUORUM), **MASKED)
 
 
-def run_across(folders, out, monkeypatch, options, is_down=lambda site, stage: False):
-    options = {"features.encoder": None, "federation.nodes": len(folders)} | options
-    config = load_config("posts/dp", {"privacy.trust": "distributed"} | options)
-
-    def app(message, context):
-        site = context.node_config["partition-id"]
-        monkeypatch.setenv(site_client.SITE_VARIABLE, str(folders[site]))
+def run_across(folders, out, options, is_down=lambda site, stage: False):
+    def before(site, message):
         if is_down(site, message.content.config_records.get(RECORD_KEY_CONFIGS, {}).get(Key.STAGE)):
             raise ConnectionError("unplugged")
-        context.run_config["recipe"] = recipe_of(config)
-        return site_client.app(message, context)
 
-    TaskIdentity.task_id, TaskIdentity.run_id, TaskIdentity.node_id = 1, 1, SUPERLINK_NODE_ID
-    context = Context(1, SUPERLINK_NODE_ID, {}, RecordDict(), {})
-    grid = InProcessGrid(app, len(folders))
-    task = SitesTask(config, [folder.name for folder in folders], grid, context)
-    return execute(task.config, out, task=task)
+    options = {"features.encoder": None, "privacy.trust": "distributed"} | options
+    return Sites(folders, before).run("posts/dp", options, out)
 
 
 def test_a_round_asked_for_again_has_fresh_noise_and_is_charged_again(tmp_path, monkeypatch):
@@ -275,14 +245,14 @@ def test_a_round_asked_for_again_has_fresh_noise_and_is_charged_again(tmp_path, 
         return sent[-1]
 
     def is_down(site, stage):
-        return site == 3 and stage in (Stage.COLLECT_MASKED_VECTORS, Stage.UNMASK)
+        return site == "s3" and stage in (Stage.COLLECT_MASKED_VECTORS, Stage.UNMASK)
 
     monkeypatch.setattr(fedavg, "unmasked_sum", unmasking)
     monkeypatch.setattr(UpdateSum, "to_masked_reply", replying)
     options = {"aggregation.dropout_share": 0.25}
     for name, more in (("first", [is_down]), ("again", [])):
         with pytest.raises(TrainingError, match="the coordinator stops"):
-            run_across(folders, tmp_path / name, monkeypatch, options, *more)
+            run_across(folders, tmp_path / name, options, *more)
 
     assert len(sent) == 3 + 4
     # With replayed replies, the difference would be the last site's, with only its own noise.
@@ -293,22 +263,22 @@ def test_a_round_asked_for_again_has_fresh_noise_and_is_charged_again(tmp_path, 
     assert not any(ledger["replies"] for ledger in ledgers)
 
 
-def test_sites_capped_at_one_serve_a_distributed_run_at_one(tmp_path, monkeypatch):
+def test_sites_capped_at_one_serve_a_distributed_run_at_one(tmp_path):
     folders = [write_site(tmp_path / f"s{at}", epsilon=1, honest_nodes=3) for at in range(3)]
     options = {"data.exclude_labels": ["indicator"]}
-    result = run_across(folders, tmp_path / "run", monkeypatch, options)
+    result = run_across(folders, tmp_path / "run", options)
     assert sum(result["counts"].values()) == 180
     assert "still in the counts" in result["data"]["warnings"][-1]
 
 
-def test_a_withdrawn_id_that_matches_nobody_is_an_error(tmp_path, monkeypatch, caplog):
+def test_a_withdrawn_id_that_matches_nobody_is_an_error(tmp_path, caplog):
     folder = write_site(tmp_path / "s", withdrawn=["person001", "Person002"])
     with pytest.raises(InputError, match=r"site.yaml, withdrawn: .* the id 'Person002'\. "):
         fedmental.join(folder)
     with pytest.raises(TrainingError, match="matches nobody") as sent:
-        run_across([folder] * 3, tmp_path / "run", monkeypatch, {})
+        run_across([folder], tmp_path / "run", {})
     assert "erson0" not in str(sent.value)
     assert "Person002" in caplog.text
 
     write_site(folder, withdrawn=["person001", "Person002"], already_removed=["Person002"])
-    assert sum(map(len, client_at(folder)._sides.values())) == 59
+    assert sum(map(len, sides_of(client_at(folder)).values())) == 59

@@ -5,20 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from starlette.responses import PlainTextResponse
-from starlette.testclient import TestClient
 
 from fedmental.config.parsing import load_config
 from fedmental.deployment.policy import Refused, Site, recipe_of
 from fedmental.deployment.site_client import SiteClient
-from fedmental.flower import guarded_runtime
-from strategies import Instructions, Quorum
+from strategies import Quorum
+from tests.fedmental.deployment import made_up_sites
+from tests.fedmental.deployment.made_up_sites import (
+    LOCAL,
+    MASKED,
+    QUORUM,
+    WEIGHTS,
+    described,
+    sides_of,
+)
 from tests.support import made_up_posts, write_csv
-
-WEIGHTS = [np.zeros((2, 8), np.float32), np.zeros(2, np.float32)]
-LOCAL = {"clip_norm": 1.0, "noise_std": 2 * 3.74}  # Epsilon 0.997.
-QUORUM = Quorum(3, 3)
-MASKED = {"clip_norm": 1.0, "scale": 1000.0, "limit": QUORUM.limit, "node_variance": 4100**2 / 3}
 
 
 @pytest.fixture
@@ -32,11 +33,8 @@ def client_of(deployed):
     return client_of
 
 
-def fit(client, number=1, users=(0, 1), weights=WEIGHTS, **asked):
-    hosted = client.get_properties({})["user_count"]
-    return client.fit(weights, Instructions(number, users, hosted=hosted, **asked).to_config())[0][
-        0
-    ]
+def fit(client, number=1, users=(0, 1), **asked):
+    return made_up_sites.fit(client, number, users, **asked)[0][0]
 
 
 def test_the_cap_holds_for_each_person_and_a_repeat_is_free(client_of):
@@ -100,17 +98,17 @@ def test_other_options_in_a_recipe_are_not_read(deployed):
 
 def test_withdrawal_moves_nobody_else(client_of):
     client = client_of()
-    gone, site = client._sides["train"][0], client._site
+    gone, site = sides_of(client)["train"][0], client._site
     policy = site.policy.model_copy(update={"withdrawn": [gone.id]})
     after = SiteClient(replace(site, policy=policy), client._recipe)
-    assert after._sides == client._sides | {"train": client._sides["train"][1:]}
+    assert sides_of(after) == sides_of(client) | {"train": sides_of(client)["train"][1:]}
 
 
 @pytest.mark.parametrize("exact", [False, True])
 def test_evaluation_is_charged_unless_waived(client_of, exact):
     client = client_of(epsilon=1, exact_evaluation=exact)
     counts = np.frombuffer(client.evaluate(WEIGHTS, {"sides": "test"})[2]["test"])
-    assert (counts[:-1].sum() == client.get_properties({})["test"], bool(counts[-1])) == (
+    assert (counts[:-1].sum() == described(client).counts["test"], bool(counts[-1])) == (
         exact,
         exact,
     )
@@ -120,27 +118,3 @@ def test_evaluation_is_charged_unless_waived(client_of, exact):
     else:
         with pytest.raises(Refused, match="past the policy's 1"):
             client.evaluate(other, {"sides": "test"})
-
-
-def test_only_the_codeless_bundle_is_accepted():
-    from flwr.cli.build import build_fab_from_files
-
-    for more, accepted in (({}, True), ({"extra.py": b"print(1)"}, False)):
-        content, _ = build_fab_from_files(guarded_runtime.BUNDLE | more)
-        assert guarded_runtime.is_our_bundle(content) == accepted
-
-
-@pytest.mark.parametrize(
-    ("caller", "route", "size", "status"),
-    [
-        ("127.0.0.1", "/v1/control/start-run", 1, 200),
-        ("elsewhere", "/v1/control/start-run", 1, 403),
-        ("elsewhere", guarded_runtime.RECIPE_ROUTE, 1, 503),
-        ("elsewhere", "/v1/fleet/push-object", 1, 200),
-        ("elsewhere", "/v1/fleet/push-object", 2**26 + 1, 413),
-    ],
-)
-def test_the_superlinks_guard(caller, route, size, status, tmp_path):
-    app = guarded_runtime.guarded(PlainTextResponse(""), tmp_path / "not-opened")
-    client = TestClient(app, client=(caller, 1))
-    assert client.post(route, content=bytes(size)).status_code == status

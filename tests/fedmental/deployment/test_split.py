@@ -12,12 +12,11 @@ import torch
 import fedmental
 from fedmental import InputError, TrainingError
 from fedmental.deployment import split_site
-from fedmental.deployment.coordinating import is_listening
 from fedmental.deployment.joining import connection
 from fedmental.deployment.policy import Site
 from fedmental.deployment.split_hub import STEP_ROUTE
 from lightning_modules.boundary import pack
-from tests.support import assert_same_model
+from tests.support import assert_same_model, is_listening
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +62,7 @@ def run_across(net, port, options, out, meanwhile=lambda: None, sites=("ost", "s
             out=out,
             **{"timeout": 60} | more,
         )
-        while not (server.done() or is_listening("127.0.0.1", port)):
+        while not (server.done() or is_listening(port)):
             time.sleep(0.05)
         meanwhile()
         joined = [pool.submit(fedmental.join, net / name, timeout=5) for name in sites]
@@ -140,7 +139,7 @@ def unplug(monkeypatch, whom, after_rounds):
 def test_a_site_that_leaves_does_not_stall_the_other(net, port, options, tmp_path, monkeypatch):
     token = (net / "ost" / "token").read_text()
     unplug(monkeypatch, lambda caller: token in caller._client.headers["authorization"], 1)
-    result, errors = run_across(net, port, options, tmp_path / "run", timeout=8)
+    result, errors = run_across(net, port, options, tmp_path / "run", timeout=4)
     assert (result["cost"]["client_updates"], result["steps"]["done"], errors[1]) == (3, 2, None)
     assert "The site ost left" in result["data"]["warnings"][0]
 
@@ -151,23 +150,21 @@ def test_when_every_site_leaves_the_run_resumes_to_the_same_weights(
     run_across(net, port, options, tmp_path / "whole")
     with monkeypatch.context() as patch, pytest.raises(TrainingError, match="Every site has left"):
         unplug(patch, bool, 1)
-        run_across(net, port, options, tmp_path / "broken", timeout=5)
+        run_across(net, port, options, tmp_path / "broken", timeout=3)
     run_across(net, port, options, tmp_path / "broken", resume=True)
     assert_same_model(tmp_path / "whole", tmp_path / "broken")
 
 
-def test_randomised_response_is_charged_at_every_start(deployed, four_surveys, options, tiny_llama):
-    from fedmental.config.parsing import load_config
-    from fedmental.deployment.policy import Refused, recipe_of
+def test_a_dry_run_names_a_refusal_and_synthetic_respondents_cross_the_cut(
+    net, port, options, tmp_path
+):
+    policy = net / "sd" / "site.yaml"
+    policy.write_text(policy.read_text().replace("epsilon: null", "epsilon: 1"))
+    with pytest.raises(TrainingError, match=r"The site sd refused: .*mechanism synthetic"):
+        run_across(net, port, options, None, dry_run=True)
 
-    policy = {"pretrained": [tiny_llama], "data": {"path": four_surveys["sd"]}, "epsilon": 10}
-    site = Site.open(deployed(sd=policy) / "sd")
-
-    def start(epsilon):
-        config = load_config("surveys/split", options | {"privacy.epsilon": epsilon})
-        return split_site._charged_split(site, site.config(recipe_of(config)))
-
-    assert start(6).randomised
-    for epsilon, cause in ((6, "epsilon to 12"), (None, "caps epsilon")):
-        with pytest.raises(Refused, match=cause):
-            start(epsilon)
+    options |= {"privacy.epsilon": 1, "privacy.mechanism": "synthetic", "federation.rounds": 1}
+    result, errors = run_across(net, port, options, tmp_path / "run")
+    assert errors == [None, None]
+    assert result["privacy"]["epsilon"] == pytest.approx(1, abs=0.01)
+    assert fedmental.spent(net / "sd")["spent"] == pytest.approx(1, abs=0.01)

@@ -1,0 +1,139 @@
+"""What a coordinator and its sites tell each other, beyond a recipe and a round's instructions."""
+
+from importlib.metadata import version
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from fedmental.records.surveys.schema import Schema
+
+VERSION = f"FedMental {version('fedmental')}, protocol 2"
+
+# What a joining site asks for first. A split server answers it, and a SuperLink does not.
+RECIPE_ROUTE = "/split/1/recipe"
+VERSION_HEADER = "fedmental-version"
+CHECK = "query.check"
+FINISH = "query.finish"
+LEAVE = "query.leave"
+# Keys of a request or a reply.
+BODY = "body"
+STUDY = "study"
+WITHHOLD_LOSS = "withhold_loss"
+
+MAX_BODY_BYTES = 32 * 2**20
+
+Count = Annotated[int, Field(ge=0, le=10**8)]
+
+
+class Malformed(ValueError):
+    pass
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
+
+    def text(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
+    @classmethod
+    def read(cls, text: Any) -> Self:
+        try:
+            return cls.model_validate_json(str(text)[:MAX_BODY_BYTES])
+        except ValidationError as error:
+            raise Malformed(f"not a {cls.__name__} of {VERSION}") from error
+
+
+class Labels(Body):
+    """A posts site's. `at_risk` is given where its corpus's layout fixes them."""
+
+    names: list[str] = Field(min_length=1)
+    at_risk: list[str] | None = None
+
+
+class Description(Body):
+    """A site, as the coordinator knows it. At a protected site, nobody's answers move any of it.
+
+    `people` is how many train, and `counts` the sides' people or survey samples. `class_counts` are
+    training's, by label or by outcome and answer, where the site tells them.
+    """
+
+    version: str
+    people: Count
+    counts: dict[Literal["train", "validation", "test"], Count]
+    is_exact: bool
+    is_protected: bool
+    withholds_a_side: bool = False
+    counts_left_out: bool = False
+    labels: Labels | None = None
+    survey: Schema | None = None
+    class_counts: dict[str, Count] | None = None
+    caveats: list[str] = []
+
+
+class RunName(Body):
+    """`id` is random, and stays when the run resumes. `label` is its folder's name."""
+
+    id: str = Field(default="", pattern=r"^[0-9a-f]{0,64}$")
+    label: str = Field(default="run", pattern=r"^\w[\w.-]{0,79}$")
+    config: str = Field(default="", max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")
+
+
+class Study(Body):
+    """What the sites' descriptions come to. `class_of` maps each posts site's labels."""
+
+    run: RunName = RunName()
+    site_is_client: bool = False
+    classes: list[str] = []
+    at_risk: list[str] = []
+    class_of: dict[str, dict[str, str]] = {}
+    surveys: list[Schema] = []
+
+
+class Rounds(Body):
+    """Rounds whose instructions are alike. `times` is how often each of a site's clients trains.
+
+    `fewest` and `most` are of its clients in one of those rounds, where any take part.
+    """
+
+    instructions: dict[str, bool | int | float | str]
+    times: list[Count]
+    fewest: Count
+    most: Count
+
+
+class Plan(Body):
+    """All that a site will be asked for. The first of `rounds` is the next round, on its own.
+
+    With `skips_if_paid`, that round is left out if a site has already been charged for it.
+    """
+
+    rounds: list[Rounds] = Field(min_length=1)
+    quorum: tuple[int, int] | None
+    skips_if_paid: bool
+
+
+class Verdict(Body):
+    """From a site that would serve the plan. `unscored` is why it would not score the model."""
+
+    paid_round: Count
+    unscored: str
+
+
+class Guarantee(Body):
+    """The coordinator's record of the joint model's privacy. A site's own is its ledger."""
+
+    model_config = ConfigDict(extra="allow")
+
+    epsilon: float = Field(ge=0, allow_inf_nan=False)
+    epsilon_replace: float = Field(ge=0, allow_inf_nan=False)
+    delta: float = Field(ge=0, lt=1)
+    trust: Literal["central", "local", "distributed"]
+
+
+class Ending(Body):
+    """Comes with the joint model's weights. `epochs` is for training alone."""
+
+    privacy: Guarantee | None
+    counts: dict[str, Count]
+    is_personal: bool
+    epochs: int = Field(ge=1, le=10**4)

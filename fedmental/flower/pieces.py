@@ -1,0 +1,18 @@
+"""A message as Flower sends it: a tree of pieces, each named by its hash."""
+
+from typing import Any
+
+from flwr.app import Message
+from flwr.supercore.inflatable.inflatable_object import (
+    get_all_nested_objects,
+    get_object_tree,
+    no_object_id_recompute,
+)
+
+
+def in_pieces(message: Message) -> tuple[Any, dict[str, bytes]]:
+    """Also gives the message its id."""
+    with no_object_id_recompute():
+        message.metadata.__dict__["_message_id"] = message.object_id
+        parts = get_all_nested_objects(message)
+        return get_object_tree(message), {name: part.deflate() for name, part in parts.items()}
