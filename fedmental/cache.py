@@ -1,16 +1,22 @@
 """Where things derived from users' text are cached."""
 
+import hashlib
+import logging
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import platformdirs
 
+log = logging.getLogger(__name__)
+
 CACHE_VARIABLE = "FEDMENTAL_CACHE"
+_DIGEST_BYTES = 32
 
 Value = TypeVar("Value")
 _shared: ContextVar[dict[str, Any] | None] = ContextVar("shared", default=None)
@@ -21,12 +27,46 @@ def cache_root() -> Path:
     return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("fedmental"))
 
 
-def private_cache(name: str) -> Path:
-    """A folder that only its owner can enter: embeddings can be turned back into text."""
-    folder = cache_root() / name
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.chmod(0o700)
-    return folder
+def cached(
+    entry: str,
+    compute: Callable[[], Value],
+    dump: Callable[[IO[bytes], Value], object],
+    load: Callable[[IO[bytes]], Value],
+) -> Value:
+    """`entry` is a folder and a file's name. A damaged, full or read-only cache costs only time."""
+    path = cache_root() / entry
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(_DIGEST_BYTES) == _digest_of_rest(file, entry):
+            file.seek(_DIGEST_BYTES)
+            return load(file)
+        _warn_once(f"The cache in {path.parent} is damaged, and is being made again.")
+    value = compute()
+    try:
+        # Only its owner can enter: embeddings can be turned back into text.
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.parent.chmod(0o700)
+        with replacing(path) as file:
+            file.seek(_DIGEST_BYTES)
+            dump(file, value)
+            file.seek(_DIGEST_BYTES)
+            digest = _digest_of_rest(file, entry)
+            file.seek(0)
+            file.write(digest)
+    except OSError as error:
+        _warn_once(f"Nothing is cached in {path.parent} ({error.strerror}), which only costs time.")
+    return value
+
+
+def _digest_of_rest(file: IO[bytes], entry: str) -> bytes:
+    digest = hashlib.sha256(entry.encode())
+    while block := file.read(2**20):
+        digest.update(block)
+    return digest.digest()
+
+
+@cache
+def _warn_once(warning: str) -> None:
+    log.warning("Warning: %s", warning)
 
 
 @contextmanager

@@ -1,376 +1,19 @@
-"""The command line. Each command parses its options and calls one public function."""
+"""The command line's entry, and how it ends. It imports little, so Ctrl-C is handled at once."""
 
-import argparse
 import io
-import json
 import logging
+import os
+import signal
 import sys
-from collections.abc import Callable, Sequence
-from importlib.metadata import version
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-from jsonargparse import ArgumentError, ArgumentParser
-
-import fedmental
-from fedmental.analysis.comparison import find_runs, score_tables
-from fedmental.analysis.leaks import audit_summary
-from fedmental.config.parsing import add_run_options, dump_config, load_config
-from fedmental.config.settings import DataSettings
 from fedmental.errors import InputError, TrainingError
 
-_FLAGS = ("--print_config", "--resume", "--dry-run", "--dry_run", "--json")
-_SITE_HELP = "take this site's own model, where the run has one for each"
-_THRESHOLD_HELP = "flag those whose at-risk probability is above this"
-
-
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, command: str, description: str | None, **options: Any) -> None:
-        super().__init__(f"fedmental {command}".strip(), None, description, **options)
-        self.allow_abbrev = False
-
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. See `{self.prog} --help`.")
-
-
-def _demo(arguments: list[str]) -> None:
-    """Compare the settings on synthetic users, and write a report."""
-    parser = _Parser("demo", _demo.__doc__)
-    parser.add_argument("--out", metavar="DIR", help="a new folder (default: under runs/)")
-    page = fedmental.demo(parser.parse_args(arguments).out)
-    _print_scores([run.result for run in find_runs(page.parent)])
-    print(f"Report: {page}")
-
-
-def _inspect(arguments: list[str]) -> None:
-    """Say what was read, what was dropped and why, and whether labels leak."""
-    from fedmental.records.inspection import format_summary
-
-    parser = ArgumentParser(
-        prog="fedmental inspect", description=_inspect.__doc__, exit_on_error=False
-    )
-    parser.add_argument(
-        "path", nargs="+", help="a table, survey or corpus folder; several are merged"
-    )
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_class_arguments(DataSettings, "data", skip={"path"})
-    try:
-        options = parser.parse_args(arguments)
-    except ArgumentError as error:
-        raise InputError(f"{' '.join(str(error).split())}. See `{parser.prog} --help`.") from error
-    summary = fedmental.inspect(options.path, **options.data.as_dict())
-    print(json.dumps(summary, indent=2) if options.json else format_summary(summary))
-
-
-def _run(arguments: list[str]) -> None:
-    """Train and test one config, and write a run folder."""
-    wants_help = bool({"-h", "--help"}.intersection(arguments))
-    parser: Any = _Parser("run", _run.__doc__)
-    if wants_help:
-        parser = ArgumentParser(
-            prog=parser.prog,
-            usage="%(prog)s CONFIG [--out DIR] [--resume] [--print_config] [--section.option X]...",
-            description=parser.description,
-            epilog="--model CLASS and --strategy CLASS choose classes, and --model.ARGUMENT and "
-            "--strategy.ARGUMENT set their arguments. List those with "
-            "`fedmental run CONFIG --model.help CLASS`.",
-        )
-        add_run_options(parser)
-    parser.add_argument("config", metavar="CONFIG", help="a YAML file, or a name: posts/fedavg")
-    parser.add_argument("--out", metavar="DIR", help="a new folder (default: under runs/)")
-    parser.add_argument("--resume", action="store_true", help="go on with the run in --out")
-    parser.add_argument("--print_config", action="store_true", help="print the config and stop")
-    if wants_help:
-        parser.print_help()
-        return
-    options, overrides = parser.parse_known_args(_values_joined(arguments))
-    if options.print_config:
-        print(dump_config(load_config(options.config, overrides)), end="")
-    else:
-        result = fedmental.run(options.config, overrides, out=options.out, resume=options.resume)
-        _print_scores([result])
-
-
-def _predict(arguments: list[str]) -> None:
-    """Score new, unlabelled data with a finished run or an export."""
-    from fedmental.runs.predictions import write_rows
-
-    parser = _Parser("predict", _predict.__doc__, epilog="--data.* options are as for `inspect`.")
-    parser.add_argument("run", metavar="RUN", help="a finished run's folder, or an export")
-    parser.add_argument("path", metavar="PATH", help="a table of posts, or a survey")
-    parser.add_argument("--threshold", type=float, metavar="P", help=_THRESHOLD_HELP)
-    parser.add_argument("--site", metavar="NAME", help=_SITE_HELP)
-    parser.add_argument("--out", metavar="FILE", help="a new CSV file (default: standard output)")
-    options, overrides = parser.parse_known_args(_values_joined(arguments))
-    rows = fedmental.predict(overrides=overrides, **vars(options))
-    if options.out is None:
-        write_rows(sys.stdout, rows)
-
-
-def _evaluate(arguments: list[str]) -> None:
-    """Score a finished run or an export on another labelled file."""
-    parser = _Parser("evaluate", _evaluate.__doc__, epilog="--data.* options are as for `inspect`.")
-    parser.add_argument("run", metavar="RUN", help="a finished run's folder, or an export")
-    parser.add_argument("path", metavar="PATH", help="labelled posts, or a survey")
-    parser.add_argument("--threshold", type=float, metavar="P", help=_THRESHOLD_HELP)
-    parser.add_argument("--site", metavar="NAME", help=_SITE_HELP)
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    options, overrides = parser.parse_known_args(_values_joined(arguments))
-    result = fedmental.evaluate(
-        options.run, options.path, overrides, threshold=options.threshold, site=options.site
-    )
-    if options.json:
-        print(json.dumps(result, indent=2))
-    else:
-        _print_evaluation(result)
-
-
-def _export(arguments: list[str]) -> None:
-    """Write a run's model and its card into a folder that is fit to hand on."""
-    parser = _Parser("export", _export.__doc__)
-    parser.add_argument("run", metavar="RUN", help="a finished run's folder")
-    parser.add_argument("--out", metavar="DIR", required=True, help="a new folder")
-    parser.add_argument("--site", metavar="NAME", help=_SITE_HELP)
-    parser.add_argument(
-        "--no-guarantee",
-        "--no_guarantee",
-        action="store_true",
-        help="export a run that has no epsilon, or one that would not hold",
-    )
-    print(fedmental.export(**vars(parser.parse_args(arguments))))
-
-
-def _statement(arguments: list[str]) -> None:
-    """Say what a config would protect, for an ethics application. It reads no data."""
-    parser = _Parser("statement", _statement.__doc__, epilog="Other options are as for `run`.")
-    parser.add_argument("config", metavar="CONFIG", help="a YAML file, or a name: posts/dp")
-    parser.add_argument("--out", metavar="FILE", help="a new file (default: standard output)")
-    options, overrides = parser.parse_known_args(_values_joined(arguments))
-    page = fedmental.statement(options.config, overrides, out=options.out)
-    if options.out is None:
-        print(page, end="")
-
-
-def _schema(arguments: list[str]) -> None:
-    """Print a survey schema to start from, or several that share their items."""
-    parser = _Parser("schema", _schema.__doc__)
-    parser.add_argument("path", metavar="PATH", nargs="+", help="a table with a row a respondent")
-    column: dict[str, Any] = {"action": "append", "default": [], "metavar": "COLUMN"}
-    parser.add_argument("--outcome", **column, help="a column to predict; may be repeated")
-    parser.add_argument("--drop", **column, help="a column to leave out; may be repeated")
-    parser.add_argument("--codebook", metavar="FILE", help="a table of wordings and codes")
-    parser.add_argument("--out", metavar="DIR", help="write a schema a file (default: print)")
-    parser.add_argument("--data.site_column", dest="site_column", help="kept out of the questions")
-    parser.add_argument("--data.sheet", dest="sheet", help="the worksheet")
-    parser.add_argument("--data.encoding", dest="encoding", default=DataSettings.encoding)
-    options = vars(parser.parse_intermixed_args(arguments))
-    text = fedmental.schema(options.pop("path"), options.pop("outcome"), **options)
-    if options["out"] is None:
-        print(text, end="")
-
-
-def _report(arguments: list[str]) -> None:
-    """Write DIR/report.html, for one run or a folder of runs."""
-    parser = _Parser("report", _report.__doc__)
-    parser.add_argument("folder", metavar="DIR")
-    print(fedmental.report(parser.parse_args(arguments).folder))
-
-
-def _audit(arguments: list[str]) -> None:
-    """Attack a finished run in simulation, and write RUN/audit.json."""
-    parser = _Parser("audit", _audit.__doc__, epilog="--data.path says where the data now is.")
-    parser.add_argument("run", metavar="RUN", help="a finished run's folder")
-    options, overrides = parser.parse_known_args(_values_joined(arguments))
-    print(*audit_summary(fedmental.audit(options.run, overrides)), sep="\n")
-
-
-def _explain(arguments: list[str]) -> None:
-    """Find the words or answers behind a run's predictions, and write RUN/explanation.json."""
-    parser = _Parser("explain", _explain.__doc__, epilog="--data.path says where the data now is.")
-    parser.add_argument("run", metavar="RUN", help="a finished run's folder")
-    parser.add_argument("--liwc", metavar="FILE", help="a LIWC .dic (default: Empath's words)")
-    parser.add_argument("--users", type=int, help="how many to explain (default: 1000, or 100)")
-    options, overrides = parser.parse_known_args(_values_joined(arguments))
-    found = fedmental.explain(options.run, overrides, liwc=options.liwc, users=options.users)
-    if "outcomes" in found:
-        _print_answer_weights(found)
-        return
-    for name, own in found["classes"].items():
-        print(f"{name}: {' '.join(word['word'] for word in own['words'])}")
-    print(f"Attributions add up to within {found['largest_error']:.2g} logits.", found["notice"])
-
-
-def _print_answer_weights(found: dict[str, Any]) -> None:
-    for outcome, rows in found["outcomes"].items():
-        # An answer that hardly anybody gave has a weight that is mostly noise.
-        common = [row for row in rows if row["share"] >= 0.02]
-        for name in rows[0]["weights"] if rows else ():
-            print(f"{outcome}, towards {name}:")
-            for row in sorted(common, key=lambda row: -row["weights"][name])[:5]:
-                print(f"  {row['weights'][name]:+6.2f}  {row['question']}: {row['answer']}")
-    print(found["notice"])
-
-
-def _sweep(arguments: list[str]) -> None:
-    """Run a study, skipping what has finished, and write its report."""
-    parser = _Parser("sweep", _sweep.__doc__, epilog="Options of `run` apply to every run.")
-    parser.add_argument("study", metavar="STUDY", help="a YAML file, or studies/privacy-cost")
-    parser.add_argument("--out", metavar="DIR", help="new, or this sweep's (default: under runs/)")
-    parser.add_argument("--dry-run", "--dry_run", action="store_true", help="only list the runs")
-    parser.add_argument("--workers", type=int, default=1, metavar="N", help="runs at a time")
-    parser.add_argument(
-        "--ray-address", "--ray_address", metavar="HOST:PORT", help="a Ray cluster to run them on"
-    )
-    options, overrides = parser.parse_known_args(_values_joined(arguments))
-    swept = fedmental.sweep(overrides=overrides, **vars(options))
-    if options.dry_run:
-        for run in swept["runs"]:
-            fold = "" if run.get("fold") is None else f", fold {run['fold']}"
-            print(f"{run['label']}, seed {run['seed']}{fold}")
-        return
-    print(f"Report: {swept['report']}")
-    if failed := sum(bool(run["error"]) for run in swept["runs"]):
-        raise TrainingError(f"{failed} of {len(swept['runs'])} runs failed. The report says why.")
-
-
-def _deploy(arguments: list[str]) -> None:
-    """Write certificates, keys and start commands for a coordinator and its sites."""
-    parser = _Parser("deploy", _deploy.__doc__)
-    parser.add_argument("sites", metavar="SITE", nargs="+", help="each site's name")
-    parser.add_argument("--out", metavar="DIR", required=True, help="a new folder")
-    parser.add_argument("--host", default="127.0.0.1", help="where sites reach the coordinator")
-    parser.add_argument("--port", type=int, default=9092)
-    print(
-        *sorted(fedmental.deploy(**vars(parser.parse_args(arguments))).glob("*/start.sh")), sep="\n"
-    )
-
-
-def _coordinate(arguments: list[str]) -> None:
-    """Train a federated or split config across sites, holding no data."""
-    parser = _Parser("coordinate", _coordinate.__doc__, epilog="Other options are as for `run`.")
-    parser.add_argument("folder", metavar="DIR", help="the coordinator's folder from `deploy`")
-    parser.add_argument("config", metavar="CONFIG")
-    parser.add_argument("--out", metavar="RUN", help="a new folder")
-    parser.add_argument(
-        "--dry-run", "--dry_run", action="store_true", help="only ask if the sites would serve it"
-    )
-    parser.add_argument("--resume", action="store_true", help="go on with the run in --out")
-    parser.add_argument("--listen", default="127.0.0.1", help="0.0.0.0 lets other machines in")
-    parser.add_argument("--timeout", type=float, default=600, help="seconds to wait for a site")
-    options, overrides = parser.parse_known_args(_values_joined(arguments))
-    result = fedmental.coordinate(overrides=overrides, **vars(options))
-    if not options.dry_run:
-        _print_scores([result])
-        return
-    for name, counts in result["sites"].items():
-        print(f"{name}: {', '.join(f'{side} {count:,}' for side, count in counts.items())}")
-    print("Every site would serve this run. Nothing was charged.")
-
-
-def _join(arguments: list[str]) -> None:
-    """Take part in the coordinator's run with this site's data."""
-    parser = _Parser("join", _join.__doc__)
-    parser.add_argument("folder", metavar="DIR", help="the site's folder from `deploy`")
-    parser.add_argument("--timeout", type=float, default=600, help="seconds to wait for it")
-    folder = fedmental.join(**vars(parser.parse_args(arguments)))
-    if folder is None:
-        return
-    for page in folder.glob("*/report.html"):
-        results = [run.result for run in find_runs(page.parent)]
-        _print_scores([one | {"name": one["site_model"]} for one in results])
-        print(f"Report: {page}")
-    for manifest in sorted(folder.glob("*/export.json")):
-        print(f"Export: {manifest.parent}")
-
-
-def _spent(arguments: list[str]) -> None:
-    """Say what a site's people have spent, on which runs, and what is left."""
-    from fedmental.deployment.steward import format_spent
-
-    parser = _Parser("spent", _spent.__doc__)
-    parser.add_argument("folder", metavar="DIR", help="the site's folder from `deploy`")
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    options = parser.parse_args(arguments)
-    found = fedmental.spent(options.folder)
-    print(json.dumps(found, indent=2) if options.json else format_spent(found))
-
-
-_COMMANDS: dict[str, Callable[[list[str]], None]] = {
-    "demo": _demo,
-    "inspect": _inspect,
-    "run": _run,
-    "predict": _predict,
-    "evaluate": _evaluate,
-    "export": _export,
-    "statement": _statement,
-    "schema": _schema,
-    "sweep": _sweep,
-    "report": _report,
-    "explain": _explain,
-    "audit": _audit,
-    "deploy": _deploy,
-    "coordinate": _coordinate,
-    "join": _join,
-    "spent": _spent,
-}
-
-
-def _values_joined(arguments: list[str]) -> list[str]:
-    """`--seed 1` becomes `--seed=1`, so that a value before CONFIG is not taken for it."""
-    joined: list[str] = []
-    for argument in arguments:
-        last = joined[-1] if joined else ""
-        awaits_value = last.startswith("--") and "=" not in last and last not in _FLAGS
-        if awaits_value and not argument.startswith("--"):
-            joined[-1] += f"={argument}"
-        else:
-            joined.append(argument)
-    return joined
-
-
-def _print_scores(results: Sequence[dict[str, Any]]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
-    for scores in score_tables(results, [result["name"] for result in results]):
-        synthetic = "synthetic " if results[0]["data"]["synthetic"] else ""
-        headings = (text.replace(" ", "\n") for text in scores.headings)
-        title = f"Scores on {synthetic}{scores.tested}"
-        if results[0]["data"].get("noised_scores"):
-            title += ", estimated from counts with noise"
-        table = Table(*headings, title=title, box=box.SIMPLE_HEAD)
-        for line in scores.lines:
-            table.add_row(*line.cells)
-        Console(markup=False, emoji=False, width=200).print(table)
-
-
-def _print_evaluation(result: dict[str, Any]) -> None:
-    def shown(score: float | None) -> str:
-        return "n/a" if score is None else f"{score:.3f}"
-
-    unit = "users" if result["task"] == "posts" else "samples"
-    title = f"Scores on {result['counts']['test']} {unit}"
-    print(f"{title:28}{'model':>8}{'constant':>10}")
-    for name, score in result["test"].items():
-        if score is not None:
-            print(f"{name:28}{shown(score):>8}{shown(result['constant'].get(name)):>10}")
-    print(f"The constant is {result['constant_from']}.")
-    for label, name in result.get("label_classes", {}).items():
-        if label != name:
-            print(f"The label {label!r} counts as {name!r}.")
-
-
-def _dispatch(arguments: list[str]) -> None:
-    parser = _Parser(
-        "",
-        "What it costs to protect mental health data. For research, not diagnosis.",
-        epilog="\n".join(f"{name:12}{command.__doc__}" for name, command in _COMMANDS.items()),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("--version", action="version", version=version("fedmental"))
-    parser.add_argument("command", choices=_COMMANDS)
-    _COMMANDS[parser.parse_args(arguments[:1]).command](arguments[1:])
+_INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -383,13 +26,47 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.path.append(str(Path.cwd()))  # So that `class_path` finds the user's own modules.
     try:
-        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        with _interruptible():
+            from fedmental.commands import dispatch
+
+            dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except (InputError, TrainingError, OSError) as error:
         print(f"fedmental: {error}", file=sys.stderr)
         return 1 if isinstance(error, TrainingError) else 2
     except KeyboardInterrupt:
-        return 130
+        return _INTERRUPTED
     finally:
         log.removeHandler(handler)
         log.propagate = True
     return 0
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Libraries turn an interrupt into errors of their own, or swallow it. It stays one."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    interrupts = []
+    report_unraisable = sys.unraisablehook
+
+    def interrupt(number: int, frame: Any) -> None:
+        interrupts.append(number)
+        raise KeyboardInterrupt
+
+    def interrupt_again(unraisable: Any) -> None:
+        if isinstance(unraisable.exc_value, KeyboardInterrupt):  # It came during a finaliser.
+            threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGINT)).start()
+        elif not interrupts:
+            report_unraisable(unraisable)
+
+    signal.signal(signal.SIGINT, interrupt)
+    sys.unraisablehook = interrupt_again
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.unraisablehook = report_unraisable
+        if interrupts:
+            raise KeyboardInterrupt

@@ -11,7 +11,7 @@ from fedmental.config.alone import as_run
 from fedmental.config.parsing import Overrides, changed_options, dump_config, load_config
 from fedmental.config.settings import Config, PathLike, StoppingSettings
 from fedmental.errors import InputError
-from fedmental.hardware import check_device
+from fedmental.hardware import check_device, warn_of_slow_bfloat16
 from fedmental.privacy.planning import planned_rounds
 from fedmental.records.corpus import log as notes_log
 from fedmental.runs import folder as run_folder
@@ -68,6 +68,7 @@ def execute(
     elif (begun / CONFIG).exists():
         _check_resumable(begun, config)
     check_device(config.trainer)
+    warn_of_slow_bfloat16(config)
     if task is None:  # A coordinator brings its own.
         if config.data.path is None:
             log.warning("No --data.path was given: this run uses synthetic data.")

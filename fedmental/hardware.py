@@ -1,9 +1,13 @@
 """The device and precision that `--trainer.*` asks for, outside a Lightning Trainer."""
 
+import logging
+
 import torch
 
-from fedmental.config.settings import TrainerSettings
+from fedmental.config.settings import Config, TrainerSettings
 from fedmental.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 def check_device(hardware: TrainerSettings) -> None:
@@ -11,6 +15,18 @@ def check_device(hardware: TrainerSettings) -> None:
         raise InputError("--trainer.device is cuda, but torch finds no GPU. Give cpu instead.")
     if hardware.device == "cuda" and hardware.processes > (gpus := torch.cuda.device_count()):
         raise InputError(f"--trainer.processes: each needs a GPU, and there are {gpus}. Lower it.")
+
+
+def warn_of_slow_bfloat16(config: Config) -> None:
+    is_asked = config.trainer.precision == "bf16-mixed"
+    is_asked = is_asked or config.model.init_args.get("weights") == "bfloat16"
+    if not is_asked or config.trainer.device != "cpu":
+        return
+    if not any(has for name, has in torch.cpu.get_capabilities().items() if "bf16" in name):
+        log.warning(
+            "Warning: this CPU has no bfloat16 instructions, so bfloat16 can be several times "
+            "slower. Give --trainer.precision 32-true, and float32 for any --model.weights."
+        )
 
 
 def autocast(hardware: TrainerSettings) -> torch.autocast:

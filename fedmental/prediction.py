@@ -1,8 +1,10 @@
 """`fedmental predict`: score new, unlabelled data with a finished run or an export."""
 
+import io
 from pathlib import Path
 from typing import Any
 
+from fedmental.cache import replacing
 from fedmental.config.parsing import Overrides
 from fedmental.config.settings import PathLike
 from fedmental.errors import InputError
@@ -37,7 +39,7 @@ def predict(
         rows = predict_users(stored, path)
     if out is not None:
         Path(out).parent.mkdir(parents=True, exist_ok=True)
-        Path(out).touch(mode=0o600, exist_ok=False)
-        with Path(out).open("w", newline="", encoding="utf-8") as file:
-            write_rows(file, rows)
+        write_rows(text := io.StringIO(), rows)
+        with replacing(Path(out)) as file:
+            file.write(text.getvalue().encode(errors="replace"))
     return rows

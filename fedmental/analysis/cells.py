@@ -7,14 +7,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import yaml
-
 from fedmental.analysis.answers import LEAST_PEOPLE, Answers, Target, count_people, pooled
 from fedmental.analysis.bootstrap import Bootstrap, Draws, mean_draws, percentile_interval
 from fedmental.analysis.comparison import find_runs, run_labels, trust_of
 from fedmental.analysis.likeness import model_key, people_key, site_options
 from fedmental.analysis.seeds import Seed
 from fedmental.analysis.statistics import Interval
+from fedmental.config.files import read_options
 from fedmental.config.settings import PathLike, as_list
 from fedmental.runs.folder import CONFIG, RESULT, STUDY, FinishedRun, read_json
 
@@ -297,7 +296,7 @@ def _planned_name(run: dict[str, Any]) -> str:
 
 
 def _config_of(run: FinishedRun) -> dict[str, Any]:
-    return yaml.safe_load((run.folder / CONFIG).read_bytes())
+    return read_options(run.folder / CONFIG)
 
 
 def _best_on_validation(cells: list[Cell]) -> list[Cell]:

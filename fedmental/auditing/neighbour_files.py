@@ -13,12 +13,13 @@ from fedmental.config.settings import DataSettings, as_list
 from fedmental.errors import InputError
 from fedmental.partitioning.users import left_out_sources
 from fedmental.records.corpus import Corpus, Notes, User
+from fedmental.records.headers import cell_text
 from fedmental.records.loading import read_sources
 from fedmental.records.paths import data_paths, only_table
+from fedmental.records.surveys.ids import own_id
 from fedmental.records.surveys.schema import Question
 from fedmental.records.surveys.sheet import Sheet, open_sheet
 from fedmental.records.surveys.survey import Survey, Surveys
-from fedmental.records.table import cell_text
 
 Person = tuple[int, str]
 """The number of a path or survey, and who they are within it. The same in every copy."""
@@ -126,6 +127,7 @@ class _SurveyTable:
     rows: list[list[str]]
     columns: list[int]
     id_column: int | None
+    separator: str
 
 
 class SurveysCopy:
@@ -152,7 +154,8 @@ class SurveysCopy:
             schemas = []
             for number, table in self._tables.items():
                 own = change if change and change.person[0] == number else None
-                paths.append(_write(Path(folder, f"{number}.csv"), _survey_rows(table, own)))
+                rows = _survey_rows(table, own)
+                paths.append(_write(Path(folder, f"{number}.csv"), rows, table.separator))
                 schema = Path(folder, f"{number}.yaml")
                 schema.write_text(dump_document(table.survey.schema), "utf-8")
                 schemas.append(str(schema))
@@ -161,7 +164,7 @@ class SurveysCopy:
 
 def _read_table(survey: Survey, data: DataSettings) -> tuple[int, _SurveyTable]:
     """Which path holds the survey, and its cells."""
-    questions = survey.schema.questions
+    questions = list(map(survey.schema.column_of, survey.schema.questions))
     for at, given in enumerate(data_paths(data)):
         path = only_table(given, data)
         if path.name != survey.file:
@@ -181,24 +184,27 @@ def _generated_sheet(survey: Survey) -> Sheet:
 
 def _table(survey: Survey, sheet: Sheet) -> _SurveyTable:
     schema = survey.schema
-    columns = [at for at in map(sheet.find, schema.questions) if at is not None]
+    found = map(sheet.find, map(schema.column_of, schema.questions))
+    columns = [at for at in found if at is not None]
     width = len(sheet.names)
     rows = [[cell_text(cell) for cell in cells[:width]] for _, cells in sheet.rows]
     id_column = sheet.find(schema.id) if schema.id else None
-    return _SurveyTable(survey, sheet.names, rows, columns, id_column)
+    return _SurveyTable(survey, sheet.names, rows, columns, id_column, sheet.separator or ",")
 
 
 def _survey_rows(table: _SurveyTable, change: SurveyChange | None) -> Iterator[list[str]]:
     yield [*table.names, _ROW_NUMBER]
     for count, row in enumerate(table.rows, 1):
-        own_id = "" if table.id_column is None else row[table.id_column]
+        name = "" if table.id_column is None else own_id(row[table.id_column])
         cells = [*row, str(count)]
-        if change and change.person[1] == (own_id or f"row-{count}"):
+        if change and change.person[1] == (name or f"row-{count}"):
             if change.answers is None:
                 continue
             told = _cells(table.survey.schema.questions, change.answers)
+            for at in table.columns:
+                cells[at] = ""
             for at, cell in zip(table.columns, told, strict=True):
-                cells[at] = cell
+                cells[at] = ";".join(filter(None, [cells[at], cell]))  # Boxes share a column.
         yield cells
 
 
@@ -211,11 +217,13 @@ def _spelling(question: Question, answer: str | None) -> str:
     """An answer's own wording may be another answer's code."""
     if answer is None:
         return ""
+    if question.box:
+        return question.box if answer == "yes" else ""
     spellings = [text for text, meant in question.spellings().items() if meant == answer]
     return spellings[0] if spellings else answer
 
 
-def _write(path: Path, rows: Iterable[list[str]]) -> str:
+def _write(path: Path, rows: Iterable[list[str]], separator: str = ",") -> str:
     with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
-        csv.writer(file).writerows(rows)
+        csv.writer(file, delimiter=separator).writerows(rows)
     return str(path)

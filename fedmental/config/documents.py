@@ -9,6 +9,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from fedmental.config.files import MAX_CONFIG_BYTES
+from fedmental.config.yaml_limits import check_yaml
 from fedmental.errors import InputError
 
 
@@ -56,6 +57,7 @@ def load_document(name: str, kind: type[Kind], folder: str, remedy: str) -> Kind
         path = by_key[key]
     if path.stat().st_size > MAX_CONFIG_BYTES:
         raise InputError(f"{path}: over the limit of 1 MiB. Data goes in --data.path.")
+    check_yaml(path.read_bytes(), path)
     try:
         content = yaml.load(path.read_bytes(), _Loader)
     except yaml.YAMLError as error:

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from fedmental.config.settings import CONFIG_FORMAT, PathLike
+from fedmental.config.yaml_limits import check_yaml
 from fedmental.errors import InputError
 
 MAX_CONFIG_BYTES = 2**20
@@ -48,6 +49,7 @@ def _locate(config: str, folder: Path) -> tuple[Path, str]:
 def read_options(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_CONFIG_BYTES:
         raise InputError(f"{path}: over 1 MiB, so not a config. Data goes in --data.path.")
+    check_yaml(path.read_bytes(), path)
     try:
         content = yaml.safe_load(path.read_bytes())
     except yaml.YAMLError as error:

@@ -28,6 +28,7 @@ from fedmental.config.formats import file_arguments
 from fedmental.config.recipes import with_recipe
 from fedmental.config.settings import Component, Config, PathLike, as_list
 from fedmental.config.sites import SiteSettings
+from fedmental.config.yaml_limits import check_options
 from fedmental.errors import InputError
 
 Overrides = Mapping[str, Any] | Sequence[str]
@@ -101,6 +102,7 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
     """`overrides` is `{"seed": 1}`, or the same as on a command line: `["--seed", "1"]`."""
     name, files = config_chain(config)
     given = as_arguments(overrides)
+    check_options(given)
     files = with_recipe(files, given)
     arguments = [*file_arguments(files, given), f"--name={name}", *given]
     values = _parse(config, arguments, left_to_the_data(files, given))

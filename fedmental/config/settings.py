@@ -64,6 +64,7 @@ class DataSettings:
         fold: Which of them, from 0. A sweep runs them all.
         reader: Your own class, which reads each path as rows: see docs/own-data.md.
         site_column: The column that says whose each row is. Without it, each path is a site.
+        conflicting_labels: A user with two labels is an `error`, or `drop` counts them out.
     """
 
     path: list[str] | str | None = None
@@ -98,6 +99,7 @@ class DataSettings:
     folds: int | None = None
     fold: int | None = None
     site_column: str | None = None
+    conflicting_labels: Literal["error", "drop"] = "error"
 
     def __post_init__(self) -> None:
         counts = ("train_samples", "validation_samples", "test_samples", "synthetic_users")
@@ -126,7 +128,7 @@ _OPTIONS_OF_THE_OTHER_TASK = {
     "posts": "schema outcomes hide_outcomes hide_own_items split validation_samples "
     "test_sets surveys",
     "surveys": "user_column text_column label_column row_per_user classes at_risk clean "
-    "remove_disclosures exclude_labels",
+    "remove_disclosures exclude_labels conflicting_labels",
 }
 
 

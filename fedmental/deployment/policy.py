@@ -46,7 +46,15 @@ _WHERE_SET: dict[str, dict[str, Any]] = {
     },
 }
 _OwnOption = Literal[
-    "path", "schema", "sheet", "encoding", "user_column", "text_column", "label_column", "reader"
+    "path",
+    "schema",
+    "sheet",
+    "encoding",
+    "user_column",
+    "text_column",
+    "label_column",
+    "reader",
+    "conflicting_labels",
 ]
 
 

@@ -10,7 +10,8 @@ from typing import Any
 from fedmental.cache import replacing
 from fedmental.config.settings import Config
 from fedmental.deployment.ledger_file import response_charge
-from fedmental.deployment.protocol import Description, RunName
+from fedmental.deployment.protocol import Description, Malformed, RunName
+from fedmental.errors import InputError
 from fedmental.runs.folder import CHECKPOINTS, read_json, write_json
 from strategies import Ledger, Release
 from strategies.plan import count_multiplier
@@ -22,8 +23,11 @@ NOISED = "Sites added noise to their counts, so the scores are estimates."
 
 def run_name(out: Path | None, config: Config) -> RunName:
     """A resumed run keeps its id, wherever its folder is."""
-    stored = out and out / CHECKPOINTS / _RUN_ID
-    run_id = stored.read_text() if stored and stored.exists() else secrets.token_hex(16)
+    run_id = secrets.token_hex(16)
+    if out and (path := out / CHECKPOINTS / _RUN_ID).exists():
+        run_id = path.read_text(errors="replace")
+        if not re.fullmatch("[0-9a-f]{32}", run_id):
+            raise InputError(f"{path}: damaged. Restore it, or change --out.")
     label = re.sub(r"[^\w.-]+", "-", out.name if out else "", flags=re.ASCII).lstrip(".-")[:80]
     return RunName(id=run_id, label=label or "run", config=" ".join(config.name.split())[-200:])
 
@@ -44,8 +48,11 @@ def store_descriptions(out: Path, name: RunName, told: Mapping[str, Description]
 def stored_descriptions(out: Path | None) -> dict[str, Description]:
     if out is None or not (out / CHECKPOINTS / _DESCRIPTIONS).exists():
         return {}
-    sites = read_json(out / CHECKPOINTS / _DESCRIPTIONS)["sites"]
-    return {site: Description.read(text) for site, text in sites.items()}
+    path = out / CHECKPOINTS / _DESCRIPTIONS
+    try:
+        return {site: Description.read(text) for site, text in read_json(path)["sites"].items()}
+    except (Malformed, KeyError) as error:
+        raise InputError(f"{path}: damaged. Delete it, and resume with every site.") from error
 
 
 def site_data_record(names: Iterable[str], fingerprint: str, noised: bool) -> dict[str, Any]:

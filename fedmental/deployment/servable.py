@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 # Each site decides these for itself, or has no use for them.
 _IDLE_DATA_OPTIONS = (
     "user_column text_column label_column group_column row_per_user sheet encoding split_keys "
-    "schema surveys left_out test_sets"
+    "schema surveys left_out test_sets conflicting_labels"
 ).split()
 
 

@@ -27,6 +27,7 @@ from fedmental.errors import InputError, TrainingError
 from fedmental.features.survey_inputs import survey_featuriser
 from fedmental.hardware import autocast
 from fedmental.records.surveys.survey import Sample
+from fedmental.runs.checkpoints import load_checked
 from fedmental.runs.survey_evaluation import constant_answers
 from fedmental.scoring.answering import Answer, answers_of, survey_scores
 from fedmental.training.split.activation_noise import protect
@@ -181,7 +182,7 @@ class _Turns:
         self._take_weights(asked)
         path = self._checkpoint(asked)
         if asked["rounds_done"] and not self._optimizer.state and path.exists():
-            self._optimizer.load_state_dict(torch.load(path, weights_only=True))
+            self._optimizer.load_state_dict(load_checked(path))
         return {}
 
     def _train(self, asked: Message) -> Message:

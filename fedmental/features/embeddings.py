@@ -3,6 +3,8 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +12,7 @@ from lightning.fabric.utilities import move_data_to_device
 from torch.nn import functional
 from tqdm import tqdm
 
-from fedmental.cache import private_cache, replacing
+from fedmental.cache import cached
 from fedmental.config.settings import TrainerSettings
 from fedmental.errors import InputError
 from fedmental.features.featurisers import Vectors
@@ -52,17 +54,15 @@ def unit_vectors(
         fingerprint.update(weight.detach().contiguous().numpy().data)
     encoder.to(hardware.device)
 
-    folder = private_cache("embeddings-1")
+    def vectors_of(chunks: Any) -> Any:
+        rows = [[chunk] for chunk in sorted(chunks, key=len)] if by_chunk else [chunks]
+        inputs = replace(tokens, chunks=rows).take(range(len(rows)))
+        with torch.no_grad(), autocast(hardware):
+            inputs = move_data_to_device(inputs, torch.device(hardware.device))
+            return functional.normalize(pooled_states(encoder, **inputs)).cpu().numpy()
+
     for chunks in tqdm(tokens.chunks, "Embedding", unit="user", delay=2):
         key = fingerprint.copy()
         key.update(repr([chunk.tolist() for chunk in chunks]).encode())
-        path = folder / f"{key.hexdigest()}.npy"
-        if not path.exists():
-            rows = [[chunk] for chunk in sorted(chunks, key=len)] if by_chunk else [chunks]
-            inputs = replace(tokens, chunks=rows).take(range(len(rows)))
-            with torch.no_grad(), autocast(hardware):
-                inputs = move_data_to_device(inputs, torch.device(hardware.device))
-                vectors = functional.normalize(pooled_states(encoder, **inputs))
-            with replacing(path) as file:
-                np.save(file, vectors.cpu().numpy())
-        yield torch.from_numpy(np.load(path))
+        entry = f"embeddings-2/{key.hexdigest()}"
+        yield torch.from_numpy(cached(entry, partial(vectors_of, chunks), np.save, np.load))

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import torch
 from scipy import sparse
 from scipy.sparse import csr_matrix
 
-from fedmental.cache import private_cache, replacing
+from fedmental.cache import cached
 from fedmental.config.settings import FeatureSettings
 from fedmental.records.corpus import User
 
@@ -50,10 +51,9 @@ def hash_ngrams(users: Sequence[User], settings: FeatureSettings) -> NgramRows:
     key = hashlib.sha256(repr(settings).encode() + Path(__file__).read_bytes())
     for user in users:
         key.update(json.dumps(user.posts).encode())
-    if not (path := private_cache("ngrams") / f"{key.hexdigest()}.npz").exists():
-        with replacing(path) as file:
-            sparse.save_npz(file, _hashed(users, settings), compressed=False)
-    return NgramRows(sparse.load_npz(path))
+    compute = partial(_hashed, users, settings)
+    dump = partial(sparse.save_npz, compressed=False)
+    return NgramRows(cached(f"ngrams/{key.hexdigest()}", compute, dump, sparse.load_npz))
 
 
 def _hashed(users: Sequence[User], settings: FeatureSettings) -> csr_matrix:

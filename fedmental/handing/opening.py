@@ -11,6 +11,7 @@ from fedmental.config.settings import PathLike
 from fedmental.errors import InputError
 from fedmental.handing.card import OWN_ANSWER
 from fedmental.handing.layout import MANIFEST, exported_decisions, read_manifest
+from fedmental.hardware import warn_of_slow_bfloat16
 from fedmental.runs.decisions import read_decisions
 from fedmental.runs.folder import read_run
 from fedmental.runs.stored_config import stored_config
@@ -45,6 +46,7 @@ def open_model(
         stored = _open_export(Path(folder), arguments, threshold)
     else:
         stored = _open_run(folder, arguments, site)
+    warn_of_slow_bfloat16(stored.config)
     if threshold is not None:
         _check_has_threshold(stored)
     return replace(stored, threshold=threshold)

@@ -20,10 +20,10 @@ from fedmental.partitioning.shards import apportion, deal_shards, source_quotas
 from fedmental.partitioning.sites import rows_by_site
 from fedmental.privacy.randomising import Randomised, randomise
 from fedmental.records.corpus import Notes
+from fedmental.records.headers import column_key
 from fedmental.records.paths import data_paths, only_table
 from fedmental.records.surveys.linking import is_linked, links_by_answers
 from fedmental.records.surveys.survey import Respondent, Sample, Survey, Surveys
-from fedmental.records.table import column_key
 
 Sides = dict[str, list[Respondent]]
 

@@ -9,7 +9,7 @@ import numpy as np
 from fedmental.config.sites import SiteSettings
 from fedmental.draws import draw, seed_key
 from fedmental.errors import InputError
-from fedmental.records.surveys.answers import plain
+from fedmental.records.headers import plain
 
 
 def made_up_sites(settings: SiteSettings, seed: int) -> Callable[[str, str], str]:

@@ -60,6 +60,8 @@ def privacy_warnings(config: Config, surveys: Surveys | None = None) -> list[str
             "The number of people is public, so it tells how many had no post left after "
             "--data.remove_disclosures."
         )
+    if config.data.conflicting_labels == "drop":
+        warnings.append("The number of people is public, so it tells how many had two labels.")
     if config.survey_mechanism == "synthetic" and config.setting == "split":
         warnings.append(SCORED_ACROSS_THE_CUT)
     if config.privacy.noise == "seeded":

@@ -6,17 +6,37 @@ import re
 import warnings
 
 from fedmental.records.corpus import Notes
-from fedmental.records.table import cell_text
+from fedmental.records.headers import cell_text
 
 # Spreadsheets cut a cell at 32,767 characters. C-SSRS has 28 such cells.
 _CUT_CELL_LENGTH = 32_700
-_LIST_START = re.compile(r"""\[\s*(?:u?["']|\]$)""")
+_STRING = r"""u?'(?:[^'\\]|\\.)*+'|u?"(?:[^"\\]|\\.)*+\""""
+_GAP = r"nan|None|<NA>|np\.nan|np\.float64\(nan\)"
+_LIST_START = re.compile(rf"""\[\s*(?:u?["']|\]$|np\.str_\(|(?:{_GAP}|null)[\s,])""")
+_ITEM = re.compile(
+    rf"(?:np\.str_\((?P<held>{_STRING})\)|(?P<text>{_STRING})|{_GAP}|(?P<cut>\.\.\.))"
+    r"(?P<after>\s*,\s*|\s+|$)",
+    re.DOTALL,
+)
+# What NumPy and pandas print around a list.
+_BEFORE = re.compile(r"(?:(?:array|Index|list)\(|<\w+Array>\s*)(?=\[)")
+_AFTER = re.compile(r"\)|,\s*(?:shape|dtype)=.*\)|\s*Length: \d+, dtype: .*", re.DOTALL)
+_SERIES_END = re.compile(r"(?:Name: .*, )?(?:Length: \d+, )?dtype: (?:object|str|string)")
+_SERIES_LINE = re.compile(r"\S+ {2,}(.*)")
+_SHORTENED = (
+    "the text cell is a list that NumPy or pandas shortened with `...` as it printed it. Save the "
+    "posts with `.tolist()`, or give each a row"
+)
 
 
 def posts_in(cell: object, notes: Notes) -> list[str]:
     """Raises ValueError, with the cause, where the cell cannot be taken as posts."""
-    if isinstance(cell, str) and _LIST_START.match(cell.strip()):
-        cell = _parse_list(cell.strip().replace("\xa0", " "), notes)
+    if isinstance(cell, str):
+        text = _unwrapped(cell.strip())
+        if _LIST_START.match(text):
+            cell = _parse_list(text.replace("\xa0", " "), notes)
+        elif "dtype: " in text[-20:]:
+            cell = _series(text) or cell
     items = cell if isinstance(cell, list) else [cell]
     if any(isinstance(item, dict | list | bytes) for item in items):
         raise ValueError("the text cell is not text. Give a post, or a flat list of posts")
@@ -24,6 +44,40 @@ def posts_in(cell: object, notes: Notes) -> list[str]:
     if isinstance(cell, list):
         notes.drop("empty posts in a list", len(items) - len(posts))
     return posts
+
+
+def _unwrapped(text: str) -> str:
+    before = _BEFORE.match(text)
+    if before is None:
+        return text
+    end = text.removesuffix("[python]").removesuffix("[pyarrow]").rfind("]") + 1
+    is_list = _AFTER.fullmatch(text[end:]) and _LIST_START.match(text[before.end() : end])
+    return text[before.end() : end] if is_list else text
+
+
+def _series(text: str) -> list[str] | None:
+    *lines, last = text.splitlines()
+    if not (lines and _SERIES_END.fullmatch(last)):
+        return None
+    if "Length: " in last or any(line.rstrip().endswith("...") for line in lines):
+        raise ValueError(_SHORTENED)
+    found = [_SERIES_LINE.fullmatch(line) for line in lines]
+    return [one[1].replace("\\n", "\n") for one in found if one] if all(found) else None
+
+
+def _with_commas(text: str) -> str:
+    """NumPy prints none, and Python would read its posts as one."""
+    inside = text[1:-1].strip() if text.endswith("]") else ""
+    items = []
+    position = 0
+    while position < len(inside) and (item := _ITEM.match(inside, position)):
+        items.append(item)
+        position = item.end()
+    if not items or position < len(inside) or len({"," in one["after"] for one in items[:-1]}) > 1:
+        return text
+    if any(item["cut"] for item in items):
+        raise ValueError(_SHORTENED)
+    return f"[{', '.join(item['held'] or item['text'] or 'None' for item in items)}]"
 
 
 def _parse_list(text: str, notes: Notes) -> list[object] | str:
@@ -39,6 +93,7 @@ def _parse_list(text: str, notes: Notes) -> list[object] | str:
 
 
 def _literal(text: str) -> list[object] | None:
+    text = _with_commas(text)
     with warnings.catch_warnings(action="ignore"):  # Python warns of each unknown escape.
         for parse in (json.loads, ast.literal_eval):
             try:

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
+from fedmental.config.settings import DataSettings
 from fedmental.records.columns import LABEL, USER, find_column
 from fedmental.records.corpus import Notes, Source
-from fedmental.records.files import open_bytes, reading
-from fedmental.records.labels import LabelBook
-from fedmental.records.table import cell_text, open_table
+from fedmental.records.files import check_unpacked, open_bytes, reading
+from fedmental.records.headers import cell_text
+from fedmental.records.labels import LabelBook, settled_labels
+from fedmental.records.table import open_table
 from fedmental.records.tweets import read_tweets
 
 _TABLES = "anonymized_user_info_by_chunk*.csv"
@@ -23,7 +25,7 @@ def is_clpsych(folder: Path) -> bool:
     return any(folder.rglob(_TABLES))
 
 
-def read_clpsych(folder: Path, notes: Notes) -> Source:
+def read_clpsych(folder: Path, settings: DataSettings, notes: Notes) -> Source:
     book = LabelBook()
     for path in sorted(folder.rglob(_TABLES)):
         with open_table(path, [_USER, _CONDITION], notes) as table:
@@ -31,14 +33,13 @@ def read_clpsych(folder: Path, notes: Notes) -> Source:
             label_at = find_column(path, table.header, LABEL, _CONDITION)
             for number, cells in table.rows:
                 book.note(cell_text(cells[user_at]), cells[label_at], f"{path}, line {number}")
-    levels = {
-        user: level for user, level in book.levels.items() if level in {"depression", "control"}
-    }
-    notes.drop("users with another condition, such as PTSD", len(book.levels) - len(levels))
+    labelled = settled_labels(book, {}, settings, notes)
+    levels = {user: level for user, level in labelled.items() if level in {"depression", "control"}}
+    notes.drop("users with another condition, such as PTSD", len(labelled) - len(levels))
 
     posts: dict[str, list[str]] = {}
     for user, file, where in _timelines(folder):
-        if user not in book.levels:
+        if user not in labelled:
             notes.drop("users with no label")
         elif user in posts:
             notes.drop("second copies of a timeline")  # An archive beside its extracted files.
@@ -57,6 +58,7 @@ def _timelines(folder: Path) -> Iterator[tuple[str, IO[bytes], str]]:
         elif path.name.endswith((".tgz", ".tar.gz")):
             with reading(path), tarfile.open(path) as archive:
                 for member in archive:
+                    check_unpacked(path, member.offset_data + member.size)
                     name = _TIMELINE.fullmatch(PurePosixPath(member.name).name)
                     if name and member.isfile() and (packed := archive.extractfile(member)):
                         file = cast(IO[bytes], gzip.GzipFile(fileobj=packed)) if name[2] else packed

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedmental.errors import InputError
-from fedmental.records.table import column_key
+from fedmental.records.headers import column_key, unique_names
 
 
 @dataclass(frozen=True)
@@ -48,23 +48,29 @@ GROUP = Role("group", ())
 SITE = Role("site", ())
 
 
+class NoColumn(InputError):
+    """No column, or more than one, could have a role."""
+
+
 def find_column(path: Path, header: Sequence[str], role: Role, given: str | None) -> int:
-    if given and header.count(given) == 1:
-        return header.index(given)
+    """The second column called `text` is given as `text (2)`."""
+    unique = unique_names(header)
+    if given and given in unique:
+        return unique.index(given)
     option = f"--data.{role.name}_column"
     for names in [[given]] if given else [group.split() for group in role.groups]:
         keys = {column_key(name) for name in names}
-        found = [at for at, name in enumerate(header) if column_key(name) in keys]
+        among = unique if given else header
+        found = [at for at, name in enumerate(among) if column_key(name) in keys]
         if len(found) == 1:
             return found[0]
         if found:
-            raise InputError(
+            raise NoColumn(
                 f"{path}, header: more than one column could be the {role.name} "
-                f"({', '.join(header[at] for at in found)}). Choose one with {option}; "
-                "if they share a name, rename one."
+                f"({', '.join(unique[at] for at in found)}). Choose one with {option}."
             )
     missing = f"no column named {given!r}" if given else f"no {role.name} column"
-    raise InputError(
+    raise NoColumn(
         f"{path}, header: {missing}{_describe(header)}. "
         f"Name the {role.name} column with {option}{role.other_remedy}."
     )

@@ -4,10 +4,12 @@ import hashlib
 import json
 import logging
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 CONTROL, TREATMENT = "control", "treatment"
+_MOST_LISTED = 10
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +46,15 @@ class Notes:
     def drop(self, what: str, count: int = 1) -> None:
         if count:
             self.dropped[what] += count
+
+    def leave_unread(self, what: str, where: str, names: Sequence[str], remedy: str) -> None:
+        if not names:
+            return
+        self.drop(f"{what} of {where} that are not read", len(names))
+        listed = ", ".join(names[:_MOST_LISTED])
+        if len(names) > _MOST_LISTED:
+            listed += f" and {len(names) - _MOST_LISTED:,} more"
+        self.warnings.append(f"{where}: these {what} are not read: {listed}. {remedy}.")
 
     def log(self) -> None:
         for what, count in self.dropped.items():

@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
-from fedmental.cache import private_cache, replacing
+from fedmental.cache import cache_root, cached
 from fedmental.config.settings import DataSettings
 from fedmental.records.corpus import Corpus, Notes, User
 from fedmental.records.paths import content_digest, data_paths, files_in
@@ -28,22 +29,24 @@ def cached_corpus(settings: DataSettings, read: Callable[[DataSettings], Corpus]
     content = content_digest([*paths, *sorted(Path(__file__).parent.glob("*.py"))])
     options = replace(settings, train_samples=None, test_samples=None)
     key = hashlib.sha256(repr((content, options)).encode())
-    path = private_cache("corpora") / f"{key.hexdigest()}.jsonl"
-    if path.exists():
-        return _load(path)
-    corpus = read(settings)
-    log.info("A cleaned copy of the posts is cached in %s.", path.parent)
-    with replacing(path) as file:
-        head = [corpus.classes, corpus.at_risk, corpus.sources, vars(corpus.notes)]
-        for line in (head, *(list(vars(user).values()) for user in corpus.users)):
-            file.write(json.dumps(line).encode() + b"\n")
-    return corpus
+
+    def read_afresh() -> Corpus:
+        corpus = read(settings)
+        log.info("A cleaned copy of the posts is cached in %s.", cache_root() / "corpora")
+        return corpus
+
+    return cached(f"corpora/{key.hexdigest()}", read_afresh, _dump, _load)
 
 
-def _load(path: Path) -> Corpus:
-    with path.open("rb") as file:
-        lines = map(json.loads, file)
-        classes, at_risk, sources, noted = next(lines)
-        users = tuple(User(source, id, tuple(posts), *rest) for source, id, posts, *rest in lines)
+def _dump(file: IO[bytes], corpus: Corpus) -> None:
+    head = [corpus.classes, corpus.at_risk, corpus.sources, vars(corpus.notes)]
+    for line in (head, *(list(vars(user).values()) for user in corpus.users)):
+        file.write(json.dumps(line).encode() + b"\n")
+
+
+def _load(file: IO[bytes]) -> Corpus:
+    lines = map(json.loads, file)
+    classes, at_risk, sources, noted = next(lines)
+    users = tuple(User(source, id, tuple(posts), *rest) for source, id, posts, *rest in lines)
     notes = Notes(Counter(noted["dropped"]), noted["warnings"])
     return Corpus(users, tuple(classes), tuple(at_risk), sources, notes, synthetic=False)

@@ -18,6 +18,10 @@ from fedmental.errors import InputError
 
 MAX_FILE_BYTES = 8 * 2**30
 MAX_LINE_CHARACTERS = 2**25
+MAX_JSON_CHARACTERS = 2**30  # Of a whole document, which is parsed at once.
+# An archive may unpack to this many bytes, or to this many times its size if that is more.
+MAX_UNPACKED_BYTES = 2**28
+MAX_UNPACKED_RATIO = 100
 
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
@@ -62,6 +66,15 @@ def check_size(where: object, size: int) -> None:
         )
 
 
+def check_unpacked(path: Path, size: int) -> None:
+    check_size(path, size)
+    if size > max(MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO * path.stat().st_size):
+        raise InputError(
+            f"{path}: unpacks to more than the limit of {MAX_UNPACKED_BYTES // 2**20} MiB and "
+            f"{MAX_UNPACKED_RATIO} times its size. If that is right, give it as a plain CSV file."
+        )
+
+
 @contextmanager
 def open_bytes(path: Path) -> Iterator[tuple[IO[bytes], str]]:
     """The decompressed content, and the lower-case suffix that says what it is."""
@@ -73,6 +86,9 @@ def open_bytes(path: Path) -> Iterator[tuple[IO[bytes], str]]:
                 yield file, Path(file.name).suffix.lower()
         elif suffix in _DECOMPRESSORS:
             with _DECOMPRESSORS[suffix](path) as file:
+                while file.read(2**22):  # Before any of it is held as rows.
+                    check_unpacked(path, file.tell())
+                file.seek(0)
                 yield file, Path(path.stem).suffix.lower()
         else:
             with path.open("rb") as file:
@@ -92,15 +108,19 @@ def _only_file(path: Path, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
         )
     if members[0].flag_bits & 1:
         raise InputError(f"{path}: the archive has a password. Extract it and give the table.")
-    check_size(path, members[0].file_size)
+    check_unpacked(path, members[0].file_size)
     return members[0]
 
 
-def lines_of(file: IO[bytes], where: object, encoding: str = "utf-8-sig") -> Iterator[str]:
+def as_text(file: IO[bytes], encoding: str) -> io.TextIOWrapper:
     try:
-        text = io.TextIOWrapper(file, encoding=encoding, newline="")
+        return io.TextIOWrapper(file, encoding=encoding, newline="")
     except LookupError as error:
         raise InputError(f"--data.encoding: {error}. Try utf-8, cp1252 or utf-16.") from error
+
+
+def lines_of(file: IO[bytes], where: object, encoding: str = "utf-8-sig") -> Iterator[str]:
+    text = as_text(file, encoding)
     size = 0
     for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
         if len(line) > MAX_LINE_CHARACTERS:
@@ -113,13 +133,17 @@ def lines_of(file: IO[bytes], where: object, encoding: str = "utf-8-sig") -> Ite
         yield line
 
 
+def parse_json(text: str) -> Any:
+    """Numbers stay as they were written, so that long ids survive."""
+    return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
+
+
 def json_lines(lines: Iterable[str], where: object) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Numbered objects. Numbers stay as they were written, so that long ids survive."""
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
         try:
-            record = json.loads(line, parse_int=str, parse_float=str, parse_constant=lambda _: None)
+            record = parse_json(line)
         except (json.JSONDecodeError, RecursionError):
             record = None
         if not isinstance(record, dict):

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fedmental.config.settings import DataSettings, PathLike
+from fedmental.errors import InputError
+from fedmental.records.columns import NoColumn
 from fedmental.records.corpus import Corpus
 from fedmental.records.loading import load_corpus
 from fedmental.records.paths import data_paths
@@ -30,7 +32,13 @@ def inspect(path: PathLike | Sequence[PathLike], **data: Any) -> dict[str, Any]:
 
 
 def _summarise_posts(settings: DataSettings) -> dict[str, Any]:
-    corpus = load_corpus(settings)
+    try:
+        corpus = load_corpus(settings)
+    except NoColumn as error:
+        raise InputError(
+            f"{error} If this is a survey, draft its schema with `fedmental schema PATH --outcome "
+            "COLUMN`, and give that as --data.schema."
+        ) from error
     users = corpus.users
     by_source = Counter(user.source for user in users)
     return {
@@ -129,8 +137,11 @@ def _item_lines(items: list[dict[str, Any]], surveys: list[str]) -> list[str]:
 
 
 def _survey_lines(summary: dict[str, Any]) -> list[str]:
+    counted = f"{summary['respondents']:,} respondents"
+    if summary["people"] < summary["respondents"]:
+        counted = f"{summary['people']:,} people in {summary['respondents']:,} rows"
     return [
-        f"{summary['respondents']:,} respondents, {summary['samples']:,} samples",
+        f"{counted}, {summary['samples']:,} samples",
         *(
             f"Source: {source['file']} (schema {source['name']}, {source['questions']} questions)"
             for source in summary["sources"]

@@ -5,20 +5,21 @@ import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.errors import InputError
 from fedmental.records.corpus import CONTROL, TREATMENT, Notes, Source
-from fedmental.records.table import cell_text
+from fedmental.records.headers import cell_text
+from fedmental.records.identity import SPREADSHEET_ERROR, could_identify
 
 MAX_CLASSES = 100
 _MAX_LABEL_CHARACTERS = 80
-_MISSING = {"", "na", "n/a", "nan", "null", "?", "-"}
-_SPREADSHEET_ERROR = re.compile(r"#(n/a|div/0!|value!|ref!|name\?|num!|null!)")
+_MISSING = {"", "na", "n/a", "nan", "null", "?", "<na>"}
 _NUMBER = re.compile(r"[+-]?\d{1,15}([.,]\d{1,15})?(e[+-]?\d{1,2})?")
 
-_CONTROL_WORDS = {CONTROL, "0", "no", "false", "negative", "healthy", "normal", "no risk"}
-_RISK_WORDS = {TREATMENT, "1", "yes", "true", "positive", "case", "at risk", "at-risk", "at_risk"}
+_CONTROL_WORDS = {CONTROL, "0", "-", "no", "false", "negative", "healthy", "normal", "no risk"}
+_RISK_WORDS = {TREATMENT, *"1|+|yes|true|positive|case|at risk|at-risk|at_risk".split("|")}
 _CONDITIONS = {"depression", "depressed", "suicide", "suicidal", "stress", "anxiety", "ptsd"}
 _CSSRS_CONTROL = {"supportive", "indicator"}
 _CSSRS_RISK = {"ideation", "behavior", "attempt"}
@@ -32,18 +33,19 @@ def label_text(cell: object) -> str:
 @lru_cache(maxsize=1024)
 def _spelled(label: str) -> str:
     text = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    if text in ("\u2212", "\u2013"):
+        return "-"
     if _NUMBER.fullmatch(text):
         return cell_text(float(text.replace(",", ".")))
-    return "" if text in _MISSING or _SPREADSHEET_ERROR.fullmatch(text) else text
+    return "" if text in _MISSING or SPREADSHEET_ERROR.fullmatch(text) else text
 
 
 class LabelBook:
-    """Collects one label, or one group, a user, and refuses a second."""
+    """Collects one label, or one group, a user. `-` is a label only if `+` is one too."""
 
     def __init__(self, noun: str = "label") -> None:
         self._noun = noun
-        self.levels: dict[str, str] = {}
-        self._places: dict[str, str] = {}
+        self._places: dict[str, dict[str, str]] = {}  # By user: where each label first stood.
         self._seen: set[str] = set()
 
     def note(self, user: str, cell: object, place: str) -> None:
@@ -56,17 +58,50 @@ class LabelBook:
                 f"{place}: these are not {noun}s: the limits are {MAX_CLASSES} classes and "
                 f"{_MAX_LABEL_CHARACTERS} characters. Name the column with --data.{noun}_column."
             )
-        first_place = self._places.setdefault(user, place)
-        if (first := self.levels.setdefault(user, level)) != level:
+        self._places.setdefault(user, {}).setdefault(level, place)
+
+    def forget(self, user: str) -> None:
+        self._places.pop(user, None)
+
+    def take_out_conflicts(self) -> list[str]:
+        users = [user for user in self._places if len(self._given(user)) > 1]
+        for user in users:
+            self.forget(user)
+        return users
+
+    def levels(self) -> dict[str, str]:
+        """Refuses a user who has two."""
+        given = {user: self._given(user) for user in self._places}
+        conflicts = [list(own.values()) for own in given.values() if len(own) > 1]
+        if conflicts:
+            noun = self._noun
+            remedy = ", or leave them out with --data.conflicting_labels drop" * (noun == "label")
             raise InputError(
-                f"{place}: user {_short(user)} has two {noun}s, {_short(level)} here and "
-                f"{_short(first)} at {first_place}. Give each user one {noun}."
+                f"{conflicts[0][1]}: this user has two {noun}s, one here and another at "
+                f"{conflicts[0][0]}. Users with two: {len(conflicts):,}. Give each one{remedy}."
             )
+        return {user: next(iter(own)) for user, own in given.items() if own}
+
+    def _given(self, user: str) -> dict[str, str]:
+        places = self._places[user]
+        return places if "+" in self._seen else {k: v for k, v in places.items() if k != "-"}
+
+
+def settled_labels(
+    book: LabelBook, posts: dict[str, Any], settings: DataSettings, notes: Notes
+) -> dict[str, str]:
+    """Users who are dropped for having two are taken out of `posts`."""
+    if settings.conflicting_labels == "drop":
+        for user in book.take_out_conflicts():
+            posts.pop(user, None)
+            notes.drop("users with two labels")
+    return book.levels()
 
 
 def _short(value: str) -> str:
-    # With a wrong column, or a shifted row, the value is a post.
-    return repr(value) if value.count(" ") < 3 else "(a phrase, not shown)"
+    # With a wrong column, or a shifted row, the value is a post or an id.
+    is_safe = value.count(" ") < 3 and not could_identify(value)
+    return repr(value) if is_safe else "(a phrase, not shown)"
 
 
 @dataclass(frozen=True)

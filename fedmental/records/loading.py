@@ -13,8 +13,8 @@ from fedmental.records.corpus_cache import cached_corpus
 from fedmental.records.labels import define_task, label_text
 from fedmental.records.leakage import is_disclosure, leakage_warnings
 from fedmental.records.mtld import is_mtld, read_mtld
-from fedmental.records.paths import check_synthetic, data_paths, only_table
-from fedmental.records.posts_table import read_posts_table
+from fedmental.records.paths import check_synthetic, data_paths
+from fedmental.records.posts_table import read_posts_tables
 from fedmental.records.sites import SiteNames
 from fedmental.records.synthetic import generate_users
 from fedmental.records.umd import is_umd, read_umd
@@ -102,8 +102,8 @@ def _read(
     if readers and settings.site_column:
         raise InputError(f"{path}: this corpus has no columns. Leave out --data.site_column.")
     if readers:
-        return readers[0](path, notes)
-    return read_posts_table(only_table(path, settings), settings, notes, labelled, site_names)
+        return readers[0](path, settings, notes)
+    return read_posts_tables(path, settings, notes, labelled, site_names)
 
 
 def _users(

@@ -7,10 +7,11 @@ their label, so it is never read.
 import re
 from pathlib import Path
 
+from fedmental.config.settings import DataSettings
 from fedmental.errors import InputError
 from fedmental.records.corpus import Notes, Source
 from fedmental.records.files import open_bytes
-from fedmental.records.labels import LabelBook
+from fedmental.records.labels import LabelBook, settled_labels
 from fedmental.records.tweets import read_tweets
 
 _FILE_NAME = re.compile(r"(.+)created_at(\d+)\.json")
@@ -28,7 +29,7 @@ def is_mtld(folder: Path) -> bool:
     return bool(_timeline_folders(folder))
 
 
-def read_mtld(folder: Path, notes: Notes) -> Source:
+def read_mtld(folder: Path, settings: DataSettings, notes: Notes) -> Source:
     book = LabelBook()
     posts: dict[str, list[str]] = {}
     for level, timelines in _timeline_folders(folder):
@@ -43,4 +44,5 @@ def read_mtld(folder: Path, notes: Notes) -> Source:
             book.note(user, level, str(path))
             with open_bytes(path) as (file, _suffix):
                 posts.setdefault(user, []).extend(read_tweets(file, path, notes))
-    return Source("MTL-D", posts, book.levels, frozenset({"positive"}))
+    levels = settled_labels(book, posts, settings, notes)
+    return Source("MTL-D", posts, levels, frozenset({"positive"}))

@@ -5,9 +5,14 @@ from pathlib import Path
 
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.errors import InputError
+from fedmental.records.corpus import Notes
 from fedmental.records.files import MAX_FILE_BYTES
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".zip"}
+# In a folder these are often notes or copies, so one table of the kinds above comes first.
+FURTHER_SUFFIXES = {".json", ".sav", ".zsav", ".dta", ".xpt"}
+SYSTEM_FILES = (".", "~$", "__MACOSX", "_SUCCESS", "Thumbs.db")
+_PACKED = {".gz", ".bz2", ".xz"}
 
 
 def data_paths(settings: DataSettings) -> list[Path]:
@@ -44,6 +49,33 @@ def check_synthetic(settings: DataSettings) -> None:
         )
 
 
+def table_suffix(path: Path) -> str:
+    unpacked = Path(path.stem) if path.suffix.lower() in _PACKED else path
+    return unpacked.suffix.lower()
+
+
+def posts_tables(path: Path, settings: DataSettings, notes: Notes) -> list[Path]:
+    """The file itself, the folder's one table, or else every table in it and below."""
+    if settings.reader or not path.is_dir():
+        return [only_table(path, settings)]
+    files = [
+        file
+        for file in files_in([path])
+        if not any(part.startswith(SYSTEM_FILES) for part in file.relative_to(path).parts)
+    ]
+    tables = [one for one in files if one.parent == path and table_suffix(one) in TABLE_SUFFIXES]
+    if len(tables) != 1:
+        tables = [one for one in files if table_suffix(one) in TABLE_SUFFIXES | FURTHER_SUFFIXES]
+    if not tables:
+        raise InputError(
+            f"{path}: the folder is not a CLPsych, UMD or MTL-D corpus, and holds no table such as "
+            "a CSV or JSON file. Give the file itself, or see --data.reader."
+        )
+    unread = [one.relative_to(path).as_posix() for one in sorted(set(files) - set(tables))]
+    notes.leave_unread("files", path.name, unread, "To read one, add it to --data.path")
+    return tables
+
+
 def only_table(path: Path, settings: DataSettings | None = None) -> Path:
     """The file itself, or the one table in the folder. The user's own reader gets the folder."""
     if not path.exists():
@@ -57,7 +89,6 @@ def only_table(path: Path, settings: DataSettings | None = None) -> Path:
     ]
     if len(tables) != 1:
         raise InputError(
-            f"{path}: the folder is not one CLPsych, UMD or MTL-D corpus, nor does it hold exactly "
-            "one table. Give the file itself, or a list such as --data.path '[a.csv, b.csv]'."
+            f"{path}: the folder does not hold exactly one table. Give the file itself."
         )
     return tables[0]

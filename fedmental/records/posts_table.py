@@ -1,6 +1,9 @@
-"""Read a table with a row a post or a row a user. C-SSRS is one of these."""
+"""Read a table with a row a post or a row a user, or a folder of them. C-SSRS is one of these."""
 
+import hashlib
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,81 +12,195 @@ from fedmental.errors import InputError
 from fedmental.records.cells import posts_in
 from fedmental.records.columns import GROUP, LABEL, SITE, TEXT, USER, find_column
 from fedmental.records.corpus import Notes, Source
-from fedmental.records.labels import LabelBook
+from fedmental.records.headers import cell_text, column_key, unique_names
+from fedmental.records.identity import RoundedIds, is_placeholder
+from fedmental.records.labels import LabelBook, settled_labels
+from fedmental.records.paths import posts_tables
 from fedmental.records.sites import SiteBook, SiteNames
-from fedmental.records.table import cell_text, column_key, open_data
+from fedmental.records.table import Table, open_data
 
 _MAX_ID_CHARACTERS = 256
+_FILE_COLUMN, _FOLDER_COLUMN = "file name", "folder name"
+_NOBODY = "rows whose user is a placeholder, such as [deleted], or a spreadsheet's error"
+_AUTHOR_KEYS = set(map(column_key, USER.names)) - {"id"}
 
 
-def read_posts_table(
+@dataclass(frozen=True)
+class _Roles:
+    """Each column's position. `author` is one that names users where rows are taken as people."""
+
+    text: list[int]
+    user: int | None
+    label: int | None
+    group: int | None
+    site: int | None
+    author: int | None
+
+
+def read_posts_tables(
     path: Path, settings: DataSettings, notes: Notes, labelled: bool, site_names: SiteNames
 ) -> Source:
-    text_names = as_list(settings.text_column)
     expected = [
         *(as_list(settings.user_column) or USER.names),
-        *(text_names or TEXT.names),
+        *(as_list(settings.text_column) or TEXT.names),
         *(as_list(settings.label_column) or LABEL.names),
     ]
-    posts: dict[str, list[str]] = {}
-    rows: dict[str, int] = {}
-    book, groups = LabelBook(), LabelBook("group")
-    sites = SiteBook(site_names)
-    with open_data(path, expected, settings, notes) as table:
-        header = table.header
-        text_at = [find_column(path, header, TEXT, name) for name in text_names or [""]]
-        user_at = None
+    files = posts_tables(path, settings, notes)
+    reading = _Reading(settings, notes, labelled, site_names)
+    for file in files:
+        with open_data(file, expected, settings, notes) as table:
+            if len(files) > 1:
+                reading.add(_with_file_columns(table, file, path), file, path)
+            else:
+                reading.add(table, file)
+    notes.warnings[:] = dict.fromkeys(notes.warnings)
+    return reading.source(path, f"{len(files):,} tables" if len(files) > 1 else "table")
+
+
+def _with_file_columns(table: Table, file: Path, folder: Path) -> Table:
+    name = file.relative_to(folder).as_posix().removesuffix(file.suffix)
+    width = len(table.header)
+    rows = ((number, [*cells[:width], name, file.parent.name]) for number, cells in table.rows)
+    return replace(table, header=[*table.header, _FILE_COLUMN, _FOLDER_COLUMN], rows=rows)
+
+
+class _Reading:
+    def __init__(
+        self, settings: DataSettings, notes: Notes, labelled: bool, site_names: SiteNames
+    ) -> None:
+        self._settings = settings
+        self._notes = notes
+        self._labelled = labelled
+        self._posts: dict[str, list[str]] = {}
+        self._rows: dict[str, int] = {}
+        self._row_count = 0
+        self._labels = LabelBook()
+        self._groups = LabelBook("group")
+        self._sites = SiteBook(site_names)
+        self._ids = RoundedIds()
+        self._authors = Counter[str]()
+        self._columns: dict[str, str] = {}
+        self._contents: dict[bytes, Path] = {}
+
+    def add(self, table: Table, path: Path, folder: Path | None = None) -> None:
+        """`folder` is given if the table is one of several there."""
+        roles = self._roles(table.header, path, folder)
+        coded = dict(enumerate(one.answers for one in table.variables))
+        prefix = f"{path.relative_to(folder).as_posix()}-" if folder else ""
+        content = hashlib.sha256()
+        for number, cells in table.rows:
+            self._row_count += 1
+            place = f"{path}, {table.unit} {number}"
+            posts = _row_posts([cells[at] for at in roles.text], place, self._notes)
+            user = f"{prefix}{table.unit}-{number}"
+            if roles.user is not None:
+                user = cell_text(cells[roles.user])
+            if not posts:
+                self._notes.drop("rows with no text")
+            if (not posts and not user) or not self._is_somebody(user, cells, roles, place):
+                continue
+            self._posts.setdefault(user, []).extend(posts)
+            if folder:
+                content.update(ascii((user, posts)).encode())
+            if roles.label is not None:
+                label = cells[roles.label]
+                if roles.label in coded:
+                    label = coded[roles.label].get(cell_text(label), label)
+                self._labels.note(user, label, place)
+            if roles.group is not None:
+                self._groups.note(user, cells[roles.group], place)
+            if roles.site is not None:
+                self._sites.note(user, cells[roles.site], place)
+        first = self._contents.setdefault(content.digest(), path)
+        if first != path and content.digest() != hashlib.sha256().digest():
+            raise InputError(f"{path}: has the same rows as {first}. Move one out of the folder.")
+
+    def _is_somebody(self, user: str, cells: Sequence[Any], roles: _Roles, place: str) -> bool:
+        if roles.user is None:
+            self._rows[user] = self._row_count
+            author = "" if roles.author is None else cell_text(cells[roles.author])
+            if author and not is_placeholder(author):
+                self._authors[author] += 1
+            return True
+        if is_placeholder(user):
+            self._notes.drop(_NOBODY)
+            return False
+        _check_id(cells[roles.user], place)
+        self._ids.note(cells[roles.user], place)
+        if user == "NA":
+            self._authors[user] += 1
+        return True
+
+    def source(self, path: Path, layout: str) -> Source:
+        self._ids.check()
+        repeated = sum(rows > 1 for rows in self._authors.values())
+        if repeated and self._settings.row_per_user:
+            self._notes.warnings.append(
+                f"{path.name}: {repeated:,} authors have several rows, and --data.row_per_user "
+                "takes each row for another person. One can then be in both training and test."
+            )
+        elif repeated:  # On one row `NA` may be initials. On several it would merge people.
+            self._notes.drop(_NOBODY, self._authors["NA"])
+            del self._posts["NA"]
+            self._labels.forget("NA")
+            self._groups.forget("NA")
+        marks = ("[deleted]", "[removed]")
+        if removed := sum(post in marks for own in self._posts.values() for post in own):
+            self._notes.warnings.append(
+                f"{path.name}: {removed:,} posts are only [deleted] or [removed]; they still count."
+            )
+        return Source(
+            layout,
+            self._posts,
+            settled_labels(self._labels, self._posts, self._settings, self._notes),
+            columns=self._columns,
+            groups=self._groups.levels(),
+            rows=self._rows,
+            sites=self._sites.sites,
+        )
+
+    def _roles(self, header: list[str], path: Path, folder: Path | None) -> _Roles:
+        settings = self._settings
+        authors = [at for at, name in enumerate(header) if column_key(name) in _AUTHOR_KEYS]
+        text = [find_column(path, header, TEXT, n) for n in as_list(settings.text_column) or [""]]
+        user = label = group = site = None
         if not settings.row_per_user:
-            user_at = find_column(path, header, USER, settings.user_column)
-        label_at = find_column(path, header, LABEL, settings.label_column) if labelled else None
-        group_at = None
+            given = settings.user_column
+            if folder and not (given or authors):
+                given = self._file_as_user(header, folder)
+            user = find_column(path, header, USER, given)
+        if self._labelled:
+            label = find_column(path, header, LABEL, settings.label_column)
         if settings.group_column:
-            group_at = find_column(path, header, GROUP, settings.group_column)
-        if len({*text_at} & {user_at, label_at, group_at}) or (labelled and user_at == label_at):
+            group = find_column(path, header, GROUP, settings.group_column)
+        if {*text} & {user, label, group} or (self._labelled and user == label):
             raise InputError(f"{path}: one column is given two roles. Name three different ones.")
-        site_at = None
         if settings.site_column:
-            site_at = find_column(path, header, SITE, settings.site_column)
-            if site_at in (*text_at, user_at, label_at):
+            site = find_column(path, header, SITE, settings.site_column)
+            if site in (*text, user, label):
                 raise InputError(
-                    f"{path}, header: the site column {header[site_at]!r} is also the user, text "
+                    f"{path}, header: the site column {header[site]!r} is also the user, text "
                     "or label. Give --data.site_column a column of its own."
                 )
+        names = unique_names(header)
+        self._columns = {"text": " + ".join(names[at] for at in text)}
+        for role, at in (("user", user), ("label", label), ("site", site)):
+            if at is not None:
+                self._columns[role] = names[at]
+        _warn_of_doubtful_columns(folder or path, header, self._columns, settings, self._notes)
+        return _Roles(text, user, label, group, site, authors[0] if authors else None)
 
-        for count, (number, cells) in enumerate(table.rows, 1):
-            place = f"{path}, {table.unit} {number}"
-            user = f"{table.unit}-{number}" if user_at is None else cell_text(cells[user_at])
-            row_posts = _row_posts([cells[at] for at in text_at], place, notes)
-            if not row_posts:
-                notes.drop("rows with no text")
-                if not user:
-                    continue
-            if user_at is None:
-                rows[user] = count
-            else:
-                _check_id(cells[user_at], place)
-            posts.setdefault(user, []).extend(row_posts)
-            if label_at is not None:
-                book.note(user, cells[label_at], place)
-            if group_at is not None:
-                groups.note(user, cells[group_at], place)
-            if site_at is not None:
-                sites.note(user, cells[site_at], place)
-
-    columns = {"text": " + ".join(header[at] for at in text_at)}
-    for role, at in (("user", user_at), ("label", label_at), ("site", site_at)):
-        if at is not None:
-            columns[role] = header[at]
-    _warn_of_doubtful_columns(path, header, columns, settings, notes)
-    return Source(
-        "table",
-        posts,
-        book.levels,
-        columns=columns,
-        groups=groups.levels,
-        rows=rows,
-        sites=sites.sites,
-    )
+    def _file_as_user(self, header: list[str], folder: Path) -> str:
+        if "id" in map(column_key, header):
+            raise InputError(
+                f"{folder}: the tables' `id` could number posts or users. Give --data.user_column "
+                f"id, or '{_FILE_COLUMN}' if each file is one user."
+            )
+        self._notes.warnings.append(
+            f"{folder.name}: its tables have no user column, so each file is taken as one user. If "
+            "each row is one, give --data.row_per_user true."
+        )
+        return _FILE_COLUMN
 
 
 def _row_posts(cells: Sequence[Any], place: str, notes: Notes) -> list[str]:
@@ -101,11 +218,6 @@ def _check_id(cell: object, place: str) -> None:
         raise InputError(
             f"{place}: the user cell is not an id of at most {_MAX_ID_CHARACTERS} characters. "
             "Name the right column with --data.user_column."
-        )
-    if isinstance(cell, float) and abs(cell) >= 1e15:
-        raise InputError(
-            f"{place}: the user id was stored as a rounded number, so different users may share "
-            "it. Export the ids as text."
         )
 
 

@@ -2,15 +2,16 @@
 
 from fedmental.config.sites import MAX_SITES
 from fedmental.errors import InputError
+from fedmental.records.headers import cell_text
 from fedmental.records.labels import label_text
-from fedmental.records.table import cell_text
 
 MAX_SITE_CHARACTERS = 80
 
 
 def site_key(name: object) -> str:
     """The same for every spelling of a site, so no order of the rows can change it."""
-    return label_text(name)
+    key = label_text(name)
+    return "" if key == "-" else key
 
 
 class SiteNames:

@@ -4,53 +4,52 @@ The caller says which column names it expects. The header is the row that holds 
 which also settles the separator, the worksheet and any title lines above.
 """
 
-import csv
 import re
-import unicodedata
 import zipfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
-from statistics import median
 from typing import IO, Any
 
 from fedmental.config.settings import DataSettings
 from fedmental.errors import InputError
 from fedmental.records.corpus import Notes
-from fedmental.records.files import check_size, json_lines, lines_of, open_bytes
+from fedmental.records.delimited import delimited_rows
+from fedmental.records.files import check_unpacked, lines_of, open_bytes
+from fedmental.records.headers import (
+    HEADER_SEARCH_ROWS,
+    Row,
+    cell_text,
+    column_key,
+    header_fit,
+    header_position,
+    is_surveymonkey_second_row,
+)
+from fedmental.records.json_tables import Records, json_records
 from fedmental.records.readers import read_rows
+from fedmental.records.stat_files import STAT_READERS, Variable, read_stat_file
 
-HEADER_SEARCH_ROWS = 100
-_SEPARATORS = ",\t;|"
-_OTHER_FORMATS = {".xls", ".ods", ".numbers", ".tar", ".tgz", ".7z", ".rar", ".zst", ".sav", ".dta"}
-
-Row = tuple[int, Sequence[Any]]
+_OTHER_FORMATS = set(
+    ".xls .ods .numbers .tar .tgz .7z .rar .zst .por .sas7bdat .rds .rdata".split()
+)
+_ESCAPED_CONTROL = re.compile(r"_x(00[01][0-9A-Fa-f])_")  # How a workbook holds a line break.
 
 
 @dataclass(frozen=True)
 class Table:
-    """`rows` are numbered as an editor shows them, in `unit`s, and are as wide as `header`."""
+    """`rows` are numbered as an editor shows them, in `unit`s, and are as wide as `header`.
+
+    `parts` is SurveyMonkey's second header row, and `variables` are a statistics package's.
+    """
 
     header: list[str]
     rows: Iterator[Row]
     unit: str
-
-
-def column_key(name: object) -> str:
-    """`User ID`, `user_id` and `userId` are one name."""
-    return re.sub(r"[\W_]+", "", cell_text(name).casefold())
-
-
-def cell_text(cell: object) -> str:
-    if type(cell) is str and cell.isascii():  # Nearly every cell, several times each.
-        return cell.strip()
-    if cell is None or cell != cell:  # NaN is how Parquet writes a gap
-        return ""
-    if isinstance(cell, float) and cell.is_integer():
-        return str(int(cell))
-    return unicodedata.normalize("NFC", str(cell)).strip()
+    separator: str = ""
+    parts: list[str] = field(default_factory=list)
+    variables: list[Variable] = field(default_factory=list)
 
 
 @contextmanager
@@ -85,20 +84,18 @@ def open_table(
             raise InputError(f"{path}: {suffix} files are not read. Save the table as CSV or xlsx.")
         if suffix in {".xlsx", ".xlsm"}:
             with closing(_open_workbook(file, path)) as workbook:
-                rows = _worksheet_rows(workbook, path, keys, sheet)
+                rows = _worksheet_rows(workbook, path, keys, sheet, notes)
                 yield _below_header(rows, path, keys, notes, "row")
         elif suffix in {".parquet", ".pq"}:
             yield _parquet_table(file, path)
         elif suffix in {".jsonl", ".ndjson", ".json"}:
-            yield _json_table(json_lines(lines_of(file, path, encoding), path), path)
+            yield _json_table(*json_records(file, path, encoding), path)
+        elif suffix in STAT_READERS:
+            header, variables, cells = read_stat_file(file, suffix, path, encoding)
+            yield Table(header, enumerate(cells, 1), "row", variables=variables)
         else:
-            rows = _delimited_rows(lines_of(file, path, encoding), path, keys)
-            yield _below_header(rows, path, keys, notes, "line")
-
-
-def _header_fit(cells: Sequence[Any], keys: set[str]) -> tuple[int, bool]:
-    names = [column_key(cell) for cell in cells]
-    return len(keys.intersection(names)), sum(map(bool, names)) > 1
+            separator, rows = delimited_rows(lines_of(file, path, encoding), path, keys, notes)
+            yield replace(_below_header(rows, path, keys, notes, "line"), separator=separator)
 
 
 def _below_header(
@@ -107,15 +104,23 @@ def _below_header(
     head = [row for row in islice(rows, HEADER_SEARCH_ROWS) if any(map(cell_text, row[1]))]
     if not head:
         raise InputError(f"{path}: the file is empty. It needs a header row, then the data.")
-    position = max(range(len(head)), key=lambda at: _header_fit(head[at][1], keys))
+    position = header_position(head, keys)
     notes.drop("rows above the header", position)
     header = [cell_text(cell) for cell in head[position][1]]
-    body = _body(chain(head[position + 1 :], rows), header, f"{path}, {unit}", notes)
-    return Table(header, body, unit)
+    below = head[position + 1 :]
+    parts: list[str] = []
+    if below and is_surveymonkey_second_row(header, below[0][1]):
+        parts = [cell_text(cell) for cell in below.pop(0)[1]]
+        notes.drop("extra header rows")
+        header += [""] * (len(parts) - len(header))
+    body = _body(chain(below, rows), header, f"{path}, {unit}", notes, parts)
+    return Table(header, body, unit, parts=parts)
 
 
-def _body(rows: Iterable[Row], header: list[str], place: str, notes: Notes) -> Iterator[Row]:
-    named = max(at for at, name in enumerate(header, 1) if name)
+def _body(
+    rows: Iterable[Row], header: list[str], place: str, notes: Notes, parts: Sequence[str] = ()
+) -> Iterator[Row]:
+    named = max(at for names in (header, parts) for at, name in enumerate(names, 1) if name)
     for number, cells in rows:
         texts = [cell_text(cell) for cell in cells]
         if not any(texts):
@@ -125,52 +130,34 @@ def _body(rows: Iterable[Row], header: list[str], place: str, notes: Notes) -> I
                 f"{place} {number}: more cells than the header has names ({named}). "
                 "Put quotes round text that holds the separator, or name every column."
             )
-        if texts[1:named] == header[1:named] and texts[0].lstrip("\ufeff") == header[0]:
+        is_header = texts[1:named] == header[1:named] and texts[0].lstrip("\ufeff") == header[0]
+        if is_header or texts == parts:
             notes.drop("repeated header rows")
             continue
         yield number, [*cells, *[None] * (len(header) - len(cells))]
 
 
-def _delimited_rows(lines: Iterator[str], path: Path, keys: set[str]) -> Iterator[Row]:
-    head = list(islice(lines, HEADER_SEARCH_ROWS))
-    if head and "\0" in head[0]:
-        raise UnicodeError
-
-    def fit(separator: str) -> tuple[tuple[int, bool], float]:
-        split = [line[:100_000].split(separator) for line in head if line.strip()] or [[]]
-        return max(_header_fit(cells, keys) for cells in split), median(map(len, split))
-
-    reader = csv.reader(
-        chain(head, lines), delimiter=max(_SEPARATORS, key=fit), skipinitialspace=True, strict=True
-    )
-    number = 1
-    try:
-        for cells in reader:
-            yield number, cells
-            number = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"{path}, line {number}: a quotation mark is unclosed or out of place ({error}). "
-            'Put quotes round the whole cell and double those inside it ("").'
-        ) from error
-
-
 def _open_workbook(file: IO[bytes], path: Path) -> Any:
     import openpyxl
 
-    check_size(path, sum(member.file_size for member in zipfile.ZipFile(file).infolist()))
+    check_unpacked(path, sum(member.file_size for member in zipfile.ZipFile(file).infolist()))
     try:
         return openpyxl.load_workbook(file, read_only=True, data_only=True)
     except (KeyError, ValueError, SyntaxError) as error:
         raise InputError(f"{path}: not a readable workbook. Save it again as xlsx.") from error
 
 
-def _worksheet_rows(workbook: Any, path: Path, keys: set[str], sheet: str | None) -> Iterator[Row]:
+def _worksheet_rows(
+    workbook: Any, path: Path, keys: set[str], sheet: str | None, notes: Notes
+) -> Iterator[Row]:
     fits = {}
+    filled = []
     for worksheet in workbook.worksheets:
         worksheet.reset_dimensions()  # Some writers record a wrong size, which would cut rows.
-        head = worksheet.iter_rows(max_row=HEADER_SEARCH_ROWS, values_only=True)
-        fits[worksheet.title] = max((_header_fit(row, keys) for row in head), default=(0, False))
+        head = list(worksheet.iter_rows(max_row=HEADER_SEARCH_ROWS, values_only=True))
+        fits[worksheet.title] = max((header_fit(row, keys) for row in head), default=(0, False))
+        if any(cell_text(cell) for row in head for cell in row):
+            filled.append(worksheet.title)
     if sheet is None:
         best = [title for title, fit in fits.items() if fit == max(fits.values())]
     else:
@@ -180,10 +167,17 @@ def _worksheet_rows(workbook: Any, path: Path, keys: set[str], sheet: str | None
             f"{path}: cannot tell which worksheet holds the data. "
             f"Give --data.sheet with one of: {', '.join(fits)}."
         )
+    others = [title for title in filled if title != best[0]]
+    notes.leave_unread("worksheets", path.name, others, f"Only {best[0]} is: see --data.sheet")
     try:
-        yield from enumerate(workbook[best[0]].iter_rows(values_only=True), 1)
+        for number, cells in enumerate(workbook[best[0]].iter_rows(values_only=True), 1):
+            yield number, [_unescaped(one) if isinstance(one, str) else one for one in cells]
     except SyntaxError as error:
         raise InputError(f"{path}: the worksheet is damaged. Save it again as xlsx.") from error
+
+
+def _unescaped(text: str) -> str:
+    return _ESCAPED_CONTROL.sub(lambda match: chr(int(match[1], 16)), text)
 
 
 def _parquet_table(file: IO[bytes], path: Path) -> Table:
@@ -204,14 +198,15 @@ def _parquet_table(file: IO[bytes], path: Path) -> Table:
     except pyarrow.ArrowException as error:
         raise damaged from error
     groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-    check_size(path, sum(group.total_byte_size for group in groups))
+    cells = parquet.metadata.num_rows * parquet.metadata.num_columns
+    check_unpacked(path, max(cells, sum(group.total_byte_size for group in groups)))
     return Table(parquet.schema_arrow.names, enumerate(rows(), 1), "row")
 
 
-def _json_table(records: Iterator[tuple[int, dict[str, Any]]], path: Path) -> Table:
+def _json_table(records: Records, unit: str, path: Path) -> Table:
     head = list(islice(records, 10 * HEADER_SEARCH_ROWS))
     if not head:
-        raise InputError(f"{path}: the file is empty. It needs one JSON object on each line.")
+        raise InputError(f"{path}: the file is empty. It needs a JSON object for each row.")
     names: dict[str, str] = {}
     for _, record in head:
         for name in record:
@@ -222,4 +217,4 @@ def _json_table(records: Iterator[tuple[int, dict[str, Any]]], path: Path) -> Ta
             cells = {name.strip().casefold(): value for name, value in record.items()}
             yield number, [cells.get(key) for key in names]
 
-    return Table(list(names.values()), rows(), "line")
+    return Table(list(names.values()), rows(), unit)

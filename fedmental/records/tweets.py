@@ -5,7 +5,7 @@ from typing import IO
 from fedmental.errors import InputError
 from fedmental.records.corpus import Notes
 from fedmental.records.files import json_lines, lines_of
-from fedmental.records.table import cell_text
+from fedmental.records.headers import cell_text
 
 
 def read_tweets(file: IO[bytes], where: object, notes: Notes) -> list[str]:

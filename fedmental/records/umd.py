@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+from fedmental.config.settings import DataSettings
 from fedmental.errors import InputError
 from fedmental.records.columns import LABEL, TEXT, USER, find_column
 from fedmental.records.corpus import Notes, Source
-from fedmental.records.labels import LabelBook
-from fedmental.records.table import cell_text, open_table
+from fedmental.records.headers import cell_text
+from fedmental.records.labels import LabelBook, settled_labels
+from fedmental.records.table import open_table
 
 _POSTS_BESIDE = {
     "crowd_train.csv": "shared_task_posts.csv",
@@ -25,12 +27,13 @@ def is_umd(folder: Path) -> bool:
     return bool(_label_files(folder))
 
 
-def read_umd(folder: Path, notes: Notes) -> Source:
+def read_umd(folder: Path, settings: DataSettings, notes: Notes) -> Source:
     book = LabelBook()
     for path in _label_files(folder):
         _read_labels(path, book, notes)
 
-    posts: dict[str, dict[str, str]] = {user: {} for user in book.levels}
+    levels = settled_labels(book, {}, settings, notes)
+    posts: dict[str, dict[str, str]] = {user: {} for user in levels}
     unlabelled = set()
     for labels_path in _label_files(folder):
         path = labels_path.with_name(_POSTS_BESIDE[labels_path.name])
@@ -51,7 +54,7 @@ def read_umd(folder: Path, notes: Notes) -> Source:
                     notes.drop("rows with no text")
     notes.drop("users with no label", len(unlabelled))
     histories = {user: list(by_id.values()) for user, by_id in posts.items()}
-    return Source("UMD", histories, book.levels, frozenset({"c", "d"}))
+    return Source("UMD", histories, levels, frozenset({"c", "d"}))
 
 
 def _read_labels(path: Path, book: LabelBook, notes: Notes) -> None:

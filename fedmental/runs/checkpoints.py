@@ -1,8 +1,8 @@
 """What a run needs to go on after it was stopped: `checkpoints/state.pt`, replaced whole."""
 
 import io
-import pickle
 import time
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,10 +26,7 @@ class Checkpoints:
         if not self._path.exists():
             self.save(None)
             return
-        try:
-            state = torch.load(self._path, "cpu", weights_only=True)
-        except (RuntimeError, EOFError, pickle.UnpicklingError) as error:
-            raise InputError(f"{self._path}: damaged. Restore it, or change --out.") from error
+        state = load_checked(self._path)
         if state["format"] not in KNOWN_FORMATS:
             raise InputError(f"{self._path}: is of a later format. Upgrade FedMental.")
         if state["fingerprint"] != fingerprint:
@@ -52,6 +49,19 @@ class Checkpoints:
         torch.save(self._head | {"seconds": self.seconds, "monitor": monitor}, held := io.BytesIO())
         with replacing(self._path) as file:
             file.write(held.getbuffer())
+
+
+def load_checked(path: Path) -> Any:
+    """`torch.save` stores a checksum for each part, which `torch.load` does not look at."""
+    checked = io.BytesIO()
+    try:
+        with zipfile.ZipFile(path) as stored, zipfile.ZipFile(checked, "w") as copy:
+            for part in stored.infolist():
+                copy.writestr(part.filename, stored.read(part))
+        checked.seek(0)
+        return torch.load(checked, "cpu", weights_only=True)
+    except Exception as error:  # Each place of damage has an error of its own.
+        raise InputError(f"{path}: damaged. Restore it, or change --out.") from error
 
 
 @contextmanager

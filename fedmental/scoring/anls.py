@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rapidfuzz.distance import Levenshtein
 
-from fedmental.records.surveys.answers import plain
+from fedmental.records.headers import plain
 
 THRESHOLD = NEIGHBOUR_CREDIT = 0.5
 

@@ -1,21 +1,16 @@
-"""One spelling for an answer or a column name, however it was typed or saved."""
+"""One spelling for an answer, however it was typed or saved."""
 
 import re
-import unicodedata
 
-from fedmental.records.table import cell_text
+from fedmental.records.headers import plain
 
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-"}
 YES_NO = {"no": ["n", "false", "0"], "yes": ["y", "true", "1"]}
 
 _NUMBER = re.compile(r"[+-]?(\d{1,15}([.,]\d{0,20})?|[.,]\d{1,20})(e[+-]?\d{1,2})?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")  # 1,234 may be a thousand, or may be one.
-_PUNCTUATION = str.maketrans("\u2018\u2019\u2013\u2014\u2212", "''---")
-
-
-def plain(cell: object) -> str:
-    text = unicodedata.normalize("NFKC", cell_text(cell)).translate(_PUNCTUATION)
-    return " ".join(text.casefold().split())
+_GROUPED_BY_COMMAS = re.compile(r"[+-]?[1-9]\d{0,2}((,\d{3}){1,4}\.\d{1,20}|(,\d{3}){2,4})")
+_GROUPED_BY_POINTS = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3}){1,4},\d{1,20}")
 
 
 def answer_text(cell: object) -> str:
@@ -28,11 +23,19 @@ def answer_text(cell: object) -> str:
 
 
 def as_number(text: str) -> float | None:
-    if not _NUMBER.fullmatch(text) or _THOUSANDS.fullmatch(text):
+    if _GROUPED_BY_COMMAS.fullmatch(text):
+        return float(text.replace(",", ""))
+    if _GROUPED_BY_POINTS.fullmatch(text):
+        return float(text.replace(".", "").replace(",", "."))
+    if not _NUMBER.fullmatch(text) or has_doubtful_comma(text):
         return None
     return float(text.replace(",", "."))
 
 
-def shown(text: str) -> str:
-    """In a shifted row the value may be somebody's free text, which no message may quote."""
-    return repr(text) if len(text) <= 30 and text.count(" ") < 4 else "(a phrase, not shown)"
+def has_doubtful_comma(text: str) -> bool:
+    return bool(_THOUSANDS.fullmatch(text))
+
+
+def with_decimal_point(text: str) -> str:
+    """For a file with semicolons, which spreadsheets write where the comma is the decimal mark."""
+    return answer_text(text.replace(",", ".")) if has_doubtful_comma(text) else text

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from fedmental.errors import InputError
 from fedmental.records.corpus import Notes
+from fedmental.records.headers import cell_text, column_key, plain
 from fedmental.records.paths import only_table
-from fedmental.records.surveys.answers import plain
 from fedmental.records.surveys.tables import endings, slug
-from fedmental.records.table import cell_text, column_key, open_table
+from fedmental.records.table import open_table
 
 # For each role, the first of these names that the header has.
 _COLUMNS = {

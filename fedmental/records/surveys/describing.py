@@ -7,8 +7,10 @@ from typing import Any
 from fedmental.records.surveys.answers import MISSING, YES_NO, answer_text, as_number
 from fedmental.records.surveys.codebook import Entry
 from fedmental.records.surveys.draft import Column
-from fedmental.records.surveys.guessing import NO_ANSWER, guess_answers
+from fedmental.records.surveys.guessing import guess_answers
+from fedmental.records.surveys.no_answers import NO_ANSWER
 
+_MOST_STEPS = 10
 _NUMBER = r"(-?\d+(?:\.\d+)?)"
 _RANGE = re.compile(rf"{_NUMBER} ?(?:to|-|\.\.) ?{_NUMBER}")
 _END = re.compile(rf"{_NUMBER}(?: \(.*\))?")  # Such as `80 (80 or more)`.
@@ -62,6 +64,8 @@ def _number(column: Column, labels: dict[str, str]) -> dict[str, Any] | None:
 
 def _answers(column: Column, labels: dict[str, str]) -> dict[str, Any] | None:
     if not column.counts.keys() <= {*labels, *labels.values()}:
+        labels = _with_unlabelled_steps(labels)
+    if not column.counts.keys() <= {*labels, *labels.values()}:
         return None
     if column.counts.keys() <= YES_NO.keys() <= labels.keys():
         return {"answers": "yes_no"}
@@ -73,3 +77,14 @@ def _answers(column: Column, labels: dict[str, str]) -> dict[str, Any] | None:
     if coding.keys() == YES_NO.keys():
         coding = {answer: coding[answer] for answer in YES_NO}
     return {"answers": coding if any(coding.values()) else list(coding)}
+
+
+def _with_unlabelled_steps(labels: dict[str, str]) -> dict[str, str]:
+    """A rating often has words for its two ends only."""
+    if len(labels) < 2 or not all(re.fullmatch(r"-?\d{1,2}", code) for code in labels):
+        return labels
+    codes = sorted(map(int, labels))
+    if codes[-1] - codes[0] > _MOST_STEPS:
+        return labels
+    steps = map(str, range(codes[0], codes[-1] + 1))
+    return {code: labels.get(code, code) for code in steps}

@@ -5,34 +5,32 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fedmental.config.settings import DataSettings, PathLike, as_list
 from fedmental.errors import InputError
 from fedmental.records.corpus import Notes
+from fedmental.records.headers import plain
 from fedmental.records.readers import data_settings
-from fedmental.records.surveys.answers import MISSING, answer_text, plain
 from fedmental.records.surveys.codebook import Codebook, Entry
-from fedmental.records.surveys.describing import describe
-from fedmental.records.surveys.draft import Column, Draft
-from fedmental.records.surveys.guessing import NO_ANSWER, guess_answers, is_id, reason_to_drop
+from fedmental.records.surveys.draft import Draft
+from fedmental.records.surveys.ids import counts_upwards, find_id, own_id
+from fedmental.records.surveys.no_answers import NO_ANSWER
+from fedmental.records.surveys.outcomes import (
+    check_outcomes,
+    choose_outcomes,
+    outcome_columns,
+    without_cut_off,
+)
 from fedmental.records.surveys.proposing import share_items
-from fedmental.records.surveys.schema import MAX_OUTCOME_ANSWERS
-from fedmental.records.surveys.sheet import Sheet, open_sheet
+from fedmental.records.surveys.sheet import Sheet
+from fedmental.records.surveys.sorting import Wishes, sort_columns
 from fedmental.records.surveys.tables import file_names, slug, survey_tables
-from fedmental.records.table import column_key
+from fedmental.records.surveys.tallying import Tally, tally_file
+from fedmental.records.surveys.tools import is_from_redcap
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class _Tally:
-    """How often each answer occurs in each of a file's columns."""
-
-    sheet: Sheet
-    counts: list[Counter[str]]
 
 
 def schema(
@@ -40,12 +38,15 @@ def schema(
     outcomes: Sequence[str] = (),
     drop: Sequence[str] = (),
     *,
+    keep: Sequence[str] = (),
+    id_column: str | None = None,
     codebook: PathLike | None = None,
     out: PathLike | None = None,
     **data: Any,
 ) -> str:
-    """A schema for the table, as YAML. `outcomes` and `drop` name columns.
+    """A schema for the table, as YAML. `outcomes`, `drop`, `keep` and `id_column` name columns.
 
+    An outcome may also be `COLUMN>=NUMBER`, a tick box, or a total such as `PHQ-9`.
     Several tables, or a folder of them, give a YAML stream whose schemas share their items.
     `codebook` is a table of wordings and codes. `out` is a folder to write each schema into.
     Other keywords are `--data.sheet`, `--data.encoding`, `--data.site_column` and `--data.reader`.
@@ -53,27 +54,44 @@ def schema(
     notes = Notes()
     paths = [path] if isinstance(path, str | os.PathLike) else path
     settings = data_settings(path=[os.fspath(one) for one in paths], **data)
-    outcomes, drop = (as_list(x if isinstance(x, str) else list(x)) for x in (outcomes, drop))
+    outcomes, drop, keep = (
+        as_list(names if isinstance(names, str) else list(names))
+        for names in (outcomes, drop, keep)
+    )
     book = None if codebook is None else Codebook(Path(codebook), notes, settings.encoding)
     files = _tables(settings, book, notes)
-    expected = [*outcomes, *drop, *(book.variables if book else ())]
-    tallies = [_tally(file, expected, settings, notes) for file in files]
-    _check_names(tallies, outcomes, "--outcome")
-    _check_names(tallies, drop, "--drop")
+    expected = [*outcomes, *map(without_cut_off, outcomes), *drop, *keep]
+    expected += [*as_list(id_column), *(book.variables if book else ())]
+    tallies = [tally_file(file, expected, settings, notes) for file in files]
+    for names, option in ((drop, "--drop"), (keep, "--keep"), (as_list(id_column), "--id")):
+        _check_names(tallies, names, option)
+    everywhere = Counter[str]()
+    for tally in tallies:
+        for counts in tally.counts:
+            everywhere.update(counts)
 
     names = file_names(files) if len(files) > 1 else [_name_of(files[0])]
     drafts = []
     for tally, name in zip(tallies, names, strict=True):
-        draft = Draft(tally.sheet.path, name)
-        entries = _entries(book, tally.sheet, notes) if book else {}
+        sheet = tally.sheet
+        draft = Draft(sheet.path, name, invalid_if=tally.invalid_if)
         if book or len(files) > 1:
             draft.missing = _take_out_no_answers(tally)
-        asked = _outcome_columns(tally.sheet, outcomes, notes)
-        unwanted = _unwanted_columns(tally.sheet, drop, settings.site_column)
-        _fill(draft, tally, asked, unwanted, entries)
+        wishes = Wishes(
+            outcome_columns(sheet, outcomes),
+            _unwanted_columns(sheet, drop, settings.site_column),
+            [at for at in map(sheet.find, keep) if at is not None],
+            _entries(book, sheet, notes) if book else {},
+        )
+        _check_wishes(sheet, wishes, id_column)
+        draft.id = _id(tally, wishes, id_column, notes)
+        sort_columns(draft, tally, wishes, everywhere)
+        _warn_of_codes(draft, notes)
         drafts.append(draft)
-    share_items(drafts)
-    _check_outcomes(drafts, notes)
+    choose_outcomes(drafts, [tally.sheet for tally in tallies], outcomes, notes)
+    if len(drafts) > 1:
+        share_items(drafts)
+    check_outcomes(drafts, notes)
     notes.log()
     if out is not None:
         _write(drafts, Path(out).expanduser())
@@ -89,23 +107,6 @@ def _tables(settings: DataSettings, book: Codebook | None, notes: Notes) -> list
     if not files:
         raise InputError(f"{book.path}: is the codebook. Give the survey's table as PATH.")
     return files
-
-
-def _tally(file: Path, expected: Sequence[str], settings: DataSettings, notes: Notes) -> _Tally:
-    with open_sheet(file, expected, settings, notes) as sheet:
-        cells_seen = [Counter[str]() for _ in sheet.names]
-        for _, cells in sheet.rows:
-            for seen, cell in zip(cells_seen, cells, strict=False):
-                seen[cell if isinstance(cell, str) else answer_text(cell)] += 1
-    values = [Counter[str]() for _ in sheet.names]
-    for counts, seen in zip(values, cells_seen, strict=True):
-        for cell, count in seen.items():
-            text = answer_text(cell)
-            if text not in MISSING:
-                counts[text] += count
-    if not any(values):
-        raise InputError(f"{file}: has no rows below the header. Give the survey's answers.")
-    return _Tally(sheet, values)
 
 
 def _name_of(file: Path) -> str:
@@ -128,7 +129,7 @@ def _entries(book: Codebook, sheet: Sheet, notes: Notes) -> dict[str, Entry]:
     return entries
 
 
-def _take_out_no_answers(tally: _Tally) -> list[str]:
+def _take_out_no_answers(tally: Tally) -> list[str]:
     """With `Refused` among them, a number would be of one kind here and another there."""
     found = set()
     for counts in tally.counts:
@@ -138,16 +139,9 @@ def _take_out_no_answers(tally: _Tally) -> list[str]:
     return sorted(found)
 
 
-def _find(sheet: Sheet, name: str) -> int | None:
-    """By its name, or else by its wording."""
-    at = sheet.find(name)
-    worded = [at for at, text in enumerate(sheet.wordings) if column_key(text) == column_key(name)]
-    return worded[0] if at is None and len(worded) == 1 else at
-
-
-def _check_names(tallies: Sequence[_Tally], names: Sequence[str], option: str) -> None:
+def _check_names(tallies: Sequence[Tally], names: Sequence[str], option: str) -> None:
     for name in names:
-        if all(_find(tally.sheet, name) is None for tally in tallies):
+        if all(tally.sheet.find(name) is None for tally in tallies):
             others = " or of the other files" if len(tallies) > 1 else ""
             raise InputError(
                 f"{tallies[0].sheet.path}, header{others}: no one column is named {name!r}. Check "
@@ -155,26 +149,9 @@ def _check_names(tallies: Sequence[_Tally], names: Sequence[str], option: str) -
             )
 
 
-def _outcome_columns(sheet: Sheet, outcomes: Sequence[str], notes: Notes) -> list[int]:
-    found = {name: _find(sheet, name) for name in outcomes}
-    absent = [name for name, at in found.items() if at is None]
-    if absent and len(absent) == len(found):
-        raise InputError(
-            f"{sheet.path}, header: has no outcome ({', '.join(absent)}). Name its own with "
-            "another --outcome, or leave the file out."
-        )
-    if absent:
-        notes.warnings.append(
-            f"{sheet.path.name}: has no column {', '.join(absent)}, so its schema lacks that "
-            "outcome."
-        )
-    return [at for at in found.values() if at is not None]
-
-
 def _unwanted_columns(sheet: Sheet, drop: Sequence[str], site: str | None) -> dict[int, str]:
     """Each with the reason."""
-    found = [_find(sheet, name) for name in drop]
-    unwanted = {at: "As asked." for at in found if at is not None}
+    unwanted = {at: "As asked." for at in map(sheet.find, drop) if at is not None}
     if site:
         at = sheet.find(site)
         if at is None:
@@ -185,76 +162,52 @@ def _unwanted_columns(sheet: Sheet, drop: Sequence[str], site: str | None) -> di
     return unwanted
 
 
-def _fill(
-    draft: Draft,
-    tally: _Tally,
-    asked: list[int],
-    unwanted: dict[int, str],
-    entries: dict[str, Entry],
-) -> None:
-    if unwanted.keys() & asked:
+def _check_wishes(sheet: Sheet, wishes: Wishes, id_column: str | None) -> None:
+    if wishes.unwanted.keys() & wishes.outcomes:
         raise InputError(
-            f"{draft.file}: a column is both an --outcome and a --drop or the site. Choose one."
+            f"{sheet.path}: a column is both an --outcome and a --drop or the site. Choose one."
         )
-    draft.outcomes = [tally.sheet.names[at] for at in asked]
-    for at, name in enumerate(tally.sheet.names):
-        column = _column(tally, at, at in asked, entries.get(plain(name)))
-        if column.is_outcome and not (column.counts and column.coding):
-            raise _unfit_outcome(column)
-        reason = unwanted.get(at) or reason_to_drop(
-            name, column.wording, column.counts, column.kind
-        )
-        can_be_id = not (column.is_outcome or draft.id or at in unwanted)
-        if can_be_id and is_id(name, column.counts):
-            draft.id = name
-        elif column.is_outcome or not reason:
-            repeat = name.removeprefix(" ".join(tally.sheet.wordings[at].split()))
-            if re.fullmatch(r" \(\d+\)", repeat):
-                column.wording += repeat
-            column.wording = column.wording or name
-            draft.columns.append(column)
-        elif column.counts or column.wording:
-            draft.dropped.setdefault(reason, []).append(name)
+    if wishes.unwanted.keys() & wishes.kept:
+        raise InputError(f"{sheet.path}: a column is both a --keep and a --drop or the site.")
+    if id_column and sheet.find(id_column) in {*wishes.outcomes, *wishes.unwanted, *wishes.kept}:
+        raise InputError(f"{sheet.path}: the --id column has another role too. Choose one.")
 
 
-def _column(tally: _Tally, at: int, is_outcome: bool, entry: Entry | None) -> Column:
+def _id(tally: Tally, wishes: Wishes, id_column: str | None, notes: Notes) -> str | None:
     sheet = tally.sheet
-    wording = " ".join(sheet.wordings[at].replace("_", " ").split())[:500]
-    counts = tally.counts[at]
-    kind = guess_answers(counts, is_outcome)
-    column = Column(sheet.path, sheet.names[at], wording, counts, kind, is_outcome)
-    if entry:
-        describe(column, entry)
-    return column
-
-
-def _check_outcomes(drafts: Sequence[Draft], notes: Notes) -> None:
-    """A site may have one class, if others have the rest."""
-    outcomes = [column for draft in drafts for column in draft.columns if column.is_outcome]
-    for column in outcomes:
-        same = [one for one in outcomes if one is column or (one.item and one.item == column.item)]
-        given = {answer for one in same for answer in one.counts}
-        if len(given) < 2 or not 2 <= len(column.coding) <= MAX_OUTCOME_ANSWERS:
-            raise _unfit_outcome(column)
-        if len(same) == 1 and len(drafts) > 1:
+    taken = {*wishes.outcomes, *wishes.unwanted, *wishes.kept}
+    at = sheet.find(id_column) if id_column else None
+    if at is None:
+        at = find_id(sheet, tally.counts, [at for at in range(len(sheet.names)) if at not in taken])
+    if at is None and 0 not in taken:
+        first = tally.counts[0]
+        if is_from_redcap(sheet) and len(first) > 2 and not re.match("redcap_", sheet.names[0]):
+            at = 0  # Whatever a project calls it, REDCap puts the record's id first.
+        elif counts_upwards(first) and len(first) < first.total():
             notes.warnings.append(
-                f"{column.file.name}: no other file has the outcome {column.name!r} with like "
-                "answers. If one does ask it, give both the same `item` and word the answers alike."
+                f"{sheet.path.name}: {sheet.names[0]!r} counts upwards, with repeats. If it names "
+                "people, draft again with --id, or one can be in both training and test."
             )
-    for draft in drafts:
-        if len(draft.columns) <= 1 and outcomes:
-            raise InputError(
-                f"{draft.file}: no column but the outcome looks like a closed question. Check the "
-                "header row; for free text, use a posts/ config."
-            )
+    if at is None:
+        return None
+    ids = {text: rows for text, rows in tally.counts[at].items() if own_id(text)}
+    if several := sum(rows > 1 for rows in ids.values()):
+        notes.warnings.append(
+            f"{sheet.path.name}: {sheet.names[at]!r} is taken as the id, and {several:,} of its "
+            f"{len(ids):,} people have several rows. If that is wrong, give --id or --drop."
+        )
+    return sheet.names[at]
 
 
-def _unfit_outcome(column: Column) -> InputError:
-    count = len(column.coding) if len(column.coding) > MAX_OUTCOME_ANSWERS else len(column.counts)
-    return InputError(
-        f"{column.file}, column {column.name!r}: has {count} different answers, and an outcome "
-        f"needs 2 to {MAX_OUTCOME_ANSWERS}. Group them into bands, or name another."
-    )
+def _warn_of_codes(draft: Draft, notes: Notes) -> None:
+    columns = [column for column in draft.columns if column.guessed_missing]
+    if columns:
+        listed = (f"{', '.join(one.guessed_missing)} in {one.name[:40]}" for one in columns[:10])
+        more = f"; and in {len(columns) - 10:,} more columns" if len(columns) > 10 else ""
+        notes.warnings.append(
+            f"{draft.file.name}: these look like no-answer codes, and are under `missing`: "
+            f"{'; '.join(listed)}{more}."
+        )
 
 
 def _write(drafts: Sequence[Draft], folder: Path) -> None:

@@ -4,43 +4,31 @@ import re
 from collections import Counter
 from typing import Any
 
-from fedmental.records.surveys.answers import YES_NO, as_number
+from fedmental.records.identity import could_identify
+from fedmental.records.surveys.answers import YES_NO, as_number, has_doubtful_comma
+from fedmental.records.surveys.ordering import in_order, is_on_a_scale
 from fedmental.records.surveys.schema import MAX_OUTCOME_ANSWERS
-from fedmental.records.table import column_key
 
-NO_ANSWER = frozenset(
-    "refused|don't know|dont know|do not know|declined|no answer|not answered|missing|skipped"
-    "|prefer not to say|prefer not to answer".split("|")
-)
-_ID = re.compile(
-    r"(respondent|response|participant|subject|person|user|student|record|case)?id|seqn"
-)
+IDENTIFYING = "Identifying."
+TOOLS_OWN = "Dates, row numbers and the survey tool's own columns."
+FREE_TEXT = "Free text, which can identify people. A question with `text: true` would read it."
+
 _IDENTIFYING = re.compile(
-    r"\b(names?|surname|username|e ?mail|phone|telephone|address|ip|id|ssn|zip ?(code)?|post ?code"
-    r"|postal|latitude|longitude|timestamp|date|birth\w*|born|dob|signature|initials)\b"
+    r"\b(names?|surname|username|e ?mail|address|ip|id|ssn|zip ?(code)?|post ?code|postal|street"
+    r"|latitude|longitude|timestamp|date|birth\w*|born|dob|signature|initials|serial|passport|mrn"
+    r"|imei|uuid|url|seqn|(student|staff|employee|patient|participant|record|account|insurance|nhs"
+    r"|registration|roll|case|card|room|house|security|reference) (number|no|nr|num|code))\b"
 )
+_PHONE = re.compile(r"\b(\w*phone|mobile|cell|tel|fax|whats ?app|contact)\b")
 _DEMOGRAPHIC = re.compile(
     r"\b(age|how old|gender|sex|race|ethnic\w*|religion|nationality|citizenship|country|city|town"
     r"|county|region|province|territory|marital|married|orientation|occupation|profession"
     r"|(which|what|us) state)\b|^state$"
 )
-_EXPORT_METADATA = set(
-    "status progress durationinseconds finished externalreference externaldatareference "
-    "distributionchannel userlanguage responseset starttime completiontime unnamed0".split()
-)
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b")
+_CHECKED = {"no": ["unchecked"], "yes": ["checked"]}
 _LONGEST_ANSWER, _MOST_RATINGS = 120, 12
-_ORDER = (
-    "strongly disagree|disagree|somewhat disagree|never|not at all|none|normal|no|very low"
-    "|very poor|poor|low|minimal|mild|rarely|a little|several days|fair|maybe|neutral"
-    "|neither agree nor disagree|sometimes|medium|moderate|moderately severe|good"
-    "|more than half the days|somewhat agree|often|high|severe|agree|very good|very often|very high"
-    "|nearly every day|always|extremely severe|excellent|strongly agree|yes"
-).split("|")
-
-
-def is_id(name: str, counts: Counter[str]) -> bool:
-    return bool(_ID.fullmatch(column_key(name))) and len(counts) > counts.total() / 20
+_FEWEST_TO_TELL = 10
 
 
 def guess_answers(counts: Counter[str], is_outcome: bool) -> dict[str, Any] | None:
@@ -50,6 +38,8 @@ def guess_answers(counts: Counter[str], is_outcome: bool) -> dict[str, Any] | No
     numbers = [as_number(text) for text in counts]
     if not others:
         return {"answers": "yes_no"}
+    if counts.keys() <= {"checked", "unchecked"}:
+        return {"answers": {answer: list(codes) for answer, codes in _CHECKED.items()}}
     if None not in numbers:
         known = sorted(number for number in numbers if number is not None)
         if is_outcome and len(known) <= MAX_OUTCOME_ANSWERS:
@@ -60,25 +50,23 @@ def guess_answers(counts: Counter[str], is_outcome: bool) -> dict[str, Any] | No
     numeric = sum(count for text, count in counts.items() if as_number(text) is not None)
     if not is_outcome and len(counts) > _MOST_RATINGS and numeric > 0.9 * counts.total():
         return {"number": ["-inf", "inf"]}  # A run then names each cell that is no number.
-    listed = sum(text in _ORDER for text in counts)
-    repeats = is_outcome or len(counts) - listed <= counts.total() / 2
-    if len(counts) > MAX_OUTCOME_ANSWERS or max(map(len, counts)) > _LONGEST_ANSWER or not repeats:
+    if len(counts) > MAX_OUTCOME_ANSWERS or max(map(len, counts)) > _LONGEST_ANSWER:
+        return None
+    unusual = sum(not is_on_a_scale(text) for text in counts)
+    if not is_outcome and unusual > counts.total() / 2:
         return None
     says_yes_or_no = any(text.isalpha() for text in counts.keys() - others)
     if says_yes_or_no and not any(as_number(text) for text in others):
         merged = {a: list(YES_NO[a]) for a in YES_NO if not spellings[a].isdisjoint(counts)}
         coding: dict[str, list[str]] = merged | {text: [] for text in others}
-        return {"answers": {text: coding[text] for text in sorted(coding, key=_rank)}}
-    return {"answers": sorted(counts, key=_rank)}
+        return {"answers": {text: coding[text] for text in _ordered(list(coding))}}
+    return {"answers": _ordered(list(counts))}
 
 
-def _rank(answer: str) -> tuple[float, float, str]:
-    if answer in _ORDER:
-        return 0, _ORDER.index(answer), answer
-    if number := re.search(r"-?\d+(\.\d+)?", answer):
-        nudge = -0.5 if re.match("less|under|<", answer) else 0.5 * answer.startswith("more")
-        return 1, float(number[0]) + nudge, answer
-    return 2, 0, answer
+def _ordered(answers: list[str]) -> list[str]:
+    """Failing that, those that are on a scale and then the rest."""
+    graded = in_order(answers) or in_order(list(filter(is_on_a_scale, answers))) or []
+    return graded + sorted(set(answers) - set(graded))
 
 
 def reason_to_drop(
@@ -90,14 +78,42 @@ def reason_to_drop(
     ]
     if not counts:
         return "Empty."
+    if not wording or all(map(_DATE.match, counts)):
+        return TOOLS_OWN
     # "Does your country offer care?" is no demographic, and its answers show it.
     closed = len(wording.split()) > 4 and not counts.keys().isdisjoint({"yes", "no", "agree"})
-    if column_key(name) in _EXPORT_METADATA or not wording or all(map(_DATE.match, counts)):
-        return "Dates, row numbers and the survey tool's own columns."
-    if not closed and any(map(_IDENTIFYING.search, texts)):
-        return "Identifying."
+    closed |= not counts.keys().isdisjoint({"sometimes", "often", "strongly agree", "not at all"})
+    closed &= answers is not None
+    is_amount = all(len(text) < 5 for text in counts) or (in_order(list(counts)[:30]) and answers)
+    if _identify(counts) or (not closed and any(map(_IDENTIFYING.search, texts))):
+        return IDENTIFYING
+    if any(map(_PHONE.search, texts)) and not closed and (not is_amount or _has_long(counts)):
+        return IDENTIFYING
     if not closed and any(map(_DEMOGRAPHIC.search, texts)):
         return "Demographic."
-    if answers is None:
-        return "Free text, which can identify people. A question with `text: true` would read it."
-    return None
+    if any(map(has_doubtful_comma, counts)) and not (answers and "answers" in answers):
+        return "A comma, as in 1,234, may mark decimals or thousands. Save the numbers without it."
+    return FREE_TEXT if answers is None else None
+
+
+def _has_long(counts: Counter[str]) -> bool:
+    return any(re.search(r"^[\d ()+-]{5,}$", text) for text in counts)
+
+
+def _identify(counts: Counter[str]) -> bool:
+    """Whether the values are addresses, phone numbers or serial numbers."""
+    if sum(count for text, count in counts.items() if could_identify(text)) > counts.total() / 3:
+        # A few round sums, such as incomes, are no phone numbers.
+        return not all(text.endswith("000") for text in counts)
+    if len(counts) < _FEWEST_TO_TELL or len(counts) < 0.8 * counts.total():
+        return False
+    if all(re.fullmatch(r"[a-z#]{1,12}[-_ ]?\d[\w-]*", text) for text in counts):
+        return True
+    if not all(text.isdecimal() and len(text) < 20 for text in counts):
+        return False
+    numbers = list(map(int, counts))
+    is_unique = len(numbers) == counts.total() >= 2 * _FEWEST_TO_TELL
+    if is_unique and max(numbers) - min(numbers) < 2 * len(numbers):
+        return True
+    is_round = sum(text.endswith("0") for text in counts) > len(counts) / 2
+    return len(set(map(len, counts))) == 1 and min(numbers) >= 10_000 and not is_round

@@ -20,6 +20,7 @@ def summarise_surveys(settings: DataSettings) -> dict[str, Any]:
             key: sum(source[key] for source in sources)
             for key in ("rows", "respondents", "duplicates", "samples")
         },
+        "people": len({one.person for survey in loaded.surveys for one in survey.counted}),
         "outcomes": {
             topic.name if len(sources) > 1 else topic.outcome: _answer_counts(topic)
             for survey in loaded.surveys

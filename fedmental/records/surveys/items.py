@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fedmental.errors import InputError
-from fedmental.records.surveys.answers import answer_text, plain
+from fedmental.records.headers import plain
+from fedmental.records.surveys.answers import answer_text
 from fedmental.records.surveys.schema import Schema
 
 

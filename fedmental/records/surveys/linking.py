@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from fedmental.records.headers import column_key
 from fedmental.records.surveys.survey import Survey
-from fedmental.records.table import column_key
 
 _MOST_PEOPLE_A_KEY = 4  # On average. Larger clusters would make the sides' sizes erratic.
 

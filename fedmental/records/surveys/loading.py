@@ -10,6 +10,7 @@ from fedmental.cache import shared
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.errors import InputError
 from fedmental.records.corpus import Notes
+from fedmental.records.headers import column_key
 from fedmental.records.paths import check_synthetic
 from fedmental.records.sites import SiteNames
 from fedmental.records.surveys.linking import with_usable_keys
@@ -22,7 +23,6 @@ from fedmental.records.surveys.sheet import open_sheet
 from fedmental.records.surveys.survey import Survey, Surveys
 from fedmental.records.surveys.synthetic import SYNTHETIC_SCHEMAS, generate_survey
 from fedmental.records.surveys.tables import survey_tables, tables_in
-from fedmental.records.table import column_key
 
 _READING_OPTIONS = (
     "path",
@@ -165,14 +165,14 @@ def _known_schemas() -> list[Schema]:
 
 
 def _columns(schemas: Sequence[Schema]) -> list[str]:
-    return [name for schema in schemas for name in schema.questions]
+    return [schema.column_of(name) for schema in schemas for name in schema.questions]
 
 
 def _header(
     path: Path, expected: Sequence[str], settings: DataSettings, labelled: bool = True
 ) -> Header:
     with open_sheet(path, expected, settings, Notes()) as sheet:
-        return Header(path, frozenset(map(column_key, sheet.names)), labelled)
+        return Header(path, sheet.keys, labelled)
 
 
 def _narrowed(schema: Schema, settings: DataSettings) -> Schema:

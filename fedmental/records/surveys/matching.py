@@ -7,9 +7,9 @@ from pathlib import Path
 
 from fedmental.errors import InputError
 from fedmental.records.corpus import Notes
+from fedmental.records.headers import column_key
 from fedmental.records.surveys.schema import Schema
 from fedmental.records.surveys.tables import endings, file_names, slug
-from fedmental.records.table import column_key
 
 _SHARE_TO_RECOGNISE = 0.6
 
@@ -26,11 +26,11 @@ class Header:
         needed = set(schema.required)
         if not self.labelled:
             needed -= set(map(schema.field_of, schema.outcomes))
-        return self.share(schema) > 0 and self.keys.issuperset(map(column_key, needed))
+        return self.share(schema) > 0 and all(self._has(schema, name) for name in needed)
 
     def share(self, schema: Schema) -> float:
         required = schema.required
-        return sum(column_key(name) in self.keys for name in required) / len(required)
+        return sum(self._has(schema, name) for name in required) / len(required)
 
     def best(self, schemas: Sequence[Schema]) -> list[Schema]:
         """All that are as good as any. One that lacks a column can then be refused by name."""
@@ -50,8 +50,11 @@ class Header:
                     return named[0]
         return None
 
+    def _has(self, schema: Schema, question: str) -> bool:
+        return column_key(schema.column_of(question)) in self.keys
+
     def _score(self, schema: Schema) -> tuple[float, int]:
-        present = sum(column_key(name) in self.keys for name in schema.questions)
+        present = sum(self._has(schema, name) for name in schema.questions)
         share = 1.0 if self.fits(schema) else self.share(schema)
         return share, present
 

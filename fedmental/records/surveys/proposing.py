@@ -7,10 +7,10 @@ from itertools import combinations
 
 from rapidfuzz import fuzz, utils
 
-from fedmental.records.surveys.answers import as_number, plain
+from fedmental.records.headers import column_key, plain
+from fedmental.records.surveys.answers import as_number
 from fedmental.records.surveys.draft import Column, Draft
 from fedmental.records.surveys.guessing import guess_answers
-from fedmental.records.table import column_key
 
 Group = list[Column]
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 from fedmental.errors import InputError
 from fedmental.records.corpus import Notes
-from fedmental.records.surveys.answers import plain
+from fedmental.records.headers import plain
 from fedmental.records.surveys.schema import Question, Schema
 from fedmental.records.surveys.sheet import Sheet
 
@@ -19,7 +19,7 @@ def pruned(schema: Schema, sheet: Sheet, notes: Notes) -> Schema:
     asked = {
         name: question
         for name, question in schema.questions.items()
-        if not question.optional or sheet.find(name) is not None
+        if not question.optional or sheet.find(schema.column_of(name)) is not None
     }
     if len(asked) == 1:
         raise InputError(

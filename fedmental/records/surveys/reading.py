@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -9,18 +10,20 @@ from typing import Any
 
 from fedmental.errors import InputError
 from fedmental.records.corpus import Notes
+from fedmental.records.headers import cell_text, plain
 from fedmental.records.labels import LabelBook
-from fedmental.records.sites import SiteBook, SiteNames
-from fedmental.records.surveys.answers import MISSING, answer_text, as_number, plain, shown
-from fedmental.records.surveys.schema import Question, Schema
+from fedmental.records.sites import SiteBook, SiteNames, site_key
+from fedmental.records.surveys.answers import MISSING, answer_text
+from fedmental.records.surveys.cell_readers import CellReaders
+from fedmental.records.surveys.ids import IdBook
+from fedmental.records.surveys.schema import Schema
 from fedmental.records.surveys.sheet import Sheet
 from fedmental.records.surveys.survey import Respondent, Survey
-from fedmental.records.table import cell_text
+from fedmental.records.surveys.tools import Previews
 
-MAX_TEXT_CHARACTERS = 100_000
+_FAILED = "respondents of {} who failed a validity check"
 _TIME_OF_DAY = re.compile(r"(?<![\d:])(\d{1,2}):(\d\d)")
 _SPREADSHEET_DATE = re.compile(r"[3-5]\d{4}[.,]\d+")  # Days since 1900.
-_remembered = lru_cache(maxsize=4096, typed=True)  # A column repeats a few values.
 
 
 def read_survey(
@@ -38,7 +41,8 @@ def read_survey(
     site_at = _site_column(sheet, schema, site) if site else None
     sites = SiteBook(site_names or SiteNames())
     _warn_of_unknown_columns(sheet, schema, site, notes)
-    readers = [_cell_reader(question, schema) for question in schema.questions.values()]
+    readers = CellReaders(schema, sheet.has_decimal_commas)
+    is_box = [bool(question.box) for question in schema.questions.values()]
     is_invalid = _validity_check(sheet, schema, notes)
     person_of = _person_key(sheet, schema, notes if labelled else Notes())
     side_key_of = _side_key(sheet, schema)
@@ -57,12 +61,17 @@ def read_survey(
         )
 
     respondents = []
+    ids = IdBook(sheet, id_at)
+    previews = Previews(sheet)
+    previews_kept = 0
     for count, (number, cells) in enumerate(sheet.rows, 1):
+        is_preview = previews.include(cells)
         if is_invalid(cells):
-            notes.drop(f"respondents of {schema.name} who failed a validity check")
+            who = "previews or tests of {}" if is_preview else _FAILED
+            notes.drop(who.format(schema.name))
             continue
         answers: list[str | None] = []
-        for at, read in zip(columns, readers, strict=True):
+        for at, read in zip(columns, readers.each, strict=True):
             try:
                 answers.append(None if at is None else read(cells[at]))
             except (ValueError, TypeError) as error:
@@ -71,22 +80,27 @@ def read_survey(
                     f"{sheet.path}, {sheet.unit} {number}, column {sheet.names[at or 0]!r}: "
                     f"{cause}. Correct the cell, or the schema's `answers`, `number` or `missing`."
                 ) from error
-        if not any(answers):
+        given = zip(answers, is_box, strict=True)
+        if not any(answer and not (box and answer == "no") for answer, box in given):
             notes.drop(f"rows of {schema.name} with no answers")
             continue
-        own_id = "" if id_at is None else cell_text(cells[id_at])
+        previews_kept += is_preview
+        place = f"{sheet.path}, {sheet.unit} {number}"
+        own_id = ids.read(cells, place)
         row = f"row-{count}"
         name = own_id or (row if keeps_duplicates else str(answers))
         linked = person_of(cells)
         person = linked or f"{schema.name}:{name}"
         key = side_key_of(cells) if linked else name
         fields = (*answers, *bands_of(answers))
-        place = f"{sheet.path}, {sheet.unit} {number}"
+        own_group = ""
         if group_at is not None:
             groups.note(row, cells[group_at], place)
-        own_group = groups.levels.get(row, "")
+            own_group = site_key(cells[group_at])
         own_site = "" if site_at is None else sites.note(own_id, cells[site_at], place)
         respondents.append(Respondent(own_id or row, person, fields, own_group, key, own_site))
+    ids.close(notes)
+    _warn_of_readings(sheet, readers, previews_kept, notes)
     if not respondents:
         raise InputError(f"{sheet.path}: no row below the header has a valid respondent. Add some.")
     return Survey(schema, sheet.path.name, respondents, keeps_duplicates, path=sheet.path)
@@ -98,7 +112,7 @@ def _site_column(sheet: Sheet, schema: Schema, site: str) -> int:
         raise InputError(
             f"{sheet.path}, header: no column named {site!r}. Check --data.site_column."
         )
-    if at in map(sheet.find, schema.questions):
+    if at in map(sheet.find, map(schema.column_of, schema.questions)):
         raise InputError(
             f"{sheet.path}, header: the site column {site!r} is a question of the schema "
             f"{schema.name}, and a site is never a model's input. Remove it from `questions`, or "
@@ -113,28 +127,31 @@ def _site_column(sheet: Sheet, schema: Schema, site: str) -> int:
 
 
 def _question_columns(sheet: Sheet, schema: Schema, labelled: bool) -> list[int | None]:
-    columns = {name: sheet.find(name) for name in schema.questions}
+    columns = {name: sheet.find(schema.column_of(name)) for name in schema.questions}
     optional = set() if labelled else set(map(schema.field_of, schema.outcomes))
-    taken = list(columns.values())
+    uses = Counter((at, schema.questions[name].box) for name, at in columns.items())
     for name, at in columns.items():
-        if (at is None and name not in optional) or (at is not None and taken.count(at) > 1):
+        is_shared = at is not None and uses[at, schema.questions[name].box] > 1
+        if is_shared or (at is None and name not in optional):
             raise InputError(
-                f"{sheet.path}, header: no column of its own for {name!r}, which the schema "
-                f"{schema.name} reads. Add the column, or give another --data.schema."
+                f"{sheet.path}, header: no column of its own for {schema.column_of(name)!r}, which "
+                f"the schema {schema.name} reads. Add the column, or give another --data.schema."
             )
-    return taken
+    return list(columns.values())
 
 
 def _warn_of_unknown_columns(sheet: Sheet, schema: Schema, site: str | None, notes: Notes) -> None:
     person = schema.same_person.columns if schema.same_person else []
-    named = [*schema.questions, *schema.invalid_if, *schema.drop, *person, schema.id, site]
+    asked = map(schema.column_of, schema.questions)
+    named = [*asked, *schema.invalid_if, *schema.drop, *person, schema.id, site]
     known = set(map(sheet.find, filter(None, named)))
+    patterns = [plain(name) for name in schema.drop if "*" in name or sheet.find(name) is None]
     unknown = [
         name[:40]
         for at, name in enumerate(sheet.names)
         if at not in known
         and sheet.wordings[at]
-        and not any(fnmatchcase(plain(name), plain(pattern)) for pattern in schema.drop)
+        and not any(fnmatchcase(plain(name), pattern) for pattern in patterns)
     ]
     if unknown:
         notes.warnings.append(
@@ -143,30 +160,24 @@ def _warn_of_unknown_columns(sheet: Sheet, schema: Schema, site: str | None, not
         )
 
 
-def _cell_reader(question: Question, schema: Schema) -> Callable[[Any], str | None]:
-    spellings = question.spellings()
-    missing = MISSING | set(map(answer_text, [*schema.missing, *question.missing]))
-
-    @_remembered
-    def read(cell: Any) -> str | None:
-        text = answer_text(cell)
-        if text in spellings:
-            return spellings[text]
-        if text in missing:
-            return None
-        if question.number:
-            low, high = question.number
-            if (number := as_number(text)) is None or not low <= number <= high:
-                raise ValueError(f"{shown(text)} is not a plain number from {low:g} to {high:g}")
-            return text
-        if not question.text:
-            known = ", ".join(list(question.answers or ())[:12])
-            raise ValueError(f"{shown(text)} is not one of its answers ({known})")
-        if len(text) > MAX_TEXT_CHARACTERS:
-            raise ValueError(f"the text is over {MAX_TEXT_CHARACTERS:,} characters")
-        return " ".join(cell_text(cell).encode(errors="replace").decode().split())
-
-    return read
+def _warn_of_readings(sheet: Sheet, readers: CellReaders, previews: int, notes: Notes) -> None:
+    file = sheet.path.name
+    if previews:
+        notes.warnings.append(
+            f"{file}: {previews:,} rows are previews or tests of the survey, and count as people. "
+            "A schema that is drafted now leaves them out, by `invalid_if`."
+        )
+    if readers.with_decimal_comma:
+        notes.warnings.append(
+            f"{file}: it has semicolons, so a comma as in 1,234 is read as a decimal mark, in: "
+            f"{', '.join(sorted(readers.with_decimal_comma)[:20])}."
+        )
+    if readers.read_as_other:
+        counts = [f"{count:,} in {name}" for name, count in sorted(readers.read_as_other.items())]
+        notes.warnings.append(
+            f"{file}: answers that the schema does not list are read as its `other`: "
+            f"{'; '.join(counts[:20])}."
+        )
 
 
 def _validity_check(sheet: Sheet, schema: Schema, notes: Notes) -> Callable[[Sequence[Any]], bool]:
@@ -201,7 +212,7 @@ def _side_key(sheet: Sheet, schema: Schema) -> Callable[[Sequence[Any]], str]:
     """The `same_person` columns that are not questions, so that no answer picks a side."""
     if not schema.same_person:
         return lambda cells: ""
-    asked = set(map(sheet.find, schema.questions))
+    asked = set(map(sheet.find, map(schema.column_of, schema.questions)))
     found = map(sheet.find, schema.same_person.columns)
     columns = [at for at in found if at is not None and at not in asked]
     return _joined(schema.same_person.group, columns)
@@ -211,7 +222,7 @@ def _joined(group: str, columns: list[int]) -> Callable[[Sequence[Any]], str]:
     return lambda cells: "|".join([group, *(_comparable(cell_text(cells[at])) for at in columns)])
 
 
-@_remembered
+@lru_cache(maxsize=4096)
 def _comparable(cell: str) -> str:
     # Exports differ in how they write dates, and drop seconds. The clock's face survives.
     if time := _TIME_OF_DAY.search(cell):

@@ -7,11 +7,12 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from fedmental.config.documents import Document, Part
+from fedmental.records.headers import column_key
 from fedmental.records.surveys.answers import YES_NO, answer_text
-from fedmental.records.table import column_key
 
 MAX_OUTCOME_ANSWERS = 20
 MAX_NAME_CHARACTERS = 80
+ANY_OTHER_BOX = "*"
 
 Words = Annotated[str, Field(min_length=1, max_length=2000)]
 Coding = dict[Words, list[str]]
@@ -26,6 +27,10 @@ class Question(Part):
     item: Words | None = None
     optional: bool = False
     missing: list[str] = []
+    column: str | None = None
+    box: Words | None = None
+    other: Words | None = None
+    cut_off: Annotated[float, Field(allow_inf_nan=False)] | None = None
 
     @field_validator("answers", mode="before")
     @classmethod
@@ -38,6 +43,13 @@ class Question(Part):
             raise ValueError("give one of `answers`, `number` or `text`")
         if self.number and not self.number[0] < self.number[1]:
             raise ValueError("`number` must go from a lower to a higher bound")
+        if self.column and not self.box:
+            raise ValueError("`column` is for a question with a `box`")
+        is_derived = [self.box is not None, self.cut_off is not None]
+        if all(is_derived) or (any(is_derived) and list(self.answers or ()) != list(YES_NO)):
+            raise ValueError("give a `box` or a `cut_off`, with `answers: yes_no`")
+        if self.other and self.other not in (self.answers or ()):
+            raise ValueError("`other` must be one of its `answers`")
         self.spellings()
         return self
 
@@ -136,6 +148,11 @@ class Schema(Document):
     def required(self) -> list[str]:
         """The questions that every file must have."""
         return [name for name, question in self.questions.items() if not question.optional]
+
+    def column_of(self, field: str) -> str:
+        """Tick boxes may share one column of the file."""
+        question = self.questions.get(field)
+        return question.column if question and question.column else field
 
     def renamed(self, name: str) -> Self:
         return self.model_copy(update={"name": name})

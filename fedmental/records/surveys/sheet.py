@@ -1,41 +1,77 @@
-"""A survey's table: names for repeated headers, and Qualtrics' extra header rows."""
+"""A survey's table: its columns' names and wordings, from however many header rows it has."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice, pairwise
+from functools import cached_property
+from itertools import chain, islice, pairwise, zip_longest
 from pathlib import Path
 
 from fedmental.config.settings import DataSettings
 from fedmental.errors import InputError
 from fedmental.records.corpus import Notes
-from fedmental.records.surveys.answers import plain
-from fedmental.records.table import Row, cell_text, column_key, open_data
+from fedmental.records.headers import (
+    SURVEYMONKEY_FILLERS,
+    Row,
+    cell_text,
+    column_key,
+    is_import_row,
+    is_qualtrics_wording,
+    plain,
+    unique_names,
+    without_markup,
+)
+from fedmental.records.stat_files import Variable
+from fedmental.records.table import Table, open_data
 
 MAX_COLUMNS = 5000
 _TOTALS = {"total", "totals", "grandtotal", "sum"}
-# Qualtrics' second row spells these out, and has the questions' wording.
-_QUALTRICS_LABELS = {"startdate", "enddate", "responseid", "recordeddate", "ipaddress"}
+
+_Index = tuple[Callable[[object], str], dict[str, int | None]]
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """The second column called `Why?` is named `Why? (2)`, and one with no name `column 7`."""
+    """`header` is the first header row as written, and `parts` SurveyMonkey's second."""
 
     path: Path
     names: list[str]
     wordings: list[str]
     rows: Iterator[Row]
     unit: str
+    header: Sequence[str] = ()
+    parts: Sequence[str] = ()
+    variables: Sequence[Variable] = ()
+    separator: str = ""
 
     def find(self, name: str) -> int | None:
+        """By its name, or else by its header as written, or else by its wording."""
+        found = (places.get(key(name)) for key, places in self._indexes)
+        return next((at for at in found if at is not None), None)
+
+    @property
+    def keys(self) -> frozenset[str]:
+        return frozenset(column_key(name) for names in self._spellings for name in names)
+
+    @property
+    def has_decimal_commas(self) -> bool:
+        return self.separator == ";"
+
+    @property
+    def _spellings(self) -> list[list[str]]:
+        return [self.names, unique_names(self.header), unique_names(self.wordings)]
+
+    @cached_property
+    def _indexes(self) -> list[_Index]:
         """Punctuation is ignored only where that is safe: `Q1_1` and `Q11` can be two columns."""
-        for key in (plain, column_key):
-            found = [at for at, other in enumerate(self.names) if key(other) == key(name)]
-            if len(found) == 1:
-                return found[0]
-        return None
+        indexes: list[_Index] = []
+        for names in self._spellings:
+            for key in (plain, column_key):
+                places: dict[str, int | None] = {}
+                for at, name in enumerate(map(key, names)):
+                    places[name] = None if name in places else at
+                indexes.append((key, places))
+        return indexes
 
 
 @contextmanager
@@ -48,11 +84,34 @@ def open_sheet(
         head = list(islice(table.rows, 2))
         extra = _extra_header_rows(head)
         notes.drop("extra header rows", extra)
-        wordings = table.header
-        if extra and not _is_import_row(head[0]):
-            wordings = [cell_text(c) or name for c, name in zip(head[0][1], wordings, strict=False)]
-        rows = _without_total(chain(head[extra:], table.rows), notes)
-        yield Sheet(path, _unique(table.header), wordings, rows, table.unit)
+        names = _names(table)
+        labels = [variable.label for variable in table.variables]
+        if extra and not is_import_row(head[0][1]):
+            labels = [cell_text(cell) for cell in head[0][1][: len(names)]]
+        yield Sheet(
+            path,
+            unique_names(names),
+            [without_markup(one) or name for name, one in zip_longest(names, labels, fillvalue="")],
+            _without_total(chain(head[extra:], table.rows), notes),
+            table.unit,
+            table.header,
+            table.parts,
+            table.variables,
+            table.separator,
+        )
+
+
+def _names(table: Table) -> list[str]:
+    """SurveyMonkey words a question once, over the first of its parts."""
+    names = []
+    question = ""
+    for name, part in zip_longest(table.header, table.parts, fillvalue=""):
+        question = without_markup(name) or (question if part else "")
+        if part and column_key(part) not in SURVEYMONKEY_FILLERS:
+            names.append(f"{question} - {without_markup(part)}")
+        else:
+            names.append(question)
+    return names
 
 
 def _without_total(rows: Iterator[Row], notes: Notes) -> Iterator[Row]:
@@ -64,22 +123,8 @@ def _without_total(rows: Iterator[Row], notes: Notes) -> Iterator[Row]:
             yield row
 
 
-def _is_import_row(row: Row) -> bool:
-    return any(cell_text(cell).startswith('{"ImportId"') for cell in row[1])
-
-
 def _extra_header_rows(head: list[Row]) -> int:
-    for count, row in enumerate(head, 1):
-        if _is_import_row(row):
+    for count, (_, cells) in enumerate(head, 1):
+        if is_import_row(cells):
             return count
-    return int(any(column_key(cell) in _QUALTRICS_LABELS for row in head[:1] for cell in row[1]))
-
-
-def _unique(header: list[str]) -> list[str]:
-    seen, names = Counter[str](), []
-    first = next((at for at, name in enumerate(header) if name), 0)
-    for number, name in enumerate(header, 1 - first):
-        name = " ".join(name.split()) or f"column {number}"
-        seen[plain(name)] += 1
-        names.append(name if seen[plain(name)] == 1 else f"{name} ({seen[plain(name)]})")
-    return names
+    return int(any(is_qualtrics_wording(cells) for _, cells in head[:1]))

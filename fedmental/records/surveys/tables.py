@@ -8,13 +8,19 @@ from fedmental.config.settings import DataSettings
 from fedmental.config.sites import MAX_SITES
 from fedmental.errors import InputError
 from fedmental.records.corpus import Notes
-from fedmental.records.paths import TABLE_SUFFIXES, data_paths, only_table
+from fedmental.records.headers import column_key
+from fedmental.records.paths import (
+    FURTHER_SUFFIXES,
+    SYSTEM_FILES,
+    TABLE_SUFFIXES,
+    data_paths,
+    only_table,
+    table_suffix,
+)
 from fedmental.records.surveys.schema import MAX_NAME_CHARACTERS
-from fedmental.records.table import column_key
 
 _PACKED = {".gz", ".bz2", ".xz", ".zip"}
 _CODEBOOK = re.compile("codebook|datadictionary")
-_SYSTEM_FILES = (".", "~$", "__MACOSX")
 _MOST_LISTED = 10
 
 
@@ -32,9 +38,10 @@ def tables_in(path: Path, settings: DataSettings, notes: Notes) -> list[Path]:
     """The file itself, or each table of a folder but its codebook."""
     if settings.reader or not path.is_dir():
         return [only_table(path, settings)]
-    entries = sorted(one for one in path.iterdir() if not one.name.startswith(_SYSTEM_FILES))
-    tables = [one for one in entries if _is_table(one)]
-    surveys = [one for one in tables if not _CODEBOOK.search(column_key(one.name))]
+    entries = sorted(one for one in path.iterdir() if not one.name.startswith(SYSTEM_FILES))
+    files = [one for one in entries if not (one.is_dir() or _CODEBOOK.search(column_key(one.name)))]
+    surveys = [one for one in files if table_suffix(one) in TABLE_SUFFIXES]
+    surveys = surveys or [one for one in files if table_suffix(one) in FURTHER_SUFFIXES]
     if not surveys:
         raise InputError(
             f"{path}: the folder holds no survey table, such as a CSV or xlsx file. Give the file "
@@ -47,13 +54,6 @@ def tables_in(path: Path, settings: DataSettings, notes: Notes) -> list[Path]:
             listed += f" and {len(unread) - _MOST_LISTED:,} more"
         notes.warnings.append(f"{path.name}: not read, as codebooks or not tables: {listed}.")
     return surveys
-
-
-def _is_table(path: Path) -> bool:
-    suffix = path.suffix.lower()
-    if suffix in _PACKED - {".zip"}:
-        suffix = Path(path.stem).suffix.lower()
-    return suffix in TABLE_SUFFIXES and not path.is_dir()
 
 
 def endings(path: Path) -> list[str]:

@@ -62,6 +62,7 @@ class Federation:
         folder = session.folder / CLIENT_STATES
         states = ClientStates(folder)
         states.forget_after(strategy.rounds_done)
+        states.check()
         strategy.run_facts |= {"rounds": self._rounds, "run": str(folder)}
         if strategy.secure_sum and self._task.config.privacy.epsilon is None:
             strategy.run_facts["masks_loss"] = True

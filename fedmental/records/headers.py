@@ -1,0 +1,99 @@
+"""Cells and column names as text, and which of a table's first rows is its header."""
+
+import html
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+HEADER_SEARCH_ROWS = 100
+
+Row = tuple[int, Sequence[Any]]
+
+_PUNCTUATION = str.maketrans("\u2018\u2019\u2013\u2014\u2212", "''---")
+_BREAK = re.compile(r"</?(br|p|div|li|tr|td|h\d)\b[^<>]*>", re.IGNORECASE)
+_TAG = re.compile(r"</?[a-z][a-z0-9:]*(\s[^<>]*=[^<>]*)?\s*/?>|<!--.*?-->|\*\*", re.IGNORECASE)
+# Qualtrics' second row spells these out, and has the questions' wording.
+_QUALTRICS_LABELS = {"startdate", "enddate", "responseid", "recordeddate", "ipaddress"}
+_SURVEYMONKEY_NAMES = {"respondentid", "collectorid"}
+SURVEYMONKEY_FILLERS = {"response", "openendedresponse"}
+
+
+def cell_text(cell: object) -> str:
+    if type(cell) is str and cell.isascii():  # Nearly every cell, several times each.
+        return cell.strip()
+    if cell is None or cell != cell:  # NaN is how Parquet writes a gap
+        return ""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return unicodedata.normalize("NFC", str(cell)).strip()
+
+
+def plain(cell: object) -> str:
+    text = unicodedata.normalize("NFKC", cell_text(cell)).translate(_PUNCTUATION)
+    return " ".join(text.casefold().split())
+
+
+def column_key(name: object) -> str:
+    """`User ID`, `user_id` and `userId` are one name."""
+    return re.sub(r"[\W_]+", "", cell_text(name).casefold())
+
+
+def without_markup(name: str) -> str:
+    return " ".join(html.unescape(_TAG.sub("", _BREAK.sub(" ", name))).split())
+
+
+def unique_names(header: Sequence[str]) -> list[str]:
+    """The second column called `Why?` is named `Why? (2)`, and one with no name `column 7`."""
+    seen, names = Counter[str](), []
+    first = next((at for at, name in enumerate(header) if name), 0)
+    for number, name in enumerate(header, 1 - first):
+        name = " ".join(name.split()) or f"column {number}"
+        seen[plain(name)] += 1
+        names.append(name if seen[plain(name)] == 1 else f"{name} ({seen[plain(name)]})")
+    return names
+
+
+def header_fit(cells: Sequence[Any], keys: set[str]) -> tuple[int, bool]:
+    names = [column_key(cell) for cell in cells]
+    marked_up = (one for one in cells if isinstance(one, str) and len(one) < 5000 and ">" in one)
+    cleaned = (column_key(without_markup(one)) for one in marked_up)
+    return len(keys.intersection([*names, *cleaned])), sum(map(bool, names)) > 1
+
+
+def header_position(head: Sequence[Row], keys: set[str]) -> int:
+    """The row with most of the `keys`, or the first of a survey tool's header rows around it."""
+    rows = [cells for _, cells in head]
+    best = max(range(len(rows)), key=lambda at: header_fit(rows[at], keys))
+    for at in range(1, min(best + 2, len(rows))):
+        if is_surveymonkey_second_row(rows[at - 1], rows[at]):
+            return at - 1
+    if best and is_qualtrics_wording(rows[best]):
+        above = [column_key(cell) for cell in rows[best - 1]]
+        is_as_full = sum(map(bool, above)) >= sum(bool(cell_text(one)) for one in rows[best])
+        if is_as_full:
+            return best - 1
+    following = rows[best + 1 : best + 2]
+    if best and following and is_import_row(following[0]) and header_fit(rows[best - 1], keys)[1]:
+        return best - 1
+    return best
+
+
+def is_import_row(cells: Sequence[Any]) -> bool:
+    return any(cell_text(cell).startswith('{"ImportId"') for cell in cells)
+
+
+def is_qualtrics_wording(cells: Sequence[Any]) -> bool:
+    return any(column_key(cell) in _QUALTRICS_LABELS for cell in cells)
+
+
+def is_surveymonkey_second_row(header: Sequence[Any], cells: Sequence[Any]) -> bool:
+    """It is blank under the tool's own columns, and names each question's parts."""
+    first = next((at for at, name in enumerate(header) if cell_text(name)), 0)
+    names = {column_key(name) for name in header[first : first + 3]}
+    if names & _SURVEYMONKEY_NAMES and not any(map(cell_text, cells[: first + 2])):
+        return True
+    has_filler = any(cell_text(cell) in ("Response", "Open-Ended Response") for cell in cells)
+    is_blank_first = not any(map(cell_text, cells[: first + 1]))
+    return has_filler and is_blank_first and header_fit(header, set())[1]

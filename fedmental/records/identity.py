@@ -1,0 +1,67 @@
+"""What is nobody's id, and what could identify somebody. A model wrote these English lists."""
+
+import re
+
+from fedmental.errors import InputError
+from fedmental.records.headers import cell_text
+
+SPREADSHEET_ERROR = re.compile(
+    r"#(n/a|div/0!|value!|ref!|name\?|num!|null!|error!|spill!|calc!|#+)|err:\d{3}"
+)
+_PLACEHOLDER = re.compile(
+    r"(u/)?[\[<(]?(deleted|removed|redacted|unknown|unavailable|suspended|anonymous|anon|missing"
+    r"|none|null|nan|undefined|n/a|not available|deleted[ _]user|deleted[ _]account)[\]>)]?"
+    r"|<na>|\\n|[-?._*]+|-(1|9+)"
+)
+_ROUNDED = re.compile(r"\d[.,]\d+e\+?\d+|\de\+\d+|\d{16,}[.,]0+")
+_KEPT_DIGITS = 15  # A spreadsheet writes zeros after these.
+_FEWEST_TELLING_ZEROS = 6
+_IDENTIFYING = re.compile(
+    r"[^\s@]@[\w-]|^@\w|https?://|www\."
+    r"|\b\d{1,3}(\.\d{1,3}){3}\b"  # An IP address.
+    r"|\b[0-9a-f]{8}-?[0-9a-f]{4}"  # A UUID or a hash.
+    r"|^\+?\(?\d([ ()/-]{0,2}\d){6,}( ?(x|ext\.?) ?\d+)?$|^\d{2,4}(\.\d{2,4}){2,}$"  # A phone.
+    r"|\b\d+[a-z]?,? (\w+ ){1,3}(st|street|rd|road|ave|avenue|lane|ln|drive|dr|way|court|close"
+    r"|blvd|boulevard|place|terrace|square)\b|(stra(ss|\u00df)e|str\.|straat|gatan) \d"
+    r"|\b[a-z]{1,2}\d[a-z\d]? ?\d[a-z]{2}$"  # A British postcode.
+)
+_NUMBER_RANGE = re.compile(r"\d*0 ?- ?\d*[09]|\d*01 ?- ?\d*0")
+
+
+def is_placeholder(text: str) -> bool:
+    text = text.casefold()
+    return bool(_PLACEHOLDER.fullmatch(text) or SPREADSHEET_ERROR.fullmatch(text))
+
+
+def could_identify(text: str) -> bool:
+    """Of an answer in small letters: an address of any kind, a phone or a long number."""
+    return bool(_IDENTIFYING.search(text[:200])) and not _NUMBER_RANGE.fullmatch(text)
+
+
+class RoundedIds:
+    """Refuses a column of ids that a spreadsheet or a float has cut short."""
+
+    def __init__(self) -> None:
+        self._zeroed: dict[str, str] = {}
+        self._has_whole_one = False
+
+    def note(self, cell: object, place: str) -> None:
+        text = cell_text(cell)
+        if _ROUNDED.fullmatch(text.casefold()) or (isinstance(cell, float) and abs(cell) >= 1e15):
+            raise _rounded(place)
+        if len(text) > _KEPT_DIGITS and text.isdecimal() and not self._has_whole_one:
+            self._zeroed.setdefault(text, place)
+            self._has_whole_one = bool(text[_KEPT_DIGITS:].strip("0"))
+
+    def check(self) -> None:
+        """Real ids end in zeros by chance, but not all of them."""
+        zeros = sum(len(text) - _KEPT_DIGITS for text in self._zeroed)
+        if not self._has_whole_one and zeros >= _FEWEST_TELLING_ZEROS:
+            raise _rounded(next(iter(self._zeroed.values())))
+
+
+def _rounded(place: str) -> InputError:
+    return InputError(
+        f"{place}: the user id was stored as a rounded number, as a spreadsheet does with long "
+        "ones, so different people may share it. Export the ids again, as text."
+    )
