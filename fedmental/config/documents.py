@@ -1,6 +1,7 @@
 """Read a schema or a markers file, by path or shipped name, into its pydantic model."""
 
 import json
+from functools import lru_cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -41,6 +42,11 @@ class _Loader(yaml.BaseLoader):
         return mapping
 
 
+@lru_cache(maxsize=32)  # Each file of data is tried against every shipped schema.
+def _parsed(text: bytes) -> Any:
+    return yaml.load(text, _Loader)
+
+
 def shipped_documents(folder: str) -> dict[str, Path]:
     paths = Path(str(files("fedmental.shipped")), folder).glob("*.yaml")
     return {path.stem: path for path in sorted(paths)}
@@ -57,9 +63,10 @@ def load_document(name: str, kind: type[Kind], folder: str, remedy: str) -> Kind
         path = by_key[key]
     if path.stat().st_size > MAX_CONFIG_BYTES:
         raise InputError(f"{path}: over the limit of 1 MiB. Data goes in --data.path.")
-    check_yaml(path.read_bytes(), path)
+    text = path.read_bytes()
+    check_yaml(text, path)
     try:
-        content = yaml.load(path.read_bytes(), _Loader)
+        content = _parsed(text)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         raise InputError(

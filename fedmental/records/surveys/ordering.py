@@ -52,6 +52,12 @@ _REWORDINGS = [
     (r"(^|than |under |over |about |to )an? ", r"\g<1>1 "),
     *((rf"\b{word}\b", str(number)) for number, word in enumerate(_NUMBER_WORDS)),
 ]
+_AMOUNT_WORDS = {
+    *(f"{unit}{plural}" for unit in _DAYS for plural in ("", "s")),
+    *_NUMBER_WORDS,
+    *"a an and or to per each every than between about time times once twice few several".split(),
+    *"less fewer under below up at most more over above least half old".split(),
+}
 _BELOW = re.compile(r"\b(less|fewer|under|below|younger|up to|at most)\b|<|\u2264")
 _ABOVE = re.compile(r"\b(more|over|above|older|at least|greater|plus)\b|>|\+|\u2265")
 
@@ -73,10 +79,10 @@ def in_order(answers: Collection[str]) -> list[str] | None:
     bare = {answer: _bare(answer) for answer in answers}
     stems = {_strength(text)[1] for text in bare.values() if not _MIDDLE.fullmatch(text)}
     scales: list[Rank] = [ranks.get for ranks in _WORD_RANKS]
-    if len(stems - {""}) <= 1:
-        scales.append(lambda text: _strength(text)[0])
-    if low := _low_pole(stems):
+    if low := _low_pole(stems, has_middle=any(map(_MIDDLE.fullmatch, bare.values()))):
         scales.append(partial(_two_sided, low))
+    elif len(stems - {""}) <= 1:
+        scales.append(lambda text: _strength(text)[0])
     attempts = [{answer: rank(bare[answer]) for answer in answers} for rank in scales]
     attempts += [{answer: rank(answer) for answer in answers} for rank in (_numbered, _amount)]
     for attempt in attempts:
@@ -90,6 +96,7 @@ def is_on_a_scale(answer: str) -> bool:
     """Then it is nobody's own words, however rare."""
     strength, stem = _strength(_bare(answer))
     is_amount = _amount(answer) is not None and len(answer) < 30
+    is_amount &= len(set(re.findall(r"[^\W\d]+", answer)) - _AMOUNT_WORDS) <= 1  # As `2 drinks`.
     is_graded = strength != _UNMARKED_STRENGTH and " " not in stem
     return _bare(answer) in SCALE_WORDS or bool(_MIDDLE.fullmatch(answer)) or is_graded or is_amount
 
@@ -108,7 +115,13 @@ def _strength(text: str) -> tuple[float, str]:
     return _STRENGTH_RANKS[word[1]], " ".join(text.replace(word[1], "", 1).split())
 
 
-def _low_pole(stems: set[str]) -> str | None:
+def _low_pole(stems: set[str], has_middle: bool) -> str | None:
+    if len(stems) == 1:  # Nobody chose the other side.
+        (stem,) = stems
+        if stem in ("disagree", "dissatisfied") or (has_middle and stem in _OPPOSITES):
+            return stem
+        if has_middle and stem:
+            return stem if stem.startswith(("dis", "un")) else f"not {stem}"
     if len(stems) != 2:
         return None
     for low, high in (sorted(stems), sorted(stems, reverse=True)):

@@ -78,7 +78,9 @@ def _reason(tally: Tally, at: int, column: Column, boxes: list[str]) -> str | No
         counts = Counter(dict.fromkeys(boxes, 2))
         return reason_to_drop(column.name, column.wording, counts, {"answers": boxes})
     reason = reason_to_drop(column.name, column.wording, column.counts, column.kind)
-    is_closed = column.is_described or all(map(is_on_a_scale, tally.counts[at]))
+    given = tally.counts[at]
+    is_closed = len(given) < given.total() and all(map(is_on_a_scale, given))
+    is_closed |= column.is_described
     is_closed |= column.counts.keys() <= {"checked", "unchecked"}
     if not reason and not is_closed and is_write_in(tally.sheet, at):
         return FREE_TEXT

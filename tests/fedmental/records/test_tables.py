@@ -181,7 +181,7 @@ def test_columns_by_option(tmp_path):
 
 
 def test_everything_left_out_is_counted(tmp_path):
-    extra = [["7", " ", "depression"], ["mute", "", "control"], ["unknown", "hello", "N/A"]]
+    extra = [["7", " ", "depression"], ["mute", "", "control"], ["unrated", "hello", "N/A"]]
     assert inspect(write_csv(tmp_path / "a.csv", [["Title"], HEADER, *ROWS, *extra]))[
         "dropped"
     ] == {
@@ -202,7 +202,7 @@ def test_everything_left_out_is_counted(tmp_path):
         ("a,my SECRET post,1\nb,another SECRET,0", "header row missing"),
         ("a,SECRET,1\nb,SECRET,0", "no text column"),
         ("user,text,body,label\na,SECRET,x,1", r"more than one column could be the text"),
-        ("user,text,label\na,SECRET,1\nb,x,0\na,y,0", r"line 4: user 'a' has two labels.*line 2"),
+        ("user,text,label\na,SECRET,1\nb,x,0\na,y,0", r"line 4: this user has two labels.*line 2"),
         ("user,text,label\na,SECRET,1\nb,x,1", "single class"),
         ("user,text,label\na,SECRET, unquoted,1", "line 2: more cells"),
         ('user,text,label\na,x,0\nb,"SECRET,1\nc,y,0', "line 3: a quotation mark is unclosed"),

@@ -61,9 +61,9 @@ def test_another_copy_reads_the_same(tmp_path, saved):
 @pytest.mark.parametrize(
     ("column", "cell", "cause"),
     [
-        ("Dietary Habits", "quokka", "'quokka' is not one of its answers"),
+        ("Dietary Habits", "helthy", "'helthy' is not one of its answers"),
         ("CGPA", "11", "from 0 to 10"),
-        ("Depression", "these five words stay private", "a phrase, not shown"),
+        ("Depression", "these five words stay private", "not shown"),
     ],
 )
 def test_an_unknown_answer_names_row_and_column(tmp_path, column, cell, cause):
