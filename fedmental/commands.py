@@ -1,6 +1,7 @@
 """Each command parses its options and calls one public function."""
 
 import argparse
+import io
 import json
 import sys
 from collections.abc import Callable, Sequence
@@ -171,6 +172,8 @@ def _schema(arguments: list[str]) -> None:
     options = vars(parser.parse_intermixed_args(arguments))
     text = fedmental.schema(options.pop("path"), options.pop("outcome"), **options)
     if options["out"] is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")  # A schema is UTF-8, whatever the locale.
         print(text, end="")
 
 

@@ -91,9 +91,9 @@ def is_qualtrics_wording(cells: Sequence[Any]) -> bool:
 def is_surveymonkey_second_row(header: Sequence[Any], cells: Sequence[Any]) -> bool:
     """It is blank under the tool's own columns, and names each question's parts."""
     first = next((at for at, name in enumerate(header) if cell_text(name)), 0)
-    names = {column_key(name) for name in header[first : first + 3]}
-    if names & _SURVEYMONKEY_NAMES and not any(map(cell_text, cells[: first + 2])):
+    own = [at for at, name in enumerate(header) if column_key(name) in _SURVEYMONKEY_NAMES]
+    if own and min(own) < first + 3 and not any(map(cell_text, cells[: first + 2])):
         return True
     has_filler = any(cell_text(cell) in ("Response", "Open-Ended Response") for cell in cells)
-    is_blank_first = not any(map(cell_text, cells[: first + 1]))
-    return has_filler and is_blank_first and header_fit(header, set())[1]
+    under_own = [cells[at] for at in own if at < len(cells)] if own else cells[: first + 1]
+    return has_filler and not any(map(cell_text, under_own)) and header_fit(header, set())[1]

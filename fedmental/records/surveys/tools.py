@@ -15,8 +15,8 @@ _OWN_COLUMN = re.compile(
     r"|dataaccessgroup|surveyidentifier|qrecaptcha\w*|qrelevantid\w*|qballotboxstuffing"
 )
 _TIMING = re.compile(r"[_ ](first click|last click|page submit|click count)$|_do(_\w+)?$")
-_FORM_STATE = re.compile(r"_complete$|^complete\?( \(\d+\))?$")
-_REDCAP = re.compile(r"^redcap_|___\w+$|\(choice=|^(event name|repeat instrument)$")
+_FORM_STATE = re.compile(r"_complete$|^\w+ complete$|^complete\?( \(\d+\))?$")
+_REDCAP = re.compile(r"^redcap[_ ]|___\w+$|\(choice=|^(event name|repeat instrument)$")
 _WRITE_IN = re.compile(
     r"_text$|[_ ]oth(er)?_?(spec\w*|txt)?$| - text$|please (specify|describe|explain|state)"
     r"|^if other|\bspecify\W*$|\[other\]$"

@@ -69,6 +69,12 @@ def test_surveymonkey(tmp_path_factory, seed, ends_with_a_question):
     assert list(drafted.inspect()["outcomes"].values()) == [{"no": 36, "yes": 24}]
 
 
+def test_surveymonkey_with_its_own_columns_moved(tmp_path):
+    rows = [[OUTCOME, "Sleep", "Appetite", "Respondent ID"], ["Response"] * 3]
+    rows += [[one["low"], one["sleep"], one["appetite"], n] for n, one in enumerate(respondents(0))]
+    assert draft(tmp_path, rows).inspect()["outcomes"] == {OUTCOME: {"no": 36, "yes": 24}}
+
+
 @few_examples
 @given(SEEDS, st.sampled_from(["Q1", OUTCOME]))
 def test_qualtrics(tmp_path_factory, seed, outcome):
