@@ -79,7 +79,7 @@ def test_caches_follow_content_and_settings(small_run, tmp_path, monkeypatch):
     small_run("posts/centralized", options | {"seed": 1})
     with monkeypatch.context() as broken:
         broken.setattr(loading, "read_sources", None)
-        broken.setattr(ngrams, "_hashed", None)
+        broken.setattr(ngrams, "_hashed", lambda *_: pytest.fail("hashed again"))
         cached, again = small_run("posts/centralized", options)
     assert_same_model(uncached, cached, atol=0)
     assert again["data"] == result["data"]

@@ -111,7 +111,7 @@ def test_what_flower_sends_and_unmasks_is_masked_by_shake_256(small_run, monkeyp
 def test_past_the_stated_dropouts_nothing_is_released(small_run, monkeypatch):
     unmasked = spy(monkeypatch, fedavg, "unmasked_sum")
     lose_nodes(monkeypatch, 2)
-    with pytest.raises(TrainingError, match=r"3 of 5 nodes.*Nothing was released.*unplugged"):
+    with pytest.raises(TrainingError, match=r"3 of 5 nodes.*Nothing was released.*No answer"):
         small_run("posts/dp-fedavg", DISTRIBUTED)
     assert unmasked == []
 
