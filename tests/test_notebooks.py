@@ -16,7 +16,7 @@ EXPECTED = {
     "your_own": "At epsilon 8",
 }
 WITH_RAY = "trainer_then_flower"
-SLOW = ("privacy_trade_off", "split_learning")
+SLOW = ("add_a_strategy", "privacy_trade_off", "split_learning")
 NAMES = sorted(path.stem for path in (ROOT / "notebooks").glob("*.ipynb"))
 
 

@@ -38,6 +38,7 @@ KINDS = {
         {"split.clip_norm": 1, "split.noise_ratio": 0.1, "privacy.epsilon": 9},
     ),
 }
+SLOW = ("distributed", "dp-sgd", "synthetic")
 
 
 @pytest.fixture
@@ -78,7 +79,10 @@ def assert_same_run(first, second):
     assert read_csv(first / "metrics.csv") == read_csv(second / "metrics.csv")
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param(kind, marks=[pytest.mark.slow] if kind in SLOW else []) for kind in KINDS],
+)
 def test_stopped_after_every_step_it_ends_as_an_unbroken_run(
     options_of, kind, tmp_path, monkeypatch
 ):

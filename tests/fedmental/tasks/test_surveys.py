@@ -17,7 +17,14 @@ METHODS = ["zero-shot", "few-shot", "lora", "fedavg", "split", "ft-transformer"]
 
 
 @pytest.mark.parametrize("volume", ["equal", "power-law", "dominant"])
-@pytest.mark.parametrize("names", [["sd"], ["ost", "sd"], ["ost", "d-42", "sd", "mhd"]])
+@pytest.mark.parametrize(
+    "names",
+    [
+        pytest.param(["sd"], marks=pytest.mark.slow),
+        pytest.param(["ost", "sd"], marks=pytest.mark.slow),
+        ["ost", "d-42", "sd", "mhd"],
+    ],
+)
 def test_every_cell_of_the_grid_runs(survey_run, four_surveys, names, volume):
     options = {
         "data.path": [four_surveys[name] for name in names],

@@ -165,7 +165,7 @@ def test_a_cluster_of_two_nodes_agrees(watched, in_process, tmp_path):
     watched.assert_stayed_on_loopback()
 
 
-@pytest.mark.parametrize("task", ["posts", "surveys"])
+@pytest.mark.parametrize("task", ["posts", pytest.param("surveys", marks=pytest.mark.slow)])
 def test_two_ddp_processes_agree(small_run, survey_run, task):
     # Odd batches, and a last one of a single row, give the processes unequal shares.
     run, config, options = small_run, "posts/centralized", {"trainer.batch_size": 41}
