@@ -80,12 +80,19 @@ def main() -> None:
         scratch = Path(folder)
         release = unpack_release(scratch / RELEASE)
         write_sites(release, scratch)
-        for number, (name, (options, target)) in enumerate(CASES.items()):
-            outs = [scratch / f"{version}-{number}" for version in ("released", "current")]
-            before = seconds_a_round(release, scratch, outs[0], options, rounds)
-            after = seconds_a_round(ROOT, scratch, outs[1], options, rounds)
-            weights = (load_file(out / "model.safetensors") for out in outs)
+        # The release goes first in every case: it cannot read a ledger that this version has saved.
+        seconds = {}
+        for version, tree in (("released", release), ("current", ROOT)):
+            for name, (options, _) in CASES.items():
+                out = scratch / version / name
+                seconds[version, name] = seconds_a_round(tree, scratch, out, options, rounds)
+        for name, (_, target) in CASES.items():
+            weights = (
+                load_file(scratch / version / name / "model.safetensors")
+                for version in ("released", "current")
+            )
             torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
+            before, after = seconds["released", name], seconds["current", name]
             met.append(print_row(name, 1000 * before, 1000 * after, before / after, target))
     if not all(met):
         sys.exit(1)
