@@ -16,6 +16,7 @@ _PLACEHOLDER = re.compile(
 _ROUNDED = re.compile(r"\d[.,]\d+e\+?\d+|\de\+\d+|\d{16,}[.,]0+")
 _KEPT_DIGITS = 15  # A spreadsheet writes zeros after these.
 _FEWEST_TELLING_ZEROS = 6
+_STRAY_SHARE = 0.01
 _IDENTIFYING = re.compile(
     r"[^\s@]@[\w-]|^@\w|https?://|www\."
     r"|\b\d{1,3}(\.\d{1,3}){3}\b"  # An IP address.
@@ -39,22 +40,32 @@ def could_identify(text: str) -> bool:
 
 
 class RoundedIds:
-    """Refuses a column of ids that a spreadsheet or a float has cut short."""
+    """Refuses a column of ids that a spreadsheet or a float has cut short.
+
+    A spreadsheet also takes the odd id, such as 66e004, for a number. On one row it merges nobody.
+    """
 
     def __init__(self) -> None:
+        self._rows = 0
+        self._rounded: dict[str, str] = {}
         self._zeroed: dict[str, str] = {}
         self._has_whole_one = False
 
     def note(self, cell: object, place: str) -> None:
         text = cell_text(cell)
+        self._rows += 1
         if _ROUNDED.fullmatch(text.casefold()) or (isinstance(cell, float) and abs(cell) >= 1e15):
-            raise _rounded(place)
+            if text in self._rounded:
+                raise _rounded(self._rounded[text])
+            self._rounded[text] = place
         if len(text) > _KEPT_DIGITS and text.isdecimal() and not self._has_whole_one:
             self._zeroed.setdefault(text, place)
             self._has_whole_one = bool(text[_KEPT_DIGITS:].strip("0"))
 
     def check(self) -> None:
-        """Real ids end in zeros by chance, but not all of them."""
+        if len(self._rounded) > _STRAY_SHARE * self._rows:
+            raise _rounded(next(iter(self._rounded.values())))
+        # Real ids end in zeros by chance, but not all of them.
         zeros = sum(len(text) - _KEPT_DIGITS for text in self._zeroed)
         if not self._has_whole_one and zeros >= _FEWEST_TELLING_ZEROS:
             raise _rounded(next(iter(self._zeroed.values())))
@@ -63,5 +74,5 @@ class RoundedIds:
 def _rounded(place: str) -> InputError:
     return InputError(
         f"{place}: the user id was stored as a rounded number, as a spreadsheet does with long "
-        "ones, so different people may share it. Export the ids again, as text."
+        "ones, so different people may share it. Export the ids again, as text, or correct them."
     )

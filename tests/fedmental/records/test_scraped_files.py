@@ -78,6 +78,18 @@ def test_rounded_ids_are_refused_and_whole_ones_read(tmp_path_factory, form, num
         inspect(write(form))
 
 
+def test_a_stray_id_that_a_spreadsheet_took_for_a_number_is_read_unless_rows_share_it(tmp_path):
+    def write(*strays):
+        rows = [[f"u{at}x", *ROWS[at % len(ROWS)][1:]] for at in range(150)]
+        rows += [[stray, *ROWS[0][1:]] for stray in strays]
+        return write_csv(tmp_path / "posts.csv", [HEADER, *rows])
+
+    assert size(write("6.60E+05")) == (151, 151)
+    for strays in (["6.60E+05", "6.60E+05"], ["6.60E+05", "7.10E+09"]):
+        with pytest.raises(InputError, match=r"line 152: .*rounded number"):
+            inspect(write(*strays))
+
+
 def test_ids_whose_last_digits_a_spreadsheet_zeroed_are_refused(tmp_path):
     rows = [[f"{123456789012345 + at // 2}0000", *row[1:]] for at, row in enumerate(ROWS)]
     with pytest.raises(InputError, match="rounded number"):
