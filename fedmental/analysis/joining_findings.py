@@ -99,13 +99,15 @@ def _lead(way: Way) -> str:
 
 
 def _verdict(mean: Gain, sites: Counter[str]) -> str:
+    is_slight = mean.interval is not None and mean.interval[1] < _LEAST_GAIN
     if mean.verdict == GAINS:
-        return "joining helps on average, but not everywhere" if sites[LOSES] else "joining helps"
+        helps = f"joining helps a little (under {_LEAST_GAIN:g})" if is_slight else "joining helps"
+        return f"{helps} on average, but not everywhere" if sites[LOSES] else helps
     if mean.verdict == LOSES:
         return "joining hurts on average, but not everywhere" if sites[GAINS] else "joining hurts"
     if sites[GAINS] and sites[LOSES]:
         return "joining helps some sites and hurts others"
-    if mean.interval and mean.interval[1] < _LEAST_GAIN and mean.cases >= _CASES_TO_RULE_OUT:
+    if is_slight and mean.cases >= _CASES_TO_RULE_OUT:
         return f"joining does not help on average (any gain is under {_LEAST_GAIN:g})"
     return f"{_CANNOT_TELL} on average" if sites[GAINS] or sites[LOSES] else _CANNOT_TELL
 

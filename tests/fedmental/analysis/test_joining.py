@@ -94,6 +94,7 @@ def test_the_private_way_leads_and_is_said_to_hurt_though_pooling_helps(tmp_path
     ("scores", "said"),
     [
         (ALONE, "joining does not help on average"),
+        (risks(TRUTHS, 1.02), "joining helps a little (under 0.01):"),
         (risks(TRUTHS, 1, seed=2), "the data cannot tell whether joining helps: of 3 sites"),
         (np.where((SITES == "c")[:, None], WORSE, risks(TRUTHS, 4)), "but not everywhere"),
     ],
