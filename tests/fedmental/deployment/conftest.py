@@ -21,6 +21,8 @@ def deployed(tmp_path, port):
         for site, changes in sites.items():
             path = folder / site / "site.yaml"
             path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | changes))
+            # A site would draw its own, which can leave a side of a small file empty.
+            (folder / site / "split.key").write_text(f"key of {site}")
         return folder
 
     return deployed
