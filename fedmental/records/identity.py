@@ -42,7 +42,7 @@ def could_identify(text: str) -> bool:
 class RoundedIds:
     """Refuses a column of ids that a spreadsheet or a float has cut short.
 
-    A spreadsheet also takes the odd id, such as 66e004, for a number. On one row it merges nobody.
+    A spreadsheet also takes the odd id, such as 12e003, for a number. On one row it merges nobody.
     """
 
     def __init__(self) -> None:

@@ -84,8 +84,8 @@ def test_a_stray_id_that_a_spreadsheet_took_for_a_number_is_read_unless_rows_sha
         rows += [[stray, *ROWS[0][1:]] for stray in strays]
         return write_csv(tmp_path / "posts.csv", [HEADER, *rows])
 
-    assert size(write("6.60E+05")) == (151, 151)
-    for strays in (["6.60E+05", "6.60E+05"], ["6.60E+05", "7.10E+09"]):
+    assert size(write("1.20E+04")) == (151, 151)
+    for strays in (["1.20E+04", "1.20E+04"], ["1.20E+04", "7.10E+09"]):
         with pytest.raises(InputError, match=r"line 152: .*rounded number"):
             inspect(write(*strays))
 
