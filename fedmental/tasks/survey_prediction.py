@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from fedmental.config.parsing import load_config
-from fedmental.config.settings import PathLike, as_list
+from fedmental.config.settings import Config, PathLike, as_list
 from fedmental.errors import InputError
+from fedmental.features.hiding import hidden_fields
 from fedmental.features.survey_inputs import survey_featuriser
 from fedmental.partitioning.respondents import split_surveys
 from fedmental.records.surveys.loading import load_surveys
@@ -63,6 +64,7 @@ def answer_samples(stored: StoredModel, samples: Sequence[Sample]) -> list[Answe
     topics = list(dict.fromkeys(sample.topic for sample in samples))
     if stored.threshold is not None:
         _check_threshold(topics)
+    _warn_of_absent_inputs(topics, config)
     if stored.bounded_only:
         samples = [_bounded(sample) for sample in samples]
     schemas = schema_files(stored.folder)
@@ -72,6 +74,23 @@ def answer_samples(stored: StoredModel, samples: Sequence[Sample]) -> list[Answe
     read_model(stored.weights_folder, model, config)
     decisions = {topic.name: stored.decision(topic.name, topic.at_risk) for topic in topics}
     return answers_of(model, inputs, config, decisions)
+
+
+def _warn_of_absent_inputs(topics: Sequence[Topic], config: Config) -> None:
+    """Warn where the file lacks an outcome's column that the model reads to predict another."""
+    for topic in topics:
+        survey = topic.survey
+        hidden = hidden_fields(topic, config)
+        missed = [survey.schema.column_of(name) for name in survey.absent if name not in hidden]
+        if missed:
+            log.warning(
+                "%s has no column %s, which the model reads to predict %s. It is read as left "
+                "blank by everyone, so these predictions can be far off. Add the column, or train "
+                "a model with --data.hide_outcomes true.",
+                survey.file,
+                ", ".join(map(repr, missed)),
+                topic.outcome,
+            )
 
 
 def _check_threshold(topics: Sequence[Topic]) -> None:

@@ -103,7 +103,10 @@ def read_survey(
     _warn_of_readings(sheet, readers, previews_kept, notes)
     if not respondents:
         raise InputError(f"{sheet.path}: no row below the header has a valid respondent. Add some.")
-    return Survey(schema, sheet.path.name, respondents, keeps_duplicates, path=sheet.path)
+    absent = tuple(name for name, at in zip(schema.questions, columns, strict=True) if at is None)
+    return Survey(
+        schema, sheet.path.name, respondents, keeps_duplicates, path=sheet.path, absent=absent
+    )
 
 
 def _site_column(sheet: Sheet, schema: Schema, site: str) -> int:

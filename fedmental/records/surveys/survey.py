@@ -32,7 +32,8 @@ class Survey:
     """`keyed_by_answers` says that only their answers tell its people apart.
 
     `file` is the last part of `path`, so two surveys can have the same. `known_as` is the schema's
-    own name, where the survey took another.
+    own name, where the survey took another. `absent` names the questions that the file has no
+    column for, which only a file to predict for may lack.
     """
 
     schema: Schema
@@ -42,6 +43,7 @@ class Survey:
     keyed_by_answers: bool = False
     path: Path | None = None
     known_as: str = ""
+    absent: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:

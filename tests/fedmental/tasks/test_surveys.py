@@ -136,3 +136,23 @@ def test_a_survey_left_out_is_only_tested(survey_run):
 def test_options_that_cannot_work_are_refused(survey_run, config, options, cause):
     with pytest.raises(InputError, match=cause):
         survey_run(config, options)
+
+
+@pytest.mark.parametrize("hide_outcomes", [False, True])
+def test_predict_names_an_absent_outcome_that_the_model_reads(
+    survey_run, tmp_path, caplog, hide_outcomes
+):
+    rows = made_up_survey("synthetic-office", 120)
+    options = {
+        "data.path": write_survey(tmp_path / "a.csv", rows),
+        "data.schema": "synthetic-office",
+        "data.hide_outcomes": hide_outcomes,
+    }
+    folder, _ = survey_run("surveys/linear", options)
+    unlabelled = [{key: row[key] for key in row if key != "burnout"} for row in rows]
+    fedmental.predict(folder, options["data.path"])
+    assert "has no column" not in caplog.text
+    fedmental.predict(folder, write_survey(tmp_path / "new.csv", unlabelled))
+    warning = "new.csv has no column 'burnout', which the model reads to predict quitting"
+    assert (warning in caplog.text) == (not hide_outcomes)
+    assert "to predict burnout" not in caplog.text
