@@ -1,6 +1,8 @@
 """Find a config by path or shipped name, with the configs that it builds on."""
 
 import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -67,3 +69,33 @@ def read_options(path: Path) -> dict[str, Any]:
             "reads. Upgrade FedMental."
         )
     return content
+
+
+def given_options(files: Sequence[Path], overrides: Sequence[str]) -> dict[str, Any]:
+    """What the files and the command line set, by dotted name. The last value of each stands.
+
+    A class is under its option's own name, with its arguments beside it:
+    `{"strategy": "strategies.FedAvg", "strategy.clip_norm": 1.0}`.
+    """
+    given = [pair for file in files for pair in read_options(file).items()]
+    words = iter(overrides)
+    for word in words:
+        name, equals, text = word.partition("=")
+        if name.startswith("--"):
+            given.append((name.removeprefix("--"), _as_value(text if equals else next(words, ""))))
+    return {name: value for key, content in given for name, value in _flat(str(key), content)}
+
+
+def _as_value(text: str) -> Any:
+    with suppress(yaml.YAMLError, ValueError):  # The parser refuses it later, naming the option.
+        return yaml.safe_load(text)
+    return text
+
+
+def _flat(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _flat(f"{name}.{key}", inner)
+    else:
+        wrappers = ("class_path", "init_args", "dict_kwargs")
+        yield ".".join(part for part in name.split(".") if part not in wrappers), value

@@ -24,8 +24,7 @@ from fedmental.config.classes import (
 from fedmental.config.components import class_path_of
 from fedmental.config.decision import DecisionSettings
 from fedmental.config.files import config_chain
-from fedmental.config.formats import file_arguments
-from fedmental.config.recipes import with_recipe
+from fedmental.config.old_formats import file_arguments, with_recipe
 from fedmental.config.settings import Component, Config, PathLike, as_list
 from fedmental.config.sites import SiteSettings
 from fedmental.config.yaml_limits import check_options

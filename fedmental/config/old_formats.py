@@ -1,0 +1,94 @@
+"""Keep what earlier releases stored, and the commands that they took, meaning what they meant."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fedmental.config.files import config_chain, given_options, shipped_configs
+from fedmental.config.settings import CONFIG_FORMAT
+
+_FORMAT_1_DEFAULTS = (
+    "--data.partition=stratified",
+    "--data.duplicates=drop",
+    "--features.share_items=false",
+    "--trainer.class_weights=none",
+    "--decision.rule=likeliest",
+    "--decision.calibrate=false",
+)
+# Shipped configs that have moved on, and where their former recipe is kept.
+_FORMER_RECIPES = {
+    "posts/dp": "posts/dp-closed-form",
+    "surveys/ft-transformer": "surveys/ft-transformer-800",
+}
+_CLOSED_FORM_OPTIONS = {"strategy.estimator", "strategy.first_share", "strategy.ridge"}
+_FORMAT_1_PARTITION = (
+    "This run is of format 1, and its epsilon holds only if the partition is public. Train again "
+    "with --data.partition keyed and, for surveys, --data.duplicates keep."
+)
+
+
+def with_recipe(files: list[Path], overrides: Sequence[str]) -> list[Path]:
+    """A config's chain of files, with a former recipe in place of a shipped one if it is wanted."""
+    shipped = shipped_configs()
+    for name, former in _FORMER_RECIPES.items():
+        if shipped[name] not in files:
+            continue
+        later = files[files.index(shipped[name]) + 1 :]
+        is_wanted = name == "posts/dp" and _wants_closed_form(given_options(later, overrides))
+        if is_wanted or format_of(files, overrides) == "1":
+            return config_chain(shipped[former])[1] + later
+    return files
+
+
+def _wants_closed_form(options: dict[str, Any]) -> bool:
+    """Whether the options name the closed form, or local trust, where only its two rounds work."""
+    strategy, model = (str(options.get(key)).rpartition(".")[2] for key in ("strategy", "model"))
+    if strategy == "CentredLogistic":
+        return False
+    return (
+        options.get("privacy.trust") == "local"
+        or strategy == "ClosedForm"
+        or model == "MarkerClassifier"
+        or not _CLOSED_FORM_OPTIONS.isdisjoint(options)
+    )
+
+
+def file_arguments(files: Sequence[Path], overrides: Sequence[str]) -> list[str]:
+    """The arguments that load a config's chain of files, each `base` first.
+
+    Format 1's defaults come after the shipped files, which have moved on, and before the user's.
+    """
+    shipped = set(shipped_configs().values())
+    ours = [f"--config={file}" for file in files if file in shipped]
+    theirs = [f"--config={file}" for file in files if file not in shipped]
+    if format_of(files, overrides) != "1":
+        return ours + theirs
+    return [*ours, *_FORMAT_1_DEFAULTS, *theirs]
+
+
+def format_of(files: Sequence[Path], overrides: Sequence[str]) -> str:
+    """The format that a config's files and options ask for."""
+    return str(given_options(files, overrides).get("format", CONFIG_FORMAT))
+
+
+def corrected_privacy(privacy: dict[str, Any]) -> dict[str, Any]:
+    """The privacy record of a format 1 `result.json`, with what is now known of its epsilon."""
+    warnings = [_FORMAT_1_PARTITION]
+    epsilon = privacy["epsilon"]
+    planned = privacy.get("target_epsilon") or epsilon
+    if epsilon < 0.99 * planned:
+        warnings.append(
+            f"A run stopped early and stored an epsilon of {epsilon:.3g}. What holds is the "
+            f"planned {planned:g}."
+        )
+        # Its ledger lists only the releases that were made.
+        known = {"epsilon": planned, "epsilon_replace": None}
+    elif privacy["trust"] == "local":
+        known = {"epsilon_replace": epsilon}
+    else:
+        from strategies.accounting import Ledger  # Slow, and only these runs need it.
+
+        ledger = Ledger()
+        ledger.load_state_dict(privacy)
+        known = {"epsilon_replace": ledger.epsilon_replace(privacy["delta"])}
+    return privacy | known | {"rests_on_partition": True, "warnings": warnings}
