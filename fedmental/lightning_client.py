@@ -16,6 +16,7 @@ from lightning.pytorch.utilities.data import extract_batch_size
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from fedmental.errors import InputError
+from fedmental.training.federated.gradient_terms import add_proximal_gradient
 
 Metrics = dict[str, Scalar]
 
@@ -178,16 +179,11 @@ class _Proximal(Callback):
         if kwargs.get("closure") is None:
             self._pull(optimizer)
 
-    @torch.no_grad()
     def _pull(self, optimizer: torch.optim.Optimizer) -> None:
         for weight in _weights(optimizer):
             if weight not in self._start:  # Unfrozen during the round.
                 self._start[weight] = weight.detach().clone()
-            pull = self._mu * (weight - self._start[weight])
-            if weight.grad is not None:
-                weight.grad = pull + weight.grad
-            elif pull.any():
-                weight.grad = pull
+            add_proximal_gradient(weight, self._start[weight], self._mu)
 
 
 def _weights(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:

@@ -8,6 +8,22 @@ from lightning import Callback, LightningModule, Trainer
 from strategies.randomness import Vector
 
 
+@torch.no_grad()
+def add_proximal_gradient(weight: torch.Tensor, start: torch.Tensor, mu: float) -> None:
+    """Add the gradient of FedProx's mu/2 * ||w - start||² (Li et al. 2020, equation 2).
+
+    The term does not depend on the batch, so it also pulls a weight that the batch did not use.
+    """
+    distance = weight - start.to(weight.device)
+    if weight.grad is None:
+        if distance.any():
+            weight.grad = mu * distance
+    elif weight.grad.is_sparse:
+        weight.grad = mu * distance + weight.grad
+    else:
+        weight.grad.add_(distance, alpha=mu)
+
+
 class GradientTerms(Callback):
     """FedProx's mu/2 * ||w - start||², as its gradient, and a client rule's `correction`.
 
@@ -42,13 +58,11 @@ class GradientTerms(Callback):
             return
         self._steps += 1
         for at, weight in enumerate(self._weights):
-            if weight.grad is None:
-                continue
-            if self._corrections:
+            if self._corrections and weight.grad is not None:
                 self._totals[at] += weight.grad.to(self._totals[at].device)
                 weight.grad += self._corrections[at].to(weight.device)
             if self._mu:
-                weight.grad.add_(weight - self._start[at].to(weight.device), alpha=self._mu)
+                add_proximal_gradient(weight, self._start[at], self._mu)
 
     def on_before_optimizer_step(
         self, trainer: Trainer, pl_module: LightningModule, optimizer: torch.optim.Optimizer
