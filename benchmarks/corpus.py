@@ -34,8 +34,8 @@ def write_tweets(path: Path) -> None:
 def featurise(path: Path) -> float:
     """Seconds, without imports."""
     from fedmental.config.parsing import load_config
+    from fedmental.data.posts.loading import load_corpus
     from fedmental.features.ngrams import hash_ngrams
-    from fedmental.records.loading import load_corpus
 
     config = load_config("posts/fedavg", {"data.path": path})
     return timed(lambda: hash_ngrams(load_corpus(config.data).users, config.features))[1]

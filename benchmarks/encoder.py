@@ -11,8 +11,8 @@ import torch
 from benchmarks.measuring import alone, federate, timed
 from fedmental.config.parsing import load_config
 from fedmental.config.settings import Config
-from fedmental.features.examples import Examples, make_examples
-from fedmental.records.loading import load_corpus
+from fedmental.data.posts.loading import load_corpus
+from fedmental.features.posts import Examples, make_examples
 from fedmental.training.components import build_model
 from lightning_modules import EncoderClassifier
 

@@ -13,7 +13,7 @@ from sklearn.metrics import f1_score
 from benchmarks.accuracy import run_seeds
 from fedmental.cache import sharing
 from fedmental.config.parsing import load_config
-from fedmental.tasks.posts import PostsTask
+from fedmental.runs.posts import PostsTask
 
 COMMANDS = [
     "posts/centralized",

@@ -38,7 +38,7 @@ def posts(options: dict[str, Any], users: int, epochs: int, rounds: int) -> Meas
 
 def head(options: dict[str, Any], users: int, epochs: int, rounds: int) -> Measured:
     from fedmental.features.embeddings import Embeddings
-    from fedmental.features.examples import Examples
+    from fedmental.features.posts import Examples
 
     options = options | {
         "features.kind": "embeddings",
@@ -56,8 +56,8 @@ def head(options: dict[str, Any], users: int, epochs: int, rounds: int) -> Measu
 
 
 def encoder(options: dict[str, Any], users: int, epochs: int, rounds: int) -> Measured:
-    from fedmental.features.examples import make_examples
-    from fedmental.records.loading import load_corpus
+    from fedmental.data.posts.loading import load_corpus
+    from fedmental.features.posts import make_examples
 
     options = options | {
         "setting": "federated",

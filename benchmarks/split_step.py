@@ -12,10 +12,10 @@ from transformers import AutoModelForCausalLM
 
 from benchmarks.measuring import timed
 from fedmental.config.parsing import load_config
-from fedmental.features.survey_inputs import Shards
-from fedmental.scoring.anls import canonical
-from fedmental.scoring.answering import answers_of
-from fedmental.tasks.surveys import SurveysTask
+from fedmental.features.surveys import Shards
+from fedmental.metrics.anls import canonical
+from fedmental.metrics.answering import answers_of
+from fedmental.runs.surveys import SurveysTask
 from fedmental.training.state import trainable
 from fedmental.training.trainers import quiet_lightning, quiet_trainer
 from lightning_modules.trunk import PROJECTIONS

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import fedmental
-from fedmental.analysis.statistics import bootstrap_interval
+from fedmental.reports.intervals import bootstrap_interval
 from fedmental.runs.folder import read_predictions
 
 METHODS = ["zero-shot", "few-shot", "lora", "fedavg", "split", "ft-transformer"]

@@ -12,26 +12,26 @@ from fedmental.offline import switch_off_telemetry
 switch_off_telemetry()
 
 if TYPE_CHECKING:
-    from fedmental.analysis.report import report
     from fedmental.auditing.audit import audit
+    from fedmental.data.inspection import inspect
+    from fedmental.data.readers import Reader
     from fedmental.data_module import datamodule
-    from fedmental.demonstration import demo
-    from fedmental.deployment.coordinating import coordinate
+    from fedmental.deployment.coordinator.coordinate import coordinate
     from fedmental.deployment.credentials import deploy
-    from fedmental.deployment.joining import join
-    from fedmental.deployment.steward import spent
-    from fedmental.experiment import run
+    from fedmental.deployment.site.budget import spent
+    from fedmental.deployment.site.join import join
+    from fedmental.drafting.schema import schema
     from fedmental.explaining.explain import explain
+    from fedmental.exports.evaluate import evaluate
+    from fedmental.exports.export import export
+    from fedmental.exports.predict import predict
+    from fedmental.exports.statement import statement
     from fedmental.features.featurisers import Featuriser
-    from fedmental.handing.evaluating import evaluate
-    from fedmental.handing.exporting import export
-    from fedmental.handing.statement import statement
     from fedmental.lightning_client import LightningClient
-    from fedmental.prediction import predict
     from fedmental.ray_home import offline_ray
-    from fedmental.records.inspection import inspect
-    from fedmental.records.readers import Reader
-    from fedmental.records.surveys.drafting import schema
+    from fedmental.reports.page import report
+    from fedmental.runs.run import run
+    from fedmental.studies.demo import demo
     from fedmental.studies.sweep import sweep
     from fedmental.tiny_llama import save_tiny_llama
 
@@ -65,26 +65,26 @@ __all__ = [
 # Imported on first use, so that `--help` and `inspect` do not wait for torch.
 _MODULES = {
     "Featuriser": "features.featurisers",
-    "Reader": "records.readers",
+    "Reader": "data.readers",
     "LightningClient": "lightning_client",
     "audit": "auditing.audit",
-    "coordinate": "deployment.coordinating",
+    "coordinate": "deployment.coordinator.coordinate",
     "datamodule": "data_module",
-    "demo": "demonstration",
+    "demo": "studies.demo",
     "deploy": "deployment.credentials",
-    "evaluate": "handing.evaluating",
+    "evaluate": "exports.evaluate",
     "explain": "explaining.explain",
-    "export": "handing.exporting",
-    "inspect": "records.inspection",
-    "join": "deployment.joining",
+    "export": "exports.export",
+    "inspect": "data.inspection",
+    "join": "deployment.site.join",
     "offline_ray": "ray_home",
-    "predict": "prediction",
-    "report": "analysis.report",
-    "run": "experiment",
+    "predict": "exports.predict",
+    "report": "reports.page",
+    "run": "runs.run",
     "save_tiny_llama": "tiny_llama",
-    "schema": "records.surveys.drafting",
-    "spent": "deployment.steward",
-    "statement": "handing.statement",
+    "schema": "drafting.schema",
+    "spent": "deployment.site.budget",
+    "statement": "exports.statement",
     "sweep": "studies.sweep",
 }
 

@@ -11,14 +11,13 @@ from typing import Any, NoReturn
 from jsonargparse import ArgumentError, ArgumentParser
 
 import fedmental
-from fedmental.analysis.comparison import find_runs, score_tables
-from fedmental.analysis.leaks import audit_summary
-from fedmental.config.files import config_chain
+from fedmental.config.files import check_options, config_chain
 from fedmental.config.parsing import add_run_options, dump_config, load_config
 from fedmental.config.settings import DataSettings
-from fedmental.config.study import load_study
-from fedmental.config.yaml_limits import check_options
 from fedmental.errors import InputError, TrainingError
+from fedmental.reports.audit_findings import audit_summary
+from fedmental.reports.comparison import find_runs, score_tables
+from fedmental.studies.study_file import load_study
 
 _FLAGS = ("--print_config", "--resume", "--dry-run", "--dry_run", "--json")
 _SITE_HELP = "take this site's own model, where the run has one for each"
@@ -45,7 +44,7 @@ def _demo(arguments: list[str]) -> None:
 
 def _inspect(arguments: list[str]) -> None:
     """Say what was read, what was dropped and why, and whether labels leak."""
-    from fedmental.records.inspection import format_summary
+    from fedmental.data.inspection import format_summary
 
     parser = ArgumentParser(
         prog="fedmental inspect", description=_inspect.__doc__, exit_on_error=False
@@ -294,7 +293,7 @@ def _join(arguments: list[str]) -> None:
 
 def _spent(arguments: list[str]) -> None:
     """Say what a site's people have spent, on which runs, and what is left."""
-    from fedmental.deployment.steward import format_spent
+    from fedmental.deployment.site.budget import format_spent
 
     parser = _Parser("spent", _spent.__doc__)
     parser.add_argument("folder", metavar="DIR", help="the site's folder from `deploy`")

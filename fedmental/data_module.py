@@ -10,21 +10,20 @@ import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset, Subset, default_collate
 
+from fedmental.config.classes import supplied_to
 from fedmental.config.parsing import Overrides, load_config
 from fedmental.config.settings import Config, PathLike
-from fedmental.config.supplying import supplied_to
+from fedmental.data.posts.loading import load_corpus
+from fedmental.data.posts.partition import split_users
+from fedmental.data.surveys.clients import deal_shards
+from fedmental.data.surveys.loading import load_surveys
+from fedmental.data.surveys.partition import split_surveys
 from fedmental.errors import InputError
-from fedmental.features.chat import Chat
-from fedmental.features.examples import examples_by_side
-from fedmental.features.prompts import Prompts
-from fedmental.features.survey_inputs import survey_featuriser
-from fedmental.partitioning.respondents import split_surveys
-from fedmental.partitioning.shards import deal_shards
-from fedmental.partitioning.users import split_users
+from fedmental.features.posts import examples_by_side
+from fedmental.features.prompts import Chat, Prompts
+from fedmental.features.surveys import survey_featuriser
 from fedmental.privacy.caveats import privacy_warnings
-from fedmental.records.loading import load_corpus
-from fedmental.records.surveys.loading import load_surveys
-from fedmental.training.synthetic.respondents import draw_respondents, with_synthetic
+from fedmental.training.synthetic import draw_respondents, with_synthetic
 from lightning_modules.segments import IGNORED
 
 log = logging.getLogger(__name__)

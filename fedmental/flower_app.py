@@ -12,9 +12,8 @@ from flwr.serverapp import Grid, ServerApp
 from fedmental.config.parsing import dump_config, load_config
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
-from fedmental.experiment import execute
 from fedmental.ray_home import offline_ray
-from fedmental.tasks.loading import task_class
+from fedmental.runs.run import execute, task_class
 from fedmental.training.federated.nodes import Worker, load_worker, make_client_app
 
 # Flower starts Ray right after it imports the ClientApp, with no hook in between.

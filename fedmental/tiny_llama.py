@@ -6,7 +6,7 @@ import torch
 
 from fedmental.config.settings import DataSettings, PathLike
 from fedmental.config.surveys import SYSTEM_PROMPT
-from fedmental.records.surveys.loading import load_surveys
+from fedmental.data.surveys.loading import load_surveys
 
 _START, _END = "<|start|>", "<|end|>"
 _TEMPLATE = (

@@ -3,7 +3,7 @@
 import itertools
 import random
 
-from fedmental.records.surveys.schema_files import load_schema
+from fedmental.data.surveys.schema import load_schema
 from tests.support import write_csv
 
 

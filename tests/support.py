@@ -9,9 +9,9 @@ import torch
 from safetensors.torch import load_file
 
 from fedmental.config.parsing import load_config
-from fedmental.features.survey_inputs import survey_featuriser
-from fedmental.partitioning.respondents import split_surveys
-from fedmental.records.surveys.loading import load_surveys
+from fedmental.data.surveys.loading import load_surveys
+from fedmental.data.surveys.partition import split_surveys
+from fedmental.features.surveys import survey_featuriser
 
 ROOT = Path(__file__).parent.parent
 

@@ -7,9 +7,9 @@ from benchmarks.accuracy import run_seeds, table_row
 from benchmarks.dreaddit import write_users
 from benchmarks.nhanes import write_cycles
 from benchmarks.rare import mean_of, scikit_learn_f1
-from fedmental.config.documents import dump_document
+from fedmental.config.files import dump_document
 from fedmental.config.settings import DataSettings
-from fedmental.records.surveys.loading import load_surveys
+from fedmental.data.surveys.loading import load_surveys
 
 pytestmark = pytest.mark.slow
 

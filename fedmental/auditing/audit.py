@@ -9,8 +9,8 @@ from fedmental.auditing import canaries
 from fedmental.auditing.cut import cut_recovery
 from fedmental.auditing.first_messages import outcome_recovery
 from fedmental.auditing.membership import losses, membership, ranking
-from fedmental.auditing.planned import PlannedSurveys, PlannedTask
 from fedmental.auditing.references import affordable_references, reference_scores
+from fedmental.auditing.replay import PlannedSurveys, PlannedTask
 from fedmental.auditing.sensitivity import sensitivity_ratio
 from fedmental.auditing.synthetic import nearest_recovery
 from fedmental.auditing.updates import MOST_USERS, label_recovery, not_attacked
@@ -19,9 +19,8 @@ from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
 from fedmental.features.prompts import Prompts
 from fedmental.runs.folder import AUDIT, FinishedRun, read_run, write_json
-from fedmental.runs.model_file import read_model
-from fedmental.runs.stored_config import stored_config
-from fedmental.training.synthetic.respondents import survey_models
+from fedmental.runs.stored_model import read_model, stored_config
+from fedmental.training.synthetic import survey_models
 from lightning_modules import SplitLanguageModel
 from strategies.auditing import CONFIDENCE
 

@@ -202,7 +202,7 @@ def _federated_round(
 
 def _optimiser_step(plan: PrivacyPlan, step: int, gradients: Vector) -> Vector:
     """Where DP-SGD moves zero weights, given a gradient for each user."""
-    from fedmental.training.centralized.dp_sgd import PlannedOptimizer  # Opacus is slow.
+    from fedmental.training.dp_sgd import PlannedOptimizer  # Opacus is slow.
 
     weight: Any = torch.nn.Parameter(torch.zeros(gradients.shape[1]))
     optimizer = PlannedOptimizer(torch.optim.SGD([weight], lr=1.0), plan)

@@ -10,10 +10,10 @@ from lightning.fabric.utilities import move_data_to_device
 from tqdm import tqdm
 
 from fedmental.config.settings import Config
-from fedmental.features.hiding import hidden_fields
+from fedmental.data.surveys.survey import Sample
 from fedmental.features.prompts import Prompts
-from fedmental.records.surveys.survey import Sample
-from fedmental.training.split.activation_noise import clip_tokens
+from fedmental.features.survey_columns import hidden_fields
+from fedmental.privacy.activation_noise import clip_tokens
 from lightning_modules import SplitLanguageModel
 from lightning_modules.boundary import Boundary, Message, pack, unpack
 from lightning_modules.segments import IGNORED, predicting

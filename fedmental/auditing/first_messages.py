@@ -5,10 +5,10 @@ from statistics import fmean
 from typing import Any
 
 from fedmental.auditing.cut import commonest_share
-from fedmental.auditing.planned import PlannedSurveys
+from fedmental.auditing.replay import PlannedSurveys
 from fedmental.auditing.updates import MOST_USERS, not_attacked
-from fedmental.features.columns import Columns
-from fedmental.features.survey_inputs import People
+from fedmental.features.survey_columns import Columns
+from fedmental.features.surveys import People
 from fedmental.privacy.planning import noise_source
 from fedmental.training.federated.cohort import sum_updates
 from fedmental.training.federated.local import LocalTrainer

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from tqdm import tqdm
 
 from fedmental.config.settings import TrainerSettings
-from fedmental.scoring.classifying import evaluating
+from fedmental.metrics.answering import evaluating
 from lightning_modules import SplitLanguageModel
 from lightning_modules.segments import answer_loss
 from strategies.auditing import CONFIDENCE

@@ -8,18 +8,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fedmental.config.documents import dump_document
+from fedmental.config.files import dump_document
 from fedmental.config.settings import DataSettings, as_list
+from fedmental.data.corpus import Corpus, Notes, User
+from fedmental.data.files import data_paths, only_table
+from fedmental.data.headers import cell_text
+from fedmental.data.posts.loading import read_sources
+from fedmental.data.posts.partition import left_out_sources
+from fedmental.data.surveys.ids import own_id
+from fedmental.data.surveys.schema import Question
+from fedmental.data.surveys.sheet import Sheet, open_sheet
+from fedmental.data.surveys.survey import Survey, Surveys
 from fedmental.errors import InputError
-from fedmental.partitioning.users import left_out_sources
-from fedmental.records.corpus import Corpus, Notes, User
-from fedmental.records.headers import cell_text
-from fedmental.records.loading import read_sources
-from fedmental.records.paths import data_paths, only_table
-from fedmental.records.surveys.ids import own_id
-from fedmental.records.surveys.schema import Question
-from fedmental.records.surveys.sheet import Sheet, open_sheet
-from fedmental.records.surveys.survey import Survey, Surveys
 
 Person = tuple[int, str]
 """The number of a path or survey, and who they are within it. The same in every copy."""

@@ -6,19 +6,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fedmental.auditing.neighbour_cohorts import affected_first, cohort_ratio, miscount_ratio
 from fedmental.auditing.neighbour_files import Person, SurveyChange, SurveysCopy, unlike_the_run
-from fedmental.auditing.neighbour_releases import Release, first_and_last_releases, move
+from fedmental.auditing.neighbour_releases import (
+    Release,
+    affected_first,
+    cohort_ratio,
+    first_and_last_releases,
+    miscount_ratio,
+    move,
+)
 from fedmental.auditing.neighbour_surveys import survey_changes
-from fedmental.auditing.planned import PlannedSurveys
+from fedmental.auditing.replay import PlannedSurveys
 from fedmental.config.settings import Config
+from fedmental.data.surveys.loading import load_surveys
+from fedmental.data.surveys.partition import Home, SurveySplit, split_surveys
+from fedmental.data.surveys.survey import Sample
 from fedmental.errors import InputError, TrainingError
-from fedmental.features.survey_inputs import People
-from fedmental.partitioning.respondents import Home, SurveySplit, split_surveys
-from fedmental.records.surveys.loading import load_surveys
-from fedmental.records.surveys.survey import Sample
-from fedmental.training.synthetic.respondents import held_at, survey_models
-from fedmental.training.synthetic.survey_model import SurveyModel
+from fedmental.features.surveys import People
+from fedmental.training.synthetic import SurveyModel, held_at, survey_models
 from strategies.randomness import Vector
 
 _COHORT, _FIRST_ROUNDS = 24, 2

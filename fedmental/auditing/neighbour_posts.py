@@ -5,16 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fedmental.auditing.neighbour_cohorts import affected_first, cohort_ratio, miscount_ratio
 from fedmental.auditing.neighbour_files import Person, PostsChange, PostsCopy, unlike_the_run
-from fedmental.auditing.neighbour_releases import first_and_last_releases
-from fedmental.auditing.planned import PlannedTask
+from fedmental.auditing.neighbour_releases import (
+    affected_first,
+    cohort_ratio,
+    first_and_last_releases,
+    miscount_ratio,
+)
+from fedmental.auditing.replay import PlannedTask
 from fedmental.config.settings import Config
+from fedmental.data.corpus import Corpus, User
+from fedmental.data.posts.loading import load_corpus
+from fedmental.data.posts.partition import Split, split_users
 from fedmental.errors import InputError, TrainingError
-from fedmental.features.examples import Examples, examples_by_side
-from fedmental.partitioning.users import Split, split_users
-from fedmental.records.corpus import Corpus, User
-from fedmental.records.loading import load_corpus
+from fedmental.features.posts import Examples, examples_by_side
 
 # The users in a cohort, and the rounds before the last. Training an encoder is slow.
 _COHORT, _FIRST_ROUNDS = 24, 2

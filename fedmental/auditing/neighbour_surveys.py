@@ -10,11 +10,11 @@ from pathlib import Path
 
 from fedmental.auditing.neighbour_files import Person, SurveyChange, SurveysCopy, unlike_the_run
 from fedmental.config.settings import Config
+from fedmental.data.surveys.loading import load_surveys
+from fedmental.data.surveys.partition import split_surveys
+from fedmental.data.surveys.survey import Respondent, Survey, Surveys
 from fedmental.errors import InputError
-from fedmental.partitioning.respondents import split_surveys
-from fedmental.privacy.randomising import possible_answers
-from fedmental.records.surveys.loading import load_surveys
-from fedmental.records.surveys.survey import Respondent, Survey, Surveys
+from fedmental.privacy.randomised_response import possible_answers
 
 Answers = tuple[str | None, ...]
 Rows = Counter[tuple[Person, Answers]]

@@ -14,10 +14,9 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from fedmental.auditing.planned import PlannedTask
-from fedmental.auditing.replay import Replay
+from fedmental.auditing.replay import PlannedTask, Replay
 from fedmental.config.settings import Config
-from fedmental.features.examples import Examples
+from fedmental.features.posts import Examples
 from strategies.randomness import Vector
 
 _MOST_PAIRS, _FEWEST_PAIRS = 8, 2

@@ -1,28 +1,61 @@
-"""Train as a posts run did, without its runtime. The attacks reach training only through here."""
+"""Train again as a run did, from its first step and without its runtime, for the attacks."""
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from flwr.common import NDArrays
+from lightning import LightningModule
 from tqdm import tqdm
 
-from fedmental.auditing.planned import PlannedTask
 from fedmental.config.settings import Config
-from fedmental.features.examples import Examples
+from fedmental.features.posts import Examples
+from fedmental.metrics.answering import logits_of
 from fedmental.privacy.planning import node_count, noise_source, planned_rounds
-from fedmental.scoring.classifying import logits_of
+from fedmental.runs.posts import PostsTask
+from fedmental.runs.surveys import SurveysTask
 from fedmental.training.federated.cohort import sum_updates
 from fedmental.training.federated.local import LocalTrainer, Round
+from fedmental.training.fit import Fit
 from fedmental.training.state import get_weights, set_weights
 from strategies import FedAvg, FixedSizeSampler, Instructions, Randomness, UpdateSum
 from strategies.randomness import Vector
 from strategies.sampling import Cohort
 from strategies.secure_sum import unmasked_sum
 from strategies.weights import flatten, unflatten
+
+
+class Planned(Protocol):
+    """Whatever trains under a privacy plan."""
+
+    model: LightningModule
+    strategy: Any
+    plan: Any
+
+    @property
+    def train(self) -> Any: ...
+
+    def build_model(self) -> LightningModule: ...
+
+
+class PlannedTask(PostsTask):
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        fit = Fit(self)
+        self.strategy = fit.strategy
+        self.plan = fit.plan
+
+
+class PlannedSurveys(SurveysTask):
+    def __init__(self, config: Config, begun: Path | None = None) -> None:
+        super().__init__(config, begun)
+        fit = Fit(self) if config.trains_by_person else None
+        self.strategy = fit.strategy if fit else None
+        self.plan = fit.plan if fit else None
 
 
 class Replay:

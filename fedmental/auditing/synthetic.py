@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from fedmental.partitioning.respondents import SurveySplit
-from fedmental.records.surveys.survey import Respondent, Sample, Survey
+from fedmental.data.surveys.partition import SurveySplit
+from fedmental.data.surveys.survey import Respondent, Sample, Survey
 
 _MOST_PEOPLE = 1000
 

@@ -1,17 +1,75 @@
-"""Find a config by path or shipped name, with the configs that it builds on."""
+"""Find and read YAML files, by path or shipped name: configs, schemas and markers."""
 
+import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from fedmental.config.settings import CONFIG_FORMAT, PathLike
-from fedmental.config.yaml_limits import check_yaml
 from fedmental.errors import InputError
+
+MAX_DEPTH = 50
+MAX_EXPANDED_CHARACTERS = 2**22
+_CHARACTERS_A_VALUE = 4
+
+
+def check_yaml(text: bytes | str, where: object) -> None:
+    """Text that is not YAML passes, since whatever loads it has its own message."""
+    fault = _fault(text)
+    if fault:
+        raise InputError(f"{where}: {fault}.")
+
+
+def check_options(arguments: Iterable[str]) -> None:
+    """Their values are read as YAML too."""
+    for argument in arguments:
+        value = argument.partition("=")[2] if argument.startswith("--") else argument
+        if "[" in value or "{" in value:
+            check_yaml(value, "An option's value")
+
+
+@lru_cache(maxsize=64)
+def _fault(text: bytes | str) -> str:
+    too_deep = f"nests deeper than the limit of {MAX_DEPTH} levels. Flatten it"
+    anchored: dict[str | None, tuple[int, int]] = {}  # Each anchor's size, and its depth.
+    opened: list[tuple[str | None, int]] = []  # Each open collection's anchor, and where it began.
+    depths = [0]
+    size = 0
+    try:
+        for event in yaml.parse(text, yaml.BaseLoader):
+            if isinstance(event, yaml.CollectionStartEvent):
+                opened.append((event.anchor, size))
+                depths.append(0)
+                size += _CHARACTERS_A_VALUE
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, start = opened.pop()
+                depth = depths.pop() + 1
+                anchored[anchor] = size - start, depth
+                depths[-1] = max(depths[-1], depth)
+            elif isinstance(event, yaml.ScalarEvent):
+                anchored[event.anchor] = len(event.value) + _CHARACTERS_A_VALUE, 0
+                size += anchored[event.anchor][0]
+            elif isinstance(event, yaml.AliasEvent):
+                if any(anchor == event.anchor for anchor, _ in opened):
+                    return too_deep
+                repeated, depth = anchored.get(event.anchor, (0, 0))
+                size += repeated
+                depths[-1] = max(depths[-1], depth)
+            if len(opened) + depths[-1] > MAX_DEPTH:
+                return too_deep
+            if size > MAX_EXPANDED_CHARACTERS:
+                return "its aliases expand past the limit of 4 MiB. Use fewer"
+    except yaml.YAMLError:
+        pass
+    return ""
+
 
 MAX_CONFIG_BYTES = 2**20
 
@@ -99,3 +157,78 @@ def _flat(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     else:
         wrappers = ("class_path", "init_args", "dict_kwargs")
         yield ".".join(part for part in name.split(".") if part not in wrappers), value
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, ser_json_inf_nan="strings")
+
+
+class Document(Part):
+    format: Literal[1] = 1
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _known_format(cls, value: Any) -> int:
+        if str(value) != "1":
+            raise ValueError("this version reads format 1. Upgrade FedMental")
+        return 1
+
+
+Kind = TypeVar("Kind", bound=Document)
+
+
+class _Loader(yaml.BaseLoader):
+    """Every value is text, so that `no` and `1-5` need no quotes."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):
+            raise yaml.MarkedYAMLError(problem_mark=node.start_mark)
+        return mapping
+
+
+@lru_cache(maxsize=32)  # Each file of data is tried against every shipped schema.
+def _parsed(text: bytes) -> Any:
+    return yaml.load(text, _Loader)
+
+
+def shipped_documents(folder: str) -> dict[str, Path]:
+    paths = Path(str(files("fedmental.shipped")), folder).glob("*.yaml")
+    return {path.stem: path for path in sorted(paths)}
+
+
+def load_document(name: str, kind: type[Kind], folder: str, remedy: str) -> Kind:
+    path, shipped = Path(name).expanduser(), shipped_documents(folder)
+    if not path.is_file():
+        by_key = {stem.replace("-", ""): path for stem, path in shipped.items()}
+        if (key := name.casefold().replace("-", "").replace("_", "")) not in by_key:
+            raise InputError(
+                f"{name}: not among the {folder}. Give a YAML file or one of: {', '.join(shipped)}."
+            )
+        path = by_key[key]
+    if path.stat().st_size > MAX_CONFIG_BYTES:
+        raise InputError(f"{path}: over the limit of 1 MiB. Data goes in --data.path.")
+    text = path.read_bytes()
+    check_yaml(text, path)
+    try:
+        content = _parsed(text)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        raise InputError(
+            f"{path}{f', line {mark.line + 1}' if mark else ''}: not valid YAML. Check indents and "
+            "quotes, and that no name is given twice."
+        ) from error
+    try:
+        return kind.model_validate(content)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        place = "".join(f", {part}" for part in first["loc"])
+        cause = first["msg"].removeprefix("Value error, ")
+        raise InputError(f"{path}{place}: {cause}. {remedy}.") from error
+
+
+def dump_document(document: Document) -> str:
+    content = {"format": document.format} | json.loads(
+        document.model_dump_json(exclude_defaults=True)
+    )
+    return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)

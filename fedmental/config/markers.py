@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from fedmental.config.documents import Document, Part, load_document
+from fedmental.config.files import Document, Part, load_document
 
 
 class WordList(Part):

@@ -21,13 +21,10 @@ from fedmental.config.classes import (
     explain_refusal,
     left_to_the_data,
 )
-from fedmental.config.components import class_path_of
-from fedmental.config.decision import DecisionSettings
-from fedmental.config.files import config_chain
+from fedmental.config.files import check_options, config_chain
 from fedmental.config.old_formats import file_arguments, with_recipe
+from fedmental.config.sections import DecisionSettings, SiteSettings, class_path_of
 from fedmental.config.settings import Component, Config, PathLike, as_list
-from fedmental.config.sites import SiteSettings
-from fedmental.config.yaml_limits import check_options
 from fedmental.errors import InputError
 
 Overrides = Mapping[str, Any] | Sequence[str]

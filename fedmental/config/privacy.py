@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from fedmental.config.rules import require, require_positive
+from fedmental.config.sections import require, require_positive
 
 MAX_EPSILON = 400
 

@@ -6,11 +6,15 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from fedmental.config.components import Component, Plugin
-from fedmental.config.decision import DecisionSettings
 from fedmental.config.privacy import AggregationSettings, Mechanism, PrivacySettings
-from fedmental.config.rules import require, require_positive
-from fedmental.config.sites import SiteSettings
+from fedmental.config.sections import (
+    Component,
+    DecisionSettings,
+    Plugin,
+    SiteSettings,
+    require,
+    require_positive,
+)
 from fedmental.config.surveys import PromptSettings, ShardSettings, SplitSettings
 
 CONFIG_FORMAT = 2

@@ -11,9 +11,9 @@ import yaml
 from pydantic import BeforeValidator, Field
 
 from fedmental.cache import replacing
-from fedmental.config.components import Component
-from fedmental.config.documents import Document, load_document, shipped_documents
+from fedmental.config.files import Document, load_document, shipped_documents
 from fedmental.config.parsing import MODEL_OPTIONS, parse_config
+from fedmental.config.sections import Component
 from fedmental.config.settings import Config, FeatureSettings, TrainerSettings
 from fedmental.deployment.credentials import POLICY
 from fedmental.errors import InputError

@@ -9,8 +9,8 @@ from typing import Any
 
 from fedmental.cache import replacing
 from fedmental.config.settings import Config
-from fedmental.deployment.ledger_file import response_charge
 from fedmental.deployment.protocol import Description, Malformed, RunName
+from fedmental.deployment.site.ledger import response_charge
 from fedmental.errors import InputError
 from fedmental.runs.folder import CHECKPOINTS, read_json, write_json
 from strategies import Ledger, Release

@@ -3,13 +3,12 @@
 from typing import Any
 
 from fedmental.config.settings import Config
+from fedmental.data.surveys.schema import load_schema
 from fedmental.errors import InputError
-from fedmental.features.answers import fields_of, make_answers
-from fedmental.features.classes import Classes
-from fedmental.records.surveys.schema_files import load_schema
+from fedmental.exports.predict import schema_files
+from fedmental.features.survey_columns import Classes, fields_of, make_answers
 from fedmental.runs.folder import FinishedRun
-from fedmental.runs.model_file import read_model
-from fedmental.tasks.survey_prediction import schema_files
+from fedmental.runs.stored_model import read_model
 from fedmental.training.components import build_model
 from lightning_modules import CentredClassifier
 

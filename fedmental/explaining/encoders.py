@@ -12,11 +12,11 @@ import torch
 from captum.attr import IntegratedGradients
 
 from fedmental.config.settings import Config
+from fedmental.data.corpus import User
 from fedmental.errors import InputError
 from fedmental.explaining.vectors import Attribution
 from fedmental.features.ngrams import WORD
 from fedmental.features.tokens import load_tokenizer
-from fedmental.records.corpus import User
 from lightning_modules import EncoderClassifier, LinearClassifier
 from lightning_modules.pretrained import load_encoder
 

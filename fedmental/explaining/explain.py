@@ -10,17 +10,16 @@ from tqdm import tqdm
 
 from fedmental.config.parsing import Overrides
 from fedmental.config.settings import PathLike
+from fedmental.data.posts.loading import load_corpus
+from fedmental.data.posts.partition import split_users
 from fedmental.errors import InputError
 from fedmental.explaining.answers import answer_weights
 from fedmental.explaining.categories import EMOTION, HEALTH, Lexicon, empath_lexicon, liwc_lexicon
 from fedmental.explaining.encoders import encoder_attributions
 from fedmental.explaining.vectors import marker_attributions, ngram_attributions
-from fedmental.features.examples import feature_arguments
-from fedmental.partitioning.users import split_users
-from fedmental.records.loading import load_corpus
+from fedmental.features.posts import feature_arguments
 from fedmental.runs.folder import EXPLANATION, read_run, write_json
-from fedmental.runs.model_file import read_model
-from fedmental.runs.stored_config import stored_config
+from fedmental.runs.stored_model import read_model, stored_config
 from fedmental.training.components import build_model
 
 log = logging.getLogger(__name__)

@@ -11,10 +11,10 @@ from sklearn.utils import murmurhash3_32
 
 from fedmental.config.markers import load_markers
 from fedmental.config.settings import Config
-from fedmental.features.examples import featurise
+from fedmental.data.corpus import User
 from fedmental.features.markers import marker_gains
 from fedmental.features.ngrams import WORD, ngrams_of
-from fedmental.records.corpus import User
+from fedmental.features.posts import featurise
 from lightning_modules import LinearClassifier
 
 _USERS_AT_ONCE = 50

@@ -11,12 +11,12 @@ import torch
 from fedmental.cache import shared
 from fedmental.config.markers import WordList, load_markers
 from fedmental.config.settings import Config, FeatureSettings
+from fedmental.data.corpus import User
 from fedmental.errors import InputError
 from fedmental.features.embeddings import embedding_width, unit_vectors
 from fedmental.features.featurisers import Vectors
 from fedmental.features.ngrams import WORD
 from fedmental.features.tokens import tokenize_posts
-from fedmental.records.corpus import User
 
 _TYPICAL_WORDS = 20  # Added to every history, so that a very short one has no extreme rates.
 _GROUP_GAINS = (2.0, 1.5, 0.8)

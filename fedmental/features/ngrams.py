@@ -17,7 +17,7 @@ from scipy.sparse import csr_matrix
 
 from fedmental.cache import cached
 from fedmental.config.settings import FeatureSettings
-from fedmental.records.corpus import User
+from fedmental.data.corpus import User
 
 WORD = re.compile(r"\w+")  # One letter is enough: "I" is among the best-known markers.
 _USERS_AT_ONCE = 200

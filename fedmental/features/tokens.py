@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from fedmental.config.settings import FeatureSettings
+from fedmental.data.corpus import User
 from fedmental.errors import InputError
-from fedmental.records.corpus import User
 from lightning_modules.pretrained import PretrainedError, load_pretrained
 
 log = logging.getLogger(__name__)

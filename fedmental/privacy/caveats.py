@@ -1,8 +1,8 @@
 """What a private run's epsilon rests on, as the terminal and `result.json` say it."""
 
 from fedmental.config.settings import Config
-from fedmental.records.surveys.linking import is_linked, links_by_answers
-from fedmental.records.surveys.survey import Survey, Surveys
+from fedmental.data.surveys.loading import is_linked, links_by_answers
+from fedmental.data.surveys.survey import Survey, Surveys
 
 SEEDED = (
     "The noise is seeded, and whoever knows the seed can undo it. For a model that will leave your "

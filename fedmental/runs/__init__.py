@@ -1,1 +1,1 @@
-"""Training -> run folder: what is recorded, and how it is read back."""
+"""One run from its config to its folder: start reading at `run.py`."""

@@ -1,6 +1,8 @@
-"""What a run needs to go on after it was stopped: `checkpoints/state.pt`, replaced whole."""
+"""What a run needs to go on after it was stopped: its last state, and its synthetic respondents."""
 
+import hashlib
 import io
+import json
 import time
 import zipfile
 from collections.abc import Iterator
@@ -13,7 +15,14 @@ from filelock import FileLock, Timeout
 
 from fedmental.cache import replacing
 from fedmental.errors import InputError
-from fedmental.runs.folder import CHECKPOINTS, KNOWN_FORMATS, RUN_FORMAT
+from fedmental.runs.folder import (
+    CHECKPOINTS,
+    KNOWN_FORMATS,
+    RUN_FORMAT,
+    SYNTHETIC,
+    read_json,
+    write_json,
+)
 
 
 class Checkpoints:
@@ -76,3 +85,23 @@ def holding(folder: Path) -> Iterator[None]:
         for partial in (*folder.glob(".partial-*"), *own.glob(".partial-*")):
             partial.unlink()
         yield
+
+
+def write_draw(folder: Path, draw: dict[str, Any]) -> None:
+    if not (folder / SYNTHETIC).exists():
+        write_json(folder / SYNTHETIC, {"format": 1, "checksum": _checksum(draw), "surveys": draw})
+
+
+def read_draw(folder: Path) -> dict[str, Any]:
+    path = folder / SYNTHETIC
+    content = read_json(path) if path.is_file() else {}
+    if not content or content.get("checksum") != _checksum(content.get("surveys")):
+        raise InputError(
+            f"{path}: missing or damaged, and new respondents would spend epsilon again. Restore "
+            "it, or change --out."
+        )
+    return content["surveys"]
+
+
+def _checksum(draw: Any) -> str:
+    return hashlib.sha256(json.dumps(draw).encode()).hexdigest()

@@ -1,15 +1,18 @@
-"""The test users' scores, beside what guessing would score."""
+"""A run's test scores, beside the constant answer's."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from fedmental.partitioning.users import Split
-from fedmental.records.corpus import Corpus, User
-from fedmental.scoring.decision import Array
-from fedmental.scoring.ranking import Scores, all_scores
+from fedmental.data.corpus import Corpus, User
+from fedmental.data.posts.partition import Split
+from fedmental.data.surveys.partition import SurveySplit
+from fedmental.data.surveys.survey import Sample, Topic
+from fedmental.metrics.answering import Answer, all_survey_scores
+from fedmental.metrics.decision import Array
+from fedmental.metrics.ranking import Scores, all_scores
 
 
 def evaluate(probabilities: Array, answers: Array, split: Split, corpus: Corpus) -> dict[str, Any]:
@@ -57,3 +60,43 @@ def evaluate(probabilities: Array, answers: Array, split: Split, corpus: Corpus)
 def commonest(users: Iterable[User]) -> str:
     counts = Counter(user.label for user in users)
     return max(sorted(counts), key=counts.__getitem__)
+
+
+def evaluate_surveys(answers: Sequence[Answer], split: SurveySplit) -> dict[str, Any]:
+    topics = [sample.topic for sample in split.test]
+    constant = constant_answers(split.test, split)
+
+    def scores(rows: Sequence[int]) -> dict[str, Any]:
+        return {
+            "test": all_survey_scores([answers[row] for row in rows]),
+            "constant": all_survey_scores([constant[row] for row in rows]),
+        }
+
+    def each(groups: dict[str, list[int]]) -> dict[str, Any]:
+        return {
+            name: {"samples": len(rows), **scores(rows)} for name, rows in groups.items() if rows
+        }
+
+    def grouped(names: list[str]) -> dict[str, list[int]]:
+        return {n: [row for row, name in enumerate(names) if name == n] for n in sorted(set(names))}
+
+    return {
+        **scores(range(len(answers))),
+        "by_source": each(grouped([topic.survey.name for topic in topics])),
+        "by_outcome": each(grouped([topic.name for topic in topics])),
+        "test_sets": each(split.test_sets),
+    }
+
+
+def constant_answers(samples: Sequence[Sample], split: SurveySplit) -> list[Answer]:
+    commonest = {topic: _commonest(topic, split) for topic in {one.topic for one in samples}}
+    return [Answer(sample, commonest[sample.topic]) for sample in samples]
+
+
+def _commonest(topic: Topic, split: SurveySplit) -> str:
+    """For a survey that was left out, among the respondents who would have been trained on."""
+    split = split.real or split
+    own = [sample for sample in split.train if sample.topic is topic]
+    own = own or [one for one in split.train_pools[topic.survey.name] if one.topic is topic]
+    counts = Counter(split.truthful(sample).output for sample in own)
+    return max(topic.answers, key=counts.__getitem__)

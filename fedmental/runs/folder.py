@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from fedmental.cache import replacing
+from fedmental.config.old_formats import corrected_privacy
 from fedmental.config.settings import PathLike
 from fedmental.errors import InputError
-from fedmental.config.old_formats import corrected_privacy
 
 RUN_FORMAT = 2
 KNOWN_FORMATS = (1, RUN_FORMAT)

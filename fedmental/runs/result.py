@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from fedmental.config.settings import Config
+from fedmental.data.corpus import Corpus
+from fedmental.data.surveys.survey import Surveys
 from fedmental.privacy.caveats import partition_caveats, privacy_warnings
-from fedmental.privacy.randomising import Randomised
-from fedmental.records.corpus import Corpus
-from fedmental.records.surveys.survey import Surveys
-from fedmental.training.outcome import Outcome
+from fedmental.privacy.randomised_response import Randomised
+from fedmental.training.task import Outcome
 from strategies import DistributedPlan, Ledger, PrivacyPlan
 
 _LIBRARIES = ("fedmental", "torch", "lightning", "flwr", "opacus", "transformers")

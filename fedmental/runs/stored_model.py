@@ -1,13 +1,105 @@
-"""What answering for new people needs, whether it came from a run or from an export."""
+"""Write and read a run's model: its weights, its decisions and its config."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from fedmental.config.settings import Config
-from fedmental.runs.folder import FinishedRun
-from fedmental.scoring.decision import Decision
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, load_model, save, save_file, save_model
+
+from fedmental.config.parsing import Overrides, as_arguments, load_config
+from fedmental.config.settings import Config, PathLike
+from fedmental.errors import InputError
+from fedmental.hardware import check_device
+from fedmental.metrics.decision import Decision
+from fedmental.runs.folder import (
+    CONFIG,
+    DECISION,
+    MARKERS,
+    MODEL,
+    FinishedRun,
+    read_json,
+    write_json,
+)
+
+_METADATA = {"format": "pt"}
+
+DECISION_PREFIX = "fedmental.decision."
+"""Starts the names of an export's tensors that are not the model's."""
+
+
+def write_model(folder: Path, model: torch.nn.Module, config: Config) -> None:
+    try:
+        if config.features.kind == "prompts":
+            save_file(_adapters(model), folder / MODEL, _METADATA)
+        else:
+            save_model(model, str(folder / MODEL), _METADATA)
+    except SafetensorError as error:  # Its name for a full disk too.
+        raise OSError(f"{folder / MODEL}: {error}") from error
+
+
+def read_model(folder: PathLike, model: torch.nn.Module, config: Config) -> None:
+    path = Path(folder, MODEL)
+    try:
+        if config.features.kind == "prompts":
+            if (stored := load_file(path)).keys() != _adapters(model).keys():
+                raise RuntimeError("other adapters")
+            model.load_state_dict(stored, strict=False)
+        else:
+            missing, unexpected = load_model(model, path, strict=False)
+            if missing or not all(name.startswith(DECISION_PREFIX) for name in unexpected):
+                raise RuntimeError("other weights")
+    except (OSError, RuntimeError, SafetensorError) as error:
+        raise InputError(
+            f"{path}: missing, damaged, or not the model that the config describes. "
+            "Restore the run folder, and leave its model and feature options as they were."
+        ) from error
+
+
+def model_bytes(folder: Path, further: dict[str, torch.Tensor]) -> bytes:
+    """The folder's weights and `further` tensors, under a header that says nothing else."""
+    try:
+        return save(load_file(folder / MODEL) | further, _METADATA)
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"{folder / MODEL}: missing or damaged. Restore it.") from error
+
+
+def _adapters(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return {
+        name: weight.detach().cpu().contiguous()
+        for name, weight in model.named_parameters()
+        if weight.requires_grad or "lora_" in name  # A frozen A is random, and so is kept too.
+    }
+
+
+LABEL = "label"
+"""The name of a posts run's one decision. A survey run has one for each outcome."""
+
+
+def write_decisions(folder: Path, decisions: Mapping[str, Decision]) -> None:
+    content = {name: asdict(decision) for name, decision in decisions.items()}
+    write_json(folder / DECISION, {"format": 1, "decisions": content})
+
+
+def read_decisions(folder: PathLike, expected: bool) -> dict[str, Decision]:
+    """A run that stored none gives the model's own answers. `expected` says that it did store."""
+    path = Path(folder, DECISION)
+    if not (expected or path.exists()):
+        return {}
+    try:
+        return {name: Decision(**own) for name, own in read_json(path)["decisions"].items()}
+    except (OSError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path}: missing or damaged. Restore it, or run again.") from error
+
+
+def stored_config(run: PathLike, overrides: Overrides = ()) -> Config:
+    """With the run's own copy of its markers, since their file may have been edited."""
+    own = {"features.markers": path} if (path := Path(run, MARKERS)).is_file() else {}
+    config = load_config(Path(run, CONFIG), as_arguments(own) + as_arguments(overrides))
+    check_device(config.trainer)
+    return config
 
 
 @dataclass(frozen=True)

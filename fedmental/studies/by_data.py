@@ -6,12 +6,12 @@ from pathlib import Path
 
 from fedmental.config.parsing import as_arguments, load_config
 from fedmental.config.settings import Config, as_list
-from fedmental.config.study import Point
+from fedmental.data.posts.loading import load_corpus
+from fedmental.data.posts.partition import with_sites
+from fedmental.data.surveys.clients import respondents_sites
+from fedmental.data.surveys.loading import is_known_survey, load_surveys
 from fedmental.errors import InputError
-from fedmental.partitioning.respondent_sites import respondents_sites
-from fedmental.partitioning.users import with_sites
-from fedmental.records.loading import load_corpus
-from fedmental.records.surveys.loading import is_known_survey, load_surveys
+from fedmental.studies.study_file import Point
 
 TASK = "{task}"
 EACH_SITE = "each site"

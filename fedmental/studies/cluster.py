@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from fedmental.data.files import content_digest
 from fedmental.errors import InputError, TrainingError
 from fedmental.ray_home import offline_ray
-from fedmental.records.paths import content_digest
 from fedmental.runs.folder import STUDY, read_json
 from fedmental.studies.jobs import Job, Outcome, Outcomes, Worker
 

@@ -102,8 +102,8 @@ class Worker:
 
 def _attempt(job: Job) -> Outcome:
     from fedmental.auditing.audit import audit
-    from fedmental.experiment import execute
     from fedmental.explaining.explain import explain
+    from fedmental.runs.run import execute
 
     try:
         with _threads(job.threads):

@@ -16,20 +16,20 @@ from typing import Any
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from fedmental.analysis.report import report
 from fedmental.config.alone import as_run
 from fedmental.config.parsing import Overrides, as_arguments, load_config
 from fedmental.config.settings import Config, PathLike, as_list
-from fedmental.config.study import MAX_RUNS, Point, Study, load_study, points_of
+from fedmental.data import corpus
+from fedmental.data.files import content_digest
 from fedmental.errors import InputError
-from fedmental.records import corpus
-from fedmental.records.paths import content_digest
+from fedmental.reports.page import report
 from fedmental.runs import folder as run_folder
 from fedmental.runs.folder import RESULT, STUDY
 from fedmental.studies.by_data import suited_to_data
 from fedmental.studies.cluster import check_address, on_cluster
 from fedmental.studies.jobs import Job, Outcomes, in_this_process, threads_for
 from fedmental.studies.processes import in_processes
+from fedmental.studies.study_file import MAX_RUNS, Point, Study, load_study, points_of
 
 log = logging.getLogger(__name__)
 

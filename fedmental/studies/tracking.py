@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from fedmental.analysis.cells import read_study
 from fedmental.config.settings import WandbSettings
+from fedmental.reports.cells import read_study
 from fedmental.runs.tracking import wandb_run
 
 

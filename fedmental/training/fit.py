@@ -8,21 +8,19 @@ from pathlib import Path
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from fedmental.errors import InputError
-from fedmental.features.survey_inputs import Shards
+from fedmental.features.surveys import Shards
 from fedmental.privacy.planning import plan_rounds, privacy_plan
-from fedmental.training.centralized.pooled import train_centralized
+from fedmental.training.centralized import train_centralized
 from fedmental.training.class_weights import class_counting, class_weights, set_class_weights
 from fedmental.training.components import build_strategy
-from fedmental.training.epochs import Session
+from fedmental.training.epochs import Session, run_steps
 from fedmental.training.federated.server import Federation
 from fedmental.training.model_checks import check_model
 from fedmental.training.monitor import Monitor
-from fedmental.training.outcome import Outcome
 from fedmental.training.plugins import build_plugins
-from fedmental.training.split.turns import train_split
+from fedmental.training.split import train_split
 from fedmental.training.state import digest, trainable
-from fedmental.training.stepping import run_steps
-from fedmental.training.task import RemoteClients, Runtime, Task
+from fedmental.training.task import Outcome, RemoteClients, Runtime, Task
 from strategies import CentredLogistic, ClosedForm, FedAvg, PrivacyPlan
 
 log = logging.getLogger(__name__)

@@ -9,12 +9,11 @@ from lightning import LightningModule
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedmental.errors import InputError
-from fedmental.features.examples import Examples
-from fedmental.training.isolation import Snapshot
-from fedmental.training.logged import loss_of
-from fedmental.training.one_example import acting_weights
-from fedmental.training.state import is_shipped, names_used, own_classes, trainable
+from fedmental.features.posts import Examples
+from fedmental.training.class_weights import acting_weights
+from fedmental.training.state import Snapshot, is_shipped, names_used, own_classes, trainable
 from fedmental.training.task import Task
+from fedmental.training.trainers import loss_of
 from lightning_modules import Classifier
 
 log = logging.getLogger(__name__)

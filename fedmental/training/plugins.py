@@ -12,7 +12,7 @@ from lightning.pytorch.loggers import Logger
 from fedmental.config.classes import instantiate
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
-from fedmental.training.overriding import BATCH_HOOKS, ignore
+from fedmental.training.trainers import BATCH_HOOKS, ignore
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""What training needs of a study, whether its people are in this process or at sites."""
+"""What training needs of a study, and what it reports back."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,13 +8,24 @@ from typing import Any, Protocol
 from lightning import LightningModule
 
 from fedmental.config.settings import Config
-from fedmental.features.examples import Examples
-from fedmental.features.survey_inputs import People, Shards, SurveyInputs
-from fedmental.flower.in_process import ServerMain
-from fedmental.scoring.decision import Array
+from fedmental.features.posts import Examples
+from fedmental.features.surveys import People, Shards, SurveyInputs
+from fedmental.metrics.decision import Array
+from fedmental.training.federated.grids import ServerMain
 from fedmental.training.monitor import Row
-from fedmental.training.outcome import Outcome
-from strategies import FedAvg
+from strategies import FedAvg, PrivacyPlan
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`plan` is the one that ran: a resumed run's is its first start's."""
+
+    plan: PrivacyPlan | None = None
+    client_updates: int = 0
+    failed_updates: int = 0
+    bytes_up: int = 0
+    bytes_down: int = 0
+
 
 Runtime = Callable[[ServerMain], None]
 """Starts the nodes, and calls the server's main function with a grid that reaches them."""

@@ -1,17 +1,133 @@
-"""A Lightning Trainer that writes and prints nothing unless it is told to."""
+"""A quiet Lightning Trainer, and how a module runs under it: overridden hooks and logged values."""
 
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from lightning import Callback, Trainer
+import torch
+from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from fedmental.config.settings import TrainerSettings
+from strategies.messages import TRAIN_LOSS
+
+# A Trainer gives these a training batch, or calls them with its gradient in place.
+BATCH_HOOKS = (
+    "on_train_batch_start",
+    "on_train_batch_end",
+    "on_before_zero_grad",
+    "on_before_backward",
+    "on_after_backward",
+)
+_TRANSFER_HOOKS = (
+    "on_before_batch_transfer",
+    "transfer_batch_to_device",
+    "on_after_batch_transfer",
+)
+
+
+def ignore(*arguments: Any, **options: Any) -> None:
+    return None
+
+
+@contextmanager
+def overriding(owner: Any, **methods: Any) -> Iterator[None]:
+    """On the instance, and not by a wrapper, so callbacks and checkpoints get the real module."""
+    before = {name: vars(owner)[name] for name in methods if name in vars(owner)}
+    vars(owner).update(methods)
+    try:
+        yield
+    finally:
+        for name in methods:
+            vars(owner).pop(name, None)
+        vars(owner).update(before)
+
+
+def without_batches(model: LightningModule) -> dict[str, Any]:
+    """Overrides for a Trainer whose training batches are only step numbers."""
+
+    def validation_only(name: str) -> Any:
+        own = getattr(model, name)
+
+        def transfer(batch: Any, *arguments: Any) -> Any:
+            return batch if isinstance(batch, int) else own(batch, *arguments)
+
+        return transfer
+
+    transfers = {name: validation_only(name) for name in _TRANSFER_HOOKS}
+    return dict.fromkeys(BATCH_HOOKS, ignore) | transfers
+
+
+def loss_of(output: Any) -> Any:
+    """From what `training_step` returned."""
+    return output.get("loss") if isinstance(output, Mapping) else output
+
+
+def numbers(values: Mapping[str, Any]) -> dict[str, float]:
+    """The single numbers among logged values."""
+    return {
+        name: float(value.detach() if isinstance(value, torch.Tensor) else value)
+        for name, value in values.items()
+        if isinstance(value, int | float)
+        or (isinstance(value, torch.Tensor) and value.numel() == 1)
+    }
+
+
+class Means:
+    """Of each name, over the steps that logged it."""
+
+    def __init__(self) -> None:
+        self._totals: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
+
+    def add(self, values: Mapping[str, Any], weight: int = 1) -> None:
+        for name, value in numbers(values).items():
+            self._totals[name] += weight * value  # type: ignore[assignment]
+            self._counts[name] += weight
+
+    def means(self) -> dict[str, float]:
+        return {name: total / self._counts[name] for name, total in self._totals.items()}
+
+
+def capturing(into: dict[str, Any]) -> dict[str, Any]:
+    """Overrides of `log` and `log_dict` for a step that runs without a Trainer."""
+
+    def log(name: str, value: Any, *arguments: Any, **options: Any) -> None:
+        # A torchmetrics object keeps the value of the batch that it was last called on.
+        value = getattr(value, "_forward_cache", value)
+        if isinstance(value, int | float | torch.Tensor):
+            into[name] = torch.as_tensor(value).detach().float().mean()
+
+    def log_dict(dictionary: Mapping[str, Any], *arguments: Any, **options: Any) -> None:
+        for name, value in dictionary.items():
+            log(name, value)
+
+    return {"log": log, "log_dict": log_dict}
+
+
+class TrainLoss(Callback):
+    """The mean loss of a Trainer's examples since `take` was last called."""
+
+    def __init__(self) -> None:
+        self._means = Means()
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        loss = loss_of(outputs)
+        if loss is not None:
+            # The Trainer has divided it among the batches of one step.
+            self._means.add({TRAIN_LOSS: loss * trainer.accumulate_grad_batches}, len(batch[1]))
+
+    def take(self) -> dict[str, float]:
+        means = self._means.means()
+        self._means = Means()
+        return means
 
 
 def quiet_trainer(

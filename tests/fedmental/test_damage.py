@@ -18,9 +18,10 @@ from fedmental import InputError, cache
 from fedmental.cli import main
 from fedmental.commands import dispatch
 from fedmental.config.settings import DataSettings
+from fedmental.data import files
+from fedmental.data.posts import loading as corpus_cache
+from fedmental.data.posts.loading import load_corpus
 from fedmental.features import ngrams
-from fedmental.records import corpus_cache, files
-from fedmental.records.loading import load_corpus
 from tests.fedmental.runs.test_resume import POSTS, with_a_disk_that_fills
 from tests.support import ROOT, assert_same_model, made_up_posts, write_csv
 

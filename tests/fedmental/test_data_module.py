@@ -6,11 +6,11 @@ from lightning import Trainer
 from torch.utils.data import DataLoader, random_split
 
 import fedmental
-from fedmental.features.examples import make_examples
-from fedmental.partitioning.respondents import split_surveys
-from fedmental.partitioning.users import split_users
-from fedmental.records.loading import load_corpus
-from fedmental.records.surveys.loading import load_surveys
+from fedmental.data.posts.loading import load_corpus
+from fedmental.data.posts.partition import split_users
+from fedmental.data.surveys.loading import load_surveys
+from fedmental.data.surveys.partition import split_surveys
+from fedmental.features.posts import make_examples
 from lightning_modules import Classifier, EncoderClassifier, LinearClassifier
 from tests.support import encoder_options, read_csv, saved_weights, survey_prompts
 

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from fedmental.config.parsing import load_config
-from fedmental.features.survey_inputs import survey_featuriser
+from fedmental.features.surveys import survey_featuriser
 from lightning_modules import SplitLanguageModel
 from lightning_modules.checkpoints import load_embedding
 from lightning_modules.segments import answer_loss

@@ -11,8 +11,7 @@ from lightning import LightningModule
 
 from fedmental.config.settings import Config
 from fedmental.training.federated.gradient_terms import GradientTerms
-from fedmental.training.logged import capturing, loss_of
-from fedmental.training.overriding import overriding
+from fedmental.training.trainers import capturing, loss_of, overriding
 from strategies.messages import TRAIN_LOSS
 
 _FUSED = {"fused": True, "foreach": None}  # One pass over the weights, where Adam takes ten.

@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from flwr.common import NDArrays
 
-from fedmental.features.examples import Clients
-from fedmental.training.federated.client_states import ClientStates
-from fedmental.training.federated.compact import Compact
+from fedmental.features.posts import Clients
+from fedmental.training.federated.factored_updates import Compact
 from fedmental.training.federated.local import LocalTrainer, Round, Rows
-from fedmental.training.federated.rule_client import rule_updates
+from fedmental.training.federated.rule_client import ClientStates, rule_updates
 from strategies import Instructions, Randomness, UpdateSum
 from strategies.clipping import clip, clip_scales
 from strategies.randomness import Purpose, Vector, derived_seed

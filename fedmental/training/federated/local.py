@@ -1,4 +1,4 @@
-"""Train each client, alone, from the global weights."""
+"""Train each client, alone, from the global weights, by the fastest loop that suits the model."""
 
 import json
 import logging
@@ -12,34 +12,95 @@ from typing import Any
 import torch
 from lightning import LightningModule
 from lightning.fabric.utilities import move_data_to_device
+from lightning.pytorch.core.hooks import DataHooks, ModelHooks
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader
 
 from fedmental.config.settings import Config
-from fedmental.features.examples import Clients, Examples
+from fedmental.features.posts import Clients, Examples
 from fedmental.hardware import autocast
-from fedmental.training.class_weights import set_class_weights
+from fedmental.training.class_weights import acting_weights, set_class_weights
 from fedmental.training.federated.batched import BatchedTrainer
-from fedmental.training.federated.compact import Compact
-from fedmental.training.federated.directions import (
+from fedmental.training.federated.factored_updates import Compact
+from fedmental.training.federated.gradient_terms import GradientTerms
+from fedmental.training.federated.schedules import RoundOfSchedule, Stored
+from fedmental.training.federated.sparse_sgd import (
     USERS_IN_A_BLOCK,
     moves_along_its_row,
     updates_along,
 )
-from fedmental.training.federated.gradient_terms import GradientTerms
-from fedmental.training.federated.loops import why_a_trainer, why_not_batched
-from fedmental.training.federated.schedules import RoundOfSchedule, Stored
-from fedmental.training.isolation import Snapshot
-from fedmental.training.logged import Means, TrainLoss, capturing, loss_of, numbers
-from fedmental.training.one_example import acting_weights
-from fedmental.training.overriding import overriding
 from fedmental.training.plugins import as_callbacks, configured_client_callbacks, joins_in_training
-from fedmental.training.state import overwrite, trainable
-from fedmental.training.trainers import quiet_lightning, quiet_trainer, skip_to, step_options
+from fedmental.training.state import Snapshot, names_used, overwrite, trainable
+from fedmental.training.trainers import (
+    Means,
+    TrainLoss,
+    capturing,
+    loss_of,
+    numbers,
+    overriding,
+    quiet_lightning,
+    quiet_trainer,
+    skip_to,
+    step_options,
+)
 from strategies import Instructions
 from strategies.client_rules import Training
 from strategies.messages import TRAIN_LOSS
 from strategies.randomness import Vector
+
+_ELEMENTWISE = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
+
+# What a Trainer calls while fitting, and the plain loop does not.
+_TRAINER_HOOKS = [
+    *(
+        name
+        for name in (*vars(ModelHooks), *vars(DataHooks))
+        if not name.startswith("_")
+        and not any(word in name for word in ("validation", "test", "predict", "dataloader"))
+    ),
+    "backward",
+    "configure_callbacks",
+    "configure_gradient_clipping",
+    "optimizer_step",
+    "optimizer_zero_grad",
+]
+# Without a Trainer these raise or, worse, stay at zero.
+_TRAINER_ATTRIBUTES = {"trainer", "current_epoch", "global_step", "optimizers", "lr_schedulers"}
+
+
+def why_a_trainer(model: LightningModule, config: Config) -> str | None:
+    if not model.automatic_optimization:
+        return "optimises manually"
+    if config.trainer.accumulate_grad_batches > 1 and (
+        config.task == "surveys" or config.sites_train_batches
+    ):
+        return "accumulates gradients"
+    for hook in _TRAINER_HOOKS:
+        if getattr(type(model), hook) is not getattr(LightningModule, hook):
+            return f"defines {hook}"
+    used = _TRAINER_ATTRIBUTES & names_used(model)
+    if used:
+        return f"uses self.{min(used)}"
+    try:
+        optimizer = model.configure_optimizers()
+    except RuntimeError:
+        return "asks the Trainer for its optimiser's settings"
+    if not isinstance(optimizer, torch.optim.Optimizer) or isinstance(optimizer, torch.optim.LBFGS):
+        return "configures more than one plain optimiser"
+    return None
+
+
+def why_not_batched(model: LightningModule, config: Config) -> str | None:
+    if config.trainer.precision != "32-true":
+        return "runs in mixed precision"
+    if config.trainer.gradient_clip_val:
+        return "has its gradients clipped"
+    if any(True for _ in model.buffers()):
+        return "has buffers"
+    if type(model.configure_optimizers()) not in _ELEMENTWISE:
+        return "uses neither SGD nor Adam"
+    return None
+
 
 log = logging.getLogger(__name__)
 

@@ -14,12 +14,12 @@ from lightning import LightningModule
 
 from fedmental.config.parsing import parse_config
 from fedmental.config.settings import Config
-from fedmental.features.examples import Clients
-from fedmental.flower.secure_aggregation import masking_mod
+from fedmental.features.posts import Clients
 from fedmental.privacy.planning import noise_source, training_seed
-from fedmental.training.federated.client_states import ClientStates
 from fedmental.training.federated.cohort import sum_updates
 from fedmental.training.federated.local import LocalTrainer
+from fedmental.training.federated.rule_client import ClientStates
+from fedmental.training.federated.secure_aggregation import masking_mod
 from strategies import Instructions, UpdateSum
 from strategies.messages import FIRST_USER, USER_COUNT
 

@@ -12,8 +12,8 @@ from flwr.serverapp import Grid, ServerApp
 from fedmental.config.parsing import dump_config
 from fedmental.config.settings import Config
 from fedmental.errors import TrainingError
-from fedmental.flower.in_process import ServerMain
 from fedmental.ray_home import offline_ray
+from fedmental.training.federated.grids import ServerMain
 from fedmental.training.federated.nodes import load_worker, make_client_app
 
 

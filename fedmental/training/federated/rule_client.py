@@ -1,22 +1,83 @@
-"""Run a client rule: it gets one client at a time, and returns what that client sends."""
+"""Run a client rule on one client at a time, and keep each client's state on disk.
 
+A file is named for the round that wrote it. The one before stays, in case that round is lost.
+"""
+
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from flwr.common import NDArrays
+from numpy.typing import NDArray
+from safetensors.numpy import load, save
 from torch.utils._pytree import tree_map_only
 
-from fedmental.features.examples import Clients, Examples
-from fedmental.features.survey_inputs import People
-from fedmental.training.federated.client_states import ClientStates, State
-from fedmental.training.federated.compact import Compact, Products
+from fedmental.cache import replacing
+from fedmental.errors import InputError
+from fedmental.features.posts import Clients, Examples
+from fedmental.features.surveys import People
+from fedmental.training.federated.factored_updates import Compact, Products
 from fedmental.training.federated.local import LocalTrainer, Round, Rows
 from strategies.client_rules import Rule, Training
 from strategies.logistic_rules import OWN_RULES, Samples
 from strategies.randomness import Vector
+
+CLIENT_STATES = "checkpoints/clients"
+"""Where, in a run folder, simulated clients keep theirs."""
+
+State = dict[str, NDArray[Any]]
+
+
+class ClientStates:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def load(self, client: int, round_number: int) -> State:
+        """As the client left it before this round."""
+        earlier = [number for number in self._rounds(client) if number < round_number]
+        if not earlier:
+            return {}
+        path = self._folder / str(client) / str(max(earlier))
+        return load(_checked(path))
+
+    def check(self) -> None:
+        """Before a run resumes. In a round, a damaged file would be one client's failure."""
+        for path in self._folder.glob("*/[0-9]*"):
+            _checked(path)
+
+    def save(self, client: int, round_number: int, state: State) -> None:
+        earlier = [number for number in self._rounds(client) if number < round_number]
+        if not (state or earlier):
+            return
+        own = self._folder / str(client)
+        own.mkdir(mode=0o700, parents=True, exist_ok=True)
+        data = save({name: np.array(array, order="C") for name, array in state.items()})
+        with replacing(own / str(round_number)) as file:
+            file.write(hashlib.sha256(data).digest() + data)
+        for number in sorted(earlier)[:-1]:
+            (own / str(number)).unlink()
+
+    def forget_after(self, round_number: int) -> None:
+        """A round that was never checkpointed may be run again with other clients."""
+        for path in self._folder.glob("*/[0-9]*"):
+            if int(path.name) > round_number:
+                path.unlink()
+
+    def _rounds(self, client: int) -> list[int]:
+        return [int(path.name) for path in (self._folder / str(client)).glob("[0-9]*")]
+
+
+def _checked(path: Path) -> bytes:
+    stored = path.read_bytes()
+    digest, data = stored[:32], stored[32:]
+    if hashlib.sha256(data).digest() != digest:
+        raise InputError(f"{path}: damaged. Restore it, or change --out.")
+    return data
+
 
 _NUMBERS_IN_A_BLOCK = 2**18
 

@@ -11,20 +11,17 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from fedmental.errors import InputError, TrainingError
-from fedmental.features.examples import Examples
-from fedmental.features.survey_inputs import People, Shards
-from fedmental.flower.in_process import run_in_process
-from fedmental.flower.rounds import serving_rounds
+from fedmental.features.posts import Examples
+from fedmental.features.surveys import People, Shards
 from fedmental.privacy.planning import node_count, planned_rounds, unnoised_secure_sum
-from fedmental.training.epochs import Session
-from fedmental.training.federated.client_states import CLIENT_STATES, ClientStates
+from fedmental.training.epochs import Session, run_steps
+from fedmental.training.federated.grids import run_in_process, serving_rounds
 from fedmental.training.federated.nodes import Worker, make_client_app
 from fedmental.training.federated.on_ray import run_on_ray
+from fedmental.training.federated.rule_client import CLIENT_STATES, ClientStates
 from fedmental.training.monitor import Row
-from fedmental.training.outcome import Outcome
 from fedmental.training.state import get_weights, is_shipped, set_weights
-from fedmental.training.stepping import run_steps
-from fedmental.training.task import RemoteClients, Runtime, Task
+from fedmental.training.task import Outcome, RemoteClients, Runtime, Task
 from fedmental.training.trainers import hushed
 from strategies import FedAvg, FixedSizeSampler, PrivacyPlan, Randomness, RoundFailed
 from strategies.fedavg import check_sealed

@@ -6,8 +6,8 @@ import pytest
 
 import fedmental
 from fedmental import InputError
-from fedmental.analysis.leaks import audit_summary
 from fedmental.cli import main
+from fedmental.reports.audit_findings import audit_summary
 from tests.support import made_up_posts, write_csv
 
 STORED = Path(__file__).parents[2] / "stored"

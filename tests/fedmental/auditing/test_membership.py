@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 from fedmental.auditing.membership import auc_interval, losses, membership, ranking
-from fedmental.auditing.planned import PlannedTask
 from fedmental.auditing.references import affordable_references, reference_scores
-from fedmental.auditing.replay import Replay
+from fedmental.auditing.replay import PlannedTask, Replay
 from fedmental.config.parsing import load_config
 from fedmental.training.state import set_weights
 

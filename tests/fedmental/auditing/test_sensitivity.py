@@ -13,15 +13,15 @@ from hypothesis import strategies as st
 
 from fedmental.auditing import neighbour_files
 from fedmental.auditing.neighbour_files import PostsChange, SurveyChange
-from fedmental.auditing.planned import PlannedTask
+from fedmental.auditing.replay import PlannedTask
 from fedmental.auditing.sensitivity import neighbours_of, sensitivity_ratio
 from fedmental.config.files import shipped_configs
 from fedmental.config.parsing import load_config
+from fedmental.data.surveys import partition as respondents
+from fedmental.data.surveys.schema import load_schema
 from fedmental.errors import InputError
-from fedmental.features import examples
-from fedmental.partitioning import respondents
-from fedmental.privacy.randomising import possible_answers
-from fedmental.records.surveys.schema_files import load_schema
+from fedmental.features import posts as examples
+from fedmental.privacy.randomised_response import possible_answers
 from fedmental.training.federated.cohort import sum_updates
 from strategies import clipping
 from tests.made_up_surveys import made_up_survey, write_survey

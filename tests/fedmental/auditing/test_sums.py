@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 
 import fedmental
-from fedmental.auditing.planned import PlannedTask
-from fedmental.auditing.replay import Replay
-from fedmental.auditing.sums import guess_labels
-from fedmental.auditing.updates import label_recovery
+from fedmental.auditing.replay import PlannedTask, Replay
+from fedmental.auditing.updates import guess_labels, label_recovery
 from fedmental.config.parsing import load_config
 from strategies import FedAvg
 

@@ -7,13 +7,13 @@ import numpy as np
 import yaml
 
 from fedmental.config.parsing import load_config
+from fedmental.deployment.coordinator.coordinate import across_sites
+from fedmental.deployment.coordinator.task import run_on_grid
 from fedmental.deployment.policy import Site, recipe_of
 from fedmental.deployment.protocol import BODY, Description
-from fedmental.deployment.servable import across_sites
-from fedmental.deployment.site_app import SiteApp
-from fedmental.deployment.site_client import SiteClient
-from fedmental.deployment.sites_task import run_on_grid
-from fedmental.flower.in_process import InProcessGrid
+from fedmental.deployment.site.client import SiteClient
+from fedmental.deployment.site.join import SiteApp
+from fedmental.training.federated.grids import InProcessGrid
 from strategies import Instructions, Quorum
 from tests.support import made_up_posts, write_csv
 

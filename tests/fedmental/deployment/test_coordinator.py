@@ -7,9 +7,9 @@ from flwr.common.secure_aggregation.secaggplus_constants import RECORD_KEY_CONFI
 
 import fedmental
 from fedmental import InputError, TrainingError
-from fedmental.deployment import people
-from fedmental.deployment.ending import conclude
-from fedmental.deployment.steward import format_spent
+from fedmental.deployment.site import posts as people
+from fedmental.deployment.site.budget import format_spent
+from fedmental.deployment.site.finalise import conclude
 from tests.fedmental.deployment.made_up_sites import OFFICE, Sites, charges, office, write_site
 from tests.support import assert_same_model, made_up_posts, read_csv, write_csv
 

@@ -10,10 +10,10 @@ from starlette.testclient import TestClient
 
 import fedmental
 from fedmental import InputError, TrainingError
-from fedmental.deployment import joining
 from fedmental.deployment.credentials import read_roster
-from fedmental.flower.superlink import SuperLink
-from fedmental.flower.supernode import SuperNode
+from fedmental.deployment.site import join as joining
+from fedmental.deployment.transport.superlink import SuperLink
+from fedmental.deployment.transport.supernode import SuperNode
 from tests.fedmental.deployment.made_up_sites import charges
 from tests.support import is_listening, made_up_posts, write_csv
 

@@ -13,11 +13,11 @@ from scipy.stats import norm
 
 import fedmental
 from fedmental import InputError, TrainingError
-from fedmental.deployment import site_sums
-from fedmental.deployment.ledger_file import decoded, epsilon_of
 from fedmental.deployment.policy import Refused, Site
 from fedmental.deployment.protocol import Description
-from fedmental.deployment.site_client import SiteClient
+from fedmental.deployment.site import sums as site_sums
+from fedmental.deployment.site.client import SiteClient
+from fedmental.deployment.site.ledger import decoded, epsilon_of
 from fedmental.training.federated.local import LocalTrainer
 from strategies import Instructions, UpdateSum, fedavg
 from tests.fedmental.deployment.made_up_sites import (
@@ -76,7 +76,7 @@ def test_a_site_that_waives_everything_drops_whom_the_options_leave_out(tmp_path
 
 
 def test_labels_that_runs_see_only_merged_need_the_policys_list(tmp_path, monkeypatch):
-    monkeypatch.setattr("fedmental.deployment.people._CSSRS_LABELS", frozenset())
+    monkeypatch.setattr("fedmental.deployment.site.posts._CSSRS_LABELS", frozenset())
     options = {"data.at_risk": ["attempt"]}
     assert "list all possible `labels`" in told(write_site(tmp_path / "s"), options)
     listing = write_site(tmp_path / "s", labels=list(CSSRS))

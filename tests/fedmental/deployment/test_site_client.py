@@ -8,7 +8,7 @@ import pytest
 
 from fedmental.config.parsing import load_config
 from fedmental.deployment.policy import Refused, Site, recipe_of
-from fedmental.deployment.site_client import SiteClient
+from fedmental.deployment.site.client import SiteClient
 from strategies import Quorum
 from tests.fedmental.deployment import made_up_sites
 from tests.fedmental.deployment.made_up_sites import (

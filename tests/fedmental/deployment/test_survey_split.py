@@ -5,11 +5,10 @@ import pytest
 import fedmental
 from fedmental import InputError
 from fedmental.config.parsing import load_config
-from fedmental.deployment.drawing import training_samples
 from fedmental.deployment.policy import Refused, Site, recipe_of
 from fedmental.deployment.protocol import RunName
-from fedmental.deployment.site_survey import SiteSurvey
-from fedmental.deployment.split_site import check_same_policy, check_split, site_constant
+from fedmental.deployment.site.split import check_same_policy, check_split, site_constant
+from fedmental.deployment.site.surveys import SiteSurvey, training_samples
 from tests.fedmental.deployment.made_up_sites import OFFICE, charges, office, write_site
 
 RUN = RunName(id="a1")

@@ -5,11 +5,11 @@ import fedmental
 from fedmental import InputError
 from fedmental.cli import main
 from fedmental.config.parsing import load_config
+from fedmental.data.corpus import User
 from fedmental.explaining.categories import empath_lexicon, liwc_lexicon
 from fedmental.explaining.encoders import encoder_attributions, token_attributions
 from fedmental.explaining.vectors import ngram_attributions
-from fedmental.features.examples import featurise
-from fedmental.records.corpus import User
+from fedmental.features.posts import featurise
 from fedmental.training.components import build_model
 from tests.support import encoder_options, made_up_posts, write_csv
 

@@ -6,10 +6,10 @@ import torch
 
 from fedmental import InputError
 from fedmental.config.settings import FeatureSettings, TrainerSettings
+from fedmental.data.corpus import User
 from fedmental.features import embeddings
 from fedmental.features.ngrams import hash_ngrams
 from fedmental.features.tokens import tokenize
-from fedmental.records.corpus import User
 from tests.support import save_tiny_encoder
 
 

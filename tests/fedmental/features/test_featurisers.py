@@ -11,9 +11,9 @@ import fedmental
 from fedmental import InputError
 from fedmental.config.parsing import load_config
 from fedmental.config.settings import FeatureSettings
-from fedmental.features.examples import feature_arguments, featurise
+from fedmental.data.corpus import User
 from fedmental.features.featurisers import own_vectors
-from fedmental.records.corpus import User
+from fedmental.features.posts import feature_arguments, featurise
 from tests.support import made_up_posts, read_csv, write_csv
 
 PEOPLE = [["secret one"], ["secret two", "three"], ["four"]]

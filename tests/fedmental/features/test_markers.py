@@ -4,8 +4,8 @@ from transformers import AutoModel, AutoTokenizer
 
 from fedmental import InputError
 from fedmental.config.parsing import load_config
+from fedmental.data.corpus import User
 from fedmental.features.markers import measure_markers
-from fedmental.records.corpus import User
 
 MARKERS = """
 pronouns_and_negation:

@@ -5,7 +5,7 @@ from transformers import AutoTokenizer
 
 from fedmental import InputError
 from fedmental.config.surveys import SYSTEM_PROMPT, PromptSettings
-from fedmental.features.chat import Chat
+from fedmental.features.prompts import Chat
 from lightning_modules.segments import IGNORED
 from tests.support import survey_prompts
 

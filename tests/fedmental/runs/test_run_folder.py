@@ -11,7 +11,7 @@ from sklearn import metrics
 
 import fedmental
 from fedmental import InputError
-from fedmental.scoring.ranking import all_scores
+from fedmental.metrics.ranking import all_scores
 from tests.support import assert_same_model, made_up_posts, read_csv, saved_weights, write_csv
 
 

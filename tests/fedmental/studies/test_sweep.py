@@ -9,10 +9,10 @@ import yaml
 import fedmental
 from fedmental import InputError
 from fedmental.cli import main
-from fedmental.config.documents import shipped_documents
+from fedmental.config.files import shipped_documents
 from fedmental.config.parsing import load_config
-from fedmental.config.study import load_study, points_of
-from fedmental.features import examples
+from fedmental.features import posts as examples
+from fedmental.studies.study_file import load_study, points_of
 from tests.support import ROOT, made_up_posts, read_csv, write_csv
 
 SMALL = {"data.synthetic_users": 100, "features.buckets": 256, "federation.rounds": 6}
@@ -28,7 +28,7 @@ def tables(folder):
     return {path.name: path.read_text() for path in (folder / "report-files").glob("*.csv")}
 
 
-# The joining study depends on its data, and tests/fedmental/tasks/test_sites.py has some.
+# The joining study depends on its data, and tests/fedmental/runs/test_sites.py has some.
 @pytest.mark.parametrize("name", sorted(set(shipped_documents("studies")) - {"joining"}))
 def test_every_setting_of_a_shipped_study_is_a_valid_config(name):
     study, path = load_study(f"studies/{name}")

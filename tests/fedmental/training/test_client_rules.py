@@ -10,7 +10,7 @@ from benchmarks.measuring import federate
 from fedmental import InputError, TrainingError
 from fedmental.config.parsing import load_config
 from fedmental.features.embeddings import Embeddings
-from fedmental.features.examples import Examples
+from fedmental.features.posts import Examples
 from strategies import FixedSizeSampler, Randomness
 from tests.fedmental.runs.test_resume import assert_same_run, with_a_disk_that_fills
 from tests.support import assert_same_model, saved_weights

@@ -11,9 +11,9 @@ from sklearn.neighbors import NearestCentroid
 
 import fedmental
 from fedmental import InputError
-from fedmental.config.documents import shipped_documents
+from fedmental.config.files import shipped_documents
 from fedmental.features.embeddings import Embeddings
-from fedmental.features.examples import Examples
+from fedmental.features.posts import Examples
 from fedmental.training.federated.cohort import sum_updates
 from fedmental.training.state import get_weights, set_weights
 from lightning_modules import MarkerClassifier

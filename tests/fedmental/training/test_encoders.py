@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from fedmental import predict
-from fedmental.records.loading import load_corpus
+from fedmental.data.posts.loading import load_corpus
 from fedmental.runs.predictions import pseudonym
 from tests.fedmental.training.test_settings_agree import rebuild
 from tests.support import encoder_options, made_up_posts, read_csv, saved_weights, write_csv

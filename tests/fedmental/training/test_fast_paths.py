@@ -3,8 +3,9 @@
 import pytest
 
 from fedmental.config.settings import DataSettings
+from fedmental.data.posts import loading
+from fedmental.data.posts import loading as corpus_cache
 from fedmental.features import ngrams
-from fedmental.records import corpus_cache, loading
 from fedmental.training.federated import local
 from tests.support import assert_same_model, made_up_posts, saved_weights, write_csv
 

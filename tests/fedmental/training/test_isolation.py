@@ -10,8 +10,7 @@ import torch
 import fedmental
 from fedmental import InputError
 from fedmental.config.parsing import load_config
-from fedmental.draws import draw
-from fedmental.partitioning.keyed import side_at
+from fedmental.data.partition import draw, side_at
 from fedmental.privacy.planning import training_seed
 from strategies import FedAvg, Instructions, UpdateSum
 from tests.outside import Perceptron

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 import fedmental
-from fedmental.auditing.planned import PlannedSurveys
+from fedmental.auditing.replay import PlannedSurveys
 from fedmental.config.parsing import load_config
 from fedmental.training.federated import rule_client
-from fedmental.training.federated.compact import Products
+from fedmental.training.federated.factored_updates import Products
 from lightning_modules import CentredClassifier
 from strategies import CentredLogistic, FixedSizeSampler, Randomness
 from strategies.logistic_rules import Samples, directions

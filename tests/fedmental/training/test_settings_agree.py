@@ -6,10 +6,10 @@ import torch
 
 from fedmental import InputError, TrainingError
 from fedmental.config.parsing import load_config
-from fedmental.features.examples import make_examples
-from fedmental.partitioning.users import split_users
+from fedmental.data.posts.loading import load_corpus
+from fedmental.data.posts.partition import split_users
+from fedmental.features.posts import make_examples
 from fedmental.privacy.planning import privacy_plan
-from fedmental.records.loading import load_corpus
 from fedmental.training.components import build_model
 from tests.strategies.test_accounting import recomputed
 from tests.support import assert_same_model, encoder_options, read_csv, saved_weights

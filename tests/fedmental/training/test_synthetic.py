@@ -10,9 +10,9 @@ import fedmental
 from fedmental.auditing.synthetic import nearest_recovery
 from fedmental.config.parsing import load_config
 from fedmental.errors import InputError
-from fedmental.tasks import surveys
-from fedmental.tasks.surveys import SurveysTask
-from fedmental.training.synthetic.survey_model import SurveyModel
+from fedmental.runs import surveys
+from fedmental.runs.surveys import SurveysTask
+from fedmental.training.synthetic import SurveyModel
 from tests.support import assert_same_model, write_csv
 
 SYNTHETIC = {"privacy.epsilon": 1, "privacy.mechanism": "synthetic"}

@@ -1,1 +1,0 @@
-"""Run folders -> tables and reports. Analysis never touches a live run."""

@@ -1,0 +1,1 @@
+"""Read users' files, and assign people to splits and sites. Nothing here imports torch."""

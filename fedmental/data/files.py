@@ -1,0 +1,243 @@
+"""Find the files that `--data.path` names and open them, compressed or not, within limits."""
+
+import bz2
+import csv
+import gzip
+import hashlib
+import io
+import json
+import lzma
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from fedmental.config.settings import DataSettings, as_list
+from fedmental.data.corpus import Notes
+from fedmental.errors import InputError
+
+MAX_FILE_BYTES = 8 * 2**30
+MAX_LINE_CHARACTERS = 2**25
+MAX_JSON_CHARACTERS = 2**30  # Of a whole document, which is parsed at once.
+# An archive may unpack to this many bytes, or to this many times its size if that is more.
+MAX_UNPACKED_BYTES = 2**28
+MAX_UNPACKED_RATIO = 100
+
+_DECOMPRESSORS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+_DAMAGED = (
+    OSError,
+    EOFError,
+    NotImplementedError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+)
+
+csv.field_size_limit(MAX_LINE_CHARACTERS)
+
+
+@contextmanager
+def reading(where: object) -> Iterator[None]:
+    """Turn the ways in which a file can be unreadable into one message."""
+    try:
+        yield
+    except UnicodeError as error:
+        raise InputError(
+            f"{where}: the text is not in the expected encoding (UTF-8 by default). Save the "
+            "file as UTF-8, or give --data.encoding, such as cp1252 or utf-16."
+        ) from error
+    except _DAMAGED as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(
+            f"{where}: cannot be read ({cause}). Check that it is there, whole and readable."
+        ) from error
+
+
+def check_size(where: object, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise InputError(
+            f"{where}: larger than the limit of {MAX_FILE_BYTES // 2**30} GiB. "
+            "Remove unused columns or unlabelled users."
+        )
+
+
+def check_unpacked(path: Path, size: int) -> None:
+    check_size(path, size)
+    if size > max(MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO * path.stat().st_size):
+        raise InputError(
+            f"{path}: unpacks to more than the limit of {MAX_UNPACKED_BYTES // 2**20} MiB and "
+            f"{MAX_UNPACKED_RATIO} times its size. If that is right, give it as a plain CSV file."
+        )
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[tuple[IO[bytes], str]]:
+    """The decompressed content, and the lower-case suffix that says what it is."""
+    suffix = path.suffix.lower()
+    with reading(path):
+        check_size(path, path.stat().st_size)
+        if suffix == ".zip":
+            with zipfile.ZipFile(path) as archive, archive.open(_only_file(path, archive)) as file:
+                yield file, Path(file.name).suffix.lower()
+        elif suffix in _DECOMPRESSORS:
+            with _DECOMPRESSORS[suffix](path) as file:
+                while file.read(2**22):  # Before any of it is held as rows.
+                    check_unpacked(path, file.tell())
+                file.seek(0)
+                yield file, Path(path.stem).suffix.lower()
+        else:
+            with path.open("rb") as file:
+                yield file, suffix
+
+
+def _only_file(path: Path, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
+    members = [
+        member
+        for member in archive.infolist()
+        if not member.is_dir() and not member.filename.startswith("__MACOSX/")
+    ]
+    if len(members) != 1:
+        raise InputError(
+            f"{path}: the archive holds {len(members)} files, not one table. "
+            "Extract it and give the table or the extracted folder."
+        )
+    if members[0].flag_bits & 1:
+        raise InputError(f"{path}: the archive has a password. Extract it and give the table.")
+    check_unpacked(path, members[0].file_size)
+    return members[0]
+
+
+def as_text(file: IO[bytes], encoding: str) -> io.TextIOWrapper:
+    try:
+        return io.TextIOWrapper(file, encoding=encoding, newline="")
+    except LookupError as error:
+        raise InputError(f"--data.encoding: {error}. Try utf-8, cp1252 or utf-16.") from error
+
+
+def lines_of(file: IO[bytes], where: object, encoding: str = "utf-8-sig") -> Iterator[str]:
+    text = as_text(file, encoding)
+    size = 0
+    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise InputError(
+                f"{where}, line {number}: longer than the limit of {MAX_LINE_CHARACTERS:,} "
+                "characters. Give each post a row of its own."
+            )
+        size += len(line)
+        check_size(where, size)
+        yield line
+
+
+def parse_json(text: str) -> Any:
+    """Numbers stay as they were written, so that long ids survive."""
+    return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
+
+
+def json_lines(lines: Iterable[str], where: object) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            record = parse_json(line)
+        except (json.JSONDecodeError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            raise InputError(
+                f"{where}, line {number}: not a JSON object. "
+                "JSON Lines has one whole object on each line; mend or remove this one."
+            )
+        yield number, record
+
+
+TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".zip"}
+# In a folder these are often notes or copies, so one table of the kinds above comes first.
+FURTHER_SUFFIXES = {".json", ".sav", ".zsav", ".dta", ".xpt"}
+SYSTEM_FILES = (".", "~$", "__MACOSX", "_SUCCESS", "Thumbs.db")
+_PACKED = {".gz", ".bz2", ".xz"}
+
+
+def data_paths(settings: DataSettings) -> list[Path]:
+    if not settings.path or not all(as_list(settings.path)):
+        raise InputError("--data.path is empty. Give a path, or leave it out for synthetic data.")
+    paths = [Path(path).expanduser().absolute() for path in as_list(settings.path)]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("--data.path names the same corpus twice. Give each one once.")
+    return paths
+
+
+def files_in(paths: list[Path]) -> list[Path]:
+    return [file for path in paths for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
+
+
+def content_digest(paths: list[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in files_in(paths):
+        if path.stat().st_size > MAX_FILE_BYTES:
+            continue  # Readers refuse it, and hashing would only delay that.
+        with path.open("rb") as file:
+            digest.update(bytes(path) + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def check_synthetic(settings: DataSettings) -> None:
+    """Where there is no path."""
+    if settings.reader:
+        raise InputError("--data.reader has nothing to read. Give --data.path.")
+    if settings.site_column:
+        raise InputError(
+            "--data.site_column: the synthetic data has no sites. Give --data.path, or make some "
+            "up with --sites.count."
+        )
+
+
+def table_suffix(path: Path) -> str:
+    unpacked = Path(path.stem) if path.suffix.lower() in _PACKED else path
+    return unpacked.suffix.lower()
+
+
+def posts_tables(path: Path, settings: DataSettings, notes: Notes) -> list[Path]:
+    """The file itself, the folder's one table, or else every table in it and below."""
+    if settings.reader or not path.is_dir():
+        return [only_table(path, settings)]
+    files = [
+        file
+        for file in files_in([path])
+        if not any(part.startswith(SYSTEM_FILES) for part in file.relative_to(path).parts)
+    ]
+    tables = [one for one in files if one.parent == path and table_suffix(one) in TABLE_SUFFIXES]
+    if len(tables) != 1:
+        tables = [one for one in files if table_suffix(one) in TABLE_SUFFIXES | FURTHER_SUFFIXES]
+    if not tables:
+        raise InputError(
+            f"{path}: the folder is not a CLPsych, UMD or MTL-D corpus, and holds no table such as "
+            "a CSV or JSON file. Give the file itself, or see --data.reader."
+        )
+    unread = [one.relative_to(path).as_posix() for one in sorted(set(files) - set(tables))]
+    notes.leave_unread("files", path.name, unread, "To read one, add it to --data.path")
+    return tables
+
+
+def only_table(path: Path, settings: DataSettings | None = None) -> Path:
+    """The file itself, or the one table in the folder. The user's own reader gets the folder."""
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder. Check the path.")
+    if (settings and settings.reader) or not path.is_dir():
+        return path
+    tables = [
+        file
+        for file in path.iterdir()
+        if TABLE_SUFFIXES.intersection(map(str.lower, file.suffixes))
+    ]
+    if len(tables) != 1:
+        raise InputError(
+            f"{path}: the folder does not hold exactly one table. Give the file itself."
+        )
+    return tables[0]

@@ -1,0 +1,169 @@
+"""`fedmental inspect`: what was read, what was dropped, and signs of leakage."""
+
+import os
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from fedmental.config.settings import DataSettings, PathLike
+from fedmental.data.columns import NoColumn
+from fedmental.data.corpus import Corpus
+from fedmental.data.files import data_paths
+from fedmental.data.posts.loading import load_corpus
+from fedmental.data.readers import data_settings
+from fedmental.data.surveys.inspection import summarise_surveys
+from fedmental.data.surveys.loading import is_known_survey
+from fedmental.errors import InputError
+
+_MOST_SITES_SHOWN = 50
+_MOST_SITES_IN_GRID = 30
+
+
+def inspect(path: PathLike | Sequence[PathLike], **data: Any) -> dict[str, Any]:
+    """Summarise a corpus or a survey, or several. Keywords are the `--data.*` options."""
+    paths = [path] if isinstance(path, str | os.PathLike) else path
+    settings = data_settings(path=[os.fspath(one) for one in paths], **data)
+    are_surveys = settings.schema or any(
+        is_known_survey(one, settings) for one in data_paths(settings)
+    )
+    settings.check_suits("surveys" if are_surveys else "posts")
+    return summarise_surveys(settings) if are_surveys else _summarise_posts(settings)
+
+
+def _summarise_posts(settings: DataSettings) -> dict[str, Any]:
+    try:
+        corpus = load_corpus(settings)
+    except NoColumn as error:
+        raise InputError(
+            f"{error} If this is a survey, draft its schema with `fedmental schema PATH --outcome "
+            "COLUMN`, and give that as --data.schema."
+        ) from error
+    users = corpus.users
+    by_source = Counter(user.source for user in users)
+    return {
+        "users": len(users),
+        "posts": sum(len(user.posts) for user in users),
+        "labels": _counts(user.label for user in users),
+        "at_risk": list(corpus.at_risk),
+        "file_labels": _counts(user.level for user in users),
+        "posts_per_user": _spread([len(user.posts) for user in users]),
+        "words_per_user": _spread([sum(len(p.split()) for p in user.posts) for user in users]),
+        "sources": [
+            {"name": name, "users": by_source[name], **described}
+            for name, described in corpus.sources.items()
+        ],
+        "sites": _sites(corpus),
+        "dropped": dict(sorted(corpus.notes.dropped.items())),
+        "warnings": corpus.notes.warnings,
+    }
+
+
+def _sites(corpus: Corpus) -> dict[str, dict[str, Any]]:
+    """Without a site column, each path is a site."""
+    labels: dict[str, Counter[str]] = {}
+    for user in corpus.users:
+        labels.setdefault(user.site or user.source, Counter())[user.label] += 1
+    return {
+        site: {
+            "people": counts.total(),
+            "labels": {label: counts[label] for label in sorted(corpus.classes)},
+        }
+        for site, counts in sorted(labels.items())
+    }
+
+
+def _counts(labels: Iterable[str]) -> dict[str, int]:
+    return dict(sorted(Counter(labels).items()))
+
+
+def _spread(lengths: list[int]) -> dict[str, float]:
+    return {
+        "min": min(lengths),
+        "median": statistics.median(lengths),
+        "mean": round(statistics.fmean(lengths), 1),
+        "max": max(lengths),
+    }
+
+
+def format_summary(summary: dict[str, Any]) -> str:
+    lines = _survey_lines(summary) if "respondents" in summary else _posts_lines(summary)
+    lines += _site_lines(summary["sites"])
+    if "items" in summary:
+        lines += _item_lines(summary["items"], [source["name"] for source in summary["sources"]])
+    lines += [f"Dropped: {count:,} {what}" for what, count in summary["dropped"].items()]
+    lines += [f"Warning: {warning}" for warning in summary["warnings"]]
+    return "\n".join(lines)
+
+
+def _pairs(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name} {value:,}" for name, value in values.items())
+
+
+def _site_lines(sites: dict[str, dict[str, Any]]) -> list[str]:
+    if len(sites) == 1:
+        return []
+    lines = []
+    for name, site in list(sites.items())[:_MOST_SITES_SHOWN]:
+        parts = [f"{site['people']:,} {'person' if site['people'] == 1 else 'people'}"]
+        if "labels" in site:
+            parts.append(_pairs(site["labels"]))
+        for outcome, counts in site.get("outcomes", {}).items():
+            parts.append(f"{outcome}: {_pairs(counts)}")
+        lines.append(f"Site {name}: {'; '.join(parts)}")
+    if len(sites) > _MOST_SITES_SHOWN:
+        lines.append(f"And {len(sites) - _MOST_SITES_SHOWN:,} more sites: see --json")
+    return lines
+
+
+def _item_lines(items: list[dict[str, Any]], surveys: list[str]) -> list[str]:
+    """A row for each item that some surveys have and others lack, or call by another name."""
+    everywhere = [item for item in items if len(item["columns"]) == len(surveys)]
+    alone = [item for item in items if len(item["columns"]) == 1]
+    lines = [f"Items: {len(items)}, with {len(everywhere)} in every survey and {len(alone)} in one"]
+    if len(surveys) > _MOST_SITES_IN_GRID:
+        return [*lines, "For which survey has which item, see --json"]
+    rows = []
+    for item in items:
+        columns = item["columns"]
+        names = list(dict.fromkeys(columns.values()))
+        if len(columns) < len(surveys) or len(names) > 1:
+            marks = "".join(f"{'x' if name in columns else '.':>3}" for name in surveys)
+            rows.append(f"{marks}  {', '.join(names)}")
+    if rows:
+        numbers = "".join(f"{number:>3}" for number in range(1, len(surveys) + 1))
+        lines += [f"{numbers}  (the sources, in the order above)", *rows]
+    return lines
+
+
+def _survey_lines(summary: dict[str, Any]) -> list[str]:
+    counted = f"{summary['respondents']:,} respondents"
+    if summary["people"] < summary["respondents"]:
+        counted = f"{summary['people']:,} people in {summary['respondents']:,} rows"
+    return [
+        f"{counted}, {summary['samples']:,} samples",
+        *(
+            f"Source: {source['file']} (schema {source['name']}, {source['questions']} questions)"
+            for source in summary["sources"]
+        ),
+        *(f"Outcome {name}: {_pairs(counts)}" for name, counts in summary["outcomes"].items()),
+    ]
+
+
+def _posts_lines(summary: dict[str, Any]) -> list[str]:
+    lines = [f"{summary['users']:,} users, {summary['posts']:,} posts"]
+    for source in summary["sources"]:
+        columns = "".join(
+            f"; {role} from {source[role]!r}"
+            for role in ("user", "text", "label", "site")
+            if role in source
+        )
+        lines.append(f"Source: {source['name']} ({source['layout']}{columns})")
+    lines.append(f"Classes: {_pairs(summary['labels'])}")
+    if summary["at_risk"]:
+        lines.append(f"At risk: {', '.join(summary['at_risk'])}")
+    if summary["file_labels"] != summary["labels"]:
+        lines.append(f"Labels in the file: {_pairs(summary['file_labels'])}")
+    lines.append(f"Posts a user: {_pairs(summary['posts_per_user'])}")
+    lines.append(f"Words a user: {_pairs(summary['words_per_user'])}")
+    return lines

@@ -1,0 +1,193 @@
+"""Read labels, and map those of every source to one task's classes."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from fedmental.config.settings import DataSettings, as_list
+from fedmental.data.columns import SPREADSHEET_ERROR, could_identify
+from fedmental.data.corpus import CONTROL, TREATMENT, Notes, Source
+from fedmental.data.headers import cell_text
+from fedmental.errors import InputError
+
+MAX_CLASSES = 100
+_MAX_LABEL_CHARACTERS = 80
+_MISSING = {"", "na", "n/a", "nan", "null", "?", "<na>"}
+_NUMBER = re.compile(r"[+-]?\d{1,15}([.,]\d{1,15})?(e[+-]?\d{1,2})?")
+
+_CONTROL_WORDS = {CONTROL, "0", "-", "no", "false", "negative", "healthy", "normal", "no risk"}
+_RISK_WORDS = {TREATMENT, *"1|+|yes|true|positive|case|at risk|at-risk|at_risk".split("|")}
+_CONDITIONS = {"depression", "depressed", "suicide", "suicidal", "stress", "anxiety", "ptsd"}
+_CSSRS_CONTROL = {"supportive", "indicator"}
+_CSSRS_RISK = {"ideation", "behavior", "attempt"}
+
+
+def label_text(cell: object) -> str:
+    """One spelling for a label, whatever its case or number format; empty when it is missing."""
+    return _spelled(cell_text(cell))
+
+
+@lru_cache(maxsize=1024)
+def _spelled(label: str) -> str:
+    text = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    if text in ("\u2212", "\u2013"):
+        return "-"
+    if _NUMBER.fullmatch(text):
+        return cell_text(float(text.replace(",", ".")))
+    return "" if text in _MISSING or SPREADSHEET_ERROR.fullmatch(text) else text
+
+
+class LabelBook:
+    """Collects one label, or one group, a user. `-` is a label only if `+` is one too."""
+
+    def __init__(self, noun: str = "label") -> None:
+        self._noun = noun
+        self._places: dict[str, dict[str, str]] = {}  # By user: where each label first stood.
+        self._seen: set[str] = set()
+
+    def note(self, user: str, cell: object, place: str) -> None:
+        level, noun = label_text(cell), self._noun
+        if not level:
+            return
+        self._seen.add(level)
+        if len(level) > _MAX_LABEL_CHARACTERS or len(self._seen) > MAX_CLASSES:
+            raise InputError(
+                f"{place}: these are not {noun}s: the limits are {MAX_CLASSES} classes and "
+                f"{_MAX_LABEL_CHARACTERS} characters. Name the column with --data.{noun}_column."
+            )
+        self._places.setdefault(user, {}).setdefault(level, place)
+
+    def forget(self, user: str) -> None:
+        self._places.pop(user, None)
+
+    def take_out_conflicts(self) -> list[str]:
+        users = [user for user in self._places if len(self._given(user)) > 1]
+        for user in users:
+            self.forget(user)
+        return users
+
+    def levels(self) -> dict[str, str]:
+        """Refuses a user who has two."""
+        given = {user: self._given(user) for user in self._places}
+        conflicts = [list(own.values()) for own in given.values() if len(own) > 1]
+        if conflicts:
+            noun = self._noun
+            remedy = ", or leave them out with --data.conflicting_labels drop" * (noun == "label")
+            raise InputError(
+                f"{conflicts[0][1]}: this user has two {noun}s, one here and another at "
+                f"{conflicts[0][0]}. Users with two: {len(conflicts):,}. Give each one{remedy}."
+            )
+        return {user: next(iter(own)) for user, own in given.items() if own}
+
+    def _given(self, user: str) -> dict[str, str]:
+        places = self._places[user]
+        return places if "+" in self._seen else {k: v for k, v in places.items() if k != "-"}
+
+
+def settled_labels(
+    book: LabelBook, posts: dict[str, Any], settings: DataSettings, notes: Notes
+) -> dict[str, str]:
+    """Users who are dropped for having two are taken out of `posts`."""
+    if settings.conflicting_labels == "drop":
+        for user in book.take_out_conflicts():
+            posts.pop(user, None)
+            notes.drop("users with two labels")
+    return book.levels()
+
+
+def _short(value: str) -> str:
+    # With a wrong column, or a shifted row, the value is a post or an id.
+    is_safe = value.count(" ") < 3 and not could_identify(value)
+    return repr(value) if is_safe else "(a phrase, not shown)"
+
+
+@dataclass(frozen=True)
+class Task:
+    """`class_of[source][level]` is a class."""
+
+    class_of: dict[str, dict[str, str]]
+    classes: tuple[str, ...]
+    at_risk: tuple[str, ...]
+
+
+def define_task(sources: Mapping[str, Source], settings: DataSettings, notes: Notes) -> Task:
+    levels = {name: set(source.levels.values()) for name, source in sources.items()}
+    every_level = set().union(*levels.values())
+    where = ", ".join(sources)
+    given = {label_text(label) for label in as_list(settings.at_risk)}
+    if absent := given - every_level:
+        raise InputError(
+            f"{where}: no user has the label {_listed(absent)} given in --data.at_risk. "
+            f"Choose from: {_listed(every_level)}."
+        )
+    risky = {name: _at_risk(source, levels[name], given) for name, source in sources.items()}
+    unknown = [name for name, found in risky.items() if found is None]
+    same_levels = all(found == every_level for found in levels.values())
+    if unknown and (
+        settings.classes == "binary" or (settings.classes == "auto" and not same_levels)
+    ):
+        raise InputError(
+            f"{unknown[0]}: cannot tell which of its labels ({_listed(levels[unknown[0]])}) are "
+            "at risk. Name them with --data.at_risk, or give --data.classes all."
+        )
+
+    binary = settings.classes == "binary" or (
+        settings.classes == "auto" and not unknown and len(every_level) > 2
+    )
+    class_of = {
+        name: {
+            level: (TREATMENT if level in (risky[name] or ()) else CONTROL) if binary else level
+            for level in levels[name]
+        }
+        for name in sources
+    }
+    at_risk = set() if unknown else {class_of[n][lv] for n in sources for lv in risky[n] or ()}
+    classes = {label for mapping in class_of.values() for label in mapping.values()}
+    if len(classes) < 2:
+        raise InputError(
+            f"{where}: every user is in a single class ({_listed(classes)}), and a model needs "
+            "two. Add the other group's users, or check --data.label_column and --data.at_risk."
+        )
+    if at_risk == classes:
+        at_risk = set()
+    if not at_risk:
+        notes.warnings.append(
+            "It is not known which class is at risk, so its recall and precision are not "
+            "reported. Name it with --data.at_risk."
+        )
+    ordered = sorted(classes, key=lambda label: (label in at_risk, label))
+    return Task(class_of, tuple(ordered), tuple(sorted(at_risk)))
+
+
+def _at_risk(source: Source, levels: set[str], given: set[str]) -> set[str] | None:
+    """The source's at-risk labels, or None where that would be a guess."""
+    if given & levels:
+        return given & levels
+    if source.at_risk is not None:
+        return levels & source.at_risk
+    if levels <= _CSSRS_CONTROL | _CSSRS_RISK:
+        return levels & _CSSRS_RISK
+    if len(levels) <= 2:
+        control = {
+            level
+            for level in levels
+            if level in _CONTROL_WORDS
+            or re.sub(r"^(not|non|no)[ _-]?", "", level) in levels - {level}
+        }
+        risky = levels & (_RISK_WORDS | _CONDITIONS)
+        if len(control) <= 1 and len(risky) <= 1 and control | risky == levels:
+            return risky
+        if (
+            len(control) == 1
+            and len(levels) == 2
+            and not levels - control <= _CONTROL_WORDS | {"-1"}
+        ):
+            return levels - control
+    return None
+
+
+def _listed(labels: set[str]) -> str:
+    return ", ".join(map(_short, sorted(labels)))

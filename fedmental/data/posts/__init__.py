@@ -1,0 +1,1 @@
+"""Read posts, in a table or in a public corpus's own layout, and split their users."""

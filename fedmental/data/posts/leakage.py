@@ -1,0 +1,83 @@
+"""Signs that a score would be too good: stated labels, and text that users share."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from fedmental.data.corpus import User
+
+MIN_SHARED_WORDS = 5
+
+# A model wrote these English patterns. They catch the usual phrasings, not every one.
+_CONDITION = r"(?:depress\w*|ptsd|bipolar|anxiety|schizophrenia|bpd|ocd|mdd)"
+_DISCLOSURE = re.compile(
+    rf"""
+    \b(?:
+        i(?:['\u2019]?(?:m|ve))?\s+
+        (?:(?:am|was|got|get|have|had|been|being|just|recently|finally|also|now|officially
+             |clinically|first)\s+){{0,4}}
+        (?: diagnosed\b
+          | (?:have|suffer\s+from)\s+(?:(?:clinical|major|severe|chronic)\s+)?{_CONDITION}\b
+          | (?:attempted|tried)\s+(?:suicide|to\s+(?:kill\s+myself|commit\s+suicide))
+          | suicidal\b
+        )
+      | diagnosed\s+me\b
+      | my\s+(?:{_CONDITION}\s+)?diagnosis\b
+      | my\s+(?:(?:first|last)\s+)?suicide\s+attempts?\b
+    )
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+def is_disclosure(post: str) -> bool:
+    return _DISCLOSURE.search(post) is not None
+
+
+def leakage_warnings(users: Sequence[User]) -> list[str]:
+    checks = (_disclosure_warning, _shared_text_warning, _shared_id_warning)
+    return [warning for check in checks if (warning := check(users))]
+
+
+def _disclosure_warning(users: Sequence[User]) -> str | None:
+    disclosing = Counter(user.label for user in users if any(map(is_disclosure, user.posts)))
+    if not disclosing:
+        return None
+    sizes = Counter(user.label for user in users)
+    shares = ", ".join(
+        f"{disclosing[label]} of {sizes[label]} in {label}" for label in sorted(sizes)
+    )
+    return (
+        f"Self-disclosure: {disclosing.total()} users state a diagnosis, suicidality or an attempt "
+        f"({shares}), which can give away the label. --data.remove_disclosures true removes "
+        "those posts."
+    )
+
+
+def _shared_text_warning(users: Sequence[User]) -> str | None:
+    first_author: dict[int, int] = {}
+    shared, sharers = set(), set[int]()
+    for position, user in enumerate(users):
+        for post in user.posts:
+            if len(words := post.casefold().split()) >= MIN_SHARED_WORDS:
+                key = hash(" ".join(words))
+                if (first := first_author.setdefault(key, position)) != position:
+                    shared.add(key)
+                    sharers |= {first, position}
+    if not shared:
+        return None
+    return (
+        f"Shared text: {len(shared)} posts appear under more than one user "
+        f"({len(sharers)} users in all). Such duplicates can put the same text, "
+        "or the same person, in both training and test."
+    )
+
+
+def _shared_id_warning(users: Sequence[User]) -> str | None:
+    repeated = sum(count > 1 for count in Counter(user.id.casefold() for user in users).values())
+    if not repeated:
+        return None
+    return (
+        f"{repeated} user ids recur in another source or in another letter case, and are taken "
+        "as different people. If they are the same, give them one id in one table."
+    )

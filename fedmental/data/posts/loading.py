@@ -1,0 +1,241 @@
+"""Turn `--data.*` into a corpus: read each path, then merge, label, clean and cache it."""
+
+import hashlib
+import html
+import json
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import IO
+
+from fedmental.cache import cache_root, cached, shared
+from fedmental.config.settings import DataSettings, as_list
+from fedmental.data.corpus import Corpus, Notes, Source, User
+from fedmental.data.files import check_synthetic, content_digest, data_paths, files_in
+from fedmental.data.labels import define_task, label_text
+from fedmental.data.posts.clpsych import is_clpsych, read_clpsych
+from fedmental.data.posts.leakage import is_disclosure, leakage_warnings
+from fedmental.data.posts.mtld import is_mtld, read_mtld
+from fedmental.data.posts.synthetic import generate_users
+from fedmental.data.posts.table import read_posts_tables
+from fedmental.data.posts.umd import is_umd, read_umd
+from fedmental.data.sites import SiteNames
+from fedmental.errors import InputError
+
+_REMOVED = re.compile(
+    r"""
+      (?i:https?://|\bwww\.)\S+
+    | \bRT\b:?
+    | (?<!\w)@\w+:?
+    | (?<![\w/])/?u/[\w-]+
+    | (?<!\w)\d++(?:[.,:/]\d++)*+(?!\w)
+    """,
+    re.VERBOSE,
+)
+
+_VERBS = "do does did is are was were has have had could should would must need might"
+_EXPANSIONS = {
+    **{f"{verb}n't": f"{verb} not" for verb in _VERBS.split()},
+    **{f"{who}'s": f"{who} is" for who in "he she it that there here what who where how".split()},
+    **{f"{who}'re": f"{who} are" for who in "you we they who".split()},
+    **{f"{who}'ve": f"{who} have" for who in "i you we they who could should would must".split()},
+    **{f"{who}'ll": f"{who} will" for who in "i you he she it we they that who".split()},
+    **{f"{who}'d": f"{who} would" for who in "i you he she it we they that who".split()},
+    "i'm": "i am",
+    "can't": "can not",
+    "cannot": "can not",
+    "won't": "will not",
+    "shan't": "shall not",
+    "ain't": "is not",
+    "let's": "let us",
+}
+# People leave apostrophes out, and C-SSRS has none. These are words in their own right, and stay.
+_REAL_WORDS = {"its", "were", "whore", "ill", "hell", "shell", "well", "id", "shed", "wed", "lets"}
+_EXPANSIONS |= {
+    bare: expansion
+    for short, expansion in _EXPANSIONS.items()
+    if (bare := short.replace("'", "")) not in _REAL_WORDS
+}
+_WORD = re.compile(r"\w+(?:'\w+)?")
+
+
+def clean_post(post: str) -> str:
+    return " ".join(filter(None, map(_clean_token, html.unescape(post).split())))
+
+
+@lru_cache(maxsize=2**18)  # No rule looks past a space, and most words recur.
+def _clean_token(token: str) -> str:
+    text = _REMOVED.sub(" ", token.replace("\u2019", "'"))
+    return " ".join(_WORD.sub(_expand, text).split())
+
+
+def _expand(match: re.Match[str]) -> str:
+    word = match[0]
+    expansion = _EXPANSIONS.get(word.lower())
+    return word if expansion is None else word[0] + expansion[1:]
+
+
+log = logging.getLogger(__name__)
+
+LEAST_BYTES = 16 * 2**20  # A smaller corpus reads in seconds, and is not worth a copy of its text.
+
+
+def cached_corpus(settings: DataSettings, read: Callable[[DataSettings], Corpus]) -> Corpus:
+    if settings.reader:  # Nothing here could tell when its code, or what that reads, has changed.
+        return read(settings)
+    paths = data_paths(settings) if settings.path is not None else []
+    if sum(file.stat().st_size for file in files_in(paths)) < LEAST_BYTES:
+        return read(settings)
+    # The readers' own code too, so that no upgrade is served an older one's reading.
+    content = content_digest([*paths, *sorted(Path(__file__).parents[1].rglob("*.py"))])
+    options = replace(settings, train_samples=None, test_samples=None)
+    key = hashlib.sha256(repr((content, options)).encode())
+
+    def read_afresh() -> Corpus:
+        corpus = read(settings)
+        log.info("A cleaned copy of the posts is cached in %s.", cache_root() / "corpora")
+        return corpus
+
+    return cached(f"corpora/{key.hexdigest()}", read_afresh, _dump, _load)
+
+
+def _dump(file: IO[bytes], corpus: Corpus) -> None:
+    head = [corpus.classes, corpus.at_risk, corpus.sources, vars(corpus.notes)]
+    for line in (head, *(list(vars(user).values()) for user in corpus.users)):
+        file.write(json.dumps(line).encode() + b"\n")
+
+
+def _load(file: IO[bytes]) -> Corpus:
+    lines = map(json.loads, file)
+    classes, at_risk, sources, noted = next(lines)
+    users = tuple(User(source, id, tuple(posts), *rest) for source, id, posts, *rest in lines)
+    notes = Notes(Counter(noted["dropped"]), noted["warnings"])
+    return Corpus(users, tuple(classes), tuple(at_risk), sources, notes, synthetic=False)
+
+
+_FOLDER_LAYOUTS = ((is_clpsych, read_clpsych), (is_umd, read_umd), (is_mtld, read_mtld))
+
+
+def load_corpus(settings: DataSettings) -> Corpus:
+    return shared(settings, lambda: cached_corpus(settings, _read_corpus))
+
+
+def _read_corpus(settings: DataSettings) -> Corpus:
+    notes = Notes()
+    sources = read_sources(settings, notes, labelled=True)
+    users = _not_excluded(_users(sources, settings, notes, labelled=True), settings, notes)
+    kept = {
+        name: replace(source, levels={user.id: user.level for user in users if user.source == name})
+        for name, source in sources.items()
+    }
+    task = define_task(kept, settings, notes)
+    users = [replace(user, label=task.class_of[user.source][user.level]) for user in users]
+    # Sorted, so that the order of rows and paths cannot change a run.
+    users.sort(key=lambda user: (user.id, user.source))
+    notes.warnings.extend(leakage_warnings(users))
+    described = {name: {"layout": s.layout, **s.columns} for name, s in sources.items()}
+    synthetic = not as_list(settings.path)
+    return Corpus(tuple(users), task.classes, task.at_risk, described, notes, synthetic)
+
+
+def read_everybody(settings: DataSettings) -> tuple[Corpus, frozenset[str] | None]:
+    """One source, with its labels as they are, and those at risk where its layout fixes them."""
+    notes = Notes()
+    ((name, source),) = read_sources(settings, notes, labelled=True).items()
+    users = sorted(_users({name: source}, settings, notes, labelled=True), key=lambda one: one.id)
+    described = {name: {"layout": source.layout, **source.columns}}
+    return Corpus(tuple(users), (), (), described, notes, False), source.at_risk
+
+
+def _not_excluded(users: list[User], settings: DataSettings, notes: Notes) -> list[User]:
+    excluded = set(map(label_text, as_list(settings.exclude_labels)))
+    if absent := excluded - {user.level for user in users}:
+        raise InputError(
+            f"--data.exclude_labels: no user has the label {min(absent)!r}. Check its spelling."
+        )
+    kept = [user for user in users if user.level not in excluded]
+    notes.drop("users with an excluded label", len(users) - len(kept))
+    return kept
+
+
+def load_unlabelled(settings: DataSettings) -> tuple[list[User], Notes]:
+    """Users in the file's order, cleaned as for training."""
+    notes = Notes()
+    sources = read_sources(settings, notes, labelled=False)
+    return _users(sources, settings, notes, labelled=False), notes
+
+
+def read_sources(settings: DataSettings, notes: Notes, labelled: bool) -> dict[str, Source]:
+    if settings.path is None:
+        check_synthetic(settings)
+        return {"synthetic": generate_users(settings.synthetic_users)}
+    paths = data_paths(settings)
+    # The shortest ending of the paths that tells them apart.
+    depth = 1
+    while len({path.parts[-depth:] for path in paths}) < len(paths):
+        depth += 1
+    site_names = SiteNames()
+    return {
+        Path(*path.parts[-depth:]).as_posix(): _read(path, settings, notes, labelled, site_names)
+        for path in paths
+    }
+
+
+def _read(
+    path: Path, settings: DataSettings, notes: Notes, labelled: bool, site_names: SiteNames
+) -> Source:
+    layouts = _FOLDER_LAYOUTS if path.is_dir() and not settings.reader else ()
+    readers = [read for matches, read in layouts if matches(path)]
+    if len(readers) > 1:
+        raise InputError(
+            f"{path}: the folder holds more than one corpus. Give a list of their own folders, "
+            "such as --data.path '[a, b]'."
+        )
+    if readers and settings.group_column:
+        raise InputError(f"{path}: this corpus has no columns. Leave out --data.group_column.")
+    if readers and settings.site_column:
+        raise InputError(f"{path}: this corpus has no columns. Leave out --data.site_column.")
+    if readers:
+        return readers[0](path, settings, notes)
+    return read_posts_tables(path, settings, notes, labelled, site_names)
+
+
+def _users(
+    sources: dict[str, Source], settings: DataSettings, notes: Notes, labelled: bool
+) -> list[User]:
+    users: list[User] = []
+    for name, source in sources.items():
+        before = len(users)
+        for user in list(source.posts):
+            posts = source.posts.pop(user)  # So that raw and cleaned text are never both held.
+            if labelled and posts and user not in source.levels:
+                notes.drop("users with no label")
+            elif history := _history(posts, settings, notes):
+                level, group = source.levels.get(user, ""), source.groups.get(user, "")
+                row = source.rows.get(user, 0)
+                site = source.sites.get(user, "")
+                users.append(User(name, user, history, level, group=group, row=row, site=site))
+            else:
+                notes.drop("users with no posts")
+        if len(users) == before:
+            needs = "both a post and a label" if labelled else "a post"
+            raise InputError(f"{name}: no user has {needs}. Check the file and its columns.")
+    if emptied := sum(not post for user in users for post in user.posts):
+        notes.warnings.append(
+            f"{emptied} posts have nothing left after cleaning; they still count."
+        )
+    return users
+
+
+def _history(posts: list[str], settings: DataSettings, notes: Notes) -> tuple[str, ...]:
+    # JSON allows half of an emoji, which tokenizers refuse.
+    posts = [post.encode(errors="replace").decode() for post in posts]
+    if settings.clean:
+        posts = [clean_post(post) for post in posts]
+    kept = [post for post in posts if not (settings.remove_disclosures and is_disclosure(post))]
+    notes.drop("posts with a self-disclosure", len(posts) - len(kept))
+    return tuple(kept)

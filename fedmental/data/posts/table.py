@@ -1,0 +1,345 @@
+"""Read a table with a row a post or a row a user, or a folder of them."""
+
+import ast
+import hashlib
+import json
+import re
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from fedmental.config.settings import DataSettings, as_list
+from fedmental.data.columns import (
+    GROUP,
+    LABEL,
+    SITE,
+    TEXT,
+    USER,
+    RoundedIds,
+    find_column,
+    is_placeholder,
+)
+from fedmental.data.corpus import Notes, Source
+from fedmental.data.files import posts_tables
+from fedmental.data.headers import cell_text, column_key, unique_names
+from fedmental.data.labels import LabelBook, settled_labels
+from fedmental.data.sites import SiteBook, SiteNames
+from fedmental.data.table import Table, open_data
+from fedmental.errors import InputError
+
+# Spreadsheets cut a cell at 32,767 characters. C-SSRS has 28 such cells.
+_CUT_CELL_LENGTH = 32_700
+_STRING = r"""u?'(?:[^'\\]|\\.)*+'|u?"(?:[^"\\]|\\.)*+\""""
+_GAP = r"nan|None|<NA>|np\.nan|np\.float64\(nan\)"
+_LIST_START = re.compile(rf"""\[\s*(?:u?["']|\]$|np\.str_\(|(?:{_GAP}|null)[\s,])""")
+_ITEM = re.compile(
+    rf"(?:np\.str_\((?P<held>{_STRING})\)|(?P<text>{_STRING})|{_GAP}|(?P<cut>\.\.\.))"
+    r"(?P<after>\s*,\s*|\s+|$)",
+    re.DOTALL,
+)
+# What NumPy and pandas print around a list.
+_BEFORE = re.compile(r"(?:(?:array|Index|list)\(|<\w+Array>\s*)(?=\[)")
+_AFTER = re.compile(r"\)|,\s*(?:shape|dtype)=.*\)|\s*Length: \d+, dtype: .*", re.DOTALL)
+_SERIES_END = re.compile(r"(?:Name: .*, )?(?:Length: \d+, )?dtype: (?:object|str|string)")
+_SERIES_LINE = re.compile(r"\S+ {2,}(.*)")
+_SHORTENED = (
+    "the text cell is a list that NumPy or pandas shortened with `...` as it printed it. Save the "
+    "posts with `.tolist()`, or give each a row"
+)
+
+
+def posts_in(cell: object, notes: Notes) -> list[str]:
+    """Raises ValueError, with the cause, where the cell cannot be taken as posts."""
+    if isinstance(cell, str):
+        text = _unwrapped(cell.strip())
+        if _LIST_START.match(text):
+            cell = _parse_list(text.replace("\xa0", " "), notes)
+        elif "dtype: " in text[-20:]:
+            cell = _series(text) or cell
+    items = cell if isinstance(cell, list) else [cell]
+    if any(isinstance(item, dict | list | bytes) for item in items):
+        raise ValueError("the text cell is not text. Give a post, or a flat list of posts")
+    posts = [text for item in items if (text := cell_text(item))]
+    if isinstance(cell, list):
+        notes.drop("empty posts in a list", len(items) - len(posts))
+    return posts
+
+
+def _unwrapped(text: str) -> str:
+    before = _BEFORE.match(text)
+    if before is None:
+        return text
+    end = text.removesuffix("[python]").removesuffix("[pyarrow]").rfind("]") + 1
+    is_list = _AFTER.fullmatch(text[end:]) and _LIST_START.match(text[before.end() : end])
+    return text[before.end() : end] if is_list else text
+
+
+def _series(text: str) -> list[str] | None:
+    *lines, last = text.splitlines()
+    if not (lines and _SERIES_END.fullmatch(last)):
+        return None
+    if "Length: " in last or any(line.rstrip().endswith("...") for line in lines):
+        raise ValueError(_SHORTENED)
+    found = [_SERIES_LINE.fullmatch(line) for line in lines]
+    return [one[1].replace("\\n", "\n") for one in found if one] if all(found) else None
+
+
+def _with_commas(text: str) -> str:
+    """NumPy prints none, and Python would read its posts as one."""
+    inside = text[1:-1].strip() if text.endswith("]") else ""
+    items = []
+    position = 0
+    while position < len(inside) and (item := _ITEM.match(inside, position)):
+        items.append(item)
+        position = item.end()
+    if not items or position < len(inside) or len({"," in one["after"] for one in items[:-1]}) > 1:
+        return text
+    if any(item["cut"] for item in items):
+        raise ValueError(_SHORTENED)
+    return f"[{', '.join(item['held'] or item['text'] or 'None' for item in items)}]"
+
+
+def _parse_list(text: str, notes: Notes) -> list[object] | str:
+    if (whole := _literal(text)) is not None:
+        return whole
+    if len(text) < _CUT_CELL_LENGTH:
+        return text  # A post may begin with a bracket and a quote.
+    for ending in ("]", "']", '"]'):
+        if (closed := _literal(text.rstrip("\\") + ending)) is not None:
+            notes.drop("ends of cells that a spreadsheet had already cut off")
+            return closed
+    raise ValueError("the text cell is a damaged list of posts. Export the table again")
+
+
+def _literal(text: str) -> list[object] | None:
+    text = _with_commas(text)
+    with warnings.catch_warnings(action="ignore"):  # Python warns of each unknown escape.
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                value = parse(text)
+            except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+                continue
+            if isinstance(value, list):
+                return value
+    return None
+
+
+_MAX_ID_CHARACTERS = 256
+_FILE_COLUMN, _FOLDER_COLUMN = "file name", "folder name"
+_NOBODY = "rows whose user is a placeholder, such as [deleted], or a spreadsheet's error"
+_AUTHOR_KEYS = set(map(column_key, USER.names)) - {"id"}
+
+
+@dataclass(frozen=True)
+class _Roles:
+    """Each column's position. `author` is one that names users where rows are taken as people."""
+
+    text: list[int]
+    user: int | None
+    label: int | None
+    group: int | None
+    site: int | None
+    author: int | None
+
+
+def read_posts_tables(
+    path: Path, settings: DataSettings, notes: Notes, labelled: bool, site_names: SiteNames
+) -> Source:
+    expected = [
+        *(as_list(settings.user_column) or USER.names),
+        *(as_list(settings.text_column) or TEXT.names),
+        *(as_list(settings.label_column) or LABEL.names),
+    ]
+    files = posts_tables(path, settings, notes)
+    reading = _Reading(settings, notes, labelled, site_names)
+    for file in files:
+        with open_data(file, expected, settings, notes) as table:
+            if len(files) > 1:
+                reading.add(_with_file_columns(table, file, path), file, path)
+            else:
+                reading.add(table, file)
+    notes.warnings[:] = dict.fromkeys(notes.warnings)
+    return reading.source(path, f"{len(files):,} tables" if len(files) > 1 else "table")
+
+
+def _with_file_columns(table: Table, file: Path, folder: Path) -> Table:
+    name = file.relative_to(folder).as_posix().removesuffix(file.suffix)
+    width = len(table.header)
+    rows = ((number, [*cells[:width], name, file.parent.name]) for number, cells in table.rows)
+    return replace(table, header=[*table.header, _FILE_COLUMN, _FOLDER_COLUMN], rows=rows)
+
+
+class _Reading:
+    def __init__(
+        self, settings: DataSettings, notes: Notes, labelled: bool, site_names: SiteNames
+    ) -> None:
+        self._settings = settings
+        self._notes = notes
+        self._labelled = labelled
+        self._posts: dict[str, list[str]] = {}
+        self._rows: dict[str, int] = {}
+        self._row_count = 0
+        self._labels = LabelBook()
+        self._groups = LabelBook("group")
+        self._sites = SiteBook(site_names)
+        self._ids = RoundedIds()
+        self._authors = Counter[str]()
+        self._columns: dict[str, str] = {}
+        self._contents: dict[bytes, Path] = {}
+
+    def add(self, table: Table, path: Path, folder: Path | None = None) -> None:
+        """`folder` is given if the table is one of several there."""
+        roles = self._roles(table.header, path, folder)
+        coded = dict(enumerate(one.answers for one in table.variables))
+        prefix = f"{path.relative_to(folder).as_posix()}-" if folder else ""
+        content = hashlib.sha256()
+        for number, cells in table.rows:
+            self._row_count += 1
+            place = f"{path}, {table.unit} {number}"
+            posts = _row_posts([cells[at] for at in roles.text], place, self._notes)
+            user = f"{prefix}{table.unit}-{number}"
+            if roles.user is not None:
+                user = cell_text(cells[roles.user])
+            if not posts:
+                self._notes.drop("rows with no text")
+            if (not posts and not user) or not self._is_somebody(user, cells, roles, place):
+                continue
+            self._posts.setdefault(user, []).extend(posts)
+            if folder:
+                content.update(ascii((user, posts)).encode())
+            if roles.label is not None:
+                label = cells[roles.label]
+                if roles.label in coded:
+                    label = coded[roles.label].get(cell_text(label), label)
+                self._labels.note(user, label, place)
+            if roles.group is not None:
+                self._groups.note(user, cells[roles.group], place)
+            if roles.site is not None:
+                self._sites.note(user, cells[roles.site], place)
+        first = self._contents.setdefault(content.digest(), path)
+        if first != path and content.digest() != hashlib.sha256().digest():
+            raise InputError(f"{path}: has the same rows as {first}. Move one out of the folder.")
+
+    def _is_somebody(self, user: str, cells: Sequence[Any], roles: _Roles, place: str) -> bool:
+        if roles.user is None:
+            self._rows[user] = self._row_count
+            author = "" if roles.author is None else cell_text(cells[roles.author])
+            if author and not is_placeholder(author):
+                self._authors[author] += 1
+            return True
+        if is_placeholder(user):
+            self._notes.drop(_NOBODY)
+            return False
+        _check_id(cells[roles.user], place)
+        self._ids.note(cells[roles.user], place)
+        if user == "NA":
+            self._authors[user] += 1
+        return True
+
+    def source(self, path: Path, layout: str) -> Source:
+        self._ids.check()
+        repeated = sum(rows > 1 for rows in self._authors.values())
+        if repeated and self._settings.row_per_user:
+            self._notes.warnings.append(
+                f"{path.name}: {repeated:,} authors have several rows, and --data.row_per_user "
+                "takes each row for another person. One can then be in both training and test."
+            )
+        elif repeated:  # On one row `NA` may be initials. On several it would merge people.
+            self._notes.drop(_NOBODY, self._authors["NA"])
+            del self._posts["NA"]
+            self._labels.forget("NA")
+            self._groups.forget("NA")
+        marks = ("[deleted]", "[removed]")
+        if removed := sum(post in marks for own in self._posts.values() for post in own):
+            self._notes.warnings.append(
+                f"{path.name}: {removed:,} posts are only [deleted] or [removed]; they still count."
+            )
+        return Source(
+            layout,
+            self._posts,
+            settled_labels(self._labels, self._posts, self._settings, self._notes),
+            columns=self._columns,
+            groups=self._groups.levels(),
+            rows=self._rows,
+            sites=self._sites.sites,
+        )
+
+    def _roles(self, header: list[str], path: Path, folder: Path | None) -> _Roles:
+        settings = self._settings
+        authors = [at for at, name in enumerate(header) if column_key(name) in _AUTHOR_KEYS]
+        text = [find_column(path, header, TEXT, n) for n in as_list(settings.text_column) or [""]]
+        user = label = group = site = None
+        if not settings.row_per_user:
+            given = settings.user_column
+            if folder and not (given or authors):
+                given = self._file_as_user(header, folder)
+            user = find_column(path, header, USER, given)
+        if self._labelled:
+            label = find_column(path, header, LABEL, settings.label_column)
+        if settings.group_column:
+            group = find_column(path, header, GROUP, settings.group_column)
+        if {*text} & {user, label, group} or (self._labelled and user == label):
+            raise InputError(f"{path}: one column is given two roles. Name three different ones.")
+        if settings.site_column:
+            site = find_column(path, header, SITE, settings.site_column)
+            if site in (*text, user, label):
+                raise InputError(
+                    f"{path}, header: the site column {header[site]!r} is also the user, text "
+                    "or label. Give --data.site_column a column of its own."
+                )
+        names = unique_names(header)
+        self._columns = {"text": " + ".join(names[at] for at in text)}
+        for role, at in (("user", user), ("label", label), ("site", site)):
+            if at is not None:
+                self._columns[role] = names[at]
+        _warn_of_doubtful_columns(folder or path, header, self._columns, settings, self._notes)
+        return _Roles(text, user, label, group, site, authors[0] if authors else None)
+
+    def _file_as_user(self, header: list[str], folder: Path) -> str:
+        if "id" in map(column_key, header):
+            raise InputError(
+                f"{folder}: the tables' `id` could number posts or users. Give --data.user_column "
+                f"id, or '{_FILE_COLUMN}' if each file is one user."
+            )
+        self._notes.warnings.append(
+            f"{folder.name}: its tables have no user column, so each file is taken as one user. If "
+            "each row is one, give --data.row_per_user true."
+        )
+        return _FILE_COLUMN
+
+
+def _row_posts(cells: Sequence[Any], place: str, notes: Notes) -> list[str]:
+    try:
+        posts = [post for cell in cells for post in posts_in(cell, notes)]
+    except ValueError as error:
+        raise InputError(f"{place}: {error}.") from error
+    return ["\n".join(posts)] if len(cells) > 1 and posts else posts
+
+
+def _check_id(cell: object, place: str) -> None:
+    if not cell_text(cell):
+        raise InputError(f"{place}: a post has no user id. Fill the id in on every row.")
+    if isinstance(cell, dict | list) or len(cell_text(cell)) > _MAX_ID_CHARACTERS:
+        raise InputError(
+            f"{place}: the user cell is not an id of at most {_MAX_ID_CHARACTERS} characters. "
+            "Name the right column with --data.user_column."
+        )
+
+
+def _warn_of_doubtful_columns(
+    path: Path, header: list[str], columns: dict[str, str], settings: DataSettings, notes: Notes
+) -> None:
+    if settings.user_column is None and column_key(columns.get("user")) == "id":
+        notes.warnings.append(
+            f"{path.name}: the column {columns['user']!r} was taken as the user. If it numbers "
+            "posts, one person can land in two splits: give --data.user_column."
+        )
+    titles = [name for name in header if column_key(name) in {"title", "posttitle"}]
+    if titles and settings.text_column is None:
+        notes.warnings.append(
+            f"{path.name}: the column {titles[0]!r} is not read. To join it to the text, give "
+            f"--data.text_column '[{titles[0]}, {columns['text']}]'."
+        )

@@ -1,0 +1,127 @@
+"""Read which site has each person, and choose whom each site trains on."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from pathlib import PurePosixPath
+
+import numpy as np
+
+from fedmental.config.sections import MAX_SITES, SiteSettings
+from fedmental.data.headers import cell_text, plain
+from fedmental.data.labels import label_text
+from fedmental.data.partition import draw, seed_key
+from fedmental.errors import InputError
+
+MAX_SITE_CHARACTERS = 80
+
+
+def site_key(name: object) -> str:
+    """The same for every spelling of a site, so no order of the rows can change it."""
+    key = label_text(name)
+    return "" if key == "-" else key
+
+
+class SiteNames:
+    """Each site's name as it was first written, in any of a task's files."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, str] = {}
+
+    def of(self, cell: object, place: str) -> str:
+        key = site_key(cell)
+        if not key:
+            raise InputError(
+                f"{place}: the site is blank, or a mark such as NA. Fill it in on every row, or "
+                "leave out --data.site_column."
+            )
+        if key in self._names:
+            return self._names[key]
+        is_name = len(key) <= MAX_SITE_CHARACTERS and not isinstance(cell, dict | list)
+        if not is_name or len(self._names) == MAX_SITES:
+            raise InputError(
+                f"{place}: these are not sites: the limits are {MAX_SITES:,} sites and "
+                f"{MAX_SITE_CHARACTERS} characters. Name the column with --data.site_column."
+            )
+        self._names[key] = " ".join(cell_text(cell).encode(errors="replace").decode().split())
+        return self._names[key]
+
+
+class SiteBook:
+    """Collects one site for each id of a file, and refuses a second."""
+
+    def __init__(self, names: SiteNames) -> None:
+        self.sites: dict[str, str] = {}
+        self._names = names
+        self._places: dict[str, str] = {}
+
+    def note(self, person: str, cell: object, place: str) -> str:
+        """The row's site. `person` is empty where the row has no id."""
+        site = self._names.of(cell, place)
+        if not person:
+            return site
+        first_place = self._places.setdefault(person, place)
+        if self.sites.setdefault(person, site) != site:
+            raise InputError(
+                f"{place}: this id is at another site at {first_place}. Give each person one "
+                "site. If each site numbers its own people, put the site's name in their ids, or "
+                "give a file a site."
+            )
+        return site
+
+
+def made_up_sites(settings: SiteSettings, seed: int) -> Callable[[str, str], str]:
+    """A person's site, from their own key and label alone (Hsu et al. 2019)."""
+    assert settings.count is not None
+    sizes = np.arange(1, settings.count + 1) ** -float(settings.size_skew)
+    sizes /= sizes.sum()
+    digits = len(str(settings.count))
+
+    @cache
+    def bounds(label: str) -> list[float]:
+        shares = sizes
+        if settings.label_skew is not None:
+            generator = np.random.default_rng([seed, seed_key(label)])
+            shares = generator.dirichlet(settings.label_skew * len(sizes) * sizes)
+        return np.cumsum(shares)[:-1].tolist()
+
+    def site_of(key: str, label: str) -> str:
+        number = np.searchsorted(bounds(label), draw(seed, "site", key), side="right")
+        return f"site-{number + 1:0{digits}d}"
+
+    return site_of
+
+
+def file_sites(sources: Iterable[str]) -> dict[str, str]:
+    """Each path's site: its name without the extension, unless two would then be alike."""
+    stems = {source: PurePosixPath(source).with_suffix("").as_posix() for source in sources}
+    return stems if len(set(stems.values())) == len(stems) else {name: name for name in stems}
+
+
+def named_sites(names: Sequence[str], sites: Iterable[str], option: str) -> set[str]:
+    known = {plain(site): site for site in sorted(sites)}
+    for name in names:
+        if plain(name) not in known:
+            listed = ", ".join(list(known.values())[:30])
+            raise InputError(f"{option}: no site is called {name!r}. Choose from: {listed}.")
+    return {known[plain(name)] for name in names}
+
+
+def first_at_each_site(
+    people: Iterable[tuple[str, str]], cap: int, seed: int
+) -> set[tuple[str, str]]:
+    """Of these sites and keys, at most `cap` a site. Who is taken follows from the keys."""
+    keys_at: dict[str, set[str]] = {}
+    for site, key in people:
+        keys_at.setdefault(site, set()).add(key)
+    return {
+        (site, key)
+        for site, keys in keys_at.items()
+        for key in sorted(keys, key=lambda key: (draw(seed, "order", key), key))[:cap]
+    }
+
+
+def rows_by_site(sites: Iterable[str]) -> dict[str, list[int]]:
+    rows: dict[str, list[int]] = {}
+    for row, site in enumerate(sites):
+        rows.setdefault(site, []).append(row)
+    return dict(sorted(rows.items()))

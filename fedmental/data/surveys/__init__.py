@@ -1,0 +1,1 @@
+"""Read surveys by their schemas, and split their respondents."""

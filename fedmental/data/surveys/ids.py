@@ -1,0 +1,128 @@
+"""Which column says who a survey's row is from. A model wrote these English word lists."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from fedmental.data.columns import RoundedIds, is_placeholder
+from fedmental.data.corpus import Notes
+from fedmental.data.headers import cell_text, column_key
+from fedmental.data.surveys.sheet import Sheet
+
+_PERSON = "participant|subject|subj|person|user|student|patient|client|employee|member|worker"
+_MARK = "id|identifier|identification|number|num|no|nr|code|key"
+_PERSON_ID = re.compile(
+    rf"(your|unique|anonymous|study)?({_PERSON}|respondent|record|case|resp|part|pat|ppt|panel)"
+    rf"({_MARK}|idnumber)|seqn|[psu]id|prolificp?id|mturkid|usubjid|mrn"
+)
+# These could also be a study's name, a school subject or a yes or no.
+_LIKELY_ID = re.compile(
+    rf"(study|unique|anonymous|your)?(id|idno|idnumber|identifier)|study({_MARK})"
+    rf"|external(data)?reference|{_PERSON}|respondent"
+)
+_RESPONSE_ID = re.compile(r"(response|submission|entry)id")
+_ACCOUNT = re.compile(r"(your|recipient)?(email(address)?|username)")
+_CODE = re.compile(r"[a-z]{1,12}[-_ ]?\d+[a-z]?|[0-9a-f-]{16,}")
+_FEWEST_PEOPLE = 3
+_MOST_ANSWERS = 20
+
+
+def own_id(cell: object) -> str:
+    """Empty where the row has none."""
+    text = cell_text(cell)
+    return "" if is_placeholder(text) or text == "NA" else text
+
+
+def find_id(sheet: Sheet, counts: Sequence[Counter[str]], free: Sequence[int]) -> int | None:
+    """Of the `free` columns. One that is on several rows comes before one that numbers them."""
+    ranked = []
+    for at in free:
+        ids = Counter({text: count for text, count in counts[at].items() if own_id(text)})
+        rank = _rank(column_key(sheet.names[at]), ids)
+        if rank is None and sheet.wordings[at] != sheet.names[at]:
+            rank = _rank(column_key(sheet.wordings[at]), ids)
+        if rank is None and at == 0 and _numbers_people(ids):
+            rank = 4
+        if rank is not None:
+            ranked.append((len(ids) == ids.total(), -ids.total(), rank, at))
+    return min(ranked)[-1] if ranked else None
+
+
+def _rank(key: str, ids: Counter[str]) -> int | None:
+    is_varied = len(ids) > ids.total() / 20
+    has_digits = all(any(map(str.isdigit, text)) for text in ids)
+    if _PERSON_ID.fullmatch(key) and (is_varied or len(ids) >= _FEWEST_PEOPLE):
+        return 0
+    if _LIKELY_ID.fullmatch(key):
+        is_coded = has_digits or key.endswith("id")
+        is_many = len(ids) > ids.total() / 2 or len(ids) >= (5 if "id" in key else 10)
+        if len(ids) > _MOST_ANSWERS * (1 if is_coded else 3) or (is_coded and is_many):
+            return 1
+    if _RESPONSE_ID.fullmatch(key) and is_varied:
+        return 2
+    if _ACCOUNT.fullmatch(key) and _MOST_ANSWERS / 2 < len(ids) < ids.total():
+        return 3
+    return None
+
+
+def _numbers_people(ids: Counter[str]) -> bool:
+    """Codes such as `P017`, or 1, 2, 3 with the same number of rows each."""
+    if len(ids) <= _MOST_ANSWERS:
+        return False
+    if all(map(_CODE.fullmatch, ids)):
+        return True
+    rows_each = set(ids.values())
+    return counts_upwards(ids) and len(rows_each) == 1 and rows_each != {1}
+
+
+def counts_upwards(ids: Counter[str]) -> bool:
+    """A file that is sorted by a score does too, so alone this makes no id."""
+    if len(ids) <= _MOST_ANSWERS or not all(text.isdecimal() and len(text) < 20 for text in ids):
+        return False
+    numbers = list(map(int, ids))
+    return numbers == sorted(numbers) and numbers[-1] - numbers[0] < 2 * len(numbers)
+
+
+class IdBook:
+    """Reads each row's id, and watches other columns that might be the true one."""
+
+    def __init__(self, sheet: Sheet, id_at: int | None) -> None:
+        self._sheet = sheet
+        self._at = id_at
+        self._rounded = RoundedIds()
+        self._without_id = 0
+        self._others: dict[int, dict[str, set[object]]] = {
+            at: {}
+            for at, key in enumerate(map(column_key, sheet.names))
+            if at != id_at and (_PERSON_ID.fullmatch(key) or key in ("id", "studyid"))
+        }
+
+    def read(self, cells: Sequence[Any], place: str) -> str:
+        found = ""
+        if self._at is not None:
+            found = own_id(cells[self._at])
+            self._without_id += not found
+            if found:
+                self._rounded.note(cells[self._at], place)
+        for at, people in self._others.items():
+            if other := own_id(cells[at]):
+                people.setdefault(other, set()).add(found or place)
+        return found
+
+    def close(self, notes: Notes) -> None:
+        self._rounded.check()
+        file = self._sheet.path.name
+        if self._without_id:
+            notes.warnings.append(
+                f"{file}: {self._without_id:,} rows have no id, or a placeholder or a "
+                "spreadsheet's error for one. Each counts as a person of its own."
+            )
+        for at, people in self._others.items():
+            split = sum(len(own) > 1 for own in people.values())
+            if split and len(people) >= _FEWEST_PEOPLE:
+                notes.warnings.append(
+                    f"{file}: {split:,} values of {self._sheet.names[at]!r} are on rows that count "
+                    "as different people. If it names people, make it the schema's `id`, or one "
+                    "person can be in both training and test."
+                )

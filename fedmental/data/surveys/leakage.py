@@ -1,0 +1,93 @@
+"""Signs that a survey's scores would be too good."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import combinations
+
+from fedmental.data.surveys.survey import Survey, Surveys, Topic
+
+_PURITY, _LEAST_ROWS, _LEAST_SHARE, _CHANCE = 0.95, 5, 0.1, 0.01
+_NUMBER_BINS = 20
+
+
+def survey_warnings(surveys: Surveys) -> list[str]:
+    warnings = []
+    for survey in surveys.surveys:
+        warnings += [*_duplicates(survey), *_crossed(survey)]
+        for topic in survey.topics:
+            warnings += _giveaways(topic)
+    for first, second in combinations(surveys.surveys, 2):
+        people = ({one.person for one in survey.respondents} for survey in (first, second))
+        if shared := len(set.intersection(*people)):
+            warnings.append(
+                f"{first.name} and {second.name} share {shared:,} people. Each stays on one side "
+                "of the split."
+            )
+    return warnings
+
+
+def _duplicates(survey: Survey) -> Iterator[str]:
+    rows = len(survey.respondents)
+    duplicates = rows - len(survey.distinct)
+    if not duplicates:
+        return
+    fate = "Training drops them."
+    if survey.keeps_duplicates:
+        fate = "They count as different people. If they are copies, give --data.duplicates drop."
+    yield (
+        f"{survey.name}: {duplicates:,} of {rows:,} rows ({duplicates / rows:.0%}) are "
+        f"duplicates of another row's answers. {fate}"
+    )
+
+
+def _crossed(survey: Survey) -> Iterator[str]:
+    if columns := [survey.positions[name] for name in survey.schema.crossed_with]:
+        people = {one.person for one in survey.respondents}
+        halves = {tuple(one.answers[at] for at in columns) for one in survey.distinct}
+        yield (
+            f"{survey.name}: its rows are not people, but a cross join of {len(people):,} people "
+            f"with {len(halves):,} sets of other answers. A split by row has both halves of a test "
+            "row in training; --data.split honest, the default, keeps them out."
+        )
+
+
+def _giveaways(topic: Topic) -> Iterator[str]:
+    survey = topic.survey
+    rows = [one.answers for one in survey.counted if one.answers[topic.position] is not None]
+    outputs = [row[topic.position] for row in rows]
+    overall = Counter(outputs)
+    if topic.items:
+        yield (
+            f"{topic.name} is arithmetic on {len(topic.items)} items in its input, which give it "
+            "away. --data.hide_own_items true leaves them out."
+        )
+    for field, at in survey.positions.items():
+        if at == topic.position or field in topic.items:
+            continue
+        values = [row[at] for row in rows]
+        if field in survey.schema.questions and survey.schema.questions[field].number:
+            values = _binned(values)
+        groups: dict[str | None, Counter[str | None]] = defaultdict(Counter)
+        for (value, output), count in Counter(zip(values, outputs, strict=True)).items():
+            groups[value][output] = count
+        telling = {
+            value: (hits, group.total())
+            for value, group in groups.items()
+            for answer, hits in group.most_common(1)
+            if hits >= max(_LEAST_ROWS, _PURITY * group.total())
+            and overall[answer] < 0.9 * len(rows)
+            and (overall[answer] / len(rows)) ** hits < _CHANCE
+        }
+        hits, covered = (sum(pair[n] for pair in telling.values()) for n in (0, 1))
+        if covered and covered >= _LEAST_SHARE * len(rows):
+            which = "a missing answer" if list(telling) == [None] else "the answer"
+            yield (
+                f"{survey.name}: {which} in the column {field!r} gives away {topic.outcome} for "
+                f"{hits:,} of {covered:,} rows that have it."
+            )
+
+
+def _binned(values: list[str | None]) -> list[str | None]:
+    ordered = sorted((value for value in values if value is not None), key=float)
+    bins = {value: str(at * _NUMBER_BINS // len(ordered)) for at, value in enumerate(ordered)}
+    return [value and bins[value] for value in values]

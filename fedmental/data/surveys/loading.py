@@ -1,0 +1,256 @@
+"""Turn `--data.*` into surveys: read each file by its schema, and check the links between them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from fedmental.cache import shared
+from fedmental.config.settings import DataSettings, as_list
+from fedmental.data.corpus import Notes
+from fedmental.data.files import check_synthetic
+from fedmental.data.headers import column_key
+from fedmental.data.sites import SiteNames
+from fedmental.data.surveys.matching import (
+    Header,
+    match_schemas,
+    named_apart,
+    pruned,
+    survey_tables,
+    tables_in,
+)
+from fedmental.data.surveys.reading import read_survey
+from fedmental.data.surveys.schema import Schema, load_schema, shipped_schemas
+from fedmental.data.surveys.sheet import open_sheet
+from fedmental.data.surveys.survey import Survey, Surveys
+from fedmental.data.surveys.synthetic import SYNTHETIC_SCHEMAS, generate_survey
+from fedmental.errors import InputError
+
+_MOST_PEOPLE_A_KEY = 4  # On average. Larger clusters would make the sides' sizes erratic.
+
+
+def with_usable_keys(surveys: Sequence[Survey]) -> list[Survey]:
+    """Where the columns that are not questions cannot place people, their answers must."""
+    found = []
+    for survey in surveys:
+        if survey.schema.same_person and not _keys_serve(_linked_with(survey, surveys)):
+            respondents = [replace(one, key=one.person) for one in survey.respondents]
+            survey = replace(survey, respondents=respondents, keyed_by_answers=True)
+        found.append(survey)
+    return found
+
+
+def is_linked(survey: Survey, surveys: Sequence[Survey]) -> bool:
+    """Whether another of the surveys may hold the same people."""
+    return survey.schema.same_person is not None and len(_linked_with(survey, surveys)) > 1
+
+
+def links_by_answers(survey: Survey) -> bool:
+    schema = survey.schema
+    columns = schema.same_person.columns if schema.same_person else []
+    return not set(map(column_key, columns)).isdisjoint(map(column_key, schema.questions))
+
+
+def _linked_with(survey: Survey, surveys: Sequence[Survey]) -> list[Survey]:
+    """Itself included."""
+    assert survey.schema.same_person
+    group = survey.schema.same_person.group
+    return [
+        one for one in surveys if one.schema.same_person and one.schema.same_person.group == group
+    ]
+
+
+def _keys_serve(linked: Sequence[Survey]) -> bool:
+    key_of: dict[str, str] = {}
+    for survey in linked:
+        for one in survey.respondents:
+            if key_of.setdefault(one.person, one.key) != one.key:
+                return False
+    return len(key_of) <= _MOST_PEOPLE_A_KEY * len(set(key_of.values()))
+
+
+_READING_OPTIONS = (
+    "path",
+    "reader",
+    "sheet",
+    "encoding",
+    "schema",
+    "surveys",
+    "outcomes",
+    "duplicates",
+    "group_column",
+    "site_column",
+    "synthetic_users",
+)
+
+
+def load_surveys(settings: DataSettings, labelled: bool = True) -> Surveys:
+    options = {name: getattr(settings, name) for name in _READING_OPTIONS}
+    # The reader sees only what the key holds, so no option can be served another's reading.
+    reading = DataSettings(**options)
+    loaded = shared(("surveys", reading, labelled), lambda: _load(reading, labelled))
+    return loaded.with_own_notes()
+
+
+def _load(settings: DataSettings, labelled: bool) -> Surveys:
+    notes = Notes()
+    given = [load_schema(name) for name in as_list(settings.schema)]
+    if settings.path is None:
+        surveys = _generated(given, settings, notes)
+    else:
+        surveys = _read_files(given, settings, notes, labelled)
+    if labelled:
+        for name in as_list(settings.outcomes):
+            if not any(survey.schema.outcomes_named([name]) for survey in surveys):
+                raise InputError(f"--data.outcomes: no survey has {name!r}. Check its spelling.")
+        surveys = with_usable_keys(_chosen(surveys, as_list(settings.surveys)))
+        for survey in surveys:
+            _count_dropped(survey, notes)
+        _warn_of_copies(surveys, notes)
+    return Surveys(tuple(sorted(surveys, key=lambda s: s.name)), notes, settings.path is None)
+
+
+def _generated(given: list[Schema], settings: DataSettings, notes: Notes) -> list[Survey]:
+    check_synthetic(settings)
+    names = [schema.name for schema in given]
+    for name in names:
+        if name not in SYNTHETIC_SCHEMAS:
+            raise InputError(f"The schema {name} has no file to read. Give --data.path.")
+        if names.count(name) > 1:
+            raise InputError(f"--data.schema names {name} twice. Give it once.")
+    return [
+        generate_survey(
+            _narrowed(schema, settings), settings.synthetic_users, notes, settings.duplicates
+        )
+        for schema in given or map(load_schema, SYNTHETIC_SCHEMAS)
+    ]
+
+
+def _read_files(
+    given: list[Schema], settings: DataSettings, notes: Notes, labelled: bool
+) -> list[Survey]:
+    paths = survey_tables(settings, notes)
+    if not labelled:
+        if len(paths) > len(as_list(settings.path)):
+            raise InputError(
+                f"{paths[0].parent}: the folder holds several tables. Give one file at a time."
+            )
+        given = _wanted(given, as_list(settings.surveys))
+    known = _known_schemas() if len(given) < len(paths) else []
+    expected = _columns([*given, *known])
+    if len(given) == len(paths) == 1:
+        schemas = given
+    else:
+        headers = [_header(path, expected, settings, labelled) for path in paths]
+        schemas = match_schemas(headers, given, known, notes)
+    unused = [schema.name for schema in given if schema not in schemas]
+    if labelled and unused:
+        raise InputError(
+            f"--data.schema: no file has the columns of {unused[0]}, or each fits another schema "
+            "as well. Remove it, or name its file after it."
+        )
+
+    surveys = []
+    site_names = SiteNames()
+    for path, original, schema in zip(paths, schemas, named_apart(paths, schemas), strict=True):
+        with open_sheet(path, expected, settings, notes) as sheet:
+            survey = read_survey(
+                sheet,
+                pruned(_narrowed(schema, settings), sheet, notes),
+                notes,
+                labelled,
+                settings.group_column,
+                settings.duplicates,
+                settings.site_column,
+                site_names,
+            )
+        surveys.append(replace(survey, known_as=original.name))
+    return surveys
+
+
+def _wanted(schemas: list[Schema], names: list[str]) -> list[Schema]:
+    """For new data, `--data.surveys` says which of a run's surveys it is."""
+    keys = set(map(column_key, names))
+    kept = [schema for schema in schemas if column_key(schema.name) in keys]
+    if schemas and len(kept) < len(keys):
+        held = ", ".join(schema.name for schema in schemas)
+        raise InputError(f"--data.surveys is {', '.join(names)}. Choose from: {held}.")
+    return kept or schemas
+
+
+def _chosen(surveys: list[Survey], names: list[str]) -> list[Survey]:
+    keys = set(map(column_key, names))
+    kept = [survey for survey in surveys if column_key(survey.name) in keys]
+    if len(kept) < len(keys):
+        given = ", ".join(survey.name for survey in surveys)
+        raise InputError(f"--data.surveys is {', '.join(names)}, but the paths hold only: {given}.")
+    return kept or surveys
+
+
+def is_known_survey(path: Path, settings: DataSettings) -> bool:
+    """For a folder, whether any of its tables is."""
+    schemas = _known_schemas()
+    try:
+        tables = tables_in(path, settings, Notes())
+    except InputError:
+        return False
+    for table in tables:
+        with suppress(InputError):  # Whichever reader takes the file will say what is wrong.
+            if _header(table, _columns(schemas), settings).best(schemas):
+                return True
+    return False
+
+
+def _known_schemas() -> list[Schema]:
+    return [
+        load_schema(str(path))
+        for name, path in shipped_schemas().items()
+        if name not in SYNTHETIC_SCHEMAS
+    ]
+
+
+def _columns(schemas: Sequence[Schema]) -> list[str]:
+    return [schema.column_of(name) for schema in schemas for name in schema.questions]
+
+
+def _header(
+    path: Path, expected: Sequence[str], settings: DataSettings, labelled: bool = True
+) -> Header:
+    with open_sheet(path, expected, settings, Notes()) as sheet:
+        return Header(path, sheet.keys, labelled)
+
+
+def _narrowed(schema: Schema, settings: DataSettings) -> Schema:
+    """A question that is no longer an outcome stays in the input, as any other does."""
+    if settings.outcomes is None:
+        return schema
+    if not (outcomes := schema.outcomes_named(as_list(settings.outcomes))):
+        raise InputError(
+            f"--data.outcomes names no outcome of {schema.name}. "
+            f"Choose from: {', '.join(schema.outcomes)}."
+        )
+    return schema.model_copy(update={"outcomes": outcomes})
+
+
+def _count_dropped(survey: Survey, notes: Notes) -> None:
+    duplicates = len(survey.respondents) - len(survey.counted)
+    notes.drop(f"rows of {survey.name} whose answers duplicate another row's", duplicates)
+    for topic in survey.topics:
+        unanswered = sum(one.answers[topic.position] is None for one in survey.counted)
+        notes.drop(f"samples with no answer to {topic.name}", unanswered)
+
+
+def _warn_of_copies(surveys: Sequence[Survey], notes: Notes) -> None:
+    """A file saved twice would put the same people in training and in the test."""
+    first_seen: dict[object, str] = {}
+    for survey in surveys if len(surveys) > 1 else ():
+        owners = Counter(
+            first_seen.setdefault((one.id, one.answers), survey.name) for one in survey.respondents
+        )
+        for other, count in owners.items():
+            if other != survey.name and count > len(survey.respondents) / 2:
+                notes.warnings.append(
+                    f"{survey.name}: {count:,} of its {len(survey.respondents):,} rows are also in "
+                    f"{other}, and count as other people. If it is a copy, leave it out."
+                )

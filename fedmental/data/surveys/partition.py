@@ -1,0 +1,297 @@
+"""Split surveys 70/10/20 by respondent, each survey on its own, and draw their samples."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fedmental.config.settings import Config, DataSettings, as_list
+from fedmental.data.corpus import Notes
+from fedmental.data.files import data_paths, only_table
+from fedmental.data.headers import column_key
+from fedmental.data.partition import draw, keyed_side, side_at, split_keys
+from fedmental.data.sites import rows_by_site
+from fedmental.data.surveys.clients import (
+    Pool,
+    apportion,
+    cap_each_site,
+    deal_shards,
+    keyed_pool,
+    leave_out_sites,
+    respondents_sites,
+    shuffled_pool,
+    source_quotas,
+)
+from fedmental.data.surveys.loading import is_linked, links_by_answers
+from fedmental.data.surveys.survey import Respondent, Sample, Survey, Surveys
+from fedmental.errors import InputError
+from fedmental.privacy.randomised_response import Randomised, randomise
+
+Sides = dict[str, list[Respondent]]
+
+
+class Home(NamedTuple):
+    survey: str
+    site: str
+
+
+@dataclass(frozen=True)
+class SurveySplit:
+    """`shards` and `test_sets` hold positions in `train` and `test`.
+
+    `people` holds each training person's answered samples, even if they have none, and `homes`
+    the first survey and site that have them. `real` is who stood behind a `train` of synthetic
+    respondents.
+    """
+
+    train: list[Sample]
+    validation: list[Sample]
+    test: list[Sample]
+    shards: list[list[int]]
+    test_sets: dict[str, list[int]]
+    train_pools: Mapping[str, list[Sample]]
+    randomised: Randomised | None
+    people: dict[str, list[Sample]]
+    homes: dict[str, Home]
+    real: "SurveySplit | None" = None
+
+    def truthful(self, sample: Sample) -> Sample:
+        """A training sample as it was before randomised response."""
+        if not self.randomised:
+            return sample
+        return Sample(sample.topic, self.randomised.originals[sample.respondent.person])
+
+
+def split_surveys(surveys: Surveys, config: Config, may_be_empty: bool = False) -> SurveySplit:
+    """A survey's sides depend on the seed and its own rows, so settings and mixes are paired."""
+    data = config.data
+    sides = {survey.name: _sides(survey, surveys, data, config.seed) for survey in surveys.surveys}
+    site_of = respondents_sites(surveys, config)
+    randomised = None
+    if config.survey_mechanism == "randomised-response":
+        randomised = randomise(surveys, sides, config)
+        for name, respondents in randomised.respondents.items():
+            sides[name]["train"] = respondents
+
+    for name, own in sides.items() if site_of else ():
+        for side, rows in own.items():
+            true = randomised.originals if randomised and side == "train" else {}
+            own[side] = [
+                replace(one, site=site_of[name][true.get(one.person, one).person]) for one in rows
+            ]
+    by_site = bool(data.site_column or config.sites.count)
+    if by_site and data.left_out:
+        leave_out_sites(sides, site_of, data)
+    if config.sites.train_people:
+        cap_each_site(sides, config.sites.train_people, config.seed)
+
+    whole_people = config.survey_mechanism in ("dp-sgd", "synthetic")
+    for survey in surveys.surveys if whole_people else ():
+        sides[survey.name]["train"] = _told_apart(survey, sides[survey.name]["train"], surveys)
+
+    def pools(side: str, people: Mapping[str, Sides] = sides) -> dict[str, Pool]:
+        make_pool: Any = shuffled_pool
+        if data.partition == "keyed":
+            make_pool = partial(keyed_pool, whole_people=whole_people and side == "train")
+        chosen = [survey for survey in surveys.surveys if survey.name in people]
+        return {one.name: make_pool(one, people[one.name][side], config.seed) for one in chosen}
+
+    left_out = [] if by_site else _named(surveys, as_list(data.left_out), "--data.left_out")
+    trained = [name for name in surveys.sources if name not in left_out]
+    if not trained:
+        raise InputError("--data.left_out leaves no survey to train on. Add one to --data.path.")
+
+    available = {name: sides[name] for name in trained}
+    if config.shards.sources == "one":
+        available = _one_source_a_person(available, surveys, config)
+    taken = _training_places(pools("train", available), surveys.notes, config)
+    if config.sites.as_clients:  # A node hosts people who are numbered together.
+        taken.sort(key=lambda sample: sample.respondent.site)
+    train = _answered(taken)
+    validation = _drawn(pools("validation"), trained, data.validation_samples)
+    test_pools = pools("test")
+    test = _drawn(test_pools, left_out or trained, data.test_samples)
+    for side, samples in (("training", train), ("validation", validation), ("test", test)):
+        if not (samples or may_be_empty):
+            raise InputError(
+                f"{', '.join(surveys.sources)}: no sample falls in the {side} split. Give more "
+                "respondents who answered an outcome."
+            )
+
+    test_sets = {
+        label: _drawn(test_pools, _named(surveys, names, "--data.test_sets"), data.test_samples)
+        for label, names in data.test_sets.items()
+    }
+    tested = list(dict.fromkeys([*test, *(s for samples in test_sets.values() for s in samples)]))
+    position = {sample: at for at, sample in enumerate(tested)}
+    # Synthetic respondents are shared out once they are drawn.
+    shared = train and has_shards(config) and config.survey_mechanism != "synthetic"
+    return SurveySplit(
+        train,
+        validation,
+        tested,
+        shards_of(taken, config) if shared else [],
+        {label: [position[sample] for sample in samples] for label, samples in test_sets.items()},
+        {one.name: list(one.samples(sides[one.name]["train"])) for one in surveys.surveys},
+        randomised,
+        by_person(taken),
+        homes_of(taken),
+    )
+
+
+def has_shards(config: Config) -> bool:
+    return config.setting in ("federated", "split") and not config.trains_by_person
+
+
+def by_person(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
+    """Those who answered no outcome count too, or the number of people would tell of them."""
+    people: dict[str, list[Sample]] = {}
+    for sample in samples:
+        people.setdefault(sample.respondent.person, []).extend(_answered([sample]))
+    return people
+
+
+def homes_of(samples: Iterable[Sample]) -> dict[str, Home]:
+    homes: dict[str, Home] = {}
+    for sample in samples:
+        one = sample.respondent
+        homes.setdefault(one.person, Home(sample.topic.survey.name, one.site))
+    return homes
+
+
+def shards_of(samples: Sequence[Sample], config: Config) -> list[list[int]]:
+    if not config.sites.as_clients:
+        return deal_shards(samples, config.shards)
+    return list(rows_by_site(one.respondent.site for one in _answered(samples)).values())
+
+
+def _told_apart(survey: Survey, rows: list[Respondent], surveys: Surveys) -> list[Respondent]:
+    """An answer must not decide whose row it is, or one person could become part of another."""
+    if not links_by_answers(survey) or is_linked(survey, surveys.surveys):
+        return rows
+    apart = [replace(one, person=f"{survey.name}:{one.id}") for one in rows]
+    further = len({one.person for one in apart}) - len({one.person for one in rows})
+    if further > 0:
+        surveys.notes.warnings.append(
+            f"{survey.name}: {further} training rows match another row in `same_person`. Since it "
+            "names questions, they count as other people. If people do recur, give the schema an "
+            "`id`."
+        )
+    return apart
+
+
+def _training_places(pools: Mapping[str, Pool], notes: Notes, config: Config) -> list[Sample]:
+    """What the cap takes, unanswered samples included."""
+    cap = config.data.train_samples
+    sizes = {name: pool.size for name, pool in pools.items()}
+    quotas = source_quotas(sizes, cap, config.shards) or _evenly(sizes, cap)
+    taken = [sample for name, pool in pools.items() for sample in pool.first(quotas[name])]
+    if len(taken) < (cap or sum(len(pool.samples) for pool in pools.values())):
+        notes.warnings.append(
+            f"Training has {len(_answered(taken)):,} samples: the surveys and --shards.* allow no "
+            "more."
+        )
+    return taken
+
+
+def _answered(samples: Iterable[Sample]) -> list[Sample]:
+    return [sample for sample in samples if sample.output is not None]
+
+
+def _dealt(keys: Iterable[object], seed: int, data: DataSettings) -> dict[object, str]:
+    ordered = sorted(set(keys), key=lambda key: draw(seed, key))
+    return {key: side_at((rank + 0.5) / len(ordered), data) for rank, key in enumerate(ordered)}
+
+
+def _sides(survey: Survey, surveys: Surveys, data: DataSettings, seed: int) -> Sides:
+    schema = survey.schema
+    rows = survey.counted
+    linked = is_linked(survey, surveys.surveys)
+    by_row = bool(schema.crossed_with) and data.split == "paper"
+    is_keyed = data.partition == "keyed"
+    if data.split_keys:
+        files = [only_table(path, data) for path in data_paths(data)]
+        key = split_keys(data)[files.index(Path(survey.path or ""))]
+        by_key = is_keyed and schema.same_person
+        names = (one.key if by_key else _as_at_its_site(one, survey) for one in rows)
+        found = [keyed_side(key, name, data) for name in names]
+    elif by_row and not linked:
+        side_of_row = _dealt((one.answers for one in rows), seed, data)
+        found = [side_of_row[one.answers] for one in rows]
+    elif is_keyed:
+        found = [side_at(draw(seed, "side", one.key), data) for one in rows]
+    elif schema.same_person:
+        # By the person's own draw and not their rank, which would differ between surveys.
+        found = [side_at(draw(seed, one.person), data) for one in rows]
+    else:
+        side_of_person = _dealt((one.person for one in rows), seed, data)
+        found = [side_of_person[one.person] for one in rows]
+
+    crossed = [] if by_row else [survey.positions[name] for name in schema.crossed_with]
+    halves = [tuple(one.answers[at] for at in crossed) for one in rows]
+    side_of_half = _dealt(halves, seed, data)
+    sides: Sides = {"train": [], "validation": [], "test": []}
+    for respondent, side, half in zip(rows, found, halves, strict=True):
+        if crossed and side_of_half[half] != side:
+            surveys.notes.drop(f"rows of {survey.name} whose halves fall on different sides")
+        else:
+            sides[side].append(respondent)
+    return sides
+
+
+def _as_at_its_site(respondent: Respondent, survey: Survey) -> str:
+    """There, a schema that several files share keeps its own name."""
+    own_id = respondent.person.removeprefix(f"{survey.name}:")
+    return own_id if own_id == respondent.person else f"{survey.known_as}:{own_id}"
+
+
+def _named(surveys: Surveys, names: Sequence[str], option: str) -> list[str]:
+    known = {column_key(name): name for name in surveys.sources}
+    if unknown := [name for name in names if column_key(name) not in known]:
+        raise InputError(
+            f"{option}: no survey is called {unknown[0]!r}. "
+            f"Choose from: {', '.join(surveys.sources)}."
+        )
+    return sorted({known[column_key(name)] for name in names})
+
+
+def _evenly(sizes: Mapping[str, int], total: int | None) -> dict[str, int]:
+    """The same number from each survey; larger ones make up what a small one lacks."""
+    left = sum(sizes.values()) if total is None else total
+    quotas: dict[str, int] = {}
+    for name in sorted(sizes, key=sizes.__getitem__):
+        share = apportion(left, [1] * (len(sizes) - len(quotas)))[-1]
+        quotas[name] = min(sizes[name], share)
+        left -= quotas[name]
+    return quotas
+
+
+def _drawn(pools: Mapping[str, Pool], names: Sequence[str], total: int | None) -> list[Sample]:
+    quotas = _evenly({name: pools[name].size for name in names}, total)
+    return _answered(sample for name in names for sample in pools[name].first(quotas[name]))
+
+
+def _one_source_a_person(
+    sides: Mapping[str, Sides], surveys: Surveys, config: Config
+) -> dict[str, Sides]:
+    """With one survey a client, a person who is in two surveys would be at two clients."""
+    chosen = [survey for survey in surveys.surveys if survey.name in sides]
+    surveys_of: dict[str, set[str]] = {}
+    for survey in chosen:
+        rows = sides[survey.name]["train"]
+        if config.data.partition == "stratified":
+            rows = [sample.respondent for sample in survey.samples(rows)]
+        for one in rows:
+            surveys_of.setdefault(one.person, set()).add(survey.name)
+    home = {
+        person: sorted(names)[int(draw(config.seed, "home", person) * len(names))]
+        for person, names in surveys_of.items()
+    }
+    kept = {}
+    for survey in chosen:
+        rows = sides[survey.name]["train"]
+        kept[survey.name] = {"train": [one for one in rows if home.get(one.person) == survey.name]}
+        moved = survey.samples(one for one in rows if home.get(one.person) != survey.name)
+        surveys.notes.drop("training samples of people whom another client holds", len(list(moved)))
+    return kept

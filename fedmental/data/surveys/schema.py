@@ -1,0 +1,193 @@
+"""What a survey's columns mean. docs/surveys.md describes the file."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from fedmental.config.files import Document, Part, load_document, shipped_documents
+from fedmental.data.headers import column_key
+from fedmental.data.surveys.answers import YES_NO, answer_text
+
+MAX_OUTCOME_ANSWERS = 20
+MAX_NAME_CHARACTERS = 80
+ANY_OTHER_BOX = "*"
+
+Words = Annotated[str, Field(min_length=1, max_length=2000)]
+Coding = dict[Words, list[str]]
+"""Each answer as prompts word it, in order, with its other spellings in the file."""
+
+
+class Question(Part):
+    wording: Words
+    answers: Coding | None = None
+    number: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    text: bool = False
+    item: Words | None = None
+    optional: bool = False
+    missing: list[str] = []
+    column: str | None = None
+    box: Words | None = None
+    other: Words | None = None
+    cut_off: Annotated[float, Field(allow_inf_nan=False)] | None = None
+
+    @field_validator("answers", mode="before")
+    @classmethod
+    def _list_is_a_coding(cls, answers: Any) -> Any:
+        return {str(answer): [] for answer in answers} if isinstance(answers, list) else answers
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.answers) + bool(self.number) + self.text != 1:
+            raise ValueError("give one of `answers`, `number` or `text`")
+        if self.number and not self.number[0] < self.number[1]:
+            raise ValueError("`number` must go from a lower to a higher bound")
+        if self.column and not self.box:
+            raise ValueError("`column` is for a question with a `box`")
+        is_derived = [self.box is not None, self.cut_off is not None]
+        if all(is_derived) or (any(is_derived) and list(self.answers or ()) != list(YES_NO)):
+            raise ValueError("give a `box` or a `cut_off`, with `answers: yes_no`")
+        if self.other and self.other not in (self.answers or ()):
+            raise ValueError("`other` must be one of its `answers`")
+        self.spellings()
+        return self
+
+    @property
+    def is_bounded(self) -> bool:
+        return not self.text and all(map(math.isfinite, self.number or ()))
+
+    def spellings(self) -> dict[str, str]:
+        """Each spelling's answer. A listed code wins over another answer's own wording."""
+        answers, listed = self.answers or {}, dict[str, str]()
+        for answer, codes in answers.items():
+            for code in codes:
+                if listed.setdefault(answer_text(code), answer) != answer:
+                    raise ValueError(f"the code {code!r} is given to two answers")
+        worded = {answer_text(answer): answer for answer in answers}
+        if len(worded) < len(answers):
+            raise ValueError("two answers differ only in letter case or number format")
+        return worded | listed
+
+
+class Scale(Part):
+    """An item scores its answer's position from 0. A band is named by its highest total."""
+
+    wording: Words
+    items: list[str] = Field(min_length=1)
+    bands: dict[Words, int] = Field(min_length=2)
+    item: Words | None = None
+
+
+class Outcome(Part):
+    ask: Words
+    of: str | None = None
+    severity: bool = False
+    item: Words | None = None
+
+
+class SamePerson(Part):
+    group: Words
+    columns: list[str] = Field(min_length=1)
+
+
+class Schema(Document):
+    name: Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARACTERS)]
+    id: str | None = None
+    drop: list[str] = []
+    missing: list[str] = []
+    invalid_if: dict[str, list[str]] = {}
+    same_person: SamePerson | None = None
+    crossed_with: list[str] = []
+    questions: dict[str, Question] = Field(min_length=1)
+    scales: dict[str, Scale] = {}
+    outcomes: dict[Words, Outcome] = Field(min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_codings(cls, content: Any) -> Any:
+        if not isinstance(content, dict) or not isinstance(content.get("questions"), dict):
+            return content
+        named = content.get("codings") or {}
+        if not isinstance(named, dict):
+            raise ValueError("`codings` must map names to answers")
+        codings, questions = {"yes_no": YES_NO} | named, dict(content["questions"])
+        for column, question in questions.items():
+            if isinstance(question, dict) and isinstance(name := question.get("answers"), str):
+                if name not in codings:
+                    raise ValueError(f"the question {column!r} names no coding: {name!r}")
+                questions[column] = question | {"answers": codings[name]}
+        return {k: v for k, v in content.items() if k != "codings"} | {"questions": questions}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        coded = {name for name, question in self.questions.items() if question.answers}
+        for name, scale in self.scales.items():
+            if name in self.questions or not coded.issuperset(scale.items):
+                raise ValueError(f"the scale {name!r} needs its own name, and items with `answers`")
+            tops = list(scale.bands.values())
+            most = sum(len(self.answers_of(item)) - 1 for item in scale.items)
+            if tops != sorted(set(tops)) or tops[-1] < most:
+                raise ValueError(f"the bands of {name!r} must rise, and reach {most}")
+        for name in self.outcomes:
+            if (field := self.field_of(name)) not in coded | self.scales.keys():
+                raise ValueError(f"the outcome {name!r} is not `of` a scale or a coded question")
+            if not 2 <= len(self.answers_of(field)) <= MAX_OUTCOME_ANSWERS:
+                raise ValueError(f"the outcome {name!r} needs 2 to {MAX_OUTCOME_ANSWERS} answers")
+        if self.crossed_with and not (self.same_person and coded.issuperset(self.crossed_with)):
+            raise ValueError("`crossed_with` needs `same_person`, and lists coded questions")
+        summed = [item for scale in self.scales.values() for item in scale.items]
+        for name in [*map(self.field_of, self.outcomes), *summed, *self.crossed_with]:
+            if name in self.questions and self.questions[name].optional:
+                raise ValueError(
+                    f"{name!r} cannot be `optional`: an outcome, a scale or `crossed_with` needs it"
+                )
+        return self
+
+    @property
+    def required(self) -> list[str]:
+        """The questions that every file must have."""
+        return [name for name, question in self.questions.items() if not question.optional]
+
+    def column_of(self, field: str) -> str:
+        """Tick boxes may share one column of the file."""
+        question = self.questions.get(field)
+        return question.column if question and question.column else field
+
+    def renamed(self, name: str) -> Self:
+        return self.model_copy(update={"name": name})
+
+    @property
+    def fields(self) -> list[str]:
+        """What a respondent's answers hold: the questions, then the scales that are outcomes."""
+        asked = set(map(self.field_of, self.outcomes))
+        return [*self.questions, *(name for name in self.scales if name in asked)]
+
+    def field_of(self, outcome: str) -> str:
+        return self.outcomes[outcome].of or outcome
+
+    def wording_of(self, field: str) -> str:
+        return (self.scales.get(field) or self.questions[field]).wording
+
+    def answers_of(self, field: str) -> list[str]:
+        """Empty for numbers and free text."""
+        scale = self.scales.get(field)
+        return list(scale.bands if scale else self.questions[field].answers or ())
+
+    def outcomes_named(self, names: Sequence[str]) -> dict[str, Outcome]:
+        keys = set(map(column_key, names))
+        return {
+            name: outcome
+            for name, outcome in self.outcomes.items()
+            if keys & {column_key(name), column_key(self.field_of(name))}
+        }
+
+
+def shipped_schemas() -> dict[str, Path]:
+    return shipped_documents("schemas")
+
+
+def load_schema(name: str) -> Schema:
+    remedy = "Correct the schema; `fedmental schema PATH` drafts one"
+    return load_document(name, Schema, "schemas", remedy)

@@ -1,0 +1,176 @@
+"""What the survey reader produces, and how a respondent becomes text."""
+
+import copy
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from fedmental.data.corpus import Notes
+from fedmental.data.surveys.schema import Schema
+
+
+@dataclass(frozen=True, slots=True)
+class Respondent:
+    """`answers` follow the schema's fields, and are None where missing.
+
+    Rows with one `person` are one human being, also across surveys. `key` decides their side:
+    their id, or else their row. `site` is from a site column.
+    """
+
+    id: str
+    person: str
+    answers: tuple[str | None, ...]
+    group: str = ""
+    key: str = ""
+    site: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """`keyed_by_answers` says that only their answers tell its people apart.
+
+    `file` is the last part of `path`, so two surveys can have the same. `known_as` is the schema's
+    own name, where the survey took another. `absent` names the questions that the file has no
+    column for, which only a file to predict for may lack.
+    """
+
+    schema: Schema
+    file: str
+    respondents: list[Respondent]
+    keeps_duplicates: bool = False
+    keyed_by_answers: bool = False
+    path: Path | None = None
+    known_as: str = ""
+    absent: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.schema.name
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {field: at for at, field in enumerate(self.schema.fields)}
+
+    @cached_property
+    def distinct(self) -> list[Respondent]:
+        """One respondent for each set of answers, whatever the order of the rows."""
+        alike: dict[tuple[str | None, ...], list[Respondent]] = {}
+        for respondent in self.respondents:
+            alike.setdefault(respondent.answers, []).append(respondent)
+        return [
+            group[0] if len(group) == 1 else _any_one(group, repr(answers))
+            for answers, group in alike.items()
+        ]
+
+    @property
+    def counted(self) -> list[Respondent]:
+        """The rows that go on to the partition."""
+        return self.respondents if self.keeps_duplicates else self.distinct
+
+    @cached_property
+    def topics(self) -> list["Topic"]:
+        return [Topic(self, outcome) for outcome in self.schema.outcomes]
+
+    def samples(self, respondents: Iterable[Respondent]) -> Iterator["Sample"]:
+        """One for each outcome that a respondent answered."""
+        for respondent in respondents:
+            for topic in self.topics:
+                if respondent.answers[topic.position] is not None:
+                    yield Sample(topic, respondent)
+
+
+def _any_one(group: list[Respondent], salt: str) -> Respondent:
+    return min(group, key=lambda one: hashlib.sha256((salt + one.person).encode()).digest())
+
+
+class Topic:
+    """One outcome of one survey."""
+
+    def __init__(self, survey: Survey, outcome: str) -> None:
+        schema = survey.schema
+        self.survey, self.outcome = survey, outcome
+        self.name = f"{survey.name}/{outcome}"
+        self.field = schema.field_of(outcome)
+        self.position = survey.positions[self.field]
+        self.answers = schema.answers_of(self.field)
+        self.severity = schema.outcomes[outcome].severity
+        self.items = scale.items if (scale := schema.scales.get(self.field)) else []
+        self.instruction = f"{schema.outcomes[outcome].ask} Answer {_either(self.answers)}."
+
+    @property
+    def at_risk(self) -> list[int]:
+        """Of two answers, `yes` or else the later. More answers have no such side."""
+        if len(self.answers) != 2:
+            return []
+        return [0] if self.answers[0].casefold() == "yes" else [1]
+
+    def hidden(self, all_outcomes: bool, own_items: bool) -> set[str]:
+        """The fields that are left out of the input."""
+        outcomes = self.survey.topics if all_outcomes else [self]
+        return {topic.field for topic in outcomes} | set(self.items if own_items else ())
+
+
+def _either(answers: list[str]) -> str:
+    return f"{', '.join(answers[:-1])} or {answers[-1]}"
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """The paper's {instruction, input, output}."""
+
+    topic: Topic
+    respondent: Respondent
+
+    @property
+    def instruction(self) -> str:
+        return self.topic.instruction
+
+    def known(self, hidden: set[str]) -> dict[str, str]:
+        answers = zip(self.topic.survey.positions, self.respondent.answers, strict=True)
+        return {field: text for field, text in answers if text is not None and field not in hidden}
+
+    def lines(self, hidden: set[str]) -> list[str]:
+        wording_of = self.topic.survey.schema.wording_of
+        return [f"{wording_of(field)}: {text}" for field, text in self.known(hidden).items()]
+
+    def input(self, hidden: set[str]) -> str:
+        return "\n".join(self.lines(hidden))
+
+    @property
+    def output(self) -> str | None:
+        return self.respondent.answers[self.topic.position]
+
+    @property
+    def label(self) -> int:
+        return self.topic.answers.index(str(self.output))
+
+
+@dataclass(frozen=True)
+class Surveys:
+    """The surveys of one task."""
+
+    surveys: tuple[Survey, ...]
+    notes: Notes
+    synthetic: bool
+
+    @property
+    def sources(self) -> list[str]:
+        return [survey.name for survey in self.surveys]
+
+    @cached_property
+    def secret(self) -> bytes:
+        """A key that only holders of the data can derive. It is never stored."""
+        rows = (repr((one.person, one.answers)) for s in self.surveys for one in s.counted)
+        return hashlib.sha256("".join(sorted(rows)).encode()).digest()
+
+    @property
+    def checksum(self) -> str:
+        return hashlib.sha256(self.secret).hexdigest()
+
+    def with_own_notes(self) -> "Surveys":
+        """A copy whose notes the caller may add to."""
+        fresh = replace(self, notes=copy.deepcopy(self.notes))
+        vars(fresh)["secret"] = self.secret  # It hashes every row, so copies share it.
+        return fresh

@@ -1,0 +1,1 @@
+"""What runs at the coordinator, which sees only what sites reply."""

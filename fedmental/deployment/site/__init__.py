@@ -1,0 +1,1 @@
+"""What runs at a site: its data, its privacy budget and its Flower client."""

@@ -1,0 +1,264 @@
+"""A site's privacy budget: what each person has spent over all runs, and what still fits."""
+
+import datetime
+import json
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from fedmental.config.settings import PathLike
+from fedmental.deployment.policy import Policy, Refused, Site
+from fedmental.deployment.protocol import RunName
+from fedmental.deployment.site.ledger import (
+    LEDGER,
+    NO_NOISE,
+    decoded,
+    encoded,
+    most_spent,
+    read_ledger,
+    write_ledger,
+)
+from strategies import Instructions, Quorum, Release
+from strategies.accounting import SkellamRelease, calibrate
+from strategies.distributed import DEVIATIONS, LARGEST_DEVIATION, rounding_slack
+from strategies.plan import count_multiplier
+from strategies.randomness import Vector
+
+Charges = Mapping[str, Mapping[str, int]]
+"""By person: how often each charge is made."""
+
+_LEAST_EPSILON = 0.01
+_STEP = 0.9
+_MARGIN = 1.05  # A run at another epsilon takes other rounds, whose accounting differs a little.
+
+
+def once_each(people: Iterable[str], charge: Any) -> Charges:
+    """With no `charge`, the people only have to be under the cap already."""
+    times = {json.dumps(charge): 1} if charge else {}
+    return dict.fromkeys(people, times)
+
+
+def check_cap(
+    policy: Policy,
+    ledger: dict[str, Any],
+    further: Charges,
+    asked_epsilon: float | None = None,
+    option: str = "--privacy.epsilon",
+) -> None:
+    """`asked_epsilon` is the value of `option` from which the `further` charges follow."""
+    if not policy.epsilon:
+        return
+    most = _most_after(policy, ledger, further)
+    if most == math.inf:
+        raise Refused(
+            "the policy caps epsilon, so it needs local or distributed noise. Give "
+            "--privacy.epsilon, with --privacy.trust distributed or local; or for a language "
+            "model, with --privacy.mechanism synthetic."
+        )
+    if most <= policy.epsilon:
+        return
+    remedies = []
+    fitting = asked_epsilon and _largest_fitting(policy, ledger, further, asked_epsilon)
+    if fitting:
+        remedies.append(f"lower {option} to {fitting:g}")
+    is_shared = any('"skellam"' in name for own in further.values() for name in own)
+    if is_shared and not policy.honest_nodes:
+        remedies.append("have the site set `honest_nodes`, so that the others' noise counts too")
+    remedies.append(f"have the site raise its `epsilon` to {math.ceil(most * 100) / 100:g}")
+    remedy = ", or ".join(remedies)
+    raise Refused(
+        f"it would bring someone's epsilon to {most:.3g}, past the policy's {policy.epsilon:g} "
+        f"({policy.neighbours} neighbours). {remedy[0].upper()}{remedy[1:]}."
+    )
+
+
+def _most_after(policy: Policy, ledger: dict[str, Any], further: Charges) -> float:
+    before = ledger["spent"]
+    pairs = {
+        (tuple(before.get(person, {}).items()), tuple(own.items()))
+        for person, own in further.items()
+    }
+    return most_spent((Counter(dict(old)) + Counter(dict(new)) for old, new in pairs), policy)
+
+
+def _largest_fitting(
+    policy: Policy, ledger: dict[str, Any], further: Charges, asked: float
+) -> float | None:
+    """Of two digits. None if no epsilon is small enough."""
+    names = {name for own in further.values() for name in own}
+    multiplier = count_multiplier(asked, policy.delta, 1.0)
+    epsilon = asked
+    while (epsilon := float(f"{epsilon * _STEP:.2g}")) >= _LEAST_EPSILON:
+        noisier = count_multiplier(epsilon, policy.delta, 1.0) / multiplier / _MARGIN
+        scaled = {name: _scaled(name, noisier, epsilon / asked) for name in names}
+        lowered = {
+            person: {scaled[name]: count for name, count in own.items()}
+            for person, own in further.items()
+        }
+        if _most_after(policy, ledger, lowered) <= (policy.epsilon or 0):
+            return epsilon
+    return None
+
+
+def _scaled(name: str, noisier: float, cheaper: float) -> str:
+    charge = json.loads(name)
+    factors = {"epsilon": cheaper, "noise_multiplier": noisier, "variance": noisier**2}
+    scaled = {key: charge[key] * factor for key, factor in factors.items() if key in charge}
+    return json.dumps(charge | scaled)
+
+
+_KEPT_REPLIES = 3
+
+
+def evaluation_release(policy: Policy) -> Release:
+    z = calibrate(lambda z: [Release("replace", z)], policy.evaluation_epsilon, policy.delta)
+    return Release("replace", z)
+
+
+def charge_for(
+    site: Site, asked: Instructions, size: int, users: int, quorum: Quorum | None
+) -> Any:
+    """From what the site is about to do, and not from what the coordinator says that it is."""
+    charge = _charge(site, asked, size, users, quorum)
+    fewest = site.policy.fewest_in_sum(noised=charge != NO_NOISE)
+    if 0 < users < fewest:
+        raise Refused(
+            f"a sum would hold {users} of its people, and its policy needs at least {fewest}. "
+            "Raise --federation.fraction, or have the site lower `fewest_people`."
+        )
+    return charge
+
+
+def _charge(site: Site, asked: Instructions, size: int, users: int, quorum: Quorum | None) -> Any:
+    honest = site.policy.honest_nodes
+    if honest and not (quorum and quorum.survivors >= honest):
+        raise Refused(
+            f"the policy needs secure aggregation over at least {honest} nodes that all finish a "
+            "round. Give --privacy.trust distributed, or with no epsilon --aggregation.secure "
+            "true, and a lower --aggregation.dropout_share; or have the site lower `honest_nodes`."
+        )
+    if bool(asked.scale) != bool(quorum) or (quorum and asked.limit != quorum.limit):
+        raise Refused("the request's integers do not fit its secure aggregation.")
+    numbers = asked.clip_norm or 0, asked.noise_std, asked.node_variance, asked.scale
+    if not all(0 <= number < math.inf for number in numbers):
+        raise Refused("the request is malformed.")
+    if asked.clip_norm and asked.noise_std:
+        return asdict(Release("replace", asked.noise_std / (2 * asked.clip_norm)))
+    if not (asked.clip_norm and asked.node_variance and quorum):
+        return NO_NOISE
+    deviation, step = math.sqrt(asked.node_variance), asked.scale * asked.clip_norm
+    if (
+        users * step + DEVIATIONS * deviation > asked.limit * 1.001
+        or deviation > 1.001 * LARGEST_DEVIATION
+    ):
+        raise Refused("the request's integers could overflow.")
+    l2, variance = step + rounding_slack(size), asked.node_variance * (honest or 1)
+    return asdict(SkellamRelease(variance, l2, l2 * min(math.sqrt(size), l2), variance**0.5 / l2))
+
+
+def released(
+    site: Site,
+    run: RunName,
+    people: Sequence[str],
+    charge: Any,
+    compute: Callable[[], Vector],
+    *,
+    kept_as: str | None = None,
+    round_number: int = 0,
+) -> Vector:
+    """Charges for a reply. A request with the same `kept_as` gets it again at no charge.
+
+    Never keep a masked reply. It has only a share of the noise, and if it were in two sums over
+    different nodes, their difference would lay one node's reply bare.
+    """
+    path = site.folder / LEDGER
+    name = json.dumps(charge)
+    with FileLock(site.folder / ".ledger.lock"):
+        ledger = read_ledger(path)
+        if kept_as in ledger["replies"]:
+            return decoded(ledger["replies"][kept_as])
+        check_cap(site.policy, ledger, once_each(people, charge))
+        reply = compute()
+        begun = datetime.date.today().isoformat()
+        record = ledger["runs"].setdefault(
+            run.id, {"label": run.label, "config": run.config, "begun": begun, "charges": {}}
+        )
+        if charge == NO_NOISE:  # No cap could be met after this, so people are not listed.
+            if not record.get("has_no_noise"):
+                record["has_no_noise"] = True
+                write_ledger(path, ledger)
+            return reply
+        in_this_run = record["charges"].setdefault(name, {})
+        for person in people:
+            spent = ledger["spent"].setdefault(person, {})
+            spent[name] = spent.get(name, 0) + 1
+            in_this_run[person] = in_this_run.get(person, 0) + 1
+        record["last_round"] = max(record.get("last_round", 0), round_number)
+        if kept_as:
+            kept = list(ledger["replies"].items())[1 - _KEPT_REPLIES :]
+            ledger["replies"] = dict(kept) | {kept_as: encoded(reply)}
+        write_ledger(path, ledger)
+        return reply
+
+
+def spent(folder: PathLike) -> dict[str, Any]:
+    """Each epsilon is that of the person who has spent most. It names nobody."""
+    site = Site.open(Path(folder))
+    policy = site.policy
+    ledger = read_ledger(site.folder / LEDGER)
+    unexplained = {person: Counter(own) for person, own in ledger["spent"].items()}
+    runs = []
+    for record in ledger["runs"].values():
+        histories: dict[str, Counter[str]] = {}
+        for name, times in record["charges"].items():
+            for person, count in times.items():
+                histories.setdefault(person, Counter())[name] = count
+                unexplained[person][name] -= count
+        has_no_noise = record.get("has_no_noise", False)
+        runs.append(
+            {key: record[key] for key in ("begun", "label", "config")}
+            | {"people": len(histories), "has_no_noise": has_no_noise}
+            | {"epsilon": most_spent(histories.values(), policy)}
+        )
+    earlier = [+own for own in unexplained.values() if +own]
+    if earlier:
+        unnamed = {"begun": "", "label": "runs that format 1 did not name", "config": ""}
+        counted = {"people": len(earlier), "epsilon": most_spent(earlier, policy)}
+        runs.insert(0, unnamed | counted | {"has_no_noise": False})
+    most = most_spent(ledger["spent"].values(), policy)
+    return {
+        "site": policy.name,
+        "cap": policy.epsilon,
+        "delta": policy.delta,
+        "neighbours": policy.neighbours,
+        "people": len(ledger["spent"]),
+        "spent": most,
+        "left": None if policy.epsilon is None else max(policy.epsilon - most, 0.0),
+        "runs": runs,
+    }
+
+
+def format_spent(found: dict[str, Any]) -> str:
+    lines = [
+        f"{found['site']}: {found['people']:,} people have been charged. The most that one has "
+        f"spent is epsilon {found['spent']:.3g} (delta {found['delta']:g}, {found['neighbours']} "
+        "neighbours)."
+    ]
+    for run in found["runs"]:
+        name = " ".join(filter(None, (run["begun"], run["label"], run["config"])))
+        costs = [f"epsilon {run['epsilon']:.3g}, {run['people']:,} people"] if run["people"] else []
+        if run["has_no_noise"]:
+            costs.append("updates that the site did not noise, which no epsilon here covers")
+        lines.append(f"  {name}: {'; and '.join(costs)}")
+    if found["cap"] is None:
+        return "\n".join([*lines, "The policy sets no cap."])
+    left = (
+        f"Of the cap of {found['cap']:g}, {found['left']:.3g} is left. Epsilons add up to less "
+        "than their sum, so a dearer run may fit: the coordinator's --dry-run tells."
+    )
+    return "\n".join([*lines, left])

@@ -1,0 +1,161 @@
+"""A site's Flower client, for one request."""
+
+from dataclasses import asdict, replace
+
+import numpy as np
+from flwr.client import NumPyClient
+from flwr.common import NDArrays, Scalar
+
+from fedmental.config.settings import Config
+from fedmental.deployment.policy import Refused, Site
+from fedmental.deployment.protocol import BODY, STUDY, VERSION, WITHHOLD_LOSS, Description, Study
+from fedmental.deployment.site.budget import check_cap, evaluation_release, once_each, released
+from fedmental.deployment.site.data import Holdings, remembered
+from fedmental.deployment.site.ledger import LEDGER, NO_NOISE, read_ledger
+from fedmental.deployment.site.posts import People, PostHoldings, describe_people, people_at
+from fedmental.deployment.site.requests import (
+    checked_request,
+    people_in,
+    reply_key,
+    round_charge,
+    rows_asked_for,
+)
+from fedmental.deployment.site.states import forget_withdrawn
+from fedmental.deployment.site.sums import site_sum
+from fedmental.deployment.site.surveys import SiteSurvey, SurveyHoldings
+from strategies import Instructions, Quorum, Randomness, UpdateSum
+from strategies.randomness import Purpose, Vector
+
+
+def description_of(site: Site, recipe: str, asks_class_counts: bool) -> Description:
+    policy = site.policy
+    # Only a site that would send its people's updates in the clear tells these.
+    tells_counts = asks_class_counts and not policy.is_protected
+    _, own = _read(site, recipe)
+    if isinstance(own, People):
+        told = describe_people(own, tells_counts)
+    else:
+        told = own.described(tells_counts)
+    fewest = policy.fewest_people or 1
+    withheld = [side for side, people in told.pop("held_out").items() if 0 < people < fewest]
+    told["counts"] = told["counts"] | dict.fromkeys(withheld, 0)
+    return Description(
+        version=VERSION,
+        is_exact=policy.exact_evaluation,
+        is_protected=policy.is_protected,
+        withholds_a_side=bool(withheld),
+        **told,
+    )
+
+
+def holdings_at(site: Site, recipe: str, study_text: str = "") -> Holdings:
+    """With no study, a posts site takes itself to be the only one."""
+
+    def hold() -> Holdings:
+        config, own = _read(site, recipe)
+        study = Study.read(study_text or "{}")
+        if isinstance(own, People):
+            return PostHoldings(site, config, study, own)
+        return SurveyHoldings(site, config, study, own)
+
+    return remembered(site, "holdings", (site.policy, recipe, study_text), hold)
+
+
+def _read(site: Site, recipe: str) -> tuple[Config, People | SiteSurvey]:
+    def read() -> tuple[Config, People | SiteSurvey]:
+        config = site.config(recipe)
+        if config.task == "posts":
+            return config, people_at(site, config.data)
+        return config, SiteSurvey(site, config, site.policy.name)
+
+    return remembered(site, "people", (site.policy, recipe), read)
+
+
+class SiteClient(NumPyClient):
+    def __init__(self, site: Site, recipe: str, quorum: Quorum | None = None) -> None:
+        self._site = site
+        self._recipe = recipe
+        self._quorum = quorum
+        forget_withdrawn(site)
+        site.checked(recipe)
+
+    def holdings(self, config: dict[str, Scalar]) -> Holdings:
+        return holdings_at(self._site, self._recipe, str(config.get(STUDY, "")))
+
+    def get_properties(self, config: dict[str, Scalar]) -> dict[str, Scalar]:
+        told = description_of(self._site, self._recipe, bool(config.get("class_counts")))
+        return {BODY: told.text()}
+
+    def fit(
+        self, parameters: NDArrays, config: dict[str, Scalar]
+    ) -> tuple[NDArrays, int, dict[str, Scalar]]:
+        site = self._site
+        holdings = self.holdings(config)
+        asked = checked_request(site, Instructions.from_config(config), parameters)
+        rows = rows_asked_for(holdings, asked)
+        people = people_in(holdings, rows)
+        charge = round_charge(holdings, asked, len(rows), self._quorum)
+        tells_loss = not (site.policy.is_protected or config.get(WITHHOLD_LOSS))
+        logged: dict[str, float] = {}
+
+        def compute() -> Vector:
+            own = replace(asked, users=tuple(rows))
+            summed = site_sum(holdings, parameters, own, charge != NO_NOISE, self._recipe)
+            if tells_loss:  # A private round's sum has none.
+                logged.update(summed.logged)
+            if asked.scale:
+                summed = replace(summed, logged=logged)
+                return summed.to_masked_reply(asked, Randomness(None), 0)[0][0]
+            return np.append(summed.total, [summed.weight, summed.failed])
+
+        if charge is None:  # It costs nothing more, but the cap may have been lowered since.
+            check_cap(site.policy, read_ledger(site.folder / LEDGER), once_each(people, None))
+            reply = compute()
+        else:
+            reply = released(
+                site,
+                holdings.study.run,
+                people,
+                charge,
+                compute,
+                kept_as=None
+                if asked.scale
+                else reply_key(holdings, self._recipe, asked, parameters, people, charge),
+                round_number=asked.round_number,
+            )
+        if asked.scale:
+            return [reply], 1, {}
+        weight = int(reply[-2])
+        failed = int(reply[-1])
+        return UpdateSum(reply[:-2], weight, failed, "see the site's log", logged).to_reply()
+
+    def evaluate(
+        self, parameters: NDArrays, config: dict[str, Scalar]
+    ) -> tuple[float, int, dict[str, Scalar]]:
+        """The tally of each side that is asked for."""
+        sides = str(config["sides"]).split()
+        if not sides or not {"validation", "test"} >= set(sides):
+            raise Refused("only validation and test users are evaluated.")
+        holdings = self.holdings(config)
+        return 0.0, 1, {side: self._tally(holdings, side, parameters).tobytes() for side in sides}
+
+    def _tally(self, holdings: Holdings, side: str, weights: NDArrays) -> Vector:
+        site = self._site
+        tally = holdings.tally(side, holdings.model_with(weights))
+        if site.policy.exact_evaluation:
+            return tally
+        release = evaluation_release(site.policy)
+        counts = tally[: -holdings.unbounded_sums]
+        # Replacing a person moves some counts down and others up. What has no bound stays here.
+        draws = Randomness(None).gaussian(len(counts), Purpose.USER_NOISE, 0)
+        noised = counts + 2**0.5 * release.noise_multiplier * draws
+        people = holdings.scored(side)
+        charge = asdict(release)
+        return released(
+            site,
+            holdings.study.run,
+            people,
+            charge,
+            lambda: np.append(noised, np.zeros(holdings.unbounded_sums)),
+            kept_as=reply_key(holdings, self._recipe, side, weights, people, charge),
+        )

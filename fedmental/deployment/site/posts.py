@@ -1,0 +1,216 @@
+"""A site's users and their posts, under a study's classes."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from lightning import LightningModule
+
+from fedmental.config.settings import Config, DataSettings, as_list
+from fedmental.data.corpus import Corpus, User
+from fedmental.data.labels import label_text
+from fedmental.data.partition import keyed_sides
+from fedmental.data.posts.leakage import is_disclosure
+from fedmental.data.posts.loading import read_everybody
+from fedmental.data.posts.partition import Split
+from fedmental.deployment.policy import Refused, Site
+from fedmental.deployment.protocol import Labels, Study, agreed_classes
+from fedmental.deployment.site.data import Holdings, Trainees, left_out, remembered_reading
+from fedmental.errors import InputError
+from fedmental.features.posts import Examples, feature_arguments, make_examples
+from fedmental.features.surveys import Shards
+from fedmental.metrics.answering import logits_of
+from fedmental.runs.posts import HeldPosts, PostsTask
+from strategies.randomness import Vector
+
+log = logging.getLogger(__name__)
+
+_CSSRS_LABELS = frozenset({"supportive", "indicator", "ideation", "behavior", "attempt"})
+_LABEL_OPTIONS = "--data.classes all, --data.at_risk and --data.exclude_labels"
+
+
+@dataclass(frozen=True)
+class People:
+    """Those in `silent` were left out by an option. They still count, and they send zero.
+
+    A user's `label` is one of `labels`. `sizes` are their numbers of posts, for a weighted sum.
+    """
+
+    corpus: Corpus
+    sides: dict[str, list[User]]
+    labels: Labels
+    sizes: dict[str, int]
+    silent: frozenset[str]
+    may_be_silent: bool
+
+
+def everybody_at(site: Site, clean: bool = True) -> tuple[Corpus, frozenset[str] | None]:
+    """All who have a post and a label. Neither they nor any error depend on a recipe."""
+    settings = DataSettings(**site.own_data(), clean=clean)
+    return remembered_reading(site, settings, read_everybody)
+
+
+def people_at(site: Site, settings: DataSettings) -> People:
+    corpus, at_risk = everybody_at(site, settings.clean)
+    gone = left_out(site, lambda: {user.id for user in corpus.users})
+    spelt = {label_text(own): label_text(word) for own, word in site.policy.spellings.items()}
+    found = {user.level: spelt.get(user.level, user.level) for user in corpus.users}
+    labels, told_as = _told_labels(site, set(found.values()), at_risk, settings)
+    excluded = set(map(label_text, as_list(settings.exclude_labels)))
+    is_protected = site.policy.is_protected
+
+    users, sizes, silent = [], {}, set()
+    for user in corpus.users:
+        label = told_as[found[user.level]]
+        posts = user.posts
+        if settings.remove_disclosures:
+            posts = tuple(post for post in posts if not is_disclosure(post))
+        is_silent = not posts or label in excluded
+        if user.id in gone or (is_silent and not is_protected):
+            continue
+        if is_silent:
+            silent.add(user.id)
+        users.append(replace(user, posts=posts or ("",), label=label, site=site.policy.name))
+        sizes[user.id] = len(user.posts if is_protected else posts)
+    may_be_silent = is_protected and bool(excluded or settings.remove_disclosures)
+    sides = keyed_sides(users, corpus, settings)
+    return People(corpus, sides, labels, sizes, frozenset(silent), may_be_silent)
+
+
+def _told_labels(
+    site: Site, found: set[str], at_risk: frozenset[str] | None, settings: DataSettings
+) -> tuple[Labels, dict[str, str]]:
+    """The labels that the coordinator may learn, and which of them each found one is told as."""
+    fixed = None if at_risk is None else sorted(at_risk)
+    as_found = {label: label for label in found}
+    if site.policy.labels:
+        listed = set(map(label_text, site.policy.labels))
+        if not found <= listed:
+            log.error("The policy's `labels` lack %s.", ", ".join(sorted(found - listed)))
+            raise Refused("its data has a label that is not in its policy's `labels`. Add it.")
+        return Labels(names=sorted(listed), at_risk=fixed), as_found
+    own = Labels(names=sorted(found), at_risk=fixed)
+    if not site.policy.is_protected or len(found) <= 2:
+        return own, as_found
+    task = agreed_classes({site.policy.name: own}, DataSettings())
+    if set(task.classes) == found:
+        return own, as_found
+    if found <= _CSSRS_LABELS:
+        return Labels(names=sorted(_CSSRS_LABELS)), as_found
+    # A run with no options sees these labels only merged, so no other run sees more.
+    if settings.classes == "all" or settings.at_risk or settings.exclude_labels:
+        raise Refused(
+            f"{_LABEL_OPTIONS} would tell which labels its people have. Leave them out, or have "
+            "the site list all possible `labels` in its policy."
+        )
+    merged = Labels(names=list(task.classes), at_risk=list(task.at_risk))
+    return merged, task.class_of[site.policy.name]
+
+
+def describe_people(people: People, tells_counts: bool) -> dict[str, Any]:
+    train = people.sides["train"]
+    return {
+        "people": len(train),
+        "counts": {side: len(users) for side, users in people.sides.items()},
+        "held_out": {side: len(people.sides[side]) for side in ("validation", "test")},
+        "labels": people.labels,
+        "counts_left_out": people.may_be_silent,
+        "class_counts": Counter(user.label for user in train) if tells_counts else None,
+    }
+
+
+class PostHoldings(Holdings):
+    unbounded_sums = 1
+
+    def __init__(self, site: Site, config: Config, study: Study, people: People) -> None:
+        name = site.policy.name
+        alone = _study_alone(name, people, config)
+        if not study.classes and alone:
+            study = study.model_copy(update=alone)
+        super().__init__(site, config, study)
+        class_of = study.class_of.get(name, {})
+        if len(study.classes) < 2 or not set(class_of.values()) <= set(study.classes):
+            raise Refused("the request's classes are malformed.")
+        labels = {label: class_of.get(label) for label in people.labels.names}
+        is_as_alone = alone and alone["classes"] == study.classes
+        is_as_alone = is_as_alone and labels.items() >= alone["class_of"][name].items()
+        self.variant = "" if is_as_alone else repr((study.classes, labels))
+        self._silent = people.silent
+        self._people = people
+        # A silent user needs a class too, though nothing reads it.
+        self.sides = {
+            side: [replace(one, label=class_of.get(one.label, study.classes[0])) for one in users]
+            for side, users in people.sides.items()
+        }
+        ids = {side: [user.id for user in users] for side, users in self.sides.items()}
+        self.hosted = [ids["train"]] if study.site_is_client else [[one] for one in ids["train"]]
+        self.held_out = ids
+        self.may_be_silent = people.may_be_silent
+
+    @cached_property
+    def model_arguments(self) -> dict[str, Any]:
+        return feature_arguments(self.config) | {"num_classes": len(self.study.classes)}
+
+    @cached_property
+    def _examples(self) -> dict[str, Examples]:
+        """A made-up user follows those who train."""
+        made_up = User("", "", ("made up",), label=self.study.classes[0])
+        sides = self.sides | {"train": [*self.sides["train"], made_up]}
+        users = [user for own in sides.values() for user in own]
+        whole = make_examples(users, self.study.classes, self.config)
+        whole = replace(whole, sizes=tuple(self._people.sizes.get(one.id, 1) for one in users))
+        stops = np.cumsum([len(own) for own in sides.values()])
+        return {
+            side: whole.only(list(range(stop - len(own), stop)))
+            for (side, own), stop in zip(sides.items(), stops, strict=True)
+        }
+
+    def _speaking(self, side: str) -> list[int]:
+        return [at for at, user in enumerate(self.sides[side]) if user.id not in self._silent]
+
+    def trainees(self) -> Trainees:
+        train = self._examples["train"]
+        if not self.study.site_is_client:
+            return Trainees(train, [user.id not in self._silent for user in self.sides["train"]])
+        speaking = self._speaking("train")
+        return Trainees(Shards(train, [speaking], self.config.trainer.batch_size), [len(speaking)])
+
+    def tally(self, side: str, model: LightningModule) -> Vector:
+        policy = self.site.policy
+        classes = len(self.study.classes)
+        speaking = self._speaking(side) if self.scored(side) else []
+        counts = np.zeros(classes**2 + 1)
+        fewest = (policy.fewest_people or 1) if policy.exact_evaluation else 1
+        if len(speaking) >= fewest:
+            examples = self._examples[side].only(speaking)
+            logs = logits_of(model, examples.inputs, self.config.trainer).log_softmax(1)
+            labels = examples.labels
+            counts[:-1] = (labels * classes + logs.argmax(dim=1)).bincount(minlength=classes**2)
+            counts[-1] = -logs[range(len(labels)), labels].sum()
+        return counts
+
+    def own_task(self, config: Config) -> PostsTask | None:
+        rows = {side: self._speaking(side) for side in self.sides}
+        if not all(rows.values()):
+            return None
+        sides = {side: tuple(self.sides[side][at] for at in rows[side]) for side in rows}
+        corpus = replace(
+            self._people.corpus,
+            users=tuple(user for users in sides.values() for user in users),
+            classes=tuple(self.study.classes),
+            at_risk=tuple(self.study.at_risk),
+        )
+        examples = [self._examples[side].only(own) for side, own in rows.items()]
+        return PostsTask(config, HeldPosts(corpus, Split(**sides), examples))
+
+
+def _study_alone(name: str, people: People, config: Config) -> dict[str, Any]:
+    """The classes that the site's own labels come to, if they come to any."""
+    try:
+        task = agreed_classes({name: people.labels}, config.data)
+    except InputError:
+        return {}
+    return {"classes": list(task.classes), "at_risk": list(task.at_risk), "class_of": task.class_of}

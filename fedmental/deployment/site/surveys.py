@@ -1,0 +1,301 @@
+"""A site's respondents: their splits, their training samples and the study's columns.
+
+Randomised or synthetic respondents are drawn, and charged for, once a run. They are stored, so that
+a site or a run that starts again goes on with the same ones.
+"""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import cached_property
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightning import LightningModule
+
+from fedmental.config.privacy import PrivacySettings
+from fedmental.config.settings import Config, DataSettings, as_list
+from fedmental.data.corpus import Notes
+from fedmental.data.surveys.loading import load_surveys
+from fedmental.data.surveys.partition import SurveySplit, split_surveys
+from fedmental.data.surveys.schema import Schema
+from fedmental.data.surveys.survey import Respondent, Sample, Survey, Surveys
+from fedmental.deployment.confusion_counts import tally_of
+from fedmental.deployment.policy import Refused, Site
+from fedmental.deployment.protocol import RunName, Study
+from fedmental.deployment.records import synthetic_release
+from fedmental.deployment.site.budget import released
+from fedmental.deployment.site.data import (
+    Holdings,
+    Trainees,
+    left_out_of_survey,
+    remembered_reading,
+)
+from fedmental.deployment.site.ledger import response_charge
+from fedmental.deployment.site.states import state_path
+from fedmental.errors import InputError
+from fedmental.features.surveys import People, Shards, SurveyInputs, survey_featuriser
+from fedmental.metrics.answering import answers_of
+from fedmental.privacy.caveats import partition_caveats
+from fedmental.privacy.randomised_response import randomise
+from fedmental.runs.folder import read_json, write_json
+from fedmental.runs.surveys import HeldSurvey, SurveysTask
+from fedmental.training.synthetic import draw_respondents
+from strategies.randomness import Vector
+
+
+def surveys_at(site: Site, outcomes: Any = None) -> Surveys:
+    if len(as_list(outcomes)) > 1:  # Some may be other sites' outcomes.
+        schema = surveys_at(site).surveys[0].schema
+        outcomes = [name for name in outcomes if schema.outcomes_named([name])] or outcomes
+    settings = DataSettings(**site.own_data(), outcomes=outcomes)
+    try:
+        loaded = remembered_reading(site, settings, _read)
+    except InputError as error:
+        if str(error).startswith("--data.outcomes"):  # It names the schema's outcomes only.
+            raise Refused(str(error)) from error
+        raise
+    if len(loaded.surveys) > 1:
+        raise Refused("its `path` holds several surveys. Have the site name one file.")
+    return loaded
+
+
+def _read(settings: DataSettings) -> Surveys:
+    loaded = load_surveys(settings)
+    loaded.notes.log()
+    return loaded
+
+
+class SiteSurvey:
+    """With `name`, the survey takes it, as it would among several files."""
+
+    def __init__(self, site: Site, config: Config, name: str = "") -> None:
+        self.site = site
+        self.config = config
+        self._loaded = surveys_at(site, config.data.outcomes)
+        (survey,) = self._loaded.surveys
+        gone = left_out_of_survey(site, survey)
+        rows = [replace(one, site=name) for one in survey.respondents if one.id not in gone]
+        schema = survey.schema.renamed(name or survey.name)
+        self.survey = replace(survey, schema=schema, respondents=rows)
+        has_epsilon = config.survey_mechanism in ("dp-sgd", "synthetic")
+        self.caveats = partition_caveats(config, self.surveys) if has_epsilon else []
+        if self.caveats and site.policy.epsilon:
+            raise Refused(f"its cap would not hold. {self.caveats[0]}")
+
+    @property
+    def surveys(self) -> Surveys:
+        return replace(self._loaded, surveys=(self.survey,), notes=Notes())
+
+    @property
+    def told_schema(self) -> Schema:
+        """What a schema drops is a list of the file's other columns, and no model reads them."""
+        return self.survey.schema.model_copy(update={"drop": []})
+
+    @cached_property
+    def split(self) -> SurveySplit:
+        """Of the true answers."""
+        return self._split(self.survey)
+
+    @cached_property
+    def places(self) -> SurveySplit:
+        """As if everybody had answered every outcome."""
+        rows = [answering(one, self.survey) for one in self.survey.respondents]
+        return self._split(replace(self.survey, respondents=rows))
+
+    def _split(self, survey: Survey) -> SurveySplit:
+        config = self.config
+        if config.survey_mechanism == "randomised-response":
+            config = replace(config, privacy=PrivacySettings())
+        return split_surveys(replace(self.surveys, surveys=(survey,)), config, may_be_empty=True)
+
+    @property
+    def has_fixed_size(self) -> bool:
+        is_drawn = self.config.survey_mechanism in ("randomised-response", "synthetic")
+        return self.site.policy.is_protected or is_drawn
+
+    @property
+    def counts(self) -> dict[str, int]:
+        held_out = self.split if self.site.policy.exact_evaluation else self.places
+        return {
+            "train": len((self.places if self.has_fixed_size else self.split).train),
+            "validation": len(held_out.validation),
+            "test": len(held_out.test),
+        }
+
+    def ids(self, side: str) -> list[str]:
+        if not self.survey.keeps_duplicates:  # Answers then decide who is where.
+            return sorted({one.id for one in self.survey.respondents})
+        return ids_of(getattr(self.places, side))
+
+    def described(self, tells_counts: bool) -> dict[str, Any]:
+        answers = Counter(f"{one.topic.name}/{one.label}" for one in self.split.train)
+        return {
+            "people": len(self.places.people),
+            "counts": self.counts,
+            "held_out": {side: len(self.ids(side)) for side in ("validation", "test")},
+            "survey": self.told_schema,
+            "caveats": self.caveats,
+            "class_counts": answers if tells_counts else None,
+        }
+
+
+def ids_of(samples: Sequence[Sample]) -> list[str]:
+    return sorted({sample.respondent.id for sample in samples})
+
+
+def answering(respondent: Respondent, survey: Survey) -> Respondent:
+    answers = list(respondent.answers)
+    for topic in survey.topics:
+        if answers[topic.position] is None:
+            answers[topic.position] = topic.answers[0]
+    return replace(respondent, answers=tuple(answers))
+
+
+Answers = list[Any]
+
+
+def draw_charge(own: SiteSurvey, run: RunName) -> Any:
+    """None if the run draws nothing, or has drawn."""
+    mechanism = own.config.survey_mechanism
+    if mechanism not in ("randomised-response", "synthetic") or _stored(own, run) is not None:
+        return None
+    if mechanism == "synthetic":
+        return asdict(synthetic_release(own.config))
+    return response_charge(float(own.config.privacy.epsilon or 0))
+
+
+def training_samples(own: SiteSurvey, run: RunName) -> list[Sample]:
+    split = own.split
+    if own.config.survey_mechanism:
+        rows = (Respondent("", "", tuple(answers)) for answers in _drawn(own, run))
+        samples = list(own.survey.samples(rows))
+    else:
+        samples = [split.train[row] for row in split.shards[0]] if split.shards else split.train
+    if not own.has_fixed_size:
+        return samples
+    # Where answers are blank, samples repeat, so that their number tells nothing.
+    return list(islice(cycle(samples), own.counts["train"]))
+
+
+def _drawn(own: SiteSurvey, run: RunName) -> list[Answers]:
+    rows = _stored(own, run)
+    if rows is not None:
+        return rows
+    drawn: list[Answers] = []
+
+    def draw() -> Vector:
+        drawn.extend(_draw(own))
+        return np.zeros(0)
+
+    released(own.site, run, own.ids("train"), draw_charge(own, run), draw)
+    write_json(_path(own, run), {"format": 1, "withdrawn": _withdrawn(own), "answers": drawn})
+    return drawn
+
+
+def _draw(own: SiteSurvey) -> list[Answers]:
+    if own.config.survey_mechanism == "synthetic":
+        draw = draw_respondents(own.split, own.surveys, own.config)
+        return [answers for model in draw.values() for answers in model["answers"]]
+    charged = set(own.ids("train"))
+    people = {sample.respondent.person for sample in own.places.train}
+    rows = [one for one in own.survey.respondents if one.person in people and one.id in charged]
+    surveys = replace(own.surveys, surveys=(replace(own.survey, respondents=rows),))
+    sides = {own.survey.name: {"train": rows, "validation": [], "test": []}}
+    (told,) = randomise(surveys, sides, own.config).respondents.values()
+    # In an order that no true answer has had a say in.
+    np.random.default_rng().shuffle(told)
+    return [list(one.answers) for one in told]
+
+
+def _stored(own: SiteSurvey, run: RunName) -> list[Answers] | None:
+    path = _path(own, run)
+    if not path.exists():
+        return None
+    stored = read_json(path)
+    if stored["withdrawn"] != _withdrawn(own):
+        raise Refused("its `withdrawn` has changed since it drew respondents. Start a new run.")
+    return list(stored["answers"])
+
+
+def _path(own: SiteSurvey, run: RunName) -> Path:
+    config = own.config
+    drawn_by = json.dumps([asdict(config.privacy), own.survey.schema.model_dump()])
+    return state_path(own.site, run.id + drawn_by).with_suffix(".json")
+
+
+def _withdrawn(own: SiteSurvey) -> list[str]:
+    policy = own.site.policy
+    return sorted({*policy.withdrawn, *policy.already_removed})
+
+
+class SurveyHoldings(Holdings):
+    unbounded_sums = 2
+    may_be_silent = False
+
+    def __init__(self, site: Site, config: Config, study: Study, own: SiteSurvey) -> None:
+        super().__init__(site, config, study)
+        self._own = own
+        told = own.told_schema.model_dump()
+        if told not in (schema.model_dump() for schema in study.surveys):
+            raise Refused("its schema has changed since the run began. Start a new run.")
+        if self.is_drawn and not study.site_is_client:
+            raise Refused("the request is malformed.")
+        schemas = repr([schema.model_dump() for schema in study.surveys])
+        self.variant = hashlib.sha256(schemas.encode()).hexdigest()
+        self._featurise = survey_featuriser(study.surveys, [], config)
+        by_person = [ids_of(samples) for samples in own.places.people.values()]
+        self.hosted = [own.ids("train")] if study.site_is_client else by_person
+        self.held_out = {side: own.ids(side) for side in ("validation", "test")}
+
+    @cached_property
+    def model_arguments(self) -> dict[str, Any]:
+        return self._featurise([]).model_arguments
+
+    def draw_charge(self) -> Any:
+        return draw_charge(self._own, self.study.run)
+
+    def trainees(self) -> Trainees:
+        return self._trainees
+
+    @cached_property
+    def _trainees(self) -> Trainees:
+        own = self._own
+        if self.study.site_is_client:
+            samples = training_samples(own, self.study.run)
+            rows = [list(range(len(samples)))]
+            shards = Shards(self._featurise(samples), rows, self.config.trainer.batch_size)
+            speakers = len(self.hosted[0]) if self.is_drawn else len(ids_of(samples))
+            return Trainees(shards, [speakers if samples else 0])
+        held = {person: own.split.people.get(person, []) for person in own.places.people}
+        blank = Respondent("", "", (None,) * len(own.survey.positions))
+        made_up = list(own.survey.samples([answering(blank, own.survey)]))
+        people = People.of(held | {"": made_up}, self._featurise)
+        return Trainees(people, [bool(samples) for samples in held.values()])
+
+    @cached_property
+    def _held_out_inputs(self) -> dict[str, SurveyInputs]:
+        return {side: self._featurise(getattr(self._own.split, side)) for side in self.held_out}
+
+    def tally(self, side: str, model: LightningModule) -> Vector:
+        policy = self.site.policy
+        inputs = self._held_out_inputs[side]
+        samples_of = Counter(sample.respondent.person for sample in inputs.samples)
+        fewest = (policy.fewest_people or 1) if policy.exact_evaluation else 1
+        is_scored = self.scored(side) and len(samples_of) >= fewest
+        answers = answers_of(model, inputs, self.config) if is_scored else []
+        weights = [
+            1 if policy.exact_evaluation else 1 / samples_of[one.sample.respondent.person]
+            for one in answers
+        ]
+        return tally_of(answers, weights, self._own.survey.topics)
+
+    def own_task(self, config: Config) -> SurveysTask | None:
+        split = self._own.split
+        if not (split.train and split.validation and split.test):
+            return None
+        return SurveysTask(config, held=HeldSurvey(self._own.surveys, split, self.study.surveys))

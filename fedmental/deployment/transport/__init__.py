@@ -1,0 +1,1 @@
+"""Flower's SuperLink and SuperNode over HTTPS, inside FedMental's own processes."""

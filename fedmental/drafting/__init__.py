@@ -1,0 +1,1 @@
+"""Draft a survey's schema from its file."""

@@ -1,0 +1,230 @@
+"""Make questions of one file's columns, and find those to drop."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from fedmental.data.columns import could_identify
+from fedmental.data.headers import column_key, plain
+from fedmental.data.surveys.answers import (
+    NO_ANSWER,
+    as_number,
+    in_order,
+    is_on_a_scale,
+    likely_no_answers,
+)
+from fedmental.data.surveys.cells import find_boxes, tick_reader
+from fedmental.data.surveys.schema import ANY_OTHER_BOX, MAX_OUTCOME_ANSWERS
+from fedmental.data.surveys.sheet import (
+    is_from_qualtrics,
+    is_from_redcap,
+    is_tools_own,
+    is_write_in,
+)
+from fedmental.drafting.codebook import Entry, describe
+from fedmental.drafting.draft import Column, Draft
+from fedmental.drafting.guessing import FREE_TEXT, TOOLS_OWN, Tally, guess_answers, reason_to_drop
+
+_OTHER = "other"
+_FEWEST_TO_SHOW_RARITY = 20
+_MOST_WRITTEN_IN = 0.3
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """Columns by position. `outcomes` have their cut-off or None, and `unwanted` a reason."""
+
+    outcomes: dict[int, float | None]
+    unwanted: dict[int, str]
+    kept: Collection[int] = ()
+    entries: dict[str, Entry] = field(default_factory=dict)
+
+
+def sort_columns(draft: Draft, tally: Tally, wishes: Wishes, everywhere: Counter[str]) -> None:
+    """`everywhere` counts each answer over all columns and files."""
+    sheet = tally.sheet
+    is_redcap = is_from_redcap(sheet)
+    taken = set(map(plain, sheet.names))
+    for at, name in enumerate(sheet.names):
+        if name == draft.id or name in tally.invalid_if:
+            continue
+        column = _column(tally, at, wishes)
+        boxes = [] if column.is_outcome or column.is_described else _boxes(tally, at)
+        if not (boxes or column.is_outcome or column.is_described):
+            _hide_write_ins(column, everywhere)
+        reason = wishes.unwanted.get(at)
+        if not (reason or column.is_outcome or at in wishes.kept):
+            reason = (
+                TOOLS_OWN if is_tools_own(name, is_redcap) else _reason(tally, at, column, boxes)
+            )
+        if reason:
+            if tally.counts[at] or column.wording:
+                draft.dropped.setdefault(reason, []).append(name)
+            continue
+        repeat = name.removeprefix(sheet.wordings[at])
+        if re.fullmatch(r" \(\d+\)", repeat):
+            column.wording += repeat
+        column.wording = column.wording or name
+        if boxes:
+            draft.columns += _box_questions(column, boxes, tally.cells[at], taken)
+        else:
+            if column.kind is None and not column.is_outcome:
+                column.kind = {"text": True}
+            _comment_on_order(column)
+            draft.columns.append(column)
+
+
+def _reason(tally: Tally, at: int, column: Column, boxes: list[str]) -> str | None:
+    if boxes:
+        counts = Counter(dict.fromkeys(boxes, 2))
+        return reason_to_drop(column.name, column.wording, counts, {"answers": boxes})
+    reason = reason_to_drop(column.name, column.wording, column.counts, column.kind)
+    given = tally.counts[at]
+    is_closed = len(given) < given.total() and all(map(is_on_a_scale, given))
+    is_closed |= column.is_described
+    is_closed |= column.counts.keys() <= {"checked", "unchecked"}
+    if not reason and not is_closed and is_write_in(tally.sheet, at):
+        return FREE_TEXT
+    return reason
+
+
+def _column(tally: Tally, at: int, wishes: Wishes) -> Column:
+    sheet = tally.sheet
+    is_outcome = at in wishes.outcomes
+    cut_off = wishes.outcomes.get(at)
+    wording = " ".join(sheet.wordings[at].replace("_", " ").split())[:500]
+    counts = tally.counts[at].copy()
+    column = Column(sheet.path, sheet.names[at], wording, counts, None, is_outcome)
+    column.kind = guess_answers(counts, is_outcome)
+    entry = wishes.entries.get(plain(column.name))
+    if entry is None and sheet.variables:
+        variable = sheet.variables[at]
+        entry = Entry(wording, "", tuple(variable.answers.items()))
+        column.missing += variable.missing
+    if entry:
+        describe(column, entry)
+    if not column.is_described or cut_off is not None:
+        column.counts = counts
+        _take_out_codes(column)
+    if cut_off is not None:
+        _cut(column, cut_off)
+    return column
+
+
+def _take_out_codes(column: Column) -> None:
+    codes = likely_no_answers(column.counts, column.is_outcome)
+    if not codes:
+        return
+    column.missing += codes
+    column.guessed_missing = codes
+    column.comments.append(
+        f"Likely no-answer codes: {', '.join(codes)}. If they are answers, take them out of "
+        "`missing`."
+    )
+    for code in codes:
+        del column.counts[code]
+    column.kind = guess_answers(column.counts, column.is_outcome)
+
+
+def _cut(column: Column, cut_off: float) -> None:
+    sides = Counter[str]()
+    for text, count in column.counts.items():
+        number = as_number(text)
+        if number is not None:  # A run names each other cell.
+            sides["yes" if number >= cut_off else "no"] += count
+    column.counts = sides
+    column.kind = {"answers": "yes_no"}
+    column.cut_off = cut_off
+    column.wording += f" is {cut_off:g} or more"
+
+
+def _hide_write_ins(column: Column, everywhere: Counter[str]) -> None:
+    """An answer that one person gave is probably their own words, so no schema may list it."""
+    counts = column.counts
+    if (
+        column.numbers
+        or counts.total() < _FEWEST_TO_SHOW_RARITY
+        or (column.kind or {}).get("number")
+    ):
+        return
+    rare = [
+        text
+        for text in counts
+        if everywhere[text] == 1 and text not in NO_ANSWER and not _is_graded(text, counts)
+    ]
+    rare += [text for text in counts if could_identify(text) and text not in rare]
+    written = sum(counts[text] for text in rare)
+    is_few = len(counts) - len(rare) < MAX_OUTCOME_ANSWERS
+    if not rare or not is_few or written > _MOST_WRITTEN_IN * counts.total():
+        return
+    for text in rare:
+        del counts[text]
+    counts[_OTHER] += written
+    column.kind = guess_answers(counts, is_outcome=False)
+    if column.coding:
+        column.other = _OTHER
+        column.comments.append(
+            f"Answers that look written in are not listed, and are read as `other`: {written:,}."
+        )
+
+
+def _is_graded(text: str, counts: Counter[str]) -> bool:
+    if as_number(text) is not None:
+        return True
+    if len(counts) > 10 * MAX_OUTCOME_ANSWERS or not is_on_a_scale(text):
+        return False
+    usual = [one for one, count in counts.items() if count > 1 and is_on_a_scale(one)]
+    return bool(usual and in_order([*usual, text]))
+
+
+def _comment_on_order(column: Column) -> None:
+    answers = list(column.coding)
+    if column.is_described or column.numbers or len(answers) < 2 or in_order(answers):
+        return
+    if len(answers) > 2:
+        column.comments.append("Could not order these answers. If they have an order, give it.")
+    elif column.is_outcome and "yes" not in answers:
+        column.comments.append("Could not order these answers. The second counts as at risk.")
+
+
+def _boxes(tally: Tally, at: int) -> list[str]:
+    """SurveyMonkey gives each box a column, which repeats its words or is blank."""
+    sheet = tally.sheet
+    cells = tally.cells[at]
+    given = [text for text in cells if text]
+    if (len(given) == 1 and not is_write_in(sheet, at)) or given == ["other"]:
+        wording = plain(sheet.wordings[at])
+        is_code = given[0].isdecimal() and "" in cells and " - " in wording
+        is_named = " - " in wording and wording.endswith(given[0])
+        return given if is_named or is_code else []
+    return find_boxes(cells, is_from_qualtrics(sheet))
+
+
+def _box_questions(
+    column: Column, boxes: list[str], cells: Counter[str], taken: set[str]
+) -> list[Column]:
+    read = tick_reader(boxes)
+    ticks = Counter[str]()
+    for text, count in cells.items():
+        ticks.update(dict.fromkeys(read(text), count))
+    questions = []
+    for box in boxes:
+        counts = +Counter(no=cells.total() - ticks[box], yes=ticks[box])
+        question = Column(column.file, column.name, column.wording, counts, {"answers": "yes_no"})
+        question.box = box
+        if len(boxes) > 1:
+            label = "written in" if box == ANY_OTHER_BOX else box
+            question.source = column.name
+            question.wording = f"{column.wording.removesuffix(' - Selected Choice')} - {label}"
+            question.name = f"{column.name} - {label}"
+            while plain(question.name) in taken:
+                question.name += " (box)"
+        questions.append(question)
+    return questions
+
+
+def box_named(draft: Draft, name: str) -> Column | None:
+    key = column_key(name)
+    boxes = (column for column in draft.columns if column.source)
+    return next((one for one in boxes if key in map(column_key, (one.name, one.wording))), None)

@@ -1,0 +1,142 @@
+"""An export's model card. It is written from the config, and tells no score."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+from fedmental.config.parsing import MODEL_OPTIONS
+from fedmental.config.settings import Config
+from fedmental.data.surveys.schema import Schema
+from fedmental.exports.layout import Manifest
+from fedmental.exports.minimal_config import own_classes
+from fedmental.exports.wording import as_text, meaning, not_covered, section
+
+NO_GUARANTEE = (
+    "This model has no guarantee of privacy. Its weights may give away who was trained on and "
+    "what they said, so share it only with those who may see the data."
+)
+OWN_ANSWER = (
+    "A private export gives the model's own answer, its likeliest class. The run's threshold and "
+    "calibration were fitted on validation people, and are left out. So it may find few or none "
+    "of a rare class, and its probabilities may be far off. Choose --threshold on labelled "
+    "people of your own, with `fedmental evaluate`."
+)
+_SYNTHETIC = "It learnt from synthetic respondents, drawn by each site from a private model."
+_KINDS = {
+    "joint": "It is the joint model, which all of the run's training people trained together.",
+    "alone": "It is one site's model, trained alone on that site's people.",
+    "personal": "It is one site's personal model: the joint one, adapted to that site's people.",
+}
+_TRUSTED = {
+    "central": "The server added the noise, and was trusted with what it saw before that.",
+    "distributed": "Each node added a share of the noise, under secure aggregation.",
+    "local": "Noise was added to each person's own contribution, before any were combined.",
+}
+
+
+def model_card(
+    config: Config,
+    manifest: Manifest,
+    ledger: dict[str, Any] | None,
+    schemas: Sequence[Schema],
+    people: int | None,
+    synthetic: bool,
+) -> str:
+    parts = [
+        "# Model card\n",
+        "For research. This is not a medical device, and its answers are not diagnoses.\n",
+        section("Model", _model(config, manifest, schemas, people, synthetic)),
+        section("Privacy", _guarantee(config, ledger) if ledger else [NO_GUARANTEE]),
+    ]
+    if ledger:
+        parts.append(section("What the guarantee does not cover", not_covered(config)))
+    parts.append(section("Answers and performance", _answers(config, manifest)))
+    parts.append(section("Use", _use(config, manifest, schemas)))
+    return "\n".join(parts)
+
+
+def _model(
+    config: Config,
+    manifest: Manifest,
+    schemas: Sequence[Schema],
+    people: int | None,
+    synthetic: bool,
+) -> list[str]:
+    points = [
+        f"It reads {config.task} as {config.features.kind}, with "
+        f"{as_text(config.model.class_path)}. Its setting was {config.setting}.",
+        _KINDS[manifest.kind],
+        f"It was exported by FedMental {version('fedmental')}.",
+    ]
+    for part, key in MODEL_OPTIONS:
+        name = getattr(getattr(config, part), key)
+        is_read = config.features.kind == "prompts" if part == "prompts" else config.task == "posts"
+        is_local = f"{part}.{key}" in manifest.needs
+        if name and is_read and config.features.kind != "ngrams" and not is_local:
+            points.append(f"It builds on {as_text(name)}, whose licence applies too.")
+    if manifest.classes:
+        points.append(f"Classes: {', '.join(map(as_text, manifest.classes))}.")
+        points.append(f"At risk: {', '.join(map(as_text, manifest.at_risk)) or 'not stated'}.")
+    for schema in schemas:
+        outcomes = ", ".join(map(as_text, schema.outcomes))
+        points.append(f"Outcomes of {as_text(schema.name)}: {outcomes}.")
+    if people is not None:
+        points.append(f"The run had {people:,} people, over training, validation and test.")
+    if synthetic:
+        points.append("Its data was synthetic, so it says nothing about real people.")
+    return points
+
+
+def _guarantee(config: Config, ledger: dict[str, Any]) -> list[str]:
+    points = [
+        "The model is differentially private for the people that it was trained on.",
+        *meaning(ledger["epsilon"], ledger["delta"], config.task, ledger["trust"]),
+    ]
+    if ledger.get("epsilon_replace") is not None:
+        points.append(
+            f"For one person's data replaced by any other, epsilon is "
+            f"{ledger['epsilon_replace']:.4g}. Compare models by this figure."
+        )
+    return [
+        *points,
+        _SYNTHETIC if ledger.get("mechanism") == "synthetic" else _TRUSTED[ledger["trust"]],
+        "The noise came from the operating system. `ledger.json` lists every release.",
+    ]
+
+
+def _answers(config: Config, manifest: Manifest) -> list[str]:
+    if config.features.kind == "prompts":
+        decided = "The model writes its answers, and has no threshold or probabilities."
+    elif manifest.guarantee:
+        decided = OWN_ANSWER
+    else:
+        decided = (
+            "It answers as its run did. Any threshold and calibration were fitted on validation "
+            "people, and are stored with the weights. --threshold sets another threshold."
+        )
+    return [
+        decided,
+        "This card gives no score, since scores are facts about the people tested. Measure it on "
+        "your own population before you rely on it.",
+    ]
+
+
+def _use(config: Config, manifest: Manifest, schemas: Sequence[Schema]) -> list[str]:
+    points = [
+        "`fedmental predict FOLDER new.csv` answers for new people.",
+        "`fedmental evaluate FOLDER labelled.csv` scores it on labelled people.",
+    ]
+    for option in manifest.needs:
+        points.append(
+            f"Give --{as_text(option)} to both. It was a local file or folder, so get a copy from "
+            "whoever trained the model."
+        )
+    for path in own_classes(config):
+        points.append(f"Python must be able to import {as_text(path)}, which is not included.")
+    if config.task == "surveys" and not schemas:
+        points.append("Give --data.schema to both: the sites kept their schemas.")
+    points.append(
+        "`config.yaml` names Python classes, which these commands import and run. Read it first "
+        "if you do not trust the sender."
+    )
+    return points

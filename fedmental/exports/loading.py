@@ -1,0 +1,105 @@
+"""Open a run or an export, to answer for the people in another file."""
+
+import logging
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from fedmental.config.parsing import Overrides, as_arguments
+from fedmental.config.sections import require
+from fedmental.config.settings import PathLike
+from fedmental.errors import InputError
+from fedmental.exports.card import OWN_ANSWER
+from fedmental.exports.layout import MANIFEST, exported_decisions, read_manifest
+from fedmental.hardware import warn_of_slow_bfloat16
+from fedmental.runs.folder import read_run
+from fedmental.runs.stored_model import StoredModel, read_decisions, stored_config
+
+log = logging.getLogger(__name__)
+
+# These described the training file or machine, and not the model.
+_AFRESH = {
+    "data.sheet": None,
+    "data.encoding": "utf-8-sig",
+    "data.schema": None,
+    "data.surveys": None,
+    "data.split_keys": None,
+    "data.group_column": None,
+    "data.left_out": None,
+    "data.site_column": None,
+    "trainer.device": "cpu",
+}
+
+
+def open_model(
+    folder: PathLike, overrides: Overrides, threshold: float | None, site: str | None = None
+) -> StoredModel:
+    require(threshold is None or 0 < threshold < 1, "threshold", threshold, "in (0, 1)")
+    given = as_arguments(overrides)
+    if is_given("decision", given):
+        log.warning("Warning: --decision.* acts in training only. Give --threshold.")
+    arguments = as_arguments(_AFRESH) + given
+    if Path(folder, MANIFEST).is_file():
+        require(site is None, "site", site, "left out for an export, which holds one model")
+        stored = _open_export(Path(folder), arguments, threshold)
+    else:
+        stored = _open_run(folder, arguments, site)
+    warn_of_slow_bfloat16(stored.config)
+    if threshold is not None:
+        _check_has_threshold(stored)
+    return replace(stored, threshold=threshold)
+
+
+def is_given(option: str, arguments: list[str]) -> bool:
+    """Whether the arguments set this option, or a part of it."""
+    pattern = rf"--{re.escape(option)}($|[=.+])"
+    spellings = [*arguments, *(one.replace(".init_args.", ".", 1) for one in arguments)]
+    return any(re.match(pattern, argument) for argument in spellings)
+
+
+def _open_run(folder: PathLike, arguments: list[str], site: str | None) -> StoredModel:
+    run = read_run(folder)
+    own = run.site_folder(site)
+    if own is None and run.result.get("site_model") == "personal":
+        log.warning("This is the joint model. For a site's personal one, give --site.")
+    return StoredModel(
+        run.folder,
+        stored_config(folder, arguments),
+        run.result.get("classes", []),
+        run.result.get("at_risk", []),
+        read_decisions(own or folder, bool(own) or "decision" in run.result),
+        run,
+        site_folder=own,
+    )
+
+
+def _open_export(folder: Path, arguments: list[str], threshold: float | None) -> StoredModel:
+    manifest = read_manifest(folder)
+    for option in manifest.needs:
+        if not is_given(option, arguments):
+            raise InputError(
+                f"{folder}: its model was built on a local file or folder, which an export does "
+                f"not name. Get a copy from whoever trained it, and give it as --{option}."
+            )
+    config = stored_config(folder, arguments)
+    if manifest.survey and not config.data.surveys:
+        config = replace(config, data=replace(config.data, surveys=manifest.survey))
+    if manifest.guarantee and threshold is None and config.features.kind != "prompts":
+        log.warning("%s", OWN_ANSWER)
+    decisions = exported_decisions(folder, manifest.decisions)
+    return StoredModel(
+        folder, config, manifest.classes, manifest.at_risk, decisions, None, manifest.bounded_only
+    )
+
+
+def _check_has_threshold(stored: StoredModel) -> None:
+    if stored.config.features.kind == "prompts":
+        raise InputError(
+            "--threshold: a language model writes its answers, and has no threshold to move. "
+            "Leave it out."
+        )
+    if stored.config.task == "posts" and not stored.at_risk:
+        raise InputError(
+            f"--threshold: {stored.folder} does not know which class is at risk. Leave it out, or "
+            "train again with --data.at_risk."
+        )

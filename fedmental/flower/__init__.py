@@ -1,1 +1,0 @@
-"""All that relies on Flower's internals, which is why its version is capped."""

@@ -1,1 +1,0 @@
-"""Hand a model on: exports, their cards, scores on other files, and ethics statements."""

@@ -1,0 +1,63 @@
+"""How well probabilities rank people, and how well a set of answers finds those at risk."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+
+from fedmental.metrics.confusion import confusion_matrix, confusion_scores
+from fedmental.metrics.decision import Array
+
+Scores = dict[str, float | None]
+
+
+def ranking_scores(probabilities: Array, labels: Array, at_risk: Sequence[int]) -> Scores:
+    """AUROC and AUPRC rank the at-risk classes against the rest; with none, each class in turn."""
+    groups = [list(at_risk)] if at_risk else [[label] for label in range(probabilities.shape[1])]
+    rankings = [(np.isin(labels, group), probabilities[:, group].sum(axis=1)) for group in groups]
+    usable = [(truth, risk) for truth, risk in rankings if 0 < truth.sum() < len(truth)]
+    if not usable:
+        return {"auroc": None, "auprc": None}
+    aurocs, auprcs = zip(*(_areas(truth, risk) for truth, risk in usable), strict=True)
+    return {"auroc": fmean(aurocs), "auprc": fmean(auprcs)}
+
+
+def _areas(truth: Array, risk: Array) -> tuple[float, float]:
+    """As scikit-learn's, whose checks of its input take longer than a small model's round."""
+    _, rank = np.unique(-risk, return_inverse=True)
+    found = np.bincount(rank, truth)
+    flagged = np.bincount(rank)
+    false_alarms = flagged - found
+    above = found.cumsum() - found / 2  # A tie counts as half.
+    auroc = false_alarms @ above / (found.sum() * false_alarms.sum())
+    auprc = found @ (found.cumsum() / flagged.cumsum()) / found.sum()
+    return float(auroc), float(auprc)
+
+
+def screening_scores(answers: Array, labels: Array, at_risk: Sequence[int]) -> Scores:
+    """None where there is nobody to take a share of. Sensitivity is the at-risk recall."""
+    flagged = np.isin(answers, at_risk)
+    truth = np.isin(labels, at_risk)
+    sensitivity = float(flagged[truth].mean()) if truth.any() else None
+    precision = float(truth[flagged].mean()) if flagged.any() else 0.0
+    specificity = float(1 - flagged[~truth].mean()) if not truth.all() else None
+    return {
+        "at_risk_recall": sensitivity,
+        "at_risk_precision": precision if at_risk else None,
+        "sensitivity": sensitivity,
+        "specificity": specificity if at_risk else None,
+    }
+
+
+def all_scores(
+    probabilities: Array, answers: Array, labels: Array, at_risk: Sequence[int]
+) -> Scores:
+    return {
+        **confusion_scores(confusion_matrix(labels, answers, probabilities.shape[1])),
+        **screening_scores(answers, labels, at_risk),
+        **ranking_scores(probabilities, labels, at_risk),
+    }
+
+
+def known(scores: Scores) -> dict[str, float]:
+    return {name: value for name, value in scores.items() if value is not None}

@@ -1,1 +1,0 @@
-"""File -> records: readers, labels, cleaning and leakage checks. Nothing here imports torch."""

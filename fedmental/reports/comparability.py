@@ -1,0 +1,106 @@
+"""Whether two runs share their test people, or their model and features, by their stored configs.
+
+Each function gives a key that is equal for runs that are alike. Options that an older config
+lacks take the values that it ran with.
+"""
+
+import json
+import re
+from dataclasses import asdict
+from typing import Any
+
+from fedmental.config.sections import SiteSettings
+from fedmental.config.settings import DataSettings, FeatureSettings, as_list
+from fedmental.runs.folder import MARKERS, SCHEMAS, FinishedRun
+
+Config = dict[str, Any]
+
+_FORMAT_1 = {"partition": "stratified", "duplicates": "drop"}
+_PLACING = ("partition", "test_samples", "folds")
+_PLACING_RESPONDENTS = ("split", "test_sets", "duplicates")
+_PLACING_LISTS = ("left_out", "split_keys", "outcomes", "surveys")
+_MADE_UP_SITES = ("count", "label_skew", "size_skew")
+_NGRAM_OPTIONS = ("buckets", "longest_ngram", "count_power")
+_ENCODER_OPTIONS = ("encoder", "chunk_tokens", "max_chunks", "projection")
+# Arguments that say how a model is trained, and not what it is.
+_TRAINING = re.compile(
+    r"(^|_)(learning_rate|lr|optimi[sz]er|momentum|betas?|eps|decay|scheduler?|warmup|dropout"
+    r"|l1|l2|ridge|penalty|regulari[sz]ation|shrinkage|checkpointing)(_|$)"
+)
+# Split learning cuts the language model in two, and cannot be run any other way.
+_SPLIT_MODEL = "lightning_modules.SplitLanguageModel"
+_WHOLE_MODEL = "lightning_modules.LoraLanguageModel"
+_SPLIT_ARGUMENTS = ("head_width", "label_holder", "num_clients")
+
+
+def people_key(run: FinishedRun, config: Config) -> str:
+    data = _data_options(config)
+    task = run.result.get("task", "posts")
+    names = _PLACING + _PLACING_RESPONDENTS if task == "surveys" else _PLACING
+    placing = [data[name] for name in names]
+    lists = [as_list(data[name]) for name in _PLACING_LISTS]
+    # Runs under different caps are never compared, and what a cap takes depends on the sites.
+    cap = site_options(config)["train_people"]
+    capped = cap and [cap, sites_key(config)]
+    return _key(task, run.result["data"]["checksum"], placing, lists, capped)
+
+
+def whole_data_key(run: FinishedRun, config: Config) -> str:
+    """Equal for a run that leaves a site out, which may have no folds, and for one that has all."""
+    whole = config["data"] | {"left_out": None, "folds": None}
+    return people_key(run, config | {"data": whole})
+
+
+def sites_key(config: Config) -> str:
+    """Equal where the same data is divided into the same sites."""
+    sites = site_options(config)
+    return _key(_data_options(config)["site_column"], [sites[name] for name in _MADE_UP_SITES])
+
+
+def recipe_key(config: Config) -> str:
+    """Equal for runs that differ only in who is tested."""
+    data = config["data"] | {"left_out": None, "fold": None}
+    return _key(config | {"name": None, "seed": None, "wandb": None, "data": data})
+
+
+def site_options(config: Config) -> dict[str, Any]:
+    return asdict(SiteSettings()) | (config.get("sites") or {})
+
+
+def model_key(run: FinishedRun, config: Config) -> str:
+    return _key(_features(run, config), _model(config["model"]))
+
+
+def _data_options(config: Config) -> dict[str, Any]:
+    return asdict(DataSettings()) | _FORMAT_1 | config["data"]
+
+
+def _features(run: FinishedRun, config: Config) -> dict[str, Any]:
+    features = asdict(FeatureSettings()) | config["features"]
+    if not features["class_path"]:
+        for name in _ENCODER_OPTIONS if features["kind"] == "ngrams" else _NGRAM_OPTIONS:
+            del features[name]
+    if features["kind"] == "prompts":
+        features["prompts"] = config["prompts"] | {"answer_batch_size": None}
+    data = _data_options(config)
+    features["hidden"] = [data["hide_outcomes"], data["hide_own_items"]]
+    # The run's own copies, since a file may have been edited between two runs.
+    copies = [*run.folder.glob(MARKERS), *sorted(run.folder.glob(f"{SCHEMAS}/*.yaml"))]
+    if copies:
+        del features["markers"]
+        features["files"] = [path.read_text("utf-8", "replace") for path in copies]
+    return features
+
+
+def _model(model: dict[str, Any]) -> list[Any]:
+    class_path = model["class_path"]
+    given = model.get("init_args") or {}
+    arguments = {name: value for name, value in given.items() if not _TRAINING.search(name)}
+    if class_path == _SPLIT_MODEL:
+        kept = {name: value for name, value in arguments.items() if name not in _SPLIT_ARGUMENTS}
+        return [_WHOLE_MODEL, {"freeze_a": False} | kept]
+    return [class_path, arguments]
+
+
+def _key(*parts: Any) -> str:
+    return json.dumps(parts, sort_keys=True, default=str)

@@ -1,0 +1,47 @@
+"""Numbers as the report's tables show them."""
+
+from collections.abc import Collection
+from statistics import fmean
+
+from fedmental.reports.intervals import Interval
+
+NOTHING = "n/a"
+NOT_TESTABLE = "not testable"
+WITHHELD = "withheld"
+NO_SPREAD = "no spread"
+NO_SPREAD_NOTE = f'"{NO_SPREAD.capitalize()}": the resamples agree, which is not certainty.'
+
+
+def number(value: float | None, form: str = ".3f") -> str:
+    return NOTHING if value is None else format(value, f"z{form}")  # Never "-0.000".
+
+
+def mean(values: Collection[float]) -> str:
+    return number(fmean(values) if values else None)
+
+
+def has_spread(interval: Interval) -> bool:
+    return interval[1] - interval[0] > 1e-9
+
+
+def span(interval: Interval | None, form: str = ".3f") -> str:
+    """An interval with no width would claim a certainty that the data cannot give."""
+    if interval is None:
+        return NOTHING
+    if not has_spread(interval):
+        return NO_SPREAD
+    return f"{number(interval[0], form)} to {number(interval[1], form)}"
+
+
+def with_span(value: float | None, interval: Interval | None) -> str:
+    if value is None or interval is None:
+        return number(value)
+    return f"{number(value)} ({span(interval)})"
+
+
+def p_value(p: float | None) -> str:
+    return "<0.001" if p is not None and p < 0.001 else number(p)
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}" if count == 1 else f"{count:,} {thing}s"

@@ -1,0 +1,107 @@
+"""Participant flow: who was left out, and how many of each class trained, validated and tested."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fedmental.reports.cells import Cell, StudyResults
+from fedmental.reports.files import Table
+from fedmental.reports.formatting import NOTHING
+from fedmental.reports.predictions import Answers, pooled
+from fedmental.runs.stored_model import LABEL
+
+_SIDES = {"train": "Training", "validation": "Validation", "test": "Test"}
+_EVER = "Tested in any run"
+
+
+def flow_tables(study: StudyResults) -> Iterator[Table]:
+    flow = []
+    left_out = []
+    for name, cells in _alike(study):
+        flow += [[name, *row] for row in _flow_rows(cells)]
+        left_out += [[name, *row] for row in _left_out_rows(cells)]
+    note = "Each run's people, by class. Where runs differ, the least and the most."
+    if any(cell.metric == "anls" for cell in study.cells):
+        note += " A survey's sample is one person's answer to one outcome."
+    if any("class_counts" not in cell.first for cell in study.cells):
+        note += " A gap is a count that the run did not store."
+    is_repeated = any(len(cell.runs) > 1 for cell in study.cells)
+    yield Table(
+        "flow",
+        "Participant flow",
+        note,
+        ["Data", "Outcome", "Who", *_SIDES.values(), _EVER],
+        flow,
+        csv_only=set() if is_repeated else {_EVER},
+        grouped=2,
+    )
+    if left_out:
+        headings = ["Data", "Cause", "Count"]
+        note = "Dropped before training, and not counted above."
+        yield Table("left-out", "Left out", note, headings, left_out, grouped=1)
+
+
+def _alike(study: StudyResults) -> Iterator[tuple[str, list[Cell]]]:
+    """Cells that share their people, under the data's name; with a run's, where names repeat."""
+    groups: dict[Any, list[Cell]] = {}
+    for cell in study.cells:
+        key = (cell.data, cell.config["data"].get("train_samples"))
+        groups.setdefault(key, []).append(cell)
+    names = [study.cohort(cells[0]).name for cells in groups.values()]
+    for name, cells in zip(names, groups.values(), strict=True):
+        yield name if names.count(name) == 1 else f"{name}, as in {cells[0].label}", cells
+
+
+def _flow_rows(cells: Sequence[Cell]) -> Iterator[list[str]]:
+    results = [run.result for cell in cells for run in cell.runs]
+    # Cells share their people at a seed and fold, so one stands for all.
+    seeds = {(at, frozenset(seed.folds)): seed for cell in cells for at, seed in cell.seeds.items()}
+    tested = pooled(answers for seed in seeds.values() for answers in seed.answers)
+    totals = [_range([result["counts"].get(side) for result in results]) for side in _SIDES]
+    ever = sum(_people(answers) for answers in tested)
+    who = "all samples" if cells[0].metric == "anls" else "everybody"
+    yield ["", who, *totals, f"{ever:,}" if tested else NOTHING]
+    for answers in tested:
+        for number, name in enumerate(answers.classes):
+            own = answers.take(answers.columns["truth"] == number)
+            counts = [_class_counts(cells, answers.outcome, side, name) for side in _SIDES]
+            who = f"{name} (at risk)" if name in answers.at_risk else name
+            yield [answers.outcome, who, *counts, f"{_people(own):,}"]
+
+
+def _people(answers: Answers) -> int:
+    return len(np.unique(answers.columns["id"]))
+
+
+def _class_counts(cells: Sequence[Cell], outcome: str, side: str, name: str) -> str:
+    counts = []
+    for cell in cells:
+        mechanism = (cell.first["privacy"] or {}).get("mechanism")
+        if side == "train" and outcome and cell.trust and mechanism != "dp-sgd":
+            continue  # Its training answers are randomised or synthetic, and so are their counts.
+        for run in cell.runs:
+            stored = (run.result.get("class_counts") or {}).get(outcome or LABEL) or {}
+            counts.append((stored.get(side) or {}).get(name))
+    if side == "test" and not any(counts):
+        for cell in cells:
+            own = [answers for answers in cell.answers if answers.outcome == outcome]
+            counts += [int(np.isin(one.columns["truth"], one.numbers([name])).sum()) for one in own]
+    if not counts:
+        return "withheld"
+    return _range(counts)
+
+
+def _left_out_rows(cells: Sequence[Cell]) -> Iterator[list[str]]:
+    dropped = [run.result["data"].get("dropped", {}) for cell in cells for run in cell.runs]
+    for cause in dict.fromkeys(cause for own in dropped for cause in own):
+        yield [cause, _range([own.get(cause, 0) for own in dropped])]
+
+
+def _range(counts: Sequence[int | None]) -> str:
+    known = [count for count in counts if count is not None]
+    if not known:
+        return NOTHING
+    if min(known) == max(known):
+        return f"{known[0]:,}"
+    return f"{min(known):,} to {max(known):,}"

@@ -1,0 +1,160 @@
+"""The report's section on who was found and who was missed."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from statistics import fmean
+
+from sklearn.metrics import roc_auc_score
+
+from fedmental.reports.cells import Cell, Cohort, StudyResults
+from fedmental.reports.files import Table
+from fedmental.reports.formatting import NOTHING, with_span
+from fedmental.reports.intervals import (
+    Interval,
+    binned_calibration,
+    effective_people,
+    wilson_interval,
+)
+from fedmental.reports.predictions import Answers, Array, Target
+from fedmental.reports.score_tables import marked_label
+
+
+@dataclass(frozen=True)
+class Share:
+    """A mean over seeds."""
+
+    value: float
+    interval: Interval
+
+
+@dataclass(frozen=True)
+class Screening:
+    """A share is None where there is nobody to take it of."""
+
+    sensitivity: Share | None
+    specificity: Share | None
+    precision: Share | None
+
+
+def screening(cell: Cell, target: Target, cohort: Cohort) -> Screening:
+    seeds = cell.answers_on(target)
+    people = [cohort.bootstrap.places(answers) for answers in seeds]
+    is_case = [answers.is_case(target) for answers in seeds]
+    is_flagged = [answers.is_flagged(target) for answers in seeds]
+    return Screening(
+        sensitivity=_share(is_flagged, is_case, people),
+        specificity=_share([~one for one in is_flagged], [~one for one in is_case], people),
+        precision=_share(is_case, is_flagged, people),
+    )
+
+
+def _share(hits: list[Array], among: list[Array], people: list[Array]) -> Share | None:
+    seeds = [at for at, rows in enumerate(among) if rows.any()]
+    if not seeds:
+        return None
+    value = fmean(hits[at][among[at]].mean() for at in seeds)
+    worth = effective_people([people[at][among[at]] for at in seeds])
+    return Share(value, wilson_interval(value, worth))
+
+
+def ranked_seeds(cell: Cell, target: Target) -> list[Answers]:
+    """Those with probabilities, and with both cases and others to rank."""
+    scored = [answers for answers in cell.answers_on(target) if answers.has_probabilities]
+    return [answers for answers in scored if 0 < answers.is_case(target).sum() < len(answers)]
+
+
+def _mean_over_seeds(
+    cell: Cell, target: Target, score: Callable[[Array, Array], float]
+) -> float | None:
+    seeds = ranked_seeds(cell, target)
+    values = [score(answers.is_case(target), answers.risk(target)) for answers in seeds]
+    return fmean(values) if values else None
+
+
+def auroc(cell: Cell, target: Target) -> float | None:
+    return _mean_over_seeds(cell, target, roc_auc_score)
+
+
+def calibration_error(cell: Cell) -> float | None:
+    """A mean over seeds and targets. Pooling seeds would let their errors cancel."""
+    errors = []
+    for answers in cell.answers:
+        columns = answers.columns
+        if answers.has_probabilities:
+            pairs = [(answers.risk(one), answers.is_case(one)) for one in answers.targets]
+            errors.append(fmean(binned_calibration(*pair).error for pair in pairs))
+        elif "probability" in columns:  # Format 1 stored only that of the answer.
+            is_right = columns["truth"] == columns["prediction"]
+            errors.append(binned_calibration(columns["probability"], is_right).error)
+    return fmean(errors) if errors else None
+
+
+def screening_tables(study: StudyResults) -> Iterator[Table]:
+    rows = []
+    for cohort in study.cohorts:
+        for target in dict.fromkeys(one for cell in cohort.cells for one in cell.targets):
+            cells = [cell for cell in cohort.cells if target in cell.targets]
+            rows += [_screening_row(cell, target, cohort) for cell in cells]
+    if not rows:
+        return
+    note = (
+        "At each run's own operating point, with 95% intervals: Wilson's for the shares, and a "
+        "bootstrap over people for AUROC. Sensitivity is the share of cases who were flagged, "
+        "specificity the share of the others who were not, and precision the share of the "
+        "flagged who were cases."
+    )
+    if any(len(cell.seeds) > 1 for cell in study.cells):
+        note += " All are means over seeds, and a person whom several seeds test counts once."
+    headings = ["Screening for", "Run", "Cases", "Sensitivity", "Specificity", "Precision", "AUROC"]
+    yield Table("screening", "Sensitivity and specificity", note, headings, rows, grouped=1)
+
+
+def _screening_row(cell: Cell, target: Target, cohort: Cohort) -> list[str]:
+    seeds = cell.answers_on(target)
+    cases = fmean(answers.is_case(target).sum() for answers in seeds)
+    found = screening(cell, target, cohort)
+    return [
+        target.name,
+        marked_label(cell),
+        f"{_count(cases)} of {_count(fmean(map(len, seeds)))}",
+        *map(_shown, (found.sensitivity, found.specificity, found.precision)),
+        with_span(auroc(cell, target), cohort.interval(cell, target)),
+    ]
+
+
+def _shown(share: Share | None) -> str:
+    return with_span(share.value, share.interval) if share else NOTHING
+
+
+def _count(people: float) -> str:
+    """A mean over seeds need not be whole."""
+    return f"{people:,.1f}".removesuffix(".0")
+
+
+def confusion_tables(study: StudyResults) -> Iterator[Table]:
+    """One for each set of classes."""
+    rows_of: dict[tuple[str, ...], list[list[str]]] = {}
+    for cell in study.cells:
+        for answers in cell.pooled_answers():
+            if answers.outcome not in cell.withheld:
+                rows_of.setdefault(answers.classes, []).extend(_confusion_rows(cell, answers))
+    has_seeds = any(len(cell.seeds) > 1 for cell in study.cells)
+    note = "Test people, as means over seeds." if has_seeds else "Test people."
+    for at, (classes, rows) in enumerate(rows_of.items(), 1):
+        answered = [f"Answered {name}" for name in classes]
+        yield Table(
+            "confusion" if at == 1 else f"confusion-{at}",
+            "Confusion matrix" + (f": {', '.join(classes)}" if len(rows_of) > 1 else ""),
+            f"{note} A row is a true class, and a column what the model answered.",
+            ["Run", "Outcome", "Truth", *answered, "No allowed answer"],
+            rows,
+            csv_only={"No allowed answer"} if all(row[-1] == "0" for row in rows) else set(),
+            grouped=2,
+        )
+
+
+def _confusion_rows(cell: Cell, answers: Answers) -> Iterator[list[str]]:
+    matrix = answers.matrix / len(cell.seeds)
+    for truth, counts in zip(answers.classes, matrix, strict=True):
+        if counts.any():
+            yield [cell.label, answers.outcome, truth, *map(_count, counts)]

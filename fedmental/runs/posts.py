@@ -1,0 +1,245 @@
+"""Classify users from their posts."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from lightning import LightningModule
+from torch.nn import functional
+
+from fedmental.config.files import dump_document
+from fedmental.config.markers import load_markers
+from fedmental.config.settings import Config
+from fedmental.data.corpus import Corpus, Notes
+from fedmental.data.partition import count_classes, scarcity_warnings
+from fedmental.data.posts.loading import load_corpus
+from fedmental.data.posts.partition import Split, split_users
+from fedmental.data.sites import rows_by_site
+from fedmental.errors import InputError
+from fedmental.features.posts import Examples, examples_by_side
+from fedmental.features.surveys import Shards
+from fedmental.metrics.answering import logits_of
+from fedmental.metrics.calibration import check_target, choose_decision, servable
+from fedmental.metrics.confusion import confusion_matrix, confusion_scores
+from fedmental.metrics.decision import Array, Decision
+from fedmental.metrics.ranking import known, ranking_scores
+from fedmental.privacy.caveats import privacy_warnings
+from fedmental.runs.evaluation import evaluate
+from fedmental.runs.folder import MARKERS
+from fedmental.runs.predictions import pseudonym, score_columns, write_predictions
+from fedmental.runs.result import cost_record, data_record, history_record, privacy_record
+from fedmental.runs.sites import site_models, site_record, site_sizes, with_site_clients
+from fedmental.runs.stored_model import LABEL, write_decisions
+from fedmental.training.components import build_model
+from fedmental.training.monitor import Row
+from fedmental.training.site_models import site_config
+from fedmental.training.task import Outcome
+from lightning_modules import Classifier
+
+
+@dataclass(frozen=True)
+class HeldPosts:
+    """What a site has already read, split and featurised."""
+
+    corpus: Corpus
+    split: Split
+    examples: Sequence[Examples]
+
+
+class PostsTask:
+    def __init__(self, config: Config, held: HeldPosts | None = None) -> None:
+        self.config = config
+        self.corpus = held.corpus if held else load_corpus(config.data)
+        self.corpus.notes.log()
+        self.privacy_warnings = privacy_warnings(config)
+        marked = config.features.kind == "markers"
+        self._markers = dump_document(load_markers(config.features.markers)) if marked else ""
+        self.fingerprint = self.corpus.checksum + self._markers
+        self.split = (
+            held.split if held else split_users(self.corpus, config.data, config.seed, config.sites)
+        )
+        training_sites = [user.site for user in self.split.train]
+        self.config = with_site_clients(config, training_sites)
+        sides = self.split.train, self.split.validation, self.split.test
+        examples = held.examples if held else examples_by_side(self.corpus, sides, config)
+        self.trained, self.validation, self.tested = examples
+        self.train: Any = replace(self.trained, site_sizes=site_sizes(config, training_sites))
+        if config.sites_train_batches:
+            shards = list(rows_by_site(training_sites).values())
+            self.train = Shards(self.trained, shards, config.trainer.batch_size)
+        labels = {name: [user.label for user in side] for name, side in vars(self.split).items()}
+        self._counts = count_classes(labels, self.corpus.classes)
+        self.class_counts: list[Array] | None = [np.array(list(self._counts["train"].values()))]
+        self._warnings = scarcity_warnings(self._counts, config.data)
+        Notes(warnings=self._warnings).log()
+        self._at_risk = [self.corpus.classes.index(name) for name in self.corpus.at_risk]
+        self._check_target()
+        classes = {"num_classes": len(self.corpus.classes)}
+        self.model_arguments = self.trained.inputs.model_arguments | classes
+        self.model = self.build_model()
+        self._check_logits()
+
+    def build_model(self) -> LightningModule:
+        return build_model(self.config, self.model_arguments)
+
+    def validate(self) -> Row:
+        return self._validation_scores(Decision())
+
+    def at_site(self, name: str) -> Self:
+        site = copy(self)
+        site.config = site_config(self.config)
+        sides = vars(self.split)
+        rows = {
+            side: [at for at, one in enumerate(sides[side]) if one.site == name] for side in sides
+        }
+        site.split = Split(**{side: tuple(sides[side][at] for at in rows[side]) for side in sides})
+        site.train = site.trained = self.trained.only(rows["train"])
+        site.validation = self.validation.only(rows["validation"])
+        site.tested = self.tested.only(rows["test"])
+        site.class_counts = [np.bincount(site.trained.labels, minlength=len(self.corpus.classes))]
+        site.model = site.build_model()
+        return site
+
+    def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
+        corpus = self.corpus
+        decided: dict[str, Any] = {}
+        stored: dict[str, Any] = {}
+        if self.config.sites.model != "alone":
+            decisions = self.decide()
+            write_decisions(folder, decisions)
+            decided = {
+                "validation": self._validation_scores(decisions[LABEL]),
+                "decision": {LABEL: decisions[LABEL].rule},
+            }
+        if self.config.sites.model == "joint":
+            probabilities, answers = self._answer(decisions[LABEL])
+        else:
+            probabilities, answers = self._answer_by_site(folder, stored)
+        self._write_predictions(folder, probabilities, answers)
+        if self._markers:
+            (folder / MARKERS).write_text(self._markers, "utf-8")
+        data = data_record(corpus) | {"history_words": history_record(corpus)}
+        return {
+            **decided,
+            "counts": {side: len(users) for side, users in vars(self.split).items()},
+            "class_counts": {LABEL: self._counts},
+            "classes": list(corpus.classes),
+            "at_risk": list(corpus.at_risk),
+            **evaluate(probabilities, answers, self.split, corpus),
+            **self._by_site(probabilities, answers, stored),
+            "cost": cost_record(outcome, seconds),
+            "privacy": privacy_record(self.config, outcome.plan),
+            "data": data | {"warnings": [*data["warnings"], *self._warnings]},
+        }
+
+    def _answer(self, decision: Decision) -> tuple[Array, Array]:
+        logits = logits_of(self.model, self.tested.inputs, self.config.trainer).numpy()
+        return decision.probabilities(logits), decision.answers(logits)
+
+    def _answer_by_site(self, folder: Path, stored: dict[str, Any]) -> tuple[Array, Array]:
+        probabilities = np.zeros((len(self.tested), len(self.corpus.classes)))
+        answers = np.zeros(len(self.tested), dtype=int)
+        rows = rows_by_site(user.site for user in self.split.test)
+        for name, site, decisions in site_models(self, self._site_names(), folder, stored):
+            if name in rows:
+                probabilities[rows[name]], answers[rows[name]] = site._answer(decisions[LABEL])
+        return probabilities, answers
+
+    def _site_names(self) -> list[str]:
+        return sorted({user.site for side in vars(self.split).values() for user in side} - {""})
+
+    def _by_site(
+        self, probabilities: Array, answers: Array, stored: dict[str, Any]
+    ) -> dict[str, Any]:
+        split = self.split
+        trained = rows_by_site(user.site for user in split.train)
+        tested = rows_by_site(user.site for user in split.test)
+        by_site = {}
+        for name in self._site_names():
+            rows = tested.get(name, [])
+            train = tuple(split.train[row] for row in trained.get(name, []))
+            own = Split(train or split.train, (), tuple(split.test[row] for row in rows))
+            scores = evaluate(probabilities[rows], answers[rows], own, self.corpus) if rows else {}
+            scores = {key: scores.get(key) for key in ("test", "constant")}
+            by_site[name] = site_record(len(train), len(rows), len(rows), scores) | stored.get(
+                name, {}
+            )
+        return {"site_model": self.config.sites.model, "by_site": by_site} if by_site else {}
+
+    def _validation_scores(self, decision: Decision) -> Row:
+        logits = logits_of(self.model, self.validation.inputs, self.config.trainer)
+        labels = self.validation.labels
+        # Weighted as in training, or the best epoch would be one that ignores the rare class.
+        weights = self._class_weights()
+        loss = functional.cross_entropy(
+            logits, labels, None if weights is None else weights.double()
+        )
+        answers = decision.answers(logits.numpy())
+        matrix = confusion_matrix(labels.numpy(), answers, logits.shape[1])
+        probabilities = decision.probabilities(logits.numpy())
+        ranking = ranking_scores(probabilities, labels.numpy(), self._at_risk)
+        return {"loss": float(loss), **confusion_scores(matrix), **known(ranking)}
+
+    def _class_weights(self) -> torch.Tensor | None:
+        return self.model.class_weights if isinstance(self.model, Classifier) else None
+
+    def decide(self) -> dict[str, Decision]:
+        config = self.config
+        judges = self.validation if len(self.validation) else self.trained  # At a tiny site.
+        if not len(judges):
+            return {LABEL: Decision()}
+        labels = judges.labels.numpy()
+        decision = choose_decision(
+            logits_of(self.model, judges.inputs, config.trainer).numpy(),
+            labels,
+            servable(config.decision, labels, self._at_risk),
+            self._at_risk,
+            None if config.noises_training or not self.class_counts else self.class_counts[0],
+            weighted=self._class_weights() is not None,
+        )
+        return {LABEL: decision}
+
+    def _check_target(self) -> None:
+        target = self.config.decision.target
+        if target and not self._at_risk:
+            raise InputError(
+                f"--decision.{target}: it is not known which class is at risk. Name it with "
+                "--data.at_risk."
+            )
+        if target:
+            check_target(self.config.decision, self.validation.labels.numpy(), self._at_risk)
+
+    def _check_logits(self) -> None:
+        config = self.config
+        name, kind = config.model.class_path, config.features.kind
+        remedy = f"forward(inputs) must turn {kind} into one logit a class for each user"
+        try:
+            shape = logits_of(self.model, self.validation.inputs, config.trainer, users=1).shape
+        except Exception as error:  # The model may be anyone's code.
+            raise InputError(f"{name}: {error!r}. {remedy}.") from error
+        if shape != (1, len(self.corpus.classes)):
+            raise InputError(f"{name}: gave the shape {tuple(shape)}. {remedy}.")
+
+    def _write_predictions(self, folder: Path, probabilities: Array, labels: Array) -> None:
+        classes = self.corpus.classes
+        answers = [
+            {"prediction": classes[label], **score_columns(scores, classes)}
+            for label, scores in zip(labels, probabilities.tolist(), strict=True)
+        ]
+        rows = [
+            {
+                "id": pseudonym([user.source, user.id], self.corpus.secret),
+                "label": user.label,
+                **answer,
+                "source": user.source,
+                "file_label": user.level,
+                **({"group": user.group} if self.config.data.group_column else {}),
+                **({"site": user.site} if user.site else {}),
+            }
+            for user, answer in zip(self.split.test, answers, strict=True)
+        ]
+        write_predictions(folder, rows)

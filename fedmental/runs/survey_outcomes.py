@@ -1,0 +1,103 @@
+"""What a survey run counts and decides for each outcome. Surveys that share one do so together."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fedmental.config.settings import Config
+from fedmental.data.partition import ClassCounts, count_classes, scarcity_warnings
+from fedmental.data.surveys.partition import SurveySplit
+from fedmental.data.surveys.survey import Sample, Topic
+from fedmental.errors import InputError
+from fedmental.features.survey_columns import Classes, Columns
+from fedmental.metrics.answering import logits_of
+from fedmental.metrics.calibration import check_target, choose_decision, servable
+from fedmental.metrics.decision import Array, Decision
+from lightning_modules import Classifier
+
+log = logging.getLogger(__name__)
+
+SIDES = ("train", "validation", "test")
+
+
+def count_answers(topics: Sequence[Topic], split: SurveySplit) -> ClassCounts:
+    names = {topic.name for topic in topics}
+    answers = {
+        side: [
+            topics[0].answers[one.label] for one in getattr(split, side) if one.topic.name in names
+        ]
+        for side in SIDES
+    }
+    return count_classes(answers, topics[0].answers)
+
+
+def scarce_answers(classes: Classes, split: SurveySplit, config: Config) -> list[str]:
+    return [
+        warning
+        for group in classes.groups
+        if any(topic.survey.name in split.train_pools for topic in group)  # Or another site's.
+        for warning in scarcity_warnings(count_answers(group, split), config.data, group[0].name)
+    ]
+
+
+def training_counts(classes: Classes, split: SurveySplit, config: Config) -> list[Array]:
+    counts = [np.zeros(size) for size in classes.sizes]
+    held = Counter(sample.respondent.person for sample in split.train)
+    for sample, group in zip(split.train, classes.groups_of(split.train), strict=True):
+        share = 1 / held[sample.respondent.person] if config.noises_training else 1
+        counts[group][sample.label] += share
+    return counts
+
+
+def check_targets(classes: Classes, validation: Sequence[Sample], config: Config) -> None:
+    settings = config.decision
+    if not settings.target:
+        return
+    if config.features.kind == "prompts":
+        raise InputError(
+            f"--decision.{settings.target}: a language model writes its answers, and has no "
+            "threshold to move. Use a tabular model, such as surveys/ft-transformer."
+        )
+    if not any(one.topic.at_risk for one in validation):
+        raise InputError(
+            f"--decision.{settings.target}: needs an outcome with two answers. Choose one with "
+            "--data.outcomes."
+        )
+    group_of = np.array(classes.groups_of(validation))
+    labels = np.array([sample.label for sample in validation])
+    for number, (topic, *_) in enumerate(classes.groups):
+        if topic.at_risk and number in group_of:
+            check_target(settings, labels[group_of == number], topic.at_risk)
+        else:
+            log.warning("--decision.%s does not apply to %s.", settings.target, topic.name)
+
+
+def decide_outcomes(
+    model: Any, judges: Columns, classes: Classes, counts: Sequence[Array], config: Config
+) -> dict[str, Decision]:
+    """By topic. `counts` are training's, for each group of `classes`."""
+    weights = model.class_weights if isinstance(model, Classifier) else None
+    logits = logits_of(model, judges, config.trainer)
+    group_of = np.array(classes.groups_of(judges.samples))
+    decisions: dict[str, Decision] = {}
+    for number, group in enumerate(classes.groups):
+        rows = np.flatnonzero(group_of == number)
+        if not len(rows):
+            continue
+        allowed = judges.tensors["allowed"][rows[0]]
+        labels = judges.own_labels[rows]
+        # Training's shares may be private, or not the true ones.
+        is_known = counts[number].any() and not config.survey_mechanism
+        decision = choose_decision(
+            logits[rows][:, allowed].numpy(),
+            labels,
+            servable(config.decision, labels, group[0].at_risk),
+            group[0].at_risk,
+            counts[number].astype(int) if is_known else None,
+            weighted=weights is not None and len(weights[allowed].unique()) > 1,
+        )
+        decisions |= dict.fromkeys((topic.name for topic in group), decision)
+    return decisions

@@ -1,0 +1,306 @@
+"""Predict respondents' outcomes from their other answers."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Self
+
+from lightning import LightningModule
+
+from fedmental.config.files import dump_document
+from fedmental.config.settings import Config
+from fedmental.config.surveys import ShardSettings
+from fedmental.data.corpus import Notes
+from fedmental.data.sites import rows_by_site
+from fedmental.data.surveys.loading import load_surveys
+from fedmental.data.surveys.partition import SurveySplit, split_surveys
+from fedmental.data.surveys.schema import Schema
+from fedmental.data.surveys.survey import Surveys
+from fedmental.features.prompts import Prompts
+from fedmental.features.survey_columns import Classes, Columns
+from fedmental.features.surveys import People, Shards, SurveyInputs, survey_featuriser
+from fedmental.metrics.answering import (
+    Answer,
+    all_survey_scores,
+    answers_of,
+    column_scores,
+    survey_scores,
+)
+from fedmental.metrics.decision import Array, Decision
+from fedmental.privacy.caveats import privacy_warnings
+from fedmental.runs.checkpoints import read_draw
+from fedmental.runs.evaluation import constant_answers, evaluate_surveys
+from fedmental.runs.folder import SCHEMAS
+from fedmental.runs.predictions import pseudonym, score_columns, write_predictions
+from fedmental.runs.result import (
+    cost_record,
+    data_record,
+    privacy_record,
+    response_record,
+    synthetic_record,
+)
+from fedmental.runs.sites import site_models, site_record, site_sizes, with_site_clients
+from fedmental.runs.stored_model import write_decisions
+from fedmental.runs.survey_outcomes import (
+    SIDES,
+    check_targets,
+    count_answers,
+    decide_outcomes,
+    scarce_answers,
+    training_counts,
+)
+from fedmental.training.components import build_model
+from fedmental.training.monitor import Row
+from fedmental.training.site_models import site_config
+from fedmental.training.state import trainable
+from fedmental.training.synthetic import Draw, draw_respondents, with_synthetic
+from fedmental.training.task import Outcome
+from lightning_modules import Classifier, SplitLanguageModel
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class HeldSurvey:
+    """What a site has already read and split, and the schemas of all who share its model."""
+
+    surveys: Surveys
+    split: SurveySplit
+    schemas: list[Schema]
+
+
+class SurveysTask:
+    def __init__(
+        self, config: Config, begun: Path | None = None, held: HeldSurvey | None = None
+    ) -> None:
+        """`begun` is the folder of this run, if it may already have drawn synthetic respondents."""
+        self.config = config
+        self.surveys = held.surveys if held else load_surveys(config.data)
+        self.split = held.split if held else split_surveys(self.surveys, config)
+        self.draw: Draw = {}
+        if config.survey_mechanism == "synthetic" and not held:
+            self.draw = (
+                read_draw(begun) if begun else draw_respondents(self.split, self.surveys, config)
+            )
+            self.split = with_synthetic(self.split, self.draw, self.surveys, config)
+        self.config = with_site_clients(config, self._training_sites)
+        self._warn_of_unread()
+        self.surveys.notes.log()
+        self.privacy_warnings = privacy_warnings(config, self.surveys)
+        self._schemas = held.schemas if held else [one.schema for one in self.surveys.surveys]
+        self.fingerprint = self.surveys.checksum + "".join(map(dump_document, self._schemas))
+        self.featurise = survey_featuriser(self._schemas, self.split.train, config)
+        self.validation = self.featurise(self.split.validation)
+        self._test = self.featurise(self.split.test)
+        self._classes = Classes.of(self._schemas, config)
+        self.class_counts: list[Array] | None = training_counts(self._classes, self.split, config)
+        self._warnings = scarce_answers(self._classes, self.split, config)
+        Notes(warnings=self._warnings).log()
+        check_targets(self._classes, self.split.validation, config)
+        self.model_arguments = self._test.model_arguments
+        if config.sites.as_clients and self.split.shards:
+            self.model_arguments = self.model_arguments | {"num_clients": len(self.split.shards)}
+        self.model = self.build_model()
+
+    @property
+    def _training_sites(self) -> list[str]:
+        """Each client's, or each of a site's samples'."""
+        if self.split.shards:
+            return [sample.respondent.site for sample in self.split.train]
+        return [home.site for home in self.split.homes.values()]
+
+    @cached_property
+    def train(self) -> SurveyInputs | People | Shards:
+        if self.config.trains_by_person:
+            people = People.of(self.split.people, self.featurise)
+            return replace(people, site_sizes=site_sizes(self.config, self._training_sites))
+        inputs = self.featurise(self.split.train)
+        if not self.split.shards:
+            return inputs
+        return Shards(inputs, self.split.shards, self.config.trainer.batch_size)
+
+    def build_model(self) -> LightningModule:
+        return build_model(self.config, self.model_arguments)
+
+    def validate(self) -> Row:
+        return self._validation_scores({})
+
+    def _validation_scores(self, decisions: Mapping[str, Decision]) -> Row:
+        if isinstance(self.validation, Columns):
+            weights = self.model.class_weights if isinstance(self.model, Classifier) else None
+            return column_scores(self.model, self.validation, self.config, decisions, weights)
+        return dict(survey_scores(answers_of(self.model, self.validation, self.config)))
+
+    def at_site(self, name: str) -> Self:
+        site = copy(self)
+        vars(site).pop("train", None)
+        site.config = site_config(self.config)
+        sides = {
+            side: [one for one in getattr(self.split, side) if one.respondent.site == name]
+            for side in SIDES
+        }
+        site.split = replace(self.split, **sides, shards=[])  # type: ignore[arg-type]
+        site.validation = self.featurise(sides["validation"])
+        site._test = self.featurise(sides["test"])
+        site.class_counts = training_counts(self._classes, site.split, site.config)
+        site.model = site.build_model()
+        return site
+
+    def _warn_of_unread(self) -> None:
+        config = self.config
+        notes = self.surveys.notes
+        is_idle = config.trains_by_person or config.sites.as_clients
+        if is_idle and config.shards != ShardSettings():
+            log.warning("--shards.* does nothing: the clients are people, or sites.")
+        for survey in self.surveys.surveys:
+            questions = survey.schema.questions.values()
+            if self.draw:
+                unread = sum(not question.is_bounded for question in questions)
+                notes.drop(f"free-text or unbounded questions of {survey.name}", unread)
+            elif config.features.kind == "answers" and not config.features.class_path:
+                unread = sum(question.text for question in questions)
+                notes.drop(f"free-text questions of {survey.name}", unread)
+
+    def decide(self) -> dict[str, Decision]:
+        judges = self.validation if len(self.validation) else self.train  # At a tiny site.
+        if not (isinstance(judges, Columns) and len(judges)):
+            return {}
+        counts = self.class_counts or []
+        return decide_outcomes(self.model, judges, self._classes, counts, self.config)
+
+    def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
+        split = self.split
+        secret = self.surveys.secret
+        decisions = self.decide() if self.config.sites.model != "alone" else {}
+        decided: dict[str, Any] = {}
+        if decisions:
+            write_decisions(folder, decisions)
+            decided = {
+                "validation": self._validation_scores(decisions),
+                "decision": {name: one.rule for name, one in decisions.items()},
+            }
+        stored: dict[str, Any] = {}
+        if self.config.sites.model == "joint":
+            answers = answers_of(self.model, self._test, self.config, decisions)
+        else:
+            answers = self._answer_by_site(folder, stored)
+        grouped = self.config.data.group_column
+        rows = [
+            {
+                "id": pseudonym([answer.sample.respondent.person], secret),
+                "label": answer.sample.output,
+                **answer_columns(answer),
+                "anls": answer.anls,
+                **({"group": answer.sample.respondent.group} if grouped else {}),
+                **(
+                    {"site": answer.sample.respondent.site} if answer.sample.respondent.site else {}
+                ),
+            }
+            for answer in answers
+        ]
+        write_predictions(folder, rows)
+        write_schemas(folder, self._schemas)
+        data = data_record(self.surveys)
+        return {
+            **decided,
+            "counts": {side: len(getattr(split, side)) for side in SIDES},
+            "class_counts": {
+                topic.name: count_answers([topic], split)
+                for survey in self.surveys.surveys
+                for topic in survey.topics
+            },
+            "shards": [len(shard) for shard in split.shards],
+            **evaluate_surveys(answers, split),
+            **self._by_site(answers, stored),
+            "prompts": _prompt_record(self._test) if isinstance(self._test, Prompts) else None,
+            "cost": cost_record(outcome, seconds) | self._sizes(outcome),
+            "privacy": self._privacy_record(outcome),
+            "data": data | {"warnings": [*data["warnings"], *self._warnings]},
+        }
+
+    def _answer_by_site(self, folder: Path, stored: dict[str, Any]) -> list[Answer]:
+        found: dict[int, Answer] = {}
+        rows = rows_by_site(sample.respondent.site for sample in self.split.test)
+        for name, site, decisions in site_models(self, self._site_names(), folder, stored):
+            if name in rows:
+                answers = answers_of(site.model, site._test, site.config, decisions)
+                found.update(zip(rows[name], answers, strict=True))
+        return [found[row] for row in range(len(self.split.test))]
+
+    def _site_names(self) -> list[str]:
+        samples = (sample for side in SIDES for sample in getattr(self.split, side))
+        return sorted({sample.respondent.site for sample in samples} - {""})
+
+    def _by_site(self, answers: Sequence[Answer], stored: dict[str, Any]) -> dict[str, Any]:
+        split = self.split.real or self.split
+        trained = rows_by_site(sample.respondent.site for sample in split.train)
+        tested = rows_by_site(sample.respondent.site for sample in split.test)
+        by_site = {}
+        for name in self._site_names():
+            own = [answers[row] for row in tested.get(name, [])]
+            samples = [answer.sample for answer in own]
+            train = [split.train[row] for row in trained.get(name, [])]
+            scores = {}
+            if own:
+                constant = constant_answers(samples, replace(split, train=train))
+                scores = {"test": all_survey_scores(own), "constant": all_survey_scores(constant)}
+            people = len({sample.respondent.person for sample in samples})
+            by_site[name] = site_record(len(train), len(own), people, scores) | stored.get(name, {})
+        return {"site_model": self.config.sites.model, "by_site": by_site} if by_site else {}
+
+    def _privacy_record(self, outcome: Outcome) -> Any:
+        if self.draw:
+            return synthetic_record(self.config, self.draw, self.surveys)
+        if outcome.plan:
+            return privacy_record(self.config, outcome.plan, self.surveys)
+        return response_record(self.config, self.split.randomised, self.surveys)
+
+    def _sizes(self, outcome: Outcome) -> dict[str, Any]:
+        model = self.model
+        if not isinstance(model, SplitLanguageModel):
+            return {"trainable_parameters": {"model": _count(model)}}
+        # Averaging the clients' parts sends each up and down once a round.
+        averaged = outcome.client_updates * sum(w.nbytes for w in trainable(model.client))
+        return {
+            "trainable_parameters": {"client": _count(model.client), "server": _count(model.trunk)},
+            "bytes_up": model.boundary.bytes_up + averaged,
+            "bytes_down": model.boundary.bytes_down + averaged,
+            "answering_bytes_up": model.answering_boundary.bytes_up,
+            "answering_bytes_down": model.answering_boundary.bytes_down,
+        }
+
+
+def write_schemas(folder: Path, schemas: Sequence[Schema]) -> None:
+    (folder / SCHEMAS).mkdir(exist_ok=True)
+    for number, schema in enumerate(schemas, 1):
+        (folder / SCHEMAS / f"{number:03d}.yaml").write_text(dump_document(schema), "utf-8")
+
+
+def answer_columns(answer: Answer) -> dict[str, Any]:
+    topic = answer.sample.topic
+    scores = answer.probabilities
+    return {
+        # Whatever else a model wrote may repeat the respondent's text.
+        "prediction": answer.text if answer.is_allowed else "",
+        **({"probability": scores[answer.label]} if scores else {}),
+        "outcome": topic.outcome,
+        "source": topic.survey.name,
+        **(score_columns(scores, topic.answers) if scores else {}),
+    }
+
+
+def _count(part: Any) -> int:
+    return sum(weight.numel() for weight in trainable(part))
+
+
+def _prompt_record(prompts: Prompts) -> dict[str, float]:
+    return {
+        "mean_tokens": round(fmean(map(len, prompts.tokens)), 1),
+        "truncated": prompts.truncated,
+        "fewest_shots": min(prompts.shots),
+        "mean_shots": round(fmean(prompts.shots), 2),
+    }

@@ -1,0 +1,91 @@
+"""A study file, and the runs that it stands for. docs/studies.md describes it."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from fedmental.config.files import Part, read_options, shipped_documents
+from fedmental.config.settings import PathLike
+from fedmental.errors import InputError
+
+MAX_RUNS = 100_000
+
+
+class Block(Part):
+    """An axis of the grid is an option with its values, or a name with named sets of options."""
+
+    configs: list[str] = []
+    options: dict[str, Any] = {}
+    grid: dict[str, list[Any] | dict[str, dict[str, Any]]] = {}
+    tune: list[str] = []
+
+
+class Study(Block):
+    """Its own options, grid and tuned axes apply to every block."""
+
+    format: int = 1
+    seeds: list[int] = Field([0], min_length=1)
+    blocks: list[Block] = []
+    margin: float = Field(0.03, gt=0)
+    audit: bool = False
+    explain: bool = False
+
+
+@dataclass(frozen=True)
+class Point:
+    """One setting, to be run with each seed. `axes` holds its place in the grid."""
+
+    config: str
+    options: dict[str, Any]
+    axes: dict[str, Any]
+    tuned: list[str]
+
+
+def load_study(name: PathLike) -> tuple[Study, Path]:
+    shipped = {f"studies/{stem}": path for stem, path in shipped_documents("studies").items()}
+    if not (path := Path(name).expanduser()).is_file():
+        if (key := os.fspath(name).removesuffix(".yaml")) not in shipped:
+            raise InputError(f"{name}: no such study. Give a file or one of: {', '.join(shipped)}.")
+        path = shipped[key]
+    try:
+        study = Study.model_validate(read_options(path))
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        place = "".join(f", {part}" for part in first["loc"][:3])
+        raise InputError(f"{path}{place}: {first['msg']}. See docs/studies.md.") from error
+    sizes = [len(b.configs) * math.prod(map(len, b.grid.values())) for b in _blocks(study)]
+    if not (sizes and min(sizes) > 0 and sum(sizes) * len(study.seeds) <= MAX_RUNS):
+        raise InputError(f"{path}: needs `configs`, no empty axis and at most {MAX_RUNS:,} runs.")
+    for block in _blocks(study):
+        if "seed" in block.grid | block.options or not block.grid.keys() >= set(block.tune):
+            raise InputError(f"{path}: give seeds under `seeds`, and `tune` only axes of the grid.")
+    return study, path
+
+
+def _blocks(study: Study) -> list[Block]:
+    return [
+        Block(
+            configs=block.configs,
+            options=study.options | block.options,
+            grid=study.grid | block.grid,
+            tune=study.tune + block.tune,
+        )
+        for block in [Block(configs=study.configs)] * bool(study.configs) + study.blocks
+    ]
+
+
+def points_of(study: Study, folder: Path) -> Iterator[Point]:
+    """A config that is a file is looked for beside the study, in `folder`."""
+    for block in _blocks(study):
+        for config, *values in itertools.product(block.configs, *block.grid.values()):
+            options, axes = dict(block.options), dict(zip(block.grid, values, strict=True))
+            for name, axis in block.grid.items():
+                options |= axis[axes[name]] if isinstance(axis, dict) else {name: axes[name]}
+            own = (folder / config).absolute()
+            yield Point(str(own) if own.is_file() else config, options, axes, block.tune)

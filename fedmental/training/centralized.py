@@ -1,0 +1,64 @@
+"""Train on pooled data with a Lightning Trainer."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import BatchSampler, DataLoader, RandomSampler
+
+from fedmental.features.posts import Examples
+from fedmental.features.surveys import People
+from fedmental.training.ddp import Share, leading
+from fedmental.training.epochs import ByEpoch, Epochs, Session
+from fedmental.training.model_checks import batch_norms
+from fedmental.training.task import Labelled, Outcome, Task
+from fedmental.training.trainers import step_options
+from strategies import PrivacyPlan
+
+
+def train_centralized(
+    session: Session, examples: Labelled | People, plan: PrivacyPlan | None
+) -> Outcome:
+    if plan:
+        from fedmental.training.dp_sgd import fit_privately  # Opacus is slow.
+
+        assert isinstance(examples, Examples | People)
+        fit_privately(session, examples, plan)
+        return Outcome(plan)
+    assert not isinstance(examples, People)
+    if session.task.config.trainer.processes > 1:
+        with leading(session) as options:
+            fit_pooled(session, examples, 0, options)
+    else:
+        fit_pooled(session, examples, 0, {})
+    return Outcome()
+
+
+class _Shuffled:
+    """An epoch's batches, of which this process takes its share."""
+
+    def __init__(self, count: int, task: Task, share: Share, epochs: Epochs) -> None:
+        size = task.config.trainer.batch_size
+        generator = torch.Generator().manual_seed(task.config.seed)
+        # BatchNorm cannot train on a last batch of one.
+        drop_last = count > size and count % size == 1 and bool(batch_norms(task.model))
+        self._sampler = BatchSampler(
+            RandomSampler(range(count), generator=generator), size, drop_last
+        )
+        self._share = share
+        self.batches = ByEpoch(lambda: list(self._sampler), epochs)
+
+    def __len__(self) -> int:
+        return len(self._sampler)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return map(self._share.rows, self.batches())
+
+
+def fit_pooled(session: Session, examples: Labelled, rank: int, ddp: dict[str, Any]) -> None:
+    settings = session.task.config.trainer
+    epochs = Epochs(session)
+    share = Share(rank, settings.processes)
+    batches = _Shuffled(len(examples), session.task, share, epochs)
+    loader = DataLoader(examples, batch_size=None, sampler=batches, collate_fn=tuple)
+    epochs.fit(settings.epochs, loader, [share] if ddp else [], **step_options(settings), **ddp)

@@ -1,1 +1,0 @@
-"""Training on pooled data: plainly, in several processes, or by DP-SGD."""

@@ -1,0 +1,206 @@
+"""Centralized DP-SGD (Abadi et al. 2016) through Opacus's optimiser, with a user as one example.
+
+Users go through the model one at a time, and it is reset after each. So the gradient that is
+clipped covers all of a user's chunks, and any module works: Opacus's per-layer hooks would clip
+each chunk apart, and fail on a fully fine-tuned transformer.
+
+The Trainer's batches are step numbers. It, its callbacks and the module's own optimiser and
+scheduler see one noisy gradient a step, and no user.
+"""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from lightning.fabric.utilities import move_data_to_device
+from opacus.optimizers import DPOptimizer
+
+from fedmental.config.settings import Config
+from fedmental.errors import InputError
+from fedmental.features.posts import Clients
+from fedmental.hardware import autocast
+from fedmental.privacy.planning import training_seed
+from fedmental.training.class_weights import acting_weights
+from fedmental.training.epochs import Epochs, Session
+from fedmental.training.state import Snapshot, overwrite, snapshot, trainable
+from fedmental.training.trainers import ignore, loss_of, overriding, step_options, without_batches
+from strategies import PrivacyPlan
+from strategies.randomness import Purpose, Vector, derived_seed
+
+log = logging.getLogger(__name__)
+
+Context = AbstractContextManager[Any]
+
+
+class PlannedOptimizer(DPOptimizer):
+    """Opacus clips, sums and scales. The noise is the plan's, so that it can be secure."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, plan: PrivacyPlan) -> None:
+        super().__init__(
+            optimizer,
+            noise_multiplier=plan.noise_multipliers[0],
+            max_grad_norm=plan.clip_norm,
+            expected_batch_size=plan.sampler.expected_size,
+        )
+        self._plan = plan
+        self.planned_step = 0
+
+    def add_noise(self) -> None:
+        sizes = [weight.numel() for weight in self.params]
+        noise = torch.from_numpy(self._plan.server_noise(sum(sizes), self.planned_step))
+        # A gradient points against an update, so this pairs the noise with a federated run's.
+        for weight, part in zip(self.params, noise.split(sizes), strict=True):
+            weight.grad = (weight.summed_grad - part.view_as(weight).to(weight.device)).to(weight)
+
+
+def lot_sum(
+    model: LightningModule,
+    examples: Clients,
+    users: Sequence[int],
+    step: int,
+    config: Config,
+    plan: PrivacyPlan,
+) -> Vector:
+    """The sum of these users' clipped gradients, before noise."""
+    class_weights = acting_weights(model, private=False)
+    summed = _clipped_sum(model, examples, users, step, config, plan, class_weights)
+    return (
+        torch.cat([weight.summed_grad.ravel() for weight in summed.params]).double().cpu().numpy()
+    )
+
+
+def _clipped_sum(
+    model: LightningModule,
+    examples: Clients,
+    users: Sequence[int],
+    step: int,
+    config: Config,
+    plan: PrivacyPlan,
+    class_weights: Context,
+) -> PlannedOptimizer:
+    """Opacus works on stand-ins for the weights, so the model never holds the unnoised sum."""
+    stand_ins: list[Any] = [weight.detach().requires_grad_() for weight in trainable(model)]
+    private = PlannedOptimizer(torch.optim.SGD(stand_ins), plan)
+    private.planned_step = step
+
+    def add(gradients: Sequence[torch.Tensor | None]) -> None:
+        for weight, gradient in zip(stand_ins, gradients, strict=True):
+            weight.grad_sample = (torch.zeros_like(weight) if gradient is None else gradient)[None]
+        private.clip_and_accumulate()
+
+    add([None] * len(stand_ins))  # An empty lot still gets its noise.
+    for gradients in _user_gradients(model, examples, users, step, config, class_weights):
+        if all(one is None or one.isfinite().all() for one in gradients):
+            add(gradients)
+    return private
+
+
+def _user_gradients(
+    model: LightningModule,
+    examples: Clients,
+    users: Sequence[int],
+    step: int,
+    config: Config,
+    class_weights: Context,
+) -> Iterator[list[torch.Tensor | None]]:
+    weights = trainable(model)
+    start = snapshot(weights)
+    pristine = Snapshot(model, private=True)
+    pristine.restore()  # This also gives the instance its own copy of its class's containers.
+    seed = training_seed(config)
+    # Format 1 drew dropout from one stream, and its runs must repeat.
+    own_seeds = config.data.partition == "keyed" or config.privacy.noise == "secure"
+    for user in users:
+        if own_seeds:
+            own = derived_seed(seed, Purpose.TRAINING, step, examples.seed_key(user))
+            pristine.seed(own, config.trainer.device)
+        model.zero_grad()
+        with overriding(model, log=ignore, log_dict=ignore):  # A user's loss reaches no logger.
+            for batch in examples.local_batches(user, seed):  # One, or none.
+                _backpropagate(model, batch, config, class_weights)
+        gradients = [None if one.grad is None else one.grad.to_dense() for one in weights]
+        pristine.restore()
+        overwrite(weights, start)
+        yield gradients
+    # Or the last user's draws would decide whatever is drawn next.
+    if own_seeds:
+        pristine.seed(derived_seed(seed, Purpose.TRAINING, step), config.trainer.device)
+
+
+def _backpropagate(model: LightningModule, batch: Any, config: Config, weights: Context) -> None:
+    """One user's pass, with the hooks that a Trainer would call round it."""
+    own: Any = type(model)  # The instance's hooks are overridden for the Trainer.
+    batch = own.on_before_batch_transfer(model, batch, 0)
+    batch = own.on_after_batch_transfer(model, move_data_to_device(batch, model.device), 0)
+    if own.on_train_batch_start(model, batch, 0) == -1:
+        return
+    with autocast(config.trainer), weights:
+        loss = loss_of(own.training_step(model, batch, 0))
+    if loss is not None:
+        own.on_before_backward(model, loss)
+        own.backward(model, loss)
+        own.on_after_backward(model)
+
+
+def fit_privately(session: Session, examples: Clients, plan: PrivacyPlan) -> None:
+    model = session.task.model
+    config = session.task.config
+    steps_an_epoch = plan.rounds // config.trainer.epochs
+    weights = acting_weights(model, private=True)
+    noisy: dict[torch.nn.Parameter, Any] = {}
+
+    def on_train_start() -> None:
+        if not model.automatic_optimization or len(model.trainer.optimizers) != 1:
+            raise InputError(
+                f"{type(model).__name__}: DP-SGD must take the steps itself. Use automatic "
+                "optimisation with one optimiser, or a federated setting."
+            )
+        type(model).on_train_start(model)
+
+    def training_step(batch: int, batch_idx: int) -> torch.Tensor:
+        step = model.current_epoch * steps_an_epoch + batch
+        users = plan.sampler.cohort(step).tolist()
+        accumulated = {weight: weight.grad for weight in trainable(model)}
+        private = _clipped_sum(model, examples, users, step, config, plan, weights)
+        private.add_noise()
+        private.scale_grad()
+        for (weight, gradient), stand_in in zip(accumulated.items(), private.params, strict=True):
+            weight.grad = gradient
+            noisy[weight] = stand_in.grad / config.trainer.accumulate_grad_batches
+        return torch.zeros(())
+
+    def backward(*arguments: Any, **options: Any) -> None:
+        while noisy:
+            weight, gradient = noisy.popitem()
+            weight.grad = gradient if weight.grad is None else weight.grad + gradient
+
+    epochs = Epochs(session)
+    epochs.facts = lambda: {
+        "epsilon": plan.ledger_after(epochs.current * steps_an_epoch).epsilon(plan.delta)
+    }
+    methods = {
+        "on_train_start": on_train_start,
+        "training_step": training_step,
+        "backward": backward,
+        "on_train_epoch_end": _without_outputs(model),
+    }
+    with overriding(model, **without_batches(model) | methods):
+        lots = range(1, steps_an_epoch + 1)
+        epochs.fit(config.trainer.epochs, lots, sees_data=False, **step_options(config.trainer))
+
+
+def _without_outputs(model: LightningModule) -> Callable[[], None]:
+    """`on_train_epoch_end` often sums up what the steps kept, and here they keep nothing."""
+
+    def hook() -> None:
+        try:
+            with overriding(model, log=ignore, log_dict=ignore):
+                type(model).on_train_epoch_end(model)
+        except (RuntimeError, ValueError, ZeroDivisionError, IndexError) as error:
+            if model.current_epoch == 0:
+                log.warning("`on_train_epoch_end` sees no user's data, and is skipped: %r", error)
+
+    return hook

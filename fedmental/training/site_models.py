@@ -1,0 +1,194 @@
+"""Train one site's own model on its own people. It stays there, so it spends no epsilon.
+
+Each candidate is `lean` times the joint model plus a ridge-penalised fit of what that leaves. They
+are averaged by their cross-validated likelihoods, which is steadier at a small site than taking the
+best one.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import log_softmax, softmax
+
+from fedmental.config.alone import as_pooled
+from fedmental.config.settings import Config, StoppingSettings
+from fedmental.features.posts import Examples
+from fedmental.features.survey_columns import Columns
+from fedmental.metrics.decision import Array
+from fedmental.training.fit import Fit
+from fedmental.training.monitor import Monitor, Row
+from fedmental.training.state import get_weights, set_weights
+from fedmental.training.task import Task
+from lightning_modules import CentredClassifier, LinearClassifier
+
+_LEANS = (0.0, 0.5, 1.0)
+_RIDGES = (0.15, 0.8, 4.0)
+_BIAS_RIDGE = 0.1  # Keeps a site with one class from being sure of it.
+_FOLDS = 4
+_LEAST_SHARE = 0.02
+_LARGEST_SCALE = 8.0
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`allowed` marks each sample's classes, and `people` whose it is. `features` may be sparse."""
+
+    features: Any
+    labels: Array
+    allowed: Array
+    people: Array
+
+    def only(self, rows: Array) -> "Problem":
+        return Problem(
+            self.features[rows], self.labels[rows], self.allowed[rows], self.people[rows]
+        )
+
+    def log_probabilities(self, logits: Array) -> Array:
+        return log_softmax(np.where(self.allowed, logits, -1e4), axis=1)
+
+    def logits(self, weights: Array) -> Array:
+        """`weights` has a row a class, with the bias last."""
+        return self.features @ weights[:, :-1].T.astype(self.features.dtype) + weights[:, -1]
+
+    def loss(self, logits: Array) -> float:
+        return -float(self.log_probabilities(logits)[range(len(logits)), self.labels].sum())
+
+
+def fit_site(problem: Problem, joint: Array | None) -> tuple[Array, float]:
+    """The site's weights, and how far they lean on the `joint` ones, from 0 to 1."""
+    prior = np.zeros((problem.allowed.shape[1], problem.features.shape[1] + 1))
+    scale = 0.0
+    if joint is not None:
+        scale = _best_scale(joint, problem)
+        prior = scale * joint
+    candidates = list(product(_LEANS if joint is not None else _LEANS[:1], _RIDGES))
+    losses = np.zeros(len(candidates))
+    for fold in range(_FOLDS):
+        is_held_out = problem.people % _FOLDS == fold
+        if is_held_out.all() or not is_held_out.any():
+            continue
+        fitted = problem.only(~is_held_out)
+        held_out = problem.only(is_held_out)
+        for at, (lean, ridge) in enumerate(candidates):
+            losses[at] += held_out.loss(held_out.logits(_solve(fitted, lean * prior, ridge)))
+    shares = softmax(-losses)
+    shares = np.where(shares >= _LEAST_SHARE, shares, 0)
+    shares /= shares.sum()
+    weights = np.zeros_like(prior)
+    for share, (lean, ridge) in zip(shares, candidates, strict=True):
+        if share:
+            weights += share * _solve(problem, lean * prior, ridge)
+    return weights, min(scale, 1.0) * float(shares @ [lean for lean, _ in candidates])
+
+
+def _best_scale(joint: Array, problem: Problem) -> float:
+    """Noise and early stopping leave a joint model's logits on no particular scale."""
+    logits = problem.logits(joint)
+    logits -= logits.mean(axis=0)
+    counts = np.bincount(problem.labels, minlength=len(joint))
+
+    def loss(scale: float) -> float:
+        return problem.loss(scale * logits + np.log(counts + 0.5)) + np.log(scale) ** 2 / 2
+
+    return float(minimize_scalar(loss, bounds=(1 / _LARGEST_SCALE, _LARGEST_SCALE)).x)
+
+
+def _solve(problem: Problem, prior: Array, ridge: float) -> Array:
+    penalties = np.full(prior.shape, ridge)
+    penalties[:, -1] = _BIAS_RIDGE
+    rows = np.arange(len(problem.labels))
+    # The bias bears on every sample, so unscaled it would slow the search down.
+    steps = np.ones(prior.shape)
+    steps[:, -1] = 0.2
+
+    def objective(flat: Array) -> tuple[float, Array]:
+        change = flat.reshape(prior.shape) * steps
+        logs = problem.log_probabilities(problem.logits(prior + change))
+        residuals = np.exp(logs)
+        residuals[rows, problem.labels] -= 1
+        by_feature = (problem.features.T @ residuals.astype(problem.features.dtype)).T
+        gradient = np.column_stack([by_feature, residuals.sum(axis=0)]) + penalties * change
+        value = -logs[rows, problem.labels].sum() + (penalties * change**2).sum() / 2
+        return float(value), (gradient * steps).ravel()
+
+    options = {"ftol": 1e-5, "maxiter": 200}
+    found = minimize(objective, np.zeros(prior.size), jac=True, method="L-BFGS-B", options=options)
+    return prior + found.x.reshape(prior.shape) * steps
+
+
+def site_config(config: Config) -> Config:
+    """For training at one site, with early stopping on its validation people."""
+    stopping = config.stopping
+    if stopping.monitor == "none":
+        monitor = "anls" if config.features.kind == "prompts" else "loss"
+        stopping = StoppingSettings(monitor, stopping.patience or 20)
+    trainer = replace(config.trainer, callbacks=[], logger=[], processes=1)
+    sites = replace(config.sites, model="joint", as_clients=False)
+    return replace(as_pooled(config), stopping=stopping, trainer=trainer, sites=sites)
+
+
+def adapt(site: Task, from_joint: bool, folder: Path) -> float | None:
+    """Changes `site.model`. Returns how far it leans on the joint one, where that has a meaning."""
+    train = site.train
+    if not train:
+        return 1.0 if from_joint else None
+    if type(site.model) in (CentredClassifier, LinearClassifier):
+        assert isinstance(train, Examples | Columns)
+        lean = _fit_linear(site.model.cpu(), train, from_joint)
+        return round(lean, 3) if from_joint else None
+    _fine_tune(site, from_joint, folder)
+    return None
+
+
+@torch.no_grad()
+def _fit_linear(model: Any, train: Examples | Columns, from_joint: bool) -> float:
+    layer = model if isinstance(model, CentredClassifier) else model.linear
+    people = np.arange(len(train))
+    allowed = np.ones((len(train), len(layer.bias)), dtype=bool)
+    if isinstance(train, Columns):
+        _, people = np.unique([one.respondent.person for one in train.samples], return_inverse=True)
+        allowed = train.tensors["allowed"].numpy()
+    problem = Problem(_features(model, train, from_joint), train.labels.numpy(), allowed, people)
+    joint = torch.column_stack([layer.weight, layer.bias]).double().numpy()
+    weights, lean = fit_site(problem, joint if from_joint else None)
+    layer.weight.copy_(torch.from_numpy(weights[:, :-1]))
+    layer.bias.copy_(torch.from_numpy(weights[:, -1]))
+    return lean
+
+
+def _features(model: Any, train: Examples | Columns, from_joint: bool) -> Any:
+    is_centred = isinstance(model, CentredClassifier)
+    if isinstance(train, Examples) and not is_centred and train.sparse_rows is not None:
+        return train.sparse_rows
+    inputs, _ = train[range(len(train))]
+    if is_centred and not from_joint:
+        model.centre_on(inputs)
+    return (model.directions(inputs) if is_centred else inputs).numpy()
+
+
+def _fine_tune(site: Task, from_joint: bool, folder: Path) -> None:
+    """Cross-validation would cost too much here, so the site's validation people judge."""
+    stopping = site.config.stopping
+    if not site.validation:
+        if from_joint:
+            return
+        stopping = StoppingSettings("none")
+    start = get_weights(site.model)
+    before = site.validate() if from_joint else {}
+    validate = site.validate if site.validation else dict
+    monitor = Monitor(site.model, validate, stopping, lambda step, row: None)
+    Fit(site).run(monitor, folder)
+    if _is_better(before, monitor.best_scores, stopping):
+        set_weights(site.model, start)
+
+
+def _is_better(one: Row, other: Row, stopping: StoppingSettings) -> bool:
+    name = stopping.monitor
+    if name not in one or name not in other:
+        return False
+    return one[name] < other[name] if stopping.seeks_minimum else one[name] > other[name]

@@ -1,1 +1,0 @@
-"""A site's own model: trained alone, or adapted from the joint one."""

@@ -1,0 +1,74 @@
+"""Split learning under a Lightning Trainer: clients take turns, a batch at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from lightning import Trainer
+from lightning.pytorch.callbacks import LambdaCallback
+
+from fedmental.features.surveys import Shards, shuffled_batches
+from fedmental.privacy.activation_noise import noise_generator
+from fedmental.training.epochs import ByEpoch, Epochs, Session
+from fedmental.training.task import Outcome
+from lightning_modules import SplitLanguageModel
+
+
+class Turns:
+    """One round's batches. Each client's are spread over it, so none has the last word."""
+
+    def __init__(self, shards: Shards, passes: int, seed: int, epochs: Epochs) -> None:
+        self._shards, self._passes = shards, passes
+        generator = torch.Generator().manual_seed(seed)
+        self._order = ByEpoch(
+            lambda: turn_order(shards.rows, shards.batch_size, passes, generator), epochs
+        )
+
+    def __len__(self) -> int:
+        size = self._shards.batch_size
+        return self._passes * sum(-(-samples // size) for samples in self._shards.sizes)
+
+    def __iter__(self) -> Iterator[tuple[Any, torch.Tensor, int]]:
+        for _when, client, rows in self._order():
+            yield *self._shards.inputs[rows], client
+
+
+def turn_order(
+    clients: list[list[int]], batch_size: int, passes: int, generator: torch.Generator
+) -> list[Any]:
+    """When, which client, and its rows."""
+    turns = []
+    for done in range(passes):
+        for client, own in enumerate(clients):
+            batches = shuffled_batches(own, batch_size, generator)
+            turns += [
+                (done + (n + 0.5) / len(batches), client, rows) for n, rows in enumerate(batches)
+            ]
+    return sorted(turns)
+
+
+def train_split(session: Session, shards: Shards) -> Outcome:
+    model = session.task.model
+    config = session.task.config
+    assert isinstance(model, SplitLanguageModel) and session.monitor is not None
+    noise = noise_generator(model)
+    boundaries = model.boundary, model.answering_boundary
+    resumed = session.resumed or {}
+    epochs = Epochs(session, session.monitor.steps)
+    epochs.own_state = lambda: {
+        "extra": [noise.get_state(), *([one.bytes_up, one.bytes_down] for one in boundaries)]
+    }
+    if "extra" in resumed:
+        random, *counts = resumed["extra"]
+        noise.set_state(random)
+        for boundary, own in zip(boundaries, counts, strict=True):
+            boundary.bytes_up, boundary.bytes_down = own
+    turns = Turns(shards, config.federation.local_epochs, config.seed, epochs)
+
+    def load_trunk_optimiser(trainer: Trainer, model: SplitLanguageModel) -> None:
+        if "optimiser" in resumed:  # A split server of format 1 stored only this.
+            trainer.optimizers[0].load_state_dict(resumed["optimiser"])
+
+    loading = LambdaCallback(on_train_start=load_trunk_optimiser)
+    epochs.fit(config.federation.rounds, turns, [loading])
+    return Outcome(client_updates=session.monitor.steps * len(shards))

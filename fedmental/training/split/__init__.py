@@ -1,1 +1,0 @@
-"""Split learning: clients take turns at one server's trunk."""

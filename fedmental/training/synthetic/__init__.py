@@ -1,1 +1,0 @@
-"""Synthetic respondents, drawn from a private model of each survey."""
