@@ -5,9 +5,8 @@ from typing import Any
 from fedmental.config.settings import Config
 from fedmental.data.surveys.schema import load_schema
 from fedmental.errors import InputError
-from fedmental.exports.predict import schema_files
 from fedmental.features.survey_columns import Classes, fields_of, make_answers
-from fedmental.runs.folder import FinishedRun
+from fedmental.runs.folder import FinishedRun, schema_files
 from fedmental.runs.stored_model import read_model
 from fedmental.training.components import build_model
 from lightning_modules import CentredClassifier

@@ -22,8 +22,8 @@ from fedmental.exports.loading import is_given, open_model
 from fedmental.exports.predict import answer_samples, read_respondents, user_logits
 from fedmental.metrics.answering import Answer, all_survey_scores
 from fedmental.metrics.ranking import all_scores
-from fedmental.runs.folder import CONFIG
-from fedmental.runs.stored_model import LABEL, StoredModel
+from fedmental.runs.folder import CONFIG, LABEL
+from fedmental.runs.stored_model import StoredModel
 
 _CSSRS = {"supportive", "indicator", "ideation", "behavior", "attempt"}
 

@@ -19,11 +19,19 @@ from fedmental.errors import InputError
 from fedmental.exports.card import NO_GUARANTEE, OWN_ANSWER, model_card
 from fedmental.exports.layout import CARD, LEDGER, MANIFEST, Manifest, decision_tensors
 from fedmental.exports.minimal_config import minimal_config
-from fedmental.exports.predict import schema_files
 from fedmental.features.survey_columns import hides_unbounded
 from fedmental.privacy.caveats import PUBLIC_PARTITION
-from fedmental.runs.folder import CONFIG, MARKERS, MODEL, SCHEMAS, FinishedRun, read_run
-from fedmental.runs.stored_model import LABEL, model_bytes, read_decisions
+from fedmental.runs.folder import (
+    CONFIG,
+    LABEL,
+    MARKERS,
+    MODEL,
+    SCHEMAS,
+    FinishedRun,
+    read_run,
+    schema_files,
+)
+from fedmental.runs.stored_model import model_bytes, read_decisions
 
 log = logging.getLogger(__name__)
 

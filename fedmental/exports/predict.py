@@ -24,9 +24,9 @@ from fedmental.features.surveys import survey_featuriser
 from fedmental.metrics.answering import Answer, answers_of, logits_of
 from fedmental.metrics.decision import Array, Decision
 from fedmental.runs.checkpoints import read_draw
-from fedmental.runs.folder import CONFIG, SCHEMAS, FinishedRun
+from fedmental.runs.folder import CONFIG, LABEL, FinishedRun, schema_files
 from fedmental.runs.predictions import score_columns, write_rows
-from fedmental.runs.stored_model import LABEL, StoredModel, read_model
+from fedmental.runs.stored_model import StoredModel, read_model
 from fedmental.runs.surveys import answer_columns
 from fedmental.training.components import build_model
 from fedmental.training.synthetic import with_synthetic
@@ -68,10 +68,6 @@ def predict_respondents(stored: StoredModel, path: PathLike) -> list[dict[str, A
         {"id": answer.sample.respondent.id, **answer_columns(answer)}
         for answer in answer_samples(stored, samples)
     ]
-
-
-def schema_files(folder: Path) -> list[str]:
-    return [str(file) for file in sorted((folder / SCHEMAS).glob("*.yaml"))]
 
 
 def read_respondents(stored: StoredModel, path: PathLike) -> Surveys:

@@ -14,6 +14,7 @@ from strategies import (
     PrivacyPlan,
     Quorum,
     Randomness,
+    Release,
     SecureSum,
     central_plan,
     distributed_plan,
@@ -144,3 +145,9 @@ def _quorum(config: Config, users: int) -> Quorum:
         return Quorum(nodes, nodes - math.floor(round(nodes * config.aggregation.dropout_share, 9)))
     except ValueError as error:
         raise InputError(f"--federation.nodes gives {nodes}, but {error}.") from error
+
+
+def synthetic_release(config: Config) -> Release:
+    """A survey model's Gaussian releases compose to this one."""
+    privacy = config.privacy
+    return Release("zero-out", count_multiplier(float(privacy.epsilon or 0), privacy.delta, 1.0))

@@ -143,10 +143,10 @@ def difference(cell: Cell, other: Cell | None, cohort: Cohort) -> Difference | N
         return None
     ours = []
     theirs = []
-    for number in sorted(cell.seeds.keys() & other.seeds.keys()):
-        folds = cell.seeds[number].folds & other.seeds[number].folds
-        one = cell.seeds[number].only(folds)
-        two = other.seeds[number].only(folds)
+    for seed in sorted(cell.seeds.keys() & other.seeds.keys()):
+        folds = cell.seeds[seed].folds & other.seeds[seed].folds
+        one = cell.seeds[seed].only(folds)
+        two = other.seeds[seed].only(folds)
         if folds and _same_people(one.answers, two.answers):
             ours.append(one)
             theirs.append(two)

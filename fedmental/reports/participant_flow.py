@@ -9,7 +9,7 @@ from fedmental.reports.cells import Cell, StudyResults
 from fedmental.reports.files import Table
 from fedmental.reports.formatting import NOTHING
 from fedmental.reports.predictions import Answers, pooled
-from fedmental.runs.stored_model import LABEL
+from fedmental.runs.folder import LABEL
 
 _SIDES = {"train": "Training", "validation": "Validation", "test": "Test"}
 _EVER = "Tested in any run"

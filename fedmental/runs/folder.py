@@ -25,6 +25,9 @@ SITES = "sites"
 SYNTHETIC = "synthetic.json"
 CHECKPOINTS = "checkpoints"
 
+LABEL = "label"
+"""The name of a posts run's one decision. A survey run has one for each outcome."""
+
 _RESULT_KEYS = {"name", "setting", "seed", "counts", "test", "constant", "privacy"}
 
 
@@ -150,3 +153,8 @@ def read_run(folder: PathLike) -> FinishedRun:
     if result["format"] == 1 and result["privacy"]:
         result["privacy"] = corrected_privacy(result["privacy"])
     return FinishedRun(Path(folder), result)
+
+
+def schema_files(folder: Path) -> list[str]:
+    """The schemas that a survey run or its export stored, in order."""
+    return [str(file) for file in sorted((folder / SCHEMAS).glob("*.yaml"))]

@@ -29,11 +29,11 @@ from fedmental.metrics.decision import Array, Decision
 from fedmental.metrics.ranking import known, ranking_scores
 from fedmental.privacy.caveats import privacy_warnings
 from fedmental.runs.evaluation import evaluate
-from fedmental.runs.folder import MARKERS
+from fedmental.runs.folder import LABEL, MARKERS
 from fedmental.runs.predictions import pseudonym, score_columns, write_predictions
 from fedmental.runs.result import cost_record, data_record, history_record, privacy_record
 from fedmental.runs.sites import site_models, site_record, site_sizes, with_site_clients
-from fedmental.runs.stored_model import LABEL, write_decisions
+from fedmental.runs.stored_model import write_decisions
 from fedmental.training.components import build_model
 from fedmental.training.monitor import Row
 from fedmental.training.site_models import site_config

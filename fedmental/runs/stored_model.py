@@ -74,10 +74,6 @@ def _adapters(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     }
 
 
-LABEL = "label"
-"""The name of a posts run's one decision. A survey run has one for each outcome."""
-
-
 def write_decisions(folder: Path, decisions: Mapping[str, Decision]) -> None:
     content = {name: asdict(decision) for name, decision in decisions.items()}
     write_json(folder / DECISION, {"format": 1, "decisions": content})

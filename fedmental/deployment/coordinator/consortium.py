@@ -14,6 +14,11 @@ from flwr.app import Message
 from flwr.common import NDArrays
 
 from fedmental.config.settings import Config
+from fedmental.deployment.coordinator.records import (
+    run_name,
+    store_descriptions,
+    stored_descriptions,
+)
 from fedmental.deployment.gate import too_late, version_fault
 from fedmental.deployment.protocol import (
     BODY,
@@ -31,7 +36,6 @@ from fedmental.deployment.protocol import (
     Study,
     Verdict,
 )
-from fedmental.deployment.records import run_name, store_descriptions, stored_descriptions
 from fedmental.deployment.transport.queries import (
     Replies,
     ask,

@@ -11,7 +11,6 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 from urllib.parse import quote
 
 import torch
@@ -25,17 +24,13 @@ from fedmental.deployment.protocol import (
     RECIPE_ROUTE,
     VERSION,
     VERSION_HEADER,
-    Body,
-    Count,
     RunName,
 )
+from fedmental.deployment.split_protocol import STEP_ROUTE
 from fedmental.deployment.transport.https import serving_https
-from lightning_modules.boundary import Message, pack, unpack
+from lightning_modules.boundary import Message, unpack
 from lightning_modules.segments import IGNORED, PROMPT
 
-STEP_ROUTE = "/split/1/step"
-SCORES = ("anls", "accuracy", "macro_f1")
-"""What a site reports of its held-out people, in this order."""
 _HELD_SECONDS = 10
 _TENSORS = {
     "learn": {"activations", "segments", "labels"},
@@ -44,23 +39,6 @@ _TENSORS = {
     "start": {"activations", "segments"},
     "advance": {"activations"},
 }
-
-
-class Greeting(Body):
-    """A site's first message: its numbers of samples, or why it will not serve."""
-
-    counts: dict[Literal["train", "validation", "test"], Count] = {}
-    caveats: list[str] = []
-    refusal: str = ""
-
-
-def as_message(text: str) -> bytes:
-    return pack({"text": torch.tensor(list(text.encode()), dtype=torch.uint8)})
-
-
-def text_in(data: bytes) -> str:
-    text = unpack(data, torch.device("cpu")).get("text", torch.zeros(0))
-    return text.byte().numpy().tobytes().decode(errors="replace")
 
 
 class SiteLeft(Exception):

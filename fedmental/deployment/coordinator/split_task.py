@@ -11,24 +11,17 @@ import torch
 from lightning import LightningModule
 
 from fedmental.config.settings import Config
-from fedmental.deployment.coordinator.split_hub import (
-    SCORES,
-    Greeting,
-    Line,
-    Shapes,
-    SiteLeft,
-    serving,
-    text_in,
-)
-from fedmental.deployment.credentials import read_roster
-from fedmental.deployment.gate import Gate, too_late
-from fedmental.deployment.policy import recipe_of
-from fedmental.deployment.records import (
+from fedmental.deployment.coordinator.records import (
     drawn_privacy_record,
     run_name,
     site_data_record,
     store_run_name,
 )
+from fedmental.deployment.coordinator.split_hub import Line, Shapes, SiteLeft, serving
+from fedmental.deployment.credentials import read_roster
+from fedmental.deployment.gate import Gate, too_late
+from fedmental.deployment.policy import recipe_of
+from fedmental.deployment.split_protocol import SCORES, Greeting, text_in
 from fedmental.errors import InputError, TrainingError
 from fedmental.features.surveys import Shards
 from fedmental.hardware import autocast

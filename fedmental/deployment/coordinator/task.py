@@ -10,9 +10,9 @@ from lightning import LightningModule
 
 from fedmental.config.settings import Config
 from fedmental.deployment.coordinator.consortium import Consortium, say_farewell
+from fedmental.deployment.coordinator.records import drawn_privacy_record, site_data_record
 from fedmental.deployment.coordinator.subjects import PostsAtSites, SurveysAtSites
 from fedmental.deployment.protocol import Description, Ending, Study
-from fedmental.deployment.records import drawn_privacy_record, site_data_record
 from fedmental.errors import InputError
 from fedmental.privacy.caveats import partition_caveats, privacy_warnings
 from fedmental.runs.result import cost_record, privacy_record

@@ -16,12 +16,12 @@ import torch
 
 from fedmental.cache import replacing
 from fedmental.data.surveys.survey import Sample
-from fedmental.deployment.coordinator.split_hub import SCORES, STEP_ROUTE, Greeting, as_message
 from fedmental.deployment.policy import Refused, Site
 from fedmental.deployment.protocol import RunName
 from fedmental.deployment.site.budget import check_cap, once_each, released
 from fedmental.deployment.site.ledger import LEDGER, NO_NOISE, read_ledger
 from fedmental.deployment.site.surveys import SiteSurvey, draw_charge, training_samples
+from fedmental.deployment.split_protocol import SCORES, STEP_ROUTE, Greeting, as_message
 from fedmental.errors import InputError, TrainingError
 from fedmental.features.surveys import survey_featuriser
 from fedmental.hardware import autocast

@@ -27,7 +27,6 @@ from fedmental.data.surveys.survey import Respondent, Sample, Survey, Surveys
 from fedmental.deployment.confusion_counts import tally_of
 from fedmental.deployment.policy import Refused, Site
 from fedmental.deployment.protocol import RunName, Study
-from fedmental.deployment.records import synthetic_release
 from fedmental.deployment.site.budget import released
 from fedmental.deployment.site.data import (
     Holdings,
@@ -41,6 +40,7 @@ from fedmental.errors import InputError
 from fedmental.features.surveys import People, Shards, SurveyInputs, survey_featuriser
 from fedmental.metrics.answering import answers_of
 from fedmental.privacy.caveats import partition_caveats
+from fedmental.privacy.planning import synthetic_release
 from fedmental.privacy.randomised_response import randomise
 from fedmental.runs.folder import read_json, write_json
 from fedmental.runs.surveys import HeldSurvey, SurveysTask

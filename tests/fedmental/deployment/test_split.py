@@ -11,10 +11,10 @@ import torch
 
 import fedmental
 from fedmental import InputError, TrainingError
-from fedmental.deployment.coordinator.split_hub import STEP_ROUTE
 from fedmental.deployment.policy import Site
 from fedmental.deployment.site import split as split_site
 from fedmental.deployment.site.join import connection
+from fedmental.deployment.split_protocol import STEP_ROUTE
 from lightning_modules.boundary import pack
 from tests.support import assert_same_model, is_listening
 

@@ -12,9 +12,9 @@ from fedmental.config.settings import Config
 from fedmental.deployment.protocol import Description, Malformed, RunName
 from fedmental.deployment.site.ledger import response_charge
 from fedmental.errors import InputError
+from fedmental.privacy.planning import synthetic_release
 from fedmental.runs.folder import CHECKPOINTS, read_json, write_json
-from strategies import Ledger, Release
-from strategies.plan import count_multiplier
+from strategies import Ledger
 
 _RUN_ID = "name-at-sites"
 _DESCRIPTIONS = "sites.json"
@@ -91,9 +91,3 @@ def drawn_privacy_record(config: Config, warnings: list[str]) -> dict[str, Any] 
     release = response_charge(float(privacy.epsilon or 0)) | {"count": 1}
     local = {"epsilon_replace": privacy.epsilon, "delta": 0.0, "trust": "local"}
     return record | local | {"releases": [release]}
-
-
-def synthetic_release(config: Config) -> Release:
-    """A survey model's Gaussian releases compose to this one."""
-    privacy = config.privacy
-    return Release("zero-out", count_multiplier(float(privacy.epsilon or 0), privacy.delta, 1.0))
