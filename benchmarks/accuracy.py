@@ -25,7 +25,7 @@ SCORES = [
 
 
 def run_seeds(path: str, command: str, seeds: int) -> list[dict[str, Any]]:
-    """`command` is a config followed by any options."""
+    """Run a command, a config followed by any options, at each seed. Returns the results."""
     config, *options = shlex.split(command)
     options += [f"--data.path={path}", "--wandb.mode=disabled"]
     with tempfile.TemporaryDirectory() as folder, sharing():
@@ -36,10 +36,12 @@ def run_seeds(path: str, command: str, seeds: int) -> list[dict[str, Any]]:
 
 
 def names_of(scores: dict[str, float]) -> list[str]:
+    """List the scores that a result has."""
     return [name for name in SCORES if scores.get(name) is not None]
 
 
 def table_row(label: str, scores: Sequence[dict[str, float]]) -> str:
+    """Format the mean scores over seeds as a Markdown row."""
     cells = []
     for name in names_of(scores[0]):
         known = [one[name] for one in scores if one[name] is not None]
@@ -50,6 +52,7 @@ def table_row(label: str, scores: Sequence[dict[str, float]]) -> str:
 
 
 def main() -> None:
+    """Print a row for each command, and one for the constant answer."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path")
     parser.add_argument("commands", nargs="+")

@@ -41,6 +41,8 @@ SWEEP_TARGET = 1.6
 
 @dataclass(frozen=True)
 class Case:
+    """One workload, and the speed-up over the release that it must reach."""
+
     part: str
     name: str
     users: int
@@ -68,6 +70,7 @@ class Side:
         self._log = log
 
     def answer(self) -> Any:
+        """Read the process's next reply, or exit with its log if it has died."""
         line = self._process.stdout.readline()
         if not line:
             sys.exit(f"A measurement failed:\n{self._log.read_text()[-3000:]}")
@@ -84,6 +87,7 @@ class Side:
 
 
 def unpack_release(folder: Path) -> Path:
+    """Extract the release's source from git into a folder."""
     archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
     if archive.returncode:
         sys.exit(f"This checkout lacks {RELEASE}. Fetch its history: `git fetch --unshallow`.")
@@ -94,6 +98,7 @@ def unpack_release(folder: Path) -> Path:
 
 
 def environment(tree: Path, cache: Path) -> dict[str, str]:
+    """Return the variables that run this source tree on one thread, with its own cache."""
     return os.environ | {
         "PYTHONPATH": str(tree),
         CACHE_VARIABLE: str(cache),
@@ -103,6 +108,7 @@ def environment(tree: Path, cache: Path) -> dict[str, str]:
 
 @contextmanager
 def side(tree: Path, options: dict[str, Any], scratch: Path) -> Iterator[Side]:
+    """Start a process that measures this source tree."""
     scratch.mkdir()
     log = scratch / "log"
     # -P keeps the script's own folder off the path.
@@ -127,12 +133,14 @@ def side(tree: Path, options: dict[str, Any], scratch: Path) -> Iterator[Side]:
 
 
 def check_weights(case: Case, released: list[np.ndarray], current: list[np.ndarray]) -> None:
+    """Fail unless both versions reached the same weights."""
     for theirs, ours in zip(released, current, strict=True):
         allowed = TOLERANCE * np.abs(theirs).max()
         np.testing.assert_allclose(ours, theirs, 0, allowed, equal_nan=False, err_msg=str(case))
 
 
 def compare(case: Case, released: Side, current: Side, repeats: int, tiny: bool) -> bool:
+    """Time one case under both versions, and return whether its target is met."""
     small = {"users": 20 if case.part == "encoder" else 70, "epochs": case.epochs, "rounds": 1}
     size = small if tiny else {"users": case.users, "epochs": case.epochs, "rounds": case.rounds}
     for one in (released, current):  # A first call pays for imports.
@@ -165,6 +173,7 @@ def time_sweep(study: Path, workers: int) -> tuple[float, dict[Path, bytes]]:
 
 
 def compare_workers(scratch: Path, seeds: int, tiny: bool) -> bool:
+    """Time a sweep on one worker and on two, and return whether the target is met."""
     configs = ["posts/fedavg", "posts/centralized"]
     study: dict[str, Any] = {"seeds": list(range(seeds)), "configs": configs}
     if tiny:
@@ -180,6 +189,7 @@ def compare_workers(scratch: Path, seeds: int, tiny: bool) -> bool:
 
 
 def print_row(name: str, before: float, after: float, ratio: float, target: float) -> bool:
+    """Print one comparison, and return whether its target is met."""
     is_met = ratio >= target
     verdict = f"{target:g}x, {'met' if is_met else 'MISSED'}"
     print(f"| {name} | {before:,.1f} | {after:,.1f} | {ratio:.2f}x | {verdict} |", flush=True)
@@ -187,6 +197,7 @@ def print_row(name: str, before: float, after: float, ratio: float, target: floa
 
 
 def main() -> None:
+    """Run the chosen parts, and exit with 1 if a target is missed."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--repeats", type=int, default=3, help="the median counts; a sweep has one")

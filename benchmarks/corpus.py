@@ -18,6 +18,7 @@ _COMMON = "I the to a and you my it is of don't I'm @friend RT http://example.or
 
 
 def write_tweets(path: Path) -> None:
+    """Write the synthetic corpus, whose words follow Zipf's law."""
     generator = np.random.default_rng(0)
     letters = np.array(list("abcdefghijklmnopqrstuvwxyz"))
     made_up = ["".join(generator.choice(letters, 3 + n % 6)) for n in range(50_000)]
@@ -32,7 +33,7 @@ def write_tweets(path: Path) -> None:
 
 
 def featurise(path: Path) -> float:
-    """Seconds, without imports."""
+    """Read and hash the corpus, and return the seconds that it took without imports."""
     from fedmental.config.parsing import load_config
     from fedmental.data.posts.loading import load_corpus
     from fedmental.features.ngrams import hash_ngrams
@@ -42,6 +43,7 @@ def featurise(path: Path) -> float:
 
 
 def main() -> None:
+    """Print the time and peak memory of a first run and of a cached one."""
     with tempfile.TemporaryDirectory() as folder:
         os.environ[CACHE_VARIABLE] = folder
         write_tweets(path := Path(folder, "tweets.csv"))

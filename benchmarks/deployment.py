@@ -27,6 +27,7 @@ SMALL = ["--features.buckets=256", "--federation.fraction=1", "--stopping.monito
 
 
 def start(tree: Path, scratch: Path, *arguments: object) -> subprocess.Popen[bytes]:
+    """Start a `fedmental` command from this source tree."""
     with (scratch / "log").open("a") as log:
         return subprocess.Popen(
             [sys.executable, "-m", "fedmental", *map(str, arguments)],
@@ -38,6 +39,7 @@ def start(tree: Path, scratch: Path, *arguments: object) -> subprocess.Popen[byt
 
 
 def write_sites(release: Path, scratch: Path) -> None:
+    """Have the release deploy the sites, and give each a small synthetic file."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     start(release, scratch, "deploy", *SITES, "--out=net", f"--port={port}").wait()
@@ -51,7 +53,7 @@ def write_sites(release: Path, scratch: Path) -> None:
 
 
 def seconds_a_round(tree: Path, scratch: Path, out: Path, options: list[str], rounds: int) -> float:
-    """From the first round's end to the last's."""
+    """Run across the sites, and return the mean seconds of each round after the first."""
     arguments = ["posts/fedavg", *SMALL, *options, f"--federation.rounds={rounds}", f"--out={out}"]
     metrics = out / "metrics.csv"
     ends: list[float] = []
@@ -71,6 +73,7 @@ def seconds_a_round(tree: Path, scratch: Path, out: Path, options: list[str], ro
 
 
 def main() -> None:
+    """Time both versions in each case, and exit with 1 if a target is missed."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     rounds = parser.parse_args().rounds

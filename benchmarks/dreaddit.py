@@ -22,6 +22,7 @@ _DOMAIN_OF = {forum: domain for domain, forums in _FORUMS.items() for forum in f
 
 
 def write_users(source: Path, target: Path, task: str = "stress") -> Path:
+    """Convert Dreaddit's CSV into a posts table for one task."""
     if task not in ("stress", "rare", "domains"):
         raise ValueError(f"unknown task: {task}")
     users: dict[str, list[str]] = {}

@@ -18,6 +18,8 @@ from lightning_modules import EncoderClassifier
 
 
 class Deterministic(EncoderClassifier):
+    """An encoder classifier with no dropout, so that two loops reach the same weights."""
+
     def __init__(self, encoder: str, num_classes: int, optimizer: Any = "adam") -> None:
         super().__init__(encoder, num_classes, optimizer=optimizer)
         for module in self.modules():
@@ -26,6 +28,7 @@ class Deterministic(EncoderClassifier):
 
 
 def set_up(users: int, cohort: int, optimizer: str, epochs: int) -> tuple[Config, Examples]:
+    """Build the config and the synthetic examples for one federated round."""
     options = {"setting": "federated", "model": "benchmarks.encoder.Deterministic"}
     more = {"model.optimizer": optimizer, "data.synthetic_users": users, "stopping.monitor": "none"}
     rounds = {"rounds": 1, "fraction": cohort / users, "local_epochs": epochs, "nodes": 1}
@@ -37,6 +40,7 @@ def set_up(users: int, cohort: int, optimizer: str, epochs: int) -> tuple[Config
 
 
 def bare_loop(model: Any, examples: Examples, epochs: int) -> list[torch.Tensor]:
+    """Run one round of FedAvg in plain PyTorch, and return the weights."""
     weights = list(model.parameters())
     start, total = [w.detach().clone() for w in weights], [torch.zeros_like(w) for w in weights]
     for user in range(len(examples)):
@@ -53,10 +57,12 @@ def bare_loop(model: Any, examples: Examples, epochs: int) -> list[torch.Tensor]
 
 
 def one_round(cohort: int) -> None:
+    """Run one round with this many clients, for its peak memory."""
     federate(*set_up(500, cohort, "sgd", 1))
 
 
 def main() -> None:
+    """Print the time against the bare loop, and the peak memory at two cohort sizes."""
     for optimizer, epochs, users in (("sgd", 1, 100), ("adam", 1, 100), ("adam", 50, 3)):
         config, examples = set_up(users, users, optimizer, epochs)
         ratios = []

@@ -39,6 +39,7 @@ def _measured(model: torch.nn.Module, step: Any) -> list[Any]:
 
 
 def split_client(name: str, batch: Any) -> tuple[list[Any], bytes]:
+    """Measure a split client's step. Returns its table cells and the message that it sent."""
     client, sent = SplitClient(load_embedding(name, "float32")), []
 
     def echo(request: str, data: bytes) -> bytes:
@@ -54,6 +55,7 @@ def split_client(name: str, batch: Any) -> tuple[list[Any], bytes]:
 
 
 def split_server(name: str, message: bytes) -> list[Any]:
+    """Measure the split server's step on a client's message."""
     trunk, replies = Trunk(load_language_model(name, "float32")), []
     server = SplitServer(trunk, lambda: None)
     cells = _measured(trunk, lambda: replies.append(server.answer("learn", message)))
@@ -61,12 +63,14 @@ def split_server(name: str, message: bytes) -> list[Any]:
 
 
 def federated_client(name: str, batch: Any) -> list[Any]:
+    """Measure the step of a federated client, which holds the whole model."""
     model = LoraLanguageModel(name)
     cells = _measured(model, lambda: model.training_step(batch, 0).backward())
     return [*cells, f"{sum(w.nbytes for w in trainable(model)) / 1e6:.1f} MB a round"]
 
 
 def main(path: str, *options: str) -> None:
+    """Print a row for each party."""
     config = load_config("surveys/split", [f"--data.path={path}", *options])
     samples = split_surveys(load_surveys(config.data), config).train[: config.trainer.batch_size]
     batch, name = (

@@ -56,7 +56,7 @@ _LLAMAS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Estimate:
-    """In bytes."""
+    """The GPU memory that training takes, in bytes."""
 
     frozen: int
     trainable: int
@@ -65,6 +65,7 @@ class Estimate:
 
     @property
     def weights(self) -> int:
+        """The bytes of the weights, in every copy of the model."""
         return self.models * (self.frozen + self.trainable)
 
     @property
@@ -74,6 +75,7 @@ class Estimate:
 
     @property
     def total(self) -> float:
+        """The bytes in all, with fragmentation and the CUDA context."""
         tensors = self.weights + self.training_state + self.activations
         return _FRAGMENTATION * tensors + _CUDA_CONTEXT
 
@@ -184,6 +186,7 @@ def _linear(config: Config) -> Estimate:
 
 
 def estimate(config: Config) -> Estimate:
+    """Estimate the GPU memory that a config needs."""
     by_kind = {"tokens": _encoder, "prompts": _llama, "columns": _tabular, "ngrams": _linear}
     found = by_kind[config.features.kind](config)
     # The server scores one copy while a client trains another.
@@ -191,6 +194,7 @@ def estimate(config: Config) -> Estimate:
 
 
 def main() -> int:
+    """Print each paper config's estimate, and return 1 if any is over the limit."""
     print("| Config | Weights | Training state | Activations | Total, GB |\n|---|---|---|---|---|")
     totals = []
     for path in sorted((Path(__file__).parent.parent / "configs" / "paper").glob("*.yaml")):

@@ -19,6 +19,7 @@ USERS, PEER_USERS = 4000, 500
 
 
 def main() -> None:
+    """Print each tool's updates a second, after checking that all reach the same weights."""
     torch.manual_seed(0)
     inputs, labels = torch.randn(USERS, 384) / 384**0.5, torch.randint(2, (USERS,))
     print("| Optimiser | Local epochs | FedMental | Flower + Lightning | pfl-research |")

@@ -34,7 +34,7 @@ PARTS = ["sizes", "left-out", "flipped"]
 def mean_auroc(
     cycles: Sequence[Path], command: str, seeds: int, scored: Sequence[Path] = ()
 ) -> float:
-    """Over the seeds, and the `scored` cycles or all."""
+    """Return the mean test AUROC over the seeds, and over the `scored` cycles or all."""
     results = run_seeds(f"[{', '.join(map(str, cycles))}]", command, seeds)
     return fmean(
         result["by_site"][cycle.stem]["test"]["auroc"]
@@ -44,15 +44,18 @@ def mean_auroc(
 
 
 def at_size(cycles: Sequence[Path], way: str, people: int | None, seeds: int) -> float:
+    """Return one way's mean AUROC with at most this many training people a site."""
     cap = f" --sites.train_people {people}" if people else ""
     return mean_auroc(cycles, WAYS[way] + cap, seeds)
 
 
 def left_out(cycles: Sequence[Path], cycle: Path, seeds: int) -> float:
+    """Return one cycle's AUROC under a model trained on the others."""
     return mean_auroc(cycles, f"surveys/linear --data.left_out {cycle.stem}", seeds, [cycle])
 
 
 def with_flipped_labels(cycle: Path, folder: Path) -> Path:
+    """Copy a cycle into a folder, with its yes and no labels swapped."""
     with cycle.open(newline="", encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     for row in rows:
@@ -65,17 +68,19 @@ def with_flipped_labels(cycle: Path, folder: Path) -> Path:
 
 
 def flipped(cycles: Sequence[Path], aggregator: str, seeds: int) -> float:
-    """At the other cycles, when the first one's labels are flipped."""
+    """Return the mean AUROC at the other cycles when the first one's labels are flipped."""
     with tempfile.TemporaryDirectory() as folder:
         broken = with_flipped_labels(cycles[0], Path(folder))
         return mean_auroc([broken, *cycles[1:]], AGGREGATORS[aggregator], seeds, cycles[1:])
 
 
 def print_row(name: object, scores: Sequence[float]) -> None:
+    """Print a Markdown row of scores."""
     print(f"| {name} | {' | '.join(f'{score:.3f}' for score in scores)} |", flush=True)
 
 
 def main() -> None:
+    """Print the tables of the chosen parts."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cycles", nargs="+", type=Path)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)

@@ -26,6 +26,7 @@ def _with_peak(function: Callable[..., Any], *arguments: Any) -> tuple[Any, floa
 
 
 def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    """Call a function, and return its result and its seconds."""
     started = time.perf_counter()
     return function(*arguments), time.perf_counter() - started
 
@@ -45,6 +46,7 @@ class _Unscored:
         self.model = self.build_model()
 
     def build_model(self) -> Any:
+        """Build the config's model."""
         from fedmental.training.components import build_model
 
         return build_model(self.config, self.model_arguments)

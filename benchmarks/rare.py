@@ -39,10 +39,12 @@ def scikit_learn_f1(path: str, seeds: int) -> float:
 
 
 def mean_of(results: list[dict[str, Any]], side: str, score: str) -> float:
+    """Average one score over the results."""
     return statistics.fmean(result[side][score] for result in results)
 
 
 def main() -> None:
+    """Print scikit-learn's score, each command's and the constant answer's."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path")
     parser.add_argument("--seeds", type=int, default=10)

@@ -23,6 +23,7 @@ Measured = tuple[float, list[np.ndarray]]
 
 
 def posts(options: dict[str, Any], users: int, epochs: int, rounds: int) -> Measured:
+    """Run `posts/fedavg`, and return its updates a second and its weights."""
     options = options | {
         "data.synthetic_users": users * 10 // 7,
         "federation.local_epochs": epochs,
@@ -37,6 +38,7 @@ def posts(options: dict[str, Any], users: int, epochs: int, rounds: int) -> Meas
 
 
 def head(options: dict[str, Any], users: int, epochs: int, rounds: int) -> Measured:
+    """Federate a linear head on random vectors, and return its updates a second and weights."""
     from fedmental.features.embeddings import Embeddings
     from fedmental.features.posts import Examples
 
@@ -56,6 +58,7 @@ def head(options: dict[str, Any], users: int, epochs: int, rounds: int) -> Measu
 
 
 def encoder(options: dict[str, Any], users: int, epochs: int, rounds: int) -> Measured:
+    """Federate a small encoder, and return its updates a second and its weights."""
     from fedmental.data.posts.loading import load_corpus
     from fedmental.features.posts import make_examples
 

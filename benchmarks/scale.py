@@ -14,6 +14,7 @@ from benchmarks.measuring import alone
 
 
 def run(training_users: int, options: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """Run `posts/fedavg` on synthetic users, and return its cost and its weights."""
     fixed = {"data.synthetic_users": training_users * 10 // 7, "wandb.mode": "disabled"}
     fixed |= {"stopping.monitor": "none", "stopping.patience": None}
     with tempfile.TemporaryDirectory() as folder:
@@ -24,10 +25,12 @@ def run(training_users: int, options: dict[str, Any]) -> tuple[dict[str, Any], A
 
 
 def rate(cost: dict[str, Any]) -> float:
+    """Return a run's client updates a second."""
     return cost["client_updates"] / cost["train_seconds"]
 
 
 def main() -> None:
+    """Print the speed against a Trainer a user, and the time and memory at two sizes."""
     for epochs, rounds, updates in ((1, 100, 500), (50, 2, 100)):
         steps = {"federation.local_epochs": epochs}
         few = steps | {"federation.rounds": 1, "federation.fraction": updates / 4000}

@@ -24,6 +24,7 @@ SAMPLES = 16
 
 
 def plain_steps(model: Any, batches: list[Any]) -> None:
+    """Take an SGD step on each batch with plain transformers and peft."""
     optimizer = torch.optim.SGD(trainable(model), 1e-3)
     for inputs, labels in batches:
         logits = model(inputs["input_ids"], attention_mask=inputs["segments"] > 0).logits
@@ -33,6 +34,7 @@ def plain_steps(model: Any, batches: list[Any]) -> None:
 
 
 def plain_answers(model: Any, prompts: Any) -> list[str]:
+    """Generate an answer to each prompt with plain transformers."""
     width = max(map(len, prompts.tokens))
     ids = torch.tensor([[-1] * (width - len(row)) + row for row in prompts.tokens])
     ends = {"eos_token_id": list(prompts.chat.stop_ids), "pad_token_id": min(prompts.chat.stop_ids)}
@@ -44,6 +46,7 @@ def plain_answers(model: Any, prompts: Any) -> list[str]:
 
 
 def compare(path: str) -> str:
+    """Check that both give the same answers and adapters, and say how much quicker ours is."""
     options = {"data.path": path, "data.train_samples": SAMPLES, "shards.clients": 1}
     # A trained model's answers are this short.
     config = load_config("surveys/split", options | {"prompts.max_new_tokens": 3})

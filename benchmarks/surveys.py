@@ -13,13 +13,14 @@ from pathlib import Path
 from typing import Any
 
 import fedmental
-from fedmental.reports.intervals import bootstrap_interval
-from fedmental.runs.folder import read_predictions
+from fedmental.reports.cells import read_study
+from fedmental.reports.formatting import span
 
 METHODS = ["zero-shot", "few-shot", "lora", "fedavg", "split", "ft-transformer"]
 
 
 def run_cell(folder: Path, method: str, path: str, options: list[str]) -> dict[str, Any]:
+    """Run one method on one survey unless it has finished, and return its result."""
     if not (folder / "result.json").exists():
         shutil.rmtree(folder, ignore_errors=True)
         arguments = [*options, f"--data.path={path}", "--wandb.mode=disabled"]
@@ -28,6 +29,7 @@ def run_cell(folder: Path, method: str, path: str, options: list[str]) -> dict[s
 
 
 def main() -> None:
+    """Print a row for each survey and method, and each survey's constant answer."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("paths", nargs="+")
@@ -39,9 +41,8 @@ def main() -> None:
         for method in given.methods:
             folder = given.out / Path(path).stem / method
             result = run_cell(folder, method, path, given.options)
-            interval = "{:.2f} to {:.2f}".format(
-                *bootstrap_interval([read_predictions(folder)]) or ()
-            )
+            (cohort,) = read_study(folder).cohorts
+            interval = span(cohort.interval(cohort.cells[0]))
             print(_row(result, method, "test", interval), flush=True)
         print(_row(result, "constant answer", "constant", ""), flush=True)
 

@@ -19,6 +19,7 @@ NOTICE = (
 
 
 def answer_weights(run: FinishedRun, config: Config) -> dict[str, Any]:
+    """Compute how far each answer moves each class of each outcome, for `explanation.json`."""
     is_linear = config.features.kind == "answers" and not config.features.class_path
     if not (is_linear and config.model.resolve() is CentredClassifier):
         raise InputError(

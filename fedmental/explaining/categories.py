@@ -32,11 +32,13 @@ class Lexicon:
     entries: dict[str, set[str]]
 
     def categories(self, word: str) -> list[str]:
+        """Return the categories that a word is in."""
         keys = [word, *(f"{word[:length]}*" for length in range(len(word), 0, -1))]
         return sorted(next((self.entries[key] for key in keys if key in self.entries), ()))
 
 
 def empath_lexicon() -> Lexicon:
+    """Load the word list that comes with the Empath package."""
     # Its data file only: the package's own client calls a remote host.
     path = Path(str(distribution("empath").locate_file("empath/data/categories.tsv")))
     lines = [line.split("\t") for line in path.read_text(encoding="utf-8").splitlines()]
@@ -48,6 +50,7 @@ def empath_lexicon() -> Lexicon:
 
 
 def liwc_lexicon(path: Path) -> Lexicon:
+    """Read a LIWC `.dic` file. Raises InputError if it is not one."""
     if path.stat().st_size > MAX_DICTIONARY_BYTES:
         raise InputError(f"{path}: over 64 MiB, so not a dictionary. Check --liwc.")
     try:

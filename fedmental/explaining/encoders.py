@@ -26,6 +26,7 @@ _STEPS = 24
 def encoder_attributions(
     model: Any, users: Sequence[User], config: Config
 ) -> Iterator[Attribution]:
+    """Attribute each user's logits to their words (Sundararajan et al. 2017, section 3)."""
     features, frozen = config.features, config.features.kind == "embeddings"
     if not isinstance(model, LinearClassifier if frozen else EncoderClassifier):
         raise InputError(
@@ -68,7 +69,11 @@ def encoder_attributions(
 def token_attributions(
     encoder: Any, head: torch.Tensor, ids: torch.Tensor, baseline: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """(tokens, classes), and for each class how much of the change they miss."""
+    """Run integrated gradients on one chunk of tokens.
+
+    Returns the attributions, with a row a token and a column a class, and how much of each class's
+    change they miss.
+    """
 
     def margins(embedded: torch.Tensor) -> torch.Tensor:
         return encoder(inputs_embeds=embedded)[0].sum(dim=1) @ head.T

@@ -45,7 +45,11 @@ def explain(
     liwc: PathLike | None = None,
     users: int | None = None,
 ) -> dict[str, Any]:
-    """Returns what `explanation.json` holds. Test users are explained first, then others."""
+    """Find the words or answers behind a run's model, and write `explanation.json`.
+
+    Returns what that file holds. Test users are explained first, and then others, up to `users`.
+    `liwc` is a LIWC dictionary to take word categories from, in place of Empath's.
+    """
     finished, config = read_run(run), stored_config(run, overrides)
     finished.check_joint()
     if config.task != "posts":

@@ -22,9 +22,9 @@ _USERS_AT_ONCE = 50
 
 @dataclass(frozen=True)
 class Attribution:
-    """One user's: each word's or marker's push on each class's logit, less the mean logit.
+    """How far each of one user's words and markers moves each class's logit from the mean logit.
 
-    `error` is how far all pushes are from adding up to the change from the baseline.
+    `error` is how far their sum is from the whole change since the baseline input.
     """
 
     words: dict[str, torch.Tensor]
@@ -72,7 +72,10 @@ def _shared_out(pushes: torch.Tensor, parts: list[tuple[str, int, float]]) -> di
 
 
 def ngram_attributions(model: Any, users: Sequence[User], config: Config) -> Iterator[Attribution]:
-    """From an empty history. A bucket is shared among its n-grams, and those among their words."""
+    """Attribute each user's logits to their words, against an empty history.
+
+    A hash bucket's attribution is shared among its n-grams, and each n-gram's among its words.
+    """
     for first in range(0, len(users), _USERS_AT_ONCE):
         block = users[first : first + _USERS_AT_ONCE]
         inputs = featurise(block, config).take(range(len(block)))
@@ -88,7 +91,10 @@ def ngram_attributions(model: Any, users: Sequence[User], config: Config) -> Ite
 
 
 def marker_attributions(model: Any, users: Sequence[User], config: Config) -> Iterator[Attribution]:
-    """From a history of the same length with no listed word, and near no sentence."""
+    """Attribute each user's logits to markers and their words, by Shapley values.
+
+    The baseline is a history of the same length that has no listed word and is near no sentence.
+    """
     markers = load_markers(config.features.markers)
     lists = [*markers.pronouns_and_negation.items(), *markers.vocabulary.items()]
     counts = [Counter(WORD.findall(" ".join(user.posts).lower())) for user in users]

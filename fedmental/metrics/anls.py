@@ -1,8 +1,15 @@
-"""ANLS, as the split learning paper adapts it to generated answers."""
+"""Average Normalized Levenshtein Similarity (ANLS), the score of a generated answer.
+
+It follows "LLM-Based Schema-Aware Split Learning for Privacy-Preserving Mental Distress Prediction
+Across Heterogeneous Surveys", section IV.
+"""
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
+import numpy as np
+from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 
 from fedmental.data.headers import plain
@@ -27,7 +34,10 @@ _VOCABULARY = {
 
 
 def canonical(output: str, answers: Sequence[str]) -> str:
-    """The first allowed answer that the output names, in any of its words; or else the output."""
+    """Return the first allowed answer that a model's output names, or else the output itself.
+
+    An answer's own spelling is looked for first, and then its synonyms.
+    """
     text, worded = plain(output), {plain(answer): answer for answer in answers}
     others = {word: worded[a] for a in worded for word in _VOCABULARY.get(a, ())}
     for spellings in (worded, others):
@@ -38,10 +48,24 @@ def canonical(output: str, answers: Sequence[str]) -> str:
 
 
 def anls(prediction: str, truth: str, severities: Sequence[str] = ()) -> float:
-    """`severities` are the outcome's answers in order, where its neighbours earn half."""
+    """Score one answer: 1 - edit distance / longer length, or 0 if that is under 0.5.
+
+    `severities` lists the answers in order where they are levels. A neighbour of the true level
+    then earns at least 0.5.
+    """
     similarity = Levenshtein.normalized_similarity(plain(prediction), plain(truth))
     neighbours = (
         prediction in severities
         and abs(severities.index(prediction) - severities.index(truth)) == 1
     )
     return max(similarity if similarity >= THRESHOLD else 0.0, NEIGHBOUR_CREDIT * neighbours)
+
+
+@lru_cache(maxsize=1024)
+def anls_table(answers: tuple[str, ...], is_severity: bool) -> NDArray[np.float64]:
+    """Tabulate ANLS by true answer (rows) and predicted answer (columns).
+
+    As in a confusion matrix, a last column stands for answers that are not allowed. It is zero.
+    """
+    order = answers if is_severity else ()
+    return np.array([[*(anls(said, true, order) for said in answers), 0.0] for true in answers])

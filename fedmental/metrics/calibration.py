@@ -22,9 +22,11 @@ _SIGNIFICANCE = 0.01
 
 
 def calibrated(logits: Array, labels: Array, shares: Array | None, needs_bias: bool) -> Decision:
-    """A scale alone keeps the model's answers. A bias is added if it `needs` one, or clearly errs.
+    """Fit a scale for the logits, and a bias if needed (Guo et al. 2017, section 4.2).
 
-    `shares` are the classes' among training people, where those are not private.
+    A scale alone keeps the model's answers. A bias is added if `needs_bias`, or if a
+    likelihood-ratio test shows that it helps. `shares` are the class shares among training people,
+    where those are not private.
     """
     plain, plain_loss = _fit(logits, labels, None, with_bias=False)
     if not needs_bias:
@@ -67,13 +69,13 @@ _PASSES = 2
 
 
 def has_rare_class(counts: Array) -> bool:
-    """Under half of an even share: with two classes, under one person in four."""
+    """Whether some class has under half of an even share: of two classes, under a quarter."""
     present = counts[counts > 0]
     return bool(len(present) > 1 and present.min() < present.sum() / len(present) / 2)
 
 
 def check_target(settings: DecisionSettings, labels: Array, at_risk: Sequence[int]) -> None:
-    """Before training: a threshold needs somebody of the kind that it is set by."""
+    """Raise InputError if the validation people lack the class that sets the asked threshold."""
     for_specificity = settings.specificity is not None
     if not (np.isin(labels, at_risk) != for_specificity).any():
         who = "who is not at risk" if for_specificity else "who is at risk"
@@ -84,7 +86,10 @@ def check_target(settings: DecisionSettings, labels: Array, at_risk: Sequence[in
 
 
 def servable(settings: DecisionSettings, labels: Array, at_risk: Sequence[int]) -> DecisionSettings:
-    """A small site may have nobody to set a threshold by, though the whole run has."""
+    """Return the settings, without their target if these people cannot set its threshold.
+
+    A small site may have nobody of the needed class, though the whole run has.
+    """
     try:
         if settings.target and at_risk:
             check_target(settings, labels, at_risk)
@@ -102,7 +107,11 @@ def choose_decision(
     training_counts: Array | None = None,
     weighted: bool = False,
 ) -> Decision:
-    """`training_counts` are by class, and None where they are private."""
+    """Fit the calibration and the operating point on validation people's logits and labels.
+
+    `training_counts` are by class, and None where they are private. `weighted` says that the model
+    was trained with class weights, which bias its probabilities.
+    """
     if settings.rule == "likeliest" and not (settings.calibrate or settings.target):
         return Decision()
     counts = np.bincount(labels, minlength=logits.shape[1])
@@ -131,7 +140,10 @@ def choose_decision(
 
 
 def _offsets_for_macro_f1(logs: Array) -> Array:
-    """For the score that the probabilities expect, which varies far less than the labels' own."""
+    """Find the offsets that maximise the expected macro-F1 under the model's probabilities.
+
+    That varies far less between samples than the macro-F1 on the labels.
+    """
     probabilities = np.exp(logs)
     classes = logs.shape[1]
     offsets = np.zeros(classes)
@@ -157,7 +169,10 @@ def _offsets_for_macro_f1(logs: Array) -> Array:
 def _at_target(
     decision: Decision, logits: Array, labels: Array, settings: DecisionSettings, at_risk: list[int]
 ) -> Decision:
-    """The k-th of n scores leaves k / (n + 1) of new people below it, on average."""
+    """Set the threshold that reaches the asked sensitivity or specificity on new people.
+
+    The k-th of n scores leaves k / (n + 1) of new people below it, on average.
+    """
     odds = log_odds(decision.log_probabilities(logits), at_risk)
     is_at_risk = np.isin(labels, at_risk)
     # Sensitivity is the same problem, mirrored.

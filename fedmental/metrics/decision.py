@@ -12,7 +12,9 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True)
 class Decision:
-    """The default is the model's own: its softmax, and its likeliest class.
+    """A rule that turns a model's logits into calibrated probabilities and an answer.
+
+    The default is the model's own: its softmax, and its likeliest class.
 
     Probabilities are the softmax of `scale * logits + bias`. The answer is the class whose log
     probability is highest once `offsets` are added. With a `threshold`, it is the likeliest of the
@@ -27,13 +29,16 @@ class Decision:
     threshold: float | None = None
 
     def log_probabilities(self, logits: ArrayLike) -> Array:
+        """Return the calibrated log probabilities, with a row a person and a column a class."""
         scaled = self.scale * np.asarray(logits, dtype=np.float64)
         return log_softmax(scaled + np.array(self.bias or 0.0), axis=1)
 
     def probabilities(self, logits: ArrayLike) -> Array:
+        """Return the calibrated probabilities, with a row a person and a column a class."""
         return np.exp(self.log_probabilities(logits))
 
     def answers(self, logits: ArrayLike) -> Array:
+        """Return each person's predicted class number."""
         logs = self.log_probabilities(logits)
         if self.threshold is None or self.flagged is None:
             return (logs + np.array(self.offsets or 0.0)).argmax(axis=1)
@@ -43,5 +48,8 @@ class Decision:
 
 
 def log_odds(logs: Array, group: list[int]) -> Array:
-    """Of the classes in `group` against the rest. Probabilities near 1 would round to ties."""
+    """Return the log odds of the classes in `group` against the rest.
+
+    It works on log probabilities, because probabilities near 1 would round to ties.
+    """
     return logsumexp(logs[:, group], axis=1) - logsumexp(np.delete(logs, group, axis=1), axis=1)

@@ -1,4 +1,4 @@
-"""How well probabilities rank people, and how well a set of answers finds those at risk."""
+"""AUROC and AUPRC: how well a model's probabilities rank people."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -12,18 +12,25 @@ Scores = dict[str, float | None]
 
 
 def ranking_scores(probabilities: Array, labels: Array, at_risk: Sequence[int]) -> Scores:
-    """AUROC and AUPRC rank the at-risk classes against the rest; with none, each class in turn."""
+    """Compute AUROC and AUPRC for the at-risk classes against the rest.
+
+    With no at-risk class, they are means over each class against the rest. They are None where
+    everybody is on one side.
+    """
     groups = [list(at_risk)] if at_risk else [[label] for label in range(probabilities.shape[1])]
     rankings = [(np.isin(labels, group), probabilities[:, group].sum(axis=1)) for group in groups]
     usable = [(truth, risk) for truth, risk in rankings if 0 < truth.sum() < len(truth)]
     if not usable:
         return {"auroc": None, "auprc": None}
-    aurocs, auprcs = zip(*(_areas(truth, risk) for truth, risk in usable), strict=True)
+    aurocs, auprcs = zip(*(curve_areas(truth, risk) for truth, risk in usable), strict=True)
     return {"auroc": fmean(aurocs), "auprc": fmean(auprcs)}
 
 
-def _areas(truth: Array, risk: Array) -> tuple[float, float]:
-    """As scikit-learn's, whose checks of its input take longer than a small model's round."""
+def curve_areas(truth: Array, risk: Array) -> tuple[float, float]:
+    """Return the area under the ROC curve, and the average precision.
+
+    They equal scikit-learn's, whose checks of its input take longer than a small model's round.
+    """
     _, rank = np.unique(-risk, return_inverse=True)
     found = np.bincount(rank, truth)
     flagged = np.bincount(rank)

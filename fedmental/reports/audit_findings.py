@@ -8,7 +8,10 @@ _SENSITIVITY_TOLERANCE = 1e-4  # For floating point's own error.
 
 
 def measured(audit: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 made one guess for everybody under secure aggregation, which measured nothing."""
+    """Return an audit without the figures that measured nothing.
+
+    Format 1 made one guess for everybody under secure aggregation.
+    """
     if audit["format"] > 1 or not audit["secure_aggregation"] or audit["label_recovery"] is None:
         return audit
     reason = "this audit is older than the attack on secure sums. Run `fedmental audit` again"
@@ -16,23 +19,28 @@ def measured(audit: dict[str, Any]) -> dict[str, Any]:
 
 
 def breaks_sensitivity(ratio: float) -> bool:
+    """Whether one person moved a release further than the ledger assumes."""
     return ratio > 1 + _SENSITIVITY_TOLERANCE
 
 
 def chance_found(audit: dict[str, Any]) -> float:
-    """The share of members that guessing finds at 1% false alarms: more, with few test people."""
+    """Return the share of members that guessing finds at 1% false alarms.
+
+    With few test people it is well above 1%.
+    """
     others = audit["counts"]["test"]
     return (others // 100 + 1) / (others + 1)
 
 
 def baseline_name(audit: dict[str, Any]) -> str:
-    """What the share of labels or answers read is compared with."""
+    """Name the baseline that the share of recovered labels or answers is compared with."""
     if audit.get("label_attack") == "nearest":
         return "the same attack on people outside training"
     return "the commonest guess"
 
 
 def audit_summary(audit: dict[str, Any]) -> list[str]:
+    """Describe what an audit found, in a few sentences."""
     audit = measured(audit)
     return [
         *_recovery(audit),

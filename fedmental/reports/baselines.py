@@ -6,28 +6,30 @@ from typing import Any
 from fedmental.reports.cells import Cell, Cohort
 
 
-def open_twin(cell: Cell, cohort: Cohort) -> Cell | None:
-    """The same model and features, with no epsilon, tested on the same people.
+def non_private_baseline(cell: Cell, cohort: Cohort) -> Cell | None:
+    """Find the setting with the same model, features and test people, and no epsilon.
 
-    A pooled twin comes first. A private run may also have one in its own setting. Only joint
-    models have a twin or are one: the others also differ in what each site learns from.
+    A centralized one is preferred. A private run may also have one in its own setting. Only joint
+    models have a baseline or are one, since the others also differ in what each site learns from.
     """
     if not (cell.is_protected and cell.is_joint):
         return None
 
-    def preference(twin: Cell) -> tuple[Any, ...]:
+    def preference(baseline: Cell) -> tuple[Any, ...]:
         return (
-            not twin.is_constant,
-            twin.setting == "centralized",
-            _training_cap(twin) == _training_cap(cell),
-            rare_class_options(twin) == rare_class_options(cell),
-            twin.mean("validation"),
+            not baseline.is_constant,
+            baseline.setting == "centralized",
+            _training_cap(baseline) == _training_cap(cell),
+            rare_class_options(baseline) == rare_class_options(cell),
+            baseline.mean("validation"),
         )
 
-    return max((one for one in cohort.cells if _is_twin(one, cell)), key=preference, default=None)
+    return max(
+        (one for one in cohort.cells if _is_baseline(one, cell)), key=preference, default=None
+    )
 
 
-def _is_twin(other: Cell, cell: Cell) -> bool:
+def _is_baseline(other: Cell, cell: Cell) -> bool:
     settings = ("centralized", cell.setting) if cell.trust else ("centralized",)
     return (
         not other.trust
@@ -35,13 +37,16 @@ def _is_twin(other: Cell, cell: Cell) -> bool:
         and other.setting in settings
         and other.model == cell.model
         and _operating_target(other) == _operating_target(cell)
-        # A twin that had fewer people to learn from would flatter the protection.
+        # A baseline that had fewer people to learn from would flatter the protection.
         and _training_cap(other) >= _training_cap(cell)
     )
 
 
 def best_open(cohort: Cohort) -> Cell | None:
-    """Of the joint runs with no epsilon, on validation. Test scores would flatter the choice."""
+    """Find the joint setting with no epsilon that scores best on validation.
+
+    Choosing by test scores would flatter it.
+    """
 
     def merit(cell: Cell) -> tuple[bool, float, bool]:
         return not cell.is_constant, cell.mean("validation"), cell.setting == "centralized"
@@ -51,6 +56,7 @@ def best_open(cohort: Cohort) -> Cell | None:
 
 
 def rare_class_options(cell: Cell) -> tuple[Any, str]:
+    """Return a setting's class weights and decision rule, which both change macro-F1."""
     weights = cell.config["trainer"].get("class_weights", "none")
     return weights, cell.config.get("decision", {}).get("rule", "likeliest")
 

@@ -10,8 +10,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy.sparse import csr_array
 
+from fedmental.metrics.decision import Array
+from fedmental.metrics.predictions import Predictions, Target, pool_shared
 from fedmental.reports.intervals import Interval
-from fedmental.reports.predictions import Answers, Array, Target
 
 RESAMPLES = 1000
 _MOST_COUNTS = 2_000_000  # Scored at once. More would only take memory.
@@ -25,28 +26,42 @@ Of `macro_f1`, `anls`, `auroc` and `above_chance`, and under each target its own
 
 
 class Bootstrap:
-    def __init__(self, tested: Iterable[Answers]) -> None:
+    """A fixed set of resamples of these people, under which any of their predictions are scored."""
+
+    def __init__(self, tested: Iterable[Predictions]) -> None:
         people: set[bytes] = set()
-        for answers in tested:
-            people.update(answers.columns["id"].tolist())
+        for predictions in tested:
+            people.update(predictions.columns["id"].tolist())
         self._people = np.array(sorted(people))
-        self._places: WeakKeyDictionary[Answers, Array] = WeakKeyDictionary()
+        self._places: WeakKeyDictionary[Predictions, Array] = WeakKeyDictionary()
         random = np.random.default_rng(0)
         at_once = max(_MOST_COUNTS // len(people), 50)
         sizes = [min(at_once, RESAMPLES - done) for done in range(0, RESAMPLES, at_once)]
         self._counts = [_counts(len(people), size, random) for size in sizes]
 
-    def places(self, answers: Answers) -> Array:
-        """Each row's person, as a number."""
-        if answers not in self._places:
-            places = np.searchsorted(self._people, answers.columns["id"])
-            self._places[answers] = places.astype(np.int32)
-        return self._places[answers]
+    def places(self, predictions: Predictions) -> Array:
+        """Return the number of each row's person."""
+        if predictions not in self._places:
+            places = np.searchsorted(self._people, predictions.columns["id"])
+            self._places[predictions] = places.astype(np.int32)
+        return self._places[predictions]
 
-    def draws(self, tested: Sequence[Answers], ranked: bool = True) -> Draws:
-        """Without `ranked`, the AUROCs are spared."""
+    def draws(self, tested: Sequence[Predictions], ranked: bool = True) -> Draws:
+        """Score the predictions in every resample, with shared outcomes pooled as in `score`.
+
+        Without `ranked`, no AUROC is computed, which is quicker.
+        """
+        pooled = pool_shared(tested)
+        draws = self._draws(pooled, ranked)
+        if ranked and len(pooled) < len(tested):  # Each survey's targets keep their own AUROC.
+            each = self._draws(tested, ranked)
+            overall = {key: own for key, own in draws.items() if isinstance(key, str)}
+            return each | overall
+        return draws
+
+    def _draws(self, tested: Sequence[Predictions], ranked: bool) -> Draws:
         scorer = Scorer(tested, ranked)
-        places = [self.places(answers) for answers in tested]
+        places = [self.places(predictions) for predictions in tested]
         blocks = [scorer([counts.take(own, axis=0) for own in places]) for counts in self._counts]
         return {key: np.concatenate([block[key] for block in blocks]) for key in blocks[0]}
 
@@ -60,10 +75,13 @@ def _counts(people: int, resamples: int, random: np.random.Generator) -> Array:
 
 
 class Scorer:
-    """Scores a test set under many weightings: for each outcome, a matrix of rows by resamples."""
+    """Scores a test set under many weightings at once.
 
-    def __init__(self, tested: Sequence[Answers], ranked: bool = True) -> None:
-        self._outcomes = [_OutcomeScorer(answers, ranked) for answers in tested]
+    Call it with a matrix of weights for each outcome, with a column a resample.
+    """
+
+    def __init__(self, tested: Sequence[Predictions], ranked: bool = True) -> None:
+        self._outcomes = [_OutcomeScorer(predictions, ranked) for predictions in tested]
 
     def __call__(self, weights: Sequence[Array]) -> Draws:
         each = [score(own) for score, own in zip(self._outcomes, weights, strict=True)]
@@ -75,18 +93,20 @@ class Scorer:
 
 
 class _OutcomeScorer:
-    def __init__(self, answers: Answers, ranked: bool) -> None:
-        columns = answers.columns
-        self._classes = len(answers.classes)
+    def __init__(self, predictions: Predictions, ranked: bool) -> None:
+        columns = predictions.columns
+        self._classes = len(predictions.classes)
         width = self._classes + 1
         # An answer that is not allowed is -1, which falls in the last column.
         cells = columns["truth"] * width + columns["prediction"] % width
-        self._cells = _summing(cells, self._classes * width, np.ones(len(answers)))
+        self._cells = _summing(cells, self._classes * width, np.ones(len(predictions)))
         self._credit = None
         if "anls" in columns:
-            self._credit = _summing(np.zeros(len(answers), dtype=int), 1, columns["anls"])
-        targets = answers.targets if ranked and answers.has_probabilities else []
-        self._rankings = {one: _ranking(answers.is_case(one), answers.risk(one)) for one in targets}
+            self._credit = _summing(np.zeros(len(predictions), dtype=int), 1, columns["anls"])
+        targets = predictions.targets if ranked and predictions.has_probabilities else []
+        self._rankings = {
+            one: _ranking(predictions.is_case(one), predictions.risk(one)) for one in targets
+        }
 
     def __call__(self, weights: Array) -> Draws:
         weights = weights.astype(np.float32)
@@ -94,10 +114,10 @@ class _OutcomeScorer:
         matrix = (self._cells @ weights).astype(float).reshape(classes, classes + 1, -1)
         hits = matrix[range(classes), range(classes)]
         truths = matrix.sum(axis=1)
-        predictions = matrix.sum(axis=0)[:classes]
+        predicted = matrix.sum(axis=0)[:classes]
         chance = _ratio(np.array(1.0), np.count_nonzero(truths, axis=0))
         draws: Draws = {
-            "macro_f1": known_mean(_ratio(2 * hits, truths + predictions)),
+            "macro_f1": known_mean(_ratio(2 * hits, truths + predicted)),
             "above_chance": known_mean(_ratio(hits, truths)) - chance,
             "rows": truths.sum(axis=0),
         }
@@ -125,6 +145,7 @@ class _Ranking:
         self._others = _summing(ranks[levels], ranks[-1] + 1, ~is_case)
 
     def auroc(self, weights: Array) -> Array:
+        """Return the exact AUROC under each column of weights."""
         cases = self._cases @ weights
         others = self._others @ weights
         below = others.cumsum(axis=0)
@@ -149,6 +170,7 @@ class _Placements:
         self._sums = np.array(rows, dtype=np.float32)
 
     def auroc(self, weights: Array) -> Array:
+        """Return the approximate AUROC under each column of weights."""
         cases, others, case_shifts, other_shifts = (self._sums @ weights).astype(float)
         return (self._auroc + case_shifts / cases + other_shifts / others).clip(0, 1)
 
@@ -159,14 +181,14 @@ def _ranking(is_case: Array, risk: Array) -> _Ranking | _Placements:
 
 
 def _share_below(values: Array, points: Array) -> Array:
-    """A tie counts half."""
+    """Return the share of the values below each point. A tie counts half."""
     ordered = np.sort(values)
     below = np.searchsorted(ordered, points, "left") + np.searchsorted(ordered, points, "right")
     return below / (2 * len(values))
 
 
 def _summing(bins: Array, size: int, values: Array) -> csr_array:
-    """Times weights, it gives the weighted sum of the values in each bin."""
+    """Build a matrix that, times weights, gives the weighted sum of the values in each bin."""
     rows = np.flatnonzero(values)
     entries = (values[rows].astype(np.float32), (bins[rows], rows))
     return csr_array(entries, shape=(size, len(bins)))
@@ -177,18 +199,18 @@ def _ratio(part: Array, whole: Array) -> Array:
 
 
 def known_mean(rows: Array | Sequence[Array]) -> Array:
-    """Over the rows that are not NaN."""
+    """Average each column over the rows that are not NaN."""
     return _ratio(np.nansum(rows, axis=0), np.isfinite(rows).sum(axis=0))
 
 
 def mean_draws(each: Sequence[Draws]) -> Draws:
-    """Over the outcomes, or the seeds, that have each score."""
+    """Average each score over the outcomes, or the seeds, that have it."""
     keys = dict.fromkeys(key for draws in each for key in draws)
     return {key: known_mean([draws[key] for draws in each if key in draws]) for key in keys}
 
 
 def percentile_interval(draws: Array | None) -> Interval | None:
-    """At 95%. Its ends are resamples' scores, so it cannot pass what a score can reach."""
+    """Return the 95% percentile interval, or None if no resample has the score."""
     if draws is None or not np.isfinite(draws).any():
         return None
     low, high = np.nanpercentile(draws, [2.5, 97.5])
@@ -196,15 +218,18 @@ def percentile_interval(draws: Array | None) -> Interval | None:
 
 
 def difference_p(gaps: Array) -> float:
-    """Two-sided, that the true difference is zero."""
+    """Return the two-sided p-value against a true difference of zero."""
     return min(1.0, 2 * min(_share(gaps <= 0, gaps), _share(gaps >= 0, gaps)))
 
 
 def margin_p(gaps: Array, margin: float) -> float:
-    """The larger of two one-sided tests that the true difference is at the margin or past it."""
+    """Return the p-value against a true difference of `margin` or more, either way.
+
+    It is the larger of two one-sided tests.
+    """
     return max(_share(gaps <= -margin, gaps), _share(gaps >= margin, gaps))
 
 
 def _share(is_beyond: Array, gaps: Array) -> float:
-    """One is added, since a thousand resamples cannot show a p of zero."""
+    """Return the share of resamples beyond a bound, plus one so that no p-value is zero."""
     return float((is_beyond.sum() + 1) / (np.isfinite(gaps).sum() + 1))

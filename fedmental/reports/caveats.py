@@ -14,6 +14,7 @@ def _results(study: StudyResults) -> list[dict[str, Any]]:
 
 
 def synthetic_caveats(study: StudyResults) -> Iterator[str]:
+    """Say so if any run used synthetic data."""
     synthetic = [result["data"]["synthetic"] for result in _results(study)]
     if any(synthetic):
         share = "All" if all(synthetic) else "Some"
@@ -24,6 +25,7 @@ def synthetic_caveats(study: StudyResults) -> Iterator[str]:
 
 
 def missing_fold_caveats(study: StudyResults) -> Iterator[str]:
+    """Name the settings that lack some of their folds."""
     labels = [cell.label for cell in study.cells if cell.missing_folds]
     if labels:
         yield (
@@ -33,6 +35,7 @@ def missing_fold_caveats(study: StudyResults) -> Iterator[str]:
 
 
 def fold_notes(study: StudyResults) -> Iterator[str]:
+    """Explain how cross-validated runs are scored, if there are any."""
     folded = [cell for cell in study.cells if cell.folds]
     if not folded:
         return
@@ -48,17 +51,19 @@ def fold_notes(study: StudyResults) -> Iterator[str]:
 
 
 def privacy_caveats(study: StudyResults) -> list[str]:
-    """What the runs' epsilons rest on."""
+    """List the assumptions that the runs' epsilons rest on, each once."""
     ledgers = [result["privacy"] for result in _results(study) if result["privacy"]]
     return list(dict.fromkeys(text for ledger in ledgers for text in ledger.get("warnings", ())))
 
 
 def data_warnings(study: StudyResults) -> list[str]:
+    """List the runs' warnings about their data, each once."""
     results = _results(study)
     return list(dict.fromkeys(text for result in results for text in result["data"]["warnings"]))
 
 
 def exported_caveats(study: StudyResults, unfinished: Sequence[str]) -> list[str]:
+    """List the caveats that go with every CSV and LaTeX table."""
     caveats = [*synthetic_caveats(study), *missing_fold_caveats(study), *fold_notes(study)]
     if unfinished:
         caveats.append(f"Left out, as failed or not finished: {counted(len(unfinished), 'run')}.")

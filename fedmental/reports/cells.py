@@ -9,17 +9,24 @@ from typing import Any
 
 from fedmental.config.files import read_options
 from fedmental.config.settings import PathLike, as_list
+from fedmental.metrics.predictions import Predictions, Target, concatenate
 from fedmental.reports.bootstrap import Bootstrap, Draws, mean_draws, percentile_interval
 from fedmental.reports.comparability import model_key, people_key, site_options
 from fedmental.reports.comparison import find_runs, run_labels, trust_of
 from fedmental.reports.intervals import Interval
-from fedmental.reports.predictions import LEAST_PEOPLE, Answers, Target, count_people, pooled
+from fedmental.reports.predictions import LEAST_PEOPLE, count_people
 from fedmental.reports.seeds import Seed
 from fedmental.runs.folder import CONFIG, RESULT, STUDY, FinishedRun, read_json
 
 
 @dataclass(eq=False)
 class Cell:
+    """The runs of one setting, over all its seeds and folds.
+
+    In a sweep, `axes` has the setting's value on each axis, and `tuned` names the axes that are
+    chosen on validation.
+    """
+
     label: str
     runs: list[FinishedRun]
     axes: dict[str, Any] = field(default_factory=dict)
@@ -27,14 +34,17 @@ class Cell:
 
     @property
     def first(self) -> dict[str, Any]:
+        """The first run's `result.json`."""
         return self.runs[0].result
 
     @cached_property
     def config(self) -> dict[str, Any]:
+        """The first run's stored config."""
         return _config_of(self.runs[0])
 
     @cached_property
     def seeds(self) -> dict[int, Seed]:
+        """The runs, grouped by seed."""
         seeds: dict[int, Seed] = {}
         for run in self.runs:
             seeds.setdefault(run.result["seed"], Seed([])).runs.append(run)
@@ -42,105 +52,126 @@ class Cell:
 
     @property
     def folds(self) -> int | None:
+        """The planned number of folds, or None without cross-validation."""
         return self.first.get("folds")
 
     @property
     def missing_folds(self) -> int:
-        """Of the seeds that have any."""
+        """How many folds are missing from the seeds that have any."""
         return (self.folds or 1) * len(self.seeds) - len(self.runs)
 
     @property
     def constant_runs(self) -> int:
+        """How many runs gave everybody the same answer."""
         return sum(seed.constant_runs for seed in self.seeds.values())
 
     @property
     def is_constant(self) -> bool:
+        """Whether every run gave everybody the same answer."""
         return self.constant_runs == len(self.runs)
 
     @property
-    def answers(self) -> list[Answers]:
-        """Every seed's, so a person may be in several."""
-        return [answers for seed in self.seeds.values() for answers in seed.answers]
+    def predictions(self) -> list[Predictions]:
+        """The predictions for each seed and outcome. A person may be in several seeds."""
+        return [predictions for seed in self.seeds.values() for predictions in seed.predictions]
 
-    def pooled_answers(self) -> list[Answers]:
-        return pooled(self.answers)
+    def all_seeds_predictions(self) -> list[Predictions]:
+        """Return each outcome's predictions, with the rows of all seeds together."""
+        return concatenate(self.predictions)
 
     @property
     def targets(self) -> list[Target]:
-        shown = [answers for answers in self.answers if answers.outcome not in self.withheld]
-        return list(dict.fromkeys(one for answers in shown for one in answers.targets))
+        """What the report screens for, except in outcomes that are withheld."""
+        shown = [
+            predictions
+            for predictions in self.predictions
+            if predictions.outcome not in self.withheld
+        ]
+        return list(dict.fromkeys(one for predictions in shown for one in predictions.targets))
 
-    def answers_on(self, target: Target) -> list[Answers]:
-        """One for each seed that tested the outcome."""
-        return [answers for answers in self.answers if answers.outcome == target.outcome]
+    def predictions_on(self, target: Target) -> list[Predictions]:
+        """Return the predictions for a target's outcome, one for each seed that tested it."""
+        return [
+            predictions for predictions in self.predictions if predictions.outcome == target.outcome
+        ]
 
     @property
     def setting(self) -> str:
+        """How it was trained: centralized, federated, split or prompted."""
         return self.first["setting"]
 
     @property
     def has_sites(self) -> bool:
+        """Whether its people belong to sites."""
         return bool(self.first.get("by_site"))
 
     @property
     def site_model(self) -> str:
+        """Whose model answers at a site: joint, personal or alone."""
         return self.first.get("site_model") or site_options(self.config)["model"]
 
     @property
     def is_joint(self) -> bool:
-        """One model for everybody. An alone run is centralized, but pools nothing."""
+        """Whether one model answers for everybody."""
         return self.site_model == "joint"
 
     @property
     def site_cap(self) -> int | None:
+        """The most training people that a site may have, or None."""
         return site_options(self.config)["train_people"]
 
     @property
     def left_out(self) -> list[str]:
+        """The sources or sites that were kept out of training."""
         return as_list(self.config["data"].get("left_out"))
 
     @cached_property
     def withheld(self) -> set[str]:
-        """Sources and outcomes whose scores would be those of one small site."""
+        """The sources and outcomes whose scores would be those of one small site."""
         sites_of: dict[str, set[str]] = {}
         large = set()
         for seed in self.seeds.values():
             for site, tested in seed.by_site.items():
                 if count_people(tested) >= LEAST_PEOPLE:
                     large.add(site)
-                for answers in tested:
-                    for part in {answers.outcome, *answers.columns.get("source", ())}:
+                for predictions in tested:
+                    for part in {predictions.outcome, *predictions.columns.get("source", ())}:
                         sites_of.setdefault(part, set()).add(site)
         return {part for part, sites in sites_of.items() if len(sites) == 1 and not sites & large}
 
     @property
     def is_protected(self) -> bool:
+        """Whether it has an epsilon, or keeps the data apart by federated or split learning."""
         return bool(self.trust) or self.setting in ("federated", "split")
 
     @property
     def metric(self) -> str:
+        """The key of the main score: ANLS for surveys, and macro-F1 for posts."""
         return "anls" if "anls" in self.first["test"] else "macro_f1"
 
     @property
     def metric_name(self) -> str:
+        """The main score's name, as the report prints it."""
         return "ANLS" if self.metric == "anls" else "Macro-F1"
 
     @property
     def epsilon(self) -> float | None:
+        """The epsilon that its config asked for, or None."""
         return self.config["privacy"]["epsilon"]
 
     @property
     def epsilon_replace(self) -> float | None:
-        """For one person's data replaced: the only epsilon that compares across trusts."""
+        """Its epsilon for one person's data replaced, which alone compares across trusts."""
         return self.first["privacy"] and self.first["privacy"].get("epsilon_replace")
 
     @property
     def trust(self) -> str | None:
+        """Its trust model, or None if it has no epsilon."""
         return self.first["privacy"] and trust_of(self.first["privacy"])
 
     @property
     def family(self) -> str:
-        """What stays the same along a privacy-utility curve."""
+        """A name for the settings that differ from this one only in epsilon."""
         parts = [one for one in self.label.split(", ") if not one.startswith(("epsilon", "trust"))]
         name = ", ".join(parts) if self.axes else self.first["name"]
         if self.site_model not in ("joint", *name.split()):
@@ -149,29 +180,31 @@ class Cell:
 
     @cached_property
     def model(self) -> str:
-        """Cells with the same value here have the same model and features."""
+        """A key that is equal for cells with the same model and features."""
         return model_key(self.runs[0], self.config)
 
     @cached_property
     def data(self) -> str:
-        """Cells with the same value here have the same test set at the same seed and fold."""
+        """A key that is equal for cells with the same test people at the same seed and fold."""
         return people_key(self.runs[0], self.config)
 
     def scores(self, part: str = "test", metric: str | None = None) -> dict[int, float]:
-        """By seed. Test scores are of a seed's folds together, and others are means over them."""
+        """Return one score for each seed that has it. See `Seed.score`."""
         metric = metric or self.metric
         found = {number: seed.score(part, metric) for number, seed in self.seeds.items()}
         return {number: score for number, score in found.items() if score is not None}
 
     def mean(self, part: str = "test", metric: str | None = None) -> float:
+        """Return a score's mean over seeds."""
         return fmean(self.scores(part, metric).values())
 
     @property
     def validation(self) -> float:
-        """What runs are chosen by. Zero where none is stored, as when sites train alone."""
+        """The mean validation score, or zero if none is stored, as when sites train alone."""
         return self.mean("validation") if self.scores("validation") else 0.0
 
     def extra(self, name: str) -> Any:
+        """Return the stored audit or explanation of the first run that has that file."""
         return next(filter(None, (run.extra(name) for run in self.runs)), None)
 
 
@@ -189,22 +222,27 @@ class Cohort:
 
     @cached_property
     def bootstrap(self) -> Bootstrap:
-        return Bootstrap(answers for cell in self.cells for answers in cell.answers)
+        """The resamples of everybody whom any of these cells tested."""
+        return Bootstrap(predictions for cell in self.cells for predictions in cell.predictions)
 
     def draws(self, seeds: Collection[Seed]) -> Draws:
-        """Of the mean over these seeds. Empty where no person's answers are stored."""
-        if not all(seed.answers for seed in seeds):
+        """Return each resample's mean scores over these seeds, or none without predictions."""
+        if not all(seed.predictions for seed in seeds):
             return {}
         for seed in seeds:
             if seed not in self._draws:
-                self._draws[seed] = self.bootstrap.draws(seed.answers)
+                self._draws[seed] = self.bootstrap.draws(seed.predictions)
         return mean_draws([self._draws[seed] for seed in seeds])
 
     def interval(self, cell: Cell, score: str | Target | None = None) -> Interval | None:
+        """Return the 95% interval over people for a score, or for a target's AUROC."""
         return percentile_interval(self.draws(cell.seeds.values()).get(score or cell.metric))
 
     def is_near_chance(self, cell: Cell) -> bool:
-        """Whether guessing could give its macro recall. Macro-F1 would reward a coin's answers."""
+        """Whether guessing could give a cell's macro recall.
+
+        Macro-F1 is not used, since it rewards random answers over a constant one.
+        """
         if cell.is_constant:
             return True
         interval = self.interval(cell, "above_chance")
@@ -213,7 +251,11 @@ class Cohort:
 
 @dataclass(frozen=True)
 class StudyResults:
-    """`cells` leaves out settings of a tuned axis that lost on validation; `tried` has them."""
+    """The finished runs in a folder, by setting.
+
+    `tried` has every setting, and `cells` leaves out those of a tuned axis that lost on validation.
+    `manifest` is a sweep's plan, and is empty for any other folder.
+    """
 
     cells: list[Cell]
     tried: list[Cell]
@@ -221,19 +263,23 @@ class StudyResults:
 
     @property
     def margin(self) -> float:
+        """The largest difference in score that still counts as equivalent."""
         return self.manifest.get("margin", 0.03)
 
     @cached_property
     def cohorts(self) -> list[Cohort]:
+        """The cells, grouped by their test people."""
         groups: dict[str, list[Cell]] = {}
         for cell in self.cells:
             groups.setdefault(cell.data, []).append(cell)
         return [Cohort(cells) for cells in groups.values()]
 
     def cohort(self, cell: Cell) -> Cohort:
+        """Return the cohort that a cell is in."""
         return next(cohort for cohort in self.cohorts if cohort.cells[0].data == cell.data)
 
     def without(self, cells: Collection[Cell]) -> "StudyResults":
+        """Return the study with these cells left out."""
         if not cells:
             return self
         kept = [cell for cell in self.cells if cell not in cells]
@@ -242,6 +288,7 @@ class StudyResults:
 
 
 def read_study(folder: PathLike) -> StudyResults:
+    """Read every finished run under a folder, and group the runs by setting."""
     runs = find_runs(folder)
     manifest = read_json(Path(folder, STUDY)) if Path(folder, STUDY).exists() else {}
     tried = _as_planned(runs, folder, manifest) if manifest else _by_config(runs, folder)
@@ -260,7 +307,10 @@ def _as_planned(runs: list[FinishedRun], folder: PathLike, manifest: dict[str, A
 
 
 def _by_config(runs: list[FinishedRun], folder: PathLike) -> list[Cell]:
-    """A run that repeats another's seed and fold is no new evidence, and stands apart."""
+    """Group runs whose configs differ only in seed and fold.
+
+    A run that repeats another's seed and fold is no new evidence, so it gets a cell of its own.
+    """
     cells: dict[Any, Cell] = {}
     seen = set()
     for run in runs:
@@ -277,6 +327,7 @@ def _by_config(runs: list[FinishedRun], folder: PathLike) -> list[Cell]:
 
 
 def unfinished(folder: PathLike, manifest: dict[str, Any]) -> list[str]:
+    """Name the runs that failed, were interrupted or have not started."""
     if manifest:
         return [
             f"{_planned_name(run)}: {run['error'] or 'not run yet'}"

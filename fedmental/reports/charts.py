@@ -7,14 +7,17 @@ import numpy as np
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from fedmental.reports import plot_style
-from fedmental.reports.baselines import best_open, open_twin
+from fedmental.reports.baselines import best_open, non_private_baseline
 from fedmental.reports.cells import Cell, StudyResults
 from fedmental.reports.cost_tables import drift
 from fedmental.reports.files import Chart
 
 
 def _epsilon_axis(panel: Any, cells: Sequence[Cell]) -> dict[Cell, float]:
-    """Each cell's place on it. Trusts define neighbours differently, so a mix needs one kind."""
+    """Set up an axis of epsilons, and return each cell's place on it.
+
+    Trusts define neighbours differently, so a mix is drawn by the epsilon for one person replaced.
+    """
     places = {cell: cell.epsilon for cell in cells if cell.epsilon}
     panel.set_xscale("log")
     panel.xaxis.set_minor_formatter(NullFormatter())
@@ -33,7 +36,7 @@ def _epsilon_axis(panel: Any, cells: Sequence[Cell]) -> dict[Cell, float]:
 
 
 def trade_off(study: StudyResults) -> Iterator[Chart]:
-    """Of the first cohort that has two private settings of a joint model."""
+    """Plot test score against epsilon, for the first cohort with two private joint models."""
     by_cohort = {
         one: [cell for cell in one.cells if cell.epsilon and cell.is_joint] for one in study.cohorts
     }
@@ -44,7 +47,7 @@ def trade_off(study: StudyResults) -> Iterator[Chart]:
     figure, (panel,) = plot_style.panels(1)
     places = _epsilon_axis(panel, private)
     lines = {}
-    twins: dict[Cell, str] = {}
+    baselines: dict[Cell, str] = {}
     for at, (name, cells) in enumerate(plot_style.families(private).items()):
         x = [places[cell] for cell in cells]
         y = [cell.mean() for cell in cells]
@@ -53,28 +56,30 @@ def trade_off(study: StudyResults) -> Iterator[Chart]:
             interval = cohort.interval(cell)
             if interval and not cell.is_constant:
                 panel.vlines(places[cell], *interval, color=plot_style.colour(at), alpha=0.5)
-            twin = open_twin(cell, cohort)
-            if twin:
-                twins.setdefault(twin, plot_style.colour(at))
+            baseline = non_private_baseline(cell, cohort)
+            if baseline:
+                baselines.setdefault(baseline, plot_style.colour(at))
     best = best_open(cohort)
-    for twin, colour in twins.items():
-        role = "twin, best open" if twin is best else "open twin"
-        lines[f"{role}: {twin.label}"] = panel.axhline(twin.mean(), c=colour, ls="--", lw=1)
-    if best and best not in twins:
+    for baseline, colour in baselines.items():
+        role = "baseline, best open" if baseline is best else "non-private baseline"
+        line = panel.axhline(baseline.mean(), c=colour, ls="--", lw=1)
+        lines[f"{role}: {baseline.label}"] = line
+    if best and best not in baselines:
         lines[f"best open: {best.label}"] = panel.axhline(best.mean(), c="black", ls="-.", lw=1)
     lines["constant answer"] = panel.axhline(private[0].mean("constant"), c="grey", ls=":")
     panel.set_ylabel(f"Test {private[0].metric_name}")
     plot_style.legend(figure, lines)
     note = f"On {cohort.name}, with 95% intervals over people. A smaller epsilon is more private."
-    if twins:
+    if baselines:
         note += " A dashed line is the model of its colour without protection."
-    alone = dict.fromkeys(cell.family for cell in private if not open_twin(cell, cohort))
+    alone = dict.fromkeys(cell.family for cell in private if not non_private_baseline(cell, cohort))
     if alone:
-        note += f" With no open twin, and so no cost to read off: {'; '.join(alone)}."
+        note += f" With no non-private baseline, and so no cost to read off: {'; '.join(alone)}."
     yield Chart("privacy-utility", "Privacy against utility", note, figure)
 
 
 def heat_maps(study: StudyResults) -> Iterator[Chart]:
+    """Plot ANLS over schemas and client volumes, as in the split learning paper's table IV."""
     grids: dict[str, dict[tuple[str, str], Cell]] = {}
     for cell in study.cells:
         if len(axes := dict(cell.axes)) == 2 and (volume := axes.pop("shards.volume", None)):
@@ -109,6 +114,7 @@ def _has_curve(history: dict[str, list[float]], axis: str) -> bool:
 
 
 def learning_curves(study: StudyResults) -> Iterator[Chart]:
+    """Plot validation macro-F1 against epochs or rounds, and against clients and bytes."""
     # Sites that train alone share no epochs or rounds.
     drawn = [cell for cell in plot_style.representatives(study) if cell.site_model != "alone"]
     histories = {cell: cell.runs[0].history() for cell in drawn}
@@ -156,6 +162,7 @@ def learning_curves(study: StudyResults) -> Iterator[Chart]:
 
 
 def history_lengths(study: StudyResults) -> Iterator[Chart]:
+    """Plot how many words the users of each class wrote."""
     found = (cell.first["data"].get("history_words") for cell in study.cells)
     if not (lengths := next(filter(None, found), None)):
         return
@@ -169,6 +176,7 @@ def history_lengths(study: StudyResults) -> Iterator[Chart]:
 
 
 def word_drift(study: StudyResults) -> Iterator[Chart]:
+    """Plot how a model's top words change as epsilon falls."""
     drifts = {cell: own for cell, own in drift(study).items() if own["kept"] is not None}
     families = plot_style.families(list(drifts))
     if sum(map(len, families.values())) < 2:

@@ -24,6 +24,7 @@ _SETTINGS = {"centralized": "Pooled", "federated": "Federated", "split": "Split 
 
 
 def way_name(cell: Cell) -> str:
+    """Name the way in which a setting's sites collaborate, such as "Federated" or "Alone"."""
     if cell.site_model == "alone":
         return "Alone"
     privacy = f"epsilon {cell.epsilon:g}, {cell.trust} trust" if cell.trust else ""
@@ -35,7 +36,10 @@ def way_name(cell: Cell) -> str:
 
 @dataclass(eq=False)
 class Way:
-    """One setting; or, where each site is left out in turn, one for each site."""
+    """One way for sites to collaborate, and what each gains by it.
+
+    It is one setting or, where each site is left out in turn, one setting for each site.
+    """
 
     name: str
     cells: list[Cell]
@@ -43,6 +47,7 @@ class Way:
 
     @property
     def first(self) -> Cell:
+        """The first of its settings."""
         return self.cells[0]
 
     @property
@@ -52,6 +57,7 @@ class Way:
 
     @cached_property
     def cell_at(self) -> dict[str, Cell]:
+        """The setting that is scored at each site."""
         if not self.first.left_out:
             return dict.fromkeys(_sites(self.baseline.cell), self.first)
         return {
@@ -63,14 +69,15 @@ class Way:
 
     @cached_property
     def gains(self) -> dict[str, Gain | None]:
-        """By site. None where it is withheld."""
+        """Each site's gain over training alone, or None where it is withheld."""
         return {site: self.baseline.gain(cell, site) for site, cell in self.cell_at.items()}
 
     @cached_property
     def averaged(self) -> list[Gain]:
-        """The sites that the mean is over: it never mixes AUROC with macro-F1.
+        """The gains that go into the mean, which never mixes AUROC with macro-F1.
 
-        Among larger sites, one with a case or two would swing it, and its interval would not tell.
+        Sites with very few cases are left out unless most are such, since one of them would swing
+        the mean and its interval would not show it.
         """
         shown = [gain for gain in self.gains.values() if gain]
         ranked = [gain for gain in shown if gain.metric == "auroc"]
@@ -81,6 +88,7 @@ class Way:
 
     @cached_property
     def mean(self) -> Gain | None:
+        """The mean gain over sites, or None if all are withheld."""
         return mean_gain(self.averaged) if self.averaged else None
 
     @property
@@ -88,7 +96,7 @@ class Way:
         return any(gain.cases < LEAST_CASES for gain in self.averaged)
 
     def caveats(self) -> Iterator[str]:
-        """What else, besides joining, may be behind its gains."""
+        """List what else, besides joining, may be behind its gains."""
         alone = self.baseline.cell
         if self.first.model != alone.model:
             yield "training alone used another model or other features"
@@ -108,7 +116,7 @@ class Way:
 
 @dataclass(frozen=True)
 class Joining:
-    """The ways that share their data, their sites and their cap. The private ones come first."""
+    """The ways to collaborate on the same data, sites and cap, with the private ones first."""
 
     data: str
     cap: int | None
@@ -116,15 +124,17 @@ class Joining:
 
     @property
     def compared(self) -> list[Cell]:
+        """The settings of all its ways."""
         return [cell for way in self.ways for cell in way.cells]
 
     @property
     def sites(self) -> list[str]:
+        """The names of its sites, sorted."""
         return sorted({site for way in self.ways for site in way.gains})
 
     @property
-    def speakers(self) -> list[Way]:
-        """Of ways that do the same job, the best on validation. Test scores would flatter it."""
+    def best_ways(self) -> list[Way]:
+        """The way of each kind that scores best on validation."""
         rivals: dict[str, list[Way]] = {}
         for way in self.ways:
             rivals.setdefault(way_name(way.first), []).append(way)
@@ -132,7 +142,7 @@ class Joining:
 
 
 def scope(joining: Joining, among: Sequence[Joining]) -> str:
-    """Its cap, and what else tells it from the others. May be empty."""
+    """Say what tells this comparison from the others, such as its cap. It may be empty."""
     parts = []
     if len({one.data for one in among}) > 1:
         parts.append(f"on {joining.data}")
@@ -144,9 +154,10 @@ def scope(joining: Joining, among: Sequence[Joining]) -> str:
 
 
 def find_joinings(study: StudyResults) -> list[Joining]:
+    """Match each setting whose sites collaborate with one where the same sites train alone."""
     groups: dict[tuple[str, str], list[Cell]] = {}
     for cell in study.cells:
-        if cell.has_sites and cell.site_model == "alone" and cell.answers:
+        if cell.has_sites and cell.site_model == "alone" and cell.predictions:
             groups.setdefault((cell.data, sites_key(cell.config)), []).append(cell)
     joinings: list[Joining] = []
     for alone in groups.values():
@@ -162,6 +173,7 @@ def find_joinings(study: StudyResults) -> list[Joining]:
 
 
 def may_join(cell: Cell) -> bool:
+    """Whether a setting has sites that train together."""
     return cell.has_sites and cell.site_model != "alone" and cell.setting in _SETTINGS
 
 
@@ -176,8 +188,10 @@ def _ways(alone: Sequence[Cell], study: StudyResults) -> list[Way]:
         return []
     used = {against for _, against in groups}
     compared = [*used, *(cell for cells in groups.values() for cell in cells)]
-    is_ranked = all(answers.has_probabilities for cell in compared for answers in cell.answers)
-    bootstrap = Bootstrap(answers for cell in used for answers in cell.answers)
+    is_ranked = all(
+        predictions.has_probabilities for cell in compared for predictions in cell.predictions
+    )
+    bootstrap = Bootstrap(predictions for cell in used for predictions in cell.predictions)
     baselines = {cell: Baseline(cell, bootstrap, is_ranked) for cell in used}
     names = [way_name(cells[0]) for cells in groups.values()]
     ways = []
@@ -188,7 +202,7 @@ def _ways(alone: Sequence[Cell], study: StudyResults) -> list[Way]:
 
 
 def _alone_for(cell: Cell, alone: Sequence[Cell]) -> Cell | None:
-    """One with the same model if there is any, and of those the best on validation."""
+    """Find the alone setting to compare with: the same model if any, and the best on validation."""
 
     def preference(one: Cell) -> tuple[bool, bool, float]:
         is_as_large = _train_samples(one) == _train_samples(cell)
@@ -216,7 +230,7 @@ def _order(way: Way) -> tuple[bool, bool, float, bool, int]:
 
 
 def _sites(cell: Cell) -> list[str]:
-    """With those that had nobody to test."""
+    """List a setting's sites, also those that had nobody to test."""
     seeds = cell.seeds.values()
     return sorted({site for seed in seeds for site in (*seed.by_site, *seed.stored_sites)})
 

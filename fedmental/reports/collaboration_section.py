@@ -50,6 +50,7 @@ _NOTE = (
 
 
 def joining_tables(joinings: Sequence[Joining]) -> Iterator[Table]:
+    """Tabulate the mean gain of each way to collaborate, and then each site's."""
     if not joinings:
         return
     # The means come first, where no number of sites can bury them.
@@ -115,6 +116,7 @@ _MARKS: dict[str, dict[str, Any]] = {
 
 
 def forest_plots(joinings: Sequence[Joining]) -> Iterator[Chart]:
+    """Plot each site's gain with its interval, in a panel for each way to collaborate."""
     drawable = [joining for joining in joinings if _shown_sites(joining)]
     for at, joining in enumerate(drawable, 1):
         name = "joining-forest" if at == 1 else f"joining-forest-{at}"
@@ -124,7 +126,7 @@ def forest_plots(joinings: Sequence[Joining]) -> Iterator[Chart]:
 
 
 def _shown_sites(joining: Joining) -> dict[str, Gain]:
-    """Those that are not withheld, each with one of its gains."""
+    """Return the sites that are not withheld, each with one of its gains."""
     return {site: gain for way in joining.ways for site, gain in way.gains.items() if gain}
 
 
@@ -164,9 +166,9 @@ def _forest(joining: Joining, name: str, title: str) -> Chart:
 
 
 def _drawn_ways(joining: Joining) -> list[Way]:
-    """Where they are too many, those that the sentences speak of have the first claim."""
-    speakers = joining.speakers
-    kept = sorted(joining.ways, key=lambda way: way not in speakers)[:_MOST_WAYS]
+    """Choose the ways to draw. If there are too many, those in the findings come first."""
+    best_ways = joining.best_ways
+    kept = sorted(joining.ways, key=lambda way: way not in best_ways)[:_MOST_WAYS]
     return [way for way in joining.ways if way in kept]
 
 
@@ -231,9 +233,9 @@ _OPEN = {
 
 
 def joining_findings(joinings: Sequence[Joining]) -> Iterator[Finding]:
-    """The most private ways lead, joint and personal, since sites could really use them."""
+    """Say whether joining helps. The most private ways lead, since sites could really use them."""
     for joining in joinings:
-        ways = joining.speakers
+        ways = joining.best_ways
         private = [way for way in ways if way.is_private]
         leading = [way for way in private if _privacy(way) == _privacy(private[0])] or ways[:1]
         others = [way for way in ways if way not in leading]
@@ -249,13 +251,13 @@ def joining_findings(joinings: Sequence[Joining]) -> Iterator[Finding]:
 
 
 def _chief(ways: Sequence[Way]) -> list[Way]:
-    """The private ones and the first without privacy, to keep several answers short."""
+    """Keep the private ways and the first without privacy, so that several answers stay short."""
     private = [way for way in ways if way.is_private]
     return private + [way for way in ways if not way.is_private][:1]
 
 
 def not_compared(study: StudyResults, joinings: Sequence[Joining]) -> str:
-    """Empty unless some run has sites train alone, and another could not be set against it."""
+    """Name the settings that no alone run matches. It is empty if no run has sites alone."""
     if not any(cell.site_model == "alone" for cell in study.cells):
         return ""
     compared = {cell for joining in joinings for cell in joining.compared}

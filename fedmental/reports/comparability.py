@@ -34,6 +34,7 @@ _SPLIT_ARGUMENTS = ("head_width", "label_holder", "num_clients")
 
 
 def people_key(run: FinishedRun, config: Config) -> str:
+    """Return a key that is equal for runs with the same test people at the same seed and fold."""
     data = _data_options(config)
     task = run.result.get("task", "posts")
     names = _PLACING + _PLACING_RESPONDENTS if task == "surveys" else _PLACING
@@ -46,28 +47,30 @@ def people_key(run: FinishedRun, config: Config) -> str:
 
 
 def whole_data_key(run: FinishedRun, config: Config) -> str:
-    """Equal for a run that leaves a site out, which may have no folds, and for one that has all."""
+    """Return `people_key` as if the run had no folds and left no site out."""
     whole = config["data"] | {"left_out": None, "folds": None}
     return people_key(run, config | {"data": whole})
 
 
 def sites_key(config: Config) -> str:
-    """Equal where the same data is divided into the same sites."""
+    """Return a key that is equal where the same data is divided into the same sites."""
     sites = site_options(config)
     return _key(_data_options(config)["site_column"], [sites[name] for name in _MADE_UP_SITES])
 
 
 def recipe_key(config: Config) -> str:
-    """Equal for runs that differ only in who is tested."""
+    """Return a key that is equal for runs that differ only in who is tested."""
     data = config["data"] | {"left_out": None, "fold": None}
     return _key(config | {"name": None, "seed": None, "wandb": None, "data": data})
 
 
 def site_options(config: Config) -> dict[str, Any]:
+    """Return a stored config's `sites` section, with defaults for what it lacks."""
     return asdict(SiteSettings()) | (config.get("sites") or {})
 
 
 def model_key(run: FinishedRun, config: Config) -> str:
+    """Return a key that is equal for runs with the same model and features."""
     return _key(_features(run, config), _model(config["model"]))
 
 

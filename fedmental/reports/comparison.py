@@ -25,18 +25,23 @@ TASKS = {"posts": ("test users", POSTS_SCORES), "surveys": ("test respondents", 
 
 @dataclass(frozen=True)
 class Line:
+    """One row of a table of scores."""
+
     cells: list[str]
     is_baseline: bool = False
 
 
 @dataclass(frozen=True)
 class ScoreTable:
+    """The scores of runs on posts or on surveys. `tested` names who was scored."""
+
     tested: str
     headings: list[str]
     lines: list[Line]
 
 
 def find_runs(folder: PathLike) -> list[FinishedRun]:
+    """Read every finished run under a folder. Raises InputError if there is none."""
     paths = sorted(Path(folder).rglob(RESULT))
     if not paths:
         raise InputError(f"{folder}: holds no finished run. Give a run folder, or one above some.")
@@ -44,7 +49,7 @@ def find_runs(folder: PathLike) -> list[FinishedRun]:
 
 
 def run_labels(runs: Sequence[FinishedRun], root: PathLike) -> list[str]:
-    """Each run's name, with its folder where names repeat."""
+    """Label each run by its name, and by its folder too where names repeat."""
     names = [run.result["name"] for run in runs]
     return [
         name if names.count(name) == 1 else f"{name} ({run.folder.relative_to(root).as_posix()})"
@@ -53,7 +58,7 @@ def run_labels(runs: Sequence[FinishedRun], root: PathLike) -> list[str]:
 
 
 def score_tables(results: Sequence[dict[str, Any]], labels: Sequence[str]) -> list[ScoreTable]:
-    """One for posts and one for surveys. Runs with the same test set stand above its baselines."""
+    """Tabulate stored scores, for posts and for surveys, with each test set's baselines."""
     tables = []
     for task, (tested, scores) in TASKS.items():
         groups: dict[str, list[tuple[str, dict[str, Any]]]] = {}
@@ -105,7 +110,7 @@ def _privacy(result: dict[str, Any]) -> str:
 
 
 def when_replaced(privacy: dict[str, Any]) -> str:
-    """Under local trust the two epsilons are the same."""
+    """Word the epsilon for one person replaced. It is empty where that is the same epsilon."""
     replaced = privacy.get("epsilon_replace")
     if replaced is None or privacy["trust"] == "local":
         return ""
@@ -113,5 +118,5 @@ def when_replaced(privacy: dict[str, Any]) -> str:
 
 
 def trust_of(privacy: dict[str, Any]) -> str:
-    """Synthetic respondents' trust is central, but in their own site and not in the server."""
+    """Name who is trusted. With synthetic respondents it is their own site, not the server."""
     return "site" if privacy.get("mechanism") == "synthetic" else privacy["trust"]

@@ -35,6 +35,7 @@ _AUDITED = {
 
 
 def cost_table(study: StudyResults) -> Table:
+    """Tabulate each setting's client updates, traffic and calibration error."""
     rows = []
     is_sent = False
     for cell in study.cells:
@@ -76,6 +77,7 @@ def cost_table(study: StudyResults) -> Table:
 
 
 def audit_tables(study: StudyResults) -> Iterator[Table]:
+    """Tabulate what attacks recovered, if any run was audited."""
     stored = {cell.label: cell.extra(AUDIT) for cell in study.cells}
     audits = {label: measured(audit) for label, audit in stored.items() if audit}
     if not audits:
@@ -123,13 +125,13 @@ def _audited(audit: dict[str, Any], key: str) -> str:
 
 
 def _at_risk_words(cell: Cell) -> Any:
-    """Of the last class, which is the one at risk where that is known."""
+    """Return the explanation of the last class, which is the one at risk where that is known."""
     explained = cell.extra(EXPLANATION)
     return explained and "classes" in explained and list(explained["classes"].values())[-1]
 
 
 def drift(study: StudyResults) -> dict[Cell, dict[str, Any]]:
-    """Each explained cell's top words against those of its model without noise."""
+    """Compare each explained setting's top words with those of its model without noise."""
     explained = {cell: own for cell in study.cells if (own := _at_risk_words(cell))}
     found = {}
     for cell, own in explained.items():
@@ -150,6 +152,7 @@ def drift(study: StudyResults) -> dict[Cell, dict[str, Any]]:
 
 
 def explanation_tables(study: StudyResults) -> Iterator[Table]:
+    """Tabulate the top words and their drift, if any run was explained."""
     if not (drifts := drift(study)):
         return
     rows = [

@@ -12,10 +12,11 @@ from matplotlib.figure import Figure
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import precision_recall_curve, roc_curve
 
+from fedmental.metrics.decision import Array
+from fedmental.metrics.predictions import Predictions, Target
 from fedmental.reports import curves, plot_style
 from fedmental.reports.cells import Cell, StudyResults
 from fedmental.reports.files import Chart
-from fedmental.reports.predictions import Answers, Array, Target
 from fedmental.reports.screening import ranked_seeds
 
 SHARES = np.linspace(0, 1, 401)
@@ -24,12 +25,16 @@ _CASES_A_BIN = 8
 
 
 def sensitivities(is_case: Array, risk: Array, false_alarms: Array = SHARES) -> Array:
+    """Read the ROC curve at each of these false alarm rates."""
     rates, found, _ = roc_curve(is_case, risk)
     return np.interp(false_alarms, rates, found)
 
 
 def precisions(is_case: Array, risk: Array, recalls: Array = SHARES) -> Array:
-    """At the highest threshold that reaches each recall. A straight line between would flatter."""
+    """Return the precision at the highest threshold that reaches each recall.
+
+    A straight line between the curve's points would flatter the model.
+    """
     precision, recall, _ = precision_recall_curve(is_case, risk)
     # The last point stands for flagging nobody, and the others fall in recall.
     precision = precision[-2::-1]
@@ -38,7 +43,7 @@ def precisions(is_case: Array, risk: Array, recalls: Array = SHARES) -> Array:
 
 
 def net_benefits(is_case: Array, risk: Array, thresholds: Array) -> Array:
-    """Of acting on whoever's risk is at the threshold or above (Vickers and Elkin's definition)."""
+    """Return the net benefit of acting at each risk threshold (Vickers and Elkin 2006)."""
     found = _at_or_above(risk[is_case], thresholds)
     false_alarms = _at_or_above(risk[~is_case], thresholds)
     return (found - false_alarms * thresholds / (1 - thresholds)) / len(risk)
@@ -49,7 +54,7 @@ def _at_or_above(risk: Array, thresholds: Array) -> Array:
 
 
 def reliability(is_case: Array, risk: Array, seeds: int) -> tuple[Array, Array]:
-    """Mean risks and observed shares, in bins of equally many. Equal widths leave some bare."""
+    """Return the mean risk and the observed share of cases, in bins of equally many people."""
     rarer = min(is_case.sum(), (~is_case).sum()) / seeds
     bins = int(np.clip(rarer // _CASES_A_BIN, 3, _MOST_BINS))
     observed, claimed = calibration_curve(is_case, risk, n_bins=bins, strategy="quantile")
@@ -70,15 +75,17 @@ class _Line:
     label: str
     style: dict[str, Any]
     target: Target
-    seeds: list[Answers]
+    seeds: list[Predictions]
 
     def mean(self, read: Callable[[Array, Array], Array]) -> Array:
+        """Average a curve over the seeds."""
         target = self.target
         return np.mean([read(one.is_case(target), one.risk(target)) for one in self.seeds], axis=0)
 
     @property
     def prevalence(self) -> float:
-        return fmean(answers.is_case(self.target).mean() for answers in self.seeds)
+        """The share of people who are cases."""
+        return fmean(predictions.is_case(self.target).mean() for predictions in self.seeds)
 
     def flagged(self, cases: bool) -> float:
         """The share of the cases, or of the others, that its own answers flag."""
@@ -113,8 +120,8 @@ def _calibration(panel: Any, lines: list[_Line]) -> Lines:
     drawn = {}
     top = 0.0
     for line in lines:
-        is_case = np.concatenate([answers.is_case(line.target) for answers in line.seeds])
-        risk = np.concatenate([answers.risk(line.target) for answers in line.seeds])
+        is_case = np.concatenate([predictions.is_case(line.target) for predictions in line.seeds])
+        risk = np.concatenate([predictions.risk(line.target) for predictions in line.seeds])
         claimed, observed = curves.reliability(is_case, risk, len(line.seeds))
         (drawn[line.label],) = panel.plot(claimed, observed, marker=".", **line.style)
         top = max(top, claimed.max(), observed.max())
@@ -167,6 +174,7 @@ _CHARTS = {
 
 
 def curve_charts(study: StudyResults) -> Iterator[Chart]:
+    """Draw the four kinds of curve, with a panel for each target."""
     found = _panels(study)
     if not found:
         return
@@ -187,7 +195,7 @@ def curve_charts(study: StudyResults) -> Iterator[Chart]:
 
 
 def _panels(study: StudyResults) -> list[tuple[str, list[_Line]]]:
-    """Those who are at risk come first, before the classes of outcomes that have no such side."""
+    """List each panel's heading and lines, with the at-risk targets first."""
     lines_of: dict[tuple[str, Target], list[_Line]] = {}
     firsts: dict[tuple[str, Target], Cell] = {}
     for at, cell in enumerate(plot_style.representatives(study)):

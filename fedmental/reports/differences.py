@@ -8,13 +8,14 @@ from statistics import fmean
 
 import numpy as np
 
+from fedmental.metrics.decision import Array
+from fedmental.metrics.predictions import Predictions, pool_shared
 from fedmental.reports import bootstrap, intervals
-from fedmental.reports.baselines import best_open, open_twin, rare_class_options
+from fedmental.reports.baselines import best_open, non_private_baseline, rare_class_options
 from fedmental.reports.cells import Cell, Cohort, StudyResults
 from fedmental.reports.files import CAVEAT, Table
 from fedmental.reports.formatting import NOT_TESTABLE, NOTHING, number, p_value, span, with_span
 from fedmental.reports.intervals import Interval
-from fedmental.reports.predictions import Answers, Array
 from fedmental.reports.seeds import Seed
 
 LEVEL = 0.05
@@ -24,7 +25,10 @@ _UNSEEN_PEOPLE = 3
 
 @dataclass(frozen=True)
 class Difference:
-    """`ours` and `theirs` are the paired seeds of `cell` and `other`."""
+    """The paired difference in score between two settings on the same test people.
+
+    `ours` and `theirs` are the seeds that `cell` and `other` have in common.
+    """
 
     cell: Cell
     other: Cell
@@ -34,29 +38,33 @@ class Difference:
 
     @property
     def metrics(self) -> list[str]:
-        """ANLS hardly notices a rare answer, so surveys are compared on macro-F1 too."""
+        """The scores to compare. Surveys add macro-F1, since ANLS hardly notices a rare answer."""
         return list(dict.fromkeys([self.cell.metric, "macro_f1"]))
 
     @property
     def is_testable(self) -> bool:
+        """Whether neither setting gives everybody the same answer."""
         return not (_is_constant(self.ours) or _is_constant(self.theirs))
 
     @property
     def has_weak_reference(self) -> bool:
+        """Whether the other setting is not clearly better than chance."""
         return self.cohort.is_near_chance(self.other)
 
     def by_seed(self, metric: str | None = None) -> list[float]:
+        """Return the difference at each seed."""
         metric = metric or self.cell.metric
         pairs = zip(self.ours, self.theirs, strict=True)
         scores = [(one.score("test", metric), two.score("test", metric)) for one, two in pairs]
         return [one - two for one, two in scores if one is not None and two is not None]
 
     def mean(self, metric: str | None = None) -> float:
+        """Return the mean difference over seeds."""
         return fmean(self.by_seed(metric))
 
     @cached_property
     def _gaps(self) -> dict[str, Array]:
-        """In each resample of people. Empty where there is nothing to resample or to test."""
+        """The difference in each resample, or none if there is nothing to resample or test."""
         if not self.is_testable:
             return {}
         ours = self.cohort.draws(self.ours)
@@ -66,14 +74,17 @@ class Difference:
         return {metric: ours[metric] - theirs[metric] for metric in self.metrics}
 
     def interval(self, metric: str | None = None) -> Interval | None:
+        """Return the paired bootstrap's 95% interval over people."""
         return bootstrap.percentile_interval(self._gaps.get(metric or self.cell.metric))
 
     def seed_interval(self) -> Interval | None:
+        """Return Student's 95% interval over seeds."""
         if not self.is_testable:
             return None
         return intervals.mean_interval(self.by_seed(), intervals.DIFFERENCE_REACH)
 
     def difference_p(self) -> float | None:
+        """Return the paired bootstrap's p-value against no difference."""
         return bootstrap.difference_p(self._gaps[self.cell.metric]) if self._gaps else None
 
     def is_within_reach(self, margin: float) -> bool:
@@ -82,17 +93,20 @@ class Difference:
         Two models that agree on a few people agree in every resample of them, and that shows
         nothing if a few more, on whom they differ, would carry the score past the margin.
         """
-        steps = [_one_persons_worth(seed.answers) for seed in self.ours]
+        steps = [_one_persons_worth(pool_shared(seed.predictions)) for seed in self.ours]
         people = [self._people(seed) for seed in self.ours]
         gain = intervals.effective_people(people) / fmean(map(len, people))
         return _UNSEEN_PEOPLE * fmean(steps) / gain < margin
 
     def _people(self, seed: Seed) -> Array:
-        places = [self.cohort.bootstrap.places(answers) for answers in seed.answers]
+        places = [self.cohort.bootstrap.places(predictions) for predictions in seed.predictions]
         return np.unique(np.concatenate(places))
 
     def equivalence_p(self, margin: float) -> float | None:
-        """The largest over people and over seeds: training has its own luck, above all in noise."""
+        """Return the p-value against a gap of `margin`, or None if it cannot be tested.
+
+        It is the largest over people and over seeds, since training has its own luck.
+        """
         if not self._gaps or self.has_weak_reference or not self.is_within_reach(margin):
             return None
         found = [bootstrap.margin_p(self._gaps[metric], margin) for metric in self.metrics]
@@ -100,15 +114,17 @@ class Difference:
         return max(found + [p for p in over_seeds if p is not None])
 
     def is_equivalent(self, margin: float) -> bool:
+        """Whether the difference is shown to lie within the margin."""
         p = self.equivalence_p(margin)
         return p is not None and p < LEVEL
 
     def is_clear(self, metric: str | None = None) -> bool:
+        """Whether the interval over people leaves out zero."""
         interval = self.interval(metric)
         return interval is not None and not interval[0] <= 0 <= interval[1]
 
     def caveats(self) -> Iterator[str]:
-        """What a reader must know of any difference."""
+        """List what makes this difference mean less."""
         for cell, seeds in ((self.cell, self.ours), (self.other, self.theirs)):
             constant = sum(seed.constant_runs for seed in seeds)
             if _is_constant(seeds):
@@ -123,10 +139,10 @@ class Difference:
             yield "the seeds disagree on its sign"
 
     def cost_caveats(self) -> Iterator[str]:
-        """What else, besides the protection, may be behind the difference from a twin."""
+        """List those caveats, and what else may be behind a difference from the baseline."""
         yield from self.caveats()
         if any(self.is_clear(metric) and self.mean(metric) > 0 for metric in self.metrics):
-            yield "a gain points to luck in training or a poorly tuned twin, not to the protection"
+            yield "the gain is not from the protection: it is chance, or the baseline needs tuning"
         ours = _trained_on(self.ours)
         theirs = _trained_on(self.theirs)
         if ours and theirs and not math.isclose(ours, theirs, rel_tol=0.02):
@@ -138,7 +154,7 @@ class Difference:
 
 
 def difference(cell: Cell, other: Cell | None, cohort: Cohort) -> Difference | None:
-    """None where the two were never tested on the same people."""
+    """Pair two settings by seed and fold. Returns None if they never tested the same people."""
     if other is None or other is cell:
         return None
     ours = []
@@ -147,41 +163,44 @@ def difference(cell: Cell, other: Cell | None, cohort: Cohort) -> Difference | N
         folds = cell.seeds[seed].folds & other.seeds[seed].folds
         one = cell.seeds[seed].only(folds)
         two = other.seeds[seed].only(folds)
-        if folds and _same_people(one.answers, two.answers):
+        if folds and _same_people(one.predictions, two.predictions):
             ours.append(one)
             theirs.append(two)
     return Difference(cell, other, cohort, ours, theirs) if ours else None
 
 
 def cost(cell: Cell, cohort: Cohort) -> Difference | None:
-    """Of its protection: the difference from its open twin."""
-    return difference(cell, open_twin(cell, cohort), cohort)
+    """Return what a setting's protection costs: its difference from its non-private baseline."""
+    return difference(cell, non_private_baseline(cell, cohort), cohort)
 
 
 def why_no_cost(cell: Cell, cohort: Cohort) -> str:
-    twin = open_twin(cell, cohort)
-    if twin:
-        return f"{twin.label} was not tested on the same people"
+    """Say why `cost` found nothing to compare with."""
+    baseline = non_private_baseline(cell, cohort)
+    if baseline:
+        return f"{baseline.label} was not tested on the same people"
     return "no run has the same model, features and people without the protection"
 
 
-def _same_people(ours: Sequence[Answers], theirs: Sequence[Answers]) -> bool:
-    if [answers.outcome for answers in ours] != [answers.outcome for answers in theirs]:
+def _same_people(ours: Sequence[Predictions], theirs: Sequence[Predictions]) -> bool:
+    if [predictions.outcome for predictions in ours] != [
+        predictions.outcome for predictions in theirs
+    ]:
         return False
     return all(_same_ids(one, two) for one, two in zip(ours, theirs, strict=True))
 
 
-def _same_ids(one: Answers, two: Answers) -> bool:
+def _same_ids(one: Predictions, two: Predictions) -> bool:
     ours = one.columns["id"]
     theirs = two.columns["id"]
     return np.array_equal(ours, theirs) or np.array_equal(np.sort(ours), np.sort(theirs))
 
 
-def _one_persons_worth(tested: Sequence[Answers]) -> float:
+def _one_persons_worth(tested: Sequence[Predictions]) -> float:
     """About how far macro-F1 moves with the answer for one person of the rarest class."""
     worths = []
-    for answers in tested:
-        sizes = answers.matrix.sum(axis=1)
+    for predictions in tested:
+        sizes = predictions.matrix.sum(axis=1)
         sizes = sizes[sizes > 0]
         worths.append(1 / (len(tested) * len(sizes) * sizes.min()))
     return max(worths)
@@ -207,6 +226,7 @@ _NO_DIFFERENCE = "p, against no difference"
 
 
 def difference_tables(study: StudyResults) -> Iterator[Table]:
+    """Tabulate each protection's cost, the gaps to the best open model, and Wilcoxon's test."""
     protected = [cell for cell in study.cells if cell.is_protected and cell.is_joint]
     costs = {cell: cost(cell, study.cohort(cell)) for cell in protected}
     if costs:
@@ -297,7 +317,7 @@ def _best_open_tables(study: StudyResults) -> Iterator[Table]:
     for cohort in study.cohorts:
         best = best_open(cohort)
         for cell in cohort.cells:
-            if best is None or best is open_twin(cell, cohort):
+            if best is None or best is non_private_baseline(cell, cohort):
                 continue  # Its cost says the same.
             if cell.model == best.model and not cell.trust:
                 continue  # It differs only in training, and gives up nothing for privacy.

@@ -29,6 +29,8 @@ CAVEAT = "Caveat"
 
 @dataclass(frozen=True)
 class Line:
+    """One row as a reader sees it, with any caveat that stands under it."""
+
     cells: list[str]
     caveat: str
     is_baseline: bool
@@ -45,11 +47,11 @@ class Reading:
 
 @dataclass(frozen=True)
 class Table:
-    """`baselines` are the numbers of rows to set apart.
+    """One table of the report.
 
-    The CSV has everything, for scripts. Readers are spared empty rows and columns, those that are
-    `csv_only`, and the whole table unless it `is_shown`. The first `grouped` columns do not repeat
-    themselves.
+    `baselines` are the numbers of rows to set apart. The CSV has everything, for scripts. The page
+    and LaTeX leave out empty rows and columns, and those that are `csv_only`. The page leaves out
+    the whole table unless it `is_shown`. The first `grouped` columns do not repeat a value.
     """
 
     name: str
@@ -64,11 +66,13 @@ class Table:
 
     @property
     def full_note(self) -> str:
+        """The table's note, which also explains "no spread" if a cell says that."""
         cells = (cell for row in self.rows for cell in row)
         is_flat = any(cell == NO_SPREAD or cell.endswith(f"({NO_SPREAD})") for cell in cells)
         return f"{self.note} {NO_SPREAD_NOTE}" if is_flat else self.note
 
     def for_reading(self) -> Reading:
+        """Return the rows and columns that the page and LaTeX show."""
         columns = [
             at
             for at, heading in enumerate(self.headings)
@@ -98,7 +102,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Chart:
-    """Two that are `is_narrow` stand side by side."""
+    """One figure of the report. Two that are `is_narrow` stand side by side."""
 
     name: str
     title: str
@@ -110,7 +114,10 @@ class Chart:
 def export(
     parts: Sequence[Table | Chart], folder: Path, caveats: Sequence[str] = ()
 ) -> dict[str, str]:
-    """Returns each chart's SVG, in base64. Each table takes its note and the `caveats` along."""
+    """Write tables as CSV and LaTeX, and figures as SVG and PDF.
+
+    Each table carries its note and the `caveats`. Returns each figure's SVG, in base64.
+    """
     folder.mkdir(exist_ok=True)
     images = {}
     for part in parts:

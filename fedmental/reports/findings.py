@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fedmental.reports.audit_findings import audit_summary, baseline_name, measured
-from fedmental.reports.baselines import best_open, open_twin
+from fedmental.reports.baselines import best_open, non_private_baseline
 from fedmental.reports.cells import Cell, Cohort, StudyResults
 from fedmental.reports.comparison import when_replaced
 from fedmental.reports.differences import Difference, cost, why_no_cost
@@ -29,11 +29,15 @@ Finding = tuple[str, list[str]]
 
 
 def findings(study: StudyResults) -> Iterator[Finding]:
-    """Of runs that do the same job, the best on validation speaks: one with a twin, if any has."""
+    """Say what the runs found, in a sentence for each kind of training.
+
+    Among runs of one kind, the best on validation is described, and one that has a non-private
+    baseline is preferred.
+    """
     for cohort in study.cohorts:
         sentences = []
         for lead, rivals in _jobs(cohort):
-            cell = _speaker(rivals, cohort)
+            cell = _best_rival(rivals, cohort)
             sentences.append(" ".join(_about(lead, cell, study)))
         yield " ".join(_opening(cohort)), sentences
     audit = study.cells[0].extra(AUDIT) if len(study.cells) == 1 else None
@@ -41,9 +45,9 @@ def findings(study: StudyResults) -> Iterator[Finding]:
         yield "What attacks found:", audit_summary(audit)
 
 
-def _speaker(rivals: Sequence[Cell], cohort: Cohort) -> Cell:
+def _best_rival(rivals: Sequence[Cell], cohort: Cohort) -> Cell:
     def merit(cell: Cell) -> tuple[bool, bool, float]:
-        return not cell.is_constant, open_twin(cell, cohort) is not None, cell.validation
+        return not cell.is_constant, non_private_baseline(cell, cohort) is not None, cell.validation
 
     return max(rivals, key=merit)
 
@@ -111,7 +115,7 @@ def _about(lead: str, cell: Cell, study: StudyResults) -> Iterator[str]:
 
 
 def _found(cell: Cell, cohort: Cohort) -> Iterator[str]:
-    if len(cell.targets) == 1 and cell.answers[0].at_risk:
+    if len(cell.targets) == 1 and cell.predictions[0].at_risk:
         shares = screening(cell, cell.targets[0], cohort)
         if shares.sensitivity and shares.specificity:
             yield (
@@ -123,7 +127,7 @@ def _found(cell: Cell, cohort: Cohort) -> Iterator[str]:
 
 
 def _cost(found: Difference, margin: float) -> Iterator[str]:
-    twin = f"{found.other.label}, the same model without the protection"
+    baseline = f"{found.other.label}, the same model without the protection"
     caveats = "; ".join(found.cost_caveats())
     if not found.is_testable or found.has_weak_reference:
         yield f"Its cost is {NOT_TESTABLE}: {caveats}."
@@ -136,7 +140,7 @@ def _cost(found: Difference, margin: float) -> Iterator[str]:
         verdict = f": equivalent within {margin:g}"
     elif found.interval() and not any(map(found.is_clear, found.metrics)):
         verdict = ": neither a difference nor equivalence is shown"
-    yield f"Against {twin}, the difference is {gap}{verdict}."
+    yield f"Against {baseline}, the difference is {gap}{verdict}."
     if caveats:
         yield f"Note: {caveats}."
 

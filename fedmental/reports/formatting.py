@@ -13,19 +13,22 @@ NO_SPREAD_NOTE = f'"{NO_SPREAD.capitalize()}": the resamples agree, which is not
 
 
 def number(value: float | None, form: str = ".3f") -> str:
+    """Format a number, or "n/a" for None."""
     return NOTHING if value is None else format(value, f"z{form}")  # Never "-0.000".
 
 
 def mean(values: Collection[float]) -> str:
+    """Format the mean of some values, or "n/a" if there are none."""
     return number(fmean(values) if values else None)
 
 
 def has_spread(interval: Interval) -> bool:
+    """Whether an interval has any width."""
     return interval[1] - interval[0] > 1e-9
 
 
 def span(interval: Interval | None, form: str = ".3f") -> str:
-    """An interval with no width would claim a certainty that the data cannot give."""
+    """Format an interval. One with no width is "no spread", since it is not certainty."""
     if interval is None:
         return NOTHING
     if not has_spread(interval):
@@ -34,14 +37,17 @@ def span(interval: Interval | None, form: str = ".3f") -> str:
 
 
 def with_span(value: float | None, interval: Interval | None) -> str:
+    """Format a number, with its interval in brackets if it has one."""
     if value is None or interval is None:
         return number(value)
     return f"{number(value)} ({span(interval)})"
 
 
 def p_value(p: float | None) -> str:
+    """Format a p-value, as "<0.001" if it is smaller."""
     return "<0.001" if p is not None and p < 0.001 else number(p)
 
 
 def counted(count: int, thing: str) -> str:
+    """Format a count with its noun, such as "1 run" or "3 runs"."""
     return f"{count:,} {thing}" if count == 1 else f"{count:,} {thing}s"

@@ -7,11 +7,13 @@ from statistics import fmean, harmonic_mean, median
 
 import numpy as np
 
+from fedmental.metrics.decision import Array
+from fedmental.metrics.predictions import Predictions, Target
 from fedmental.reports.bootstrap import Bootstrap, Draws, known_mean, percentile_interval
 from fedmental.reports.cells import Cell
 from fedmental.reports.formatting import NOT_TESTABLE, WITHHELD, has_spread
 from fedmental.reports.intervals import Interval
-from fedmental.reports.predictions import LEAST_PEOPLE, Answers, Array, Target, count_people
+from fedmental.reports.predictions import LEAST_PEOPLE, count_people
 from fedmental.reports.seeds import Seed, scores_of
 
 METRICS = {"auroc": "AUROC", "macro_f1": "macro-F1"}
@@ -25,10 +27,10 @@ LEAST_CASES = 10
 
 @dataclass(frozen=True)
 class Gain:
-    """Of one site, or the mean of several. `gaps` has the difference in each resample.
+    """The score after joining less the score alone, at one site or as a mean over several.
 
-    `cases` is the size of the rarer class, or what it is worth in a mean. `by_seed` has the
-    difference at each seed.
+    `gaps` has the difference in each resample, and `by_seed` at each seed. `cases` is the size of
+    the rarer class, or its effective size in a mean.
     """
 
     metric: str
@@ -42,14 +44,17 @@ class Gain:
 
     @property
     def difference(self) -> float:
+        """The score after joining, less the score alone."""
         return self.joined - self.alone
 
     @cached_property
     def interval(self) -> Interval | None:
+        """The paired bootstrap's 95% interval, or None if the gain cannot be tested."""
         return percentile_interval(self.gaps) if self.is_testable else None
 
     @property
     def verdict(self) -> str:
+        """Whether the site gains or loses, or else why that cannot be told."""
         if not self.is_testable:
             return NOT_TESTABLE
         if self.cases < LEAST_CASES:
@@ -63,16 +68,18 @@ class Gain:
 
     @property
     def seeds_disagree(self) -> bool:
+        """Whether the verdict is clear, though some seeds have the opposite sign."""
         differences = self.by_seed.values()
         return self.verdict in (GAINS, LOSES) and min(differences) < 0 < max(differences)
 
 
 def verdict_of(gain: Gain | None) -> str:
+    """Return a gain's verdict, or "withheld" for None."""
     return gain.verdict if gain else WITHHELD
 
 
 def mean_gain(gains: Sequence[Gain]) -> Gain:
-    """Sites weigh equally. They must share a metric."""
+    """Average gains in the same score, with an equal weight for each site."""
     seeds = {seed for gain in gains for seed in gain.by_seed}
     by_seed = {
         seed: fmean(gain.by_seed[seed] for gain in gains if seed in gain.by_seed) for seed in seeds
@@ -94,17 +101,19 @@ def mean_gain(gains: Sequence[Gain]) -> Gain:
 class _Tested:
     """One seed's answers at one site."""
 
-    answers: list[Answers]
+    predictions: list[Predictions]
     is_constant: bool
     bootstrap: Bootstrap
 
     @cached_property
     def scores(self) -> dict[str, float]:
-        return scores_of(self.answers)
+        """Its scores."""
+        return scores_of(self.predictions)
 
     @cached_property
     def draws(self) -> Draws:
-        return self.bootstrap.draws(self.answers)
+        """Its scores in each resample."""
+        return self.bootstrap.draws(self.predictions)
 
 
 class Baseline:
@@ -120,7 +129,7 @@ class Baseline:
         self._whole_sites: dict[tuple[Seed, str], _Tested] = {}
 
     def gain(self, joined: Cell, site: str) -> Gain | None:
-        """None where no seed of both has enough of the site's people to show a score."""
+        """Return what a site gains by joining, or None if no seed has enough of its people."""
         pairs = self._pairs(joined, site)
         if not pairs:
             return None
@@ -134,8 +143,8 @@ class Baseline:
         is_constant = any(all(one.is_constant for one in side) for side in (ours, theirs))
         return Gain(
             metric=metric,
-            people=count_people(answers for one in ours for answers in one.answers),
-            cases=_cases([one.answers for one in ours]),
+            people=count_people(predictions for one in ours for predictions in one.predictions),
+            cases=_cases([one.predictions for one in ours]),
             alone=fmean(one.scores[metric] for one in theirs),
             joined=fmean(one.scores[metric] for one in ours),
             by_seed={
@@ -156,8 +165,11 @@ class Baseline:
                 pairs[number] = (self._tested(seed, site, ours), self._alone(alone, site, ours))
         return pairs
 
-    def _alone(self, seed: Seed, site: str, others: Sequence[Answers]) -> _Tested:
-        """Most ways test all of a site's people, and can share its resampled scores."""
+    def _alone(self, seed: Seed, site: str, others: Sequence[Predictions]) -> _Tested:
+        """Return the alone run's predictions for the same people.
+
+        Most ways test all of a site's people, so those resampled scores are kept and shared.
+        """
         whole = seed.by_site[site]
         shared = _shared(whole, others)
         tested = self._tested(seed, site, shared)
@@ -165,17 +177,17 @@ class Baseline:
             return tested
         return self._whole_sites.setdefault((seed, site), tested)
 
-    def _tested(self, seed: Seed, site: str, tested: list[Answers]) -> _Tested:
+    def _tested(self, seed: Seed, site: str, tested: list[Predictions]) -> _Tested:
         is_constant = site in seed.constant_sites or all(one.is_constant for one in tested)
         return _Tested(tested, is_constant, self._bootstrap)
 
 
 def is_comparable(joined: Cell, alone: Cell) -> bool:
-    """Whether they share a seed and test people, and gave those the same site and true class."""
+    """Whether two settings share a seed and test people, with the same sites and true classes."""
     is_shared = False
     for number in joined.seeds.keys() & alone.seeds.keys():
-        ours = _shared(joined.seeds[number].answers, alone.seeds[number].answers)
-        theirs = _shared(alone.seeds[number].answers, ours)
+        ours = _shared(joined.seeds[number].predictions, alone.seeds[number].predictions)
+        theirs = _shared(alone.seeds[number].predictions, ours)
         for one, two in zip(ours, theirs, strict=True):
             if "site" not in one.columns or "site" not in two.columns:
                 return False
@@ -185,37 +197,37 @@ def is_comparable(joined: Cell, alone: Cell) -> bool:
     return is_shared
 
 
-def _facts(answers: Answers) -> set[tuple[bytes, str, str]]:
-    columns = answers.columns
-    truths = np.array(answers.classes, dtype=object)[columns["truth"]]
+def _facts(predictions: Predictions) -> set[tuple[bytes, str, str]]:
+    columns = predictions.columns
+    truths = np.array(predictions.classes, dtype=object)[columns["truth"]]
     return set(zip(columns["id"].tolist(), columns["site"], truths, strict=True))
 
 
-def _shared(tested: Sequence[Answers], others: Sequence[Answers]) -> list[Answers]:
+def _shared(tested: Sequence[Predictions], others: Sequence[Predictions]) -> list[Predictions]:
     """The rows of people whom the others tested on the same outcome."""
-    people = {answers.outcome: answers.columns["id"] for answers in others}
+    people = {predictions.outcome: predictions.columns["id"] for predictions in others}
     parts = [
-        answers.take(np.isin(answers.columns["id"], people[answers.outcome]))
-        for answers in tested
-        if answers.outcome in people
+        predictions.take(np.isin(predictions.columns["id"], people[predictions.outcome]))
+        for predictions in tested
+        if predictions.outcome in people
     ]
     return [part for part in parts if len(part)]
 
 
-def _cases(seeds: Sequence[Sequence[Answers]]) -> float:
+def _cases(seeds: Sequence[Sequence[Predictions]]) -> float:
     """People on the rarer side of a target, or on its only one; the median over targets.
 
     A mean over many classes or outcomes does not hang on the rarest of them.
     """
     sides: dict[Target, tuple[set[bytes], set[bytes]]] = {}
     for tested in seeds:
-        for answers in tested:
-            for target in answers.targets:
+        for predictions in tested:
+            for target in predictions.targets:
                 cases, others = sides.setdefault(target, (set(), set()))
-                is_case = answers.is_case(target)
-                cases.update(answers.columns["id"][is_case].tolist())
-                others.update(answers.columns["id"][~is_case].tolist())
+                is_case = predictions.is_case(target)
+                cases.update(predictions.columns["id"][is_case].tolist())
+                others.update(predictions.columns["id"][~is_case].tolist())
     rarer = [min(len(cases), len(others)) for cases, others in sides.values() if cases and others]
     if rarer:
         return median(rarer)
-    return count_people(answers for tested in seeds for answers in tested)
+    return count_people(predictions for tested in seeds for predictions in tested)

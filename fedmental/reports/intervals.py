@@ -1,26 +1,23 @@
 """Intervals and tests, from SciPy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from fedmental.metrics.confusion import confusion_matrix, macro_f1
-
 Interval = tuple[float, float]
-Rows = Sequence[dict[str, str]]
 
 # With fewer pairs, the smallest two-sided p-value, 2 / 2^pairs, is above 0.05.
 LEAST_WILCOXON_PAIRS = 6
 SCORE_REACH = (0.0, 1.0)
 DIFFERENCE_REACH = (-1.0, 1.0)
-_RESAMPLES, _BINS = 1000, 10
+_BINS = 10
 
 
 def mean_interval(values: Sequence[float], reach: Interval = (-np.inf, np.inf)) -> Interval | None:
-    """Student's, at 95%, cut to what the values can reach."""
+    """Return Student's 95% interval for the mean, cut to the range that the values can reach."""
     if len(values) < 2:
         return None
     half = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
@@ -29,7 +26,10 @@ def mean_interval(values: Sequence[float], reach: Interval = (-np.inf, np.inf)) 
 
 
 def wilson_interval(share: float, people: float) -> Interval:
-    """At 95%. Unlike a bootstrap, it doubts ten hits in ten. `people` need not be whole."""
+    """Return Wilson's 95% interval for a share. `people` need not be a whole number.
+
+    Unlike a bootstrap's, it has width even for ten hits in ten.
+    """
     extra = stats.norm.ppf(0.975) ** 2 / people
     centre = (share + extra / 2) / (1 + extra)
     half = np.sqrt(extra * share * (1 - share) + extra**2 / 4) / (1 + extra)
@@ -37,9 +37,9 @@ def wilson_interval(share: float, people: float) -> Interval:
 
 
 def effective_people(seeds: Sequence[Any]) -> float:
-    """How many people a mean over seeds is worth, if a person fares alike in every seed.
+    """Return Kish's effective sample size for a mean over seeds that share some people.
 
-    Each seed is an array of its people's numbers. This is Kish's effective sample size.
+    Each seed is an array of its people's numbers. A person is taken to fare alike in every seed.
     """
     weights = [np.full(len(people), 1 / len(people) / len(seeds)) for people in seeds]
     by_person = np.bincount(np.concatenate(seeds), np.concatenate(weights))
@@ -47,7 +47,7 @@ def effective_people(seeds: Sequence[Any]) -> float:
 
 
 def equivalence_p(differences: Sequence[float], margin: float) -> float | None:
-    """Two one-sided t-tests that the mean difference lies within the margin."""
+    """Return the larger p-value of two one-sided t-tests that the mean is beyond the margin."""
     if len(differences) < 2:
         return None
     if np.ptp(differences) < 1e-12:
@@ -59,45 +59,13 @@ def equivalence_p(differences: Sequence[float], margin: float) -> float | None:
 
 
 def wilcoxon_p(differences: Sequence[float]) -> float:
+    """Return the two-sided p-value of Wilcoxon's signed-rank test, as the FedMental paper uses."""
     return float(stats.wilcoxon(differences).pvalue) if any(differences) else 1.0
-
-
-def scorer(rows: Rows) -> Callable[[Any], float]:
-    """ANLS for surveys and macro-F1 for posts, as a function of each row's weight."""
-    if "anls" in rows[0]:
-        scores = np.array([float(row["anls"]) for row in rows])
-        return lambda weights: float(scores @ weights / max(weights.sum(), 1))
-    pairs = [[row["label"], row["prediction"]] for row in rows]
-    classes, codes = np.unique(pairs, return_inverse=True)
-    truths, predictions = codes.T
-    return lambda weights: macro_f1(confusion_matrix(truths, predictions, len(classes), weights))
-
-
-def bootstrap_interval(seeds: Sequence[Rows]) -> Interval | None:
-    """Of the mean over seeds of one score, from plain rows. People keep their rows in every seed.
-
-    The report scores many runs under the same resamples, with `bootstrap.Bootstrap`.
-    """
-    people = sorted({row["id"] for rows in seeds for row in rows})
-    if len(people) < 2:
-        return None
-    owners = [np.searchsorted(people, [row["id"] for row in rows]) for rows in seeds]
-    scorers = list(map(scorer, seeds))
-
-    def mean_score(drawn: Any) -> float:
-        times = np.bincount(drawn.astype(int), minlength=len(people))
-        return float(
-            np.mean([score(times[own]) for score, own in zip(scorers, owners, strict=True)])
-        )
-
-    options = {"n_resamples": _RESAMPLES, "method": "percentile", "vectorized": False, "rng": 0}
-    low, high = stats.bootstrap([np.arange(len(people))], mean_score, **options).confidence_interval
-    return float(low), float(high)
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """For each bin that has people: the mean probability, and the share for whom it came true."""
+    """The expected calibration error, with each filled bin's mean probability and true share."""
 
     confidence: list[float]
     accuracy: list[float]
@@ -105,7 +73,7 @@ class Calibration:
 
 
 def binned_calibration(claimed: Any, happened: Any) -> Calibration:
-    """Expected calibration error over ten equal bins."""
+    """Compute the expected calibration error in ten equal bins (Guo et al. 2017, section 2)."""
     bins = np.searchsorted(np.linspace(0, 1, _BINS + 1)[1:-1], claimed)
     counts = np.bincount(bins)
     filled = counts > 0
@@ -114,14 +82,3 @@ def binned_calibration(claimed: Any, happened: Any) -> Calibration:
     error = float(np.abs(expected - observed).sum() / len(claimed))
     sizes = counts[filled]
     return Calibration((expected / sizes).tolist(), (observed / sizes).tolist(), error)
-
-
-def calibration(rows: Rows) -> Calibration | None:
-    """Of the confidence in each row's answer. A generated answer has none."""
-    if not rows:
-        return None
-    claimed = [row.get("probability") or row.get(f"score_{row['prediction']}") for row in rows]
-    if None in claimed:
-        return None
-    right = [row["label"] == row["prediction"] for row in rows]
-    return binned_calibration(np.array(claimed, dtype=float), np.array(right))

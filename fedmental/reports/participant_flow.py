@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from fedmental.metrics.predictions import Predictions, concatenate
 from fedmental.reports.cells import Cell, StudyResults
 from fedmental.reports.files import Table
 from fedmental.reports.formatting import NOTHING
-from fedmental.reports.predictions import Answers, pooled
 from fedmental.runs.folder import LABEL
 
 _SIDES = {"train": "Training", "validation": "Validation", "test": "Test"}
@@ -16,6 +16,7 @@ _EVER = "Tested in any run"
 
 
 def flow_tables(study: StudyResults) -> Iterator[Table]:
+    """Tabulate the people in each split by class, and what was dropped before training."""
     flow = []
     left_out = []
     for name, cells in _alike(study):
@@ -57,21 +58,21 @@ def _flow_rows(cells: Sequence[Cell]) -> Iterator[list[str]]:
     results = [run.result for cell in cells for run in cell.runs]
     # Cells share their people at a seed and fold, so one stands for all.
     seeds = {(at, frozenset(seed.folds)): seed for cell in cells for at, seed in cell.seeds.items()}
-    tested = pooled(answers for seed in seeds.values() for answers in seed.answers)
+    tested = concatenate(predictions for seed in seeds.values() for predictions in seed.predictions)
     totals = [_range([result["counts"].get(side) for result in results]) for side in _SIDES]
-    ever = sum(_people(answers) for answers in tested)
+    ever = sum(_people(predictions) for predictions in tested)
     who = "all samples" if cells[0].metric == "anls" else "everybody"
     yield ["", who, *totals, f"{ever:,}" if tested else NOTHING]
-    for answers in tested:
-        for number, name in enumerate(answers.classes):
-            own = answers.take(answers.columns["truth"] == number)
-            counts = [_class_counts(cells, answers.outcome, side, name) for side in _SIDES]
-            who = f"{name} (at risk)" if name in answers.at_risk else name
-            yield [answers.outcome, who, *counts, f"{_people(own):,}"]
+    for predictions in tested:
+        for number, name in enumerate(predictions.classes):
+            own = predictions.take(predictions.columns["truth"] == number)
+            counts = [_class_counts(cells, predictions.outcome, side, name) for side in _SIDES]
+            who = f"{name} (at risk)" if name in predictions.at_risk else name
+            yield [predictions.outcome, who, *counts, f"{_people(own):,}"]
 
 
-def _people(answers: Answers) -> int:
-    return len(np.unique(answers.columns["id"]))
+def _people(predictions: Predictions) -> int:
+    return len(np.unique(predictions.columns["id"]))
 
 
 def _class_counts(cells: Sequence[Cell], outcome: str, side: str, name: str) -> str:
@@ -85,7 +86,9 @@ def _class_counts(cells: Sequence[Cell], outcome: str, side: str, name: str) -> 
             counts.append((stored.get(side) or {}).get(name))
     if side == "test" and not any(counts):
         for cell in cells:
-            own = [answers for answers in cell.answers if answers.outcome == outcome]
+            own = [
+                predictions for predictions in cell.predictions if predictions.outcome == outcome
+            ]
             counts += [int(np.isin(one.columns["truth"], one.numbers([name])).sum()) for one in own]
     if not counts:
         return "withheld"

@@ -22,19 +22,23 @@ _LONGEST_LABEL = 60
 
 
 def colour(at: int) -> str:
+    """Return the colour of the line with this number."""
     return _COLOURS[at % len(_COLOURS)]
 
 
 def style(at: int) -> dict[str, Any]:
+    """Return the colour and the dashes of the line with this number."""
     return {"color": colour(at), "linestyle": ("-", "--", "-.")[at // len(_COLOURS) % 3]}
 
 
 def panels(count: int, height: float = 4.0, **options: Any) -> tuple[Figure, Any]:
+    """Make a page-wide figure with a row of panels."""
     figure = Figure(figsize=(9, height), layout="constrained")
     return figure, figure.subplots(1, count, squeeze=False, **options)[0]
 
 
 def legend(figure: Figure, lines: dict[str, Any]) -> None:
+    """Put a legend under a figure, and make the figure taller to fit it."""
     labels = [shortened(label, _LONGEST_LABEL) for label in lines]
     # About 15 characters fit in an inch.
     columns = 2 if 2 * (max(map(len, labels)) + 8) < 15 * figure.get_figwidth() else 1
@@ -43,7 +47,7 @@ def legend(figure: Figure, lines: dict[str, Any]) -> None:
 
 
 def shortened(text: str, most: int) -> str:
-    """In the middle, since names differ most at their ends."""
+    """Cut long text in the middle, since names differ most at their ends."""
     if len(text) <= most:
         return text
     half = (most - 1) // 2
@@ -51,6 +55,7 @@ def shortened(text: str, most: int) -> str:
 
 
 def families(cells: Sequence[Cell]) -> dict[str, list[Cell]]:
+    """Group the private settings that differ only in epsilon, with the smallest first."""
     found: dict[str, list[Cell]] = {}
     for cell in cells:
         if cell.epsilon:
@@ -59,12 +64,13 @@ def families(cells: Sequence[Cell]) -> dict[str, list[Cell]]:
 
 
 def representatives(study: StudyResults) -> list[Cell]:
-    """Every cell without noise, and each private family at its smallest epsilon."""
+    """Choose the settings to draw: all without noise, and each family's smallest epsilon."""
     firsts = [own[0] for own in families(study.cells).values()]
     return [cell for cell in study.cells if not cell.epsilon or cell in firsts][:_MOST_LINES]
 
 
 def left_out(study: StudyResults) -> str:
+    """Return a sentence for a figure's note if some settings are not drawn."""
     drawn = len(representatives(study))
     settings = len(study.cells)
     return f" Drawn from {drawn} of the {settings} settings." if drawn < settings else ""

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean, stdev
 from typing import Any
 
+from fedmental.metrics.predictions import Predictions, where
 from fedmental.reports import intervals
 from fedmental.reports.bootstrap import percentile_interval
 from fedmental.reports.cells import Cell, StudyResults
@@ -11,11 +12,12 @@ from fedmental.reports.collaboration import way_name
 from fedmental.reports.comparison import BASELINES, TASKS
 from fedmental.reports.files import Table
 from fedmental.reports.formatting import NOT_TESTABLE, NOTHING, WITHHELD, mean, number, span
-from fedmental.reports.predictions import LEAST_PEOPLE, Answers, count_people, where
+from fedmental.reports.predictions import LEAST_PEOPLE, count_people
 from fedmental.reports.seeds import Seed, scores_of
 
 
 def score_tables(study: StudyResults) -> Iterator[Table]:
+    """Tabulate each setting's test scores and intervals, above its test set's baselines."""
     for task, (tested, names) in TASKS.items():
         cells = [cell for cell in study.cells if cell.first.get("task", "posts") == task]
         if not cells:
@@ -71,7 +73,7 @@ def _model_row(cell: Cell, study: StudyResults, metrics: list[str]) -> list[str]
 
 
 def marked_label(cell: Cell) -> str:
-    """With what makes its scores mean less."""
+    """Return a setting's label, marked if it gave one answer for all or lacks folds."""
     marks = []
     if cell.constant_runs:
         marks.append(f"one answer for all in {cell.constant_runs} of {len(cell.runs)}")
@@ -91,6 +93,7 @@ def _scores(cell: Cell, part: str, metrics: list[str], over_people: str) -> list
 
 
 def tuning_tables(study: StudyResults) -> Iterator[Table]:
+    """Tabulate the validation score of each tuned setting, and which were kept."""
     rows = [
         [
             cell.label,
@@ -112,6 +115,7 @@ _PARTS = ("test_sets", "by_source", "by_outcome")
 
 
 def part_tables(study: StudyResults) -> Iterator[Table]:
+    """Tabulate scores by source and outcome, by the file's own labels, and by subgroup."""
     yield from _by_source_and_outcome(study)
     yield from _by_label(study)
     yield from _by_group(study)
@@ -169,8 +173,10 @@ def _part_scores(seed: Seed, key: str, name: str) -> dict[str, float]:
     if not seed.is_pooled or key == "test_sets":
         return _stored_scores(seed, key, name, "test")
     if key == "by_source":
-        return scores_of(where(seed.answers, "source", name))
-    return scores_of([answers for answers in seed.answers if answers.outcome == name])
+        return scores_of(where(seed.predictions, "source", name))
+    return scores_of(
+        [predictions for predictions in seed.predictions if predictions.outcome == name]
+    )
 
 
 def _stored_scores(seed: Seed, key: str, name: str, part: str) -> dict[str, float]:
@@ -198,7 +204,7 @@ def _by_label(study: StudyResults) -> Iterator[Table]:
 def _recall(seed: Seed, label: str) -> float | None:
     if not seed.is_pooled:
         return seed.score("recall_by_label", label)
-    return scores_of(where(seed.answers, "file_label", label)).get("accuracy")
+    return scores_of(where(seed.predictions, "file_label", label)).get("accuracy")
 
 
 def _by_group(study: StudyResults) -> Iterator[Table]:
@@ -219,12 +225,16 @@ def _by_group(study: StudyResults) -> Iterator[Table]:
 
 
 def _has_groups(cell: Cell) -> bool:
-    return bool(cell.answers) and all("group" in answers.columns for answers in cell.answers)
+    return bool(cell.predictions) and all(
+        "group" in predictions.columns for predictions in cell.predictions
+    )
 
 
 def _group_rows(cell: Cell, study: StudyResults) -> Iterator[list[str]]:
-    tested = cell.pooled_answers()
-    for group in sorted({group for answers in tested for group in answers.columns["group"]}):
+    tested = cell.all_seeds_predictions()
+    for group in sorted(
+        {group for predictions in tested for group in predictions.columns["group"]}
+    ):
         own = where(tested, "group", group)
         people = count_people(own)
         shown = [WITHHELD, "", WITHHELD, "", NOTHING, NOTHING]
@@ -233,7 +243,7 @@ def _group_rows(cell: Cell, study: StudyResults) -> Iterator[list[str]]:
         yield [cell.label, group or "(none given)", str(people), *shown]
 
 
-def _group_scores(own: Sequence[Answers], cell: Cell, study: StudyResults) -> list[Any]:
+def _group_scores(own: Sequence[Predictions], cell: Cell, study: StudyResults) -> list[Any]:
     scores = scores_of(own)
     draws = study.cohort(cell).bootstrap.draws(own, ranked=False)
     shown = []
@@ -250,6 +260,7 @@ _HEADINGS += ["Macro-F1", "Constant answer's macro-F1", "ANLS", "Constant answer
 
 
 def site_tables(study: StudyResults) -> Iterator[Table]:
+    """Tabulate each setting's scores at each site, beside the constant answer's."""
     cells = [cell for cell in study.cells if cell.has_sites]
     rows = [_row(cell, site) for cell in cells for site in _sites(cell)]
     if rows:

@@ -1,11 +1,12 @@
 """The report's section on who was found and who was missed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
-from sklearn.metrics import roc_auc_score
-
+from fedmental.metrics.decision import Array
+from fedmental.metrics.predictions import Predictions, Target, pool_shared
+from fedmental.metrics.ranking import curve_areas
 from fedmental.reports.cells import Cell, Cohort, StudyResults
 from fedmental.reports.files import Table
 from fedmental.reports.formatting import NOTHING, with_span
@@ -15,13 +16,12 @@ from fedmental.reports.intervals import (
     effective_people,
     wilson_interval,
 )
-from fedmental.reports.predictions import Answers, Array, Target
 from fedmental.reports.score_tables import marked_label
 
 
 @dataclass(frozen=True)
 class Share:
-    """A mean over seeds."""
+    """A proportion, as a mean over seeds, with its 95% interval."""
 
     value: float
     interval: Interval
@@ -29,7 +29,7 @@ class Share:
 
 @dataclass(frozen=True)
 class Screening:
-    """A share is None where there is nobody to take it of."""
+    """Sensitivity, specificity and precision. Each is None if its denominator has nobody."""
 
     sensitivity: Share | None
     specificity: Share | None
@@ -37,10 +37,11 @@ class Screening:
 
 
 def screening(cell: Cell, target: Target, cohort: Cohort) -> Screening:
-    seeds = cell.answers_on(target)
-    people = [cohort.bootstrap.places(answers) for answers in seeds]
-    is_case = [answers.is_case(target) for answers in seeds]
-    is_flagged = [answers.is_flagged(target) for answers in seeds]
+    """Compute a setting's sensitivity, specificity and precision for one target."""
+    seeds = cell.predictions_on(target)
+    people = [cohort.bootstrap.places(predictions) for predictions in seeds]
+    is_case = [predictions.is_case(target) for predictions in seeds]
+    is_flagged = [predictions.is_flagged(target) for predictions in seeds]
     return Screening(
         sensitivity=_share(is_flagged, is_case, people),
         specificity=_share([~one for one in is_flagged], [~one for one in is_case], people),
@@ -57,31 +58,39 @@ def _share(hits: list[Array], among: list[Array], people: list[Array]) -> Share 
     return Share(value, wilson_interval(value, worth))
 
 
-def ranked_seeds(cell: Cell, target: Target) -> list[Answers]:
-    """Those with probabilities, and with both cases and others to rank."""
-    scored = [answers for answers in cell.answers_on(target) if answers.has_probabilities]
-    return [answers for answers in scored if 0 < answers.is_case(target).sum() < len(answers)]
-
-
-def _mean_over_seeds(
-    cell: Cell, target: Target, score: Callable[[Array, Array], float]
-) -> float | None:
-    seeds = ranked_seeds(cell, target)
-    values = [score(answers.is_case(target), answers.risk(target)) for answers in seeds]
-    return fmean(values) if values else None
+def ranked_seeds(cell: Cell, target: Target) -> list[Predictions]:
+    """Return the seeds' predictions that have probabilities, and both cases and others."""
+    scored = [
+        predictions for predictions in cell.predictions_on(target) if predictions.has_probabilities
+    ]
+    return [
+        predictions
+        for predictions in scored
+        if 0 < predictions.is_case(target).sum() < len(predictions)
+    ]
 
 
 def auroc(cell: Cell, target: Target) -> float | None:
-    return _mean_over_seeds(cell, target, roc_auc_score)
+    """Return a setting's AUROC for one target, as a mean over seeds."""
+    seeds = ranked_seeds(cell, target)
+    values = [curve_areas(one.is_case(target), one.risk(target))[0] for one in seeds]
+    return fmean(values) if values else None
 
 
 def calibration_error(cell: Cell) -> float | None:
-    """A mean over seeds and targets. Pooling seeds would let their errors cancel."""
+    """Return a setting's expected calibration error, as a mean over seeds and outcomes.
+
+    The people of a shared outcome are pooled. Seeds are not, since their errors would cancel.
+    """
     errors = []
-    for answers in cell.answers:
-        columns = answers.columns
-        if answers.has_probabilities:
-            pairs = [(answers.risk(one), answers.is_case(one)) for one in answers.targets]
+    for predictions in (
+        one for seed in cell.seeds.values() for one in pool_shared(seed.predictions)
+    ):
+        columns = predictions.columns
+        if predictions.has_probabilities:
+            pairs = [
+                (predictions.risk(one), predictions.is_case(one)) for one in predictions.targets
+            ]
             errors.append(fmean(binned_calibration(*pair).error for pair in pairs))
         elif "probability" in columns:  # Format 1 stored only that of the answer.
             is_right = columns["truth"] == columns["prediction"]
@@ -90,6 +99,7 @@ def calibration_error(cell: Cell) -> float | None:
 
 
 def screening_tables(study: StudyResults) -> Iterator[Table]:
+    """Tabulate sensitivity, specificity, precision and AUROC for each target and setting."""
     rows = []
     for cohort in study.cohorts:
         for target in dict.fromkeys(one for cell in cohort.cells for one in cell.targets):
@@ -110,8 +120,8 @@ def screening_tables(study: StudyResults) -> Iterator[Table]:
 
 
 def _screening_row(cell: Cell, target: Target, cohort: Cohort) -> list[str]:
-    seeds = cell.answers_on(target)
-    cases = fmean(answers.is_case(target).sum() for answers in seeds)
+    seeds = cell.predictions_on(target)
+    cases = fmean(predictions.is_case(target).sum() for predictions in seeds)
     found = screening(cell, target, cohort)
     return [
         target.name,
@@ -132,12 +142,14 @@ def _count(people: float) -> str:
 
 
 def confusion_tables(study: StudyResults) -> Iterator[Table]:
-    """One for each set of classes."""
+    """Tabulate the confusion matrices, in one table for each set of classes."""
     rows_of: dict[tuple[str, ...], list[list[str]]] = {}
     for cell in study.cells:
-        for answers in cell.pooled_answers():
-            if answers.outcome not in cell.withheld:
-                rows_of.setdefault(answers.classes, []).extend(_confusion_rows(cell, answers))
+        for predictions in cell.all_seeds_predictions():
+            if predictions.outcome not in cell.withheld:
+                rows_of.setdefault(predictions.classes, []).extend(
+                    _confusion_rows(cell, predictions)
+                )
     has_seeds = any(len(cell.seeds) > 1 for cell in study.cells)
     note = "Test people, as means over seeds." if has_seeds else "Test people."
     for at, (classes, rows) in enumerate(rows_of.items(), 1):
@@ -153,8 +165,8 @@ def confusion_tables(study: StudyResults) -> Iterator[Table]:
         )
 
 
-def _confusion_rows(cell: Cell, answers: Answers) -> Iterator[list[str]]:
-    matrix = answers.matrix / len(cell.seeds)
-    for truth, counts in zip(answers.classes, matrix, strict=True):
+def _confusion_rows(cell: Cell, predictions: Predictions) -> Iterator[list[str]]:
+    matrix = predictions.matrix / len(cell.seeds)
+    for truth, counts in zip(predictions.classes, matrix, strict=True):
         if counts.any():
-            yield [cell.label, answers.outcome, truth, *map(_count, counts)]
+            yield [cell.label, predictions.outcome, truth, *map(_count, counts)]

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score, f1_score, recall_score
 
 from fedmental.metrics.confusion import NOT_ALLOWED, confusion_matrix, confusion_scores
-from fedmental.reports.intervals import scorer
 
 CLASSES = st.integers(0, 4)
 
@@ -22,14 +21,6 @@ def test_scores_are_scikit_learns(rows):
             "accuracy": accuracy_score(truths, predictions, sample_weight=weights),
         }
     )
-
-
-@given(st.lists(st.tuples(CLASSES, CLASSES), min_size=1))
-def test_a_run_and_its_report_agree(pairs):
-    truths, predictions = map(list, zip(*pairs, strict=True))
-    expected = pytest.approx(f1_score(truths, predictions, average="macro"))
-    rows = [{"label": str(truth), "prediction": str(guess)} for truth, guess in pairs]
-    assert scorer(rows)(np.ones(len(rows))) == expected
 
 
 def test_nobody_scores_zero():

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics
 
+from fedmental.metrics.predictions import Predictions, Target
 from fedmental.reports import bootstrap
 from fedmental.reports.bootstrap import Bootstrap, Scorer, mean_draws, percentile_interval
-from fedmental.reports.predictions import Answers, Target
 from tests.fedmental.reports.made_up_runs import people, risks
 
 # Truth, answer (-1 is not allowed), a score with many ties, and a weight.
@@ -17,7 +17,7 @@ ROWS = st.tuples(st.integers(0, 2), st.integers(-1, 2), st.integers(0, 6), st.in
 def answers_of(truths, predictions, outcome="", classes=("a", "b"), **columns):
     ids = np.arange(len(truths)).astype("S8")
     own = {"id": ids, "truth": np.array(truths), "prediction": np.array(predictions)}
-    return Answers(outcome, classes, classes[-1:], own | columns)
+    return Predictions(outcome, classes, classes[-1:], own | columns)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

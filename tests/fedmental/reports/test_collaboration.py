@@ -180,7 +180,7 @@ def test_only_runs_with_the_same_cap_sites_and_labels_are_compared(tmp_path):
     assert records(difference_tables(study), "differences")[0]["Difference"] == "not measured"
 
 
-def test_alone_and_personal_runs_are_no_twins_and_have_no_cost(tmp_path):
+def test_alone_and_personal_runs_are_no_baselines_and_have_no_cost(tmp_path):
     write(tmp_path / "alone", BETTER, "alone")
     write(tmp_path / "open-personal", BETTER, "personal")
     write(tmp_path / "personal", BETTER, "personal", **PRIVATE)

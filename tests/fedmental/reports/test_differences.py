@@ -22,22 +22,22 @@ def costs(folder):
     return rows, said
 
 
-def test_the_cost_is_against_the_twin_and_the_best_open_model_stands_beside(tmp_path):
+def test_the_cost_is_against_the_baseline_and_the_best_open_model_stands_beside(tmp_path):
     write_run(tmp_path / "best", TRUTHS, risks(TRUTHS, 5))
     trained_otherwise = {"init_args": {"learning_rate": 9, "optimizer": "sgd"}}
-    write_run(tmp_path / "twin", TRUTHS, GOOD, model=trained_otherwise, **MARKERS)
+    write_run(tmp_path / "baseline", TRUTHS, GOOD, model=trained_otherwise, **MARKERS)
     write_run(tmp_path / "private", TRUTHS, FAIR, **PRIVATE, **MARKERS)
     rows, said = costs(tmp_path)
     row = rows["private"]
     study = read_study(tmp_path)
     scores = {cell.label: cell.mean() for cell in study.cells}
-    gap = scores["private"] - scores["twin"]
-    assert (row["Against"], row["Difference"]) == ("twin", f"{gap:.3f}")
+    gap = scores["private"] - scores["baseline"]
+    assert (row["Against"], row["Difference"]) == ("baseline", f"{gap:.3f}")
     low, high = map(float, row["95% interval"].split(" to "))
     assert low < gap < high < -0.03
     assert (row["p, against no difference"], row["Equivalent"]) == ("0.002", "no")
     assert row["Epsilon, one person replaced"] == "2.5"
-    assert "Against twin" in said
+    assert "Against baseline" in said
     assert "The best open model on validation is best" in said
     beside = {row["Run"]: row for row in records(difference_tables(study), "best-open")}
     assert beside["private"]["Difference"] == f"{scores['private'] - scores['best']:.3f}"
@@ -60,7 +60,7 @@ def test_the_cost_is_against_the_twin_and_the_best_open_model_stands_beside(tmp_
     ],
     ids=str,
 )
-def test_without_a_twin_no_cost_is_claimed(tmp_path, other):
+def test_without_a_baseline_no_cost_is_claimed(tmp_path, other):
     write_run(tmp_path / "pooled", TRUTHS, FAIR, **other)
     write_run(tmp_path / "private", TRUTHS, GOOD, **PRIVATE)
     rows, said = costs(tmp_path)
@@ -70,7 +70,7 @@ def test_without_a_twin_no_cost_is_claimed(tmp_path, other):
     assert not next(difference_tables(read_study(tmp_path))).is_shown
 
 
-def test_the_same_setting_without_noise_is_a_twin(tmp_path):
+def test_the_same_setting_without_noise_is_a_baseline(tmp_path):
     write_run(tmp_path / "open", TRUTHS, GOOD, setting="federated")
     write_run(tmp_path / "private", TRUTHS, FAIR, **PRIVATE)
     rows, _ = costs(tmp_path)
@@ -83,9 +83,9 @@ def almost_nobody():
     return scores
 
 
-@pytest.mark.parametrize("twin", [NOBODY, almost_nobody(), risks(TRUTHS, 0, seed=3)])
-def test_privacy_never_beats_a_twin_that_found_nobody(tmp_path, twin):
-    write_run(tmp_path / "pooled", TRUTHS, twin)
+@pytest.mark.parametrize("baseline", [NOBODY, almost_nobody(), risks(TRUTHS, 0, seed=3)])
+def test_privacy_never_beats_a_baseline_that_found_nobody(tmp_path, baseline):
+    write_run(tmp_path / "pooled", TRUTHS, baseline)
     write_run(tmp_path / "private", TRUTHS, GOOD, **PRIVATE)
     rows, said = costs(tmp_path)
     assert rows["private"]["Equivalent"] == "not testable"

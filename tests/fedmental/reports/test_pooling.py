@@ -3,12 +3,12 @@ import pytest
 from sklearn import metrics
 
 import fedmental
-from fedmental.metrics.ranking import known
+from fedmental.metrics.scores import known
 from fedmental.reports import caveats
 from fedmental.reports.cells import read_study
 from fedmental.reports.differences import difference_tables
 from fedmental.reports.participant_flow import flow_tables
-from fedmental.reports.predictions import read_answers
+from fedmental.reports.predictions import read_predictions
 from fedmental.reports.score_tables import part_tables, score_tables
 from fedmental.reports.screening import confusion_tables, screening_tables
 from fedmental.reports.seeds import scores_of
@@ -108,6 +108,6 @@ def test_pooling_scores_a_surveys_answers_as_its_run_did(tmp_path):
     small = {"data.synthetic_users": 150, "trainer.epochs": 8}
     stored = known(fedmental.run("surveys/ft-transformer", small, out=tmp_path)["test"])
     del stored["not_allowed"]
-    found = scores_of(read_answers(read_run(tmp_path)))
+    found = scores_of(read_predictions(read_run(tmp_path)))
     assert {name: found[name] for name in stored} == pytest.approx(stored)
     assert stored["sensitivity"] != stored["specificity"]
