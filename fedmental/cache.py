@@ -1,4 +1,4 @@
-"""Where things derived from users' text are cached."""
+"""Cache what is derived from users' data: on disk, and in memory between a sweep's runs."""
 
 import hashlib
 import logging
@@ -24,6 +24,7 @@ _MOST_SHARED = 6
 
 
 def cache_root() -> Path:
+    """Return the cache's folder: `$FEDMENTAL_CACHE`, or else the platform's usual one."""
     return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("fedmental"))
 
 
@@ -33,7 +34,10 @@ def cached(
     dump: Callable[[IO[bytes], Value], object],
     load: Callable[[IO[bytes]], Value],
 ) -> Value:
-    """`entry` is a folder and a file's name. A damaged, full or read-only cache costs only time."""
+    """Load a value from the disk cache, or compute and store it.
+
+    `entry` is `folder/name`. A damaged, full or read-only cache costs only time.
+    """
     path = cache_root() / entry
     with suppress(OSError), path.open("rb") as file:
         if file.read(_DIGEST_BYTES) == _digest_of_rest(file, entry):
@@ -71,7 +75,7 @@ def _warn_once(warning: str) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` whole, or not at all."""
+    """Open a temporary file that replaces `path` atomically, unless the block raises."""
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".partial-", delete=False) as file:
         try:
             yield file
@@ -84,7 +88,10 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def sharing() -> Iterator[None]:
-    """Runs inside share their corpus and features, so their files must not change meanwhile."""
+    """Let the runs inside the block share their corpus and features in memory.
+
+    Their data files must not change meanwhile.
+    """
     token = _shared.set({})
     try:
         yield
@@ -93,6 +100,7 @@ def sharing() -> Iterator[None]:
 
 
 def shared(key: object, compute: Callable[[], Value]) -> Value:
+    """Return `compute()`. Inside `sharing`, reuse the result of a recent call with this key."""
     if (kept := _shared.get()) is None:
         return compute()
     name = repr(key)

@@ -1,4 +1,7 @@
-"""The command line's entry, and how it ends. It imports little, so Ctrl-C is handled at once."""
+"""The command line's entry point, which turns errors and Ctrl-C into exit statuses.
+
+It imports little, so that Ctrl-C is handled at once.
+"""
 
 import io
 import logging
@@ -17,7 +20,11 @@ _INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exits with 2 for bad input and 1 for failed training, each with one message."""
+    """Run a command, and return its exit status.
+
+    The status is 2 for bad input and 1 for failed training, each with one message, and 130 after
+    Ctrl-C.
+    """
     log, handler = logging.getLogger("fedmental"), logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
@@ -43,7 +50,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """Libraries turn an interrupt into errors of their own, or swallow it. It stays one."""
+    """Make Ctrl-C end the block with KeyboardInterrupt, whatever a library does with it.
+
+    Some turn an interrupt into an error of their own, or swallow it.
+    """
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield

@@ -1,4 +1,7 @@
-"""Each command parses its options and calls one public function."""
+"""The commands. Each parses its options and calls one public function.
+
+A command's docstring is its line in `--help`.
+"""
 
 import argparse
 import io
@@ -24,12 +27,29 @@ _SITE_HELP = "take this site's own model, where the run has one for each"
 _THRESHOLD_HELP = "flag those whose at-risk probability is above this"
 
 
+def dispatch(arguments: list[str]) -> None:
+    """Run the command that the first argument names."""
+    parser = _Parser(
+        "",
+        "What it costs to protect mental health data. For research, not diagnosis.",
+        epilog="\n".join(f"{name:12}{command.__doc__}" for name, command in _COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=version("fedmental"))
+    parser.add_argument("command", choices=_COMMANDS)
+    check_options(arguments)
+    _COMMANDS[parser.parse_args(arguments[:1]).command](arguments[1:])
+
+
 class _Parser(argparse.ArgumentParser):
+    """An argument parser that raises InputError instead of exiting."""
+
     def __init__(self, command: str, description: str | None, **options: Any) -> None:
         super().__init__(f"fedmental {command}".strip(), None, description, **options)
         self.allow_abbrev = False
 
     def error(self, message: str) -> NoReturn:
+        """Raise InputError with argparse's message and a pointer to the help."""
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
 
@@ -207,17 +227,6 @@ def _explain(arguments: list[str]) -> None:
     print(f"Attributions add up to within {found['largest_error']:.2g} logits.", found["notice"])
 
 
-def _print_answer_weights(found: dict[str, Any]) -> None:
-    for outcome, rows in found["outcomes"].items():
-        # An answer that hardly anybody gave has a weight that is mostly noise.
-        common = [row for row in rows if row["share"] >= 0.02]
-        for name in rows[0]["weights"] if rows else ():
-            print(f"{outcome}, towards {name}:")
-            for row in sorted(common, key=lambda row: -row["weights"][name])[:5]:
-                print(f"  {row['weights'][name]:+6.2f}  {row['question']}: {row['answer']}")
-    print(found["notice"])
-
-
 def _sweep(arguments: list[str]) -> None:
     """Run a study, skipping what has finished, and write its report."""
     parser = _Parser("sweep", _sweep.__doc__, epilog="Options of `run` apply to every run.")
@@ -323,8 +332,20 @@ _COMMANDS: dict[str, Callable[[list[str]], None]] = {
 }
 
 
+def _print_answer_weights(found: dict[str, Any]) -> None:
+    """Print the five answers that weigh most towards each class of each outcome."""
+    for outcome, rows in found["outcomes"].items():
+        # An answer that hardly anybody gave has a weight that is mostly noise.
+        common = [row for row in rows if row["share"] >= 0.02]
+        for name in rows[0]["weights"] if rows else ():
+            print(f"{outcome}, towards {name}:")
+            for row in sorted(common, key=lambda row: -row["weights"][name])[:5]:
+                print(f"  {row['weights'][name]:+6.2f}  {row['question']}: {row['answer']}")
+    print(found["notice"])
+
+
 def _values_joined(arguments: list[str]) -> list[str]:
-    """`--seed 1` becomes `--seed=1`, so that a value before CONFIG is not taken for it."""
+    """Rewrite `--seed 1` as `--seed=1`, so that a value before CONFIG is not taken for it."""
     joined: list[str] = []
     for argument in arguments:
         last = joined[-1] if joined else ""
@@ -337,6 +358,7 @@ def _values_joined(arguments: list[str]) -> list[str]:
 
 
 def _print_scores(results: Sequence[dict[str, Any]]) -> None:
+    """Print tables of the runs' test scores."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -354,6 +376,8 @@ def _print_scores(results: Sequence[dict[str, Any]]) -> None:
 
 
 def _print_evaluation(result: dict[str, Any]) -> None:
+    """Print the result of `evaluate`, with each score beside the constant baseline's."""
+
     def shown(score: float | None) -> str:
         return "n/a" if score is None else f"{score:.3f}"
 
@@ -367,16 +391,3 @@ def _print_evaluation(result: dict[str, Any]) -> None:
     for label, name in result.get("label_classes", {}).items():
         if label != name:
             print(f"The label {label!r} counts as {name!r}.")
-
-
-def dispatch(arguments: list[str]) -> None:
-    parser = _Parser(
-        "",
-        "What it costs to protect mental health data. For research, not diagnosis.",
-        epilog="\n".join(f"{name:12}{command.__doc__}" for name, command in _COMMANDS.items()),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("--version", action="version", version=version("fedmental"))
-    parser.add_argument("command", choices=_COMMANDS)
-    check_options(arguments)
-    _COMMANDS[parser.parse_args(arguments[:1]).command](arguments[1:])

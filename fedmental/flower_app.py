@@ -20,6 +20,7 @@ from fedmental.training.federated.nodes import Worker, load_worker, make_client_
 _until_exit = ExitStack()
 _until_exit.enter_context(offline_ray())
 atexit.register(_until_exit.close)
+server_app = ServerApp()
 
 
 @cache
@@ -32,17 +33,18 @@ def _config(context: Context) -> Config:
 
 
 def _worker(context: Context) -> Worker:
+    """Load the data and model that a ClientApp trains with."""
     config = _config(context)
     task: Any = task_class(config)
     return load_worker(task, dump_config(config))
 
 
 client_app = make_client_app(_worker)
-server_app = ServerApp()
 
 
 @server_app.main()
 def _main(grid: Grid, context: Context) -> None:
+    """Run the federated config that the Flower run names, on its grid of nodes."""
     config = _config(context)
     if config.setting != "federated":
         raise InputError(f"{config.name}: is not federated. Use `fedmental run` for it.")

@@ -1,4 +1,4 @@
-"""The device and precision that `--trainer.*` asks for, outside a Lightning Trainer."""
+"""Check and apply the device and precision of `--trainer.*`, outside a Lightning Trainer."""
 
 import logging
 
@@ -11,6 +11,7 @@ log = logging.getLogger(__name__)
 
 
 def check_device(hardware: TrainerSettings) -> None:
+    """Raise InputError if the settings ask for more GPUs than there are."""
     if hardware.device == "cuda" and not torch.cuda.is_available():
         raise InputError("--trainer.device is cuda, but torch finds no GPU. Give cpu instead.")
     if hardware.device == "cuda" and hardware.processes > (gpus := torch.cuda.device_count()):
@@ -18,6 +19,7 @@ def check_device(hardware: TrainerSettings) -> None:
 
 
 def warn_of_slow_bfloat16(config: Config) -> None:
+    """Warn if bfloat16 is asked for on a CPU that has no instructions for it."""
     is_asked = config.trainer.precision == "bf16-mixed"
     is_asked = is_asked or config.model.init_args.get("weights") == "bfloat16"
     if not is_asked or config.trainer.device != "cpu":
@@ -30,5 +32,6 @@ def warn_of_slow_bfloat16(config: Config) -> None:
 
 
 def autocast(hardware: TrainerSettings) -> torch.autocast:
+    """Return an autocast context, which is enabled only for `bf16-mixed`."""
     mixed = hardware.precision == "bf16-mixed"
     return torch.autocast(hardware.device, torch.bfloat16, enabled=mixed)

@@ -21,6 +21,6 @@ SWITCHES = {
 
 
 def switch_off_telemetry() -> None:
-    """A variable that the user has set is their choice, and stays."""
+    """Set the variables that turn telemetry off, except any that the user has set."""
     for name, value in SWITCHES.items():
         os.environ.setdefault(name, value)

@@ -16,7 +16,11 @@ _TEMPLATE = (
 
 
 def save_tiny_llama(folder: PathLike, kind: str = "llama", **shape: Any) -> str:
-    """Its tokenizer has learnt the words of the synthetic surveys, and spells out any other."""
+    """Save a tiny random model and its tokenizer in `folder`, and return that path.
+
+    The tokenizer is trained on the synthetic surveys, and spells out any other word. `shape`
+    overrides the model's sizes.
+    """
     import transformers
     from tokenizers import ByteLevelBPETokenizer
 
@@ -24,10 +28,13 @@ def save_tiny_llama(folder: PathLike, kind: str = "llama", **shape: Any) -> str:
     for survey in load_surveys(DataSettings(synthetic_users=50)).surveys:
         for sample in survey.samples(survey.respondents):
             texts += [sample.instruction, sample.input(set()), str(sample.output)]
-    pieces = ByteLevelBPETokenizer()
-    pieces.train_from_iterator(texts, 600, special_tokens=[_START, _END], show_progress=False)
+    byte_pairs = ByteLevelBPETokenizer()
+    byte_pairs.train_from_iterator(texts, 600, special_tokens=[_START, _END], show_progress=False)
     tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=pieces._tokenizer, eos_token=_END, pad_token=_END, chat_template=_TEMPLATE
+        tokenizer_object=byte_pairs._tokenizer,
+        eos_token=_END,
+        pad_token=_END,
+        chat_template=_TEMPLATE,
     )
     sizes = {
         "vocab_size": len(tokenizer),

@@ -1,1 +1,1 @@
-"""What a run can be told, and how a config file and options become that."""
+"""A run's settings, and how they are read from config files and command-line options."""

@@ -1,4 +1,4 @@
-"""What a config comes to where sites train alone."""
+"""Adapt a config for `--sites.model alone`, where each site trains its own model."""
 
 import logging
 from dataclasses import replace
@@ -10,6 +10,7 @@ log = logging.getLogger(__name__)
 
 
 def as_run(config: Config) -> Config:
+    """Return the config that is really run: a centralized one if sites train alone."""
     if config.sites.model != "alone":
         return config
     if config.privacy.epsilon is not None:
@@ -18,6 +19,7 @@ def as_run(config: Config) -> Config:
 
 
 def as_pooled(config: Config) -> Config:
+    """Return a centralized copy of the config, with no privacy mechanism or federation."""
     return replace(
         config,
         setting="centralized",

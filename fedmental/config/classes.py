@@ -34,45 +34,6 @@ _OTHER_NAMES = {
 ALIASES = {alias: name for name, aliases in _OTHER_NAMES.items() for alias in aliases.split()}
 """Usual names, which are supplied only where an argument has no default."""
 
-
-def supplied_to(model: type, config: Config, offered: Mapping[str, Any]) -> dict[str, Any]:
-    """An argument that the config sets is the model's own, whatever it is called."""
-    named = inspect.signature(model).parameters
-    given = config.model.init_args
-    supplied = {}
-    for name, parameter in named.items():
-        source = name
-        if parameter.default is parameter.empty and name in ALIASES:
-            source = ALIASES[name]
-        if source not in offered:
-            continue
-        if given.get(name) is None:
-            supplied[name] = offered[source]
-        elif model.__module__.startswith("lightning_modules.") and given[name] != offered[source]:
-            raise InputError(
-                f"--model.{name} is {given[name]}, but the data and the other options make it "
-                f"{offered[source]}. Leave it out."
-            )
-    for name, source in config.supply.items():
-        if source not in offered:
-            raise InputError(
-                f"--supply: the data gives no {source}. Choose from: {', '.join(offered)}."
-            )
-        supplied[name] = offered[source]
-    return supplied
-
-
-def unset_arguments(built: type, arguments: Mapping[str, Any]) -> list[str]:
-    """Those with no default that `arguments` lacks."""
-    return [
-        name
-        for name, one in inspect.signature(built).parameters.items()
-        if one.default is one.empty
-        and one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
-        and name not in arguments
-    ]
-
-
 PLUGIN_LISTS = ("callbacks", "logger")
 _SUPPLIED_TO_STRATEGIES = {
     "feature_groups",
@@ -85,7 +46,10 @@ _SUPPLIED_TO_STRATEGIES = {
 
 
 def add_class_options(parser: ArgumentParser, skipped: set[str], stock: bool) -> None:
-    """`stock` admits any Flower strategy, at the price of making `FedAvg` an ambiguous name."""
+    """Add `--model`, `--strategy`, `--trainer.callbacks` and `--trainer.logger` to a parser.
+
+    `stock` admits any Flower strategy, at the price of making `FedAvg` an ambiguous name.
+    """
     from flwr.server.strategy import Strategy
     from lightning import Callback, LightningModule
     from lightning.pytorch.loggers import Logger
@@ -117,7 +81,10 @@ def _add_plugins(parser: ArgumentParser, option: str, kind: Any) -> None:
 
 
 def instantiate(components: Sequence[Any], base: type, option: str) -> list[Any]:
-    """As LightningCLI does, so an argument may itself be a `class_path`."""
+    """Build subclasses of `base` from `class_path` and `init_args`, as LightningCLI does.
+
+    An argument may itself be a `class_path`.
+    """
     if not components:
         return []
     parser = ArgumentParser(exit_on_error=False)
@@ -129,8 +96,26 @@ def instantiate(components: Sequence[Any], base: type, option: str) -> list[Any]
         raise InputError(f"--{option}: {cause}. Check its init_args.") from error
 
 
+def explain_refusal(error: ArgumentError) -> str | None:
+    """Return a clearer message if a class was refused for being built on `pytorch_lightning`.
+
+    The parser would say only that it is not a subclass.
+    """
+    for path in re.findall(r"[Ii]mport path (?:'|\")?([\w.]+\w)", str(error)):
+        try:
+            ancestors = resolve_name(path).__mro__
+        except (ImportError, AttributeError, ValueError):
+            continue
+        if any(one.__module__.startswith("pytorch_lightning") for one in ancestors):
+            return (
+                f"{path}: is built on `pytorch_lightning`, which cannot be mixed with `lightning`. "
+                "Import from `lightning` instead: `import lightning.pytorch as pl`."
+            )
+    return None
+
+
 def left_to_the_data(files: Sequence[Path], arguments: Sequence[str]) -> set[str]:
-    """The model's arguments that the parser must not ask for: those that the data may supply."""
+    """Return the model arguments that the data may supply, which the parser must not ask for."""
     contents = [read_options(file) for file in files]
 
     def words_of(option: str) -> set[str]:
@@ -152,16 +137,43 @@ def _keys_of(content: Any) -> str:
     return " ".join(f"{key} {_keys_of(value)}" for key, value in content.items())
 
 
-def explain_refusal(error: ArgumentError) -> str | None:
-    """The parser would say only that such a class is not a subclass."""
-    for path in re.findall(r"[Ii]mport path (?:'|\")?([\w.]+\w)", str(error)):
-        try:
-            ancestors = resolve_name(path).__mro__
-        except (ImportError, AttributeError, ValueError):
+def supplied_to(model: type, config: Config, offered: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments of `model` that the data supplies, out of those `offered`.
+
+    An argument that the config sets keeps that value, whatever it is called. For a shipped model, a
+    value that contradicts the data raises InputError.
+    """
+    named = inspect.signature(model).parameters
+    given = config.model.init_args
+    supplied = {}
+    for name, parameter in named.items():
+        source = name
+        if parameter.default is parameter.empty and name in ALIASES:
+            source = ALIASES[name]
+        if source not in offered:
             continue
-        if any(one.__module__.startswith("pytorch_lightning") for one in ancestors):
-            return (
-                f"{path}: is built on `pytorch_lightning`, which cannot be mixed with `lightning`. "
-                "Import from `lightning` instead: `import lightning.pytorch as pl`."
+        if given.get(name) is None:
+            supplied[name] = offered[source]
+        elif model.__module__.startswith("lightning_modules.") and given[name] != offered[source]:
+            raise InputError(
+                f"--model.{name} is {given[name]}, but the data and the other options make it "
+                f"{offered[source]}. Leave it out."
             )
-    return None
+    for name, source in config.supply.items():
+        if source not in offered:
+            raise InputError(
+                f"--supply: the data gives no {source}. Choose from: {', '.join(offered)}."
+            )
+        supplied[name] = offered[source]
+    return supplied
+
+
+def unset_arguments(built: type, arguments: Mapping[str, Any]) -> list[str]:
+    """List the class's required arguments that `arguments` lacks."""
+    return [
+        name
+        for name, one in inspect.signature(built).parameters.items()
+        if one.default is one.empty
+        and one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
+        and name not in arguments
+    ]

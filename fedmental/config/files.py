@@ -19,16 +19,193 @@ MAX_DEPTH = 50
 MAX_EXPANDED_CHARACTERS = 2**22
 _CHARACTERS_A_VALUE = 4
 
+MAX_CONFIG_BYTES = 2**20
+
+
+def config_chain(config: PathLike) -> tuple[str, list[Path]]:
+    """Return the run's name, and the files to apply in order, each `base` first."""
+    path, name = _locate(os.fspath(config), Path())
+    content = read_options(path)
+    name, chain = str(content.get("name", name)), [path]
+    while base := content.get("base"):
+        path, _ = _locate(str(base), path.parent)
+        if path in chain:
+            raise InputError(f"{path}: the config is its own base. Remove one `base`.")
+        chain.insert(0, path)
+        content = read_options(path)
+    return name, chain
+
+
+def _locate(config: str, folder: Path) -> tuple[Path, str]:
+    """Find a config as a file relative to `folder`, or else by its shipped name."""
+    if (path := folder / Path(config).expanduser()).is_file():
+        return path.resolve(), path.stem
+    shipped = shipped_configs()
+    if (name := config.removesuffix(".yaml")) in shipped:
+        return shipped[name], name
+    raise InputError(f"{config}: no such config. Give a YAML file or one of: {', '.join(shipped)}.")
+
+
+def shipped_configs() -> dict[str, Path]:
+    """Map each shipped config's name, such as `posts/dp`, to its file."""
+    root = Path(str(files("fedmental.shipped")))
+    return {
+        path.relative_to(root).with_suffix("").as_posix(): path
+        for path in sorted(root.rglob("*.yaml"))
+        if path.parent.name not in ("schemas", "markers", "studies", "wandb")
+    }
+
+
+def read_options(path: Path) -> dict[str, Any]:
+    """Read one config file, and check its size, its syntax and its format."""
+    if path.stat().st_size > MAX_CONFIG_BYTES:
+        raise InputError(f"{path}: over 1 MiB, so not a config. Data goes in --data.path.")
+    check_yaml(path.read_bytes(), path)
+    try:
+        content = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        # The parser's own message quotes the line, and the file may be data given by mistake.
+        mark = getattr(error, "problem_mark", None)
+        place = f", line {mark.line + 1}" if mark else ""
+        raise InputError(f"{path}{place}: not valid YAML. Check indents and quotes.") from error
+    if not isinstance(content, dict) or any(" " in str(key) for key in content):
+        raise InputError(
+            f"{path}: not a config of `option: value` lines. Data goes in --data.path."
+        )
+    if content.get("format", CONFIG_FORMAT) not in (1, CONFIG_FORMAT):
+        raise InputError(
+            f"{path}: format {content['format']} is not the 1 or {CONFIG_FORMAT} that this version "
+            "reads. Upgrade FedMental."
+        )
+    return content
+
+
+def given_options(files: Sequence[Path], overrides: Sequence[str]) -> dict[str, Any]:
+    """Return what the files and the command line set, by dotted name. The last value stands.
+
+    A class is under its option's own name, with its arguments beside it: `{"strategy":
+    "strategies.FedAvg", "strategy.clip_norm": 1.0}`.
+    """
+    given = [pair for file in files for pair in read_options(file).items()]
+    words = iter(overrides)
+    for word in words:
+        name, equals, text = word.partition("=")
+        if name.startswith("--"):
+            given.append((name.removeprefix("--"), _as_value(text if equals else next(words, ""))))
+    return {name: value for key, content in given for name, value in _flat(str(key), content)}
+
+
+def _as_value(text: str) -> Any:
+    with suppress(yaml.YAMLError, ValueError):  # The parser refuses it later, naming the option.
+        return yaml.safe_load(text)
+    return text
+
+
+def _flat(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Yield nested options under dotted names, without `class_path` and `init_args`."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _flat(f"{name}.{key}", inner)
+    else:
+        wrappers = ("class_path", "init_args", "dict_kwargs")
+        yield ".".join(part for part in name.split(".") if part not in wrappers), value
+
+
+class Part(BaseModel):
+    """A frozen section of a YAML document, which refuses unknown keys."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, ser_json_inf_nan="strings")
+
+
+class Document(Part):
+    """A whole YAML document, such as a schema, which names its format."""
+
+    format: Literal[1] = 1
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _known_format(cls, value: Any) -> int:
+        if str(value) != "1":
+            raise ValueError("this version reads format 1. Upgrade FedMental")
+        return 1
+
+
+Kind = TypeVar("Kind", bound=Document)
+
+
+def load_document(name: str, kind: type[Kind], folder: str, remedy: str) -> Kind:
+    """Load and validate a document, given its path or its name in the shipped `folder`."""
+    path, shipped = Path(name).expanduser(), shipped_documents(folder)
+    if not path.is_file():
+        by_key = {stem.replace("-", ""): path for stem, path in shipped.items()}
+        if (key := name.casefold().replace("-", "").replace("_", "")) not in by_key:
+            raise InputError(
+                f"{name}: not among the {folder}. Give a YAML file or one of: {', '.join(shipped)}."
+            )
+        path = by_key[key]
+    if path.stat().st_size > MAX_CONFIG_BYTES:
+        raise InputError(f"{path}: over the limit of 1 MiB. Data goes in --data.path.")
+    text = path.read_bytes()
+    check_yaml(text, path)
+    try:
+        content = _parsed(text)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        raise InputError(
+            f"{path}{f', line {mark.line + 1}' if mark else ''}: not valid YAML. Check indents and "
+            "quotes, and that no name is given twice."
+        ) from error
+    try:
+        return kind.model_validate(content)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        place = "".join(f", {part}" for part in first["loc"])
+        cause = first["msg"].removeprefix("Value error, ")
+        raise InputError(f"{path}{place}: {cause}. {remedy}.") from error
+
+
+def dump_document(document: Document) -> str:
+    """Return a document as YAML, without the values that are defaults."""
+    content = {"format": document.format} | json.loads(
+        document.model_dump_json(exclude_defaults=True)
+    )
+    return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
+
+
+def shipped_documents(folder: str) -> dict[str, Path]:
+    """Map the name of each YAML file in a shipped folder, such as `schemas`, to its path."""
+    paths = Path(str(files("fedmental.shipped")), folder).glob("*.yaml")
+    return {path.stem: path for path in sorted(paths)}
+
+
+class _Loader(yaml.BaseLoader):
+    """A YAML loader that keeps every value as text, so that `no` and `1-5` need no quotes."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        """Build a mapping, and refuse a key that is given twice."""
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):
+            raise yaml.MarkedYAMLError(problem_mark=node.start_mark)
+        return mapping
+
+
+@lru_cache(maxsize=32)  # Each file of data is tried against every shipped schema.
+def _parsed(text: bytes) -> Any:
+    return yaml.load(text, _Loader)
+
 
 def check_yaml(text: bytes | str, where: object) -> None:
-    """Text that is not YAML passes, since whatever loads it has its own message."""
+    """Raise InputError if YAML nests too deeply or its aliases expand too far.
+
+    Text that is not YAML passes, since whatever loads it has its own message.
+    """
     fault = _fault(text)
     if fault:
         raise InputError(f"{where}: {fault}.")
 
 
 def check_options(arguments: Iterable[str]) -> None:
-    """Their values are read as YAML too."""
+    """Apply `check_yaml` to the values of options, which are read as YAML too."""
     for argument in arguments:
         value = argument.partition("=")[2] if argument.startswith("--") else argument
         if "[" in value or "{" in value:
@@ -37,6 +214,7 @@ def check_options(arguments: Iterable[str]) -> None:
 
 @lru_cache(maxsize=64)
 def _fault(text: bytes | str) -> str:
+    """Return which limit the YAML exceeds, or an empty string. No alias is expanded."""
     too_deep = f"nests deeper than the limit of {MAX_DEPTH} levels. Flatten it"
     anchored: dict[str | None, tuple[int, int]] = {}  # Each anchor's size, and its depth.
     opened: list[tuple[str | None, int]] = []  # Each open collection's anchor, and where it began.
@@ -69,166 +247,3 @@ def _fault(text: bytes | str) -> str:
     except yaml.YAMLError:
         pass
     return ""
-
-
-MAX_CONFIG_BYTES = 2**20
-
-
-def shipped_configs() -> dict[str, Path]:
-    root = Path(str(files("fedmental.shipped")))
-    return {
-        path.relative_to(root).with_suffix("").as_posix(): path
-        for path in sorted(root.rglob("*.yaml"))
-        if path.parent.name not in ("schemas", "markers", "studies", "wandb")
-    }
-
-
-def config_chain(config: PathLike) -> tuple[str, list[Path]]:
-    """The run's name, and the files to apply in order: each `base` before what names it."""
-    path, name = _locate(os.fspath(config), Path())
-    content = read_options(path)
-    name, chain = str(content.get("name", name)), [path]
-    while base := content.get("base"):
-        path, _ = _locate(str(base), path.parent)
-        if path in chain:
-            raise InputError(f"{path}: the config is its own base. Remove one `base`.")
-        chain.insert(0, path)
-        content = read_options(path)
-    return name, chain
-
-
-def _locate(config: str, folder: Path) -> tuple[Path, str]:
-    if (path := folder / Path(config).expanduser()).is_file():
-        return path.resolve(), path.stem
-    shipped = shipped_configs()
-    if (name := config.removesuffix(".yaml")) in shipped:
-        return shipped[name], name
-    raise InputError(f"{config}: no such config. Give a YAML file or one of: {', '.join(shipped)}.")
-
-
-def read_options(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > MAX_CONFIG_BYTES:
-        raise InputError(f"{path}: over 1 MiB, so not a config. Data goes in --data.path.")
-    check_yaml(path.read_bytes(), path)
-    try:
-        content = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
-        # The parser's own message quotes the line, and the file may be data given by mistake.
-        mark = getattr(error, "problem_mark", None)
-        place = f", line {mark.line + 1}" if mark else ""
-        raise InputError(f"{path}{place}: not valid YAML. Check indents and quotes.") from error
-    if not isinstance(content, dict) or any(" " in str(key) for key in content):
-        raise InputError(
-            f"{path}: not a config of `option: value` lines. Data goes in --data.path."
-        )
-    if content.get("format", CONFIG_FORMAT) not in (1, CONFIG_FORMAT):
-        raise InputError(
-            f"{path}: format {content['format']} is not the 1 or {CONFIG_FORMAT} that this version "
-            "reads. Upgrade FedMental."
-        )
-    return content
-
-
-def given_options(files: Sequence[Path], overrides: Sequence[str]) -> dict[str, Any]:
-    """What the files and the command line set, by dotted name. The last value of each stands.
-
-    A class is under its option's own name, with its arguments beside it:
-    `{"strategy": "strategies.FedAvg", "strategy.clip_norm": 1.0}`.
-    """
-    given = [pair for file in files for pair in read_options(file).items()]
-    words = iter(overrides)
-    for word in words:
-        name, equals, text = word.partition("=")
-        if name.startswith("--"):
-            given.append((name.removeprefix("--"), _as_value(text if equals else next(words, ""))))
-    return {name: value for key, content in given for name, value in _flat(str(key), content)}
-
-
-def _as_value(text: str) -> Any:
-    with suppress(yaml.YAMLError, ValueError):  # The parser refuses it later, naming the option.
-        return yaml.safe_load(text)
-    return text
-
-
-def _flat(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict):
-        for key, inner in value.items():
-            yield from _flat(f"{name}.{key}", inner)
-    else:
-        wrappers = ("class_path", "init_args", "dict_kwargs")
-        yield ".".join(part for part in name.split(".") if part not in wrappers), value
-
-
-class Part(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, ser_json_inf_nan="strings")
-
-
-class Document(Part):
-    format: Literal[1] = 1
-
-    @field_validator("format", mode="before")
-    @classmethod
-    def _known_format(cls, value: Any) -> int:
-        if str(value) != "1":
-            raise ValueError("this version reads format 1. Upgrade FedMental")
-        return 1
-
-
-Kind = TypeVar("Kind", bound=Document)
-
-
-class _Loader(yaml.BaseLoader):
-    """Every value is text, so that `no` and `1-5` need no quotes."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        mapping = super().construct_mapping(node, deep)
-        if len(mapping) < len(node.value):
-            raise yaml.MarkedYAMLError(problem_mark=node.start_mark)
-        return mapping
-
-
-@lru_cache(maxsize=32)  # Each file of data is tried against every shipped schema.
-def _parsed(text: bytes) -> Any:
-    return yaml.load(text, _Loader)
-
-
-def shipped_documents(folder: str) -> dict[str, Path]:
-    paths = Path(str(files("fedmental.shipped")), folder).glob("*.yaml")
-    return {path.stem: path for path in sorted(paths)}
-
-
-def load_document(name: str, kind: type[Kind], folder: str, remedy: str) -> Kind:
-    path, shipped = Path(name).expanduser(), shipped_documents(folder)
-    if not path.is_file():
-        by_key = {stem.replace("-", ""): path for stem, path in shipped.items()}
-        if (key := name.casefold().replace("-", "").replace("_", "")) not in by_key:
-            raise InputError(
-                f"{name}: not among the {folder}. Give a YAML file or one of: {', '.join(shipped)}."
-            )
-        path = by_key[key]
-    if path.stat().st_size > MAX_CONFIG_BYTES:
-        raise InputError(f"{path}: over the limit of 1 MiB. Data goes in --data.path.")
-    text = path.read_bytes()
-    check_yaml(text, path)
-    try:
-        content = _parsed(text)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        raise InputError(
-            f"{path}{f', line {mark.line + 1}' if mark else ''}: not valid YAML. Check indents and "
-            "quotes, and that no name is given twice."
-        ) from error
-    try:
-        return kind.model_validate(content)
-    except ValidationError as error:
-        first = error.errors(include_input=False)[0]
-        place = "".join(f", {part}" for part in first["loc"])
-        cause = first["msg"].removeprefix("Value error, ")
-        raise InputError(f"{path}{place}: {cause}. {remedy}.") from error
-
-
-def dump_document(document: Document) -> str:
-    content = {"format": document.format} | json.loads(
-        document.model_dump_json(exclude_defaults=True)
-    )
-    return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)

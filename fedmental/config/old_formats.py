@@ -1,4 +1,4 @@
-"""Keep what earlier releases stored, and the commands that they took, meaning what they meant."""
+"""Keep the configs, results and commands of earlier releases working as they did."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,7 +28,10 @@ _FORMAT_1_PARTITION = (
 
 
 def with_recipe(files: list[Path], overrides: Sequence[str]) -> list[Path]:
-    """A config's chain of files, with a former recipe in place of a shipped one if it is wanted."""
+    """Replace a shipped config in the chain with its former recipe, where that is asked for.
+
+    Format 1 asks for it, and so do the closed form's options on `posts/dp`.
+    """
     shipped = shipped_configs()
     for name, former in _FORMER_RECIPES.items():
         if shipped[name] not in files:
@@ -54,9 +57,10 @@ def _wants_closed_form(options: dict[str, Any]) -> bool:
 
 
 def file_arguments(files: Sequence[Path], overrides: Sequence[str]) -> list[str]:
-    """The arguments that load a config's chain of files, each `base` first.
+    """Return the parser's arguments that load a config's chain of files, each `base` first.
 
-    Format 1's defaults come after the shipped files, which have moved on, and before the user's.
+    Format 1's defaults come after the shipped files, which have changed since, and before the
+    user's.
     """
     shipped = set(shipped_configs().values())
     ours = [f"--config={file}" for file in files if file in shipped]
@@ -67,12 +71,12 @@ def file_arguments(files: Sequence[Path], overrides: Sequence[str]) -> list[str]
 
 
 def format_of(files: Sequence[Path], overrides: Sequence[str]) -> str:
-    """The format that a config's files and options ask for."""
+    """Return the format that a config's files and options ask for."""
     return str(given_options(files, overrides).get("format", CONFIG_FORMAT))
 
 
 def corrected_privacy(privacy: dict[str, Any]) -> dict[str, Any]:
-    """The privacy record of a format 1 `result.json`, with what is now known of its epsilon."""
+    """Correct a format 1 result's privacy record with what is now known of its epsilon."""
     warnings = [_FORMAT_1_PARTITION]
     epsilon = privacy["epsilon"]
     planned = privacy.get("target_epsilon") or epsilon

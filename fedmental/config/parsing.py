@@ -1,4 +1,4 @@
-"""A config file and options -> a checked `Config`, and back to YAML."""
+"""Parse a config file and options into a checked `Config`, and write one back as YAML."""
 
 import json
 import os
@@ -49,53 +49,12 @@ _SECTIONS = {
 }
 
 
-def add_run_options(parser: ArgumentParser, skipped: Sequence[str] = ()) -> None:
-    """The options that need no slow import, less the trainer's that are `skipped`."""
-    parser.add_argument("--name", type=str, help="What reports call the run.")
-    parser.add_argument(
-        "--setting",
-        type=settings.Setting,
-        default="centralized",
-        help="Train on pooled data, at clients or across a cut; or only prompt a model.",
-    )
-    parser.add_argument("--seed", type=int, default=0, help="Decides the split and the training.")
-    parser.add_argument(
-        "--supply",
-        type=dict[str, str],
-        default={},
-        help="Model arguments that the data gives under other names: '{width: num_features}'.",
-    )
-    for section, settings_class in _SECTIONS.items():
-        skip = set(skipped) if section == "trainer" else None
-        parser.add_class_arguments(settings_class, section, skip=skip)
-
-
-@cache  # Building one takes as long as training a small model.
-def _config_parser(skipped: frozenset[str], stock: bool) -> ArgumentParser:
-    parser = ArgumentParser(prog="fedmental run CONFIG", exit_on_error=False, allow_abbrev=False)
-    parser.add_argument("--config", action="config", help=SUPPRESS)
-    parser.add_argument("--base", type=str, help=SUPPRESS)
-    parser.add_argument(
-        "--format", type=Literal[1, 2], default=settings.CONFIG_FORMAT, help=SUPPRESS
-    )
-    add_run_options(parser, PLUGIN_LISTS)
-    add_class_options(parser, set(skipped), stock)
-    return parser
-
-
-def _parse(config: PathLike, arguments: list[str], skipped: set[str]) -> dict[str, Any]:
-    for stock in (False, True):
-        try:
-            return _config_parser(frozenset(skipped), stock).parse_args(arguments).as_dict()
-        except ArgumentError as error:
-            if stock or not re.search(r"subclass of (\w+\.)*FedAvg", str(error)):
-                cause = f"{' '.join(str(error).split())}. `fedmental run --help` lists the options."
-                raise InputError(explain_refusal(error) or f"{config}: {cause}") from error
-    raise AssertionError("the second attempt returns or raises")
-
-
 def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
-    """`overrides` is `{"seed": 1}`, or the same as on a command line: `["--seed", "1"]`."""
+    """Load a config, given its path or shipped name, and apply the overrides.
+
+    `overrides` is `{"seed": 1}`, or the same as on a command line: `["--seed", "1"]`. Raises
+    InputError for a bad file or option.
+    """
     name, files = config_chain(config)
     given = as_arguments(overrides)
     check_options(given)
@@ -126,14 +85,101 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
         raise InputError(f"{config}: {error}") from error
 
 
+def parse_config(text: str) -> Config:
+    """Load a config from the text of `dump_config`, in a process that may be on another machine."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "config.yaml")).write_text(text, encoding="utf-8")
+        return load_config(path)
+
+
+def dump_config(config: Config) -> str:
+    """Return the resolved config as YAML. Running that file repeats the run."""
+    return yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
+
+
+def changed_options(first: Config, second: Config) -> list[str]:
+    """List the options whose values differ between two configs."""
+    before, after = (dict(_options(asdict(one))) for one in (first, second))
+    return sorted(name for name in before | after if before.get(name) != after.get(name))
+
+
+def _options(values: dict[str, Any], prefix: str = "--") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _options(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def as_arguments(overrides: Overrides) -> list[str]:
+    """Convert overrides to command-line arguments."""
+    if not isinstance(overrides, Mapping):
+        return list(overrides)
+    return [f"--{key}={_as_text(value)}" for key, value in overrides.items()]
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, type | os.PathLike):
+        return _plain(value)
+    return value if isinstance(value, str) else json.dumps(value, default=_plain)
+
+
+def add_run_options(parser: ArgumentParser, skipped: Sequence[str] = ()) -> None:
+    """Add the options that need no slow import, except the trainer's that are `skipped`."""
+    parser.add_argument("--name", type=str, help="What reports call the run.")
+    parser.add_argument(
+        "--setting",
+        type=settings.Setting,
+        default="centralized",
+        help="Train on pooled data, at clients or across a cut; or only prompt a model.",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="Decides the split and the training.")
+    parser.add_argument(
+        "--supply",
+        type=dict[str, str],
+        default={},
+        help="Model arguments that the data gives under other names: '{width: num_features}'.",
+    )
+    for section, settings_class in _SECTIONS.items():
+        skip = set(skipped) if section == "trainer" else None
+        parser.add_class_arguments(settings_class, section, skip=skip)
+
+
+@cache  # Building one takes as long as training a small model.
+def _config_parser(skipped: frozenset[str], stock: bool) -> ArgumentParser:
+    """Build the parser of all options. `skipped` are model arguments that the data supplies."""
+    parser = ArgumentParser(prog="fedmental run CONFIG", exit_on_error=False, allow_abbrev=False)
+    parser.add_argument("--config", action="config", help=SUPPRESS)
+    parser.add_argument("--base", type=str, help=SUPPRESS)
+    parser.add_argument(
+        "--format", type=Literal[1, 2], default=settings.CONFIG_FORMAT, help=SUPPRESS
+    )
+    add_run_options(parser, PLUGIN_LISTS)
+    add_class_options(parser, set(skipped), stock)
+    return parser
+
+
+def _parse(config: PathLike, arguments: list[str], skipped: set[str]) -> dict[str, Any]:
+    """Parse the arguments, trying our own strategies first and then any of Flower's."""
+    for stock in (False, True):
+        try:
+            return _config_parser(frozenset(skipped), stock).parse_args(arguments).as_dict()
+        except ArgumentError as error:
+            if stock or not re.search(r"subclass of (\w+\.)*FedAvg", str(error)):
+                cause = f"{' '.join(str(error).split())}. `fedmental run --help` lists the options."
+                raise InputError(explain_refusal(error) or f"{config}: {cause}") from error
+    raise AssertionError("the second attempt returns or raises")
+
+
 def _as_plugin_list(value: Any) -> list[Any]:
-    """In plain values, which a config file can hold."""
+    """Convert callbacks or loggers to a list of plain values, which a config file can hold."""
     if value is None or isinstance(value, bool):
         return []
     return json.loads(json.dumps(value if isinstance(value, list) else [value], default=_plain))
 
 
 def _plain(value: Any) -> Any:
+    """Convert a value that JSON cannot hold, such as a class or a path."""
     if isinstance(value, Namespace):
         return value.as_dict()
     if isinstance(value, type):
@@ -164,39 +210,3 @@ def _component(key: str, value: dict[str, Any] | None) -> Any:
 
 def _section(key: str, values: dict[str, Any]) -> Any:
     return _SECTIONS[key](**values)
-
-
-def as_arguments(overrides: Overrides) -> list[str]:
-    if not isinstance(overrides, Mapping):
-        return list(overrides)
-    return [f"--{key}={_as_text(value)}" for key, value in overrides.items()]
-
-
-def _as_text(value: Any) -> str:
-    if isinstance(value, type | os.PathLike):
-        return _plain(value)
-    return value if isinstance(value, str) else json.dumps(value, default=_plain)
-
-
-def changed_options(first: Config, second: Config) -> list[str]:
-    before, after = (dict(_options(asdict(one))) for one in (first, second))
-    return sorted(name for name in before | after if before.get(name) != after.get(name))
-
-
-def _options(values: dict[str, Any], prefix: str = "--") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, dict):
-            yield from _options(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
-
-
-def parse_config(text: str) -> Config:
-    """What `dump_config` wrote, for a process that may be on another machine."""
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "config.yaml")).write_text(text, encoding="utf-8")
-        return load_config(path)
-
-
-def dump_config(config: Config) -> str:
-    return yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)

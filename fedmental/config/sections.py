@@ -1,4 +1,4 @@
-"""The config's sections for classes, decisions and sites, and how an option is refused."""
+"""The config's sections for classes, decisions and sites, and the checks that sections share."""
 
 import math
 import sys
@@ -8,20 +8,23 @@ from typing import Any, Literal
 
 from fedmental.errors import InputError
 
+Plugin = dict[str, Any] | str | None
+"""A class path, or `class_path` and `init_args`."""
+
+MAX_SITES = 10_000
+
 
 def require(holds: bool, option: str, value: object, rule: str) -> None:
+    """Raise InputError unless `holds`, with the option, its value and the rule that it breaks."""
     if not holds:
         raise InputError(f"--{option} is {value}; it must be {rule}.")
 
 
 def require_positive(settings: object, section: str, *names: str) -> None:
+    """Raise InputError unless each named setting is None, or finite and above 0."""
     for name in names:
         value = getattr(settings, name)
         require(value is None or 0 < value < math.inf, f"{section}.{name}", value, "above 0")
-
-
-Plugin = dict[str, Any] | str | None
-"""A class path, or `class_path` and `init_args`."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Component:
 
     @classmethod
     def of(cls, plugin: Plugin, option: str) -> "Component":
+        """Build one from an option's value: a class path, or `class_path` and `init_args`."""
         given = {"class_path": plugin} if isinstance(plugin, str) else plugin or {}
         path = given.get("class_path")
         arguments: Any = given.get("init_args") or {}
@@ -42,6 +46,7 @@ class Component:
         return cls(str(path), arguments)
 
     def resolve(self) -> Any:
+        """Import and return the class."""
         try:
             return resolve_name(self.class_path)
         except (ImportError, AttributeError, ValueError) as error:
@@ -52,7 +57,11 @@ class Component:
 
 
 def class_path_of(given: type) -> str:
-    """A class that no import finds, as in a function or some notebooks, is given a path here."""
+    """Return a path by which the class can be imported.
+
+    A class that no import finds, as in a function or some notebooks, is given a subclass in this
+    module.
+    """
     path = f"{given.__module__}.{given.__qualname__}"
     if getattr(sys.modules.get(given.__module__), given.__qualname__, None) is given:
         return path
@@ -93,13 +102,10 @@ class DecisionSettings:
 
     @property
     def target(self) -> str | None:
-        """Which of the two was asked for."""
+        """The name of the operating point's target, or None if neither was given."""
         if self.specificity is not None:
             return "specificity"
         return None if self.sensitivity is None else "sensitivity"
-
-
-MAX_SITES = 10_000
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""Find the user, text and label columns, and tell ids from blanks. A model wrote the lists."""
+"""Find a table's user, text and label columns, and tell real ids from placeholders.
+
+A model wrote the word lists.
+"""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +21,7 @@ _PLACEHOLDER = re.compile(
 )
 _ROUNDED = re.compile(r"\d[.,]\d+e\+?\d+|\de\+\d+|\d{16,}[.,]0+")
 _KEPT_DIGITS = 15  # A spreadsheet writes zeros after these.
-_FEWEST_TELLING_ZEROS = 6
+_MIN_SUSPICIOUS_ZEROS = 6
 _STRAY_SHARE = 0.01
 _IDENTIFYING = re.compile(
     r"[^\s@]@[\w-]|^@\w|https?://|www\."
@@ -32,58 +35,13 @@ _IDENTIFYING = re.compile(
 _NUMBER_RANGE = re.compile(r"\d*0 ?- ?\d*[09]|\d*01 ?- ?\d*0")
 
 
-def is_placeholder(text: str) -> bool:
-    text = text.casefold()
-    return bool(_PLACEHOLDER.fullmatch(text) or SPREADSHEET_ERROR.fullmatch(text))
-
-
-def could_identify(text: str) -> bool:
-    """Of an answer in small letters: an address of any kind, a phone or a long number."""
-    return bool(_IDENTIFYING.search(text[:200])) and not _NUMBER_RANGE.fullmatch(text)
-
-
-class RoundedIds:
-    """Refuses a column of ids that a spreadsheet or a float has cut short.
-
-    A spreadsheet also takes the odd id, such as 12e003, for a number. On one row it merges nobody.
-    """
-
-    def __init__(self) -> None:
-        self._rows = 0
-        self._rounded: dict[str, str] = {}
-        self._zeroed: dict[str, str] = {}
-        self._has_whole_one = False
-
-    def note(self, cell: object, place: str) -> None:
-        text = cell_text(cell)
-        self._rows += 1
-        if _ROUNDED.fullmatch(text.casefold()) or (isinstance(cell, float) and abs(cell) >= 1e15):
-            if text in self._rounded:
-                raise _rounded(self._rounded[text])
-            self._rounded[text] = place
-        if len(text) > _KEPT_DIGITS and text.isdecimal() and not self._has_whole_one:
-            self._zeroed.setdefault(text, place)
-            self._has_whole_one = bool(text[_KEPT_DIGITS:].strip("0"))
-
-    def check(self) -> None:
-        if len(self._rounded) > _STRAY_SHARE * self._rows:
-            raise _rounded(next(iter(self._rounded.values())))
-        # Real ids end in zeros by chance, but not all of them.
-        zeros = sum(len(text) - _KEPT_DIGITS for text in self._zeroed)
-        if not self._has_whole_one and zeros >= _FEWEST_TELLING_ZEROS:
-            raise _rounded(next(iter(self._zeroed.values())))
-
-
-def _rounded(place: str) -> InputError:
-    return InputError(
-        f"{place}: the user id was stored as a rounded number, as a spreadsheet does with long "
-        "ones, so different people may share it. Export the ids again, as text, or correct them."
-    )
-
-
 @dataclass(frozen=True)
 class Role:
-    """What a column is for. An earlier group of names wins; two from one group are ambiguous."""
+    """What a column is for, and the names that such a column usually has.
+
+    Each of `groups` is a space-separated list of names. An earlier group wins, and two matches from
+    one group are ambiguous.
+    """
 
     name: str
     groups: tuple[str, ...]
@@ -91,6 +49,7 @@ class Role:
 
     @property
     def names(self) -> list[str]:
+        """The usual names from all groups."""
         return " ".join(self.groups).split()
 
 
@@ -125,7 +84,11 @@ class NoColumn(InputError):
 
 
 def find_column(path: Path, header: Sequence[str], role: Role, given: str | None) -> int:
-    """The second column called `text` is given as `text (2)`."""
+    """Return the position of the column named `given`, or else of the usual one for `role`.
+
+    The second column called `text` is given as `text (2)`. Raises NoColumn unless exactly one
+    matches.
+    """
     unique = unique_names(header)
     if given and given in unique:
         return unique.index(given)
@@ -149,6 +112,7 @@ def find_column(path: Path, header: Sequence[str], role: Role, given: str | None
 
 
 def _describe(header: Sequence[str]) -> str:
+    """List the header's names for an error message, if they are safe to show."""
     # Where the header is missing, this row is somebody's post, which no message may quote.
     known = {column_key(name) for role in (USER, TEXT, LABEL) for name in role.names}
     if known.intersection(map(column_key, header)) or all(
@@ -156,3 +120,55 @@ def _describe(header: Sequence[str]) -> str:
     ):
         return " among " + ", ".join(name[:40] for name in header[:30] if name)
     return " (is the header row missing?)"
+
+
+def is_placeholder(text: str) -> bool:
+    """Whether a cell stands for no value, as `[deleted]` or a spreadsheet's `#N/A` does."""
+    text = text.casefold()
+    return bool(_PLACEHOLDER.fullmatch(text) or SPREADSHEET_ERROR.fullmatch(text))
+
+
+def could_identify(text: str) -> bool:
+    """Whether lower-case text looks like an address of any kind, a phone or a long number."""
+    return bool(_IDENTIFYING.search(text[:200])) and not _NUMBER_RANGE.fullmatch(text)
+
+
+class RoundedIds:
+    """Refuses a column of ids that a spreadsheet or a float has cut short.
+
+    A spreadsheet also takes the odd id, such as 12e003, for a number. On one row it merges nobody.
+    """
+
+    def __init__(self) -> None:
+        self._rows = 0
+        self._rounded: dict[str, str] = {}
+        self._zeroed: dict[str, str] = {}
+        self._has_whole_one = False
+
+    def note(self, cell: object, place: str) -> None:
+        """Record one row's id. Raises InputError if the same rounded id occurs twice."""
+        text = cell_text(cell)
+        self._rows += 1
+        if _ROUNDED.fullmatch(text.casefold()) or (isinstance(cell, float) and abs(cell) >= 1e15):
+            if text in self._rounded:
+                raise _rounded(self._rounded[text])
+            self._rounded[text] = place
+        if len(text) > _KEPT_DIGITS and text.isdecimal() and not self._has_whole_one:
+            self._zeroed.setdefault(text, place)
+            self._has_whole_one = bool(text[_KEPT_DIGITS:].strip("0"))
+
+    def check(self) -> None:
+        """After the last row, raise InputError if the column as a whole looks rounded."""
+        if len(self._rounded) > _STRAY_SHARE * self._rows:
+            raise _rounded(next(iter(self._rounded.values())))
+        # Real ids end in zeros by chance, but not all of them.
+        zeros = sum(len(text) - _KEPT_DIGITS for text in self._zeroed)
+        if not self._has_whole_one and zeros >= _MIN_SUSPICIOUS_ZEROS:
+            raise _rounded(next(iter(self._zeroed.values())))
+
+
+def _rounded(place: str) -> InputError:
+    return InputError(
+        f"{place}: the user id was stored as a rounded number, as a spreadsheet does with long "
+        "ones, so different people may share it. Export the ids again, as text, or correct them."
+    )

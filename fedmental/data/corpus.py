@@ -1,4 +1,4 @@
-"""What the readers produce."""
+"""The types that the readers of posts produce: users, sources, the corpus and notes on reading."""
 
 import hashlib
 import json
@@ -8,17 +8,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+log = logging.getLogger(__name__)
+
 CONTROL, TREATMENT = "control", "treatment"
 _MOST_LISTED = 10
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class User:
-    """One person. `level` is the file's own label, and `label` the class it maps to.
+    """One person and their posts.
 
-    In a table with no ids, `row` counts the rows up to theirs. `site` is from a site column.
+    `level` is the file's own label, and `label` the class that it maps to. In a table with no ids,
+    `row` is the number of their row. `site` is from a site column.
     """
 
     source: str
@@ -32,7 +33,11 @@ class User:
 
     @property
     def key(self) -> str:
-        """What decides their side and seed. A line number would move with others' line breaks."""
+        """The text from which this user's split and training seed are derived.
+
+        It is the id, or else the row number. A line number would change with line breaks in other
+        people's posts.
+        """
         return f"row {self.row}" if self.row else self.id
 
 
@@ -44,10 +49,12 @@ class Notes:
     warnings: list[str] = field(default_factory=list)
 
     def drop(self, what: str, count: int = 1) -> None:
+        """Count `count` more dropped things of the kind that `what` describes."""
         if count:
             self.dropped[what] += count
 
     def leave_unread(self, what: str, where: str, names: Sequence[str], remedy: str) -> None:
+        """Count and warn of the files or worksheets in `names`, which were not read."""
         if not names:
             return
         self.drop(f"{what} of {where} that are not read", len(names))
@@ -57,6 +64,7 @@ class Notes:
         self.warnings.append(f"{where}: these {what} are not read: {listed}. {remedy}.")
 
     def log(self) -> None:
+        """Log every count of dropped things, and every warning."""
         for what, count in self.dropped.items():
             log.warning("Dropped: %d %s", count, what)
         for warning in self.warnings:
@@ -91,7 +99,10 @@ class Corpus:
 
     @cached_property
     def secret(self) -> bytes:
-        """A key that only holders of the data can derive. It is never stored."""
+        """A hash of all the data, for use as a key that only its holders can derive.
+
+        It is never stored.
+        """
         digest = hashlib.sha256()
         for user in self.users:
             digest.update(json.dumps([user.id, user.label, user.posts]).encode())
@@ -99,5 +110,5 @@ class Corpus:
 
     @property
     def checksum(self) -> str:
-        """Tells two corpora apart without giving away `secret`."""
+        """A hash that identifies the data without revealing `secret`."""
         return hashlib.sha256(self.secret).hexdigest()

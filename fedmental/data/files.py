@@ -43,120 +43,6 @@ _DAMAGED = (
 
 csv.field_size_limit(MAX_LINE_CHARACTERS)
 
-
-@contextmanager
-def reading(where: object) -> Iterator[None]:
-    """Turn the ways in which a file can be unreadable into one message."""
-    try:
-        yield
-    except UnicodeError as error:
-        raise InputError(
-            f"{where}: the text is not in the expected encoding (UTF-8 by default). Save the "
-            "file as UTF-8, or give --data.encoding, such as cp1252 or utf-16."
-        ) from error
-    except _DAMAGED as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(
-            f"{where}: cannot be read ({cause}). Check that it is there, whole and readable."
-        ) from error
-
-
-def check_size(where: object, size: int) -> None:
-    if size > MAX_FILE_BYTES:
-        raise InputError(
-            f"{where}: larger than the limit of {MAX_FILE_BYTES // 2**30} GiB. "
-            "Remove unused columns or unlabelled users."
-        )
-
-
-def check_unpacked(path: Path, size: int) -> None:
-    check_size(path, size)
-    if size > max(MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO * path.stat().st_size):
-        raise InputError(
-            f"{path}: unpacks to more than the limit of {MAX_UNPACKED_BYTES // 2**20} MiB and "
-            f"{MAX_UNPACKED_RATIO} times its size. If that is right, give it as a plain CSV file."
-        )
-
-
-@contextmanager
-def open_bytes(path: Path) -> Iterator[tuple[IO[bytes], str]]:
-    """The decompressed content, and the lower-case suffix that says what it is."""
-    suffix = path.suffix.lower()
-    with reading(path):
-        check_size(path, path.stat().st_size)
-        if suffix == ".zip":
-            with zipfile.ZipFile(path) as archive, archive.open(_only_file(path, archive)) as file:
-                yield file, Path(file.name).suffix.lower()
-        elif suffix in _DECOMPRESSORS:
-            with _DECOMPRESSORS[suffix](path) as file:
-                while file.read(2**22):  # Before any of it is held as rows.
-                    check_unpacked(path, file.tell())
-                file.seek(0)
-                yield file, Path(path.stem).suffix.lower()
-        else:
-            with path.open("rb") as file:
-                yield file, suffix
-
-
-def _only_file(path: Path, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
-    members = [
-        member
-        for member in archive.infolist()
-        if not member.is_dir() and not member.filename.startswith("__MACOSX/")
-    ]
-    if len(members) != 1:
-        raise InputError(
-            f"{path}: the archive holds {len(members)} files, not one table. "
-            "Extract it and give the table or the extracted folder."
-        )
-    if members[0].flag_bits & 1:
-        raise InputError(f"{path}: the archive has a password. Extract it and give the table.")
-    check_unpacked(path, members[0].file_size)
-    return members[0]
-
-
-def as_text(file: IO[bytes], encoding: str) -> io.TextIOWrapper:
-    try:
-        return io.TextIOWrapper(file, encoding=encoding, newline="")
-    except LookupError as error:
-        raise InputError(f"--data.encoding: {error}. Try utf-8, cp1252 or utf-16.") from error
-
-
-def lines_of(file: IO[bytes], where: object, encoding: str = "utf-8-sig") -> Iterator[str]:
-    text = as_text(file, encoding)
-    size = 0
-    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
-        if len(line) > MAX_LINE_CHARACTERS:
-            raise InputError(
-                f"{where}, line {number}: longer than the limit of {MAX_LINE_CHARACTERS:,} "
-                "characters. Give each post a row of its own."
-            )
-        size += len(line)
-        check_size(where, size)
-        yield line
-
-
-def parse_json(text: str) -> Any:
-    """Numbers stay as they were written, so that long ids survive."""
-    return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
-
-
-def json_lines(lines: Iterable[str], where: object) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        try:
-            record = parse_json(line)
-        except (json.JSONDecodeError, RecursionError):
-            record = None
-        if not isinstance(record, dict):
-            raise InputError(
-                f"{where}, line {number}: not a JSON object. "
-                "JSON Lines has one whole object on each line; mend or remove this one."
-            )
-        yield number, record
-
-
 TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".zip"}
 # In a folder these are often notes or copies, so one table of the kinds above comes first.
 FURTHER_SUFFIXES = {".json", ".sav", ".zsav", ".dta", ".xpt"}
@@ -165,6 +51,7 @@ _PACKED = {".gz", ".bz2", ".xz"}
 
 
 def data_paths(settings: DataSettings) -> list[Path]:
+    """Return the paths of `--data.path`, made absolute. Refuses empty and repeated ones."""
     if not settings.path or not all(as_list(settings.path)):
         raise InputError("--data.path is empty. Give a path, or leave it out for synthetic data.")
     paths = [Path(path).expanduser().absolute() for path in as_list(settings.path)]
@@ -173,22 +60,8 @@ def data_paths(settings: DataSettings) -> list[Path]:
     return paths
 
 
-def files_in(paths: list[Path]) -> list[Path]:
-    return [file for path in paths for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
-
-
-def content_digest(paths: list[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in files_in(paths):
-        if path.stat().st_size > MAX_FILE_BYTES:
-            continue  # Readers refuse it, and hashing would only delay that.
-        with path.open("rb") as file:
-            digest.update(bytes(path) + hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
-
-
 def check_synthetic(settings: DataSettings) -> None:
-    """Where there is no path."""
+    """Refuse the options that need a file, in a run on synthetic data."""
     if settings.reader:
         raise InputError("--data.reader has nothing to read. Give --data.path.")
     if settings.site_column:
@@ -198,13 +71,8 @@ def check_synthetic(settings: DataSettings) -> None:
         )
 
 
-def table_suffix(path: Path) -> str:
-    unpacked = Path(path.stem) if path.suffix.lower() in _PACKED else path
-    return unpacked.suffix.lower()
-
-
 def posts_tables(path: Path, settings: DataSettings, notes: Notes) -> list[Path]:
-    """The file itself, the folder's one table, or else every table in it and below."""
+    """List a path's tables: the file itself, a folder's one table, or else all tables below it."""
     if settings.reader or not path.is_dir():
         return [only_table(path, settings)]
     files = [
@@ -226,7 +94,7 @@ def posts_tables(path: Path, settings: DataSettings, notes: Notes) -> list[Path]
 
 
 def only_table(path: Path, settings: DataSettings | None = None) -> Path:
-    """The file itself, or the one table in the folder. The user's own reader gets the folder."""
+    """Return the file itself, or the one table in a folder. A user's own reader gets the folder."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder. Check the path.")
     if (settings and settings.reader) or not path.is_dir():
@@ -241,3 +109,144 @@ def only_table(path: Path, settings: DataSettings | None = None) -> Path:
             f"{path}: the folder does not hold exactly one table. Give the file itself."
         )
     return tables[0]
+
+
+def table_suffix(path: Path) -> str:
+    """Return a file's lower-case suffix, ignoring a final `.gz`, `.bz2` or `.xz`."""
+    unpacked = Path(path.stem) if path.suffix.lower() in _PACKED else path
+    return unpacked.suffix.lower()
+
+
+def files_in(paths: list[Path]) -> list[Path]:
+    """List the files among `paths` and in all folders below them."""
+    return [file for path in paths for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
+
+
+def content_digest(paths: list[Path]) -> str:
+    """Hash the names and contents of all files at or below `paths`."""
+    digest = hashlib.sha256()
+    for path in files_in(paths):
+        if path.stat().st_size > MAX_FILE_BYTES:
+            continue  # Readers refuse it, and hashing would only delay that.
+        with path.open("rb") as file:
+            digest.update(bytes(path) + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[tuple[IO[bytes], str]]:
+    """Open a file, decompressing it if need be. Yields it with its content's lower-case suffix."""
+    suffix = path.suffix.lower()
+    with reading(path):
+        check_size(path, path.stat().st_size)
+        if suffix == ".zip":
+            with zipfile.ZipFile(path) as archive, archive.open(_only_file(path, archive)) as file:
+                yield file, Path(file.name).suffix.lower()
+        elif suffix in _DECOMPRESSORS:
+            with _DECOMPRESSORS[suffix](path) as file:
+                while file.read(2**22):  # Before any of it is held as rows.
+                    check_unpacked(path, file.tell())
+                file.seek(0)
+                yield file, Path(path.stem).suffix.lower()
+        else:
+            with path.open("rb") as file:
+                yield file, suffix
+
+
+def _only_file(path: Path, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
+    """Return a zip archive's one file. Raises InputError unless there is one, unencrypted."""
+    members = [
+        member
+        for member in archive.infolist()
+        if not member.is_dir() and not member.filename.startswith("__MACOSX/")
+    ]
+    if len(members) != 1:
+        raise InputError(
+            f"{path}: the archive holds {len(members)} files, not one table. "
+            "Extract it and give the table or the extracted folder."
+        )
+    if members[0].flag_bits & 1:
+        raise InputError(f"{path}: the archive has a password. Extract it and give the table.")
+    check_unpacked(path, members[0].file_size)
+    return members[0]
+
+
+@contextmanager
+def reading(where: object) -> Iterator[None]:
+    """Turn the ways in which a file can be unreadable into one message."""
+    try:
+        yield
+    except UnicodeError as error:
+        raise InputError(
+            f"{where}: the text is not in the expected encoding (UTF-8 by default). Save the "
+            "file as UTF-8, or give --data.encoding, such as cp1252 or utf-16."
+        ) from error
+    except _DAMAGED as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(
+            f"{where}: cannot be read ({cause}). Check that it is there, whole and readable."
+        ) from error
+
+
+def check_size(where: object, size: int) -> None:
+    """Raise InputError if `size` is over the limit for a file."""
+    if size > MAX_FILE_BYTES:
+        raise InputError(
+            f"{where}: larger than the limit of {MAX_FILE_BYTES // 2**30} GiB. "
+            "Remove unused columns or unlabelled users."
+        )
+
+
+def check_unpacked(path: Path, size: int) -> None:
+    """Raise InputError if an archive unpacks to more than the limits allow."""
+    check_size(path, size)
+    if size > max(MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO * path.stat().st_size):
+        raise InputError(
+            f"{path}: unpacks to more than the limit of {MAX_UNPACKED_BYTES // 2**20} MiB and "
+            f"{MAX_UNPACKED_RATIO} times its size. If that is right, give it as a plain CSV file."
+        )
+
+
+def as_text(file: IO[bytes], encoding: str) -> io.TextIOWrapper:
+    """Decode a binary file as it is read. Raises InputError for an unknown encoding."""
+    try:
+        return io.TextIOWrapper(file, encoding=encoding, newline="")
+    except LookupError as error:
+        raise InputError(f"--data.encoding: {error}. Try utf-8, cp1252 or utf-16.") from error
+
+
+def lines_of(file: IO[bytes], where: object, encoding: str = "utf-8-sig") -> Iterator[str]:
+    """Yield a file's lines, and enforce the limits on a line's length and on the total size."""
+    text = as_text(file, encoding)
+    size = 0
+    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise InputError(
+                f"{where}, line {number}: longer than the limit of {MAX_LINE_CHARACTERS:,} "
+                "characters. Give each post a row of its own."
+            )
+        size += len(line)
+        check_size(where, size)
+        yield line
+
+
+def parse_json(text: str) -> Any:
+    """Parse JSON, keeping numbers as the text that was written so that long ids stay exact."""
+    return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
+
+
+def json_lines(lines: Iterable[str], where: object) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield each object of a JSON Lines file with its line number."""
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            record = parse_json(line)
+        except (json.JSONDecodeError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            raise InputError(
+                f"{where}, line {number}: not a JSON object. "
+                "JSON Lines has one whole object on each line; mend or remove this one."
+            )
+        yield number, record

@@ -1,4 +1,4 @@
-"""Cells and column names as text, and which of a table's first rows is its header."""
+"""Normalise cells and column names, and find the header among a table's first rows."""
 
 import html
 import re
@@ -21,6 +21,7 @@ SURVEYMONKEY_FILLERS = {"response", "openendedresponse"}
 
 
 def cell_text(cell: object) -> str:
+    """Return a cell as stripped text. None and NaN become empty, and the float 5.0 becomes `5`."""
     if type(cell) is str and cell.isascii():  # Nearly every cell, several times each.
         return cell.strip()
     if cell is None or cell != cell:  # NaN is how Parquet writes a gap
@@ -31,21 +32,26 @@ def cell_text(cell: object) -> str:
 
 
 def plain(cell: object) -> str:
+    """Normalise a cell for comparison: lower case, single spaces, ASCII apostrophes and dashes."""
     text = unicodedata.normalize("NFKC", cell_text(cell)).translate(_PUNCTUATION)
     return " ".join(text.casefold().split())
 
 
 def column_key(name: object) -> str:
-    """`User ID`, `user_id` and `userId` are one name."""
+    """Normalise a column name, so that `User ID`, `user_id` and `userId` are equal."""
     return re.sub(r"[\W_]+", "", cell_text(name).casefold())
 
 
 def without_markup(name: str) -> str:
+    """Remove HTML tags and Markdown bold from a column name, and decode its HTML entities."""
     return " ".join(html.unescape(_TAG.sub("", _BREAK.sub(" ", name))).split())
 
 
 def unique_names(header: Sequence[str]) -> list[str]:
-    """The second column called `Why?` is named `Why? (2)`, and one with no name `column 7`."""
+    """Give each column a name of its own.
+
+    The second column called `Why?` becomes `Why? (2)`, and one with no name `column 7`.
+    """
     seen, names = Counter[str](), []
     first = next((at for at, name in enumerate(header) if name), 0)
     for number, name in enumerate(header, 1 - first):
@@ -56,6 +62,7 @@ def unique_names(header: Sequence[str]) -> list[str]:
 
 
 def header_fit(cells: Sequence[Any], keys: set[str]) -> tuple[int, bool]:
+    """Score a row as a header: how many of `keys` it has, then whether it has several names."""
     names = [column_key(cell) for cell in cells]
     marked_up = (one for one in cells if isinstance(one, str) and len(one) < 5000 and ">" in one)
     cleaned = (column_key(without_markup(one)) for one in marked_up)
@@ -63,7 +70,11 @@ def header_fit(cells: Sequence[Any], keys: set[str]) -> tuple[int, bool]:
 
 
 def header_position(head: Sequence[Row], keys: set[str]) -> int:
-    """The row with most of the `keys`, or the first of a survey tool's header rows around it."""
+    """Return the position of the header among a table's first rows.
+
+    It is the row with most of the `keys`. Where a survey tool wrote several header rows, it is the
+    first of them.
+    """
     rows = [cells for _, cells in head]
     best = max(range(len(rows)), key=lambda at: header_fit(rows[at], keys))
     for at in range(1, min(best + 2, len(rows))):
@@ -81,15 +92,20 @@ def header_position(head: Sequence[Row], keys: set[str]) -> int:
 
 
 def is_import_row(cells: Sequence[Any]) -> bool:
+    """Whether this is the row of `ImportId` objects that Qualtrics puts below its header."""
     return any(cell_text(cell).startswith('{"ImportId"') for cell in cells)
 
 
 def is_qualtrics_wording(cells: Sequence[Any]) -> bool:
+    """Whether this could be Qualtrics' header row of question wordings."""
     return any(column_key(cell) in _QUALTRICS_LABELS for cell in cells)
 
 
 def is_surveymonkey_second_row(header: Sequence[Any], cells: Sequence[Any]) -> bool:
-    """It is blank under the tool's own columns, and names each question's parts."""
+    """Whether `cells` is SurveyMonkey's second header row.
+
+    That row names each question's parts, and is blank under the tool's own columns.
+    """
     first = next((at for at, name in enumerate(header) if cell_text(name)), 0)
     own = [at for at, name in enumerate(header) if column_key(name) in _SURVEYMONKEY_NAMES]
     if own and min(own) < first + 3 and not any(map(cell_text, cells[: first + 2])):

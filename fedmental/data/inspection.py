@@ -32,6 +32,7 @@ def inspect(path: PathLike | Sequence[PathLike], **data: Any) -> dict[str, Any]:
 
 
 def _summarise_posts(settings: DataSettings) -> dict[str, Any]:
+    """Count a corpus's users, posts, labels and sites, with what was dropped."""
     try:
         corpus = load_corpus(settings)
     except NoColumn as error:
@@ -60,7 +61,7 @@ def _summarise_posts(settings: DataSettings) -> dict[str, Any]:
 
 
 def _sites(corpus: Corpus) -> dict[str, dict[str, Any]]:
-    """Without a site column, each path is a site."""
+    """Count each site's people and labels. Without a site column, each path is a site."""
     labels: dict[str, Counter[str]] = {}
     for user in corpus.users:
         labels.setdefault(user.site or user.source, Counter())[user.label] += 1
@@ -87,6 +88,7 @@ def _spread(lengths: list[int]) -> dict[str, float]:
 
 
 def format_summary(summary: dict[str, Any]) -> str:
+    """Format the result of `inspect` as text for the terminal."""
     lines = _survey_lines(summary) if "respondents" in summary else _posts_lines(summary)
     lines += _site_lines(summary["sites"])
     if "items" in summary:
@@ -117,7 +119,7 @@ def _site_lines(sites: dict[str, dict[str, Any]]) -> list[str]:
 
 
 def _item_lines(items: list[dict[str, Any]], surveys: list[str]) -> list[str]:
-    """A row for each item that some surveys have and others lack, or call by another name."""
+    """Tabulate the items that some surveys have and others lack, or call by another name."""
     everywhere = [item for item in items if len(item["columns"]) == len(surveys)]
     alone = [item for item in items if len(item["columns"]) == 1]
     lines = [f"Items: {len(items)}, with {len(everywhere)} in every survey and {len(alone)} in one"]

@@ -25,88 +25,9 @@ _CSSRS_CONTROL = {"supportive", "indicator"}
 _CSSRS_RISK = {"ideation", "behavior", "attempt"}
 
 
-def label_text(cell: object) -> str:
-    """One spelling for a label, whatever its case or number format; empty when it is missing."""
-    return _spelled(cell_text(cell))
-
-
-@lru_cache(maxsize=1024)
-def _spelled(label: str) -> str:
-    text = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
-    if text in ("\u2212", "\u2013"):
-        return "-"
-    if _NUMBER.fullmatch(text):
-        return cell_text(float(text.replace(",", ".")))
-    return "" if text in _MISSING or SPREADSHEET_ERROR.fullmatch(text) else text
-
-
-class LabelBook:
-    """Collects one label, or one group, a user. `-` is a label only if `+` is one too."""
-
-    def __init__(self, noun: str = "label") -> None:
-        self._noun = noun
-        self._places: dict[str, dict[str, str]] = {}  # By user: where each label first stood.
-        self._seen: set[str] = set()
-
-    def note(self, user: str, cell: object, place: str) -> None:
-        level, noun = label_text(cell), self._noun
-        if not level:
-            return
-        self._seen.add(level)
-        if len(level) > _MAX_LABEL_CHARACTERS or len(self._seen) > MAX_CLASSES:
-            raise InputError(
-                f"{place}: these are not {noun}s: the limits are {MAX_CLASSES} classes and "
-                f"{_MAX_LABEL_CHARACTERS} characters. Name the column with --data.{noun}_column."
-            )
-        self._places.setdefault(user, {}).setdefault(level, place)
-
-    def forget(self, user: str) -> None:
-        self._places.pop(user, None)
-
-    def take_out_conflicts(self) -> list[str]:
-        users = [user for user in self._places if len(self._given(user)) > 1]
-        for user in users:
-            self.forget(user)
-        return users
-
-    def levels(self) -> dict[str, str]:
-        """Refuses a user who has two."""
-        given = {user: self._given(user) for user in self._places}
-        conflicts = [list(own.values()) for own in given.values() if len(own) > 1]
-        if conflicts:
-            noun = self._noun
-            remedy = ", or leave them out with --data.conflicting_labels drop" * (noun == "label")
-            raise InputError(
-                f"{conflicts[0][1]}: this user has two {noun}s, one here and another at "
-                f"{conflicts[0][0]}. Users with two: {len(conflicts):,}. Give each one{remedy}."
-            )
-        return {user: next(iter(own)) for user, own in given.items() if own}
-
-    def _given(self, user: str) -> dict[str, str]:
-        places = self._places[user]
-        return places if "+" in self._seen else {k: v for k, v in places.items() if k != "-"}
-
-
-def settled_labels(
-    book: LabelBook, posts: dict[str, Any], settings: DataSettings, notes: Notes
-) -> dict[str, str]:
-    """Users who are dropped for having two are taken out of `posts`."""
-    if settings.conflicting_labels == "drop":
-        for user in book.take_out_conflicts():
-            posts.pop(user, None)
-            notes.drop("users with two labels")
-    return book.levels()
-
-
-def _short(value: str) -> str:
-    # With a wrong column, or a shifted row, the value is a post or an id.
-    is_safe = value.count(" ") < 3 and not could_identify(value)
-    return repr(value) if is_safe else "(a phrase, not shown)"
-
-
 @dataclass(frozen=True)
 class Task:
-    """`class_of[source][level]` is a class."""
+    """A task's classes. `class_of[source][level]` is the class of a label in that source."""
 
     class_of: dict[str, dict[str, str]]
     classes: tuple[str, ...]
@@ -114,6 +35,11 @@ class Task:
 
 
 def define_task(sources: Mapping[str, Source], settings: DataSettings, notes: Notes) -> Task:
+    """Map every source's labels to one set of classes, and decide which are at risk.
+
+    A binary task merges the labels into control and treatment, as the FedMental paper does for
+    C-SSRS and UMD (section 3.1.2). At-risk classes come last.
+    """
     levels = {name: set(source.levels.values()) for name, source in sources.items()}
     every_level = set().union(*levels.values())
     where = ", ".join(sources)
@@ -163,7 +89,7 @@ def define_task(sources: Mapping[str, Source], settings: DataSettings, notes: No
 
 
 def _at_risk(source: Source, levels: set[str], given: set[str]) -> set[str] | None:
-    """The source's at-risk labels, or None where that would be a guess."""
+    """Return the source's at-risk labels, or None where that would be a guess."""
     if given & levels:
         return given & levels
     if source.at_risk is not None:
@@ -189,5 +115,94 @@ def _at_risk(source: Source, levels: set[str], given: set[str]) -> set[str] | No
     return None
 
 
+def label_text(cell: object) -> str:
+    """Normalise a label's case and number format. Returns an empty string for a missing label."""
+    return _normalised(cell_text(cell))
+
+
+@lru_cache(maxsize=1024)
+def _normalised(label: str) -> str:
+    text = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    if text in ("\u2212", "\u2013"):
+        return "-"
+    if _NUMBER.fullmatch(text):
+        return cell_text(float(text.replace(",", ".")))
+    return "" if text in _MISSING or SPREADSHEET_ERROR.fullmatch(text) else text
+
+
+class LabelBook:
+    """Collects each user's label, or group, row by row, and finds users who have two.
+
+    `-` counts as a label only if `+` occurs too.
+    """
+
+    def __init__(self, noun: str = "label") -> None:
+        self._noun = noun
+        self._places: dict[str, dict[str, str]] = {}  # By user: where each label first stood.
+        self._seen: set[str] = set()
+
+    def note(self, user: str, cell: object, place: str) -> None:
+        """Record the label on one of a user's rows. `place` locates the row in error messages."""
+        level, noun = label_text(cell), self._noun
+        if not level:
+            return
+        self._seen.add(level)
+        if len(level) > _MAX_LABEL_CHARACTERS or len(self._seen) > MAX_CLASSES:
+            raise InputError(
+                f"{place}: these are not {noun}s: the limits are {MAX_CLASSES} classes and "
+                f"{_MAX_LABEL_CHARACTERS} characters. Name the column with --data.{noun}_column."
+            )
+        self._places.setdefault(user, {}).setdefault(level, place)
+
+    def forget(self, user: str) -> None:
+        """Remove a user's labels."""
+        self._places.pop(user, None)
+
+    def take_out_conflicts(self) -> list[str]:
+        """Remove the users who have more than one label, and return their ids."""
+        users = [user for user in self._places if len(self._given(user)) > 1]
+        for user in users:
+            self.forget(user)
+        return users
+
+    def levels(self) -> dict[str, str]:
+        """Return each user's label. Raises InputError if a user has two."""
+        given = {user: self._given(user) for user in self._places}
+        conflicts = [list(own.values()) for own in given.values() if len(own) > 1]
+        if conflicts:
+            noun = self._noun
+            remedy = ", or leave them out with --data.conflicting_labels drop" * (noun == "label")
+            raise InputError(
+                f"{conflicts[0][1]}: this user has two {noun}s, one here and another at "
+                f"{conflicts[0][0]}. Users with two: {len(conflicts):,}. Give each one{remedy}."
+            )
+        return {user: next(iter(own)) for user, own in given.items() if own}
+
+    def _given(self, user: str) -> dict[str, str]:
+        places = self._places[user]
+        return places if "+" in self._seen else {k: v for k, v in places.items() if k != "-"}
+
+
+def settled_labels(
+    book: LabelBook, posts: dict[str, Any], settings: DataSettings, notes: Notes
+) -> dict[str, str]:
+    """Return each user's label, after applying `--data.conflicting_labels`.
+
+    Users who are dropped for having two labels are also removed from `posts`.
+    """
+    if settings.conflicting_labels == "drop":
+        for user in book.take_out_conflicts():
+            posts.pop(user, None)
+            notes.drop("users with two labels")
+    return book.levels()
+
+
+def _quoted_if_safe(value: str) -> str:
+    """Quote a label for an error message, unless it could be a post or identify someone."""
+    # With a wrong column, or a shifted row, the value is a post or an id.
+    is_safe = value.count(" ") < 3 and not could_identify(value)
+    return repr(value) if is_safe else "(a phrase, not shown)"
+
+
 def _listed(labels: set[str]) -> str:
-    return ", ".join(map(_short, sorted(labels)))
+    return ", ".join(map(_quoted_if_safe, sorted(labels)))

@@ -14,35 +14,6 @@ from fedmental.config.sections import Component, Plugin, class_path_of
 from fedmental.config.settings import DataSettings
 from fedmental.errors import InputError
 
-
-def build(component: Component, option: str) -> Any:
-    """With its own copy of the arguments, so that two instances share nothing through them."""
-    own_class = component.resolve()
-    try:
-        return own_class(**copy.deepcopy(component.init_args))
-    except Exception as error:  # It has seen no data yet, so its message can be shown.
-        cause = " ".join(str(error).split())
-        raise InputError(
-            f"--{option}: {component.class_path} cannot be built ({type(error).__name__}: "
-            f"{cause}). Check its init_args."
-        ) from error
-
-
-@contextmanager
-def quoting_nothing(place: str, remedy: str) -> Iterator[None]:
-    """Whatever is raised inside becomes one message, with its type and line but not its words."""
-    try:
-        yield
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        # The first is this function's, and the second its caller's.
-        own = frames[min(2, len(frames) - 1)]
-        raise InputError(
-            f"{place} raised {type(error).__name__} at {Path(own.filename).name}, line "
-            f"{own.lineno}. Its message is withheld, since it may quote somebody. {remedy}."
-        ) from None
-
-
 _CELLS = str | numbers.Number | datetime.date | datetime.time | uuid.UUID | dict | None
 
 
@@ -54,26 +25,15 @@ class Reader(Protocol):
     """
 
     def read(self, path: Path) -> Iterable[Mapping[str, Any]]:
-        """A mapping a row, from column names to text, numbers, None, or a list of posts.
+        """Yield a mapping for each row, from column names to text, numbers, None or lists of posts.
 
         `path` is one of `--data.path`, a file or a folder. It may be read more than once.
         """
         ...
 
 
-def data_settings(reader: Any = None, **options: Any) -> DataSettings:
-    """From a Python caller's keywords, in which a reader may be the class itself."""
-    if isinstance(reader, type):
-        reader = class_path_of(reader)
-    elif isinstance(reader, dict) and isinstance(reader.get("class_path"), type):
-        reader = reader | {"class_path": class_path_of(reader["class_path"])}
-    if not isinstance(reader, str | dict | None):
-        raise InputError("--data.reader: give the class or its path, and not an instance.")
-    return DataSettings(reader=reader, **options)
-
-
 def read_rows(plugin: Plugin, path: Path) -> tuple[list[str], list[list[Any]]]:
-    """The names of all columns that any row has, and each row's cells under them."""
+    """Run the user's reader. Returns the names of all columns, and each row's cells under them."""
     component = Component.of(plugin, "data.reader")
     reader = build(component, "data.reader")
     name = component.class_path
@@ -107,7 +67,10 @@ def _record(row: Any, place: str) -> dict[str, Any]:
 
 
 def _cell(cell: Any, place: str) -> Any:
-    """As a JSON file would hold it. Anything else would be read as its `repr`."""
+    """Convert a reader's cell to a plain value, as JSON would hold it.
+
+    Other types are refused, since they would be read as their `repr`.
+    """
     if type(cell).__name__ in ("NAType", "NaTType"):  # The gaps of pandas.
         return None
     if hasattr(cell, "tolist"):  # NumPy's arrays and numbers.
@@ -120,3 +83,48 @@ def _cell(cell: Any, place: str) -> Any:
             "or a list of posts."
         )
     return cell
+
+
+def data_settings(reader: Any = None, **options: Any) -> DataSettings:
+    """Build `DataSettings` from a Python caller's keywords. `reader` may be the class itself."""
+    if isinstance(reader, type):
+        reader = class_path_of(reader)
+    elif isinstance(reader, dict) and isinstance(reader.get("class_path"), type):
+        reader = reader | {"class_path": class_path_of(reader["class_path"])}
+    if not isinstance(reader, str | dict | None):
+        raise InputError("--data.reader: give the class or its path, and not an instance.")
+    return DataSettings(reader=reader, **options)
+
+
+def build(component: Component, option: str) -> Any:
+    """Instantiate a class that a config names. Raises InputError, naming `option`, on failure.
+
+    Each instance gets its own copy of the arguments, so that two share nothing through them.
+    """
+    own_class = component.resolve()
+    try:
+        return own_class(**copy.deepcopy(component.init_args))
+    except Exception as error:  # It has seen no data yet, so its message can be shown.
+        cause = " ".join(str(error).split())
+        raise InputError(
+            f"--{option}: {component.class_path} cannot be built ({type(error).__name__}: "
+            f"{cause}). Check its init_args."
+        ) from error
+
+
+@contextmanager
+def quoting_nothing(place: str, remedy: str) -> Iterator[None]:
+    """Turn any exception into an InputError with its type and line, but not its message.
+
+    The message of a user's code could quote somebody's data.
+    """
+    try:
+        yield
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        # The first is this function's, and the second its caller's.
+        own = frames[min(2, len(frames) - 1)]
+        raise InputError(
+            f"{place} raised {type(error).__name__} at {Path(own.filename).name}, line "
+            f"{own.lineno}. Its message is withheld, since it may quote somebody. {remedy}."
+        ) from None

@@ -1,4 +1,4 @@
-"""Read which site has each person, and choose whom each site trains on."""
+"""Read or simulate each person's site, and choose whom each site trains on."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
@@ -16,18 +16,19 @@ MAX_SITE_CHARACTERS = 80
 
 
 def site_key(name: object) -> str:
-    """The same for every spelling of a site, so no order of the rows can change it."""
+    """Normalise a site's name, so that neither its spelling nor the rows' order matters."""
     key = label_text(name)
     return "" if key == "-" else key
 
 
 class SiteNames:
-    """Each site's name as it was first written, in any of a task's files."""
+    """Remembers each site's name as it was first written, in any of a task's files."""
 
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
 
     def of(self, cell: object, place: str) -> str:
+        """Return the name of a cell's site. Raises InputError if it is blank or no site's name."""
         key = site_key(cell)
         if not key:
             raise InputError(
@@ -55,7 +56,7 @@ class SiteBook:
         self._places: dict[str, str] = {}
 
     def note(self, person: str, cell: object, place: str) -> str:
-        """The row's site. `person` is empty where the row has no id."""
+        """Record a row's site, and return it. `person` is empty where the row has no id."""
         site = self._names.of(cell, place)
         if not person:
             return site
@@ -70,7 +71,11 @@ class SiteBook:
 
 
 def made_up_sites(settings: SiteSettings, seed: int) -> Callable[[str, str], str]:
-    """A person's site, from their own key and label alone (Hsu et al. 2019)."""
+    """Return a function that assigns a person to a simulated site, by their key and label.
+
+    With `--sites.label_skew`, each label's shares over the sites are drawn from a Dirichlet
+    distribution, after Hsu et al. (2019). Nobody else's data affects a person's site.
+    """
     assert settings.count is not None
     sizes = np.arange(1, settings.count + 1) ** -float(settings.size_skew)
     sizes /= sizes.sum()
@@ -92,12 +97,13 @@ def made_up_sites(settings: SiteSettings, seed: int) -> Callable[[str, str], str
 
 
 def file_sites(sources: Iterable[str]) -> dict[str, str]:
-    """Each path's site: its name without the extension, unless two would then be alike."""
+    """Name a site for each source: its path without the extension, unless two would be alike."""
     stems = {source: PurePosixPath(source).with_suffix("").as_posix() for source in sources}
     return stems if len(set(stems.values())) == len(stems) else {name: name for name in stems}
 
 
 def named_sites(names: Sequence[str], sites: Iterable[str], option: str) -> set[str]:
+    """Match the names given in `option` to sites, ignoring case. Refuses an unknown name."""
     known = {plain(site): site for site in sorted(sites)}
     for name in names:
         if plain(name) not in known:
@@ -109,7 +115,10 @@ def named_sites(names: Sequence[str], sites: Iterable[str], option: str) -> set[
 def first_at_each_site(
     people: Iterable[tuple[str, str]], cap: int, seed: int
 ) -> set[tuple[str, str]]:
-    """Of these sites and keys, at most `cap` a site. Who is taken follows from the keys."""
+    """Choose at most `cap` people at each site, from (site, key) pairs.
+
+    The choice depends only on the keys and the seed.
+    """
     keys_at: dict[str, set[str]] = {}
     for site, key in people:
         keys_at.setdefault(site, set()).add(key)
@@ -121,6 +130,7 @@ def first_at_each_site(
 
 
 def rows_by_site(sites: Iterable[str]) -> dict[str, list[int]]:
+    """Group row numbers by site, with the sites in sorted order."""
     rows: dict[str, list[int]] = {}
     for row, site in enumerate(sites):
         rows.setdefault(site, []).append(row)

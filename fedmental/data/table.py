@@ -44,7 +44,9 @@ _ESCAPED_CONTROL = re.compile(r"_x(00[01][0-9A-Fa-f])_")  # How a workbook holds
 
 @dataclass(frozen=True)
 class Table:
-    """`rows` are numbered as an editor shows them, in `unit`s, and are as wide as `header`.
+    """An open table: its header, and an iterator over its rows.
+
+    `rows` are numbered as an editor shows them, in `unit`s, and are as wide as `header`.
 
     `parts` is SurveyMonkey's second header row, and `variables` are a statistics package's.
     """
@@ -61,7 +63,7 @@ class Table:
 def open_data(
     path: Path, expected: Collection[str], settings: DataSettings, notes: Notes
 ) -> Iterator[Table]:
-    """A path of `--data.path`, through the user's own reader if there is one."""
+    """Open a path of `--data.path` as a table, through the user's own reader if there is one."""
     sheet = settings.sheet
     encoding = settings.encoding
     if not settings.reader:
@@ -83,6 +85,10 @@ def open_table(
     sheet: str | None = None,
     encoding: str = "utf-8-sig",
 ) -> Iterator[Table]:
+    """Open a table in the format that its suffix names. Unknown suffixes are delimited text.
+
+    `expected` are column names, by which the header, separator and worksheet are found.
+    """
     keys = {column_key(name) for name in expected}
     with open_bytes(path) as (file, suffix):
         if suffix in _OTHER_FORMATS:
@@ -106,6 +112,7 @@ def open_table(
 def _below_header(
     rows: Iterator[Row], path: Path, keys: set[str], notes: Notes, unit: str
 ) -> Table:
+    """Find the header among the first rows, and return the table that starts there."""
     head = [row for row in islice(rows, HEADER_SEARCH_ROWS) if any(map(cell_text, row[1]))]
     if not head:
         raise InputError(f"{path}: the file is empty. It needs a header row, then the data.")
@@ -125,6 +132,7 @@ def _below_header(
 def _body(
     rows: Iterable[Row], header: list[str], place: str, notes: Notes, parts: Sequence[str] = ()
 ) -> Iterator[Row]:
+    """Yield the data rows, padded to the header's width, without blank rows or repeated headers."""
     named = max(at for names in (header, parts) for at, name in enumerate(names, 1) if name)
     for number, cells in rows:
         texts = [cell_text(cell) for cell in cells]
@@ -155,6 +163,7 @@ def _open_workbook(file: IO[bytes], path: Path) -> Any:
 def _worksheet_rows(
     workbook: Any, path: Path, keys: set[str], sheet: str | None, notes: Notes
 ) -> Iterator[Row]:
+    """Yield the rows of the named worksheet, or else of the one with the best header."""
     fits = {}
     filled = []
     for worksheet in workbook.worksheets:
@@ -209,6 +218,7 @@ def _parquet_table(file: IO[bytes], path: Path) -> Table:
 
 
 def _json_table(records: Records, unit: str, path: Path) -> Table:
+    """Make a table of JSON objects, whose columns are the keys of the first thousand."""
     head = list(islice(records, 10 * HEADER_SEARCH_ROWS))
     if not head:
         raise InputError(f"{path}: the file is empty. It needs a JSON object for each row.")

@@ -1,4 +1,4 @@
-"""The rows of delimited text, JSON, and SPSS, Stata and SAS files."""
+"""Read the rows of delimited text, JSON, and SPSS, Stata and SAS files."""
 
 import csv
 from collections import deque
@@ -25,11 +25,15 @@ from fedmental.errors import InputError
 _SEPARATORS = ",\t;|"
 _FEWEST_SWALLOWED_LINES = 4  # Fewer lines of prose can have a row's number of commas by chance.
 
+Records = Iterator[tuple[int, dict[str, Any]]]
+
+STAT_READERS = {".sav": "read_sav", ".zsav": "read_sav", ".dta": "read_dta", ".xpt": "read_xport"}
+
 
 def delimited_rows(
     lines: Iterator[str], path: Path, keys: set[str], notes: Notes
 ) -> tuple[str, Iterator[Row]]:
-    """The separator is the one that gives the expected header."""
+    """Return the separator that gives the expected header, and the rows that it gives."""
     head = list(islice(lines, HEADER_SEARCH_ROWS))
     if head and "\0" in head[0]:
         raise UnicodeError
@@ -49,6 +53,10 @@ def delimited_rows(
 def _rows(
     lines: Iterator[str], separator: str, width: int, path: Path, notes: Notes
 ) -> Iterator[Row]:
+    """Parse delimited lines into numbered rows, and warn of doubtful quotation marks.
+
+    A tab-separated file often quotes nothing, so there a stray quotation mark is read as text.
+    """
     put_back: deque[str] = deque()
     taken: list[str] = []
 
@@ -101,11 +109,8 @@ def _rows(
         )
 
 
-Records = Iterator[tuple[int, dict[str, Any]]]
-
-
 def json_records(file: IO[bytes], path: Path, encoding: str) -> tuple[Records, str]:
-    """Numbered records, and what the numbers count."""
+    """Read JSON or JSON Lines. Returns numbered records, and what they count: line or record."""
     text = as_text(file, encoding)
     start = text.read(2**12).lstrip()
     is_document = start.startswith("[") or start.split("\n")[0].rstrip().endswith(("{", "[", ","))
@@ -130,7 +135,10 @@ def json_records(file: IO[bytes], path: Path, encoding: str) -> tuple[Records, s
 
 
 def _unpacked(content: Any, path: Path) -> Records:
-    """What stands beside an object's one array of objects, such as a label, holds for each."""
+    """Yield the records of a JSON array, or of an object's one array of objects.
+
+    The object's other keys, such as a label, are added to each record.
+    """
     shared: dict[str, Any] = {}
     if isinstance(content, dict):
         arrays = [name for name, one in content.items() if _holds_objects(one)]
@@ -148,12 +156,12 @@ def _holds_objects(value: Any) -> bool:
     return isinstance(value, list) and any(isinstance(one, dict) for one in value)
 
 
-STAT_READERS = {".sav": "read_sav", ".zsav": "read_sav", ".dta": "read_dta", ".xpt": "read_xport"}
-
-
 @dataclass(frozen=True)
 class Variable:
-    """`answers` are labels by code. Cells with a `missing` code are read as blank."""
+    """What a statistics package's file says about one column.
+
+    `answers` maps codes to labels. Cells with a `missing` code are read as blank.
+    """
 
     label: str
     answers: dict[str, str]
@@ -163,6 +171,7 @@ class Variable:
 def read_stat_file(
     file: IO[bytes], suffix: str, path: Path, encoding: str
 ) -> tuple[list[str], list[Variable], Iterator[Sequence[Any]]]:
+    """Read an SPSS, Stata or SAS file. Returns its column names, variables and rows."""
     import pyreadstat
 
     def read(**options: Any) -> Any:

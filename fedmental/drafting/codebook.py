@@ -27,10 +27,18 @@ _COLUMNS = {
 }
 _CODED = re.compile(r"(-?\d+(?:\.\d+)?|\w+(?=\s*=))\s*(?:=|:\s|,\s)\s*(.+)")
 
+_MOST_STEPS = 10
+_NUMBER = r"(-?\d+(?:\.\d+)?)"
+_RANGE = re.compile(rf"{_NUMBER} ?(?:to|-|\.\.) ?{_NUMBER}")
+_END = re.compile(rf"{_NUMBER}(?: \(.*\))?")  # Such as `80 (80 or more)`.
+
 
 @dataclass(frozen=True)
 class Entry:
-    """`answers` are pairs of a code and a label. Where a file holds labels, the two are alike."""
+    """What a codebook says about one variable.
+
+    `answers` are pairs of a code and a label. Where a file holds labels, the two are the same.
+    """
 
     label: str
     question: str
@@ -38,6 +46,8 @@ class Entry:
 
 
 class Codebook:
+    """A table of variables with their wordings and answers, for one survey file or several."""
+
     def __init__(self, path: Path, notes: Notes, encoding: str) -> None:
         self.path = only_table(path.expanduser())
         self._entries: dict[str, dict[str, Entry]] = {}
@@ -56,10 +66,14 @@ class Codebook:
 
     @property
     def variables(self) -> list[str]:
+        """The names of all variables that are described."""
         return [variable for entries in self._entries.values() for variable in entries]
 
     def entries_for(self, path: Path) -> dict[str, Entry]:
-        """By the `plain` name. A row for `2005-06` is for `nhanes-2005-06.csv`."""
+        """Return the entries that apply to a file, by the variable's `plain` name.
+
+        The codebook may name a file in part: a row for `2005-06` applies to `nhanes-2005-06.csv`.
+        """
         for name in [path.name, *endings(path)[1:3]]:
             found = [key for key in self._entries if key and f"-{key}-" in f"-{slug(name)}-"]
             longest = max(found, key=len, default="")
@@ -101,6 +115,7 @@ class Codebook:
 
 
 def _answers(cell: str) -> tuple[tuple[str, str], ...]:
+    """Parse a cell such as `1 = Yes | 2 = No` into pairs of a code and a label."""
     separator = r"[|\r\n]" if re.search(r"[|\r\n]", cell) else ";"
     pairs = []
     for part in re.split(separator, cell):
@@ -113,13 +128,8 @@ def _answers(cell: str) -> tuple[tuple[str, str], ...]:
     return tuple(pairs)
 
 
-_MOST_STEPS = 10
-_NUMBER = r"(-?\d+(?:\.\d+)?)"
-_RANGE = re.compile(rf"{_NUMBER} ?(?:to|-|\.\.) ?{_NUMBER}")
-_END = re.compile(rf"{_NUMBER}(?: \(.*\))?")  # Such as `80 (80 or more)`.
-
-
 def describe(column: Column, entry: Entry) -> None:
+    """Give a drafted column the wording, answers and missing codes of its codebook entry."""
     column.wording = (entry.label or entry.question or column.wording)[:500]
     column.question = entry.question
     labels = {}
@@ -149,6 +159,7 @@ def describe(column: Column, entry: Entry) -> None:
 
 
 def _number(column: Column, labels: dict[str, str]) -> dict[str, Any] | None:
+    """Return a `number` range, if the codebook gives one that covers the column's values."""
     if column.is_outcome or not any(map(_RANGE.fullmatch, labels)):
         return None
     ends: list[float] = []
@@ -166,6 +177,7 @@ def _number(column: Column, labels: dict[str, str]) -> dict[str, Any] | None:
 
 
 def _labelled_answers(column: Column, labels: dict[str, str]) -> dict[str, Any] | None:
+    """Return `answers` from the codebook's labels, or None if the column has other values."""
     if not column.counts.keys() <= {*labels, *labels.values()}:
         labels = _with_unlabelled_steps(labels)
     if not column.counts.keys() <= {*labels, *labels.values()}:
@@ -183,7 +195,7 @@ def _labelled_answers(column: Column, labels: dict[str, str]) -> dict[str, Any] 
 
 
 def _with_unlabelled_steps(labels: dict[str, str]) -> dict[str, str]:
-    """A rating often has words for its two ends only."""
+    """Fill in the steps of a rating that has labels for only some, often its two ends."""
     if len(labels) < 2 or not all(re.fullmatch(r"-?\d{1,2}", code) for code in labels):
         return labels
     codes = sorted(map(int, labels))

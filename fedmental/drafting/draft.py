@@ -1,4 +1,4 @@
-"""A schema that is being drafted, and its text."""
+"""The types that hold a schema while it is drafted, and how they are written as YAML."""
 
 import textwrap
 from collections import Counter
@@ -18,7 +18,9 @@ _HEADING = (
 
 @dataclass(eq=False)
 class Column:
-    """`kind` is its `answers` or `number`, and `question` a codebook's longer wording.
+    """One drafted question.
+
+    `kind` is its `answers` or `number`, and `question` a codebook's longer wording.
 
     `counts` are of the answers given, by their labels where a codebook has some. `source` is the
     file's column, where several tick boxes share one.
@@ -43,7 +45,7 @@ class Column:
 
     @property
     def coding(self) -> dict[str, list[str]]:
-        """Each answer with its codes. Empty for a number."""
+        """Each answer with its codes. It is empty for a number."""
         answers = (self.kind or {}).get("answers", {})
         if answers == "yes_no":
             answers = YES_NO
@@ -62,7 +64,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Total:
-    """A scale that a recognised instrument's items add up to."""
+    """A scale that is the sum of a recognised instrument's items."""
 
     name: str
     wording: str
@@ -73,6 +75,8 @@ class Total:
 
 @dataclass
 class Draft:
+    """One file's drafted schema. `dropped` lists the columns that are left out, by reason."""
+
     file: Path
     name: str
     id: str | None = None
@@ -84,6 +88,7 @@ class Draft:
     totals: list[Total] = field(default_factory=list)
 
     def text(self) -> str:
+        """Return the schema as YAML, with comments on what to check."""
         head: dict[str, Any] = {"format": 1, "name": self.name}
         if self.id:
             head["id"] = self.id

@@ -47,97 +47,12 @@ _LONGEST_ANSWER, _MOST_RATINGS = 120, 12
 _FEWEST_TO_TELL = 10
 
 
-def guess_answers(counts: Counter[str], is_outcome: bool) -> dict[str, Any] | None:
-    """A question's `answers` or `number`, or None for free text."""
-    spellings = {answer: {answer, *codes} for answer, codes in YES_NO.items()}
-    others = counts.keys() - spellings["no"] - spellings["yes"]
-    numbers = [as_number(text) for text in counts]
-    if not others:
-        return {"answers": "yes_no"}
-    if counts.keys() <= {"checked", "unchecked"}:
-        return {"answers": {answer: list(codes) for answer, codes in _CHECKED.items()}}
-    if None not in numbers:
-        known = sorted(number for number in numbers if number is not None)
-        if is_outcome and len(known) <= MAX_OUTCOME_ANSWERS:
-            return {"answers": sorted(counts, key=float)}
-        if all(map(float.is_integer, known)) and known[-1] - known[0] < _MOST_RATINGS:
-            return {"answers": list(range(int(known[0]), int(known[-1]) + 1))}
-        return {"number": ["-inf", "inf"]}
-    numeric = sum(count for text, count in counts.items() if as_number(text) is not None)
-    if not is_outcome and len(counts) > _MOST_RATINGS and numeric > 0.9 * counts.total():
-        return {"number": ["-inf", "inf"]}  # A run then names each cell that is no number.
-    if len(counts) > MAX_OUTCOME_ANSWERS or max(map(len, counts)) > _LONGEST_ANSWER:
-        return None
-    unusual = sum(not is_on_a_scale(text) for text in counts)
-    if not is_outcome and unusual > counts.total() / 2:
-        return None
-    says_yes_or_no = any(text.isalpha() for text in counts.keys() - others)
-    if says_yes_or_no and not any(as_number(text) for text in others):
-        merged = {a: list(YES_NO[a]) for a in YES_NO if not spellings[a].isdisjoint(counts)}
-        coding: dict[str, list[str]] = merged | {text: [] for text in others}
-        return {"answers": {text: coding[text] for text in _ordered(list(coding))}}
-    return {"answers": _ordered(list(counts))}
-
-
-def _ordered(answers: list[str]) -> list[str]:
-    """Failing that, those that are on a scale and then the rest."""
-    graded = in_order(answers) or in_order(list(filter(is_on_a_scale, answers))) or []
-    return graded + sorted(set(answers) - set(graded))
-
-
-def reason_to_drop(
-    name: str, wording: str, counts: Counter[str], answers: dict[str, Any] | None
-) -> str | None:
-    texts = [
-        " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text))).casefold()
-        for text in (name, wording)
-    ]
-    if not counts:
-        return "Empty."
-    if not wording or all(map(_DATE.match, counts)):
-        return TOOLS_OWN
-    # "Does your country offer care?" is no demographic, and its answers show it.
-    closed = len(wording.split()) > 4 and not counts.keys().isdisjoint({"yes", "no", "agree"})
-    closed |= not counts.keys().isdisjoint({"sometimes", "often", "strongly agree", "not at all"})
-    closed &= answers is not None
-    is_amount = all(len(text) < 5 for text in counts) or (in_order(list(counts)[:30]) and answers)
-    if _identify(counts) or (not closed and any(map(_IDENTIFYING.search, texts))):
-        return IDENTIFYING
-    if any(map(_PHONE.search, texts)) and not closed and (not is_amount or _has_long(counts)):
-        return IDENTIFYING
-    if not closed and any(map(_DEMOGRAPHIC.search, texts)):
-        return "Demographic."
-    if any(map(has_doubtful_comma, counts)) and not (answers and "answers" in answers):
-        return "A comma, as in 1,234, may mark decimals or thousands. Save the numbers without it."
-    return FREE_TEXT if answers is None else None
-
-
-def _has_long(counts: Counter[str]) -> bool:
-    return any(re.search(r"^[\d ()+-]{5,}$", text) for text in counts)
-
-
-def _identify(counts: Counter[str]) -> bool:
-    """Whether the values are addresses, phone numbers or serial numbers."""
-    if sum(count for text, count in counts.items() if could_identify(text)) > counts.total() / 3:
-        # A few round sums, such as incomes, are no phone numbers.
-        return not all(text.endswith("000") for text in counts)
-    if len(counts) < _FEWEST_TO_TELL or len(counts) < 0.8 * counts.total():
-        return False
-    if all(re.fullmatch(r"[a-z#]{1,12}[-_ ]?\d[\w-]*", text) for text in counts):
-        return True
-    if not all(text.isdecimal() and len(text) < 20 for text in counts):
-        return False
-    numbers = list(map(int, counts))
-    is_unique = len(numbers) == counts.total() >= 2 * _FEWEST_TO_TELL
-    if is_unique and max(numbers) - min(numbers) < 2 * len(numbers):
-        return True
-    is_round = sum(text.endswith("0") for text in counts) > len(counts) / 2
-    return len(set(map(len, counts))) == 1 and min(numbers) >= 10_000 and not is_round
-
-
 @dataclass(frozen=True)
 class Tally:
-    """`counts` are of answers, and `cells` of the `plain` cells, blank ones too."""
+    """The counts of each column's values in one file.
+
+    `counts` are of answers, and `cells` of the `plain` cells, blank ones included.
+    """
 
     sheet: Sheet
     counts: list[Counter[str]]
@@ -146,6 +61,7 @@ class Tally:
 
 
 def tally_file(file: Path, expected: Sequence[str], settings: DataSettings, notes: Notes) -> Tally:
+    """Read a survey file, and count each column's values. Preview rows are left out."""
     with open_sheet(file, expected, settings, notes) as sheet:
         previews = Previews(sheet)
         preview_count = 0
@@ -179,3 +95,96 @@ def _answers(cells: Counter[str], sheet: Sheet) -> Counter[str]:
         if text not in missing:
             counts[with_decimal_point(text) if sheet.has_decimal_commas else text] += count
     return counts
+
+
+def guess_answers(counts: Counter[str], is_outcome: bool) -> dict[str, Any] | None:
+    """Guess a question's `answers` or `number` from its values. Returns None for free text."""
+    spellings = {answer: {answer, *codes} for answer, codes in YES_NO.items()}
+    others = counts.keys() - spellings["no"] - spellings["yes"]
+    numbers = [as_number(text) for text in counts]
+    if not others:
+        return {"answers": "yes_no"}
+    if counts.keys() <= {"checked", "unchecked"}:
+        return {"answers": {answer: list(codes) for answer, codes in _CHECKED.items()}}
+    if None not in numbers:
+        known = sorted(number for number in numbers if number is not None)
+        if is_outcome and len(known) <= MAX_OUTCOME_ANSWERS:
+            return {"answers": sorted(counts, key=float)}
+        if all(map(float.is_integer, known)) and known[-1] - known[0] < _MOST_RATINGS:
+            return {"answers": list(range(int(known[0]), int(known[-1]) + 1))}
+        return {"number": ["-inf", "inf"]}
+    numeric = sum(count for text, count in counts.items() if as_number(text) is not None)
+    if not is_outcome and len(counts) > _MOST_RATINGS and numeric > 0.9 * counts.total():
+        return {"number": ["-inf", "inf"]}  # A run then names each cell that is no number.
+    if len(counts) > MAX_OUTCOME_ANSWERS or max(map(len, counts)) > _LONGEST_ANSWER:
+        return None
+    unusual = sum(not is_on_a_scale(text) for text in counts)
+    if not is_outcome and unusual > counts.total() / 2:
+        return None
+    says_yes_or_no = any(text.isalpha() for text in counts.keys() - others)
+    if says_yes_or_no and not any(as_number(text) for text in others):
+        merged = {a: list(YES_NO[a]) for a in YES_NO if not spellings[a].isdisjoint(counts)}
+        coding: dict[str, list[str]] = merged | {text: [] for text in others}
+        return {"answers": {text: coding[text] for text in _ordered(list(coding))}}
+    return {"answers": _ordered(list(counts))}
+
+
+def _ordered(answers: list[str]) -> list[str]:
+    """Sort answers on a scale. If none has them all, those on one come first, then the rest."""
+    graded = in_order(answers) or in_order(list(filter(is_on_a_scale, answers))) or []
+    return graded + sorted(set(answers) - set(graded))
+
+
+def reason_to_drop(
+    name: str, wording: str, counts: Counter[str], answers: dict[str, Any] | None
+) -> str | None:
+    """Return why a column should not be a question, or None if it should be one."""
+    texts = [
+        " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text))).casefold()
+        for text in (name, wording)
+    ]
+    if not counts:
+        return "Empty."
+    if not wording or all(map(_DATE.match, counts)):
+        return TOOLS_OWN
+    # "Does your country offer care?" is no demographic, and its answers show it.
+    closed = len(wording.split()) > 4 and not counts.keys().isdisjoint({"yes", "no", "agree"})
+    closed |= not counts.keys().isdisjoint({"sometimes", "often", "strongly agree", "not at all"})
+    closed &= answers is not None
+    is_amount = all(len(text) < 5 for text in counts) or (in_order(list(counts)[:30]) and answers)
+    if _look_identifying(counts) or (not closed and any(map(_IDENTIFYING.search, texts))):
+        return IDENTIFYING
+    if (
+        any(map(_PHONE.search, texts))
+        and not closed
+        and (not is_amount or _has_long_numbers(counts))
+    ):
+        return IDENTIFYING
+    if not closed and any(map(_DEMOGRAPHIC.search, texts)):
+        return "Demographic."
+    if any(map(has_doubtful_comma, counts)) and not (answers and "answers" in answers):
+        return "A comma, as in 1,234, may mark decimals or thousands. Save the numbers without it."
+    return FREE_TEXT if answers is None else None
+
+
+def _has_long_numbers(counts: Counter[str]) -> bool:
+    return any(re.search(r"^[\d ()+-]{5,}$", text) for text in counts)
+
+
+def _look_identifying(counts: Counter[str]) -> bool:
+    """Whether the values are addresses, phone numbers or serial numbers."""
+    if sum(count for text, count in counts.items() if could_identify(text)) > counts.total() / 3:
+        # A few round sums, such as incomes, are no phone numbers.
+        return not all(text.endswith("000") for text in counts)
+    if len(counts) < _FEWEST_TO_TELL or len(counts) < 0.8 * counts.total():
+        return False
+    if all(re.fullmatch(r"[a-z#]{1,12}[-_ ]?\d[\w-]*", text) for text in counts):
+        return True
+    if not all(text.isdecimal() and len(text) < 20 for text in counts):
+        return False
+    numbers = list(map(int, counts))
+    is_unique = len(numbers) == counts.total() >= 2 * _FEWEST_TO_TELL
+    if is_unique and max(numbers) - min(numbers) < 2 * len(numbers):
+        return True
+    is_round = sum(text.endswith("0") for text in counts) > len(counts) / 2
+    return len(set(map(len, counts))) == 1 and min(numbers) >= 10_000 and not is_round

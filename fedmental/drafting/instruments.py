@@ -48,9 +48,14 @@ _SUM = re.compile(r"(phq|gad)\d?(total|tot|sum|score|totalscore|severity|cat\w*)
 
 Item = tuple[str, int]
 
+_DEPRESSION = {"minimal": 4, "mild": 9, "moderate": 14, "moderately severe": 19}
+_PHQ_4_BANDS = {"normal": 2, "mild": 5, "moderate": 8, "severe": 12}
+
 
 @dataclass(frozen=True)
 class _Form:
+    """An instrument: its items, its screening cut-off and its severity bands."""
+
     name: str
     items: list[Item]
     cut_off: int
@@ -61,8 +66,6 @@ def _items(family: str, count: int) -> list[Item]:
     return [(family, number) for number in range(1, count + 1)]
 
 
-_DEPRESSION = {"minimal": 4, "mild": 9, "moderate": 14, "moderately severe": 19}
-_PHQ_4_BANDS = {"normal": 2, "mild": 5, "moderate": 8, "severe": 12}
 _FORMS = [
     _Form("PHQ-9", _items("phq", 9), 10, _DEPRESSION | {"severe": 27}),
     _Form("PHQ-8", _items("phq", 8), 10, _DEPRESSION | {"severe": 24}),
@@ -75,7 +78,10 @@ _FORMS = [
 
 
 def find_totals(columns: Sequence[Column]) -> list[Total]:
-    """Also gives each item all four answers, in order: a total adds up their positions."""
+    """Return the totals of every instrument whose items are all among the columns.
+
+    It also gives each item all four answers in order, since a total adds up their positions.
+    """
     found = _recognised(columns)
     texts = {text for column in found.values() for text in column.counts}
     first_code = 1 if "4" in texts else 0
@@ -102,12 +108,16 @@ def find_totals(columns: Sequence[Column]) -> list[Total]:
 
 
 def is_ready_made_total(name: str, total: Total) -> bool:
+    """Whether a column's name suggests that it already holds this instrument's total."""
     match = _SUM.fullmatch(column_key(name))
     return bool(match and total.name.casefold().startswith(match[1]))
 
 
 def _recognised(columns: Sequence[Column]) -> dict[Item, Column]:
-    """An item that is asked twice, as before and after a treatment, is left out."""
+    """Find the columns that are instruments' items, by wording or else by name.
+
+    An item that is asked twice, as before and after a treatment, is left out.
+    """
     pairs = [(item, one) for one in columns if (item := _by_wording(one) or _by_name(one))]
     uses = Counter(item for item, _ in pairs)
     found = {item: column for item, column in pairs if uses[item] == 1}
@@ -145,7 +155,7 @@ def _by_name(column: Column) -> Item | None:
 
 
 def _coding(column: Column, first_code: int) -> dict[str, list[str]] | None:
-    """None if it has an answer that the instrument has not."""
+    """Map the instrument's four answers to a column's values. Returns None if it has any other."""
     coding: dict[str, list[str]] = {answer: [] for answer in _ANSWERS}
     codes = [str(first_code + at) for at in range(len(_ANSWERS))]
     given = column.coding if column.is_described else {text: [] for text in column.counts}

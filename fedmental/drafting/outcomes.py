@@ -1,4 +1,4 @@
-"""What `--outcome` names in a draft: a column, a cut-off, a tick box or an instrument's total."""
+"""Resolve `--outcome` in a draft: to a column, a cut-off, a tick box or an instrument's total."""
 
 import re
 from collections.abc import Sequence
@@ -16,35 +16,20 @@ _CUT_OFF = re.compile(r"(.+?) *>= *(-?\d{1,15}(?:\.\d+)?)")
 _INSTRUMENT = re.compile(r"(phq|gad)-\d")
 
 
-def without_cut_off(name: str) -> str:
-    match = _CUT_OFF.fullmatch(name)
-    return match[1] if match else name
-
-
-def outcome_columns(sheet: Sheet, names: Sequence[str]) -> dict[int, float | None]:
-    """Each with its cut-off, if it has one."""
-    return dict(filter(None, (_column_named(sheet, name) for name in names)))
-
-
-def _column_named(sheet: Sheet, name: str) -> tuple[int, float | None] | None:
-    is_exact = plain(name) in map(plain, sheet.names)
-    cut = None if is_exact else _CUT_OFF.fullmatch(name)
-    if not is_exact and _INSTRUMENT.fullmatch(plain(name)):
-        return None  # `PHQ-9` is not the column `phq9`, which is its last item.
-    at = sheet.find(cut[1] if cut else name)
-    return None if at is None else (at, float(cut[2]) if cut else None)
-
-
 def choose_outcomes(
     drafts: Sequence[Draft], sheets: Sequence[Sheet], names: Sequence[str], notes: Notes
 ) -> None:
+    """Set each draft's outcomes and totals from the names given.
+
+    Raises InputError for a name that no file has, and for a file that has none of them.
+    """
     absent = []
     for draft, sheet in zip(drafts, sheets, strict=True):
         totals = find_totals([column for column in draft.columns if column.cut_off is None])
-        found = {name: _choose(draft, sheet, totals, name) for name in names}
+        found = {name: _outcome_field(draft, sheet, totals, name) for name in names}
         absent.append([name for name in names if not found[name]])
         draft.outcomes = list(dict.fromkeys(filter(None, found.values())))
-        _offer(draft, totals, notes)
+        _add_totals(draft, totals, notes)
     for name in names:
         if all(name in own for own in absent):
             others = " or of the other files" if len(drafts) > 1 else ""
@@ -68,8 +53,8 @@ def choose_outcomes(
                 raise _unfit_outcome(column)
 
 
-def _choose(draft: Draft, sheet: Sheet, totals: Sequence[Total], name: str) -> str | None:
-    """The name of the field."""
+def _outcome_field(draft: Draft, sheet: Sheet, totals: Sequence[Total], name: str) -> str | None:
+    """Return the field that an outcome's name refers to, or None."""
     if column := _column_named(sheet, name):
         return sheet.names[column[0]]
     if box := box_named(draft, name):
@@ -79,8 +64,11 @@ def _choose(draft: Draft, sheet: Sheet, totals: Sequence[Total], name: str) -> s
     return next((total.name for total in totals if column_key(total.name) in keys), None)
 
 
-def _offer(draft: Draft, totals: Sequence[Total], notes: Notes) -> None:
-    """A short form is written only if it is asked for, or no longer one holds its items."""
+def _add_totals(draft: Draft, totals: Sequence[Total], notes: Notes) -> None:
+    """Add instruments' totals to a draft, and drop columns that already hold a chosen total.
+
+    A short form is added only if it is asked for, or no longer form holds its items.
+    """
     columns = {column.name for column in draft.columns}
     for total in totals:
         is_within = any(set(total.items) < set(other.items) for other in totals)
@@ -103,7 +91,10 @@ def _offer(draft: Draft, totals: Sequence[Total], notes: Notes) -> None:
 
 
 def check_outcomes(drafts: Sequence[Draft], notes: Notes) -> None:
-    """A site may have one class, if others have the rest."""
+    """Refuse outcomes with too few or too many answers, and drafts with no other question.
+
+    A site may have only one class, if other sites have the rest.
+    """
     outcomes = [column for draft in drafts for column in draft.columns if column.is_outcome]
     for column in outcomes:
         same = [one for one in outcomes if one is column or (one.item and one.item == column.item)]
@@ -130,3 +121,23 @@ def _unfit_outcome(column: Column) -> InputError:
         f"needs 2 to {MAX_OUTCOME_ANSWERS}. Name another, or cut numbers in two, as in --outcome "
         f"'{column.name}>=10'."
     )
+
+
+def without_cut_off(name: str) -> str:
+    """Return the column's name in `COLUMN>=NUMBER`. Any other name is returned as is."""
+    match = _CUT_OFF.fullmatch(name)
+    return match[1] if match else name
+
+
+def outcome_columns(sheet: Sheet, names: Sequence[str]) -> dict[int, float | None]:
+    """Map the position of each outcome's column to its cut-off, or to None."""
+    return dict(filter(None, (_column_named(sheet, name) for name in names)))
+
+
+def _column_named(sheet: Sheet, name: str) -> tuple[int, float | None] | None:
+    is_exact = plain(name) in map(plain, sheet.names)
+    cut = None if is_exact else _CUT_OFF.fullmatch(name)
+    if not is_exact and _INSTRUMENT.fullmatch(plain(name)):
+        return None  # `PHQ-9` is not the column `phq9`, which is its last item.
+    at = sheet.find(cut[1] if cut else name)
+    return None if at is None else (at, float(cut[2]) if cut else None)

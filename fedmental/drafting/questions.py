@@ -33,7 +33,10 @@ _MOST_WRITTEN_IN = 0.3
 
 @dataclass(frozen=True)
 class Wishes:
-    """Columns by position. `outcomes` have their cut-off or None, and `unwanted` a reason."""
+    """What the user asked for, by column position, and the codebook's entries.
+
+    `outcomes` maps to a cut-off or None, and `unwanted` to the reason for dropping a column.
+    """
 
     outcomes: dict[int, float | None]
     unwanted: dict[int, str]
@@ -42,7 +45,10 @@ class Wishes:
 
 
 def sort_columns(draft: Draft, tally: Tally, wishes: Wishes, everywhere: Counter[str]) -> None:
-    """`everywhere` counts each answer over all columns and files."""
+    """Add each of a file's columns to the draft, as questions or as a dropped column.
+
+    `everywhere` counts each answer over all columns and files.
+    """
     sheet = tally.sheet
     is_redcap = is_from_redcap(sheet)
     taken = set(map(plain, sheet.names))
@@ -56,7 +62,9 @@ def sort_columns(draft: Draft, tally: Tally, wishes: Wishes, everywhere: Counter
         reason = wishes.unwanted.get(at)
         if not (reason or column.is_outcome or at in wishes.kept):
             reason = (
-                TOOLS_OWN if is_tools_own(name, is_redcap) else _reason(tally, at, column, boxes)
+                TOOLS_OWN
+                if is_tools_own(name, is_redcap)
+                else _drop_reason(tally, at, column, boxes)
             )
         if reason:
             if tally.counts[at] or column.wording:
@@ -75,7 +83,8 @@ def sort_columns(draft: Draft, tally: Tally, wishes: Wishes, everywhere: Counter
             draft.columns.append(column)
 
 
-def _reason(tally: Tally, at: int, column: Column, boxes: list[str]) -> str | None:
+def _drop_reason(tally: Tally, at: int, column: Column, boxes: list[str]) -> str | None:
+    """Return why a column should be dropped, or None."""
     if boxes:
         counts = Counter(dict.fromkeys(boxes, 2))
         return reason_to_drop(column.name, column.wording, counts, {"answers": boxes})
@@ -90,6 +99,7 @@ def _reason(tally: Tally, at: int, column: Column, boxes: list[str]) -> str | No
 
 
 def _column(tally: Tally, at: int, wishes: Wishes) -> Column:
+    """Draft one column from its values and from any codebook entry or stored labels."""
     sheet = tally.sheet
     is_outcome = at in wishes.outcomes
     cut_off = wishes.outcomes.get(at)
@@ -108,11 +118,12 @@ def _column(tally: Tally, at: int, wishes: Wishes) -> Column:
         column.counts = counts
         _take_out_codes(column)
     if cut_off is not None:
-        _cut(column, cut_off)
+        _apply_cut_off(column, cut_off)
     return column
 
 
 def _take_out_codes(column: Column) -> None:
+    """Move likely no-answer codes to the column's `missing`, and guess its kind again."""
     codes = likely_no_answers(column.counts, column.is_outcome)
     if not codes:
         return
@@ -127,7 +138,8 @@ def _take_out_codes(column: Column) -> None:
     column.kind = guess_answers(column.counts, column.is_outcome)
 
 
-def _cut(column: Column, cut_off: float) -> None:
+def _apply_cut_off(column: Column, cut_off: float) -> None:
+    """Turn a numeric column into yes or no at the cut-off."""
     sides = Counter[str]()
     for text, count in column.counts.items():
         number = as_number(text)
@@ -140,7 +152,10 @@ def _cut(column: Column, cut_off: float) -> None:
 
 
 def _hide_write_ins(column: Column, everywhere: Counter[str]) -> None:
-    """An answer that one person gave is probably their own words, so no schema may list it."""
+    """Replace the answers that look written in with `other`.
+
+    An answer that only one person gave is probably their own words, so no schema may list it.
+    """
     counts = column.counts
     if (
         column.numbers
@@ -189,7 +204,10 @@ def _comment_on_order(column: Column) -> None:
 
 
 def _boxes(tally: Tally, at: int) -> list[str]:
-    """SurveyMonkey gives each box a column, which repeats its words or is blank."""
+    """Return a column's tick boxes, or an empty list if it has none.
+
+    SurveyMonkey gives each box a column, whose cells repeat the box's words or are blank.
+    """
     sheet = tally.sheet
     cells = tally.cells[at]
     given = [text for text in cells if text]
@@ -204,6 +222,7 @@ def _boxes(tally: Tally, at: int) -> list[str]:
 def _box_questions(
     column: Column, boxes: list[str], cells: Counter[str], taken: set[str]
 ) -> list[Column]:
+    """Make a yes/no question for each of a column's tick boxes."""
     read = tick_reader(boxes)
     ticks = Counter[str]()
     for text, count in cells.items():
@@ -225,6 +244,7 @@ def _box_questions(
 
 
 def box_named(draft: Draft, name: str) -> Column | None:
+    """Return the tick box with this name or wording, or None."""
     key = column_key(name)
     boxes = (column for column in draft.columns if column.source)
     return next((one for one in boxes if key in map(column_key, (one.name, one.wording))), None)

@@ -43,12 +43,14 @@ def schema(
     out: PathLike | None = None,
     **data: Any,
 ) -> str:
-    """A schema for the table, as YAML. `outcomes`, `drop`, `keep` and `id_column` name columns.
+    """Draft a schema for a survey table, and return it as YAML.
 
-    An outcome may also be `COLUMN>=NUMBER`, a tick box, or a total such as `PHQ-9`.
+    `outcomes`, `drop`, `keep` and `id_column` name columns. An outcome may also be
+    `COLUMN>=NUMBER`, a tick box, or a total such as `PHQ-9`.
+
     Several tables, or a folder of them, give a YAML stream whose schemas share their items.
-    `codebook` is a table of wordings and codes. `out` is a folder to write each schema into.
-    Other keywords are `--data.sheet`, `--data.encoding`, `--data.site_column` and `--data.reader`.
+    `codebook` is a table of wordings and codes. `out` is a folder to write each schema into. Other
+    keywords are `--data.sheet`, `--data.encoding`, `--data.site_column` and `--data.reader`.
     """
     notes = Notes()
     paths = [path] if isinstance(path, str | os.PathLike) else path
@@ -82,7 +84,7 @@ def schema(
             [at for at in map(sheet.find, keep) if at is not None],
             _entries(book, sheet, notes) if book else {},
         )
-        _check_wishes(sheet, wishes, id_column)
+        _check_column_roles(sheet, wishes, id_column)
         draft.id = _id(tally, wishes, id_column, notes)
         sort_columns(draft, tally, wishes, everywhere)
         _warn_of_codes(draft, notes)
@@ -98,7 +100,7 @@ def schema(
 
 
 def _tables(settings: DataSettings, book: Codebook | None, notes: Notes) -> list[Path]:
-    """A pattern such as `*.csv` takes in the codebook too."""
+    """List the survey tables without the codebook, which a pattern such as `*.csv` also matches."""
     files = survey_tables(settings, notes)
     if book is None:
         return files
@@ -129,7 +131,10 @@ def _entries(book: Codebook, sheet: Sheet, notes: Notes) -> dict[str, Entry]:
 
 
 def _take_out_no_answers(tally: Tally) -> list[str]:
-    """With `Refused` among them, a number would be of one kind here and another there."""
+    """Remove answers such as `Refused` from the counts, and return them.
+
+    Otherwise a question would be a number in one file and a list of answers in another.
+    """
     found = set()
     for counts in tally.counts:
         for text in NO_ANSWER.intersection(counts):
@@ -149,7 +154,7 @@ def _check_names(tallies: Sequence[Tally], names: Sequence[str], option: str) ->
 
 
 def _unwanted_columns(sheet: Sheet, drop: Sequence[str], site: str | None) -> dict[int, str]:
-    """Each with the reason."""
+    """Map the positions of the `--drop` and site columns to the reason for dropping them."""
     unwanted = {at: "As asked." for at in map(sheet.find, drop) if at is not None}
     if site:
         at = sheet.find(site)
@@ -161,7 +166,7 @@ def _unwanted_columns(sheet: Sheet, drop: Sequence[str], site: str | None) -> di
     return unwanted
 
 
-def _check_wishes(sheet: Sheet, wishes: Wishes, id_column: str | None) -> None:
+def _check_column_roles(sheet: Sheet, wishes: Wishes, id_column: str | None) -> None:
     if wishes.unwanted.keys() & wishes.outcomes:
         raise InputError(
             f"{sheet.path}: a column is both an --outcome and a --drop or the site. Choose one."
@@ -173,6 +178,7 @@ def _check_wishes(sheet: Sheet, wishes: Wishes, id_column: str | None) -> None:
 
 
 def _id(tally: Tally, wishes: Wishes, id_column: str | None, notes: Notes) -> str | None:
+    """Return the name of the id column: the one that was given, or else a guess, or None."""
     sheet = tally.sheet
     taken = {*wishes.outcomes, *wishes.unwanted, *wishes.kept}
     at = sheet.find(id_column) if id_column else None

@@ -24,9 +24,9 @@ _WORD = re.compile(r"[^\W_]+|[<>=+%\u2264\u2265]|^-")
 
 
 def share_items(drafts: Sequence[Draft]) -> None:
-    """Gives columns their `item`, like answers and comments."""
+    """Give matching columns of the drafts one `item`, the same answers, and notes on doubts."""
     uses = Counter[str]()
-    for group in _joined(_same_named(drafts)):
+    for group in _merge_similar(_same_named(drafts)):
         if len(group) == 1:
             continue
         item = group[0].name[:200]
@@ -36,10 +36,11 @@ def share_items(drafts: Sequence[Draft]) -> None:
         for column in group:
             column.item = item
             column.comments += _doubts(column, group)
-        _word_alike(group)
+        _harmonise_answers(group)
 
 
 def _same_named(drafts: Sequence[Draft]) -> list[Group]:
+    """Group the columns that have the same name and compatible answers."""
     by_name: dict[str, Group] = {}
     for draft in drafts:
         keys = Counter(column_key(column.name) for column in draft.columns)
@@ -66,21 +67,21 @@ def _same_named(drafts: Sequence[Draft]) -> list[Group]:
     return groups
 
 
-def _joined(groups: list[Group]) -> list[Group]:
-    """The likeliest pairs first. No file may have two columns of one item."""
+def _merge_similar(groups: list[Group]) -> list[Group]:
+    """Merge similar groups, the most similar first. No file may have two columns of one item."""
     pairs = [
-        (_likeness(groups[first], groups[second]), first, second)
+        (_similarity(groups[first], groups[second]), first, second)
         for first, second in combinations(range(len(groups)), 2)
         if _in_other_files(groups[first], groups[second])
     ]
     owners = list(range(len(groups)))
-    for likeness, first, second in sorted(pairs, key=lambda pair: -pair[0]):
+    for similarity, first, second in sorted(pairs, key=lambda pair: -pair[0]):
         kept = owners[first]
-        ended = owners[second]
-        if likeness and _can_join(groups[kept], groups[ended]):
-            groups[kept] += groups[ended]
-            groups[ended] = []
-            owners = [kept if owner == ended else owner for owner in owners]
+        absorbed = owners[second]
+        if similarity and _can_join(groups[kept], groups[absorbed]):
+            groups[kept] += groups[absorbed]
+            groups[absorbed] = []
+            owners = [kept if owner == absorbed else owner for owner in owners]
     return [group for group in groups if group]
 
 
@@ -115,12 +116,15 @@ def _compatible(first: Column, second: Column) -> bool:
 
 
 def _answer_key(answer: str) -> str:
-    """`Rarely (once a month)` is `Rarely - once a month`, but `<5` is not `>5`."""
+    """Normalise an answer's punctuation, keeping the signs that change its meaning.
+
+    `Rarely (once a month)` equals `Rarely - once a month`, but `<5` is not `>5`.
+    """
     return answer if as_number(answer) is not None else " ".join(_WORD.findall(answer)) or answer
 
 
-def _likeness(first: Group, second: Group) -> float:
-    """Zero where they are not alike enough to propose."""
+def _similarity(first: Group, second: Group) -> float:
+    """Score two groups' similarity in name and wording. Zero means too unlike to propose."""
     name = fuzz.ratio(column_key(first[0].name), column_key(second[0].name))
     pairs = [(one, other) for one in _wordings(first) for other in _wordings(second)]
     if not pairs:
@@ -138,7 +142,7 @@ def _is_code(name: str) -> bool:
 
 
 def _wordings(group: Group) -> set[str]:
-    """What says more than a name such as `Q12` does."""
+    """Return the group's wordings, without those that only repeat a name such as `Q12`."""
     texts = set()
     for column in group:
         if column_key(column.wording) != column_key(column.name) or not _is_code(column.name):
@@ -148,6 +152,7 @@ def _wordings(group: Group) -> set[str]:
 
 
 def _doubts(column: Column, group: Group) -> list[str]:
+    """Return comments on what the user should confirm about a column's match."""
     others = {
         other.name: other
         for other in group
@@ -170,9 +175,10 @@ def _worded_apart(first: Column, second: Column) -> bool:
     return max((fuzz.token_set_ratio(*pair) for pair in pairs), default=100) < _LIKE_WORDING
 
 
-def _word_alike(group: Group) -> None:
+def _harmonise_answers(group: Group) -> None:
+    """Spell an item's answers the same way in every file."""
     if all(column.numbers for column in group):
-        _count_alike(group)
+        _harmonise_numbers(group)
         return
     spelt: dict[str, str] = {}
     for column in group:
@@ -191,8 +197,11 @@ def _word_alike(group: Group) -> None:
             column.kind = {"answers": coding if any(coding.values()) else list(coding)}
 
 
-def _count_alike(group: Group) -> None:
-    """Whole hours in one file and half hours in another are a number in both."""
+def _harmonise_numbers(group: Group) -> None:
+    """Give a numeric item the same kind in every file.
+
+    Whole hours in one file and half hours in another become a number in both.
+    """
     pooled = sum((column.counts for column in group), Counter[str]())
     kind = guess_answers(pooled, group[0].is_outcome)
     if kind is None or not all(column.coding for column in group):

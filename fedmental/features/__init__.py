@@ -1,1 +1,1 @@
-"""Split -> features. A user's features depend on that user's posts alone."""
+"""Turn posts and survey answers into a model's inputs. Nothing is fitted across people."""

@@ -1,4 +1,4 @@
-"""Unit vectors from a frozen encoder, cached by the encoder's weights and the tokens."""
+"""Embed users' posts with a frozen encoder, cached by the encoder's weights and the tokens."""
 
 import hashlib
 from collections.abc import Iterator
@@ -31,10 +31,12 @@ class Embeddings(Vectors):
 
 
 def embed(tokens: TokenChunks, hardware: TrainerSettings) -> Embeddings:
+    """Return one unit-length embedding for each user's whole history."""
     return Embeddings(torch.cat(list(unit_vectors(tokens, hardware, by_chunk=False))))
 
 
 def embedding_width(encoder: str) -> int:
+    """Return the encoder's hidden size, without loading its weights."""
     try:
         return load_pretrained("AutoConfig", encoder).hidden_size
     except PretrainedError as error:
@@ -44,7 +46,7 @@ def embedding_width(encoder: str) -> int:
 def unit_vectors(
     tokens: TokenChunks, hardware: TrainerSettings, by_chunk: bool
 ) -> Iterator[torch.Tensor]:
-    """For each user, a row a chunk, or one row for them all."""
+    """Yield each user's unit-length embeddings: a row a chunk if `by_chunk`, or else one row."""
     try:
         encoder = load_encoder(tokens.encoder).eval()
     except PretrainedError as error:

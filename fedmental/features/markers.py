@@ -1,4 +1,8 @@
-"""A few public, fixed measurements of each user. Nothing in them is fitted on anybody."""
+"""Measure markers in each user's posts: rates of word lists, and similarities to sentences.
+
+The markers are public and fixed. Nothing in them is fitted on anybody, so they use no privacy
+budget.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -25,14 +29,76 @@ _RADIUS = 0.08  # A marker's usual distance from zero.
 
 @dataclass(frozen=True)
 class MarkerRows(Vectors):
+    """Each user's markers, with the model arguments that describe their groups."""
+
     arguments: dict[str, Any]
 
     @property
     def model_arguments(self) -> dict[str, Any]:
+        """The arguments that a model needs to read these inputs."""
         return self.arguments
 
 
+def measure_markers(users: Sequence[User], config: Config) -> MarkerRows:
+    """Return a row a user: word rates, then any sentence similarities and projection."""
+    groups = marker_groups(config.features)
+    markers = load_markers(config.features.markers)
+    lists = [*markers.pronouns_and_negation.values(), *markers.vocabulary.values()]
+    columns = torch.tensor([_word_rates(user, lists) for user in users])
+    sentences = list(markers.sentences.values())
+    if config.features.encoder and (sentences or groups[3]):
+        # By content: each run that a sweep audits has its own copy of the markers file.
+        histories, settings = tuple(u.posts for u in users), replace(config.features, markers="-")
+        key = (hash(histories), sentences, settings, config.trainer.precision)
+        embedded = shared(key, lambda: _embedding_features(users, sentences, groups[3], config))
+        columns = torch.cat([columns, embedded], dim=1)
+    return MarkerRows(columns * marker_gains(config.features), marker_arguments(config.features))
+
+
+def _word_rates(user: User, lists: Sequence[WordList]) -> list[float]:
+    """Return the square root of each word list's rate, minus that of its typical rate.
+
+    Square roots vary about equally for common and for rare words.
+    """
+    counts = Counter(WORD.findall(" ".join(user.posts).lower()))
+    length = counts.total() + _TYPICAL_WORDS
+    return [
+        ((sum(counts[word] for word in set(one.words)) + _TYPICAL_WORDS * one.typical) / length)
+        ** 0.5
+        - one.typical**0.5
+        for one in lists
+    ]
+
+
+def _embedding_features(
+    users: Sequence[User], sentences: list[str], projection: int, config: Config
+) -> torch.Tensor:
+    """Return each user's similarities to the sentences, and their projected mean embedding.
+
+    The similarity to a sentence is the largest cosine of any chunk of the user's posts.
+    """
+    histories = [*([sentence] for sentence in sentences), *(user.posts for user in users)]
+    vectors = unit_vectors(tokenize_posts(histories, config.features), config.trainer, True)
+    anchors = [next(vectors).mean(dim=0) for _ in sentences]
+    rows, basis = [], None
+    for posts in vectors:
+        if basis is None:
+            basis = _projection_matrix(posts.shape[1], projection)
+        nearest = torch.tensor([(posts @ anchor).max() for anchor in anchors])
+        # More posts come nearer to every sentence, so only the differences are kept.
+        rows.append(torch.cat([nearest - nearest.mean(), posts.mean(dim=0) @ basis]))
+    return torch.stack(rows)
+
+
+def _projection_matrix(width: int, count: int) -> torch.Tensor:
+    """Return a fixed random projection with `count` orthonormal columns."""
+    # RandomState's stream is frozen, so a stored model keeps its meaning.
+    basis, triangle = np.linalg.qr(np.random.RandomState(0).standard_normal((width, width)))
+    return torch.from_numpy((basis * np.sign(np.diag(triangle)))[:, :count]).float()
+
+
 def marker_arguments(settings: FeatureSettings) -> dict[str, Any]:
+    """Return the model arguments for these markers. They depend on nobody's data."""
     groups = marker_groups(settings)
     arguments = {"num_features": sum(groups), "feature_groups": groups}
     if settings.blocks:
@@ -41,7 +107,7 @@ def marker_arguments(settings: FeatureSettings) -> dict[str, Any]:
 
 
 def marker_gains(settings: FeatureSettings) -> torch.Tensor:
-    """What each column is multiplied by."""
+    """Return the fixed factor by which each column is multiplied."""
     groups = marker_groups(settings)
     if not settings.blocks:
         return torch.ones(sum(groups))
@@ -50,7 +116,7 @@ def marker_gains(settings: FeatureSettings) -> torch.Tensor:
 
 
 def marker_groups(settings: FeatureSettings) -> list[int]:
-    """The numbers of columns: pronouns and negation, vocabulary, sentences, projection."""
+    """Count each group's columns: pronouns and negation, vocabulary, sentences, projection."""
     markers = load_markers(settings.markers)
     groups = [len(markers.pronouns_and_negation), len(markers.vocabulary), 0, 0]
     if settings.encoder:
@@ -64,52 +130,3 @@ def marker_groups(settings: FeatureSettings) -> list[int]:
             "and --features.encoder."
         )
     return groups
-
-
-def measure_markers(users: Sequence[User], config: Config) -> MarkerRows:
-    groups = marker_groups(config.features)
-    markers = load_markers(config.features.markers)
-    lists = [*markers.pronouns_and_negation.values(), *markers.vocabulary.values()]
-    columns = torch.tensor([_word_rates(user, lists) for user in users])
-    sentences = list(markers.sentences.values())
-    if config.features.encoder and (sentences or groups[3]):
-        # By content: each run that a sweep audits has its own copy of the markers file.
-        histories, settings = tuple(u.posts for u in users), replace(config.features, markers="-")
-        key = (hash(histories), sentences, settings, config.trainer.precision)
-        meanings = shared(key, lambda: _meanings(users, sentences, groups[3], config))
-        columns = torch.cat([columns, meanings], dim=1)
-    return MarkerRows(columns * marker_gains(config.features), marker_arguments(config.features))
-
-
-def _word_rates(user: User, lists: Sequence[WordList]) -> list[float]:
-    """Roots, which vary about equally for common and rare words, less the typical rate's."""
-    counts = Counter(WORD.findall(" ".join(user.posts).lower()))
-    length = counts.total() + _TYPICAL_WORDS
-    return [
-        ((sum(counts[word] for word in set(one.words)) + _TYPICAL_WORDS * one.typical) / length)
-        ** 0.5
-        - one.typical**0.5
-        for one in lists
-    ]
-
-
-def _meanings(
-    users: Sequence[User], sentences: list[str], projection: int, config: Config
-) -> torch.Tensor:
-    histories = [*([sentence] for sentence in sentences), *(user.posts for user in users)]
-    vectors = unit_vectors(tokenize_posts(histories, config.features), config.trainer, True)
-    anchors = [next(vectors).mean(dim=0) for _ in sentences]
-    rows, directions = [], None
-    for posts in vectors:
-        if directions is None:
-            directions = _directions(posts.shape[1], projection)
-        nearest = torch.tensor([(posts @ anchor).max() for anchor in anchors])
-        # More posts come nearer to every sentence, so only the differences are kept.
-        rows.append(torch.cat([nearest - nearest.mean(), posts.mean(dim=0) @ directions]))
-    return torch.stack(rows)
-
-
-def _directions(width: int, count: int) -> torch.Tensor:
-    # RandomState's stream is frozen, so a stored model keeps its meaning.
-    basis, triangle = np.linalg.qr(np.random.RandomState(0).standard_normal((width, width)))
-    return torch.from_numpy((basis * np.sign(np.diag(triangle)))[:, :count]).float()

@@ -26,16 +26,20 @@ _LEAST_CACHED_CHARACTERS = 10**7
 
 @dataclass(frozen=True)
 class NgramRows:
+    """Hashed n-gram counts, as a sparse matrix with one row for each user."""
+
     matrix: csr_matrix
 
     @property
     def model_arguments(self) -> dict[str, Any]:
+        """The arguments that a model needs to read these inputs."""
         return {"num_features": self.matrix.shape[1]}
 
     def __len__(self) -> int:
         return self.matrix.shape[0]
 
     def take(self, users: Sequence[int]) -> torch.Tensor:
+        """Return these users' rows as a dense tensor."""
         # SciPy's own row indexing costs more than a training step on one user.
         rows = np.zeros((len(users), self.matrix.shape[1]), dtype=np.float32)
         for row, user in zip(rows, users, strict=True):
@@ -45,7 +49,11 @@ class NgramRows:
 
 
 def hash_ngrams(users: Sequence[User], settings: FeatureSettings) -> NgramRows:
-    """Damped counts, scaled to unit length so that long histories weigh no more."""
+    """Return each user's hashed n-gram counts, from the disk cache for a large corpus.
+
+    Counts are raised to `--features.count_power`, then scaled to unit length so that long histories
+    weigh no more than short ones.
+    """
     if sum(len(post) for user in users for post in user.posts) < _LEAST_CACHED_CHARACTERS:
         return NgramRows(_hashed(users, settings))
     key = hashlib.sha256(repr(settings).encode() + Path(__file__).read_bytes())
@@ -57,6 +65,7 @@ def hash_ngrams(users: Sequence[User], settings: FeatureSettings) -> NgramRows:
 
 
 def _hashed(users: Sequence[User], settings: FeatureSettings) -> csr_matrix:
+    """Compute the rows of `hash_ngrams`, a block of users at a time to limit memory."""
     from sklearn.feature_extraction import FeatureHasher
     from sklearn.preprocessing import normalize
 
@@ -73,6 +82,7 @@ def _hashed(users: Sequence[User], settings: FeatureSettings) -> csr_matrix:
 
 
 def ngrams_of(user: User, longest: int) -> list[str]:
+    """List a user's lower-case word n-grams, of up to `longest` words. None spans two posts."""
     found = []
     for post in user.posts:
         words = WORD.findall(post.lower())

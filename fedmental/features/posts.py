@@ -1,4 +1,4 @@
-"""Users as a model sees them: one example a user."""
+"""Turn users into labelled examples, one a user, with the features that the config names."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,40 +18,45 @@ from fedmental.features.ngrams import NgramRows, hash_ngrams
 
 
 class Inputs(Protocol):
+    """Users' features, from which batches are taken."""
+
     @property
     def model_arguments(self) -> dict[str, Any]:
-        """What a model must be told to fit these inputs."""
+        """The arguments that a model needs to read these inputs."""
         ...
 
     def __len__(self) -> int: ...
 
     def take(self, users: Sequence[int]) -> Any:
-        """The input of `forward` for these users."""
+        """Return the input of the model's `forward` for these users."""
         ...
 
 
 class Clients(Protocol):
-    """Those who each train alone in a federated round: users, or institutions."""
+    """The clients of a federated round, each of which trains alone: users or institutions."""
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        """Their numbers of posts or samples."""
+        """Each client's number of posts or samples."""
         ...
 
     def __len__(self) -> int: ...
 
     def seed_key(self, user: int, /) -> int:
-        """What this one's training seed is derived from."""
+        """Return the integer from which this client's training seed is derived."""
         ...
 
     def local_batches(self, user: int, seed: int, /) -> list[Any]:
-        """One pass over what this one holds."""
+        """Return the batches of one pass over this client's data."""
         ...
 
 
 @dataclass(frozen=True)
 class Examples(Dataset):
-    """With `keys`, each user's seed follows from their own id. Without, from their position."""
+    """Users' inputs and labels. In a federated run, each user is a client.
+
+    With `keys`, each user's seed is derived from their own id, and otherwise from their position.
+    """
 
     inputs: Inputs
     labels: torch.Tensor
@@ -64,59 +69,94 @@ class Examples(Dataset):
         return len(self.labels)
 
     def __getitem__(self, users: Sequence[int]) -> tuple[Any, torch.Tensor]:
-        """A whole batch at once, so a DataLoader's sampler yields lists of users."""
+        """Return a whole batch at once. A DataLoader's sampler must yield lists of users."""
         return self.inputs.take(users), self.labels[list(users)]
 
     def seed_key(self, user: int) -> int:
+        """Return the integer from which this user's training seed is derived."""
         return user if self.keys is None else seed_key(self.keys[user])
 
     def local_batches(self, user: int, seed: int) -> list[Any]:
+        """Return one batch, which holds this user's one example."""
         return [self[[user]]]
 
     def only(self, rows: list[int]) -> "Examples":
+        """Return the examples of these rows, without copying their features."""
         sizes = tuple(self.sizes[row] for row in rows)
         keys = self.keys and tuple(self.keys[row] for row in rows)
         inputs = self.inputs
-        if isinstance(inputs, _Chosen):
-            chosen = _Chosen(inputs.inputs, [inputs.rows[row] for row in rows])
+        if isinstance(inputs, _Subset):
+            chosen = _Subset(inputs.inputs, [inputs.rows[row] for row in rows])
         else:
-            chosen = _Chosen(inputs, rows)
+            chosen = _Subset(inputs, rows)
         return Examples(chosen, self.labels[rows], sizes, keys)
 
     def samples_of(self, users: Sequence[int]) -> tuple[Any, torch.Tensor, list[int]]:
-        """Their inputs and labels, and each sample's place among `users`."""
+        """Return these users' inputs and labels, and each sample's position in `users`."""
         inputs, labels = self[users]
         return inputs, labels, list(range(len(users)))
 
     @cached_property
     def sparse_rows(self) -> csr_matrix | None:
-        """Everybody's inputs, if they are hashed n-grams."""
+        """Every user's inputs as a sparse matrix if they are hashed n-grams, or else None."""
         inputs = self.inputs
-        if isinstance(inputs, _Chosen) and isinstance(inputs.inputs, NgramRows):
+        if isinstance(inputs, _Subset) and isinstance(inputs.inputs, NgramRows):
             return inputs.inputs.matrix[inputs.rows]
         return inputs.matrix if isinstance(inputs, NgramRows) else None
 
 
-def feature_arguments(config: Config) -> dict[str, Any]:
-    """The `model_arguments` of whatever `featurise` gives. They depend on nobody's data."""
-    settings = config.features
-    if settings.class_path:
-        return {"num_features": int(build_featuriser(settings).num_features)}
-    if settings.kind == "ngrams":
-        return {"num_features": settings.buckets}
-    if settings.kind == "tokens":
-        return {"encoder": str(settings.encoder)}
-    if settings.kind == "markers":
-        from fedmental.features.markers import marker_arguments
+@dataclass(frozen=True)
+class _Subset:
+    """A view of some rows of other inputs."""
 
-        return marker_arguments(settings)
+    inputs: Inputs
+    rows: list[int]
 
-    from fedmental.features.embeddings import embedding_width
+    @property
+    def model_arguments(self) -> dict[str, Any]:
+        """The arguments that a model needs to read these inputs."""
+        return self.inputs.model_arguments
 
-    return {"num_features": embedding_width(str(settings.encoder))}
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, users: Sequence[int]) -> Any:
+        """Return the inputs of these users, who are numbered within the view."""
+        return self.inputs.take([self.rows[user] for user in users])
+
+
+def examples_by_side(
+    corpus: Corpus, sides: Sequence[Sequence[User]], config: Config
+) -> list[Examples]:
+    """Return the examples of each split.
+
+    The splits are featurised together, in the corpus's order, so that every seed finds the same
+    cache entry.
+    """
+    wanted = {(user.source, user.id) for split in sides for user in split}
+    users = [user for user in corpus.users if (user.source, user.id) in wanted]
+    row_of = {(user.source, user.id): row for row, user in enumerate(users)}
+    reading = replace(config.data, left_out=None)
+    key = (reading, config.features, config.trainer.precision, hash(tuple(row_of)))
+    whole = shared(key, lambda: make_examples(users, corpus.classes, config))
+    found = []
+    for split in sides:
+        rows = [row_of[user.source, user.id] for user in split]
+        sizes = tuple(whole.sizes[row] for row in rows)
+        inputs = _Subset(whole.inputs, rows)
+        found.append(Examples(inputs, whole.labels[rows], sizes, _keys(split, config)))
+    return found
+
+
+def make_examples(users: Sequence[User], classes: Sequence[str], config: Config) -> Examples:
+    """Featurise the users, and label each with the index of their class."""
+    labels = torch.tensor([classes.index(user.label) for user in users])
+    sizes = tuple(len(user.posts) for user in users)
+    return Examples(featurise(users, config), labels, sizes, _keys(users, config))
 
 
 def featurise(users: Sequence[User], config: Config) -> Inputs:
+    """Compute the users' features: n-grams, markers, tokens, embeddings or a featuriser's."""
     if config.features.class_path:
         return Vectors(own_vectors([user.posts for user in users], config.features))
     if config.features.kind == "ngrams":
@@ -134,46 +174,25 @@ def featurise(users: Sequence[User], config: Config) -> Inputs:
     return tokens if config.features.kind == "tokens" else embed(tokens, config.trainer)
 
 
-def make_examples(users: Sequence[User], classes: Sequence[str], config: Config) -> Examples:
-    labels = torch.tensor([classes.index(user.label) for user in users])
-    sizes = tuple(len(user.posts) for user in users)
-    return Examples(featurise(users, config), labels, sizes, _keys(users, config))
+def feature_arguments(config: Config) -> dict[str, Any]:
+    """Return the `model_arguments` of what `featurise` gives, without reading anybody's data."""
+    settings = config.features
+    if settings.class_path:
+        return {"num_features": int(build_featuriser(settings).num_features)}
+    if settings.kind == "ngrams":
+        return {"num_features": settings.buckets}
+    if settings.kind == "tokens":
+        return {"encoder": str(settings.encoder)}
+    if settings.kind == "markers":
+        from fedmental.features.markers import marker_arguments
+
+        return marker_arguments(settings)
+
+    from fedmental.features.embeddings import embedding_width
+
+    return {"num_features": embedding_width(str(settings.encoder))}
 
 
 def _keys(users: Sequence[User], config: Config) -> tuple[str, ...] | None:
+    """Return the users' keys under the keyed partition, and otherwise None."""
     return tuple(user.key for user in users) if config.data.partition == "keyed" else None
-
-
-@dataclass(frozen=True)
-class _Chosen:
-    inputs: Inputs
-    rows: list[int]
-
-    @property
-    def model_arguments(self) -> dict[str, Any]:
-        return self.inputs.model_arguments
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def take(self, users: Sequence[int]) -> Any:
-        return self.inputs.take([self.rows[user] for user in users])
-
-
-def examples_by_side(
-    corpus: Corpus, sides: Sequence[Sequence[User]], config: Config
-) -> list[Examples]:
-    """Featurised together, in the corpus's order, so that every seed finds the same cache."""
-    wanted = {(user.source, user.id) for side in sides for user in side}
-    users = [user for user in corpus.users if (user.source, user.id) in wanted]
-    row_of = {(user.source, user.id): row for row, user in enumerate(users)}
-    reading = replace(config.data, left_out=None)
-    key = (reading, config.features, config.trainer.precision, hash(tuple(row_of)))
-    whole = shared(key, lambda: make_examples(users, corpus.classes, config))
-    found = []
-    for side in sides:
-        rows = [row_of[user.source, user.id] for user in side]
-        sizes = tuple(whole.sizes[row] for row in rows)
-        inputs = _Chosen(whole.inputs, rows)
-        found.append(Examples(inputs, whole.labels[rows], sizes, _keys(side, config)))
-    return found

@@ -1,4 +1,7 @@
-"""Survey samples as a language model's batches, in its own chat template."""
+"""Turn survey samples into a language model's batches, in its own chat template.
+
+The prompts are those of the split learning paper's zero-shot, few-shot and LoRA configurations.
+"""
 
 import logging
 import random
@@ -19,11 +22,18 @@ from fedmental.features.survey_columns import hidden_fields
 from lightning_modules.pretrained import PretrainedError, load_pretrained
 from lightning_modules.segments import FIRST_ANSWER, IGNORED, PADDING, PROMPT
 
+log = logging.getLogger(__name__)
+
 Turn = tuple[str, str]
 """A question and its answer."""
 
 
 class Chat:
+    """A model's tokenizer and chat template, with the system prompt.
+
+    `answer(text)` gives an answer's tokens, and `stop_ids` are the tokens that end one.
+    """
+
     def __init__(self, settings: PromptSettings) -> None:
         self._system, self.name = settings.system, settings.tokenizer or str(settings.model)
         try:
@@ -43,10 +53,11 @@ class Chat:
         self.stop_ids = {self.answer("yes")[-1], self._tokenizer.eos_token_id} - {None}
 
     def prompt(self, question: str, shots: Sequence[Turn] = ()) -> list[int]:
+        """Return the tokens that ask a question, after any few-shot examples."""
         return self.encode(self._render([*(text for shot in shots for text in shot), question]))
 
     def _answer(self, answer: str) -> list[int]:
-        """Up to and with the token that ends the turn."""
+        """Return an answer's tokens, up to and including the one that ends the turn."""
         asked, answered = self._render(["?"]), self._render(["?", answer])
         tokens = self.encode(answered.removeprefix(asked))
         ends = [at for at, token in enumerate(tokens) if token in self._special]
@@ -58,12 +69,15 @@ class Chat:
         return tokens[: ends[0] + 1]
 
     def encode(self, text: str) -> list[int]:
+        """Tokenise text without adding special tokens."""
         return self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
 
     def decode(self, tokens: Sequence[int]) -> str:
+        """Turn tokens back into text, leaving out special ones."""
         return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
 
     def _render(self, texts: Sequence[str]) -> str:
+        """Apply the chat template to alternating user and assistant turns."""
         # Respondents' text stays text: it cannot end a turn.
         turns = [
             {"role": ("user", "assistant")[at % 2], "content": self._marks.sub(" ", text)}
@@ -77,12 +91,12 @@ class Chat:
         )
 
 
-log = logging.getLogger(__name__)
-
-
 @dataclass(frozen=True)
 class Prompts(Dataset):
-    """With `every_answer`, a batch's inputs hold all allowed answers, and so tell no label."""
+    """Tokenised survey samples. Only the tokens of the true answer have labels.
+
+    With `every_answer`, a batch's inputs hold all allowed answers, and so do not reveal the label.
+    """
 
     samples: Sequence[Sample]
     tokens: list[list[int]]
@@ -96,7 +110,7 @@ class Prompts(Dataset):
         return len(self.samples)
 
     def take(self, rows: Sequence[int]) -> dict[str, torch.Tensor]:
-        """Prompts alone, to be answered."""
+        """Return a batch of prompts without answers, for generation."""
         tokens = [self.tokens[row] for row in rows]
         return _inputs(tokens, [[PROMPT] * len(prompt) for prompt in tokens])
 
@@ -105,6 +119,7 @@ class Prompts(Dataset):
         return _inputs(tokens, segments), _padded(labels, IGNORED)
 
     def _with_answers(self, row: int) -> tuple[list[int], list[int], list[int]]:
+        """Return one sample's tokens, segments and next-token labels for teacher forcing."""
         sample, tokens = self.samples[row], list(self.tokens[row])
         truth = self.chat.answer(str(sample.output))
         segments, labels = [PROMPT] * len(tokens), [*[IGNORED] * (len(tokens) - 1), truth[0]]
@@ -128,10 +143,16 @@ def _inputs(tokens: Sequence[list[int]], segments: Sequence[list[int]]) -> dict[
 def make_prompts(
     samples: Sequence[Sample], train: Sequence[Sample], chat: Chat, config: Config
 ) -> Prompts:
-    """`train` supplies the few-shot examples."""
+    """Tokenise each sample's prompt to fit `--prompts.max_tokens`.
+
+    `train` supplies the few-shot examples.
+    """
     candidates = list(train) if config.prompts.shots else []
     random.Random(config.seed).shuffle(candidates)
-    fitted = [_fit(sample, _shots(sample, candidates, config), chat, config) for sample in samples]
+    fitted = [
+        _fit_to_limit(sample, _shots(sample, candidates, config), chat, config)
+        for sample in samples
+    ]
     if truncated := sum(cut for _, _, cut in fitted):
         log.warning(
             "%d of %d inputs were cut to fit --prompts.max_tokens.", truncated, len(samples)
@@ -148,10 +169,16 @@ def make_prompts(
 
 
 def _question(sample: Sample, config: Config) -> str:
+    """Return the user's turn: the instruction, then the respondent's visible answers."""
     return f"{sample.instruction}\n\n{sample.input(hidden_fields(sample.topic, config))}"
 
 
 def _shots(sample: Sample, candidates: Sequence[Sample], config: Config) -> list[Turn]:
+    """Choose few-shot examples that ask about the same outcome.
+
+    The `paper` choice skips those with the sample's own answer, as the split learning paper's
+    few-shot configuration does. That uses the sample's label.
+    """
     shots: list[Turn] = []
     for other in candidates:
         excluded = config.prompts.shot_choice == "paper" and other.output == sample.output
@@ -162,19 +189,26 @@ def _shots(sample: Sample, candidates: Sequence[Sample], config: Config) -> list
     return shots
 
 
-def _fit(
+def _fit_to_limit(
     sample: Sample, shots: list[Turn], chat: Chat, config: Config
 ) -> tuple[list[int], int, bool]:
-    """Examples give way first, then the input's end. The instruction and answer never do."""
-    room = config.prompts.max_tokens - max(len(chat.answer(a)) for a in sample.topic.answers)
+    """Fit a prompt to the token limit. Returns its tokens, its shots and whether it was cut.
+
+    Few-shot examples are dropped first, then the end of the input. The instruction and the answer
+    are never cut.
+    """
+    token_limit = config.prompts.max_tokens - max(len(chat.answer(a)) for a in sample.topic.answers)
     question = _question(sample, config)
     tokens, count = chat.prompt(question), 0
-    while count < len(shots) and len(longer := chat.prompt(question, shots[: count + 1])) <= room:
+    while (
+        count < len(shots)
+        and len(longer := chat.prompt(question, shots[: count + 1])) <= token_limit
+    ):
         tokens, count = longer, count + 1
-    if len(tokens) <= room:
+    if len(tokens) <= token_limit:
         return tokens, count, False
     kept = chat.encode(question.removeprefix(sample.instruction))
-    while (excess := len(tokens) - room) > 0:
+    while (excess := len(tokens) - token_limit) > 0:
         if not (kept := kept[:-excess]):
             raise InputError(
                 f"--prompts.max_tokens is {config.prompts.max_tokens}, which leaves no room for "

@@ -1,4 +1,4 @@
-"""Survey samples as a config's model reads them, and each client's share of them."""
+"""Choose how survey samples are featurised, and group them into federated clients."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +22,10 @@ SurveyInputs = Prompts | Columns
 def survey_featuriser(
     schemas: Sequence[Schema], train: Sequence[Sample], config: Config
 ) -> Callable[[Sequence[Sample]], SurveyInputs]:
+    """Return the function that turns samples into the inputs that the config asks for.
+
+    `train` supplies few-shot examples.
+    """
     if config.features.class_path:
         return partial(make_own_columns, schemas=schemas, config=config)
     if config.features.kind == "columns":
@@ -33,7 +37,7 @@ def survey_featuriser(
 
 @dataclass(frozen=True)
 class Shards:
-    """To the federated code, each client's shard is one user with many batches."""
+    """Clients that are institutions, each with a shard of the samples in many batches."""
 
     inputs: SurveyInputs | Examples
     rows: list[list[int]]
@@ -44,12 +48,15 @@ class Shards:
 
     @property
     def sizes(self) -> tuple[int, ...]:
+        """Each client's number of samples."""
         return tuple(map(len, self.rows))
 
     def seed_key(self, client: int) -> int:
+        """Return the integer from which this client's training seed is derived: its index."""
         return client
 
     def local_batches(self, client: int, seed: int) -> list[Any]:
+        """Return this client's samples in shuffled batches."""
         generator = torch.Generator().manual_seed(seed)
         batches = shuffled_batches(self.rows[client], self.batch_size, generator)
         return [self.inputs[batch] for batch in batches]
@@ -57,7 +64,7 @@ class Shards:
 
 @dataclass(frozen=True)
 class People:
-    """Each respondent is a client, whose one batch is all their samples. It may be empty."""
+    """Clients that are respondents, each with one batch of all their samples, or none."""
 
     inputs: SurveyInputs
     rows: list[list[int]]
@@ -68,6 +75,7 @@ class People:
     def of(
         cls, held: Mapping[str, Sequence[Sample]], featurise: Callable[[list[Sample]], SurveyInputs]
     ) -> "People":
+        """Featurise the samples in `held`, which maps each person's key to their samples."""
         stops = accumulate(map(len, held.values()))
         pairs = zip(held.values(), stops, strict=True)
         rows = [list(range(stop - len(own), stop)) for own, stop in pairs]
@@ -78,16 +86,19 @@ class People:
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:
+        """Each person's number of samples."""
         return tuple(map(len, self.rows))
 
     def seed_key(self, person: int) -> int:
+        """Return the integer from which this person's training seed is derived."""
         return seed_key(self.keys[person])
 
     def local_batches(self, person: int, seed: int) -> list[Any]:
+        """Return one batch of this person's samples, or no batch if they have none."""
         return [self.inputs[self.rows[person]]] if self.rows[person] else []
 
     def samples_of(self, people: Sequence[int]) -> tuple[Any, torch.Tensor, list[int]]:
-        """Their inputs and labels, and each sample's place among `people`."""
+        """Return these people's inputs and labels, and each sample's position in `people`."""
         rows = [row for person in people for row in self.rows[person]]
         owners = [at for at, person in enumerate(people) for _ in self.rows[person]]
         inputs, labels = self.inputs[rows]
@@ -95,5 +106,6 @@ class People:
 
 
 def shuffled_batches(rows: list[int], size: int, generator: torch.Generator) -> list[list[int]]:
+    """Shuffle the rows, and cut them into batches of at most `size`."""
     order = torch.randperm(len(rows), generator=generator)
     return [batch.tolist() for batch in torch.tensor(rows)[order].split(size)]

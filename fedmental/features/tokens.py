@@ -1,4 +1,4 @@
-"""A history as an encoder's tokens, cut into chunks that fit its window."""
+"""Tokenise users' histories for an encoder, in chunks that fit its window."""
 
 import logging
 from collections.abc import Sequence
@@ -17,18 +17,22 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TokenChunks:
+    """Each user's history as chunks of token ids."""
+
     encoder: str
     chunks: list[list[torch.Tensor]]
     pad_id: int
 
     @property
     def model_arguments(self) -> dict[str, Any]:
+        """The arguments that a model needs to read these inputs."""
         return {"encoder": self.encoder}
 
     def __len__(self) -> int:
         return len(self.chunks)
 
     def take(self, users: Sequence[int]) -> dict[str, torch.Tensor]:
+        """Return padded ids and an attention mask, each of shape (users, chunks, tokens)."""
         histories = [self.chunks[user] for user in users]
         width = max(len(chunk) for history in histories for chunk in history)
         input_ids = torch.full((len(users), max(map(len, histories)), width), self.pad_id)
@@ -40,29 +44,8 @@ class TokenChunks:
         return {"input_ids": input_ids, "attention_mask": attention_mask}
 
 
-def tokenize_posts(histories: Sequence[Sequence[str]], settings: FeatureSettings) -> TokenChunks:
-    """No chunk spans two posts."""
-    name = str(settings.encoder)
-    tokenizer = load_tokenizer(name, settings.chunk_tokens)
-    chunks = [
-        [chunk for post in posts for chunk in _chunks(tokenizer, post, settings)[0]]
-        for posts in histories
-    ]
-    return TokenChunks(name, chunks, tokenizer.pad_token_id or 0)
-
-
-def _chunks(
-    tokenizer: Any, text: str, settings: FeatureSettings
-) -> tuple[list[torch.Tensor], bool]:
-    """Also whether some were cut off."""
-    chunks = tokenizer(
-        text, truncation=True, max_length=settings.chunk_tokens, return_overflowing_tokens=True
-    )["input_ids"]
-    kept = [torch.tensor(chunk, dtype=torch.int32) for chunk in chunks[: settings.max_chunks]]
-    return kept, len(kept) < len(chunks)
-
-
 def tokenize(users: Sequence[User], settings: FeatureSettings) -> TokenChunks:
+    """Join each user's posts and tokenise them, logging how many histories were cut short."""
     name = str(settings.encoder)
     tokenizer = load_tokenizer(name, settings.chunk_tokens)
     histories, cut = [], 0
@@ -78,7 +61,30 @@ def tokenize(users: Sequence[User], settings: FeatureSettings) -> TokenChunks:
     return TokenChunks(name, histories, tokenizer.pad_token_id or 0)
 
 
+def tokenize_posts(histories: Sequence[Sequence[str]], settings: FeatureSettings) -> TokenChunks:
+    """Tokenise each post separately, so that no chunk spans two posts."""
+    name = str(settings.encoder)
+    tokenizer = load_tokenizer(name, settings.chunk_tokens)
+    chunks = [
+        [chunk for post in posts for chunk in _chunks(tokenizer, post, settings)[0]]
+        for posts in histories
+    ]
+    return TokenChunks(name, chunks, tokenizer.pad_token_id or 0)
+
+
+def _chunks(
+    tokenizer: Any, text: str, settings: FeatureSettings
+) -> tuple[list[torch.Tensor], bool]:
+    """Return a text's chunks, up to `max_chunks`, and whether any more were cut off."""
+    chunks = tokenizer(
+        text, truncation=True, max_length=settings.chunk_tokens, return_overflowing_tokens=True
+    )["input_ids"]
+    kept = [torch.tensor(chunk, dtype=torch.int32) for chunk in chunks[: settings.max_chunks]]
+    return kept, len(kept) < len(chunks)
+
+
 def load_tokenizer(name: str, chunk_tokens: int) -> Any:
+    """Load an encoder's tokenizer, and check that a chunk fits the encoder's window."""
     try:
         model_config = load_pretrained("AutoConfig", name)
         tokenizer = load_pretrained("AutoTokenizer", name)

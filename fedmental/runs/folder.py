@@ -1,4 +1,4 @@
-"""The run folder. `result.json` is written last, so it marks a finished run."""
+"""Create and read run folders. `result.json` is written last, so it marks a finished run."""
 
 import csv
 import json
@@ -31,16 +31,8 @@ LABEL = "label"
 _RESULT_KEYS = {"name", "setting", "seed", "counts", "test", "constant", "privacy"}
 
 
-def check_unused(out: PathLike | None) -> None:
-    if out is not None and (path := Path(out)).exists() and (path.is_file() or any(path.iterdir())):
-        remedy = "Give --resume, or change" if (path / CHECKPOINTS).is_dir() else "Change"
-        raise InputError(
-            f"{out}: already holds something, and is never overwritten. {remedy} --out."
-        )
-
-
 def new_folder(out: PathLike | None, name: str) -> Path:
-    """A folder that only its owner can enter. Without `out`, a fresh one under `runs/`."""
+    """Create a folder that only its owner can enter: `out`, or a new one under `runs/`."""
     check_unused(out)
     try:
         if out is None:
@@ -54,12 +46,24 @@ def new_folder(out: PathLike | None, name: str) -> Path:
     return Path(out).absolute()
 
 
+def check_unused(out: PathLike | None) -> None:
+    """Raise InputError if `out` is a file, or a folder that is not empty."""
+    if out is not None and (path := Path(out)).exists() and (path.is_file() or any(path.iterdir())):
+        remedy = "Give --resume, or change" if (path / CHECKPOINTS).is_dir() else "Change"
+        raise InputError(
+            f"{out}: already holds something, and is never overwritten. {remedy} --out."
+        )
+
+
 @dataclass(frozen=True)
 class FinishedRun:
+    """A finished run's folder, and the content of its `result.json`."""
+
     folder: Path
     result: dict[str, Any]
 
     def check_data(self, checksum: str) -> None:
+        """Raise InputError unless `checksum` is that of the data that the run used."""
         if checksum != self.result["data"]["checksum"]:
             raise InputError(
                 f"{self.folder}: its data has changed since the run. Restore the files, or give "
@@ -67,7 +71,7 @@ class FinishedRun:
             )
 
     def site_folder(self, site: str | None) -> Path | None:
-        """Where the named site's own model is. None means the joint model."""
+        """Return the folder of the named site's own model, or None for the joint model."""
         kind = self.result.get("site_model", "joint")
         if site is None and kind != "alone":
             return None
@@ -82,6 +86,7 @@ class FinishedRun:
         return self.folder / sites[site.casefold()]["folder"]
 
     def check_joint(self) -> None:
+        """Raise InputError if the sites trained alone, so that there is no joint model."""
         if self.result.get("site_model") == "alone":
             raise InputError(
                 f"{self.folder}: its sites trained alone, so it has no joint model and sent "
@@ -89,11 +94,11 @@ class FinishedRun:
             )
 
     def extra(self, name: str) -> Any:
-        """`audit.json` or `explanation.json`, if the run has one."""
+        """Read `audit.json` or `explanation.json`. Returns None if the run lacks it."""
         return read_json(self.folder / name) if (self.folder / name).exists() else None
 
     def history(self) -> dict[str, list[float]]:
-        """The columns of `metrics.csv`."""
+        """Read the columns of `metrics.csv`. An empty cell becomes NaN."""
         path = self.folder / METRICS
         try:
             with path.open(newline="", encoding="utf-8") as file:
@@ -103,7 +108,21 @@ class FinishedRun:
             raise InputError(f"{path}: missing or damaged. Restore it, or run again.") from error
 
 
+def read_run(folder: PathLike) -> FinishedRun:
+    """Open a finished run, and correct its privacy record if it is of format 1."""
+    path = Path(folder, RESULT)
+    if not path.is_file():
+        raise InputError(f"{folder}: has no {RESULT}. Give the folder of a finished run.")
+    result = read_json(path)
+    if not result.keys() >= _RESULT_KEYS:
+        raise _damaged(path)
+    if result["format"] == 1 and result["privacy"]:
+        result["privacy"] = corrected_privacy(result["privacy"])
+    return FinishedRun(Path(folder), result)
+
+
 def read_predictions(folder: Path) -> list[dict[str, str]]:
+    """Read the rows of a run's `predictions.csv`."""
     try:
         with (folder / PREDICTIONS).open(newline="", encoding="utf-8") as file:
             return list(csv.DictReader(file))
@@ -112,20 +131,26 @@ def read_predictions(folder: Path) -> list[dict[str, str]]:
 
 
 def gave_one_answer(folder: Path) -> bool:
-    """To every user, or for each outcome to every respondent."""
+    """Whether the model predicted the same for everybody, within each outcome."""
     rows = read_predictions(folder)
     questions = [(row["source"], row["outcome"]) if "outcome" in row else () for row in rows]
     answers = {(asked, row["prediction"]) for asked, row in zip(questions, rows, strict=True)}
     return bool(rows) and len(answers) == len(set(questions))
 
 
+def schema_files(folder: Path) -> list[str]:
+    """List the schemas that a survey run or its export stored, in order."""
+    return [str(file) for file in sorted((folder / SCHEMAS).glob("*.yaml"))]
+
+
 def write_json(path: Path, content: dict[str, Any]) -> None:
+    """Write a JSON file atomically. NaN and infinity are refused."""
     with replacing(path) as file:
         file.write(json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """Any of the JSON files, each of which names its format."""
+    """Read one of FedMental's JSON files, and check the format that it names."""
     try:
         content = json.loads(path.read_bytes())
         version = content["format"]
@@ -141,20 +166,3 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def _damaged(path: Path) -> InputError:
     return InputError(f"{path}: not FedMental's, or damaged. Restore it, or run again.")
-
-
-def read_run(folder: PathLike) -> FinishedRun:
-    path = Path(folder, RESULT)
-    if not path.is_file():
-        raise InputError(f"{folder}: has no {RESULT}. Give the folder of a finished run.")
-    result = read_json(path)
-    if not result.keys() >= _RESULT_KEYS:
-        raise _damaged(path)
-    if result["format"] == 1 and result["privacy"]:
-        result["privacy"] = corrected_privacy(result["privacy"])
-    return FinishedRun(Path(folder), result)
-
-
-def schema_files(folder: Path) -> list[str]:
-    """The schemas that a survey run or its export stored, in order."""
-    return [str(file) for file in sorted((folder / SCHEMAS).glob("*.yaml"))]

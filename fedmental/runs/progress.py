@@ -1,4 +1,4 @@
-"""Each epoch's or round's scores go to `metrics.csv`, a progress bar and W&B."""
+"""Record each epoch's or round's scores in `metrics.csv`, a progress bar and W&B."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,15 +14,14 @@ from fedmental.training.monitor import Row
 _SHOWN = {"validation_macro_f1": "F1 {:.3f}", "epsilon": "epsilon {:.3g}"}
 
 
-def step_name(config: Config) -> str:
-    return "round" if config.setting in ("federated", "split") else "epoch"
-
-
 @contextmanager
 def recording(
     folder: Path, config: Config, forward: Callable[[Row], None], rounds: int | None = None
 ) -> Iterator[Callable[[int, Row], None]]:
-    """`rounds` is how many the strategy plans, if that is fewer than the config allows."""
+    """Yield a function that records one step's scores, and passes the row on to `forward`.
+
+    `rounds` is how many the strategy plans, if that is fewer than the config allows.
+    """
     unit = step_name(config)
     total = (rounds or config.federation.rounds) if unit == "round" else config.trainer.epochs
     total = total if config.trains_a_joint_model else 1
@@ -51,3 +50,8 @@ def recording(
             bar.update()
 
         yield record
+
+
+def step_name(config: Config) -> str:
+    """Return what this config's training counts in: `round` or `epoch`."""
+    return "round" if config.setting in ("federated", "split") else "epoch"

@@ -31,6 +31,7 @@ DECISION_PREFIX = "fedmental.decision."
 
 
 def write_model(folder: Path, model: torch.nn.Module, config: Config) -> None:
+    """Save the weights as safetensors. Of a language model, only the adapters are saved."""
     try:
         if config.features.kind == "prompts":
             save_file(_adapters(model), folder / MODEL, _METADATA)
@@ -41,6 +42,7 @@ def write_model(folder: Path, model: torch.nn.Module, config: Config) -> None:
 
 
 def read_model(folder: PathLike, model: torch.nn.Module, config: Config) -> None:
+    """Load stored weights into `model`. Raises InputError if they are missing or do not fit."""
     path = Path(folder, MODEL)
     try:
         if config.features.kind == "prompts":
@@ -59,7 +61,7 @@ def read_model(folder: PathLike, model: torch.nn.Module, config: Config) -> None
 
 
 def model_bytes(folder: Path, further: dict[str, torch.Tensor]) -> bytes:
-    """The folder's weights and `further` tensors, under a header that says nothing else."""
+    """Serialise the folder's weights and the `further` tensors, with no metadata of the run."""
     try:
         return save(load_file(folder / MODEL) | further, _METADATA)
     except (OSError, SafetensorError) as error:
@@ -67,6 +69,7 @@ def model_bytes(folder: Path, further: dict[str, torch.Tensor]) -> bytes:
 
 
 def _adapters(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Return a language model's trainable weights and all its LoRA matrices."""
     return {
         name: weight.detach().cpu().contiguous()
         for name, weight in model.named_parameters()
@@ -75,12 +78,17 @@ def _adapters(model: torch.nn.Module) -> dict[str, torch.Tensor]:
 
 
 def write_decisions(folder: Path, decisions: Mapping[str, Decision]) -> None:
+    """Store each outcome's operating point and calibration."""
     content = {name: asdict(decision) for name, decision in decisions.items()}
     write_json(folder / DECISION, {"format": 1, "decisions": content})
 
 
 def read_decisions(folder: PathLike, expected: bool) -> dict[str, Decision]:
-    """A run that stored none gives the model's own answers. `expected` says that it did store."""
+    """Read each outcome's operating point and calibration.
+
+    A run that stored none gives the model's own answers. With `expected`, a missing file is an
+    error.
+    """
     path = Path(folder, DECISION)
     if not (expected or path.exists()):
         return {}
@@ -91,7 +99,10 @@ def read_decisions(folder: PathLike, expected: bool) -> dict[str, Decision]:
 
 
 def stored_config(run: PathLike, overrides: Overrides = ()) -> Config:
-    """With the run's own copy of its markers, since their file may have been edited."""
+    """Load a run's config with the overrides.
+
+    It uses the run's own copy of its markers, since the original file may have been edited.
+    """
     own = {"features.markers": path} if (path := Path(run, MARKERS)).is_file() else {}
     config = load_config(Path(run, CONFIG), as_arguments(own) + as_arguments(overrides))
     check_device(config.trainer)
@@ -100,11 +111,13 @@ def stored_config(run: PathLike, overrides: Overrides = ()) -> Config:
 
 @dataclass(frozen=True)
 class StoredModel:
-    """`run` is None for an export. `classes` and `at_risk` are empty for surveys.
+    """A finished run or an export, opened to predict with.
 
-    `bounded_only` says that the model was never shown free text or unbounded numbers.
-    `threshold` is an at-risk probability that replaces the stored operating point. `site_folder`
-    holds a site's own weights.
+    `run` is None for an export. `classes` and `at_risk` are empty for surveys.
+
+    `bounded_only` says that the model was never shown free text or unbounded numbers. `threshold`
+    is an at-risk probability that replaces the stored operating point. `site_folder` holds a site's
+    own weights.
     """
 
     folder: Path
@@ -119,13 +132,16 @@ class StoredModel:
 
     @property
     def weights_folder(self) -> Path:
+        """The folder with the weights: the site's own, or else the joint model's."""
         return self.site_folder or self.folder
 
     @property
     def at_risk_numbers(self) -> list[int]:
+        """The indices of the at-risk classes."""
         return [self.classes.index(name) for name in self.at_risk]
 
     def decision(self, name: str, at_risk: Sequence[int]) -> Decision:
+        """Return an outcome's stored decision rule, with `threshold` applied if one was given."""
         stored = self.decisions.get(name, Decision())
         if self.threshold is None or not at_risk:
             return stored

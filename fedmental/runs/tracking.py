@@ -1,4 +1,4 @@
-"""One W&B run an experiment, logged by the server. It gets aggregates and hyperparameters only."""
+"""Log each run to W&B from the server. W&B gets only aggregates and hyperparameters."""
 
 import os
 from collections.abc import Iterator
@@ -14,14 +14,18 @@ from fedmental.runs.progress import step_name
 
 
 class Tracker:
+    """Logs to one W&B run, or does nothing if W&B is disabled."""
+
     def __init__(self, run: Any) -> None:
         self._run = run
 
     def log(self, row: dict[str, float]) -> None:
+        """Log one epoch's or round's scores."""
         if self._run:
             self._run.log(row)
 
     def log_result(self, result: dict[str, Any]) -> None:
+        """Log the test scores, the baselines and any privacy releases."""
         if not self._run:
             return
         import wandb
@@ -51,6 +55,7 @@ class Tracker:
 
 @contextmanager
 def tracking(folder: Path, config: Config) -> Iterator[Tracker]:
+    """Start a W&B run with the config's hyperparameters, less its data options and paths."""
     hyperparameters = asdict(config)
     del hyperparameters["data"]  # Paths and column names.
     for key in ("callbacks", "logger"):  # Their arguments may be paths too.
@@ -70,7 +75,7 @@ def tracking(folder: Path, config: Config) -> Iterator[Tracker]:
 def wandb_run(
     folder: Path, options: WandbSettings, name: str, hyperparameters: dict[str, Any]
 ) -> Iterator[Any]:
-    """None where W&B is disabled."""
+    """Start a W&B run that collects nothing about the machine. Yields None if W&B is disabled."""
     mode: Any = options.mode or os.environ.get("WANDB_MODE", "offline")
     if mode == "disabled":
         yield None

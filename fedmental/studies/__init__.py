@@ -1,1 +1,1 @@
-"""A study file -> its runs, and their report."""
+"""Run studies: a grid of configs and seeds from one file, with a report on them all."""

@@ -1,4 +1,4 @@
-"""The parts of a study that follow from its data: the kind of task, and the sites."""
+"""Fill in the parts of a study that depend on its data: the kind of task, and the sites."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -18,7 +18,11 @@ EACH_SITE = "each site"
 
 
 def suited_to_data(points: Iterable[Point], given: list[str]) -> Iterator[Point]:
-    """`{task}` in a config's name becomes posts or surveys, and `each site` is left out in turn."""
+    """Expand the placeholders in a study's settings.
+
+    `{task}` in a config's name becomes `posts` or `surveys`. `data.left_out: each site` becomes one
+    setting for each site.
+    """
     task = ""
     for point in points:
         if TASK in point.config:
@@ -34,6 +38,7 @@ def suited_to_data(points: Iterable[Point], given: list[str]) -> Iterator[Point]
 
 
 def _task(given: list[str]) -> str:
+    """Return whether the options point to `posts` or to `surveys`."""
     try:
         data = load_config("surveys/linear", given).data
     except InputError:  # An option that only posts have. Any other fault is reported later.
@@ -44,6 +49,7 @@ def _task(given: list[str]) -> str:
 
 
 def _sites(config: Config) -> list[str]:
+    """List the sites in a config's data. Raises InputError if there are fewer than two."""
     if config.task == "posts":
         users = with_sites(load_corpus(config.data), config.sites, config.seed)
         sites = {user.site for user in users}

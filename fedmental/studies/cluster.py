@@ -1,4 +1,4 @@
-"""A sweep's workers as actors on a Ray cluster. Ray ends them when the sweep ends or is killed."""
+"""Run a sweep's jobs as actors on a Ray cluster. Ray ends them when the sweep ends or dies."""
 
 import logging
 import os
@@ -21,24 +21,13 @@ log = logging.getLogger(__name__)
 _CONNECT_SECONDS = 10
 
 
-def check_address(address: str) -> None:
-    """Ray itself would try a wrong address for many minutes."""
-    host, _, port = address.removeprefix("ray://").rpartition(":")
-    if not (host and port.isdecimal() and int(port) < 2**16):
-        raise InputError(f"--ray-address: {address!r} is not HOST:PORT. Give the head node's.")
-    try:
-        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
-    except (OSError, UnicodeError) as error:
-        raise InputError(
-            f"--ray-address: nothing answers at {address} ({error}). Start the cluster, or "
-            "correct the address."
-        ) from error
-
-
 def on_cluster(
     jobs: Sequence[Job], workers: int, address: str, folder: Path, data: list[Path]
 ) -> Outcomes:
-    """Each job with its outcome, as they finish. `folder` and `data` are the sweep's."""
+    """Run the jobs on the cluster, and yield each with its outcome as it finishes.
+
+    `folder` and `data` are the sweep's, and every machine must have them at the same paths.
+    """
     if any(job.config.federation.runtime == "ray" for job in jobs):
         raise InputError(
             "--ray-address: a run on the cluster cannot start Ray again. Give "
@@ -46,9 +35,9 @@ def on_cluster(
         )
     gpus = max(_gpus(job) for job in jobs)
     manifest = read_json(folder / STUDY)
-    surroundings = (os.fspath(Path.cwd()), sys.path, os.environ.get("WANDB_MODE", "offline"))
+    environment = (os.fspath(Path.cwd()), sys.path, os.environ.get("WANDB_MODE", "offline"))
     with _connected(address) as ray:
-        _check_room(ray.cluster_resources(), gpus, workers)
+        _warn_if_too_small(ray.cluster_resources(), gpus, workers)
         actor_class = ray.remote(num_cpus=1, num_gpus=gpus)(_Actor)
         waiting = deque(jobs)
         # An actor gets a job only once it has started: the cluster may have no room for it yet.
@@ -56,7 +45,7 @@ def on_cluster(
         busy: dict[Any, tuple[Any, Job]] = {}
         while waiting or busy:
             while len(starting) < min(workers - len(busy), len(waiting)):
-                actor = actor_class.remote(*surroundings)
+                actor = actor_class.remote(*environment)
                 call = actor.start.remote(folder, manifest, data, log.getEffectiveLevel())
                 starting[call] = actor
             [call], _ = ray.wait([*busy, *starting])
@@ -69,7 +58,7 @@ def on_cluster(
                     outcome = ray.get(call)
                 except ray.exceptions.RayError as error:
                     ray.kill(actor)
-                    yield job, _death(error)
+                    yield job, _died_outcome(error)
                     continue
                 yield job, outcome
             if waiting:
@@ -77,6 +66,23 @@ def on_cluster(
                 busy[actor.do.remote(job)] = (actor, job)
             else:
                 ray.kill(actor)
+
+
+def check_address(address: str) -> None:
+    """Raise InputError unless something answers at HOST:PORT.
+
+    Ray itself would keep trying a wrong address for many minutes.
+    """
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 2**16):
+        raise InputError(f"--ray-address: {address!r} is not HOST:PORT. Give the head node's.")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+    except (OSError, UnicodeError) as error:
+        raise InputError(
+            f"--ray-address: nothing answers at {address} ({error}). Start the cluster, or "
+            "correct the address."
+        ) from error
 
 
 def _gpus(job: Job) -> int:
@@ -104,8 +110,8 @@ def _connected(address: str) -> Iterator[Any]:
             ray.shutdown()
 
 
-def _check_room(resources: dict[str, float], gpus: int, workers: int) -> None:
-    """Only a warning, because a cluster may grow on demand."""
+def _warn_if_too_small(resources: dict[str, float], gpus: int, workers: int) -> None:
+    """Warn if the cluster is too small for the workers. It may grow, so this is no error."""
     room = resources.get("CPU", 0)
     if gpus:
         room = min(room, resources.get("GPU", 0) // gpus)
@@ -128,7 +134,7 @@ def _check_started(ray: Any, call: Any, address: str) -> None:
         )
 
 
-def _death(error: Exception) -> Outcome:
+def _died_outcome(error: Exception) -> Outcome:
     return Outcome(
         f"Its worker died on the cluster ({type(error).__name__}). Start the sweep again to "
         "resume this run."
@@ -147,7 +153,7 @@ class _Actor:
     def start(
         self, folder: Path, manifest: dict[str, Any], data: list[Path], log_level: int
     ) -> str | None:
-        """Gives a path that this machine does not share with the sweep, if there is one."""
+        """Start the worker, or return a path that this machine does not share with the sweep."""
         if not (folder / STUDY).exists() or read_json(folder / STUDY) != manifest:
             return str(folder)
         if content_digest(data) != manifest["data"]:
@@ -156,4 +162,5 @@ class _Actor:
         return None
 
     def do(self, job: Job) -> Outcome:
+        """Run one job, and return its outcome."""
         return self._worker.do(job)

@@ -30,7 +30,7 @@ _MANY_RESPONDENTS = {"data.synthetic_users": 1500}
 
 
 def demo(out: PathLike | None = None) -> Path:
-    """Returns the path of the report, which lies beside the run folders."""
+    """Run every setting on synthetic data, and return the path of the report beside the runs."""
     folder = new_folder(out, "demo")
     for number, (config, overrides) in enumerate(_RUNS.items(), 1):
         run(config, _SMALL | overrides, out=folder / f"{number}-{Path(config).name}")

@@ -1,4 +1,4 @@
-"""A sweep's workers as processes on this machine.
+"""Run a sweep's jobs in worker processes on this machine.
 
 The standard library's pools fail every pending job when one worker dies, and leave their workers
 running when the parent is killed. Here a death fails one job, and no worker outlives the sweep.
@@ -25,7 +25,10 @@ _POLL_SECONDS = 0.2
 
 
 def in_processes(jobs: Sequence[Job], workers: int) -> Outcomes:
-    """Each job with its outcome, as they finish. Closing the iterator ends the workers."""
+    """Run the jobs, and yield each with its outcome as it finishes.
+
+    Closing the iterator ends the workers.
+    """
     _warn_if_crowded(jobs, workers)
     context = multiprocessing.get_context(_start_method(jobs))
     import_training()  # Once, for every forked worker.
@@ -53,7 +56,10 @@ def in_processes(jobs: Sequence[Job], workers: int) -> Outcomes:
 
 
 def _start_method(jobs: Sequence[Job]) -> str:
-    """A fork saves ten seconds of imports, but CUDA and OpenMP's threads do not survive one."""
+    """Choose `fork` where it is safe, and otherwise `spawn`.
+
+    A fork saves ten seconds of imports, but CUDA and OpenMP's threads do not survive one.
+    """
     import torch
 
     has_threads = any(job.threads > 1 for job in jobs)
@@ -84,15 +90,17 @@ class _Process:
         theirs.close()
 
     def is_alive(self) -> bool:
+        """Whether the worker is still running."""
         return self._process.is_alive()
 
     def give(self, job: Job) -> None:
+        """Send the worker a job."""
         self.job = job
         with suppress(ConnectionError):  # It has died, which `outcome` will say.
             self.pipe.send(job)
 
     def outcome(self) -> Outcome | None:
-        """None while the job goes on."""
+        """Return the job's outcome, or None while it runs. A worker's death is a failure."""
         # The pipe alone may not tell of a death: the worker's own children can hold it open.
         was_alive = self.is_alive()
         if self.pipe.poll():
@@ -110,11 +118,15 @@ class _Process:
         )
 
     def end(self) -> None:
+        """Kill the worker, and close its pipe."""
         self._kill()
         self.pipe.close()
 
     def _kill(self) -> None:
-        """With all that it started. A run's files are replaced whole, so any moment is safe."""
+        """Kill the worker and all that it started.
+
+        A run's files are replaced atomically, so any moment is safe.
+        """
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()  # It may not lead its own group yet.
@@ -122,6 +134,7 @@ class _Process:
 
 
 def _serve(pipe: Connection, parent: int, log_level: int) -> None:
+    """Run jobs from the pipe in a worker, until the pipe closes."""
     os.setsid()  # Ctrl-C then reaches the sweep alone, which ends its workers.
     threading.Thread(target=_end_with, args=[parent], daemon=True).start()
     worker = Worker(log_level)
@@ -132,7 +145,7 @@ def _serve(pipe: Connection, parent: int, log_level: int) -> None:
 
 
 def _end_with(parent: int) -> None:
-    """An orphan gets another parent, also after `kill -9`."""
+    """Kill this process group when the parent dies, also by `kill -9`."""
     while os.getppid() == parent:
         time.sleep(_POLL_SECONDS)
     os.killpg(0, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""A study file, and the runs that it stands for. docs/studies.md describes it."""
+"""Read a study file, and expand it into its settings. docs/studies.md describes the file."""
 
 import itertools
 import math
@@ -18,7 +18,10 @@ MAX_RUNS = 100_000
 
 
 class Block(Part):
-    """An axis of the grid is an option with its values, or a name with named sets of options."""
+    """Configs to run with the same options and over the same grid.
+
+    An axis of the grid is an option with its values, or a name with named sets of options.
+    """
 
     configs: list[str] = []
     options: dict[str, Any] = {}
@@ -27,7 +30,7 @@ class Block(Part):
 
 
 class Study(Block):
-    """Its own options, grid and tuned axes apply to every block."""
+    """A study file. Its own options, grid and tuned axes apply to every block."""
 
     format: int = 1
     seeds: list[int] = Field([0], min_length=1)
@@ -48,6 +51,7 @@ class Point:
 
 
 def load_study(name: PathLike) -> tuple[Study, Path]:
+    """Load and check a study, given its path or shipped name. Returns it with its file."""
     shipped = {f"studies/{stem}": path for stem, path in shipped_documents("studies").items()}
     if not (path := Path(name).expanduser()).is_file():
         if (key := os.fspath(name).removesuffix(".yaml")) not in shipped:
@@ -69,6 +73,7 @@ def load_study(name: PathLike) -> tuple[Study, Path]:
 
 
 def _blocks(study: Study) -> list[Block]:
+    """Return the study's blocks, each merged with the study's own options and grid."""
     return [
         Block(
             configs=block.configs,
@@ -81,7 +86,10 @@ def _blocks(study: Study) -> list[Block]:
 
 
 def points_of(study: Study, folder: Path) -> Iterator[Point]:
-    """A config that is a file is looked for beside the study, in `folder`."""
+    """Yield a point for each config and each combination of its block's grid.
+
+    A config that is a file is looked for beside the study, in `folder`.
+    """
     for block in _blocks(study):
         for config, *values in itertools.product(block.configs, *block.grid.values()):
             options, axes = dict(block.options), dict(zip(block.grid, values, strict=True))

@@ -43,10 +43,11 @@ def sweep(
     workers: int = 1,
     ray_address: str | None = None,
 ) -> dict[str, Any]:
-    """Returns the `runs` and the `report`.
+    """Run a study, write its report, and return the `runs` and the `report`'s path.
 
-    Each run has a `label`, `seed`, `fold`, `folder` and `error`.
-    `overrides` apply to every run. Finished runs in `out` are skipped, and others resumed.
+    Each run has a `label`, `seed`, `fold`, `folder` and `error`. `overrides` apply to every run.
+    Finished runs in `out` are skipped, and others resumed.
+
     `workers` runs go at once: in processes here, or on the Ray cluster at `ray_address`
     (HOST:PORT). Neither changes a result.
     """
@@ -63,7 +64,7 @@ def sweep(
     if len(plan.seeds) * sum(len(_folds(config)) for config in configs.values()) > MAX_RUNS:
         raise InputError(f"{path}: its folds make over {MAX_RUNS:,} runs. Lower --data.folds.")
     runs = [
-        _run(name, point, seed, fold)
+        _run_entry(name, point, seed, fold)
         for seed in dict.fromkeys(plan.seeds)
         for name, point in points.items()
         for fold in _folds(configs[name])
@@ -71,11 +72,11 @@ def sweep(
     if dry_run:
         return {"runs": runs, "report": None}
 
-    if not (sound := [one for one in configs.values() if isinstance(one, Config)]):
+    if not (valid := [one for one in configs.values() if isinstance(one, Config)]):
         raise next(one for one in configs.values() if isinstance(one, InputError))
     if ray_address is not None:
         check_address(ray_address)
-    names = sorted({path for config in sound for path in as_list(config.data.path)})
+    names = sorted({path for config in valid for path in as_list(config.data.path)})
     paths = list(map(Path, names))
     data = content_digest(paths)
     folder = _sweep_folder(out, path.stem, repr((given, data)))
@@ -96,7 +97,7 @@ def sweep(
                 outcomes = in_processes(jobs, workers)
             else:
                 outcomes = in_this_process(jobs)
-            _follow(outcomes, folder, runs, len(jobs))
+            _collect_outcomes(outcomes, folder, runs, len(jobs))
             run_folder.write_json(folder / STUDY, manifest)
     except Timeout as error:
         raise InputError(f"{folder}: another sweep is running there. Change --out.") from error
@@ -106,11 +107,12 @@ def sweep(
     from fedmental.studies.tracking import log_summary
 
     page = report(folder)
-    log_summary(folder, sound[0].wandb)
+    log_summary(folder, valid[0].wandb)
     return {"runs": runs, "report": page}
 
 
 def _folds(config: Config | InputError) -> list[int | None]:
+    """List the folds to run, or `[None]` without cross-validation."""
     if isinstance(config, InputError) or config.data.folds is None:
         return [None]
     if config.data.fold is not None:
@@ -118,7 +120,8 @@ def _folds(config: Config | InputError) -> list[int | None]:
     return list(range(config.data.folds))
 
 
-def _run(name: str, point: Point, seed: int, fold: int | None) -> dict[str, Any]:
+def _run_entry(name: str, point: Point, seed: int, fold: int | None) -> dict[str, Any]:
+    """Return one run's entry in `study.json`."""
     suffix = "" if fold is None else f"-fold-{fold}"
     return {
         "label": _label(point),
@@ -132,7 +135,7 @@ def _run(name: str, point: Point, seed: int, fold: int | None) -> dict[str, Any]
 
 
 def run_name(run: dict[str, Any]) -> str:
-    """What messages call one of a sweep's runs."""
+    """Return the name by which messages refer to one of a sweep's runs."""
     fold = "" if run.get("fold") is None else f", fold {run['fold']}"
     return f"{run['label']}, seed {run['seed']}{fold}"
 
@@ -157,6 +160,7 @@ def _folder_name(point: Point) -> str:
 
 
 def _config(point: Point, given: list[str], group: str) -> Config | InputError:
+    """Load a point's config. An InputError is returned, so that only its own runs fail."""
     own = {"wandb.group": group, "name": _label(point)} | point.options
     try:
         return as_run(load_config(point.config, as_arguments(own) + given))
@@ -165,20 +169,27 @@ def _config(point: Point, given: list[str], group: str) -> Config | InputError:
 
 
 def _sweep_folder(out: PathLike | None, name: str, key: str) -> Path:
-    """Without `out`, the same command finds the same folder again."""
+    """Create the sweep's folder, or reuse it if the sweep was started there before.
+
+    Without `out`, the same command finds the same folder again.
+    """
     folder = Path(out or f"runs/{name}-{hashlib.sha256(key.encode()).hexdigest()[:8]}").absolute()
     started = (folder / STUDY).exists() or (folder / ".lock").exists()
     return folder if started else run_folder.new_folder(folder, name)
 
 
 def _keeps_format_1(folder: Path) -> bool:
-    """A sweep begun before configs had format 2 lacks the key, and goes on with its defaults."""
+    """Whether the sweep in this folder goes on with format 1's defaults.
+
+    A sweep that was begun before configs had format 2 lacks the key, and does.
+    """
     if not (folder / STUDY).exists():
         return False
     return bool(run_folder.read_json(folder / STUDY).get("keeps_format_1", True))
 
 
 def _check_same_study(folder: Path, data: str, configs: dict[str, Any]) -> None:
+    """Raise InputError if the folder holds a sweep with other data or options."""
     changed = InputError(f"{folder}: holds a sweep with other data or options. Change --out.")
     if (folder / STUDY).exists() and run_folder.read_json(folder / STUDY)["data"] != data:
         raise changed
@@ -195,7 +206,7 @@ def _check_same_study(folder: Path, data: str, configs: dict[str, Any]) -> None:
 def _jobs_left(
     folder: Path, runs: list[dict[str, Any]], configs: dict[str, Any], plan: Study
 ) -> list[Job]:
-    """A run whose config was refused fails here."""
+    """Return a job for each unfinished run. A run whose config was refused is marked as failed."""
     jobs = []
     for run in runs:
         out = folder / run["folder"]
@@ -217,7 +228,9 @@ def _jobs_left(
     return jobs
 
 
-def _follow(outcomes: Outcomes, folder: Path, runs: list[dict[str, Any]], left: int) -> None:
+def _collect_outcomes(
+    outcomes: Outcomes, folder: Path, runs: list[dict[str, Any]], left: int
+) -> None:
     """Show the jobs' progress and logs, and note each failure in its run."""
     run_at = {folder / run["folder"]: run for run in runs}
     done = len(runs) - left
@@ -243,6 +256,7 @@ def _fail(run: dict[str, Any], error: str) -> None:
 
 @contextmanager
 def _notes_on_data_once() -> Iterator[None]:
+    """Log each note on the data once, although every run repeats it."""
     said: Counter[str] = Counter()
 
     def is_new(record: logging.LogRecord) -> bool:

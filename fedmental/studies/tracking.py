@@ -1,4 +1,4 @@
-"""One more W&B run in a study's group, with its summary table and the trade-off chart."""
+"""Log a study's summary table and trade-off chart as one more W&B run in its group."""
 
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from fedmental.runs.tracking import wandb_run
 
 
 def log_summary(folder: Path, options: WandbSettings) -> None:
+    """Log each setting's mean score, and plot the private ones against `epsilon_replace`."""
     with wandb_run(folder, options, "summary", {}) as run:
         if run is None:
             return

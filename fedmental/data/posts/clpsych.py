@@ -1,4 +1,4 @@
-"""CLPsych 2015 (Coppersmith et al.): a table of conditions, and a file of tweets a user."""
+"""Read CLPsych 2015 (Coppersmith et al.): a table of conditions, and a file of tweets a user."""
 
 import gzip
 import re
@@ -22,10 +22,12 @@ _TIMELINE = re.compile(r"(?!\._)(.+)\.tweets(\.gz)?")
 
 
 def is_clpsych(folder: Path) -> bool:
+    """Whether the folder holds CLPsych's table of conditions."""
     return any(folder.rglob(_TABLES))
 
 
 def read_clpsych(folder: Path, settings: DataSettings, notes: Notes) -> Source:
+    """Read the depression and control users, as the FedMental paper does (section 3.1.1)."""
     book = LabelBook()
     for path in sorted(folder.rglob(_TABLES)):
         with open_table(path, [_USER, _CONDITION], notes) as table:
@@ -51,6 +53,7 @@ def read_clpsych(folder: Path, settings: DataSettings, notes: Notes) -> Source:
 
 
 def _timelines(folder: Path) -> Iterator[tuple[str, IO[bytes], str]]:
+    """Yield each timeline's user, open file and location, from loose files and tar archives."""
     for path in sorted(folder.rglob("*")):
         if path.is_file() and (name := _TIMELINE.fullmatch(path.name)):
             with open_bytes(path) as (file, _):

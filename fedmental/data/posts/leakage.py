@@ -1,4 +1,4 @@
-"""Signs that a score would be too good: stated labels, and text that users share."""
+"""Look for leakage in posts: users who state their label, and text or ids that users share."""
 
 import re
 from collections import Counter
@@ -30,16 +30,19 @@ _DISCLOSURE = re.compile(
 )
 
 
-def is_disclosure(post: str) -> bool:
-    return _DISCLOSURE.search(post) is not None
-
-
 def leakage_warnings(users: Sequence[User]) -> list[str]:
+    """Return a warning for each kind of leakage that is found among the users."""
     checks = (_disclosure_warning, _shared_text_warning, _shared_id_warning)
     return [warning for check in checks if (warning := check(users))]
 
 
+def is_disclosure(post: str) -> bool:
+    """Whether a post states its author's diagnosis, suicidality or suicide attempt."""
+    return _DISCLOSURE.search(post) is not None
+
+
 def _disclosure_warning(users: Sequence[User]) -> str | None:
+    """Warn of users whose posts state a diagnosis, with counts by class."""
     disclosing = Counter(user.label for user in users if any(map(is_disclosure, user.posts)))
     if not disclosing:
         return None
@@ -55,6 +58,7 @@ def _disclosure_warning(users: Sequence[User]) -> str | None:
 
 
 def _shared_text_warning(users: Sequence[User]) -> str | None:
+    """Warn of posts that appear under more than one user."""
     first_author: dict[int, int] = {}
     shared, sharers = set(), set[int]()
     for position, user in enumerate(users):
@@ -74,6 +78,7 @@ def _shared_text_warning(users: Sequence[User]) -> str | None:
 
 
 def _shared_id_warning(users: Sequence[User]) -> str | None:
+    """Warn of ids that recur in another source or in another letter case."""
     repeated = sum(count > 1 for count in Counter(user.id.casefold() for user in users).values())
     if not repeated:
         return None

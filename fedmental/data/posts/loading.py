@@ -26,6 +26,8 @@ from fedmental.data.posts.umd import is_umd, read_umd
 from fedmental.data.sites import SiteNames
 from fedmental.errors import InputError
 
+log = logging.getLogger(__name__)
+
 _REMOVED = re.compile(
     r"""
       (?i:https?://|\bwww\.)\S+
@@ -62,69 +64,18 @@ _EXPANSIONS |= {
 }
 _WORD = re.compile(r"\w+(?:'\w+)?")
 
-
-def clean_post(post: str) -> str:
-    return " ".join(filter(None, map(_clean_token, html.unescape(post).split())))
-
-
-@lru_cache(maxsize=2**18)  # No rule looks past a space, and most words recur.
-def _clean_token(token: str) -> str:
-    text = _REMOVED.sub(" ", token.replace("\u2019", "'"))
-    return " ".join(_WORD.sub(_expand, text).split())
-
-
-def _expand(match: re.Match[str]) -> str:
-    word = match[0]
-    expansion = _EXPANSIONS.get(word.lower())
-    return word if expansion is None else word[0] + expansion[1:]
-
-
-log = logging.getLogger(__name__)
-
 LEAST_BYTES = 16 * 2**20  # A smaller corpus reads in seconds, and is not worth a copy of its text.
-
-
-def cached_corpus(settings: DataSettings, read: Callable[[DataSettings], Corpus]) -> Corpus:
-    if settings.reader:  # Nothing here could tell when its code, or what that reads, has changed.
-        return read(settings)
-    paths = data_paths(settings) if settings.path is not None else []
-    if sum(file.stat().st_size for file in files_in(paths)) < LEAST_BYTES:
-        return read(settings)
-    # The readers' own code too, so that no upgrade is served an older one's reading.
-    content = content_digest([*paths, *sorted(Path(__file__).parents[1].rglob("*.py"))])
-    options = replace(settings, train_samples=None, test_samples=None)
-    key = hashlib.sha256(repr((content, options)).encode())
-
-    def read_afresh() -> Corpus:
-        corpus = read(settings)
-        log.info("A cleaned copy of the posts is cached in %s.", cache_root() / "corpora")
-        return corpus
-
-    return cached(f"corpora/{key.hexdigest()}", read_afresh, _dump, _load)
-
-
-def _dump(file: IO[bytes], corpus: Corpus) -> None:
-    head = [corpus.classes, corpus.at_risk, corpus.sources, vars(corpus.notes)]
-    for line in (head, *(list(vars(user).values()) for user in corpus.users)):
-        file.write(json.dumps(line).encode() + b"\n")
-
-
-def _load(file: IO[bytes]) -> Corpus:
-    lines = map(json.loads, file)
-    classes, at_risk, sources, noted = next(lines)
-    users = tuple(User(source, id, tuple(posts), *rest) for source, id, posts, *rest in lines)
-    notes = Notes(Counter(noted["dropped"]), noted["warnings"])
-    return Corpus(users, tuple(classes), tuple(at_risk), sources, notes, synthetic=False)
-
 
 _FOLDER_LAYOUTS = ((is_clpsych, read_clpsych), (is_umd, read_umd), (is_mtld, read_mtld))
 
 
 def load_corpus(settings: DataSettings) -> Corpus:
+    """Load the labelled, cleaned users that `--data.*` describes, using the caches."""
     return shared(settings, lambda: cached_corpus(settings, _read_corpus))
 
 
 def _read_corpus(settings: DataSettings) -> Corpus:
+    """Read every source, clean its posts, map its labels to classes and check for leakage."""
     notes = Notes()
     sources = read_sources(settings, notes, labelled=True)
     users = _not_excluded(_users(sources, settings, notes, labelled=True), settings, notes)
@@ -142,8 +93,18 @@ def _read_corpus(settings: DataSettings) -> Corpus:
     return Corpus(tuple(users), task.classes, task.at_risk, described, notes, synthetic)
 
 
+def load_unlabelled(settings: DataSettings) -> tuple[list[User], Notes]:
+    """Load users to predict for, in the file's order and cleaned as for training."""
+    notes = Notes()
+    sources = read_sources(settings, notes, labelled=False)
+    return _users(sources, settings, notes, labelled=False), notes
+
+
 def read_everybody(settings: DataSettings) -> tuple[Corpus, frozenset[str] | None]:
-    """One source, with its labels as they are, and those at risk where its layout fixes them."""
+    """Read one source's labelled users, without excluding any label or mapping it to a class.
+
+    Also returns the at-risk labels, where the source's layout fixes them.
+    """
     notes = Notes()
     ((name, source),) = read_sources(settings, notes, labelled=True).items()
     users = sorted(_users({name: source}, settings, notes, labelled=True), key=lambda one: one.id)
@@ -151,25 +112,8 @@ def read_everybody(settings: DataSettings) -> tuple[Corpus, frozenset[str] | Non
     return Corpus(tuple(users), (), (), described, notes, False), source.at_risk
 
 
-def _not_excluded(users: list[User], settings: DataSettings, notes: Notes) -> list[User]:
-    excluded = set(map(label_text, as_list(settings.exclude_labels)))
-    if absent := excluded - {user.level for user in users}:
-        raise InputError(
-            f"--data.exclude_labels: no user has the label {min(absent)!r}. Check its spelling."
-        )
-    kept = [user for user in users if user.level not in excluded]
-    notes.drop("users with an excluded label", len(users) - len(kept))
-    return kept
-
-
-def load_unlabelled(settings: DataSettings) -> tuple[list[User], Notes]:
-    """Users in the file's order, cleaned as for training."""
-    notes = Notes()
-    sources = read_sources(settings, notes, labelled=False)
-    return _users(sources, settings, notes, labelled=False), notes
-
-
 def read_sources(settings: DataSettings, notes: Notes, labelled: bool) -> dict[str, Source]:
+    """Read each path's raw posts and labels, or generate synthetic ones if there is no path."""
     if settings.path is None:
         check_synthetic(settings)
         return {"synthetic": generate_users(settings.synthetic_users)}
@@ -180,14 +124,17 @@ def read_sources(settings: DataSettings, notes: Notes, labelled: bool) -> dict[s
         depth += 1
     site_names = SiteNames()
     return {
-        Path(*path.parts[-depth:]).as_posix(): _read(path, settings, notes, labelled, site_names)
+        Path(*path.parts[-depth:]).as_posix(): _read_source(
+            path, settings, notes, labelled, site_names
+        )
         for path in paths
     }
 
 
-def _read(
+def _read_source(
     path: Path, settings: DataSettings, notes: Notes, labelled: bool, site_names: SiteNames
 ) -> Source:
+    """Read one path, as a known corpus if it has that layout, and otherwise as tables."""
     layouts = _FOLDER_LAYOUTS if path.is_dir() and not settings.reader else ()
     readers = [read for matches, read in layouts if matches(path)]
     if len(readers) > 1:
@@ -207,6 +154,7 @@ def _read(
 def _users(
     sources: dict[str, Source], settings: DataSettings, notes: Notes, labelled: bool
 ) -> list[User]:
+    """Turn sources into users with cleaned posts. This empties each source's `posts`."""
     users: list[User] = []
     for name, source in sources.items():
         before = len(users)
@@ -214,7 +162,7 @@ def _users(
             posts = source.posts.pop(user)  # So that raw and cleaned text are never both held.
             if labelled and posts and user not in source.levels:
                 notes.drop("users with no label")
-            elif history := _history(posts, settings, notes):
+            elif history := _cleaned_posts(posts, settings, notes):
                 level, group = source.levels.get(user, ""), source.groups.get(user, "")
                 row = source.rows.get(user, 0)
                 site = source.sites.get(user, "")
@@ -231,7 +179,20 @@ def _users(
     return users
 
 
-def _history(posts: list[str], settings: DataSettings, notes: Notes) -> tuple[str, ...]:
+def _not_excluded(users: list[User], settings: DataSettings, notes: Notes) -> list[User]:
+    """Drop the users whose label is in `--data.exclude_labels`."""
+    excluded = set(map(label_text, as_list(settings.exclude_labels)))
+    if absent := excluded - {user.level for user in users}:
+        raise InputError(
+            f"--data.exclude_labels: no user has the label {min(absent)!r}. Check its spelling."
+        )
+    kept = [user for user in users if user.level not in excluded]
+    notes.drop("users with an excluded label", len(users) - len(kept))
+    return kept
+
+
+def _cleaned_posts(posts: list[str], settings: DataSettings, notes: Notes) -> tuple[str, ...]:
+    """Clean one user's posts, and remove self-disclosures if the settings ask for that."""
     # JSON allows half of an emoji, which tokenizers refuse.
     posts = [post.encode(errors="replace").decode() for post in posts]
     if settings.clean:
@@ -239,3 +200,59 @@ def _history(posts: list[str], settings: DataSettings, notes: Notes) -> tuple[st
     kept = [post for post in posts if not (settings.remove_disclosures and is_disclosure(post))]
     notes.drop("posts with a self-disclosure", len(posts) - len(kept))
     return tuple(kept)
+
+
+def clean_post(post: str) -> str:
+    """Remove URLs, retweet marks, mentions and numbers from a post, and expand contractions.
+
+    This is the preprocessing of the FedMental paper, section 3.2.
+    """
+    return " ".join(filter(None, map(_clean_token, html.unescape(post).split())))
+
+
+@lru_cache(maxsize=2**18)  # No rule looks past a space, and most words recur.
+def _clean_token(token: str) -> str:
+    text = _REMOVED.sub(" ", token.replace("\u2019", "'"))
+    return " ".join(_WORD.sub(_expand, text).split())
+
+
+def _expand(match: re.Match[str]) -> str:
+    word = match[0]
+    expansion = _EXPANSIONS.get(word.lower())
+    return word if expansion is None else word[0] + expansion[1:]
+
+
+def cached_corpus(settings: DataSettings, read: Callable[[DataSettings], Corpus]) -> Corpus:
+    """Return `read(settings)`, from the disk cache if the files are large and unchanged."""
+    if settings.reader:  # Nothing here could tell when its code, or what that reads, has changed.
+        return read(settings)
+    paths = data_paths(settings) if settings.path is not None else []
+    if sum(file.stat().st_size for file in files_in(paths)) < LEAST_BYTES:
+        return read(settings)
+    # The readers' own code too, so that no upgrade is served an older one's reading.
+    content = content_digest([*paths, *sorted(Path(__file__).parents[1].rglob("*.py"))])
+    options = replace(settings, train_samples=None, test_samples=None)
+    key = hashlib.sha256(repr((content, options)).encode())
+
+    def read_afresh() -> Corpus:
+        corpus = read(settings)
+        log.info("A cleaned copy of the posts is cached in %s.", cache_root() / "corpora")
+        return corpus
+
+    return cached(f"corpora/{key.hexdigest()}", read_afresh, _dump, _load)
+
+
+def _dump(file: IO[bytes], corpus: Corpus) -> None:
+    """Write a corpus to the cache as JSON Lines."""
+    head = [corpus.classes, corpus.at_risk, corpus.sources, vars(corpus.notes)]
+    for line in (head, *(list(vars(user).values()) for user in corpus.users)):
+        file.write(json.dumps(line).encode() + b"\n")
+
+
+def _load(file: IO[bytes]) -> Corpus:
+    """Read a corpus that `_dump` wrote."""
+    lines = map(json.loads, file)
+    classes, at_risk, sources, noted = next(lines)
+    users = tuple(User(source, id, tuple(posts), *rest) for source, id, posts, *rest in lines)
+    notes = Notes(Counter(noted["dropped"]), noted["warnings"])
+    return Corpus(users, tuple(classes), tuple(at_risk), sources, notes, synthetic=False)

@@ -1,4 +1,4 @@
-"""MTL-D, also called MDDL (Shen et al. 2017): several timeline files a user.
+"""Read MTL-D, also called MDDL (Shen et al. 2017), which has several timeline files a user.
 
 The `tweet/` folder beside each `timeline/` holds the statement of diagnosis that gave the user
 their label, so it is never read.
@@ -17,19 +17,13 @@ from fedmental.errors import InputError
 _FILE_NAME = re.compile(r"(.+)created_at(\d+)\.json")
 
 
-def _timeline_folders(folder: Path) -> list[tuple[str, Path]]:
-    return [
-        (level, path)
-        for level in ("negative", "positive")
-        for path in sorted(folder.glob(f"**/{level}/data/timeline"))
-    ]
-
-
 def is_mtld(folder: Path) -> bool:
+    """Whether the folder holds MTL-D's `positive` or `negative` timelines."""
     return bool(_timeline_folders(folder))
 
 
 def read_mtld(folder: Path, settings: DataSettings, notes: Notes) -> Source:
+    """Read each user's tweets. Their label is the name of the folder that holds them."""
     book = LabelBook()
     posts: dict[str, list[str]] = {}
     for level, timelines in _timeline_folders(folder):
@@ -46,3 +40,11 @@ def read_mtld(folder: Path, settings: DataSettings, notes: Notes) -> Source:
                 posts.setdefault(user, []).extend(read_tweets(file, path, notes))
     levels = settled_labels(book, posts, settings, notes)
     return Source("MTL-D", posts, levels, frozenset({"positive"}))
+
+
+def _timeline_folders(folder: Path) -> list[tuple[str, Path]]:
+    return [
+        (level, path)
+        for level in ("negative", "positive")
+        for path in sorted(folder.glob(f"**/{level}/data/timeline"))
+    ]

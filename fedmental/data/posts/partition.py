@@ -1,4 +1,8 @@
-"""Records -> split: 70/10/20 by user, keyed or as the FedMental paper stratifies it."""
+"""Split a corpus's users 70/10/20 into training, validation and test.
+
+The `keyed` partition assigns each user by their own id. The `stratified` one is that of the
+FedMental paper, section 3.2.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -30,11 +34,13 @@ _CYCLE = [
 
 _NO_OPTIONS = SiteSettings()
 
-Sides = dict[str, list[User]]
+Splits = dict[str, list[User]]
 
 
 @dataclass(frozen=True)
 class Split:
+    """The training, validation and test users."""
+
     train: tuple[User, ...]
     validation: tuple[User, ...]
     test: tuple[User, ...]
@@ -43,36 +49,41 @@ class Split:
 def split_users(
     corpus: Corpus, settings: DataSettings, seed: int, sites: SiteSettings = _NO_OPTIONS
 ) -> Split:
-    """Every setting sees the same users at the same seed. Each has their site, if there are any."""
-    partition = _keyed if settings.partition == "keyed" else _stratified
+    """Split the users, and apply the caps on samples and the sites or sources left out.
+
+    The same seed gives the same split in every setting. If there are sites, each user's `site` is
+    filled in.
+    """
+    partition = _keyed_split if settings.partition == "keyed" else _stratified_split
     users = with_sites(corpus, sites, seed)
     if settings.site_column or sites.count:
         left_out = _sites_left_out(users, settings)
-        others = [user for user in users if user.site in left_out]
+        held_out = [user for user in users if user.site in left_out]
     else:
         left_out = left_out_sources(corpus, settings)
-        others = [user for user in users if user.source in left_out]
+        held_out = [user for user in users if user.source in left_out]
     if left_out and settings.folds:
         raise InputError(
             "--data.folds: a corpus that is left out is tested whole. Give only one of them."
         )
-    apart = set(map(id, others))
-    kept = tuple(user for user in users if id(user) not in apart)
-    sides = partition(replace(corpus, users=kept), settings, seed)
+    held_out_ids = set(map(id, held_out))
+    kept = tuple(user for user in users if id(user) not in held_out_ids)
+    splits = partition(replace(corpus, users=kept), settings, seed)
     if left_out:
-        others.sort(key=lambda user: draw(seed, "order", user.key))
-        sides["test"] = others[: settings.test_samples]
+        held_out.sort(key=lambda user: draw(seed, "order", user.key))
+        splits["test"] = held_out[: settings.test_samples]
     if sites.train_people:
-        people = [(user.site, user.key) for user in sides["train"]]
+        people = [(user.site, user.key) for user in splits["train"]]
         taken = first_at_each_site(people, sites.train_people, seed)
-        sides["train"] = [user for user in sides["train"] if (user.site, user.key) in taken]
+        splits["train"] = [user for user in splits["train"] if (user.site, user.key) in taken]
     if sites.as_clients:  # A node hosts users who are numbered together.
-        sides["train"].sort(key=lambda user: user.site)
-    _check_sides(sides, corpus, settings)
-    return Split(**{name: tuple(users) for name, users in sides.items()})
+        splits["train"].sort(key=lambda user: user.site)
+    _check_splits(splits, corpus, settings)
+    return Split(**{name: tuple(users) for name, users in splits.items()})
 
 
 def with_sites(corpus: Corpus, sites: SiteSettings, seed: int) -> Sequence[User]:
+    """Return the users with their sites: simulated, from the site column, or one for each path."""
     if sites.count:
         site_of = made_up_sites(sites, seed)
         return [replace(user, site=site_of(user.key, user.label)) for user in corpus.users]
@@ -83,6 +94,7 @@ def with_sites(corpus: Corpus, sites: SiteSettings, seed: int) -> Sequence[User]
 
 
 def _sites_left_out(users: Sequence[User], settings: DataSettings) -> set[str]:
+    """Return the sites that `--data.left_out` holds out for testing."""
     known = {user.site for user in users}
     found = named_sites(as_list(settings.left_out), known, "--data.left_out")
     if found == known:
@@ -91,7 +103,10 @@ def _sites_left_out(users: Sequence[User], settings: DataSettings) -> set[str]:
 
 
 def left_out_sources(corpus: Corpus, settings: DataSettings) -> set[str]:
-    """Sources, each named by its path's ending, with or without the file's extension."""
+    """Return the sources that `--data.left_out` holds out for testing.
+
+    Each is named by the end of its path, with or without the file's extension.
+    """
     found = set()
     for name in as_list(settings.left_out):
         given = Path(name).as_posix().casefold()
@@ -112,42 +127,45 @@ def left_out_sources(corpus: Corpus, settings: DataSettings) -> set[str]:
     return found
 
 
-def _keyed(corpus: Corpus, settings: DataSettings, seed: int) -> Sides:
-    """Sides, caps and order all follow from ids, so nobody's posts or label can move anyone."""
+def _keyed_split(corpus: Corpus, settings: DataSettings, seed: int) -> Splits:
+    """Split, cap and order users by id alone, so that nobody's posts or label can move anyone."""
 
     def place(user: User) -> tuple[float, str]:
         return draw(seed, "order", user.key), user.source
 
-    sides: Sides = {"train": [], "validation": [], "test": []}
+    splits: Splits = {"train": [], "validation": [], "test": []}
     if settings.split_keys:
-        sides = keyed_sides(corpus.users, corpus, settings)
+        splits = keyed_sides(corpus.users, corpus, settings)
     else:
         for user in sorted(corpus.users, key=place):
-            sides[side_at(draw(seed, "side", user.key), settings)].append(user)
+            splits[side_at(draw(seed, "side", user.key), settings)].append(user)
     for name, cap in (("train", settings.train_samples), ("test", settings.test_samples)):
-        taken = set(sorted(map(place, sides[name]))[:cap])
-        sides[name] = [user for user in sides[name] if place(user) in taken]
-    return sides
+        taken = set(sorted(map(place, splits[name]))[:cap])
+        splits[name] = [user for user in splits[name] if place(user) in taken]
+    return splits
 
 
-def _stratified(corpus: Corpus, settings: DataSettings, seed: int) -> Sides:
+def _stratified_split(corpus: Corpus, settings: DataSettings, seed: int) -> Splits:
+    """Split users in proportion within each class, source and label, then apply the caps."""
+
     def shuffled(user: User) -> bytes:
         return hashlib.sha256(f"{seed}:{user.id}".encode()).digest()
 
     ordered = sorted(corpus.users, key=lambda u: (u.label, u.source, u.level, shuffled(u)))
-    sides: Sides = {name: [] for name in _CYCLE}
+    splits: Splits = {name: [] for name in _CYCLE}
     for position, user in enumerate(ordered):
-        sides[_dealt_side(position, settings)].append(user)
+        splits[_split_at(position, settings)].append(user)
     if settings.split_keys:
-        sides = keyed_sides(corpus.users, corpus, settings)
-    sides["train"] = _evenly(sides["train"], settings.train_samples)
-    sides["test"] = _evenly(sides["test"], settings.test_samples)
+        splits = keyed_sides(corpus.users, corpus, settings)
+    splits["train"] = _evenly(splits["train"], settings.train_samples)
+    splits["test"] = _evenly(splits["test"], settings.test_samples)
     if settings.split_keys:
-        return sides
-    return {name: sorted(users, key=shuffled) for name, users in sides.items()}
+        return splits
+    return {name: sorted(users, key=shuffled) for name, users in splits.items()}
 
 
-def _dealt_side(position: int, settings: DataSettings) -> str:
+def _split_at(position: int, settings: DataSettings) -> str:
+    """Return the split of the user at this position in the stratified order."""
     if not settings.folds:
         return _CYCLE[position % len(_CYCLE)]
     turn, fold = divmod(position, settings.folds)
@@ -156,7 +174,8 @@ def _dealt_side(position: int, settings: DataSettings) -> str:
     return "validation" if (turn + fold) % 8 == 0 else "train"
 
 
-def _check_sides(sides: Sides, corpus: Corpus, settings: DataSettings) -> None:
+def _check_splits(splits: Splits, corpus: Corpus, settings: DataSettings) -> None:
+    """Raise InputError if a split is empty, or lacks a class that it needs."""
     where = ", ".join(corpus.sources)
     is_keyed = settings.partition == "keyed"
     other_way = ", or try another --seed or --data.partition stratified" if is_keyed else ""
@@ -164,7 +183,7 @@ def _check_sides(sides: Sides, corpus: Corpus, settings: DataSettings) -> None:
     for name in (
         ("train",) if is_keyed or settings.left_out or settings.folds else ("train", "test")
     ):
-        missing = set(corpus.classes) - {user.label for user in sides[name]}
+        missing = set(corpus.classes) - {user.label for user in splits[name]}
         if missing:
             raise InputError(
                 f"{where}: no user of the class {min(missing)!r} falls in the {name} split. Each "
@@ -172,13 +191,14 @@ def _check_sides(sides: Sides, corpus: Corpus, settings: DataSettings) -> None:
                 f"raise --data.{name}_samples{other_way}."
             )
     for name in ("validation", "test"):
-        if not sides[name]:
+        if not splits[name]:
             raise InputError(
                 f"{where}: too few users for a {name} split. Give 10 or more{other_way}."
             )
 
 
 def _evenly(users: Sequence[User], count: int | None) -> list[User]:
+    """Take `count` users at even intervals, which keeps the strata in proportion."""
     if count is None or count >= len(users):
         return list(users)
     return [users[(2 * step + 1) * len(users) // (2 * count)] for step in range(count)]

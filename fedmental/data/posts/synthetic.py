@@ -19,7 +19,10 @@ _FILLER_WEIGHTS = list(itertools.accumulate(1 / (rank + 5) for rank in range(len
 
 
 def generate_users(count: int) -> Source:
-    """The same users every time, so that a run's seed changes only its split and training."""
+    """Generate `count` labelled users.
+
+    They are the same every time, so that a run's seed changes only its split and training.
+    """
     generator = random.Random(_SEED)
     posts, levels = {}, {}
     for number in range(count):

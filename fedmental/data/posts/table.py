@@ -1,4 +1,7 @@
-"""Read a table with a row a post or a row a user, or a folder of them."""
+"""Read posts from a table with a row a post or a row a user, or from a folder of such tables.
+
+A text cell may hold a list of posts, also as JSON, Python, NumPy or pandas prints one.
+"""
 
 import ast
 import hashlib
@@ -50,92 +53,48 @@ _SHORTENED = (
     "posts with `.tolist()`, or give each a row"
 )
 
-
-def posts_in(cell: object, notes: Notes) -> list[str]:
-    """Raises ValueError, with the cause, where the cell cannot be taken as posts."""
-    if isinstance(cell, str):
-        text = _unwrapped(cell.strip())
-        if _LIST_START.match(text):
-            cell = _parse_list(text.replace("\xa0", " "), notes)
-        elif "dtype: " in text[-20:]:
-            cell = _series(text) or cell
-    items = cell if isinstance(cell, list) else [cell]
-    if any(isinstance(item, dict | list | bytes) for item in items):
-        raise ValueError("the text cell is not text. Give a post, or a flat list of posts")
-    posts = [text for item in items if (text := cell_text(item))]
-    if isinstance(cell, list):
-        notes.drop("empty posts in a list", len(items) - len(posts))
-    return posts
-
-
-def _unwrapped(text: str) -> str:
-    before = _BEFORE.match(text)
-    if before is None:
-        return text
-    end = text.removesuffix("[python]").removesuffix("[pyarrow]").rfind("]") + 1
-    is_list = _AFTER.fullmatch(text[end:]) and _LIST_START.match(text[before.end() : end])
-    return text[before.end() : end] if is_list else text
-
-
-def _series(text: str) -> list[str] | None:
-    *lines, last = text.splitlines()
-    if not (lines and _SERIES_END.fullmatch(last)):
-        return None
-    if "Length: " in last or any(line.rstrip().endswith("...") for line in lines):
-        raise ValueError(_SHORTENED)
-    found = [_SERIES_LINE.fullmatch(line) for line in lines]
-    return [one[1].replace("\\n", "\n") for one in found if one] if all(found) else None
-
-
-def _with_commas(text: str) -> str:
-    """NumPy prints none, and Python would read its posts as one."""
-    inside = text[1:-1].strip() if text.endswith("]") else ""
-    items = []
-    position = 0
-    while position < len(inside) and (item := _ITEM.match(inside, position)):
-        items.append(item)
-        position = item.end()
-    if not items or position < len(inside) or len({"," in one["after"] for one in items[:-1]}) > 1:
-        return text
-    if any(item["cut"] for item in items):
-        raise ValueError(_SHORTENED)
-    return f"[{', '.join(item['held'] or item['text'] or 'None' for item in items)}]"
-
-
-def _parse_list(text: str, notes: Notes) -> list[object] | str:
-    if (whole := _literal(text)) is not None:
-        return whole
-    if len(text) < _CUT_CELL_LENGTH:
-        return text  # A post may begin with a bracket and a quote.
-    for ending in ("]", "']", '"]'):
-        if (closed := _literal(text.rstrip("\\") + ending)) is not None:
-            notes.drop("ends of cells that a spreadsheet had already cut off")
-            return closed
-    raise ValueError("the text cell is a damaged list of posts. Export the table again")
-
-
-def _literal(text: str) -> list[object] | None:
-    text = _with_commas(text)
-    with warnings.catch_warnings(action="ignore"):  # Python warns of each unknown escape.
-        for parse in (json.loads, ast.literal_eval):
-            try:
-                value = parse(text)
-            except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-                continue
-            if isinstance(value, list):
-                return value
-    return None
-
-
 _MAX_ID_CHARACTERS = 256
 _FILE_COLUMN, _FOLDER_COLUMN = "file name", "folder name"
-_NOBODY = "rows whose user is a placeholder, such as [deleted], or a spreadsheet's error"
+_PLACEHOLDER_ROWS = "rows whose user is a placeholder, such as [deleted], or a spreadsheet's error"
 _AUTHOR_KEYS = set(map(column_key, USER.names)) - {"id"}
+
+
+def read_posts_tables(
+    path: Path, settings: DataSettings, notes: Notes, labelled: bool, site_names: SiteNames
+) -> Source:
+    """Read the table or tables at `path` into one source."""
+    expected = [
+        *(as_list(settings.user_column) or USER.names),
+        *(as_list(settings.text_column) or TEXT.names),
+        *(as_list(settings.label_column) or LABEL.names),
+    ]
+    files = posts_tables(path, settings, notes)
+    builder = _SourceBuilder(settings, notes, labelled, site_names)
+    for file in files:
+        with open_data(file, expected, settings, notes) as table:
+            if len(files) > 1:
+                builder.add(_with_file_columns(table, file, path), file, path)
+            else:
+                builder.add(table, file)
+    notes.warnings[:] = dict.fromkeys(notes.warnings)
+    return builder.source(path, f"{len(files):,} tables" if len(files) > 1 else "table")
+
+
+def _with_file_columns(table: Table, file: Path, folder: Path) -> Table:
+    """Add columns with the file's and its folder's name, which can serve as user or label."""
+    name = file.relative_to(folder).as_posix().removesuffix(file.suffix)
+    width = len(table.header)
+    rows = ((number, [*cells[:width], name, file.parent.name]) for number, cells in table.rows)
+    return replace(table, header=[*table.header, _FILE_COLUMN, _FOLDER_COLUMN], rows=rows)
 
 
 @dataclass(frozen=True)
 class _Roles:
-    """Each column's position. `author` is one that names users where rows are taken as people."""
+    """The position of each column that has a role.
+
+    `author` is a column that seems to name users. It is checked for repeats if each row is taken as
+    a person.
+    """
 
     text: list[int]
     user: int | None
@@ -145,34 +104,9 @@ class _Roles:
     author: int | None
 
 
-def read_posts_tables(
-    path: Path, settings: DataSettings, notes: Notes, labelled: bool, site_names: SiteNames
-) -> Source:
-    expected = [
-        *(as_list(settings.user_column) or USER.names),
-        *(as_list(settings.text_column) or TEXT.names),
-        *(as_list(settings.label_column) or LABEL.names),
-    ]
-    files = posts_tables(path, settings, notes)
-    reading = _Reading(settings, notes, labelled, site_names)
-    for file in files:
-        with open_data(file, expected, settings, notes) as table:
-            if len(files) > 1:
-                reading.add(_with_file_columns(table, file, path), file, path)
-            else:
-                reading.add(table, file)
-    notes.warnings[:] = dict.fromkeys(notes.warnings)
-    return reading.source(path, f"{len(files):,} tables" if len(files) > 1 else "table")
+class _SourceBuilder:
+    """Collects the posts, labels, groups and sites of one source, table by table."""
 
-
-def _with_file_columns(table: Table, file: Path, folder: Path) -> Table:
-    name = file.relative_to(folder).as_posix().removesuffix(file.suffix)
-    width = len(table.header)
-    rows = ((number, [*cells[:width], name, file.parent.name]) for number, cells in table.rows)
-    return replace(table, header=[*table.header, _FILE_COLUMN, _FOLDER_COLUMN], rows=rows)
-
-
-class _Reading:
     def __init__(
         self, settings: DataSettings, notes: Notes, labelled: bool, site_names: SiteNames
     ) -> None:
@@ -191,7 +125,7 @@ class _Reading:
         self._contents: dict[bytes, Path] = {}
 
     def add(self, table: Table, path: Path, folder: Path | None = None) -> None:
-        """`folder` is given if the table is one of several there."""
+        """Read one table's rows. `folder` is given if the table is one of several there."""
         roles = self._roles(table.header, path, folder)
         coded = dict(enumerate(one.answers for one in table.variables))
         prefix = f"{path.relative_to(folder).as_posix()}-" if folder else ""
@@ -205,7 +139,7 @@ class _Reading:
                 user = cell_text(cells[roles.user])
             if not posts:
                 self._notes.drop("rows with no text")
-            if (not posts and not user) or not self._is_somebody(user, cells, roles, place):
+            if (not posts and not user) or not self._accept_user(user, cells, roles, place):
                 continue
             self._posts.setdefault(user, []).extend(posts)
             if folder:
@@ -223,7 +157,8 @@ class _Reading:
         if first != path and content.digest() != hashlib.sha256().digest():
             raise InputError(f"{path}: has the same rows as {first}. Move one out of the folder.")
 
-    def _is_somebody(self, user: str, cells: Sequence[Any], roles: _Roles, place: str) -> bool:
+    def _accept_user(self, user: str, cells: Sequence[Any], roles: _Roles, place: str) -> bool:
+        """Check and record a row's user id. Returns False if it is only a placeholder."""
         if roles.user is None:
             self._rows[user] = self._row_count
             author = "" if roles.author is None else cell_text(cells[roles.author])
@@ -231,7 +166,7 @@ class _Reading:
                 self._authors[author] += 1
             return True
         if is_placeholder(user):
-            self._notes.drop(_NOBODY)
+            self._notes.drop(_PLACEHOLDER_ROWS)
             return False
         _check_id(cells[roles.user], place)
         self._ids.note(cells[roles.user], place)
@@ -240,6 +175,7 @@ class _Reading:
         return True
 
     def source(self, path: Path, layout: str) -> Source:
+        """Run the checks that need every row, and return what was collected."""
         self._ids.check()
         repeated = sum(rows > 1 for rows in self._authors.values())
         if repeated and self._settings.row_per_user:
@@ -248,7 +184,7 @@ class _Reading:
                 "takes each row for another person. One can then be in both training and test."
             )
         elif repeated:  # On one row `NA` may be initials. On several it would merge people.
-            self._notes.drop(_NOBODY, self._authors["NA"])
+            self._notes.drop(_PLACEHOLDER_ROWS, self._authors["NA"])
             del self._posts["NA"]
             self._labels.forget("NA")
             self._groups.forget("NA")
@@ -268,6 +204,7 @@ class _Reading:
         )
 
     def _roles(self, header: list[str], path: Path, folder: Path | None) -> _Roles:
+        """Find the user, text, label, group and site columns in a header."""
         settings = self._settings
         authors = [at for at, name in enumerate(header) if column_key(name) in _AUTHOR_KEYS]
         text = [find_column(path, header, TEXT, n) for n in as_list(settings.text_column) or [""]]
@@ -299,6 +236,7 @@ class _Reading:
         return _Roles(text, user, label, group, site, authors[0] if authors else None)
 
     def _file_as_user(self, header: list[str], folder: Path) -> str:
+        """Take each file as one user, with a warning, unless an `id` column makes that doubtful."""
         if "id" in map(column_key, header):
             raise InputError(
                 f"{folder}: the tables' `id` could number posts or users. Give --data.user_column "
@@ -312,6 +250,7 @@ class _Reading:
 
 
 def _row_posts(cells: Sequence[Any], place: str, notes: Notes) -> list[str]:
+    """Return a row's posts. Several text columns are joined into one post."""
     try:
         posts = [post for cell in cells for post in posts_in(cell, notes)]
     except ValueError as error:
@@ -343,3 +282,89 @@ def _warn_of_doubtful_columns(
             f"{path.name}: the column {titles[0]!r} is not read. To join it to the text, give "
             f"--data.text_column '[{titles[0]}, {columns['text']}]'."
         )
+
+
+def posts_in(cell: object, notes: Notes) -> list[str]:
+    """Return the posts in a text cell, which holds one post or a list of them.
+
+    Raises ValueError, with the cause, if the cell cannot be read as posts.
+    """
+    if isinstance(cell, str):
+        text = _unwrapped(cell.strip())
+        if _LIST_START.match(text):
+            cell = _parse_list(text.replace("\xa0", " "), notes)
+        elif "dtype: " in text[-20:]:
+            cell = _series(text) or cell
+    items = cell if isinstance(cell, list) else [cell]
+    if any(isinstance(item, dict | list | bytes) for item in items):
+        raise ValueError("the text cell is not text. Give a post, or a flat list of posts")
+    posts = [text for item in items if (text := cell_text(item))]
+    if isinstance(cell, list):
+        notes.drop("empty posts in a list", len(items) - len(posts))
+    return posts
+
+
+def _unwrapped(text: str) -> str:
+    """Remove what NumPy or pandas prints around a list, such as `array(...)`."""
+    before = _BEFORE.match(text)
+    if before is None:
+        return text
+    end = text.removesuffix("[python]").removesuffix("[pyarrow]").rfind("]") + 1
+    is_list = _AFTER.fullmatch(text[end:]) and _LIST_START.match(text[before.end() : end])
+    return text[before.end() : end] if is_list else text
+
+
+def _series(text: str) -> list[str] | None:
+    """Parse a printed pandas Series into posts. Returns None if the text is not one."""
+    *lines, last = text.splitlines()
+    if not (lines and _SERIES_END.fullmatch(last)):
+        return None
+    if "Length: " in last or any(line.rstrip().endswith("...") for line in lines):
+        raise ValueError(_SHORTENED)
+    found = [_SERIES_LINE.fullmatch(line) for line in lines]
+    return [one[1].replace("\\n", "\n") for one in found if one] if all(found) else None
+
+
+def _with_commas(text: str) -> str:
+    """Rewrite a printed list as a Python literal.
+
+    NumPy prints no commas, and without them Python would join the posts into one.
+    """
+    inside = text[1:-1].strip() if text.endswith("]") else ""
+    items = []
+    position = 0
+    while position < len(inside) and (item := _ITEM.match(inside, position)):
+        items.append(item)
+        position = item.end()
+    if not items or position < len(inside) or len({"," in one["after"] for one in items[:-1]}) > 1:
+        return text
+    if any(item["cut"] for item in items):
+        raise ValueError(_SHORTENED)
+    return f"[{', '.join(item['held'] or item['text'] or 'None' for item in items)}]"
+
+
+def _parse_list(text: str, notes: Notes) -> list[object] | str:
+    """Parse a printed list, also one that a spreadsheet cut off. Other text is returned as is."""
+    if (whole := _literal(text)) is not None:
+        return whole
+    if len(text) < _CUT_CELL_LENGTH:
+        return text  # A post may begin with a bracket and a quote.
+    for ending in ("]", "']", '"]'):
+        if (closed := _literal(text.rstrip("\\") + ending)) is not None:
+            notes.drop("ends of cells that a spreadsheet had already cut off")
+            return closed
+    raise ValueError("the text cell is a damaged list of posts. Export the table again")
+
+
+def _literal(text: str) -> list[object] | None:
+    """Parse a JSON or Python list. Returns None if the text is neither."""
+    text = _with_commas(text)
+    with warnings.catch_warnings(action="ignore"):  # Python warns of each unknown escape.
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                value = parse(text)
+            except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+                continue
+            if isinstance(value, list):
+                return value
+    return None

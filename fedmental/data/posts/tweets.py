@@ -9,6 +9,7 @@ from fedmental.errors import InputError
 
 
 def read_tweets(file: IO[bytes], where: object, notes: Notes) -> list[str]:
+    """Return the text of each tweet in a timeline, and drop the empty ones."""
     posts = []
     for number, tweet in json_lines(lines_of(file, where), where):
         if "text" not in tweet:

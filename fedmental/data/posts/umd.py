@@ -1,4 +1,4 @@
-"""The UMD Reddit Suicidality Dataset, version 2 (Shing et al. 2018; Zirikly et al. 2019)."""
+"""Read the UMD Reddit Suicidality Dataset, version 2 (Shing et al. 2018; Zirikly et al. 2019)."""
 
 from pathlib import Path
 
@@ -19,15 +19,16 @@ _LEVELS = {"a", "b", "c", "d"}
 _TEXT_COLUMNS = ["post_title", "post_body"]
 
 
-def _label_files(folder: Path) -> list[Path]:
-    return [path for name in _POSTS_BESIDE for path in sorted(folder.rglob(name))]
-
-
 def is_umd(folder: Path) -> bool:
+    """Whether the folder holds any of UMD's label files."""
     return bool(_label_files(folder))
 
 
 def read_umd(folder: Path, settings: DataSettings, notes: Notes) -> Source:
+    """Read the labelled users' posts, each as its title and body.
+
+    Levels c and d (moderate and severe) are at risk, as in the FedMental paper, section 3.1.2.
+    """
     book = LabelBook()
     for path in _label_files(folder):
         _read_labels(path, book, notes)
@@ -55,6 +56,10 @@ def read_umd(folder: Path, settings: DataSettings, notes: Notes) -> Source:
     notes.drop("users with no label", len(unlabelled))
     histories = {user: list(by_id.values()) for user, by_id in posts.items()}
     return Source("UMD", histories, levels, frozenset({"c", "d"}))
+
+
+def _label_files(folder: Path) -> list[Path]:
+    return [path for name in _POSTS_BESIDE for path in sorted(folder.rglob(name))]
 
 
 def _read_labels(path: Path, book: LabelBook, notes: Notes) -> None:

@@ -1,4 +1,7 @@
-"""An answer's spelling, its place on a scale, and non-answers. A model wrote the word lists."""
+"""Normalise survey answers, order them on a scale, and recognise codes for no answer.
+
+A model wrote the word lists.
+"""
 
 import re
 from collections import Counter
@@ -15,35 +18,6 @@ _NUMBER = re.compile(r"[+-]?(\d{1,15}([.,]\d{0,20})?|[.,]\d{1,20})(e[+-]?\d{1,2}
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")  # 1,234 may be a thousand, or may be one.
 _GROUPED_BY_COMMAS = re.compile(r"[+-]?[1-9]\d{0,2}((,\d{3}){1,4}\.\d{1,20}|(,\d{3}){2,4})")
 _GROUPED_BY_POINTS = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3}){1,4},\d{1,20}")
-
-
-def answer_text(cell: object) -> str:
-    """`Yes` and `'yes'` are one answer, as are `5`, `5.0` and `5,0`."""
-    text = plain(cell)
-    if len(text) > 1 and text[0] == text[-1] == "'":
-        text = text[1:-1].strip()
-    number = as_number(text)
-    return text if number is None else f"{number + 0.0:.15g}"
-
-
-def as_number(text: str) -> float | None:
-    if _GROUPED_BY_COMMAS.fullmatch(text):
-        return float(text.replace(",", ""))
-    if _GROUPED_BY_POINTS.fullmatch(text):
-        return float(text.replace(".", "").replace(",", "."))
-    if not _NUMBER.fullmatch(text) or has_doubtful_comma(text):
-        return None
-    return float(text.replace(",", "."))
-
-
-def has_doubtful_comma(text: str) -> bool:
-    return bool(_THOUSANDS.fullmatch(text))
-
-
-def with_decimal_point(text: str) -> str:
-    """For a file with semicolons, which spreadsheets write where the comma is the decimal mark."""
-    return answer_text(text.replace(",", ".")) if has_doubtful_comma(text) else text
-
 
 # Lowest first. Answers between two bars rank alike.
 _SCALES = [
@@ -104,6 +78,14 @@ _ABOVE = re.compile(r"\b(more|over|above|older|at least|greater|plus)\b|>|\+|\u2
 
 Rank = Callable[[str], float | None]
 
+NO_ANSWER = frozenset(
+    "refused|don't know|dont know|do not know|declined|no answer|not answered|missing|skipped"
+    "|prefer not to say|prefer not to answer".split("|")
+)
+_NOT_ON_A_SCALE = NO_ANSWER | {".", "not applicable", "does not apply", "i don't know", "unknown"}
+_HIGH_CODE = re.compile(r"[789]|66+|77+|88+|9+[6-9]")
+_LOW_CODE = re.compile(r"-([1-9]|66+|77+|88+|9+[6-9])")
+
 
 def _ranks(scale: str) -> dict[str, float]:
     return {word: at for at, alike in enumerate(scale.split("|")) for word in alike.split(",")}
@@ -115,13 +97,46 @@ _STRENGTH = re.compile(rf"\b({'|'.join(sorted(_STRENGTH_RANKS, key=len, reverse=
 SCALE_WORDS = frozenset().union(*_WORD_RANKS, _STRENGTH_RANKS, ["agree", "disagree", "neutral"])
 
 
+def answer_text(cell: object) -> str:
+    """Normalise an answer, so that `Yes` equals `'yes'`, and `5` equals `5.0` and `5,0`."""
+    text = plain(cell)
+    if len(text) > 1 and text[0] == text[-1] == "'":
+        text = text[1:-1].strip()
+    number = as_number(text)
+    return text if number is None else f"{number + 0.0:.15g}"
+
+
+def as_number(text: str) -> float | None:
+    """Parse a number with a decimal point or comma. Returns None if it is none, or ambiguous."""
+    if _GROUPED_BY_COMMAS.fullmatch(text):
+        return float(text.replace(",", ""))
+    if _GROUPED_BY_POINTS.fullmatch(text):
+        return float(text.replace(".", "").replace(",", "."))
+    if not _NUMBER.fullmatch(text) or has_doubtful_comma(text):
+        return None
+    return float(text.replace(",", "."))
+
+
+def has_doubtful_comma(text: str) -> bool:
+    """Whether a number's comma could mark either thousands or decimals, as in `1,234`."""
+    return bool(_THOUSANDS.fullmatch(text))
+
+
+def with_decimal_point(text: str) -> str:
+    """Read an ambiguous comma as the decimal mark.
+
+    This suits a file with semicolons, which spreadsheets write where the comma has that meaning.
+    """
+    return answer_text(text.replace(",", ".")) if has_doubtful_comma(text) else text
+
+
 def in_order(answers: Collection[str]) -> list[str] | None:
-    """Lowest first, or None unless one scale tells them all apart."""
+    """Sort answers from lowest to highest. Returns None unless one scale ranks them all apart."""
     bare = {answer: _bare(answer) for answer in answers}
     stems = {_strength(text)[1] for text in bare.values() if not _MIDDLE.fullmatch(text)}
     scales: list[Rank] = [ranks.get for ranks in _WORD_RANKS]
     if low := _low_pole(stems, has_middle=any(map(_MIDDLE.fullmatch, bare.values()))):
-        scales.append(partial(_two_sided, low))
+        scales.append(partial(_bipolar_rank, low))
     elif len(stems - {""}) <= 1:
         scales.append(lambda text: _strength(text)[0])
     attempts = [{answer: rank(bare[answer]) for answer in answers} for rank in scales]
@@ -134,7 +149,7 @@ def in_order(answers: Collection[str]) -> list[str] | None:
 
 
 def is_on_a_scale(answer: str) -> bool:
-    """Then it is nobody's own words, however rare."""
+    """Whether an answer is a usual point of a scale, and so not free text, however rare it is."""
     strength, stem = _strength(_bare(answer))
     is_amount = _amount(answer) is not None and len(answer) < 30
     is_amount &= len(set(re.findall(r"[^\W\d]+", answer)) - _AMOUNT_WORDS) <= 1  # As `2 drinks`.
@@ -143,12 +158,12 @@ def is_on_a_scale(answer: str) -> bool:
 
 
 def _bare(answer: str) -> str:
-    """Without an explanation such as `(once a week)`."""
+    """Remove an explanation such as `(once a week)` from an answer."""
     return re.split(r" ?\(| - |: ", answer)[0].rstrip(".")
 
 
 def _strength(text: str) -> tuple[float, str]:
-    """And what it is a strength of."""
+    """Split an answer such as `strongly agree` into its intensifier's rank and the rest."""
     text = re.sub(r"^not (.+) at all$", r"not at all \1", text)
     word = _STRENGTH.search(text)
     if not word:
@@ -157,6 +172,7 @@ def _strength(text: str) -> tuple[float, str]:
 
 
 def _low_pole(stems: set[str], has_middle: bool) -> str | None:
+    """Return the low end of a bipolar scale, such as `disagree`, or None if there is none."""
     if len(stems) == 1:  # Nobody chose the other side.
         (stem,) = stems
         if stem in ("disagree", "dissatisfied") or (has_middle and stem in _OPPOSITES):
@@ -171,7 +187,8 @@ def _low_pole(stems: set[str], has_middle: bool) -> str | None:
     return None
 
 
-def _two_sided(low: str, text: str) -> float:
+def _bipolar_rank(low: str, text: str) -> float:
+    """Rank an answer on a bipolar scale whose low end is `low`. The midpoint is 0."""
     if _MIDDLE.fullmatch(text):
         return 0
     strength, stem = _strength(text)
@@ -179,14 +196,14 @@ def _two_sided(low: str, text: str) -> float:
 
 
 def _numbered(answer: str) -> float | None:
-    """Such as `2 = Often` and `Often (2)`."""
+    """Return the number in an answer such as `2 = Often` or `Often (2)`."""
     number = re.match(r"\(?(-?\d{1,3})(\)| ?[=:.-] ?[a-z]|$)", answer)
     number = number or re.search(r"\((-?\d{1,3})\)$", answer)
     return float(number[1]) if number else None
 
 
 def _amount(answer: str) -> float | None:
-    """Where a range starts, as a number of days or of times a day if it has a unit."""
+    """Return an amount or the start of a range: in days, or times a day, if it has a unit."""
     if _bare(answer) in ("never", "none", "not at all"):
         return float("-inf")
     for pattern, replacement in _REWORDINGS:
@@ -204,30 +221,25 @@ def _amount(answer: str) -> float | None:
     return amount * (_DAYS[unit[1]] if unit else 1) / (_DAYS[period[1]] if period else 1)
 
 
-NO_ANSWER = frozenset(
-    "refused|don't know|dont know|do not know|declined|no answer|not answered|missing|skipped"
-    "|prefer not to say|prefer not to answer".split("|")
-)
-_NOT_ON_A_SCALE = NO_ANSWER | {".", "not applicable", "does not apply", "i don't know", "unknown"}
-_HIGH_CODE = re.compile(r"[789]|66+|77+|88+|9+[6-9]")
-_LOW_CODE = re.compile(r"-([1-9]|66+|77+|88+|9+[6-9])")
-
-
 def likely_no_answers(counts: Counter[str], is_outcome: bool) -> list[str]:
-    """Among words, "Don't know" is an answer like the others, unless those are a scale."""
+    """Guess which of a column's values mean no answer, such as -99.
+
+    "Don't know" counts only where the other answers are numbers or a scale. Among other words it is
+    an ordinary answer.
+    """
     marks = [text for text in counts if text == "." or SPREADSHEET_ERROR.fullmatch(text)]
     words = sorted(_NOT_ON_A_SCALE.intersection(counts).union(marks))
     numbers = {text: as_number(text) for text in counts if text not in words}
     known = {text: number for text, number in numbers.items() if number is not None}
     if known and len(known) == len(numbers):
-        return _codes(known) + words
+        return _missing_codes(known) + words
     if words and not is_outcome and len(numbers) > 2 and in_order(numbers):
         return words
     return sorted([text for text in known if len(text) > 2 and _LOW_CODE.fullmatch(text)] + marks)
 
 
-def _codes(numbers: dict[str, float]) -> list[str]:
-    """Those that stand well apart from every other value."""
+def _missing_codes(numbers: dict[str, float]) -> list[str]:
+    """Return the usual missing-value codes that lie well apart from every other value."""
     suspects = [text for text in numbers if _HIGH_CODE.fullmatch(text) or _LOW_CODE.fullmatch(text)]
     others = [number for text, number in numbers.items() if text not in suspects]
     if len(others) < 2:

@@ -1,4 +1,7 @@
-"""Which column says who a survey's row is from. A model wrote these English word lists."""
+"""Find and read the column that identifies a survey's respondents.
+
+A model wrote these English word lists.
+"""
 
 import re
 from collections import Counter
@@ -29,13 +32,16 @@ _MOST_ANSWERS = 20
 
 
 def own_id(cell: object) -> str:
-    """Empty where the row has none."""
+    """Return the id in a cell, or an empty string if it is blank or a placeholder."""
     text = cell_text(cell)
     return "" if is_placeholder(text) or text == "NA" else text
 
 
 def find_id(sheet: Sheet, counts: Sequence[Counter[str]], free: Sequence[int]) -> int | None:
-    """Of the `free` columns. One that is on several rows comes before one that numbers them."""
+    """Return the position of the likeliest id column among the `free` ones, or None.
+
+    A column whose ids recur on several rows is preferred to one that only numbers the rows.
+    """
     ranked = []
     for at in free:
         ids = Counter({text: count for text, count in counts[at].items() if own_id(text)})
@@ -50,6 +56,7 @@ def find_id(sheet: Sheet, counts: Sequence[Counter[str]], free: Sequence[int]) -
 
 
 def _rank(key: str, ids: Counter[str]) -> int | None:
+    """Rank a column as an id by its name and values. Lower is likelier, and None is no id."""
     is_varied = len(ids) > ids.total() / 20
     has_digits = all(any(map(str.isdigit, text)) for text in ids)
     if _PERSON_ID.fullmatch(key) and (is_varied or len(ids) >= _FEWEST_PEOPLE):
@@ -67,7 +74,7 @@ def _rank(key: str, ids: Counter[str]) -> int | None:
 
 
 def _numbers_people(ids: Counter[str]) -> bool:
-    """Codes such as `P017`, or 1, 2, 3 with the same number of rows each."""
+    """Whether the values look like ids: `P017`, or 1, 2, 3 with equally many rows each."""
     if len(ids) <= _MOST_ANSWERS:
         return False
     if all(map(_CODE.fullmatch, ids)):
@@ -77,7 +84,10 @@ def _numbers_people(ids: Counter[str]) -> bool:
 
 
 def counts_upwards(ids: Counter[str]) -> bool:
-    """A file that is sorted by a score does too, so alone this makes no id."""
+    """Whether the values are integers that rise with few gaps.
+
+    A file that is sorted by a score has those too, so this alone does not make a column an id.
+    """
     if len(ids) <= _MOST_ANSWERS or not all(text.isdecimal() and len(text) < 20 for text in ids):
         return False
     numbers = list(map(int, ids))
@@ -99,6 +109,7 @@ class IdBook:
         }
 
     def read(self, cells: Sequence[Any], place: str) -> str:
+        """Return a row's id, or an empty string if it has none."""
         found = ""
         if self._at is not None:
             found = own_id(cells[self._at])
@@ -111,6 +122,7 @@ class IdBook:
         return found
 
     def close(self, notes: Notes) -> None:
+        """After the last row, refuse rounded ids, and warn of missing ids and rival columns."""
         self._rounded.check()
         file = self._sheet.path.name
         if self._without_id:

@@ -12,7 +12,10 @@ from fedmental.data.surveys.survey import Survey, Surveys, Topic
 
 
 def summarise_surveys(settings: DataSettings) -> dict[str, Any]:
-    """`respondents`, `samples` and `outcomes` count what goes on to the partition."""
+    """Summarise the surveys that the settings name.
+
+    `respondents`, `samples` and `outcomes` count the rows that go on to be split.
+    """
     loaded = load_surveys(settings)
     sources = [_source(survey) for survey in loaded.surveys]
     return {
@@ -47,7 +50,7 @@ def _source(survey: Survey) -> dict[str, Any]:
 
 
 def _sites(loaded: Surveys) -> dict[str, dict[str, Any]]:
-    """Without a site column, each survey is a site."""
+    """Count each site's people and answers. Without a site column, each survey is a site."""
     people: dict[str, set[str]] = {}
     outcomes: dict[str, dict[str, dict[str, int]]] = {}
     for survey in loaded.surveys:
@@ -67,7 +70,7 @@ def _sites(loaded: Surveys) -> dict[str, dict[str, Any]]:
 
 
 def _items(surveys: Sequence[Survey]) -> list[dict[str, Any]]:
-    """`columns` maps each survey that has the item to its name there."""
+    """List the surveys' items. `columns` maps each survey that has an item to its name there."""
     schemas = [survey.schema for survey in surveys]
     outcome_groups(schemas)  # Refuses here what a run would.
     return [{"name": item.name, "columns": item.fields} for item in items_of(schemas)]

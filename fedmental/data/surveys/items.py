@@ -1,7 +1,7 @@
-"""Which questions of several surveys are one item, and so share a model's weights.
+"""Find the questions of several surveys that are one item, and so share a model's weights.
 
-Fields are one item if their schemas give them the same `item`. With none given, they are if their
-names, wordings and answers are all the same.
+Fields are one item if their schemas give them the same `item`. With none given, they are one if
+their names, wordings and answers are all the same.
 """
 
 from collections.abc import Sequence
@@ -15,10 +15,12 @@ from fedmental.errors import InputError
 
 @dataclass(frozen=True)
 class Item:
-    """`fields` maps each survey that asks it to its field there.
+    """One question, as one or more surveys ask it.
 
-    It has `answers`, which are those of all its surveys, or a `number` range that covers theirs,
-    or neither if it is free text.
+    `fields` maps each survey that asks it to its field there.
+
+    It has `answers`, which are those of all its surveys, or a `number` range that covers theirs, or
+    neither if it is free text.
     """
 
     name: str
@@ -28,7 +30,10 @@ class Item:
 
 
 def items_of(schemas: Sequence[Schema], shared: bool = True) -> list[Item]:
-    """In the order in which the schemas first have them. Unless `shared`, each field is its own."""
+    """Group the schemas' fields into items, in order of first appearance.
+
+    Unless `shared`, each field is an item of its own.
+    """
     groups: dict[object, list[tuple[Schema, str]]] = {}
     for schema in schemas:
         for field in schema.fields:
@@ -38,7 +43,10 @@ def items_of(schemas: Sequence[Schema], shared: bool = True) -> list[Item]:
 
 
 def outcome_groups(schemas: Sequence[Schema], shared: bool = True) -> list[list[str]]:
-    """The names of the topics, as `survey/outcome`, that share each set of a model's classes."""
+    """Group the outcomes that share one set of a model's classes, named as `survey/outcome`.
+
+    Raises InputError if two outcomes are one item but have different answers.
+    """
     item_at = {
         place: number
         for number, item in enumerate(items_of(schemas, shared))
@@ -52,9 +60,9 @@ def outcome_groups(schemas: Sequence[Schema], shared: bool = True) -> list[list[
             )
             groups.setdefault(key, []).append((schema, outcome))
     for (first, outcome), *others in groups.values():
-        expected = _spelt(first, first.field_of(outcome))
+        expected = _normalised_answers(first, first.field_of(outcome))
         for schema, other in others:
-            if _spelt(schema, schema.field_of(other)) != expected:
+            if _normalised_answers(schema, schema.field_of(other)) != expected:
                 raise InputError(
                     f"{schema.name}: the outcome {other!r} is the same item as {outcome!r} of "
                     f"{first.name}, but has other answers. Word them alike and in the same order, "
@@ -64,26 +72,28 @@ def outcome_groups(schemas: Sequence[Schema], shared: bool = True) -> list[list[
 
 
 def named_item(schema: Schema, field: str) -> str | None:
-    """An outcome's `item` is that of the field that it is `of`."""
+    """Return the `item` that a schema gives a field, or gives an outcome `of` that field."""
     outcomes = [one for name, one in schema.outcomes.items() if schema.field_of(name) == field]
     parts = [schema.scales.get(field) or schema.questions[field], *outcomes]
     return next((part.item for part in parts if part.item), None)
 
 
 def _key(schema: Schema, field: str) -> object:
+    """Return a value that is equal for fields that are the same item."""
     named = named_item(schema, field)
     if named:
         return plain(named)
     question = schema.questions.get(field)
     number = tuple(question.number or ()) if question else ()
-    return plain(field), plain(schema.wording_of(field)), _spelt(schema, field), number
+    return plain(field), plain(schema.wording_of(field)), _normalised_answers(schema, field), number
 
 
-def _spelt(schema: Schema, field: str) -> tuple[str, ...]:
+def _normalised_answers(schema: Schema, field: str) -> tuple[str, ...]:
     return tuple(map(answer_text, schema.answers_of(field)))
 
 
 def _merged(places: list[tuple[Schema, str]]) -> Item:
+    """Merge the fields of one item, combining their answers or their number ranges."""
     first, first_field = places[0]
     name = named_item(first, first_field) or first_field
     fields = {schema.name: field for schema, field in places}

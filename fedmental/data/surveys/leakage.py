@@ -1,4 +1,4 @@
-"""Signs that a survey's scores would be too good."""
+"""Look for leakage in surveys: duplicate rows, shared people and inputs that reveal an outcome."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -11,11 +11,12 @@ _NUMBER_BINS = 20
 
 
 def survey_warnings(surveys: Surveys) -> list[str]:
+    """Return a warning for each sign of leakage within or between the surveys."""
     warnings = []
     for survey in surveys.surveys:
         warnings += [*_duplicates(survey), *_crossed(survey)]
         for topic in survey.topics:
-            warnings += _giveaways(topic)
+            warnings += _leaking_inputs(topic)
     for first, second in combinations(surveys.surveys, 2):
         people = ({one.person for one in survey.respondents} for survey in (first, second))
         if shared := len(set.intersection(*people)):
@@ -27,6 +28,7 @@ def survey_warnings(surveys: Surveys) -> list[str]:
 
 
 def _duplicates(survey: Survey) -> Iterator[str]:
+    """Warn of rows whose answers equal another row's."""
     rows = len(survey.respondents)
     duplicates = rows - len(survey.distinct)
     if not duplicates:
@@ -41,6 +43,7 @@ def _duplicates(survey: Survey) -> Iterator[str]:
 
 
 def _crossed(survey: Survey) -> Iterator[str]:
+    """Warn of a survey whose rows are a cross join of people with other answers."""
     if columns := [survey.positions[name] for name in survey.schema.crossed_with]:
         people = {one.person for one in survey.respondents}
         halves = {tuple(one.answers[at] for at in columns) for one in survey.distinct}
@@ -51,7 +54,8 @@ def _crossed(survey: Survey) -> Iterator[str]:
         )
 
 
-def _giveaways(topic: Topic) -> Iterator[str]:
+def _leaking_inputs(topic: Topic) -> Iterator[str]:
+    """Warn of inputs that almost determine an outcome."""
     survey = topic.survey
     rows = [one.answers for one in survey.counted if one.answers[topic.position] is not None]
     outputs = [row[topic.position] for row in rows]
@@ -70,7 +74,7 @@ def _giveaways(topic: Topic) -> Iterator[str]:
         groups: dict[str | None, Counter[str | None]] = defaultdict(Counter)
         for (value, output), count in Counter(zip(values, outputs, strict=True)).items():
             groups[value][output] = count
-        telling = {
+        predictive = {
             value: (hits, group.total())
             for value, group in groups.items()
             for answer, hits in group.most_common(1)
@@ -78,9 +82,9 @@ def _giveaways(topic: Topic) -> Iterator[str]:
             and overall[answer] < 0.9 * len(rows)
             and (overall[answer] / len(rows)) ** hits < _CHANCE
         }
-        hits, covered = (sum(pair[n] for pair in telling.values()) for n in (0, 1))
+        hits, covered = (sum(pair[n] for pair in predictive.values()) for n in (0, 1))
         if covered and covered >= _LEAST_SHARE * len(rows):
-            which = "a missing answer" if list(telling) == [None] else "the answer"
+            which = "a missing answer" if list(predictive) == [None] else "the answer"
             yield (
                 f"{survey.name}: {which} in the column {field!r} gives away {topic.outcome} for "
                 f"{hits:,} of {covered:,} rows that have it."
@@ -88,6 +92,7 @@ def _giveaways(topic: Topic) -> Iterator[str]:
 
 
 def _binned(values: list[str | None]) -> list[str | None]:
+    """Replace numbers with the index of their quantile bin."""
     ordered = sorted((value for value in values if value is not None), key=float)
     bins = {value: str(at * _NUMBER_BINS // len(ordered)) for at, value in enumerate(ordered)}
     return [value and bins[value] for value in values]

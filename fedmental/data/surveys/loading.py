@@ -29,47 +29,6 @@ from fedmental.errors import InputError
 
 _MOST_PEOPLE_A_KEY = 4  # On average. Larger clusters would make the sides' sizes erratic.
 
-
-def with_usable_keys(surveys: Sequence[Survey]) -> list[Survey]:
-    """Where the columns that are not questions cannot place people, their answers must."""
-    found = []
-    for survey in surveys:
-        if survey.schema.same_person and not _keys_serve(_linked_with(survey, surveys)):
-            respondents = [replace(one, key=one.person) for one in survey.respondents]
-            survey = replace(survey, respondents=respondents, keyed_by_answers=True)
-        found.append(survey)
-    return found
-
-
-def is_linked(survey: Survey, surveys: Sequence[Survey]) -> bool:
-    """Whether another of the surveys may hold the same people."""
-    return survey.schema.same_person is not None and len(_linked_with(survey, surveys)) > 1
-
-
-def links_by_answers(survey: Survey) -> bool:
-    schema = survey.schema
-    columns = schema.same_person.columns if schema.same_person else []
-    return not set(map(column_key, columns)).isdisjoint(map(column_key, schema.questions))
-
-
-def _linked_with(survey: Survey, surveys: Sequence[Survey]) -> list[Survey]:
-    """Itself included."""
-    assert survey.schema.same_person
-    group = survey.schema.same_person.group
-    return [
-        one for one in surveys if one.schema.same_person and one.schema.same_person.group == group
-    ]
-
-
-def _keys_serve(linked: Sequence[Survey]) -> bool:
-    key_of: dict[str, str] = {}
-    for survey in linked:
-        for one in survey.respondents:
-            if key_of.setdefault(one.person, one.key) != one.key:
-                return False
-    return len(key_of) <= _MOST_PEOPLE_A_KEY * len(set(key_of.values()))
-
-
 _READING_OPTIONS = (
     "path",
     "reader",
@@ -86,6 +45,10 @@ _READING_OPTIONS = (
 
 
 def load_surveys(settings: DataSettings, labelled: bool = True) -> Surveys:
+    """Load the surveys that `--data.*` describes, or synthetic ones if there is no path.
+
+    Unless `labelled`, a file may lack its outcome columns.
+    """
     options = {name: getattr(settings, name) for name in _READING_OPTIONS}
     # The reader sees only what the key holds, so no option can be served another's reading.
     reading = DataSettings(**options)
@@ -94,6 +57,7 @@ def load_surveys(settings: DataSettings, labelled: bool = True) -> Surveys:
 
 
 def _load(settings: DataSettings, labelled: bool) -> Surveys:
+    """Read or generate the surveys, keep those that were chosen, and note what is dropped."""
     notes = Notes()
     given = [load_schema(name) for name in as_list(settings.schema)]
     if settings.path is None:
@@ -104,7 +68,7 @@ def _load(settings: DataSettings, labelled: bool) -> Surveys:
         for name in as_list(settings.outcomes):
             if not any(survey.schema.outcomes_named([name]) for survey in surveys):
                 raise InputError(f"--data.outcomes: no survey has {name!r}. Check its spelling.")
-        surveys = with_usable_keys(_chosen(surveys, as_list(settings.surveys)))
+        surveys = with_usable_keys(_chosen_surveys(surveys, as_list(settings.surveys)))
         for survey in surveys:
             _count_dropped(survey, notes)
         _warn_of_copies(surveys, notes)
@@ -112,6 +76,7 @@ def _load(settings: DataSettings, labelled: bool) -> Surveys:
 
 
 def _generated(given: list[Schema], settings: DataSettings, notes: Notes) -> list[Survey]:
+    """Generate a synthetic survey for each given schema, or for every synthetic schema."""
     check_synthetic(settings)
     names = [schema.name for schema in given]
     for name in names:
@@ -121,7 +86,10 @@ def _generated(given: list[Schema], settings: DataSettings, notes: Notes) -> lis
             raise InputError(f"--data.schema names {name} twice. Give it once.")
     return [
         generate_survey(
-            _narrowed(schema, settings), settings.synthetic_users, notes, settings.duplicates
+            _with_chosen_outcomes(schema, settings),
+            settings.synthetic_users,
+            notes,
+            settings.duplicates,
         )
         for schema in given or map(load_schema, SYNTHETIC_SCHEMAS)
     ]
@@ -130,13 +98,14 @@ def _generated(given: list[Schema], settings: DataSettings, notes: Notes) -> lis
 def _read_files(
     given: list[Schema], settings: DataSettings, notes: Notes, labelled: bool
 ) -> list[Survey]:
+    """Match each file to a schema, and read it by that schema."""
     paths = survey_tables(settings, notes)
     if not labelled:
         if len(paths) > len(as_list(settings.path)):
             raise InputError(
                 f"{paths[0].parent}: the folder holds several tables. Give one file at a time."
             )
-        given = _wanted(given, as_list(settings.surveys))
+        given = _chosen_schemas(given, as_list(settings.surveys))
     known = _known_schemas() if len(given) < len(paths) else []
     expected = _columns([*given, *known])
     if len(given) == len(paths) == 1:
@@ -157,7 +126,7 @@ def _read_files(
         with open_sheet(path, expected, settings, notes) as sheet:
             survey = read_survey(
                 sheet,
-                pruned(_narrowed(schema, settings), sheet, notes),
+                pruned(_with_chosen_outcomes(schema, settings), sheet, notes),
                 notes,
                 labelled,
                 settings.group_column,
@@ -169,8 +138,8 @@ def _read_files(
     return surveys
 
 
-def _wanted(schemas: list[Schema], names: list[str]) -> list[Schema]:
-    """For new data, `--data.surveys` says which of a run's surveys it is."""
+def _chosen_schemas(schemas: list[Schema], names: list[str]) -> list[Schema]:
+    """Keep the schemas in `--data.surveys`, which says which of a run's surveys new data is."""
     keys = set(map(column_key, names))
     kept = [schema for schema in schemas if column_key(schema.name) in keys]
     if schemas and len(kept) < len(keys):
@@ -179,7 +148,8 @@ def _wanted(schemas: list[Schema], names: list[str]) -> list[Schema]:
     return kept or schemas
 
 
-def _chosen(surveys: list[Survey], names: list[str]) -> list[Survey]:
+def _chosen_surveys(surveys: list[Survey], names: list[str]) -> list[Survey]:
+    """Keep the surveys in `--data.surveys`, or all if it is not given."""
     keys = set(map(column_key, names))
     kept = [survey for survey in surveys if column_key(survey.name) in keys]
     if len(kept) < len(keys):
@@ -188,8 +158,47 @@ def _chosen(surveys: list[Survey], names: list[str]) -> list[Survey]:
     return kept or surveys
 
 
+def _with_chosen_outcomes(schema: Schema, settings: DataSettings) -> Schema:
+    """Keep the outcomes in `--data.outcomes`. A question that is no longer one stays an input."""
+    if settings.outcomes is None:
+        return schema
+    if not (outcomes := schema.outcomes_named(as_list(settings.outcomes))):
+        raise InputError(
+            f"--data.outcomes names no outcome of {schema.name}. "
+            f"Choose from: {', '.join(schema.outcomes)}."
+        )
+    return schema.model_copy(update={"outcomes": outcomes})
+
+
+def _count_dropped(survey: Survey, notes: Notes) -> None:
+    """Count a survey's dropped duplicates and unanswered outcomes in `notes`."""
+    duplicates = len(survey.respondents) - len(survey.counted)
+    notes.drop(f"rows of {survey.name} whose answers duplicate another row's", duplicates)
+    for topic in survey.topics:
+        unanswered = sum(one.answers[topic.position] is None for one in survey.counted)
+        notes.drop(f"samples with no answer to {topic.name}", unanswered)
+
+
+def _warn_of_copies(surveys: Sequence[Survey], notes: Notes) -> None:
+    """Warn if most of a survey's rows are also in another survey.
+
+    A file that was saved twice would put the same people in training and in the test.
+    """
+    first_seen: dict[object, str] = {}
+    for survey in surveys if len(surveys) > 1 else ():
+        owners = Counter(
+            first_seen.setdefault((one.id, one.answers), survey.name) for one in survey.respondents
+        )
+        for other, count in owners.items():
+            if other != survey.name and count > len(survey.respondents) / 2:
+                notes.warnings.append(
+                    f"{survey.name}: {count:,} of its {len(survey.respondents):,} rows are also in "
+                    f"{other}, and count as other people. If it is a copy, leave it out."
+                )
+
+
 def is_known_survey(path: Path, settings: DataSettings) -> bool:
-    """For a folder, whether any of its tables is."""
+    """Whether a file, or any table in a folder, has the columns of a shipped schema."""
     schemas = _known_schemas()
     try:
         tables = tables_in(path, settings, Notes())
@@ -221,36 +230,47 @@ def _header(
         return Header(path, sheet.keys, labelled)
 
 
-def _narrowed(schema: Schema, settings: DataSettings) -> Schema:
-    """A question that is no longer an outcome stays in the input, as any other does."""
-    if settings.outcomes is None:
-        return schema
-    if not (outcomes := schema.outcomes_named(as_list(settings.outcomes))):
-        raise InputError(
-            f"--data.outcomes names no outcome of {schema.name}. "
-            f"Choose from: {', '.join(schema.outcomes)}."
-        )
-    return schema.model_copy(update={"outcomes": outcomes})
+def with_usable_keys(surveys: Sequence[Survey]) -> list[Survey]:
+    """Fall back to splitting by answers in linked surveys whose keys cannot assign people.
+
+    A key comes from the `same_person` columns that are not questions. It is unusable if one person
+    has two keys, or if too many people share one.
+    """
+    found = []
+    for survey in surveys:
+        if survey.schema.same_person and not _keys_are_usable(_linked_with(survey, surveys)):
+            respondents = [replace(one, key=one.person) for one in survey.respondents]
+            survey = replace(survey, respondents=respondents, keyed_by_answers=True)
+        found.append(survey)
+    return found
 
 
-def _count_dropped(survey: Survey, notes: Notes) -> None:
-    duplicates = len(survey.respondents) - len(survey.counted)
-    notes.drop(f"rows of {survey.name} whose answers duplicate another row's", duplicates)
-    for topic in survey.topics:
-        unanswered = sum(one.answers[topic.position] is None for one in survey.counted)
-        notes.drop(f"samples with no answer to {topic.name}", unanswered)
+def is_linked(survey: Survey, surveys: Sequence[Survey]) -> bool:
+    """Whether another of the surveys may hold the same people."""
+    return survey.schema.same_person is not None and len(_linked_with(survey, surveys)) > 1
 
 
-def _warn_of_copies(surveys: Sequence[Survey], notes: Notes) -> None:
-    """A file saved twice would put the same people in training and in the test."""
-    first_seen: dict[object, str] = {}
-    for survey in surveys if len(surveys) > 1 else ():
-        owners = Counter(
-            first_seen.setdefault((one.id, one.answers), survey.name) for one in survey.respondents
-        )
-        for other, count in owners.items():
-            if other != survey.name and count > len(survey.respondents) / 2:
-                notes.warnings.append(
-                    f"{survey.name}: {count:,} of its {len(survey.respondents):,} rows are also in "
-                    f"{other}, and count as other people. If it is a copy, leave it out."
-                )
+def links_by_answers(survey: Survey) -> bool:
+    """Whether any of the survey's `same_person` columns is also a question."""
+    schema = survey.schema
+    columns = schema.same_person.columns if schema.same_person else []
+    return not set(map(column_key, columns)).isdisjoint(map(column_key, schema.questions))
+
+
+def _linked_with(survey: Survey, surveys: Sequence[Survey]) -> list[Survey]:
+    """Return the surveys in the same `same_person` group, this one included."""
+    assert survey.schema.same_person
+    group = survey.schema.same_person.group
+    return [
+        one for one in surveys if one.schema.same_person and one.schema.same_person.group == group
+    ]
+
+
+def _keys_are_usable(linked: Sequence[Survey]) -> bool:
+    """Whether each person has one key, and few enough people share each key."""
+    key_of: dict[str, str] = {}
+    for survey in linked:
+        for one in survey.respondents:
+            if key_of.setdefault(one.person, one.key) != one.key:
+                return False
+    return len(key_of) <= _MOST_PEOPLE_A_KEY * len(set(key_of.values()))

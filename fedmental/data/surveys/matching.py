@@ -1,4 +1,4 @@
-"""Find the survey files, decide which schema reads each, and cut it to what the file asks."""
+"""Find the survey files, match each to a schema, and drop optional questions that it lacks."""
 
 import re
 from collections import Counter
@@ -26,9 +26,11 @@ _PACKED = {".gz", ".bz2", ".xz", ".zip"}
 _CODEBOOK = re.compile("codebook|datadictionary")
 _MOST_LISTED = 10
 
+_SHARE_TO_RECOGNISE = 0.6
+
 
 def survey_tables(settings: DataSettings, notes: Notes) -> list[Path]:
-    """In the order of the paths, with a folder's tables in the order of their names."""
+    """List the survey tables in the order of the paths, with a folder's sorted by name."""
     tables = [table for path in data_paths(settings) for table in tables_in(path, settings, notes)]
     if len({table.resolve() for table in tables}) < len(tables):
         raise InputError("--data.path names the same table twice. Give each one once.")
@@ -38,7 +40,7 @@ def survey_tables(settings: DataSettings, notes: Notes) -> list[Path]:
 
 
 def tables_in(path: Path, settings: DataSettings, notes: Notes) -> list[Path]:
-    """The file itself, or each table of a folder but its codebook."""
+    """List a path's tables: the file itself, or every table in a folder except its codebook."""
     if settings.reader or not path.is_dir():
         return [only_table(path, settings)]
     entries = sorted(one for one in path.iterdir() if not one.name.startswith(SYSTEM_FILES))
@@ -59,65 +61,34 @@ def tables_in(path: Path, settings: DataSettings, notes: Notes) -> list[Path]:
     return surveys
 
 
-def endings(path: Path) -> list[str]:
-    """What a file may be called, shortest first: `data`, `north-data`, and so on."""
-    unpacked = Path(path.stem) if path.suffix.lower() in _PACKED else path
-    stem = unpacked.stem if unpacked.suffix[1:].isalpha() else unpacked.name
-    parts = [*path.absolute().parts[1:-1], stem]
-    return ["-".join(parts[-depth:]) for depth in range(1, len(parts) + 1)]
-
-
-def file_names(paths: Sequence[Path]) -> list[str]:
-    """The shortest endings that tell the files apart, also where letter case does not count."""
-    choices = [endings(path) for path in paths]
-    for depth in range(max(map(len, choices))):
-        names = [own[min(depth, len(own) - 1)] for own in choices]
-        if len({name.casefold() for name in names}) == len(names):
-            break
-    seen: dict[str, Path] = {}
-    for path, name in zip(paths, names, strict=True):
-        other = seen.setdefault(name.casefold(), path)
-        if other != path:
-            raise InputError(
-                f"{path}: would have the same name as {other}. If they are copies, give one. "
-                "Otherwise rename one."
-            )
-    for path, name in zip(paths, names, strict=True):
-        if len(name) > MAX_NAME_CHARACTERS:
-            raise InputError(
-                f"{path}: a survey's name has at most {MAX_NAME_CHARACTERS} characters. Give the "
-                "file a short name of its own."
-            )
-    return names
-
-
-def slug(name: str) -> str:
-    return re.sub(r"\W+", "-", name.casefold()).strip("-")
-
-
-_SHARE_TO_RECOGNISE = 0.6
-
-
 @dataclass(frozen=True)
 class Header:
-    """`keys` are those of the file's columns. Unless `labelled`, it needs no outcomes."""
+    """A file's column names, to be compared with schemas.
+
+    `keys` are the normalised names. Unless `labelled`, the file needs no outcome columns.
+    """
 
     path: Path
     keys: frozenset[str]
     labelled: bool = True
 
     def fits(self, schema: Schema) -> bool:
+        """Whether the file has every column that the schema requires."""
         needed = set(schema.required)
         if not self.labelled:
             needed -= set(map(schema.field_of, schema.outcomes))
         return self.share(schema) > 0 and all(self._has(schema, name) for name in needed)
 
     def share(self, schema: Schema) -> float:
+        """Return the fraction of the schema's required questions that the file has."""
         required = schema.required
         return sum(self._has(schema, name) for name in required) / len(required)
 
     def best(self, schemas: Sequence[Schema]) -> list[Schema]:
-        """All that are as good as any. One that lacks a column can then be refused by name."""
+        """Return the schemas that match the file best, ties included.
+
+        If none fits, near matches count, so that the error can name the column that is missing.
+        """
         fitting = [schema for schema in schemas if self.fits(schema)]
         near = [schema for schema in schemas if self.share(schema) >= _SHARE_TO_RECOGNISE]
         scored = [(self._score(schema), schema) for schema in fitting or near]
@@ -125,7 +96,7 @@ class Header:
         return [schema for score, schema in scored if score == top]
 
     def namesake(self, schemas: Sequence[Schema]) -> Schema | None:
-        """The one schema that fits and is called as the file is."""
+        """Return the one schema that fits and has the file's name, or None."""
         for ending in reversed(endings(self.path)):
             for spelt in (str, slug):
                 name = spelt(ending)
@@ -146,7 +117,7 @@ class Header:
 def match_schemas(
     headers: Sequence[Header], given: Sequence[Schema], known: Sequence[Schema], notes: Notes
 ) -> list[Schema]:
-    """A schema a file: by name, then by position, then by columns."""
+    """Choose a schema for each file: by name, then by position, then by columns."""
     named = [header.namesake(given) for header in headers]
     left = [header for header, schema in zip(headers, named, strict=True) if schema is None]
     free = [schema for schema in given if not any(schema is taken for taken in named)]
@@ -161,6 +132,7 @@ def match_schemas(
 def _by_columns(
     header: Header, given: Sequence[Schema], known: Sequence[Schema], notes: Notes
 ) -> Schema:
+    """Choose the schema whose columns match best. Refuses a tie between schemas that differ."""
     candidates = [schema for schema in given if header.fits(schema)] or [*given, *known]
     best = header.best(candidates)
     if not best:
@@ -191,7 +163,7 @@ def _names(schemas: Sequence[Schema]) -> str:
 
 
 def named_apart(paths: Sequence[Path], schemas: Sequence[Schema]) -> list[Schema]:
-    """Files whose schemas have one name take their own, so that their people's ids stay apart."""
+    """Rename schemas that share a name after their files, so that their people's ids stay apart."""
     uses = Counter(schema.name for schema in schemas)
     sharing = [path for path, schema in zip(paths, schemas, strict=True) if uses[schema.name] > 1]
     names = dict(zip(sharing, file_names(sharing), strict=True)) if sharing else {}
@@ -206,7 +178,7 @@ def named_apart(paths: Sequence[Path], schemas: Sequence[Schema]) -> list[Schema
 
 
 def pruned(schema: Schema, sheet: Sheet, notes: Notes) -> Schema:
-    """Without the optional questions that the file lacks: they were never asked.
+    """Remove from a schema the optional questions that the file lacks, which were never asked.
 
     The rest become required, because a run stores this schema and its model reads them all.
     """
@@ -238,7 +210,47 @@ def pruned(schema: Schema, sheet: Sheet, notes: Notes) -> Schema:
 
 
 def _doubled_items(asked: dict[str, Question]) -> list[str]:
-    """A file that joins several waves has an item under its old name and its new one."""
+    """List the optional questions that share an item with another.
+
+    A file that joins several waves can have an item under both its old name and its new one.
+    """
     items = {name: plain(one.item) for name, one in asked.items() if one.item and one.optional}
     uses = Counter(items.values())
     return [name for name, item in items.items() if uses[item] > 1]
+
+
+def file_names(paths: Sequence[Path]) -> list[str]:
+    """Name files by the shortest endings of their paths that differ, ignoring letter case."""
+    choices = [endings(path) for path in paths]
+    for depth in range(max(map(len, choices))):
+        names = [own[min(depth, len(own) - 1)] for own in choices]
+        if len({name.casefold() for name in names}) == len(names):
+            break
+    seen: dict[str, Path] = {}
+    for path, name in zip(paths, names, strict=True):
+        other = seen.setdefault(name.casefold(), path)
+        if other != path:
+            raise InputError(
+                f"{path}: would have the same name as {other}. If they are copies, give one. "
+                "Otherwise rename one."
+            )
+    for path, name in zip(paths, names, strict=True):
+        if len(name) > MAX_NAME_CHARACTERS:
+            raise InputError(
+                f"{path}: a survey's name has at most {MAX_NAME_CHARACTERS} characters. Give the "
+                "file a short name of its own."
+            )
+    return names
+
+
+def endings(path: Path) -> list[str]:
+    """List a file's possible names, shortest first: `data`, `north-data`, and so on."""
+    unpacked = Path(path.stem) if path.suffix.lower() in _PACKED else path
+    stem = unpacked.stem if unpacked.suffix[1:].isalpha() else unpacked.name
+    parts = [*path.absolute().parts[1:-1], stem]
+    return ["-".join(parts[-depth:]) for depth in range(1, len(parts) + 1)]
+
+
+def slug(name: str) -> str:
+    """Convert a name to lower-case words joined by hyphens."""
+    return re.sub(r"\W+", "-", name.casefold()).strip("-")

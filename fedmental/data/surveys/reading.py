@@ -35,6 +35,11 @@ def read_survey(
     site: str | None = None,
     site_names: SiteNames | None = None,
 ) -> Survey:
+    """Read a sheet's rows as respondents, and drop the invalid and the empty ones.
+
+    `group` and `site` name columns. Raises InputError, naming the cell, for an answer that the
+    schema does not allow.
+    """
     keeps_duplicates = duplicates == "keep" and not schema.crossed_with
     columns = _question_columns(sheet, schema, labelled)
     site_at = _site_column(sheet, schema, site) if site else None
@@ -44,7 +49,7 @@ def read_survey(
     is_box = [bool(question.box) for question in schema.questions.values()]
     is_invalid = _validity_check(sheet, schema, notes)
     person_of = _person_key(sheet, schema, notes if labelled else Notes())
-    side_key_of = _side_key(sheet, schema)
+    split_key_of = _split_key(sheet, schema)
     bands_of = band_scorer(schema)
     id_at = sheet.find(schema.id) if schema.id else None
     if schema.id and id_at is None and labelled:
@@ -90,7 +95,7 @@ def read_survey(
         name = own_id or (row if keeps_duplicates else str(answers))
         linked = person_of(cells)
         person = linked or f"{schema.name}:{name}"
-        key = side_key_of(cells) if linked else name
+        key = split_key_of(cells) if linked else name
         fields = (*answers, *bands_of(answers))
         own_group = ""
         if group_at is not None:
@@ -109,6 +114,7 @@ def read_survey(
 
 
 def _site_column(sheet: Sheet, schema: Schema, site: str) -> int:
+    """Return the site column's position. It may be neither a question nor the id."""
     at = sheet.find(site)
     if at is None:
         raise InputError(
@@ -129,6 +135,7 @@ def _site_column(sheet: Sheet, schema: Schema, site: str) -> int:
 
 
 def _question_columns(sheet: Sheet, schema: Schema, labelled: bool) -> list[int | None]:
+    """Return each question's column, or None for an outcome that unlabelled data lacks."""
     columns = {name: sheet.find(schema.column_of(name)) for name in schema.questions}
     optional = set() if labelled else set(map(schema.field_of, schema.outcomes))
     uses = Counter((at, schema.questions[name].box) for name, at in columns.items())
@@ -183,6 +190,7 @@ def _warn_of_readings(sheet: Sheet, readers: CellReaders, previews: int, notes: 
 
 
 def _validity_check(sheet: Sheet, schema: Schema, notes: Notes) -> Callable[[Sequence[Any]], bool]:
+    """Return a function that says whether a row meets one of the schema's `invalid_if` rules."""
     columns = {name: sheet.find(name) for name in schema.invalid_if}
     if absent := [name for name, at in columns.items() if at is None]:
         notes.warnings.append(
@@ -197,6 +205,7 @@ def _validity_check(sheet: Sheet, schema: Schema, notes: Notes) -> Callable[[Seq
 
 
 def _person_key(sheet: Sheet, schema: Schema, notes: Notes) -> Callable[[Sequence[Any]], str]:
+    """Return a function that identifies a row's person across surveys, by `same_person`."""
     if not (same := schema.same_person):
         return lambda cells: ""
     columns = [at for name in same.columns if (at := sheet.find(name)) is not None]
@@ -210,8 +219,11 @@ def _person_key(sheet: Sheet, schema: Schema, notes: Notes) -> Callable[[Sequenc
     return _joined(same.group, columns)
 
 
-def _side_key(sheet: Sheet, schema: Schema) -> Callable[[Sequence[Any]], str]:
-    """The `same_person` columns that are not questions, so that no answer picks a side."""
+def _split_key(sheet: Sheet, schema: Schema) -> Callable[[Sequence[Any]], str]:
+    """Return a function that gives the key from which a linked person's split is derived.
+
+    It reads the `same_person` columns that are not questions, so that no answer affects the split.
+    """
     if not schema.same_person:
         return lambda cells: ""
     asked = set(map(sheet.find, map(schema.column_of, schema.questions)))
@@ -226,6 +238,7 @@ def _joined(group: str, columns: list[int]) -> Callable[[Sequence[Any]], str]:
 
 @lru_cache(maxsize=4096)
 def _comparable(cell: str) -> str:
+    """Normalise a `same_person` cell, so that it is equal in different exports."""
     # Exports differ in how they write dates, and drop seconds. The clock's face survives.
     if time := _TIME_OF_DAY.search(cell):
         return f"{int(time[1]) % 12}:{time[2]}"
@@ -236,6 +249,10 @@ def _comparable(cell: str) -> str:
 
 
 def band_scorer(schema: Schema) -> Callable[[list[str | None]], list[str | None]]:
+    """Return a function from a row's answers to its band on each scale that is an outcome.
+
+    The band is None if any of the scale's items is unanswered.
+    """
     questions = list(schema.questions)
     scales = [schema.scales[name] for name in schema.fields[len(questions) :]]
     points = {

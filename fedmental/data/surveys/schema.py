@@ -1,4 +1,4 @@
-"""What a survey's columns mean. docs/surveys.md describes the file."""
+"""The schema, which says what a survey's columns mean. docs/surveys.md describes the file."""
 
 import math
 from collections.abc import Sequence
@@ -21,6 +21,8 @@ Coding = dict[Words, list[str]]
 
 
 class Question(Part):
+    """One question: its wording, and whether it takes listed answers, a number or free text."""
+
     wording: Words
     answers: Coding | None = None
     number: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
@@ -56,10 +58,14 @@ class Question(Part):
 
     @property
     def is_bounded(self) -> bool:
+        """Whether the answers are listed, or are numbers in a finite range."""
         return not self.text and all(map(math.isfinite, self.number or ()))
 
     def spellings(self) -> dict[str, str]:
-        """Each spelling's answer. A listed code wins over another answer's own wording."""
+        """Map each normalised spelling to its answer.
+
+        A listed code wins over another answer's own wording.
+        """
         answers, listed = self.answers or {}, dict[str, str]()
         for answer, codes in answers.items():
             for code in codes:
@@ -72,7 +78,10 @@ class Question(Part):
 
 
 class Scale(Part):
-    """An item scores its answer's position from 0. A band is named by its highest total."""
+    """A total over several questions, cut into named bands.
+
+    An item scores its answer's position, from 0. `bands` maps each name to its highest total.
+    """
 
     wording: Words
     items: list[str] = Field(min_length=1)
@@ -81,6 +90,8 @@ class Scale(Part):
 
 
 class Outcome(Part):
+    """What a model predicts. `ask` is the prompt, and `of` the question or scale behind it."""
+
     ask: Words
     of: str | None = None
     severity: bool = False
@@ -88,11 +99,15 @@ class Outcome(Part):
 
 
 class SamePerson(Part):
+    """The columns that identify one person in all the surveys of a `group`."""
+
     group: Words
     columns: list[str] = Field(min_length=1)
 
 
 class Schema(Document):
+    """One survey's questions, scales and outcomes, and the rules for reading its file."""
+
     name: Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARACTERS)]
     id: str | None = None
     drop: list[str] = []
@@ -107,6 +122,7 @@ class Schema(Document):
     @model_validator(mode="before")
     @classmethod
     def _expand_codings(cls, content: Any) -> Any:
+        """Replace the name of a coding, such as `yes_no`, with its answers."""
         if not isinstance(content, dict) or not isinstance(content.get("questions"), dict):
             return content
         named = content.get("codings") or {}
@@ -151,31 +167,35 @@ class Schema(Document):
         return [name for name, question in self.questions.items() if not question.optional]
 
     def column_of(self, field: str) -> str:
-        """Tick boxes may share one column of the file."""
+        """Return the name of a field's column in the file. Tick boxes may share one."""
         question = self.questions.get(field)
         return question.column if question and question.column else field
 
     def renamed(self, name: str) -> Self:
+        """Return a copy with another name."""
         return self.model_copy(update={"name": name})
 
     @property
     def fields(self) -> list[str]:
-        """What a respondent's answers hold: the questions, then the scales that are outcomes."""
+        """The names of a respondent's answers: the questions, then the scales that are outcomes."""
         asked = set(map(self.field_of, self.outcomes))
         return [*self.questions, *(name for name in self.scales if name in asked)]
 
     def field_of(self, outcome: str) -> str:
+        """Return the question or scale that holds an outcome's answer."""
         return self.outcomes[outcome].of or outcome
 
     def wording_of(self, field: str) -> str:
+        """Return the wording of a question or scale."""
         return (self.scales.get(field) or self.questions[field]).wording
 
     def answers_of(self, field: str) -> list[str]:
-        """Empty for numbers and free text."""
+        """List a field's possible answers. The list is empty for numbers and free text."""
         scale = self.scales.get(field)
         return list(scale.bands if scale else self.questions[field].answers or ())
 
     def outcomes_named(self, names: Sequence[str]) -> dict[str, Outcome]:
+        """Return the outcomes that `names` mentions, by their own name or their field's."""
         keys = set(map(column_key, names))
         return {
             name: outcome
@@ -185,9 +205,11 @@ class Schema(Document):
 
 
 def shipped_schemas() -> dict[str, Path]:
+    """Map each shipped schema's name to its file."""
     return shipped_documents("schemas")
 
 
 def load_schema(name: str) -> Schema:
+    """Load and check a schema, given its path or a shipped name."""
     remedy = "Correct the schema; `fedmental schema PATH` drafts one"
     return load_document(name, Schema, "schemas", remedy)

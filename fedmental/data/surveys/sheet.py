@@ -1,4 +1,4 @@
-"""A survey's table: its header rows, and what Qualtrics and other tools add to an export."""
+"""Open a survey's table, and recognise the rows and columns that survey tools add to an export."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -32,10 +32,31 @@ _TOTALS = {"total", "totals", "grandtotal", "sum"}
 
 _Index = tuple[Callable[[object], str], dict[str, int | None]]
 
+_OWN_COLUMN = re.compile(
+    r"status|responsetype|progress|durationinseconds|finished|external(data)?reference"
+    r"|distributionchannel|userlanguage|responseset|starttime|completiontime|unnamed0"
+    r"|lastmodifiedtime|collectorid|customdata\d*|redcap\w+|eventname|repeatinst(rument|ance)\d*"
+    r"|dataaccessgroup|surveyidentifier|qrecaptcha\w*|qrelevantid\w*|qballotboxstuffing"
+)
+_TIMING = re.compile(r"[_ ](first click|last click|page submit|click count)$|_do(_\w+)?$")
+_FORM_STATE = re.compile(r"_complete$|^\w+ complete$|^complete\?( \(\d+\))?$")
+_REDCAP = re.compile(r"^redcap[_ ]|___\w+$|\(choice=|^(event name|repeat instrument)$")
+_WRITE_IN = re.compile(
+    r"_text$|[_ ]oth(er)?_?(spec\w*|txt)?$| - text$|please (specify|describe|explain|state)"
+    r"|^if other|\bspecify\W*$|\[other\]$"
+)
+_PREVIEWS = {
+    "Status": ["survey preview", "survey test", "1", "2"],
+    "DistributionChannel": ["preview", "test"],
+}
+
 
 @dataclass(frozen=True)
 class Sheet:
-    """`header` is the first header row as written, and `parts` SurveyMonkey's second."""
+    """An open survey table: its columns' unique names and wordings, and its rows.
+
+    `header` is the first header row as written, and `parts` is SurveyMonkey's second.
+    """
 
     path: Path
     names: list[str]
@@ -48,16 +69,18 @@ class Sheet:
     separator: str = ""
 
     def find(self, name: str) -> int | None:
-        """By its name, or else by its header as written, or else by its wording."""
+        """Return a column's position, by its name, else its header as written, else its wording."""
         found = (places.get(key(name)) for key, places in self._indexes)
         return next((at for at in found if at is not None), None)
 
     @property
     def keys(self) -> frozenset[str]:
+        """Every name by which a column can be found, normalised by `column_key`."""
         return frozenset(column_key(name) for names in self._spellings for name in names)
 
     @property
     def has_decimal_commas(self) -> bool:
+        """Whether the file has semicolons, which suggests that commas mark decimals."""
         return self.separator == ";"
 
     @property
@@ -66,7 +89,10 @@ class Sheet:
 
     @cached_property
     def _indexes(self) -> list[_Index]:
-        """Punctuation is ignored only where that is safe: `Q1_1` and `Q11` can be two columns."""
+        """The lookup tables that `find` tries in turn.
+
+        Punctuation is ignored only where that is safe: `Q1_1` and `Q11` can be two columns.
+        """
         indexes: list[_Index] = []
         for names in self._spellings:
             for key in (plain, column_key):
@@ -81,6 +107,7 @@ class Sheet:
 def open_sheet(
     path: Path, expected: Collection[str], settings: DataSettings, notes: Notes
 ) -> Iterator[Sheet]:
+    """Open a survey's table, skipping extra header rows and a last row of totals."""
     with open_data(path, expected, settings, notes) as table:
         if len(table.header) > MAX_COLUMNS:
             raise InputError(f"{path}: over {MAX_COLUMNS:,} columns. Remove those not needed.")
@@ -105,7 +132,10 @@ def open_sheet(
 
 
 def _names(table: Table) -> list[str]:
-    """SurveyMonkey words a question once, over the first of its parts."""
+    """Name each column, joining SurveyMonkey's two header rows.
+
+    SurveyMonkey words a question once, over the first of its parts.
+    """
     names = []
     question = ""
     for name, part in zip_longest(table.header, table.parts, fillvalue=""):
@@ -133,26 +163,8 @@ def _extra_header_rows(head: list[Row]) -> int:
     return int(any(is_qualtrics_wording(cells) for _, cells in head[:1]))
 
 
-_OWN_COLUMN = re.compile(
-    r"status|responsetype|progress|durationinseconds|finished|external(data)?reference"
-    r"|distributionchannel|userlanguage|responseset|starttime|completiontime|unnamed0"
-    r"|lastmodifiedtime|collectorid|customdata\d*|redcap\w+|eventname|repeatinst(rument|ance)\d*"
-    r"|dataaccessgroup|surveyidentifier|qrecaptcha\w*|qrelevantid\w*|qballotboxstuffing"
-)
-_TIMING = re.compile(r"[_ ](first click|last click|page submit|click count)$|_do(_\w+)?$")
-_FORM_STATE = re.compile(r"_complete$|^\w+ complete$|^complete\?( \(\d+\))?$")
-_REDCAP = re.compile(r"^redcap[_ ]|___\w+$|\(choice=|^(event name|repeat instrument)$")
-_WRITE_IN = re.compile(
-    r"_text$|[_ ]oth(er)?_?(spec\w*|txt)?$| - text$|please (specify|describe|explain|state)"
-    r"|^if other|\bspecify\W*$|\[other\]$"
-)
-_PREVIEWS = {
-    "Status": ["survey preview", "survey test", "1", "2"],
-    "DistributionChannel": ["preview", "test"],
-}
-
-
 def is_tools_own(name: str, is_redcap: bool) -> bool:
+    """Whether a column is the survey tool's metadata, such as progress or timing."""
     text = plain(name)
     if _OWN_COLUMN.fullmatch(column_key(name)) or _TIMING.search(text):
         return True
@@ -160,16 +172,18 @@ def is_tools_own(name: str, is_redcap: bool) -> bool:
 
 
 def is_from_redcap(sheet: Sheet) -> bool:
+    """Whether the column names look like a REDCap export's."""
     names = list(map(plain, sheet.names))
     return names[0] == "record_id" or names[-1] == "complete?" or any(map(_REDCAP.search, names))
 
 
 def is_from_qualtrics(sheet: Sheet) -> bool:
+    """Whether the column names look like a Qualtrics export's."""
     return sheet.find("ResponseId") is not None and sheet.find("StartDate") is not None
 
 
 def is_write_in(sheet: Sheet, at: int) -> bool:
-    """The text box beside an answer such as "Other"."""
+    """Whether a column is the text box beside an answer such as "Other"."""
     if sheet.parts[at : at + 1] == ["Open-Ended Response"]:
         return True
     return any(_WRITE_IN.search(plain(text)) for text in (sheet.names[at], sheet.wordings[at]))
@@ -190,7 +204,7 @@ class Previews:
             self._checks.append((at, sheet.names[at], marks))
 
     def include(self, cells: Sequence[Any]) -> bool:
-        """Also notes, in `invalid_if`, how a schema would leave the row out."""
+        """Whether a row is a preview. If so, adds the rule that drops it to `invalid_if`."""
         for at, name, marks in self._checks:
             if answer_text(cells[at]) in marks:
                 self.invalid_if[name] = marks

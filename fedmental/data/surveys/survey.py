@@ -1,4 +1,4 @@
-"""What the survey reader produces, and how a respondent becomes text."""
+"""The types that the survey reader produces, and how a respondent's answers become text."""
 
 import copy
 import hashlib
@@ -13,10 +13,11 @@ from fedmental.data.surveys.schema import Schema
 
 @dataclass(frozen=True, slots=True)
 class Respondent:
-    """`answers` follow the schema's fields, and are None where missing.
+    """One row of a survey.
 
-    Rows with one `person` are one human being, also across surveys. `key` decides their side:
-    their id, or else their row. `site` is from a site column.
+    `answers` follow the schema's fields, and are None where missing. Rows with the same `person`
+    are one human being, also across surveys. `key` decides their split: it is their id, or else
+    their row. `site` is from a site column.
     """
 
     id: str
@@ -29,7 +30,9 @@ class Respondent:
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """`keyed_by_answers` says that only their answers tell its people apart.
+    """One survey file as read: its schema and its respondents.
+
+    `keyed_by_answers` says that only their answers tell its people apart.
 
     `file` is the last part of `path`, so two surveys can have the same. `known_as` is the schema's
     own name, where the survey took another. `absent` names the questions that the file has no
@@ -47,10 +50,12 @@ class Survey:
 
     @property
     def name(self) -> str:
+        """The survey's name, which is its schema's."""
         return self.schema.name
 
     @cached_property
     def positions(self) -> dict[str, int]:
+        """Each field's position in a respondent's `answers`."""
         return {field: at for at, field in enumerate(self.schema.fields)}
 
     @cached_property
@@ -66,15 +71,16 @@ class Survey:
 
     @property
     def counted(self) -> list[Respondent]:
-        """The rows that go on to the partition."""
+        """The rows that go on to be split: all of them, or `distinct` if duplicates are dropped."""
         return self.respondents if self.keeps_duplicates else self.distinct
 
     @cached_property
     def topics(self) -> list["Topic"]:
+        """The survey's outcomes, in the schema's order."""
         return [Topic(self, outcome) for outcome in self.schema.outcomes]
 
     def samples(self, respondents: Iterable[Respondent]) -> Iterator["Sample"]:
-        """One for each outcome that a respondent answered."""
+        """Yield a sample for each outcome that each respondent answered."""
         for respondent in respondents:
             for topic in self.topics:
                 if respondent.answers[topic.position] is not None:
@@ -82,6 +88,7 @@ class Survey:
 
 
 def _any_one(group: list[Respondent], salt: str) -> Respondent:
+    """Choose one of several duplicates by a hash, so that the rows' order does not matter."""
     return min(group, key=lambda one: hashlib.sha256((salt + one.person).encode()).digest())
 
 
@@ -101,13 +108,16 @@ class Topic:
 
     @property
     def at_risk(self) -> list[int]:
-        """Of two answers, `yes` or else the later. More answers have no such side."""
+        """The at-risk answer's index: of two answers, `yes` or else the second.
+
+        The list is empty for an outcome with more than two answers.
+        """
         if len(self.answers) != 2:
             return []
         return [0] if self.answers[0].casefold() == "yes" else [1]
 
     def hidden(self, all_outcomes: bool, own_items: bool) -> set[str]:
-        """The fields that are left out of the input."""
+        """Return the fields to leave out of the input when this outcome is predicted."""
         outcomes = self.survey.topics if all_outcomes else [self]
         return {topic.field for topic in outcomes} | set(self.items if own_items else ())
 
@@ -118,32 +128,42 @@ def _either(answers: list[str]) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """The paper's {instruction, input, output}."""
+    """One respondent and one outcome to predict for them.
+
+    This is the {instruction, input, output} format into which the split learning paper serialises a
+    survey record.
+    """
 
     topic: Topic
     respondent: Respondent
 
     @property
     def instruction(self) -> str:
+        """The question that the model is asked, with its allowed answers."""
         return self.topic.instruction
 
     def known(self, hidden: set[str]) -> dict[str, str]:
+        """Return the respondent's answers by field, without the missing and the `hidden` ones."""
         answers = zip(self.topic.survey.positions, self.respondent.answers, strict=True)
         return {field: text for field, text in answers if text is not None and field not in hidden}
 
     def lines(self, hidden: set[str]) -> list[str]:
+        """Return each visible answer as `wording: answer`."""
         wording_of = self.topic.survey.schema.wording_of
         return [f"{wording_of(field)}: {text}" for field, text in self.known(hidden).items()]
 
     def input(self, hidden: set[str]) -> str:
+        """Return the visible answers as text, one on each line."""
         return "\n".join(self.lines(hidden))
 
     @property
     def output(self) -> str | None:
+        """The respondent's answer to the outcome, or None if they gave none."""
         return self.respondent.answers[self.topic.position]
 
     @property
     def label(self) -> int:
+        """The index of `output` among the outcome's answers."""
         return self.topic.answers.index(str(self.output))
 
 
@@ -157,20 +177,25 @@ class Surveys:
 
     @property
     def sources(self) -> list[str]:
+        """The surveys' names."""
         return [survey.name for survey in self.surveys]
 
     @cached_property
     def secret(self) -> bytes:
-        """A key that only holders of the data can derive. It is never stored."""
+        """A hash of all the data, for use as a key that only its holders can derive.
+
+        It is never stored.
+        """
         rows = (repr((one.person, one.answers)) for s in self.surveys for one in s.counted)
         return hashlib.sha256("".join(sorted(rows)).encode()).digest()
 
     @property
     def checksum(self) -> str:
+        """A hash that identifies the data without revealing `secret`."""
         return hashlib.sha256(self.secret).hexdigest()
 
     def with_own_notes(self) -> "Surveys":
-        """A copy whose notes the caller may add to."""
+        """Return a copy whose notes the caller may add to."""
         fresh = replace(self, notes=copy.deepcopy(self.notes))
         vars(fresh)["secret"] = self.secret  # It hashes every row, so copies share it.
         return fresh

@@ -15,7 +15,7 @@ _LOADING = 0.85
 
 
 def generate_survey(schema: Schema, count: int, notes: Notes, duplicates: str = "keep") -> Survey:
-    """The same respondents every time."""
+    """Generate `count` synthetic respondents for a schema. They are the same every time."""
     generator, rows = random.Random(schema.name), []
     for number in range(count):
         distress = generator.gauss()
