@@ -9,7 +9,7 @@ from typing import Any
 
 from jsonargparse import ArgumentError, ArgumentParser
 
-from fedmental.config.files import read_options
+from fedmental.config.files import given_options
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
 
@@ -116,25 +116,14 @@ def explain_refusal(error: ArgumentError) -> str | None:
 
 def left_to_the_data(files: Sequence[Path], arguments: Sequence[str]) -> set[str]:
     """Return the model arguments that the data may supply, which the parser must not ask for."""
-    contents = [read_options(file) for file in files]
+    given = given_options(files, arguments)
 
-    def words_of(option: str) -> set[str]:
-        texts = [_keys_of(content.get(option)) for content in contents]
-        for before, argument in zip(["", *arguments], arguments, strict=False):
-            name, _, value = argument.partition("=")
-            if re.match(rf"--{option}\b", name):
-                texts += [name, *re.findall(r"(\w+)\W?\s*:", value)]
-            elif re.fullmatch(rf"--{option}[\w.]*", before):
-                texts += re.findall(r"(\w+)\W?\s*:", argument)
-        return set(re.findall(r"\w+", " ".join(texts)))
+    def names_under(option: str) -> set[str]:
+        # A name that ends in `+` appends to a list.
+        paths = (name.removesuffix("+").split(".") for name in given)
+        return {part for section, *parts in paths if section == option for part in parts}
 
-    return {*SUPPLIED, *ALIASES, *words_of("supply")} - words_of("model")
-
-
-def _keys_of(content: Any) -> str:
-    if not isinstance(content, dict):
-        return ""
-    return " ".join(f"{key} {_keys_of(value)}" for key, value in content.items())
+    return {*SUPPLIED, *ALIASES, *names_under("supply")} - names_under("model")
 
 
 def supplied_to(model: type, config: Config, offered: Mapping[str, Any]) -> dict[str, Any]:

@@ -103,12 +103,14 @@ def _as_value(text: str) -> Any:
 
 def _flat(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     """Yield nested options under dotted names, without `class_path` and `init_args`."""
-    if isinstance(value, dict):
+    wrappers = ("class_path", "init_args", "dict_kwargs")
+    parts = name.split(".")
+    is_empty_argument = value == {} and len(parts) > 1 and parts[-1] not in wrappers
+    if isinstance(value, dict) and not is_empty_argument:
         for key, inner in value.items():
             yield from _flat(f"{name}.{key}", inner)
     else:
-        wrappers = ("class_path", "init_args", "dict_kwargs")
-        yield ".".join(part for part in name.split(".") if part not in wrappers), value
+        yield ".".join(part for part in parts if part not in wrappers), value
 
 
 class Part(BaseModel):

@@ -1,6 +1,7 @@
 import pytest
 
 from fedmental import InputError
+from fedmental.config.classes import left_to_the_data
 from fedmental.config.files import shipped_configs
 from fedmental.config.parsing import dump_config, load_config
 
@@ -23,6 +24,33 @@ def test_the_papers_settings():
         1,
         5,
     )
+
+
+def test_a_runs_name_does_not_choose_its_method():
+    named, other = (
+        load_config("posts/dp", ["--privacy.trust", "local", "--name", name])
+        for name in ("vs-CentredLogistic", "another")
+    )
+    assert named.strategy.class_path.endswith(".ClosedForm")
+    assert (named.strategy, named.model) == (other.strategy, other.model)
+
+
+@pytest.mark.parametrize(
+    ("options", "added", "removed"),
+    [
+        (["--model.num_features", "3"], set(), {"num_features"}),
+        (["--model.init_args.encoder={}"], set(), {"encoder"}),
+        (["--model.feature_groups+=3"], set(), {"feature_groups"}),
+        (["--model", "{class_path: a.B, init_args: {d_in: 3}}"], set(), {"d_in"}),
+        (["--supply", "{width: num_features}"], {"width"}, set()),
+        (["--supply.width=num_features"], {"width"}, set()),
+        (["--model.note", "'encoder: none'", "--features.encoder", "a"], set(), set()),
+    ],
+)
+def test_the_data_supplies_the_arguments_that_no_option_sets(options, added, removed):
+    usual = left_to_the_data([], [])
+    found = left_to_the_data([], options)
+    assert (found - usual, usual - found) == (added, removed)
 
 
 def test_options_beat_the_file_which_beats_its_base(tmp_path, monkeypatch):
