@@ -1,7 +1,6 @@
 """Measure markers in each user's posts: rates of word lists, and similarities to sentences.
 
-The markers are public and fixed. Nothing in them is fitted on anybody, so they use no privacy
-budget.
+The lists and sentences are public and fixed. Nothing in them is fitted on anybody.
 """
 
 from collections import Counter

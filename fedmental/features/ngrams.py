@@ -1,4 +1,7 @@
-"""Hashed word n-grams. Hashing needs no vocabulary, and there is no IDF, so nothing is fitted."""
+"""Count each user's word n-grams in hashed buckets.
+
+Hashing needs no vocabulary, and there is no IDF, so nothing is fitted across users.
+"""
 
 import hashlib
 import json

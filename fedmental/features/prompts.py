@@ -1,6 +1,6 @@
 """Turn survey samples into a language model's batches, in its own chat template.
 
-The prompts are those of the split learning paper's zero-shot, few-shot and LoRA configurations.
+They serve the split learning paper's zero-shot, few-shot, LoRA and split configurations.
 """
 
 import logging

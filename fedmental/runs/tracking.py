@@ -55,7 +55,7 @@ class Tracker:
 
 @contextmanager
 def tracking(folder: Path, config: Config) -> Iterator[Tracker]:
-    """Start a W&B run with the config's hyperparameters, less its data options and paths."""
+    """Start a W&B run with the config's hyperparameters. The data options are left out."""
     hyperparameters = asdict(config)
     del hyperparameters["data"]  # Paths and column names.
     for key in ("callbacks", "logger"):  # Their arguments may be paths too.
@@ -75,7 +75,7 @@ def tracking(folder: Path, config: Config) -> Iterator[Tracker]:
 def wandb_run(
     folder: Path, options: WandbSettings, name: str, hyperparameters: dict[str, Any]
 ) -> Iterator[Any]:
-    """Start a W&B run that collects nothing about the machine. Yields None if W&B is disabled."""
+    """Start a W&B run with its system metadata turned off. Yields None if W&B is disabled."""
     mode: Any = options.mode or os.environ.get("WANDB_MODE", "offline")
     if mode == "disabled":
         yield None
