@@ -1,0 +1,13 @@
+# This site's own rules, which hold whatever the coordinator asks. See docs/deployment.md.
+format: 1
+name: south
+coordinator: 127.0.0.1:9092
+data: {path: data.csv}    # Also any column, sheet, encoding, schema or reader option of --data.*
+epsilon: 10                # The most that one person may spend, over all runs
+neighbours: zero-out       # What that epsilon compares: zero-out, or the stricter replace
+fewest_people: null        # The fewest of this site's people in any sum
+honest_nodes: null         # Require secure aggregation, and count on this many nodes' noise
+exact_evaluation: true     # True waives privacy for validation and test people
+withdrawn: []              # Ids of people who withdrew consent
+already_removed: []        # Those of them who are no longer in the data
+spellings: {}              # This site's labels, each with the study's word for it

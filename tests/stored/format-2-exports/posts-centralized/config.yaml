@@ -1,0 +1,30 @@
+format: 2
+setting: centralized
+data:
+  clean: true
+  remove_disclosures: false
+  at_risk: null
+  exclude_labels: null
+features:
+  kind: ngrams
+  buckets: 64
+  longest_ngram: 2
+  count_power: 0.75
+  encoder: null
+  chunk_tokens: 512
+  max_chunks: 1
+  projection: 0
+  class_path: null
+  init_args: {}
+  blocks: false
+  share_items: true
+model:
+  class_path: lightning_modules.LinearClassifier
+  init_args:
+    learning_rate: 1.5
+    optimizer: sgd
+    weight_decay: 0.0
+supply: {}
+trainer:
+  batch_size: 16
+  precision: 32-true
