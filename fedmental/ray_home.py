@@ -1,13 +1,12 @@
 """Start Ray without its probes of cloud metadata addresses, which no variable switches off."""
 
-import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from unittest import mock
 
 from fedmental.cache import CACHE_VARIABLE, cache_root
+from fedmental.patching import environment_variables
 
 
 @contextmanager
@@ -28,5 +27,5 @@ def offline_ray() -> Iterator[Path]:
             "RAY_worker_niceness": "0",  # At Ray's default, workers starve on a busy machine.
             "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # Ray's coming default; it warns otherwise.
         }
-        with mock.patch.dict(os.environ, variables):
+        with environment_variables(**variables):
             yield Path(home)

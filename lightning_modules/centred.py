@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional
 
 from lightning_modules.classifier import Batch, Classifier, OptimizerName
+from lightning_modules.traits import PLAIN_CLASSIFIER
 
 _MOMENTUM = 0.9
 
@@ -21,6 +22,8 @@ class CentredClassifier(Classifier):
         feature_blocks: How many features each block has. Null makes them one block.
         optimizer: SGD, with Nesterov's momentum and for large batches, or Adam.
     """
+
+    training_traits = PLAIN_CLASSIFIER
 
     def __init__(
         self,

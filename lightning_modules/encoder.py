@@ -7,6 +7,7 @@ import torch
 from lightning_modules.adapters import add_adapters
 from lightning_modules.classifier import Classifier, OptimizerName
 from lightning_modules.pretrained import load_encoder, pooled_states
+from lightning_modules.traits import PLAIN_CLASSIFIER
 
 
 class EncoderClassifier(Classifier):
@@ -21,6 +22,8 @@ class EncoderClassifier(Classifier):
         dropout: Dropout before the head.
         gradient_checkpointing: Recompute each layer's activations, to save memory.
     """
+
+    training_traits = PLAIN_CLASSIFIER
 
     def __init__(
         self,

@@ -12,6 +12,7 @@ from lightning_modules.decoding import Decoding, greedy
 from lightning_modules.metrics import log_train_loss
 from lightning_modules.reloading import save_arguments
 from lightning_modules.segments import answer_loss
+from lightning_modules.traits import PLAIN_MODEL
 from lightning_modules.trunk import Trunk
 
 
@@ -28,6 +29,8 @@ class LoraLanguageModel(AnsweringModel):
         weights: How the frozen weights are held.
         gradient_checkpointing: Recompute activations, to save memory.
     """
+
+    training_traits = PLAIN_MODEL
 
     def __init__(
         self,

@@ -3,10 +3,13 @@
 import torch
 
 from lightning_modules.classifier import Classifier, OptimizerName
+from lightning_modules.traits import PLAIN_CLASSIFIER
 
 
 class LinearClassifier(Classifier):
     """Multinomial logistic regression on inputs of shape (users, num_features)."""
+
+    training_traits = PLAIN_CLASSIFIER
 
     def __init__(
         self,

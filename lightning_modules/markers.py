@@ -3,6 +3,7 @@
 import torch
 
 from lightning_modules.classifier import Classifier, OptimizerName
+from lightning_modules.traits import PLAIN_CLASSIFIER
 
 
 class MarkerClassifier(Classifier):
@@ -10,6 +11,8 @@ class MarkerClassifier(Classifier):
 
     Its four weights can be set in closed form, or learnt by gradient like any other model's.
     """
+
+    training_traits = PLAIN_CLASSIFIER
 
     def __init__(
         self,

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from lightning_modules.metrics import log_train_loss
 from lightning_modules.reloading import save_arguments
 from lightning_modules.split_client import LabelHolder, SplitClient
 from lightning_modules.split_server import SplitServer
+from lightning_modules.traits import PLAIN_MODEL
 from lightning_modules.trunk import Trunk
 
 
@@ -37,6 +39,8 @@ class SplitLanguageModel(AnsweringModel):
         weights: How the frozen weights are held.
         gradient_checkpointing: Recompute the trunk's activations, to save memory.
     """
+
+    training_traits = replace(PLAIN_MODEL, keeps_only_weights=False)  # It has working copies.
 
     def __init__(
         self,

@@ -3,6 +3,7 @@
 import torch
 
 from lightning_modules.classifier import Classifier
+from lightning_modules.traits import PLAIN_CLASSIFIER
 
 
 class TabularClassifier(Classifier):
@@ -14,6 +15,8 @@ class TabularClassifier(Classifier):
         layers: Transformer blocks, each with 8 heads.
         width: The size of a feature's token, a multiple of 8; null takes the package's default.
     """
+
+    training_traits = PLAIN_CLASSIFIER
 
     def __init__(
         self,

@@ -38,6 +38,7 @@ class ClosedForm(FedAvg):
     """
 
     needs_people = True
+    uses_model_optimizer = False
 
     def __init__(
         self,

@@ -9,7 +9,7 @@ A private run refuses a subclass that overrides anything earlier in the round.
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from flwr.common import (
@@ -28,7 +28,7 @@ from flwr.server.strategy import Strategy
 
 from strategies.accounting import Ledger
 from strategies.client_rules import Rule
-from strategies.messages import LOSS_UNIT, TRAIN_LOSS, Instructions, UpdateSum
+from strategies.messages import LOSS_UNIT, TRAIN_LOSS, Instructions, RunFacts, UpdateSum
 from strategies.plan import PrivacyPlan
 from strategies.randomness import Vector
 from strategies.robust import Robust
@@ -38,6 +38,7 @@ from strategies.secure_sum import Quorum, SecureSum, unmasked_sum
 from strategies.weights import flatten, unflatten
 
 AfterRound = Callable[[int, NDArrays], bool]
+ClassWeights = Literal["auto", "balanced", "none"] | Sequence[float]
 
 # These choose the cohort, or hold updates before their noise.
 _SEALED = (
@@ -75,6 +76,11 @@ class FedAvg(Strategy):
 
     needs_people = False
     """Whether each client must be one person, so that a site can only host them."""
+    uses_model_optimizer = True
+    """Whether clients train with the model's own loss and optimiser."""
+    takes_class_weights = False
+    """Whether the strategy weighs the classes itself, by the `class_weights` that a run sets."""
+    class_weights: ClassWeights
     robust: Robust | None = None
     """Combines the nodes' updates in place of their mean. A private run refuses it."""
 
@@ -106,6 +112,11 @@ class FedAvg(Strategy):
         """The share of all clients who take part in a round, on average."""
         return self._sampler.expected_size / self._sampler.users
 
+    @property
+    def needs_a_node_per_client(self) -> bool:
+        """Whether each reply must be one client's update, and not a sum over a node's clients."""
+        return self.robust is not None
+
     def cohort(self, number: int) -> Cohort:
         """Under secure Poisson sampling, each call is a draw of its own."""
         return self._sampler.cohort(number)
@@ -125,8 +136,7 @@ class FedAvg(Strategy):
         number = self.rounds_done + 1
         if self.plan:
             self.ledger = self.plan.ledger_after(number)
-        step = self.server_step(np.zeros(self.update_size(number)))
-        self.weights = unflatten(flatten(self.weights) + step, self.weights)
+        self.weights = stepped_weights(self, np.zeros(self.update_size(number)))
         self.rounds_done = number
 
     def update_size(self, number: int) -> int:
@@ -173,7 +183,7 @@ class FedAvg(Strategy):
         self.finished = False
         self.logged: dict[str, float] = {}
         """The means of what the last round's clients logged."""
-        self.run_facts: dict[str, Any] = {}
+        self.run_facts: RunFacts = {}
         """Fields of `Instructions` that only the caller knows, such as `rounds`."""
         self._sampler = participation
         self._weigh_by_examples = weigh_by_examples
@@ -324,8 +334,7 @@ class FedAvg(Strategy):
         return ndarrays_to_parameters(weights), {}
 
     def _next_weights(self, summed: UpdateSum, replies: dict[str, FitRes], number: int) -> NDArrays:
-        step = self.server_step(self.release(summed, number))
-        return unflatten(flatten(self.weights) + step, self.weights)
+        return stepped_weights(self, self.release(summed, number))
 
     def release(self, summed: UpdateSum, number: int) -> Vector:
         """The round's mean update: in a private run noised, and entered in the ledger."""
@@ -384,6 +393,12 @@ class FedAvg(Strategy):
 
     def evaluate(self, server_round: int, parameters: Parameters) -> None:
         return None
+
+
+def stepped_weights(strategy: FedAvg, mean_update: Vector) -> NDArrays:
+    """Return the global weights after the strategy's `server_step` on this mean update."""
+    step = strategy.server_step(mean_update)
+    return unflatten(flatten(strategy.weights) + step, strategy.weights)
 
 
 def check_sealed(strategy: FedAvg) -> None:

@@ -10,13 +10,13 @@ earlier releases, so choosing them spends nothing.
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from flwr.common import NDArrays
 
 from strategies.client_rules import Rule
-from strategies.fedavg import FedAvg
+from strategies.fedavg import ClassWeights, FedAvg
 from strategies.logistic_rules import FEATURES_PART, LABEL_PART, SendGradient, SendMean
 from strategies.plan import PrivacyPlan
 from strategies.randomness import Vector
@@ -54,7 +54,9 @@ class CentredLogistic(FedAvg):
     """
 
     needs_people = True
-    class_weights: Literal["auto", "balanced", "none"] | Sequence[float] = "auto"
+    uses_model_optimizer = False
+    takes_class_weights = True
+    class_weights: ClassWeights = "auto"
     """`auto` weighs a class up by the root of its rarity, if the release shows it to be rare."""
 
     def __init__(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from flwr.common import FitRes, NDArrays, Scalar, parameters_to_ndarrays
@@ -28,6 +28,16 @@ _OPTIONAL: dict[str, Any] = {
     "masks_loss": bool,
     "class_weights": str,
 }
+
+
+class RunFacts(TypedDict, total=False):
+    """The fields of `Instructions` that a strategy's caller sets, since only it knows them."""
+
+    rounds: int
+    validated: str
+    run: str
+    masks_loss: bool
+    class_weights: str
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from logging.handlers import QueueHandler
 from pathlib import Path
 from queue import SimpleQueue
 from threading import RLock
-from unittest import mock
 
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 from tqdm import tqdm
@@ -62,7 +61,7 @@ def threads_for(config: Config) -> int:
 
 
 def import_training() -> None:
-    for name in ("experiment", "auditing.audit", "explaining.explain"):
+    for name in ("runs.run", "auditing.audit", "explaining.explain"):
         import_module(f"fedmental.{name}")
 
 
@@ -86,9 +85,9 @@ class Worker:
         log.setLevel(log_level)
         # Tqdm's own lock is shared with the sweep, and a killed worker would never let go of it.
         tqdm.set_lock(RLock())
+        # Tqdm reads TQDM_DISABLE only on import, and this process is the worker's for life.
+        tqdm.__init__ = partialmethod(tqdm.__init__, disable=True)  # type: ignore
         self._for_life = ExitStack()
-        no_bar = partialmethod(tqdm.__init__, disable=True)
-        self._for_life.enter_context(mock.patch.object(tqdm, "__init__", no_bar))
         self._for_life.enter_context(sharing())
         import_training()
 

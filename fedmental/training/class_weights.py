@@ -16,9 +16,9 @@ from fedmental.errors import InputError
 from fedmental.metrics.calibration import has_rare_class
 from fedmental.metrics.decision import Array
 from fedmental.privacy.planning import Counting
-from fedmental.training.state import is_shipped
 from fedmental.training.task import Task
 from lightning_modules import CentredClassifier, Classifier
+from lightning_modules.traits import traits_of
 from strategies import PrivacyPlan
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class _ActingWeights(torch.overrides.TorchFunctionMode):
 
 def acting_weights(model: torch.nn.Module, private: bool) -> AbstractContextManager[Any]:
     """A context for `training_step` on one user. It can be entered again and again."""
-    return nullcontext() if is_shipped(model) else _ActingWeights(private)
+    return nullcontext() if traits_of(model).trains_on_one_example else _ActingWeights(private)
 
 
 _LEAST_NOISY_SHARE = 0.1  # Of an even share. A noisy count can be anything, even below zero.

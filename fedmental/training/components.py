@@ -16,7 +16,7 @@ from fedmental.privacy.activation_noise import protect_activations
 from lightning_modules import SplitLanguageModel
 from lightning_modules.pretrained import PretrainedError
 from strategies import FedAvg, Rule
-from strategies.stock import Stock
+from strategies.flower_adapter import FlowerAdapter
 
 
 def materialise(model: LightningModule, offered: Mapping[str, Any]) -> None:
@@ -101,13 +101,13 @@ def build_strategy(config: Config, offered: Mapping[str, Any]) -> FedAvg:
         supplied = {name: offered[name] for name in named if name in offered}
         strategy = _build("strategy", component, supplied, offered)
     else:
-        strategy = Stock(lambda start: _stock(component, start), config.seed)
+        strategy = FlowerAdapter(lambda start: _flower_strategy(component, start), config.seed)
     if config.federation.client_rule:
         _give_rule(strategy, config)
     return strategy
 
 
-def _stock(component: Component, start: Any) -> Any:
+def _flower_strategy(component: Component, start: Any) -> Any:
     named = inspect.signature(resolve_name(component.class_path)).parameters
     takes_any = any(one.kind is one.VAR_KEYWORD for one in named.values())
     supplied = {"initial_parameters": start} if "initial_parameters" in named or takes_any else {}

@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 from lightning import Callback, LightningModule, Trainer
@@ -22,6 +21,7 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from fedmental.config.parsing import dump_config
 from fedmental.config.settings import Config
+from fedmental.patching import environment_variables
 from fedmental.training.epochs import Session
 from lightning_modules.segments import IGNORED
 
@@ -69,7 +69,7 @@ def process_group(config: Config, rank: int, folder: Path) -> Iterator[dict[str,
     count = config.trainer.processes
     backend = "nccl" if config.trainer.device == "cuda" else "gloo"
     loopback = socket.if_indextoname(1)
-    with mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback):
+    with environment_variables(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback):
         meeting = (folder / "meeting").as_uri()
         torch.distributed.init_process_group(backend, meeting, world_size=count, rank=rank)
         try:

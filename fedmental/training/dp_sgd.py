@@ -22,11 +22,13 @@ from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from fedmental.features.posts import Clients
 from fedmental.hardware import autocast
+from fedmental.patching import overriding
 from fedmental.privacy.planning import training_seed
 from fedmental.training.class_weights import acting_weights
 from fedmental.training.epochs import Epochs, Session
+from fedmental.training.old_formats import seeds_each_user
 from fedmental.training.state import Snapshot, overwrite, snapshot, trainable
-from fedmental.training.trainers import ignore, loss_of, overriding, step_options, without_batches
+from fedmental.training.trainers import ignore, loss_of, step_options, without_batches
 from strategies import PrivacyPlan
 from strategies.randomness import Purpose, Vector, derived_seed
 
@@ -91,7 +93,7 @@ def _clipped_sum(
             weight.grad_sample = (torch.zeros_like(weight) if gradient is None else gradient)[None]
         private.clip_and_accumulate()
 
-    add([None] * len(stand_ins))  # An empty lot still gets its noise.
+    add([None] * len(stand_ins))  # An empty batch still gets its noise.
     for gradients in _user_gradients(model, examples, users, step, config, class_weights):
         if all(one is None or one.isfinite().all() for one in gradients):
             add(gradients)
@@ -111,8 +113,7 @@ def _user_gradients(
     pristine = Snapshot(model, private=True)
     pristine.restore()  # This also gives the instance its own copy of its class's containers.
     seed = training_seed(config)
-    # Format 1 drew dropout from one stream, and its runs must repeat.
-    own_seeds = config.data.partition == "keyed" or config.privacy.noise == "secure"
+    own_seeds = seeds_each_user(config)
     for user in users:
         if own_seeds:
             own = derived_seed(seed, Purpose.TRAINING, step, examples.seed_key(user))
@@ -188,8 +189,8 @@ def fit_privately(session: Session, examples: Clients, plan: PrivacyPlan) -> Non
         "on_train_epoch_end": _without_outputs(model),
     }
     with overriding(model, **without_batches(model) | methods):
-        lots = range(1, steps_an_epoch + 1)
-        epochs.fit(config.trainer.epochs, lots, sees_data=False, **step_options(config.trainer))
+        steps = range(1, steps_an_epoch + 1)
+        epochs.fit(config.trainer.epochs, steps, sees_data=False, **step_options(config.trainer))
 
 
 def _without_outputs(model: LightningModule) -> Callable[[], None]:

@@ -13,21 +13,21 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.utils.data import BatchSampler, DataLoader
 
+from fedmental.patching import overriding
 from fedmental.training.monitor import Monitor, Row, State, validation_row
 from fedmental.training.plugins import Plugins, as_callbacks, joins_in_training
-from fedmental.training.state import is_shipped
 from fedmental.training.task import Task
 from fedmental.training.trainers import (
     TrainLoss,
     ignore,
     numbers,
-    overriding,
     quiet_lightning,
     quiet_trainer,
     skip_to,
     without_batches,
 )
 from lightning_modules import Classifier
+from lightning_modules.traits import traits_of
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,8 @@ class Session:
         task = self.task
         if task.validation is None or not is_overridden("validation_step", task.model):
             return False
-        # These classifiers of ours would log what the task's own scores already hold.
         is_scored = task.config.task == "posts" or task.config.features.kind == "answers"
-        repeats_scores = is_scored and is_shipped(task.model)
+        repeats_scores = is_scored and traits_of(task.model).logs_only_standard_scores
         return self.has_plugins or not repeats_scores
 
 
@@ -246,7 +245,8 @@ def run_steps(
     if monitor.resumed and monitor.resumed["stopped"]:
         return
     # With nobody to watch it, a Trainer would only cost as much as a small model's round.
-    if is_shipped(model) and not (session.has_plugins or session.runs_validation_step):
+    is_watched = session.has_plugins or session.runs_validation_step
+    if traits_of(model).needs_no_server_trainer and not is_watched:
         for number in range(monitor.steps + 1, count + 1):
             step()
             if not monitor.observe(number, facts(), state):

@@ -21,7 +21,7 @@ from fedmental.training.plugins import build_plugins
 from fedmental.training.split import train_split
 from fedmental.training.state import digest, trainable
 from fedmental.training.task import Outcome, RemoteClients, Runtime, Task
-from strategies import CentredLogistic, ClosedForm, FedAvg, PrivacyPlan
+from strategies import FedAvg, PrivacyPlan
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class Fit:
             self.strategy = build_strategy(config, task.model_arguments)
         if self.strategy and isinstance(task.train, Sized):
             plan_rounds(config, self.strategy, len(task.train))
-        if isinstance(self.strategy, CentredLogistic):
+        if self.strategy and self.strategy.takes_class_weights:
             self.strategy.class_weights = config.trainer.class_weights
         # Randomised and synthetic respondents are private already, and need no plan.
         if config.noises_training and isinstance(task.train, Sized):
@@ -80,12 +80,12 @@ class Fit:
     @property
     def _trains_the_model(self) -> bool:
         """Whether the model's own loss and optimiser act."""
-        return not isinstance(self.strategy, ClosedForm | CentredLogistic)
+        return self.strategy is None or self.strategy.uses_model_optimizer
 
     def _warn_of_idle_options(self) -> None:
         config = self._task.config
         weighs = config.trainer.class_weights not in ("auto", "none")
-        if weighs and isinstance(self.strategy, ClosedForm):
+        if weighs and self.strategy and not self.strategy.takes_class_weights:
             log.warning("--trainer.class_weights does nothing: the strategy minimises no loss.")
         if config.federation.local_epochs > 1:
             log.warning("--federation.local_epochs does nothing: the strategy takes the steps.")

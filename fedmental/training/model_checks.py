@@ -11,17 +11,18 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from fedmental.errors import InputError
 from fedmental.features.posts import Examples
 from fedmental.training.class_weights import acting_weights
-from fedmental.training.state import Snapshot, is_shipped, names_used, own_classes, trainable
+from fedmental.training.state import Snapshot, names_used, own_classes, trainable
 from fedmental.training.task import Task
 from fedmental.training.trainers import loss_of
 from lightning_modules import Classifier
+from lightning_modules.traits import traits_of
 
 log = logging.getLogger(__name__)
 
 
 def check_model(task: Task) -> None:
     config = task.config
-    if is_shipped(task.model):
+    if traits_of(task.model).trains_on_one_example:
         return
     if config.setting != "federated" and not config.noises_training:
         return

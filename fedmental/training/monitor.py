@@ -8,7 +8,9 @@ import torch
 
 from fedmental.config.settings import StoppingSettings
 from fedmental.errors import InputError
-from fedmental.training.state import is_shipped, overwrite, snapshot, trainable
+from fedmental.training.old_formats import upgrade_checkpoint
+from fedmental.training.state import overwrite, snapshot, trainable
+from lightning_modules.traits import traits_of
 
 Row = dict[str, float]
 State = dict[str, Any]
@@ -84,21 +86,16 @@ class Monitor:
         overwrite(self._changing(), self._best_state)
 
     def load_state_dict(self, state: State) -> None:
+        state = upgrade_checkpoint(state, self._model, self._changing())
         self.rows = state["rows"]
-        self.settled = state.get("settled", {})
+        self.settled = state["settled"]
         self.resumed = state["training"]
         self._best_merit, self.best_step, self.best_scores, best = state["best"]
-        self._load(best)
+        overwrite(self._changing(), best)
         self._best_state = snapshot(self._changing())
-        self._load(state["latest"])
+        overwrite(self._changing(), state["latest"])
         for step, row in enumerate(self.rows, 1):
             self._record(step, row)
-
-    def _load(self, values: list[torch.Tensor]) -> None:
-        tensors = self._changing()
-        if len(values) < len(tensors):  # Format 1 left out every frozen weight.
-            tensors = [*trainable(self._model), *self._model.buffers()]
-        overwrite(tensors, values)
 
     def _merit(self, step: int, row: Row) -> float:
         name = self._stopping.monitor
@@ -125,5 +122,6 @@ class Monitor:
     def _changing(self) -> list[torch.Tensor]:
         """Anybody else's module may unfreeze weights, or move frozen ones itself."""
         model = self._model
-        weights = trainable(model) if is_shipped(model) else list(model.parameters())
+        stay = traits_of(model).frozen_weights_stay
+        weights = trainable(model) if stay else list(model.parameters())
         return [*weights, *model.buffers()]

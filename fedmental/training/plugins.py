@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lightning.pytorch import callbacks as stock
+from lightning.pytorch import callbacks as built_in
 from lightning.pytorch.callbacks import Callback
 from lightning.pytorch.loggers import Logger
 
@@ -19,13 +19,13 @@ log = logging.getLogger(__name__)
 _STEP_HOOKS = (*BATCH_HOOKS, "on_before_optimizer_step")
 # Lightning's own that only watch, though some count batches to do so.
 _WATCHERS = (
-    stock.Checkpoint,
-    stock.DeviceStatsMonitor,
-    stock.EarlyStopping,
-    stock.LearningRateMonitor,
-    stock.ModelSummary,
-    stock.ProgressBar,
-    stock.Timer,
+    built_in.Checkpoint,
+    built_in.DeviceStatsMonitor,
+    built_in.EarlyStopping,
+    built_in.LearningRateMonitor,
+    built_in.ModelSummary,
+    built_in.ProgressBar,
+    built_in.Timer,
 )
 
 
@@ -58,20 +58,20 @@ def configured_client_callbacks(config: Config) -> list[Callback]:
 
 def joins_in_training(callback: Callback) -> bool:
     """Whether it sees or changes training steps, and so must run where the data is."""
-    if _is_stock(callback):
+    if _is_built_in(callback):
         return not isinstance(callback, _WATCHERS) or bool(_own_step_hooks(callback))
-    return bool(_own_step_hooks(callback)) or isinstance(callback, stock.BaseFinetuning)
+    return bool(_own_step_hooks(callback)) or isinstance(callback, built_in.BaseFinetuning)
 
 
 def server_callbacks(callbacks: Sequence[Callback]) -> list[Callback]:
     """A federated server has no training batch and no optimiser to show them."""
     kept = []
     for callback in callbacks:
-        if isinstance(callback, stock.LearningRateMonitor):
+        if isinstance(callback, built_in.LearningRateMonitor):
             log.warning("LearningRateMonitor does nothing here: each client has its own optimiser.")
         elif not joins_in_training(callback):
             kept.append(callback)
-        elif not _is_stock(callback) and not isinstance(callback, stock.BaseFinetuning):
+        elif not _is_built_in(callback) and not isinstance(callback, built_in.BaseFinetuning):
             vars(callback).update(dict.fromkeys(_STEP_HOOKS, ignore))
             kept.append(callback)
     return kept
@@ -92,7 +92,7 @@ def _check_private(callback: Callback) -> None:
         )
 
 
-def _is_stock(callback: Callback) -> bool:
+def _is_built_in(callback: Callback) -> bool:
     return type(callback).__module__.startswith("lightning.")
 
 

@@ -1,8 +1,8 @@
 """Train one site's own model on its own people. It stays there, so it spends no epsilon.
 
-Each candidate is `lean` times the joint model plus a ridge-penalised fit of what that leaves. They
-are averaged by their cross-validated likelihoods, which is steadier at a small site than taking the
-best one.
+Each candidate is `shrinkage` times the joint model plus a ridge-penalised fit of what that leaves.
+They are averaged by their cross-validated likelihoods, which is steadier at a small site than
+taking the best one.
 """
 
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ from fedmental.training.state import get_weights, set_weights
 from fedmental.training.task import Task
 from lightning_modules import CentredClassifier, LinearClassifier
 
-_LEANS = (0.0, 0.5, 1.0)
+_SHRINKAGES = (0.0, 0.5, 1.0)
 _RIDGES = (0.15, 0.8, 4.0)
 _BIAS_RIDGE = 0.1  # Keeps a site with one class from being sure of it.
 _FOLDS = 4
@@ -60,13 +60,13 @@ class Problem:
 
 
 def fit_site(problem: Problem, joint: Array | None) -> tuple[Array, float]:
-    """The site's weights, and how far they lean on the `joint` ones, from 0 to 1."""
+    """The site's weights, and their shrinkage towards the `joint` ones, from 0 to 1."""
     prior = np.zeros((problem.allowed.shape[1], problem.features.shape[1] + 1))
     scale = 0.0
     if joint is not None:
         scale = _best_scale(joint, problem)
         prior = scale * joint
-    candidates = list(product(_LEANS if joint is not None else _LEANS[:1], _RIDGES))
+    candidates = list(product(_SHRINKAGES if joint is not None else _SHRINKAGES[:1], _RIDGES))
     losses = np.zeros(len(candidates))
     for fold in range(_FOLDS):
         is_held_out = problem.people % _FOLDS == fold
@@ -74,16 +74,16 @@ def fit_site(problem: Problem, joint: Array | None) -> tuple[Array, float]:
             continue
         fitted = problem.only(~is_held_out)
         held_out = problem.only(is_held_out)
-        for at, (lean, ridge) in enumerate(candidates):
-            losses[at] += held_out.loss(held_out.logits(_solve(fitted, lean * prior, ridge)))
+        for at, (shrinkage, ridge) in enumerate(candidates):
+            losses[at] += held_out.loss(held_out.logits(_solve(fitted, shrinkage * prior, ridge)))
     shares = softmax(-losses)
     shares = np.where(shares >= _LEAST_SHARE, shares, 0)
     shares /= shares.sum()
     weights = np.zeros_like(prior)
-    for share, (lean, ridge) in zip(shares, candidates, strict=True):
+    for share, (shrinkage, ridge) in zip(shares, candidates, strict=True):
         if share:
-            weights += share * _solve(problem, lean * prior, ridge)
-    return weights, min(scale, 1.0) * float(shares @ [lean for lean, _ in candidates])
+            weights += share * _solve(problem, shrinkage * prior, ridge)
+    return weights, min(scale, 1.0) * float(shares @ [shrinkage for shrinkage, _ in candidates])
 
 
 def _best_scale(joint: Array, problem: Problem) -> float:
@@ -133,14 +133,14 @@ def site_config(config: Config) -> Config:
 
 
 def adapt(site: Task, from_joint: bool, folder: Path) -> float | None:
-    """Changes `site.model`. Returns how far it leans on the joint one, where that has a meaning."""
+    """Changes `site.model`. Returns its shrinkage to the joint one, where that has a meaning."""
     train = site.train
     if not train:
         return 1.0 if from_joint else None
     if type(site.model) in (CentredClassifier, LinearClassifier):
         assert isinstance(train, Examples | Columns)
-        lean = _fit_linear(site.model.cpu(), train, from_joint)
-        return round(lean, 3) if from_joint else None
+        shrinkage = _fit_linear(site.model.cpu(), train, from_joint)
+        return round(shrinkage, 3) if from_joint else None
     _fine_tune(site, from_joint, folder)
     return None
 
@@ -155,10 +155,10 @@ def _fit_linear(model: Any, train: Examples | Columns, from_joint: bool) -> floa
         allowed = train.tensors["allowed"].numpy()
     problem = Problem(_features(model, train, from_joint), train.labels.numpy(), allowed, people)
     joint = torch.column_stack([layer.weight, layer.bias]).double().numpy()
-    weights, lean = fit_site(problem, joint if from_joint else None)
+    weights, shrinkage = fit_site(problem, joint if from_joint else None)
     layer.weight.copy_(torch.from_numpy(weights[:, :-1]))
     layer.bias.copy_(torch.from_numpy(weights[:, -1]))
-    return lean
+    return shrinkage
 
 
 def _features(model: Any, train: Examples | Columns, from_joint: bool) -> Any:

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from lightning import Trainer
-from lightning.pytorch.callbacks import LambdaCallback
 
 from fedmental.features.surveys import Shards, shuffled_batches
 from fedmental.privacy.activation_noise import noise_generator
 from fedmental.training.epochs import ByEpoch, Epochs, Session
+from fedmental.training.old_formats import split_resume_callbacks
 from fedmental.training.task import Outcome
 from lightning_modules import SplitLanguageModel
 
@@ -64,11 +63,5 @@ def train_split(session: Session, shards: Shards) -> Outcome:
         for boundary, own in zip(boundaries, counts, strict=True):
             boundary.bytes_up, boundary.bytes_down = own
     turns = Turns(shards, config.federation.local_epochs, config.seed, epochs)
-
-    def load_trunk_optimiser(trainer: Trainer, model: SplitLanguageModel) -> None:
-        if "optimiser" in resumed:  # A split server of format 1 stored only this.
-            trainer.optimizers[0].load_state_dict(resumed["optimiser"])
-
-    loading = LambdaCallback(on_train_start=load_trunk_optimiser)
-    epochs.fit(config.federation.rounds, turns, [loading])
+    epochs.fit(config.federation.rounds, turns, split_resume_callbacks(resumed))
     return Outcome(client_updates=session.monitor.steps * len(shards))

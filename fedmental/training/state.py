@@ -15,6 +15,7 @@ import torch
 from flwr.common import NDArrays
 
 from fedmental.errors import InputError
+from lightning_modules.traits import traits_of
 
 _LIBRARIES = ("torch", "lightning", "lightning_modules", "torchmetrics", "transformers", "peft")
 
@@ -47,11 +48,6 @@ def digest(model: torch.nn.Module) -> bytes:
     for weight in trainable(model):
         found.update(weight.detach().float().cpu().contiguous().numpy().data)
     return found.digest()
-
-
-def is_shipped(model: torch.nn.Module) -> bool:
-    """Our own modules keep nothing but weights, so they need fewer precautions."""
-    return type(model).__module__.startswith("lightning_modules.")
 
 
 def own_classes(module: torch.nn.Module) -> list[type]:
@@ -87,11 +83,11 @@ class Snapshot:
         weights = list(model.parameters())
         self._frozen = [weight for weight in weights if not weight.requires_grad]
         self._trainable = [weight for weight in weights if weight.requires_grad]
-        # Ours keep nothing else, and a copy of a frozen language model would double the memory.
-        self._is_ours = is_shipped(model)
-        watched = [*model.buffers(), *([] if self._is_ours else self._frozen)]
+        self._traits = traits_of(model)
+        # A copy of a frozen language model would double the memory.
+        watched = [*model.buffers(), *([] if self._traits.frozen_weights_stay else self._frozen)]
         self._values = [(tensor, tensor.detach().to("cpu", copy=True)) for tensor in watched]
-        if self._is_ours:
+        if self._traits.keeps_only_weights:
             return
         self._kept: dict[int, Any] = {id(one): one for one in (*self._modules, *weights, *watched)}
         self._attributes = [self._copied(module, private) for module in self._modules]
@@ -111,13 +107,15 @@ class Snapshot:
                 tensor.data = value.to(tensor.device, copy=True)
         for weight in self._trainable:
             weight.grad = None
-        if self._is_ours:
+        if self._traits.keeps_only_weights and self._traits.frozen_weights_stay:
             return
         for weight in self._trainable:
             weight.requires_grad_(True)
         for weight in self._frozen:
             weight.grad = None
             weight.requires_grad_(False)
+        if self._traits.keeps_only_weights:
+            return
         fresh = copy.deepcopy(self._attributes, dict(self._kept))
         for module, attributes in zip(self._modules, fresh, strict=True):
             vars(module).clear()
@@ -128,7 +126,7 @@ class Snapshot:
         torch.default_generator.manual_seed(seed)
         if device == "cuda":
             torch.cuda.manual_seed(seed)
-        if not self._is_ours:
+        if not self._traits.keeps_only_weights:
             random.seed(seed)
             np.random.seed(seed % 2**32)
 

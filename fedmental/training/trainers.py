@@ -35,19 +35,6 @@ def ignore(*arguments: Any, **options: Any) -> None:
     return None
 
 
-@contextmanager
-def overriding(owner: Any, **methods: Any) -> Iterator[None]:
-    """On the instance, and not by a wrapper, so callbacks and checkpoints get the real module."""
-    before = {name: vars(owner)[name] for name in methods if name in vars(owner)}
-    vars(owner).update(methods)
-    try:
-        yield
-    finally:
-        for name in methods:
-            vars(owner).pop(name, None)
-        vars(owner).update(before)
-
-
 def without_batches(model: LightningModule) -> dict[str, Any]:
     """Overrides for a Trainer whose training batches are only step numbers."""
 

@@ -1,4 +1,4 @@
-"""A message as Flower sends it: a tree of pieces, each named by its hash."""
+"""A message as Flower sends it: a tree of chunks, each named by its hash."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from flwr.supercore.inflatable.inflatable_object import (
 )
 
 
-def in_pieces(message: Message) -> tuple[Any, dict[str, bytes]]:
+def to_chunks(message: Message) -> tuple[Any, dict[str, bytes]]:
     """Also gives the message its id."""
     with no_object_id_recompute():
         message.metadata.__dict__["_message_id"] = message.object_id

@@ -19,7 +19,7 @@ from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_conte
 from flwr.supercore.object_store import NoObjectInStoreError
 from flwr.supercore.run import Run
 
-from fedmental.deployment.transport.chunks import in_pieces
+from fedmental.deployment.transport.chunks import to_chunks
 from fedmental.training.federated.grids import SiteGrid
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class _Request:
     def __init__(self, message: Message, state: Any) -> None:
         self.message = message
         self._state = state
-        self._tree, self._pieces = in_pieces(message)
+        self._tree, self._chunks = to_chunks(message)
         self.sendings = 0
         self.pulls = 0
 
@@ -42,7 +42,7 @@ class _Request:
         self.withdraw()
         store = self._state.object_store
         for name in store.preregister(self.message.metadata.run_id, self._tree):
-            store.put(name, self._pieces[name])
+            store.put(name, self._chunks[name])
         # A copy, since Flower marks it as delivered.
         head = message_to_proto(remove_content_from_message(self.message))
         self._state.store_message_ins(message_from_proto(head))
@@ -64,11 +64,11 @@ class _Request:
             names = [part.object_id for part in iterate_object_tree(store.get_object_tree(root))]
         except NoObjectInStoreError:
             return None
-        pieces = {name: store.get(name) for name in names}
-        if not all(pieces.values()):
+        chunks = {name: store.get(name) for name in names}
+        if not all(chunks.values()):
             return None
         try:
-            reply: Any = inflate_object_from_contents(root, pieces)
+            reply: Any = inflate_object_from_contents(root, chunks)
             if reply.metadata.src_node_id == self.message.metadata.dst_node_id:
                 return reply
         except (ValueError, KeyError, TypeError, AttributeError):

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMappin
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 from flwr.app import Message, RecordDict
 from flwr.common import (
@@ -22,6 +21,7 @@ from flwr.common.constant import MessageTypeLegacy
 from flwr.compat.common import recorddict_compat as compat
 from flwr.serverapp import Grid
 
+from fedmental.patching import overriding
 from fedmental.training.federated.grids import SiteGrid, is_absence
 
 Values = dict[str, Scalar]
@@ -103,7 +103,7 @@ def watching(grid: Grid, see: Callable[[Message], None]) -> Iterator[None]:
             see(reply)
         return replies
 
-    with mock.patch.object(grid, "send_and_receive", send_watched):
+    with overriding(grid, send_and_receive=send_watched):
         yield
 
 
@@ -121,5 +121,5 @@ def editing_fit_configs(
                 edit(message.content.config_records[_FIT_CONFIG])
         return send(messages, timeout=timeout)
 
-    with mock.patch.object(grid, "send_and_receive", send_edited):
+    with overriding(grid, send_and_receive=send_edited):
         yield

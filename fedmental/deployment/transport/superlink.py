@@ -23,7 +23,7 @@ from starlette.responses import PlainTextResponse
 
 from fedmental.deployment.transport.link_grid import LinkGrid
 
-MAX_REQUEST_BYTES = 64 * 2**20  # Flower sends weights in pieces of a few MB.
+MAX_REQUEST_BYTES = 64 * 2**20  # Flower sends weights in chunks of a few MB.
 HELD_SECONDS = 2
 
 _PULL_ROUTE = "/v1/fleet/pull-messages"

@@ -26,7 +26,7 @@ from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
-from fedmental.deployment.transport.chunks import in_pieces
+from fedmental.deployment.transport.chunks import to_chunks
 from fedmental.errors import InputError, TrainingError
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 _BEAT_SECONDS = 3
 # The SuperLink takes a node that died for online until two of its heartbeats are overdue.
 _STALE_SECONDS = 2 * HEARTBEAT_MIN_INTERVAL + 10
-_PIECES_AT_ONCE = 8
+_CHUNKS_AT_ONCE = 8
 
 
 class SuperNode:
@@ -51,7 +51,7 @@ class SuperNode:
         self._node = node_pb2.Node()
         self._context: Context | None = None
         self._ended = threading.Event()
-        self._pool = ThreadPoolExecutor(_PIECES_AT_ONCE)
+        self._pool = ThreadPoolExecutor(_CHUNKS_AT_ONCE)
 
     def serve(self, app: ClientAppCallable, is_over: Callable[[], bool]) -> None:
         threading.Thread(target=self._beat, daemon=True).start()
@@ -114,16 +114,16 @@ class SuperNode:
             message_pb2.PullObjectRequest(node=self._node, run_id=run_id, object_id=name)
             for name in names
         )
-        pieces = [one.object_content for one in self._each(self._fleet.PullObject, requests)]
-        if not all(pieces):
+        chunks = [one.object_content for one in self._each(self._fleet.PullObject, requests)]
+        if not all(chunks):
             return None
-        by_name = dict(zip(names, pieces, strict=True))
+        by_name = dict(zip(names, chunks, strict=True))
         message: Any = inflate_object_from_contents(tree.object_id, by_name)
         message.metadata.__dict__["_message_id"] = tree.object_id
         return message
 
     def _upload(self, reply: Message) -> None:
-        tree, pieces = in_pieces(reply)
+        tree, chunks = to_chunks(reply)
         request = fleet_pb2.PushMessagesRequest(
             node=self._node,
             messages_list=[message_to_proto(remove_content_from_message(reply))],
@@ -136,7 +136,7 @@ class SuperNode:
                 run_id=reply.metadata.run_id,
                 session_id=wanted.session_id,
                 object_id=name,
-                object_content=pieces[name],
+                object_content=chunks[name],
             )
             for name in set(wanted.objects_to_push)
         )

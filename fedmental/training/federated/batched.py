@@ -10,8 +10,9 @@ import torch
 from lightning import LightningModule
 
 from fedmental.config.settings import Config
+from fedmental.patching import overriding
 from fedmental.training.federated.gradient_terms import GradientTerms
-from fedmental.training.trainers import capturing, loss_of, overriding
+from fedmental.training.trainers import capturing, loss_of
 from strategies.messages import TRAIN_LOSS
 
 _FUSED = {"fused": True, "foreach": None}  # One pass over the weights, where Adam takes ten.

@@ -9,7 +9,7 @@ import torch
 from flwr.common import NDArrays
 
 from fedmental.features.posts import Clients
-from fedmental.training.federated.factored_updates import Compact
+from fedmental.training.federated.factored_updates import FactoredUpdates
 from fedmental.training.federated.local import LocalTrainer, Round, Rows
 from fedmental.training.federated.rule_client import ClientStates, rule_updates
 from strategies import Instructions, Randomness, UpdateSum
@@ -41,7 +41,7 @@ def sum_updates(
 
     round_ = Round([torch.tensor(array) for array in weights], instructions, seed_of)
     rule = instructions.client_rule
-    blocks: Iterator[Rows | Compact | Exception]
+    blocks: Iterator[Rows | FactoredUpdates | Exception]
     if rule:
         broadcast = arrays[len(weights) :]
         blocks = rule_updates(rule, size, weights, broadcast, examples, trainer, round_, states)
@@ -75,7 +75,7 @@ def sum_updates(
     return UpdateSum(total, total_weight, len(causes), causes[0] if causes else "", logged)
 
 
-def _weighted_sum(updates: Rows | Compact, shares: Rows) -> tuple[Rows, Rows]:
+def _weighted_sum(updates: Rows | FactoredUpdates, shares: Rows) -> tuple[Rows, Rows]:
     """Of the updates that are finite, and which those are."""
     if not isinstance(updates, np.ndarray):
         finite = np.isfinite(updates.lengths())
@@ -88,7 +88,7 @@ def _weighted_sum(updates: Rows | Compact, shares: Rows) -> tuple[Rows, Rows]:
     return summed, finite
 
 
-def _private_sum(updates: Rows | Compact, asked: Instructions) -> Vector:
+def _private_sum(updates: Rows | FactoredUpdates, asked: Instructions) -> Vector:
     """A non-finite update becomes zero and is not reported: that would leak."""
     assert asked.clip_norm is not None
     if isinstance(updates, np.ndarray):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from strategies.randomness import Vector
 
 
-class Compact(Protocol):
+class FactoredUpdates(Protocol):
     def __len__(self) -> int: ...
 
     def lengths(self) -> Vector:

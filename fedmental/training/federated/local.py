@@ -19,15 +19,16 @@ from torch.utils.data import DataLoader
 from fedmental.config.settings import Config
 from fedmental.features.posts import Clients, Examples
 from fedmental.hardware import autocast
+from fedmental.patching import overriding
 from fedmental.training.class_weights import acting_weights, set_class_weights
 from fedmental.training.federated.batched import BatchedTrainer
-from fedmental.training.federated.factored_updates import Compact
+from fedmental.training.federated.factored_updates import FactoredUpdates
 from fedmental.training.federated.gradient_terms import GradientTerms
 from fedmental.training.federated.schedules import RoundOfSchedule, Stored
 from fedmental.training.federated.sparse_sgd import (
     USERS_IN_A_BLOCK,
-    moves_along_its_row,
-    updates_along,
+    sparse_sgd_updates,
+    suits_sparse_sgd,
 )
 from fedmental.training.plugins import as_callbacks, configured_client_callbacks, joins_in_training
 from fedmental.training.state import Snapshot, names_used, overwrite, trainable
@@ -37,7 +38,6 @@ from fedmental.training.trainers import (
     capturing,
     loss_of,
     numbers,
-    overriding,
     quiet_lightning,
     quiet_trainer,
     skip_to,
@@ -157,12 +157,12 @@ class LocalTrainer:
 
     def updates(
         self, round_: Round, examples: Clients, users: Sequence[int]
-    ) -> Iterator[Rows | Compact | Exception]:
+    ) -> Iterator[Rows | FactoredUpdates | Exception]:
         """The users' updates in order, a block at a time, or what one's training raised."""
         if (
             self._batched
             and isinstance(examples, Examples)
-            and moves_along_its_row(self._model)
+            and suits_sparse_sgd(self._model)
             and examples.sparse_rows is not None
         ):
             return self._sparse_updates(self._batched, round_, examples, users)
@@ -170,13 +170,13 @@ class LocalTrainer:
 
     def _sparse_updates(
         self, batched: BatchedTrainer, round_: Round, examples: Examples, users: Sequence[int]
-    ) -> Iterator[Compact]:
+    ) -> Iterator[FactoredUpdates]:
         assert examples.sparse_rows is not None
         self._reset(round_)
         for first in range(0, len(users), USERS_IN_A_BLOCK):
             block = list(users[first : first + USERS_IN_A_BLOCK])
             inputs = examples.sparse_rows[block]
-            updates, logged = updates_along(
+            updates, logged = sparse_sgd_updates(
                 batched, round_.start, inputs, examples.labels[block], round_.asked.proximal_mu
             )
             round_.logged.update(logged)

@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Iterable
 from typing import Any
-from unittest import mock
 
 from flwr.app import Context, Message
 from flwr.serverapp import Grid, ServerApp
@@ -12,6 +11,7 @@ from flwr.serverapp import Grid, ServerApp
 from fedmental.config.parsing import dump_config
 from fedmental.config.settings import Config
 from fedmental.errors import TrainingError
+from fedmental.patching import overriding
 from fedmental.ray_home import offline_ray
 from fedmental.training.federated.grids import ServerMain
 from fedmental.training.federated.nodes import load_worker, make_client_app
@@ -32,7 +32,7 @@ def run_on_ray(server_main: ServerMain, task_class: type, config: Config, nodes:
                 raise TrainingError("Flower's simulation engine has stopped.")
             return pull_messages(message_ids)
 
-        with mock.patch.object(grid, "pull_messages", pull_while_running):
+        with overriding(grid, pull_messages=pull_while_running):
             server_main(grid, context)
 
     # "local" is never a cluster that happens to be running.

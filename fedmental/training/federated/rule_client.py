@@ -20,7 +20,7 @@ from fedmental.cache import replacing
 from fedmental.errors import InputError
 from fedmental.features.posts import Clients, Examples
 from fedmental.features.surveys import People
-from fedmental.training.federated.factored_updates import Compact, Products
+from fedmental.training.federated.factored_updates import FactoredUpdates, Products
 from fedmental.training.federated.local import LocalTrainer, Round, Rows
 from strategies.client_rules import Rule, Training
 from strategies.logistic_rules import OWN_RULES, Samples
@@ -108,7 +108,7 @@ def rule_updates(
     trainer: LocalTrainer,
     round_: Round,
     states: ClientStates | None,
-) -> Iterator[Rows | Compact | Exception]:
+) -> Iterator[Rows | FactoredUpdates | Exception]:
     """Each user's update in turn, or what their rule raised."""
     # Only our own rules are trusted to keep a block's users apart.
     if rule.class_path in OWN_RULES and isinstance(examples, Examples | People):

@@ -20,13 +20,13 @@ from fedmental.training.federated.nodes import Worker, make_client_app
 from fedmental.training.federated.on_ray import run_on_ray
 from fedmental.training.federated.rule_client import CLIENT_STATES, ClientStates
 from fedmental.training.monitor import Row
-from fedmental.training.state import get_weights, is_shipped, set_weights
+from fedmental.training.state import get_weights, set_weights
 from fedmental.training.task import Outcome, RemoteClients, Runtime, Task
 from fedmental.training.trainers import hushed
+from lightning_modules.traits import traits_of
 from strategies import FedAvg, FixedSizeSampler, PrivacyPlan, Randomness, RoundFailed
 from strategies.fedavg import check_sealed
 from strategies.robust import ROBUST
-from strategies.stock import Stock
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Federation:
         strategy = self._strategy
         resumed = session.resumed
         if resumed:
-            state = resumed.get("strategy", resumed)  # Format 1 held nothing else.
+            state = resumed["strategy"]
             strategy.load_state_dict(tree_map_only(torch.Tensor, torch.Tensor.numpy, state))
         folder = session.folder / CLIENT_STATES
         states = ClientStates(folder)
@@ -92,7 +92,7 @@ class Federation:
             before = strategy.rounds_done
             if session.plugins.callbacks:  # One may have changed the global weights.
                 strategy.weights = get_weights(model)
-            if session.monitor and not is_shipped(model):
+            if session.monitor and not traits_of(model).ignores_validation_scores:
                 strategy.run_facts["validated"] = _history(session.monitor.rows)
             if self._is_lost(before + 1):
                 log.warning("Round %d was paid for and lost, so it counts as zero.", before + 1)
@@ -132,8 +132,7 @@ class Federation:
         clients = self._clients
         if isinstance(clients, RemoteClients):
             return clients.runtime
-        # Flower's own strategies take each reply for one client's.
-        apart = isinstance(self._strategy, Stock) or self._strategy.robust is not None
+        apart = self._strategy.needs_a_node_per_client
         nodes = len(clients) if apart else node_count(config, len(clients))
         if config.sites.as_clients:
             nodes = node_count(config, len(clients))

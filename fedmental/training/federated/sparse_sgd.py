@@ -22,7 +22,7 @@ USERS_IN_A_BLOCK = 4096
 
 
 @dataclass(frozen=True)
-class AlongDirections:
+class SparseUpdates:
     """A row a user: each class's move along their direction, then each class's bias.
 
     A direction has length 1, so a row is as long as the update that it stands for.
@@ -44,7 +44,7 @@ class AlongDirections:
         return np.concatenate([weights.T.ravel(), biases.sum(axis=0)])
 
 
-def moves_along_its_row(model: LightningModule) -> bool:
+def suits_sparse_sgd(model: LightningModule) -> bool:
     """A subclass may add a penalty of its own."""
     return (
         type(model) is LinearClassifier
@@ -54,13 +54,13 @@ def moves_along_its_row(model: LightningModule) -> bool:
     )
 
 
-def updates_along(
+def sparse_sgd_updates(
     trainer: BatchedTrainer,
     start: list[torch.Tensor],
     inputs: csr_matrix,
     labels: torch.Tensor,
     mu: float,
-) -> tuple[AlongDirections, dict[str, float]]:
+) -> tuple[SparseUpdates, dict[str, float]]:
     """The users' updates, and the sum of what they log."""
     weight, bias = start
     directions = inputs.astype(np.float64)
@@ -71,4 +71,4 @@ def updates_along(
     one_feature = torch.from_numpy(lengths).to(weight.dtype).unsqueeze(-1)
     trained, logged = trainer.train(starts, (one_feature, labels), mu)
     moves = [(end.cpu() - begin).flatten(1) for end, begin in zip(trained, starts, strict=True)]
-    return AlongDirections(torch.cat(moves, dim=1).numpy(), directions), logged
+    return SparseUpdates(torch.cat(moves, dim=1).numpy(), directions), logged

@@ -55,8 +55,10 @@ def test_sparse_rows_are_used_only_where_the_result_is_the_same(
     options |= {"data.path": path, "federation.rounds": 2, "federation.local_epochs": 2}
     options |= {"data.classes": "all"}
     calls = []
-    along = local.updates_along
-    monkeypatch.setattr(local, "updates_along", lambda *given: calls.append(1) or along(*given))
+    along = local.sparse_sgd_updates
+    monkeypatch.setattr(
+        local, "sparse_sgd_updates", lambda *given: calls.append(1) or along(*given)
+    )
     monkeypatch.setattr(local, "USERS_IN_A_BLOCK", 4)
     fast, _ = small_run("posts/fedopt", options)
     assert bool(calls) == is_sparse

@@ -44,13 +44,18 @@ class _Cohort(SimpleClientManager):
         return self._random.sample(nodes, min(num_clients, len(nodes)))
 
 
-class Stock(FedAvg):
+class FlowerAdapter(FedAvg):
     """`build` makes the strategy from the initial parameters, which some of Flower's need."""
 
     def __init__(self, build: Callable[[Parameters], Strategy], seed: int = 0) -> None:
         super().__init__()
         self._build = build
         self._seed = seed
+
+    @property
+    def needs_a_node_per_client(self) -> bool:
+        """True, since Flower's strategies take each reply for one client's."""
+        return True
 
     def prepare(self, weights: NDArrays, participation: Sampler | PrivacyPlan, **more: Any) -> None:
         if isinstance(participation, PrivacyPlan) or more.get("secure_sum"):
