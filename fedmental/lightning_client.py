@@ -54,12 +54,13 @@ class LightningClient(NumPyClient):
         self.names = _travelling_names(model)
 
     def get_parameters(self, config: Metrics | None = None) -> NDArrays:
+        """Return a copy of the tensors that travel, in the order of `names`."""
         state = self.model.state_dict()
         return [_as_array(state[name]) for name in self.names]
 
     @torch.no_grad()
     def set_parameters(self, parameters: NDArrays) -> None:
-        """Each tensor keeps its own type, whatever type the server's arithmetic has given it."""
+        """Load the server's arrays into the model. Each tensor keeps its type."""
         state = self.model.state_dict()
         if len(parameters) != len(self.names):
             raise InputError(
@@ -79,7 +80,10 @@ class LightningClient(NumPyClient):
             state[name].copy_(value)
 
     def fit(self, parameters: NDArrays, config: Metrics) -> tuple[NDArrays, int, Metrics]:
-        """The new weights, the number of examples, and the round's mean `train_loss`."""
+        """Train, and return the new weights, the number of examples and the metrics.
+
+        The metrics include the round's mean `train_loss`.
+        """
         epochs = int(config.get("local_epochs", self.local_epochs))
         if epochs < 1:
             raise InputError(f"LightningClient: local_epochs is {epochs}. Give 1 or more.")
@@ -97,7 +101,10 @@ class LightningClient(NumPyClient):
         return self.get_parameters(), _size(self.train_loader) or tally.examples, metrics
 
     def evaluate(self, parameters: NDArrays, config: Metrics) -> tuple[float, int, Metrics]:
-        """What `validation_step` logs, or `test_step` in a module that has only that."""
+        """Score `val_loader`, and return the loss, its examples and what was logged.
+
+        It runs `validation_step`, or `test_step` in a module that has only that.
+        """
         if self.val_loader is None:
             raise InputError(
                 "LightningClient: has no data to evaluate on. Give it a val_loader, or give the "

@@ -8,7 +8,7 @@ import torch
 def add_adapters(
     module: torch.nn.Module, targets: list[str] | str, rank: int, alpha: int, freeze_a: bool = False
 ) -> None:
-    """Freezes all else. Adapters are float32, whatever the weights under them are."""
+    """Add float32 LoRA adapters to the `targets` layers, and freeze everything else."""
     import peft  # Slow, and only LoRA needs it.
 
     config = peft.LoraConfig(r=rank, lora_alpha=alpha, target_modules=targets)
@@ -20,4 +20,5 @@ def add_adapters(
 
 
 def adam(weights: Iterable[torch.nn.Parameter], learning_rate: float) -> torch.optim.Adam:
+    """Return Adam over those of the weights that are trainable."""
     return torch.optim.Adam([weight for weight in weights if weight.requires_grad], learning_rate)

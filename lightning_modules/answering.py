@@ -15,13 +15,17 @@ _MAX_TOKENS = 12
 
 
 class AnsweringModel(LightningModule):
-    """A subclass's `forward` gives the logits of answers' tokens, and `generate` whole answers."""
+    """The base class of models that answer prompts.
+
+    A subclass's `forward` gives the logits of answers' tokens, and `generate` whole answers.
+    """
 
     trunk: Trunk
 
     def generate(
         self, inputs: Tokens, stop_ids: Collection[int], max_tokens: int
     ) -> list[list[int]]:
+        """Return each prompt's greedy answer as tokens, up to a stop or `max_tokens`."""
         raise NotImplementedError
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:

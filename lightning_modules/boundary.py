@@ -9,21 +9,24 @@ Message = dict[str, torch.Tensor]
 
 
 def pack(message: Message) -> bytes:
+    """Serialise a message as safetensors bytes."""
     return save({name: tensor.detach().cpu().contiguous() for name, tensor in message.items()})
 
 
 def unpack(data: bytes, device: torch.device) -> Message:
+    """Read a packed message onto a device."""
     return {name: tensor.to(device) for name, tensor in load(data).items()}
 
 
 class Boundary:
-    """Sends a named request as safetensors bytes, so no graph or object crosses, and counts."""
+    """Carries requests as bytes, so that no graph or object crosses, and counts the bytes."""
 
     def __init__(self, deliver: Callable[[str, bytes], bytes]) -> None:
         self.deliver = deliver
         self.bytes_up = self.bytes_down = 0
 
     def ask(self, request: str, **message: torch.Tensor) -> Message:
+        """Send a named request with these tensors, and return the server's reply."""
         sent = pack(message)
         received = self.deliver(request, sent)
         self.bytes_up += len(sent)

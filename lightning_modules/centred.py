@@ -43,10 +43,12 @@ class CentredClassifier(Classifier):
         self.bias = torch.nn.Parameter(torch.zeros(num_classes))
 
     def forward(self, inputs: Any) -> torch.Tensor:
+        """Return the logits. Classes that a survey sample does not allow get -1e4."""
         logits = functional.linear(self.directions(inputs), self.weight, self.bias)
         return logits.masked_fill(~inputs["allowed"], -1e4) if isinstance(inputs, dict) else logits
 
     def directions(self, inputs: Any) -> torch.Tensor:
+        """Return each input's unit direction from the centre, block by block."""
         offsets = self._offsets(inputs, self.centre.detach())
         blocks = [functional.normalize(block, dim=-1) for block in offsets.split(self.blocks, -1)]
         return torch.cat(blocks, dim=-1) / len(blocks) ** 0.5
@@ -61,11 +63,13 @@ class CentredClassifier(Classifier):
         self.centre.copy_(total / people)
 
     def training_step(self, batch: Batch, batch_idx: int) -> torch.Tensor:
+        """Return the cross-entropy, with a gradient that also moves the centre."""
         spread = self._offsets(batch[0], self.centre).square().sum(dim=-1).mean() / 2
         # It adds the centre's gradient, and nothing to the loss's value.
         return super().training_step(batch, batch_idx) + spread - spread.detach()
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
+        """Return an optimiser with its own settings for the centre."""
         centre: dict[str, Any] = {"params": [self.centre], "weight_decay": 0.0}
         linear: dict[str, Any] = {"params": [self.weight, self.bias]}
         if self.optimizer_class is torch.optim.SGD:

@@ -30,6 +30,7 @@ def _check_family(name: str) -> None:
 
 
 def load_language_model(name: str, weights: WeightType) -> Any:
+    """Load a whole LLaMA-family model, frozen. Raises PretrainedError if it cannot."""
     _check_family(name)
     model, loaded = load_pretrained(
         "AutoModelForCausalLM", name, dtype=getattr(torch, weights), output_loading_info=True
@@ -43,7 +44,7 @@ def load_language_model(name: str, weights: WeightType) -> Any:
 
 
 def load_embedding(name: str, weights: WeightType) -> torch.nn.Embedding:
-    """Reads that one tensor. Of a sharded checkpoint, only its shard is downloaded."""
+    """Load only the token embedding. Of a sharded checkpoint, one shard is downloaded."""
     from transformers.utils import cached_file
 
     _check_family(name)

@@ -47,6 +47,7 @@ class Classifier(LightningModule):
         self.test_metrics = classification_metrics(num_classes, "test_")
 
     def training_step(self, batch: Batch, batch_idx: int) -> torch.Tensor:
+        """Return the batch's mean cross-entropy, weighed by class if that is set."""
         inputs, labels = batch
         loss = self._mean_loss(self(inputs), labels)
         log_train_loss(self, loss, labels.shape[0])
@@ -59,6 +60,7 @@ class Classifier(LightningModule):
         self._log_scores(batch, self.test_metrics)
 
     def predict_step(self, batch: Batch, batch_idx: int) -> torch.Tensor:
+        """Return each example's class probabilities."""
         return self(batch[0]).softmax(dim=-1)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:

@@ -1,4 +1,7 @@
-"""A pretrained text encoder under a fresh linear head."""
+"""A pretrained text encoder under a fresh linear head.
+
+This is the transformer set-up of the FedMental paper, section 3.3.
+"""
 
 from typing import Any, Literal
 
@@ -56,5 +59,6 @@ class EncoderClassifier(Classifier):
         self.train()
 
     def forward(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+        """Return each user's logits, from the mean state of all their tokens."""
         pooled = pooled_states(self.encoder, inputs["input_ids"], inputs["attention_mask"])
         return self.head(self.dropout(pooled))

@@ -55,6 +55,7 @@ class LoraLanguageModel(AnsweringModel):
         self.train()
 
     def forward(self, inputs: Tokens) -> torch.Tensor:
+        """Return the logits at the positions that predict an answer's tokens."""
         return self.trunk(self.embedding(inputs["input_ids"]), inputs["segments"])
 
     def training_step(self, batch: tuple[Tokens, torch.Tensor], batch_idx: int) -> torch.Tensor:
@@ -75,6 +76,7 @@ class LoraLanguageModel(AnsweringModel):
     def generate(
         self, inputs: Tokens, stop_ids: Collection[int], max_tokens: int
     ) -> list[list[int]]:
+        """Return each prompt's greedy answer, as tokens."""
         decoding = Decoding(self.trunk)
         first = decoding.start(self.embedding(inputs["input_ids"]), inputs["segments"])
         return greedy(

@@ -1,4 +1,7 @@
-"""Logistic regression, for hashed n-grams or a frozen encoder's embeddings."""
+"""Logistic regression, for hashed n-grams or a frozen encoder's embeddings.
+
+This is the linear model of the FedMental paper, section 3.3.
+"""
 
 import torch
 
@@ -26,4 +29,5 @@ class LinearClassifier(Classifier):
         torch.nn.init.zeros_(self.linear.bias)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        """Return each user's logits."""
         return self.linear(inputs)

@@ -29,5 +29,6 @@ class MarkerClassifier(Classifier):
         self.bias = torch.nn.Parameter(torch.zeros(num_classes))
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        """Return each user's logits."""
         directions = torch.nn.functional.normalize(self.gains * inputs - self.centre, dim=-1)
         return torch.nn.functional.linear(directions, self.weight, self.bias)

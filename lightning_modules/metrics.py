@@ -7,7 +7,10 @@ from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score, M
 
 
 def classification_metrics(num_classes: int, prefix: str | None = None) -> MetricCollection:
-    """FedMental's "F1" and "recall" are means over the classes in the truth or the answers."""
+    """Return macro-F1, macro-recall and accuracy.
+
+    FedMental's "F1" and "recall" are means over the classes in the truth or the answers.
+    """
     return MetricCollection(
         {
             "macro_f1": MulticlassF1Score(num_classes, average="macro"),
@@ -19,7 +22,7 @@ def classification_metrics(num_classes: int, prefix: str | None = None) -> Metri
 
 
 def log_train_loss(model: LightningModule, loss: torch.Tensor, examples: int) -> None:
-    """Each epoch's mean. A step that no Trainer has called, as under `vmap`, logs nothing."""
+    """Log the epoch's mean loss, unless no Trainer has called the step, as under `vmap`."""
     # A Trainer stays attached after `fit`, and `log` then raises.
     if model._current_fx_name == "training_step":
         model.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=examples)

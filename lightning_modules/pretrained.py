@@ -30,7 +30,7 @@ def load_pretrained(auto_class: str, name: str, **options: Any) -> Any:
 
 
 def load_encoder(name: str) -> Any:
-    """The encoder alone, in float32: no pretrained head, and no pooler to carry round unused."""
+    """Load the encoder alone, in float32, without its pretrained head or its pooler."""
     from transformers import logging
 
     # Its report lists the pretrained head as unexpected, though dropping that is the point.

@@ -15,7 +15,7 @@ from lightning import LightningModule
 
 
 def save_arguments(model: LightningModule) -> None:
-    """Call it in `__init__`. It saves the plain arguments that the outermost class was given."""
+    """Save the outermost class's plain arguments in `hparams`. Call it in `__init__`."""
     for name, value in _outermost_arguments(model).items():
         try:
             model.hparams[name] = _plain(value)

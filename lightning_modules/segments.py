@@ -12,6 +12,7 @@ IGNORED = -100  # In `labels`: no loss at this position.
 
 
 def position_ids(segments: torch.Tensor) -> torch.Tensor:
+    """Return each token's position, with every answer numbered on from the prompt's end."""
     return (visible(segments).sum(dim=-1) - 1).clamp(min=0)
 
 

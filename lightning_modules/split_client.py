@@ -29,14 +29,15 @@ class SplitClient(torch.nn.Module):
         self.head = torch.nn.Sequential(torch.nn.Linear(hidden, head_width), torch.nn.GELU(), last)
 
     def forward(self, input_ids: torch.Tensor) -> torch.Tensor:
+        """Return the cut activations of these tokens."""
         states = self.embedding(input_ids).float()
         return states + self.head(states)
 
     def begin_epoch(self, epoch: int) -> None:
-        """Called once it has the averaged weights. A client on another machine fetches them."""
+        """Do nothing here. A remote client fetches the averaged weights at this point."""
 
     def end_epoch(self, epoch: int) -> bool:
-        """Called before the clients are averaged. Returns whether this one's weights count."""
+        """Return whether this client's weights count in the average that follows."""
         return True
 
     def backpropagate(
@@ -46,7 +47,10 @@ class SplitClient(torch.nn.Module):
         labels: torch.Tensor,
         holder: LabelHolder,
     ) -> torch.Tensor:
-        """One batch through the server, which takes its own step. Returns the loss."""
+        """Send a batch through the server, fill the gradients, and return the loss.
+
+        The server takes its own step.
+        """
         activations, segments = self(inputs["input_ids"]), inputs["segments"]
         if holder == "server":
             reply = boundary.ask("learn", activations=activations, segments=segments, labels=labels)
@@ -66,6 +70,8 @@ class SplitClient(torch.nn.Module):
         stop_ids: Collection[int],
         max_tokens: int,
     ) -> list[list[int]]:
+        """Return each prompt's greedy answer, asking the server for one token at a time."""
+
         def following(last: torch.Tensor) -> torch.Tensor:
             return boundary.ask("advance", activations=self(last))["tokens"]
 

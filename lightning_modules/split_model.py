@@ -1,4 +1,8 @@
-"""Split learning of a LoRA LLaMA: light clients that take turns at one server's trunk."""
+"""Split learning of a LoRA LLaMA: light clients that take turns at one server's trunk.
+
+It follows "LLM-Based Schema-Aware Split Learning for Privacy-Preserving Mental Distress Prediction
+Across Heterogeneous Surveys".
+"""
 
 import copy
 from collections.abc import Collection
@@ -20,7 +24,9 @@ from lightning_modules.trunk import Trunk
 
 
 class SplitLanguageModel(AnsweringModel):
-    """A batch is `(inputs, labels, client)`, and `inputs` are as for `LoraLanguageModel`.
+    """Trains clients' embeddings and a server's trunk across a boundary.
+
+    A batch is `(inputs, labels, client)`, and `inputs` are as for `LoraLanguageModel`.
 
     Each client trains its own copy of the client part. After every epoch the copies are averaged,
     weighted by samples, into `client`, which is the one that answers. A batch of
@@ -82,10 +88,11 @@ class SplitLanguageModel(AnsweringModel):
         self.train()
 
     def forward(self, inputs: Tokens) -> torch.Tensor:
-        """In one piece: nothing crosses the boundary, and no hook on the client adds noise."""
+        """Return the logits without crossing the boundary, and so without noise."""
         return self.trunk(self.client.forward(inputs["input_ids"]), inputs["segments"])
 
     def configure_optimizers(self) -> list[torch.optim.Adam]:
+        """Return one Adam for the trunk, then one for each client."""
         parts = [self.trunk, *(part.to(self.device) for part in self.copies)]
         return [adam(p.parameters(), rate) for p, rate in zip(parts, self.rates, strict=True)]
 
@@ -115,6 +122,7 @@ class SplitLanguageModel(AnsweringModel):
                     weight.copy_(shared)
 
     def training_step(self, batch: Any, batch_idx: int) -> Any:
+        """Take one client's turn: a step of the trunk and of that client."""
         inputs, labels = batch[:2]
         client = int(batch[2]) if len(batch) > 2 else 0
         loss = self.copies[client].backpropagate(self.boundary, inputs, labels, self.label_holder)
@@ -132,10 +140,11 @@ class SplitLanguageModel(AnsweringModel):
     def generate(
         self, inputs: Tokens, stop_ids: Collection[int], max_tokens: int
     ) -> list[list[int]]:
+        """Return each prompt's greedy answer, from the averaged client."""
         return self.client.generate(self.answering_boundary, inputs, stop_ids, max_tokens)
 
     def rate_of(self, part: int) -> float:
-        """For the batch in hand. Part 0 is the trunk, and the clients follow."""
+        """Return a part's learning rate now. Part 0 is the trunk; clients follow."""
         if not self.linear_decay:
             return self.trainer.optimizers[part].param_groups[0]["lr"]
         return self.rates[part] * (1 - self._steps_done / self.trainer.estimated_stepping_batches)
@@ -152,6 +161,7 @@ class SplitLanguageModel(AnsweringModel):
 
     @torch.no_grad()
     def _average_clients(self) -> None:
+        """Set `client` to the copies' mean, weighted by their samples."""
         counted = [
             samples * part.end_epoch(self.current_epoch)
             for samples, part in zip(self._samples, self.copies, strict=True)

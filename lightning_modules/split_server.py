@@ -17,6 +17,7 @@ class SplitServer:
         self._trunk, self._step = trunk, step
 
     def answer(self, request: str, data: bytes) -> bytes:
+        """Handle one named request from a client, and return the packed reply."""
         handlers: dict[str, Callable[..., Message]] = {
             "learn": self._learn,
             "forward": self._forward,

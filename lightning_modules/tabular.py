@@ -38,6 +38,7 @@ class TabularClassifier(Classifier):
         )
 
     def forward(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+        """Return the logits. Classes that a sample does not allow get -1e4."""
         numbers = inputs["numbers"] if inputs["numbers"].shape[1] else None
         logits = self.transformer(numbers, inputs["categories"])
         return logits.masked_fill(~inputs["allowed"], -1e4)

@@ -12,7 +12,7 @@ _MOST_PADDED = 1.35
 
 
 class Trunk(torch.nn.Module):
-    """Takes `language_model` apart. A rank of 0 adds no adapters."""
+    """The layers and head of `language_model`, which loses its embedding. Rank 0 adds no LoRA."""
 
     def __init__(
         self,
@@ -45,12 +45,16 @@ class Trunk(torch.nn.Module):
         return torch.cat([logits[row] for row in range(len(states))])
 
     def new_cache(self) -> Any:
+        """Return an empty cache of keys and values."""
         from transformers import DynamicCache
 
         return DynamicCache()
 
     def read(self, states: torch.Tensor, segments: torch.Tensor, cache: Any) -> torch.Tensor:
-        """With a cache to fill, the prefix that all rows share is computed once."""
+        """Return the logits at the positions that predict an answer.
+
+        With a cache to fill, the prefix that all rows share is computed once.
+        """
         sees, positions = visible(segments), position_ids(segments)
         shared = 0 if cache is None else _shared_prefix(states, segments)
         if shared:
@@ -62,6 +66,7 @@ class Trunk(torch.nn.Module):
     def run(
         self, states: torch.Tensor, sees: torch.Tensor, positions: torch.Tensor, cache: Any
     ) -> torch.Tensor:
+        """Run the layers under the attention mask `sees`, and return the last hidden states."""
         dtype = self.head.weight.dtype
         mask = torch.zeros_like(sees, dtype=dtype).masked_fill(~sees, torch.finfo(dtype).min)
         return self.body(

@@ -46,7 +46,7 @@ class Release:
     mechanism: Literal["gaussian"] = "gaussian"
 
     def replaced(self) -> Self:
-        """The same noise, when one person's data is replaced: the sensitivity doubles."""
+        """Return this release for one person's data replaced: the sensitivity doubles."""
         if self.neighbours == "replace":
             return self
         return replace(self, neighbours="replace", noise_multiplier=self.noise_multiplier / 2)
@@ -66,7 +66,7 @@ class SkellamRelease:
     mechanism: Literal["skellam"] = "skellam"
 
     def replaced(self) -> Self:
-        """The same noise, when one person's data is replaced: both sensitivities double."""
+        """Return this release for one person's data replaced: sensitivities double."""
         if self.neighbours == "replace":
             return self
         return replace(
@@ -78,7 +78,7 @@ class SkellamRelease:
         )
 
     def renyi(self, orders: Vector) -> Vector:
-        """Of one release: Agarwal et al. 2021, Corollary 3.6.
+        """Return one release's Renyi divergences (Agarwal et al. 2021, Corollary 3.6).
 
         That holds at whole orders. The divergence rises with the order, so others are rounded up.
         """
@@ -98,16 +98,22 @@ class Ledger:
     releases: Sequence[AnyRelease] = field(default_factory=list)
 
     def epsilon(self, delta: float) -> float:
+        """Return the epsilon that the releases spend together, at this delta."""
         return epsilon_of(self.releases, delta)
 
     def epsilon_replace(self, delta: float) -> float:
-        """For one person's data replaced by any other. Only this compares across trust models."""
+        """Return the epsilon for one person's data replaced by any other.
+
+        Only this compares across trust models.
+        """
         return epsilon_of([release.replaced() for release in self.releases], delta)
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the releases as plain values, which JSON can hold."""
         return {"releases": [asdict(release) for release in self.releases]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Replace the releases with those of a `state_dict`."""
         self.releases = [
             (SkellamRelease if release["mechanism"] == "skellam" else Release)(**release)
             for release in state["releases"]
@@ -115,6 +121,7 @@ class Ledger:
 
 
 def epsilon_of(releases: Sequence[AnyRelease], delta: float) -> float:
+    """Compose releases into one epsilon: exactly for unsampled Gaussians, else by Renyi DP."""
     if all(isinstance(one, Release) and one.sampling_rate == 1 for one in releases):
         mu = math.sqrt(sum(release.count / release.noise_multiplier**2 for release in releases))
         return gaussian_epsilon(mu, delta)
@@ -126,7 +133,7 @@ def epsilon_of(releases: Sequence[AnyRelease], delta: float) -> float:
 
 
 def gaussian_epsilon(mu: float, delta: float) -> float:
-    """Of telling apart two unit Gaussians whose means are `mu` apart."""
+    """Return the epsilon of telling apart two unit Gaussians that are `mu` apart."""
 
     def excess(epsilon: float) -> float:
         # In logarithms, since exp(epsilon) overflows long before the product does.
@@ -148,7 +155,9 @@ def _renyi_of_one(release: AnyRelease) -> Vector:
 
 @lru_cache(maxsize=256)
 def _sampled_replace_renyi(noise_multiplier: float, sampling_rate: float) -> Vector:
-    """A sampled person pushes one way in one file and the other way in the other.
+    """Return the Renyi divergences of a sampled Gaussian when one person is replaced.
+
+    A sampled person pushes one way in one file and the other way in the other.
 
     That pair is the worst (Koskela et al. 2020). Its divergence is integrated on a grid whose
     unit is the noise's deviation.
@@ -181,7 +190,7 @@ def _gaussian_renyi(noise_multiplier: float, sampling_rate: float) -> Vector:
 def calibrate(
     releases: Callable[[float], Sequence[AnyRelease]], epsilon: float, delta: float
 ) -> float:
-    """The multiplier at which `releases(multiplier)` spend just under `epsilon`."""
+    """Return the noise multiplier at which `releases(multiplier)` spend just under `epsilon`."""
 
     def excess(log_multiplier: float) -> float:
         spent = epsilon_of(releases(math.exp(log_multiplier)), delta)

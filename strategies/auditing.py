@@ -28,12 +28,15 @@ Coins = NDArray[np.bool_]
 
 
 def least_rate(hits: Any, trials: Any, risk: float) -> Any:
-    """Clopper and Pearson's lower bound, which is too high with at most this probability."""
+    """Return Clopper and Pearson's lower bound on a rate, wrong with probability `risk`."""
     return np.nan_to_num(beta.ppf(risk, hits, trials - hits + 1), nan=0)
 
 
 def epsilon_lower_bound(scores: Vector, present: Coins, delta: float) -> float:
-    """With no assumption. Half the independent trials choose the threshold, and half test it."""
+    """Return a lower bound on epsilon that assumes nothing of the noise.
+
+    Half the independent trials choose the threshold, and half test it.
+    """
     half = len(scores) // 2
     levels = np.linspace(0, 1, _MOST_THRESHOLDS)
     candidates = np.unique(np.quantile(scores[:half], levels, method="lower"))
@@ -57,7 +60,7 @@ def _rates(scores: Vector, present: Coins, thresholds: Vector, risk: float) -> t
 
 
 def mu_lower_bound(scores: Vector, present: Coins, risk: float = RISK) -> float:
-    """How many deviations of noise a canary moves its score, at least: Gaussian DP's mu.
+    """Return a lower bound on Gaussian DP's mu: a canary's shift, in noise deviations.
 
     A tenth of the independent trials choose the threshold, and the rest test it.
     """
@@ -71,7 +74,7 @@ def mu_lower_bound(scores: Vector, present: Coins, risk: float = RISK) -> float:
 
 
 def sampled_epsilon(releases: Sequence[Release], delta: float) -> float:
-    """At most the epsilon of these Poisson-sampled Gaussians, which the ledger bounds above."""
+    """Return a lower bound on the epsilon of these Poisson-sampled Gaussians."""
     from opacus.accountants import PRVAccountant  # Slow, and only sampled runs need it.
 
     if not releases:
@@ -94,7 +97,9 @@ def sampled_epsilon(releases: Sequence[Release], delta: float) -> float:
 
 
 def odds_lower_bound(tables: NDArray[np.int64]) -> float:
-    """Of pure DP, from independent fields. `tables[field, true, told]` counts two answers.
+    """Return a lower bound on the pure epsilon of independently randomised fields.
+
+    `tables[field, true, told]` counts two answers.
 
     Half a table's log odds ratio is at most its field's epsilon, and the fields' epsilons add up.
     The interval is Woolf's. It is approximate, so it is given a tenth of the risk.

@@ -40,13 +40,15 @@ class Client(Protocol):
         ...
 
     def batches(self) -> list[tuple[Any, Any]]:
-        """Its inputs and labels, with arrays in place of tensors."""
+        """Return the client's inputs and labels, with arrays in place of tensors."""
         ...
 
 
 class ClientRule(Protocol):
+    """Computes what one client sends in a round."""
+
     def update(self, client: Client) -> Vector:
-        """What this client sends: as many numbers as the strategy's `update_size`."""
+        """Return this client's message: as many numbers as the strategy's `update_size`."""
         ...
 
 
@@ -63,18 +65,25 @@ class Rule:
 
     @classmethod
     def of(cls, rule: type, **init_args: Any) -> "Rule":
+        """Describe a rule class and its arguments.
+
+        This process can build the rule even if its class cannot be imported.
+        """
         path = f"{rule.__module__}.{rule.__qualname__}"
         _GIVEN[path] = rule
         return cls(path, init_args)
 
     def build(self) -> ClientRule:
+        """Return a new instance of the rule."""
         rule = _GIVEN.get(self.class_path) or resolve_name(self.class_path)
         return rule(**self.init_args)
 
     def to_text(self) -> str:
+        """Return the rule as JSON, for a round's instructions."""
         return json.dumps([self.class_path, dict(self.init_args)])
 
     @classmethod
     def from_text(cls, text: str) -> "Rule":
+        """Read a rule that `to_text` wrote."""
         class_path, init_args = json.loads(text)
         return cls(str(class_path), dict(init_args))

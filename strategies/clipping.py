@@ -9,7 +9,10 @@ from strategies.randomness import Vector
 
 
 def clip(updates: NDArray[Any], clip_norm: float) -> Vector:
-    """Each row, scaled down to `clip_norm` if longer. One with no finite length becomes zero."""
+    """Scale each row down to `clip_norm` if it is longer.
+
+    A row with no finite length becomes zero.
+    """
     rows = np.array(updates, dtype=np.float64, ndmin=2)
     with np.errstate(over="ignore", invalid="ignore"):
         norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
@@ -19,5 +22,5 @@ def clip(updates: NDArray[Any], clip_norm: float) -> Vector:
 
 
 def clip_scales(lengths: Vector, clip_norm: float) -> Vector:
-    """What `clip` would multiply updates of these lengths by."""
+    """Return what `clip` would multiply updates of these lengths by."""
     return np.where(np.isfinite(lengths), clip_norm / np.fmax(lengths, clip_norm), 0.0)

@@ -28,7 +28,9 @@ _LEAST_KEPT = 0.02
 
 
 class ClosedForm(FedAvg):
-    """For a model whose weights are gains, centre, weight and bias, such as `MarkerClassifier`.
+    """Fit a linear discriminant from two rounds of noisy sums.
+
+    For a model whose weights are gains, centre, weight and bias, such as `MarkerClassifier`.
 
     Args:
         feature_groups: How many features each kind of marker has.
@@ -55,15 +57,18 @@ class ClosedForm(FedAvg):
         self._second = statistics.MOMENTS if estimator == "ridge" else statistics.CONTRASTS
 
     def update_size(self, number: int) -> int:
+        """Return the size of this round's statistic."""
         classes, features = self.weights[2].shape
         return statistics.statistic_size(self._statistic(number), classes, features)
 
     def longest_update(self, weights: int) -> int:
+        """Return an upper bound on the size of either round's statistic."""
         # A model has more weights than class means, and at most a quarter are one a feature.
         features = sum(self._groups or [weights // 4])
         return weights + features**2 * (self._second == statistics.MOMENTS)
 
     def prepare(self, weights: NDArrays, participation: Sampler | PrivacyPlan, **more: Any) -> None:
+        """Check the model's shape, zero its weights, and set the features' gains."""
         shapes = [array.shape for array in weights]
         if len(shapes) != 4 or shapes[0] != shapes[1] or shapes[2] != (*shapes[3], *shapes[0]):
             raise ValueError("the model must have a MarkerClassifier's four weights")
@@ -78,6 +83,7 @@ class ClosedForm(FedAvg):
         self.weights[0][:] = gains / (_RADIUS * np.linalg.norm(gains))
 
     def instructions(self, number: int, users: Sequence[int]) -> Instructions:
+        """Ask users for this round's statistic in place of a training update."""
         asked = super().instructions(number, users)
         return replace(asked, statistic=self._statistic(number), size=self.update_size(number))
 
@@ -85,6 +91,7 @@ class ClosedForm(FedAvg):
         return statistics.MEANS if number == 1 else self._second
 
     def server_step(self, mean_update: Vector) -> Vector:
+        """Set the centre and class shares after round one, and the classifier after two."""
         gains, centre, weight, bias = self.weights
         if self.rounds_done == 0:
             features, codes = np.split(mean_update, [len(gains)])
@@ -126,7 +133,7 @@ class ClosedForm(FedAvg):
         return weight, (np.log(shares) - (weight * means).sum(axis=1)) / 2
 
     def _shrunk(self, contrasts: Vector, noise: float) -> Vector:
-        """James and Stein's estimator, by group: one that holds mostly noise fades out."""
+        """Shrink each group by James and Stein's estimator, so that noisy ones fade out."""
         for group in np.unique(self._group_of):
             block = contrasts[:, self._group_of == group]
             freedom = max(block.size - block.shape[1] - 2, 0)

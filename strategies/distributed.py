@@ -22,7 +22,10 @@ LARGEST_DEVIATION = 2**18  # Beyond it, NumPy's Poisson sampler loses precision.
 
 @dataclass(frozen=True)
 class DistributedPlan(PrivacyPlan):
-    """Made by `distributed_plan`. `size` is the length of the longest update."""
+    """A privacy plan in which nodes add Skellam noise. `distributed_plan` makes one.
+
+    `size` is the length of the longest update.
+    """
 
     secure_sum: SecureSum
     honest_nodes: int
@@ -30,24 +33,32 @@ class DistributedPlan(PrivacyPlan):
 
     @property
     def trust(self) -> Literal["distributed"]:
+        """Who adds the noise: here, the nodes together."""
         return "distributed"
 
     @property
     def sensitivity(self) -> float:
-        """Of a node's integers. With and without a user, rounding differs by up to 1 a place."""
+        """The L2 sensitivity of a node's integers.
+
+        With and without a user, rounding differs by up to 1 a coordinate.
+        """
         return self.secure_sum.scale * self.clip_norm + rounding_slack(self.size)
 
     def node_noise_variance(self, round_number: int) -> float:
+        """Return one node's share of the round's noise variance."""
         return (self._multiplier(round_number) * self.sensitivity) ** 2 / self.honest_nodes
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the plan's state, with the scale of its integers."""
         return super().state_dict() | {"scale": self.secure_sum.scale}
 
     def restored(self, state: dict[str, Any]) -> Self:
+        """Return this plan with a stored schedule, noise and scale."""
         secure_sum = replace(self.secure_sum, scale=state["scale"])
         return replace(super().restored(state), secure_sum=secure_sum)
 
     def ledger_after(self, rounds: int) -> Ledger:
+        """Return the most exposed user's Skellam releases in the first `rounds`."""
         assert isinstance(self.sampler, Schedule)
         l2 = self.sensitivity
         l1 = l2 * min(math.sqrt(self.size), l2)
@@ -56,6 +67,7 @@ class DistributedPlan(PrivacyPlan):
 
 
 def rounding_slack(size: int) -> float:
+    """Return how much rounding `size` numbers can add to the L2 sensitivity."""
     return math.sqrt(size) + 1  # The 1 covers floating point's own error.
 
 
@@ -73,7 +85,10 @@ def distributed_plan(
     colluding_nodes: int = 0,
     budget_shares: Sequence[float] | None = None,
 ) -> DistributedPlan:
-    """The server sees who takes part, so the noise is sized for whoever does most."""
+    """Calibrate the nodes' noise to `epsilon`, and choose the scale of their integers.
+
+    The server sees who takes part, so the noise is sized for whoever does most.
+    """
     if (honest := quorum.survivors - colluding_nodes) < 1:
         raise ValueError("no honest node is left after dropouts and collusion")
     schedule = Schedule.draw(FixedSizeSampler(users, fraction, randomness), rounds)

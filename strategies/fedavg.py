@@ -4,6 +4,8 @@ Nodes reply with the sum of their users' updates. The server adds the sums in a 
 noises them if the plan says so, divides, and only then calls `server_step`. A subclass that
 overrides `server_step` therefore only post-processes a private release, and keeps the guarantee.
 A private run refuses a subclass that overrides anything earlier in the round.
+
+The FedMental paper compares it with FedProx and FedOpt in section 3.4.2.
 """
 
 from collections import Counter
@@ -90,21 +92,21 @@ class FedAvg(Strategy):
         self.server_learning_rate = server_learning_rate
 
     def plan_rounds(self, users: int, noise: float, most_rounds: int) -> None:
-        """A strategy may set `budget_shares` here, from what is public.
+        """Let a strategy set `budget_shares` from public facts. FedAvg sets none.
 
         `noise` is what a mean over the users would get if the whole budget went on it.
         """
 
     def server_step(self, mean_update: Vector) -> Vector:
-        """What to add to the flattened global weights."""
+        """Return what to add to the flattened global weights, given the mean update."""
         return self.server_learning_rate * mean_update
 
     def client_rule(self, number: int) -> Rule | None:
-        """What clients compute in this round. With none, they train and send how far they moved."""
+        """Return what clients compute in this round. With None, they train as usual."""
         return self.given_rule
 
     def broadcast(self, number: int) -> NDArrays:
-        """Arrays for the client rule, sent beside the weights."""
+        """Return the arrays that the client rule gets beside the weights."""
         return []
 
     @property
@@ -118,21 +120,21 @@ class FedAvg(Strategy):
         return self.robust is not None
 
     def cohort(self, number: int) -> Cohort:
-        """Under secure Poisson sampling, each call is a draw of its own."""
+        """Return this round's users. Under secure Poisson sampling, each call draws anew."""
         return self._sampler.cohort(number)
 
     def can_skip(self, number: int) -> bool:
-        """Whether training can do without this round."""
+        """Return whether training can do without this round."""
         return not self.budget_shares
 
     def can_spare(self, nodes: Sequence[str]) -> bool:
-        """Whether the round under way, if it is not masked, could end without these nodes."""
+        """Return whether the round under way, if unmasked, could end without these nodes."""
         lost = sum(self._asked.get(node, 0) for node in nodes)
         is_anyone_left = len(nodes) < len(self._asked)
         return is_anyone_left and lost <= self._max_failed_share * sum(self._asked.values())
 
     def skip_round(self) -> None:
-        """For a round that people paid for, and whose sum was lost. It counts as zero."""
+        """Count the next round as a zero update, because its sum was paid for and lost."""
         number = self.rounds_done + 1
         if self.plan:
             self.ledger = self.plan.ledger_after(number)
@@ -140,11 +142,11 @@ class FedAvg(Strategy):
         self.rounds_done = number
 
     def update_size(self, number: int) -> int:
-        """How many numbers a client sends in this round."""
+        """Return how many numbers a client sends in this round."""
         return sum(array.size for array in self.weights)
 
     def longest_update(self, weights: int) -> int:
-        """The most numbers that a user sends in a round, for a model of this many weights."""
+        """Return the most numbers that a user sends, for a model of this many weights."""
         return weights
 
     def prepare(
@@ -157,7 +159,9 @@ class FedAvg(Strategy):
         after_round: AfterRound | None = None,
         secure_sum: SecureSum | None = None,
     ) -> None:
-        """Call before Flower starts. `after_round(round, weights)` returns whether to go on.
+        """Set the first weights, and the sampler or privacy plan. Call before Flower starts.
+
+        `after_round(round, weights)` returns whether to go on.
 
         A `secure_sum`, or a plan that has one, needs Flower's SecAgg+ workflow and mod.
         """
@@ -196,6 +200,7 @@ class FedAvg(Strategy):
         self._asked: dict[str, int] = {}
 
     def state_dict(self) -> dict[str, Any]:
+        """Return what a resumed run needs: weights, ledger, counts and the plan's state."""
         return {
             "weights": [array.copy() for array in self.weights],
             "ledger": self.ledger.state_dict(),
@@ -208,7 +213,7 @@ class FedAvg(Strategy):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Call after `prepare` with the same settings. The next round follows `rounds_done`."""
+        """Resume from a `state_dict`. Call it after `prepare` with the same settings."""
         self.weights = [array.copy() for array in state["weights"]]
         self.ledger.load_state_dict(state["ledger"])
         self.rounds_done = state["rounds_done"]
@@ -227,6 +232,7 @@ class FedAvg(Strategy):
             self.secure_sum = getattr(self.plan, "secure_sum", None)
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters:
+        """Find which node hosts which users, and return the first weights."""
         try:
             if self.roster:
                 self._hosts = known_hosts(client_manager, self.roster)
@@ -239,6 +245,7 @@ class FedAvg(Strategy):
     def configure_fit(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, FitIns]]:
+        """Draw the next cohort, and send each node the weights and its instructions."""
         if self.finished:
             return []
         number = self.rounds_done + 1
@@ -262,14 +269,17 @@ class FedAvg(Strategy):
         return asked
 
     def as_planned(self, own: Instructions, number: int, users: Sequence[int]) -> Instructions:
-        """A subclass chooses what users compute, but not who they are, their bound or noise."""
+        """Return a subclass's instructions with the plan's users, clip norm and noise.
+
+        In a private run, a subclass chooses only what users compute.
+        """
         if not self.plan:
             return own
         planned = FedAvg.instructions(self, number, users)
         return replace(planned, **{name: getattr(own, name) for name in _OPEN_INSTRUCTIONS})
 
     def instructions(self, number: int, users: Sequence[int]) -> Instructions:
-        """What a node that hosts these of the round's users is asked."""
+        """Return the instructions for a node that hosts these of the round's users."""
         asked = Instructions(
             number,
             tuple(users),
@@ -296,6 +306,10 @@ class FedAvg(Strategy):
         results: list[tuple[ClientProxy, FitRes]],
         failures: list[tuple[ClientProxy, FitRes] | BaseException],
     ) -> tuple[Parameters, dict[str, Scalar]]:
+        """Add the nodes' replies, release their mean, and step the global weights.
+
+        Raises RoundFailed if too many clients failed, or the weights are no longer finite.
+        """
         number = self.rounds_done + 1
         replies = {node.cid: reply for node, reply in results}
         asked, absent = sum(self._asked.values()), 0
@@ -337,7 +351,7 @@ class FedAvg(Strategy):
         return stepped_weights(self, self.release(summed, number))
 
     def release(self, summed: UpdateSum, number: int) -> Vector:
-        """The round's mean update: in a private run noised, and entered in the ledger."""
+        """Return the round's mean update. A private run noises it, and enters it in the ledger."""
         if not self.plan:
             return summed.total / max(summed.weight, 1)
         self.ledger = self.plan.ledger_after(number)
@@ -347,6 +361,7 @@ class FedAvg(Strategy):
     def _add_replies(
         self, replies: dict[str, FitRes], failures: list[tuple[ClientProxy, FitRes] | BaseException]
     ) -> UpdateSum:
+        """Add unmasked replies in the users' order. A bad one counts as its users' failure."""
         size = self.update_size(self.rounds_done + 1)
         total = np.zeros(size)
         weight = failed = 0
@@ -412,6 +427,7 @@ def check_sealed(strategy: FedAvg) -> None:
 
 
 def _unmasked(replies: list[FitRes], secure_sum: SecureSum, number: int) -> UpdateSum:
+    """Read the nodes' total from SecAgg+'s result. Raises RoundFailed if it is unusable."""
     quorum = secure_sum.quorum
     if len(replies) < quorum.survivors:
         raise RoundFailed(too_few_nodes(number, len(replies), quorum))
@@ -426,6 +442,7 @@ def _unmasked(replies: list[FitRes], secure_sum: SecureSum, number: int) -> Upda
 
 
 def too_few_nodes(number: int, left: int, quorum: Quorum) -> str:
+    """Return the error message for a secure round that lost its quorum."""
     return (
         f"Round {number}: {left} of {quorum.nodes} nodes are left, and secure aggregation needs "
         f"{quorum.survivors}. Nothing was released."

@@ -42,6 +42,7 @@ class FedOpt(FedAvg):
         self._second: Vector = np.full(1, tau**2)
 
     def server_step(self, mean_update: Vector) -> Vector:
+        """Update both moments, and return the adaptive step."""
         square = mean_update**2
         self._first = self.beta1 * self._first + (1 - self.beta1) * mean_update
         if self.optimizer == "adagrad":
@@ -53,8 +54,10 @@ class FedOpt(FedAvg):
         return self.server_learning_rate * self._first / (np.sqrt(self._second) + self.tau)
 
     def state_dict(self) -> dict[str, Any]:
+        """Return FedAvg's state and the two moments."""
         return super().state_dict() | {"first": self._first.copy(), "second": self._second.copy()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore FedAvg's state and the two moments."""
         super().load_state_dict(state)
         self._first, self._second = state["first"].copy(), state["second"].copy()

@@ -45,7 +45,10 @@ class _Cohort(SimpleClientManager):
 
 
 class FlowerAdapter(FedAvg):
-    """`build` makes the strategy from the initial parameters, which some of Flower's need."""
+    """Draws the cohort as FedAvg does, and lets a Flower strategy aggregate.
+
+    `build` makes the strategy from the initial parameters, which some of Flower's need.
+    """
 
     def __init__(self, build: Callable[[Parameters], Strategy], seed: int = 0) -> None:
         super().__init__()
@@ -58,6 +61,7 @@ class FlowerAdapter(FedAvg):
         return True
 
     def prepare(self, weights: NDArrays, participation: Sampler | PrivacyPlan, **more: Any) -> None:
+        """Build the Flower strategy. Refuses a private or securely aggregated run."""
         if isinstance(participation, PrivacyPlan) or more.get("secure_sum"):
             raise ValueError(
                 "it sees each client's update in the clear, so it cannot run with an epsilon or "
@@ -67,6 +71,7 @@ class FlowerAdapter(FedAvg):
         self.strategy = self._build(ndarrays_to_parameters(weights))
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters:
+        """Find the nodes, and let the Flower strategy initialise itself."""
         parameters = super().initialize_parameters(client_manager)
         self.strategy.initialize_parameters(client_manager)
         return parameters
@@ -74,7 +79,7 @@ class FlowerAdapter(FedAvg):
     def configure_fit(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, FitIns]]:
-        """We draw the cohort, and the strategy chooses among it and may send each other weights."""
+        """Draw the cohort, and let the strategy choose clients and weights in it."""
         seen = self.seen.copy()
         ours = {n.cid: (n, ins) for n, ins in super().configure_fit(0, parameters, client_manager)}
         if not ours:
@@ -111,7 +116,10 @@ class FlowerAdapter(FedAvg):
         return unflatten(flatten(parameters_to_ndarrays(parameters)), self.weights)
 
     def state_dict(self) -> dict[str, Any]:
-        """Flower's strategies have no `state_dict`, so their arrays and numbers are stored."""
+        """Return FedAvg's state and the Flower strategy's arrays and numbers.
+
+        Flower's strategies have no `state_dict` of their own.
+        """
         own = vars(self.strategy)
         plain = {name: _stored(value) for name, value in own.items() if _is_plain(value)}
         parameters = {
@@ -122,6 +130,7 @@ class FlowerAdapter(FedAvg):
         return super().state_dict() | {"plain": plain, "parameters": parameters}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore FedAvg's state and the Flower strategy's arrays and numbers."""
         super().load_state_dict(state)
         vars(self.strategy).update(state["plain"])
         for name, arrays in state["parameters"].items():

@@ -38,7 +38,9 @@ _STATE = ("_iterate", "_velocity", "_average", "_scales", "_loss_weights", "_log
 
 
 class CentredLogistic(FedAvg):
-    """For a model whose weights are centre, weight and bias, such as `CentredClassifier`.
+    """Fit a logistic regression by noisy full-batch gradient descent at the server.
+
+    The model's weights must be centre, weight and bias, as `CentredClassifier`'s are.
 
     Call `plan_rounds` before making the privacy plan from `budget_shares`.
 
@@ -86,6 +88,7 @@ class CentredLogistic(FedAvg):
         self._share_out(20)
 
     def plan_rounds(self, users: int, noise: float, most_rounds: int) -> None:
+        """Choose the number of steps from the noise, and share out the budget."""
         plain_steps = self._distance(users, noise / (1 - self._centre_share) ** 0.5) / _LARGEST_RATE
         steps = math.ceil(min(plain_steps, _STEPS_A_ROOT * plain_steps**0.5))
         self._share_out(max(min(steps, most_rounds - 1), 1))
@@ -95,10 +98,14 @@ class CentredLogistic(FedAvg):
         self.budget_shares = (self._centre_share, *[(1 - self._centre_share) / steps] * steps)
 
     def _distance(self, users: int, noise: float) -> float:
-        """The sum of the steps' sizes. With little noise, stopping there acts as a ridge of 1."""
+        """Return the sum of the steps' sizes.
+
+        With little noise, stopping there acts as a ridge of 1.
+        """
         return min(self._noise_in_logit / noise, users) if noise else users
 
     def prepare(self, weights: NDArrays, participation: Sampler | PrivacyPlan, **more: Any) -> None:
+        """Check the model's shape, zero its weights, and set step size and momentum."""
         shapes = [array.shape for array in weights]
         if len(shapes) != 3 or shapes[1] != (*shapes[2], *shapes[0]):
             raise ValueError("the model must have a CentredClassifier's three weights")
@@ -127,33 +134,38 @@ class CentredLogistic(FedAvg):
 
     @property
     def loss_weights(self) -> Vector:
-        """Each class's, once round one has settled them."""
+        """Each class's weight in the loss, once round one has set them."""
         return self._loss_weights
 
     @property
     def class_shares(self) -> Vector:
-        """Within each outcome, as round one released them."""
+        """Each class's share of its outcome, as round one released it."""
         shares = np.exp(self._log_prior) / self._loss_weights
         return np.concatenate([shares[own] / shares[own].sum() for own in self._outcomes])
 
     def client_rule(self, number: int) -> Rule:
+        """Ask for features and labels in round one, and for gradients after it."""
         if number == 1:
             return Rule.of(SendMean, blocks=self._blocks)
         return Rule.of(SendGradient, blocks=self._blocks, residual_bound=self._residual_bound)
 
     def broadcast(self, number: int) -> NDArrays:
+        """Send the features' scales and the class weights, from round two on."""
         if number == 1:
             return []
         return [self._scales.astype(np.float32), self._loss_weights.astype(np.float32)]
 
     def can_skip(self, number: int) -> bool:
+        """Allow a gradient step to be lost, unless it is the only one."""
         return number > 1 and self._steps > 1
 
     def update_size(self, number: int) -> int:
+        """Return the size of round one's means, or of a later round's gradient."""
         classes, features = self.weights[1].shape
         return features + classes if number == 1 else classes * (features + 1)
 
     def server_step(self, mean_update: Vector) -> Vector:
+        """Set the centre after round one, and take a Nesterov step after others."""
         centre = self.weights[0]
         if self.rounds_done == 0:
             features, labels = np.split(mean_update, [len(centre)])
@@ -170,9 +182,11 @@ class CentredLogistic(FedAvg):
         return flatten([centre, point[:, :-1], point[:, -1] + log_prior]) - flatten(self.weights)
 
     def state_dict(self) -> dict[str, Any]:
+        """Return FedAvg's state and the optimiser's."""
         return super().state_dict() | {name: getattr(self, name).copy() for name in _STATE}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore FedAvg's state and the optimiser's."""
         super().load_state_dict(state)
         for name in _STATE:
             setattr(self, name, state[name].copy())
@@ -248,13 +262,13 @@ def _slices(sizes: Sequence[int]) -> list[slice]:
 
 
 def _shrunk(mean: Vector, noise: float) -> Vector:
-    """James and Stein's estimator: a mean that is mostly noise fades out."""
+    """Shrink a mean by James and Stein's estimator, so that a noisy one fades out."""
     kept = 1 - max(len(mean) - 2, 0) * noise**2 / max(float(mean @ mean), 1e-300)
     return mean * max(kept, 0.0)
 
 
 def _shares(released: Vector, noise: float, users: int) -> tuple[Vector, float]:
-    """One outcome's classes' shares, and about how far off they are."""
+    """Return the shares of one outcome's classes, and about how far off they are."""
     # None is taken to be below its own noise, since each is about to be divided by.
     counts = np.maximum(released, max(noise, 0.5 / users))
     return counts / counts.sum(), noise / counts.sum()

@@ -34,7 +34,7 @@ class Samples:
 
 
 class SumOfProducts(ABC):
-    """A person sends the sum, over their samples, of an outer product.
+    """A client rule whose message is a sum of outer products, one for each sample.
 
     The factors of many people's samples can be worked out at once, which is far faster.
     """
@@ -43,13 +43,17 @@ class SumOfProducts(ABC):
     def factors(
         self, weights: NDArrays, broadcast: NDArrays, samples: Samples
     ) -> tuple[Array, Array]:
-        """Two arrays with a row a sample. A row depends on its own person's samples alone."""
+        """Return the products' left and right factors, with a row a sample.
+
+        A row depends on its own person's samples alone.
+        """
 
     @abstractmethod
     def size(self, classes: int, features: int) -> int:
-        """How many numbers a person sends."""
+        """Return how many numbers a person sends."""
 
     def update(self, client: Client) -> Vector:
+        """Return one person's flattened sum of products."""
         total = np.zeros(self.size(*client.weights[1].shape))
         batches = client.batches()
         for inputs, labels in batches:
@@ -61,16 +65,18 @@ class SumOfProducts(ABC):
 
 @dataclass(frozen=True)
 class SendMean(SumOfProducts):
-    """The clipped features, then the labels."""
+    """Sends a person's clipped features, then their labels."""
 
     blocks: Sequence[int]
 
     def size(self, classes: int, features: int) -> int:
+        """Return one number for each feature and each class."""
         return features + classes
 
     def factors(
         self, weights: NDArrays, broadcast: NDArrays, samples: Samples
     ) -> tuple[Array, Array]:
+        """Return each sample's share of its person, and its features and label."""
         inputs = samples.inputs
         if isinstance(inputs, dict):
             vectors = inputs["vectors"]
@@ -86,7 +92,7 @@ class SendMean(SumOfProducts):
 
 @dataclass(frozen=True)
 class SendGradient(SumOfProducts):
-    """The clipped residual times the person's direction, for each class; the bias comes last.
+    """Sends each class's clipped residual times the person's direction, with the bias last.
 
     The broadcast holds each class's scales for the direction, and its weight.
     """
@@ -95,11 +101,13 @@ class SendGradient(SumOfProducts):
     residual_bound: float
 
     def size(self, classes: int, features: int) -> int:
+        """Return one number for each class's weights and bias."""
         return classes * (features + 1)
 
     def factors(
         self, weights: NDArrays, broadcast: NDArrays, samples: Samples
     ) -> tuple[Array, Array]:
+        """Return each sample's clipped residuals, and its scaled unit direction."""
         centre, weight, bias = weights
         scales, class_weights = broadcast
         labels = samples.labels
@@ -120,7 +128,7 @@ OWN_RULES = frozenset(f"{__name__}.{rule.__name__}" for rule in (SendMean, SendG
 
 
 def directions(inputs: Any, centre: Array, blocks: Sequence[int]) -> Array:
-    """What `CentredClassifier` multiplies by its weight."""
+    """Return the centred unit vectors that `CentredClassifier` multiplies by its weight."""
     if isinstance(inputs, dict):
         return _unit((inputs["vectors"] - centre) * inputs["shown"])
     pairs = zip(_split(inputs, blocks), _split(centre, blocks), strict=True)

@@ -42,7 +42,9 @@ class RunFacts(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Instructions:
-    """`users` holds only this node's part of the cohort. A `clip_norm` makes the round private.
+    """What the server asks of one node in one round.
+
+    `users` holds only this node's part of the cohort. A `clip_norm` makes the round private.
 
     With a `rule`, users send `size` numbers that it computes, in place of a training update. The
     last `extras` arrays of the message are for the rule, and are not weights. With a `scale`, the
@@ -76,12 +78,13 @@ class Instructions:
 
     @property
     def client_rule(self) -> Rule | None:
-        """A `statistic` is short for the rule that sends it."""
+        """The rule that users run, if any. A `statistic` is short for its rule."""
         if self.statistic:
             return Rule.of(SendStatistic, name=self.statistic)
         return Rule.from_text(self.rule) if self.rule else None
 
     def to_config(self) -> dict[str, Scalar]:
+        """Return the instructions as a Flower config."""
         config: dict[str, Scalar] = {
             "round": self.round_number,
             "users": np.array(self.users, dtype="<i8").tobytes(),
@@ -100,6 +103,7 @@ class Instructions:
 
     @classmethod
     def from_config(cls, config: dict[str, Scalar]) -> "Instructions":
+        """Read the instructions that `to_config` wrote."""
         users = config["users"]
         if not isinstance(users, bytes):
             raise TypeError("the round's users must be packed as bytes")
@@ -134,6 +138,7 @@ class UpdateSum:
     logged: Mapping[str, float] = field(default_factory=dict)
 
     def to_reply(self) -> tuple[NDArrays, int, dict[str, Scalar]]:
+        """Return the sum as a Flower client's `fit` returns it."""
         metrics: dict[str, Scalar] = {_LOGGED + name: one for name, one in self.logged.items()}
         if self.failed:
             metrics |= {"failed": self.failed, "cause": self.cause}
@@ -142,7 +147,10 @@ class UpdateSum:
     def to_masked_reply(
         self, asked: Instructions, noise: Randomness, node: int
     ) -> tuple[NDArrays, int, dict[str, Scalar]]:
-        """SecAgg+ masks arrays only, so counts go in the array and nothing beside it."""
+        """Return the sum as noised integers, ready for SecAgg+ to mask.
+
+        SecAgg+ masks arrays only, so counts go in the array and nothing beside it.
+        """
         total = self.total
         if asked.masks_loss:
             room = (asked.limit - 1) / asked.scale
@@ -160,6 +168,7 @@ class UpdateSum:
 
     @classmethod
     def from_reply(cls, reply: FitRes) -> "UpdateSum":
+        """Read the sum in a node's reply."""
         (total,) = parameters_to_ndarrays(reply.parameters)
         failed, cause = reply.metrics.get("failed", 0), reply.metrics.get("cause", "")
         logged = {

@@ -17,7 +17,10 @@ from strategies.sampling import FixedSizeSampler, PoissonSampler, Schedule
 
 @dataclass(frozen=True)
 class PrivacyPlan:
-    """Made by `central_plan` or `local_plan`. It has one noise multiplier for each round."""
+    """A private run's sampler, clip norm, and noise multiplier for each round.
+
+    `central_plan` and `local_plan` make one.
+    """
 
     sampler: PoissonSampler | Schedule
     clip_norm: float
@@ -29,35 +32,44 @@ class PrivacyPlan:
 
     @property
     def trust(self) -> Literal["central", "local", "distributed"]:
+        """Who adds the noise: the server (`central`) or each user (`local`)."""
         return "central" if isinstance(self.sampler, PoissonSampler) else "local"
 
     @property
     def rounds(self) -> int:
+        """How many rounds the noise was calibrated for."""
         return len(self.noise_multipliers)
 
     def user_noise_std(self, round_number: int) -> float:
-        """What each user adds. Replacing their data can move their update by twice the bound."""
+        """Return the deviation of the noise that each user adds under local trust.
+
+        Replacing their data can move their update by twice the clip norm.
+        """
         multiplier = self._multiplier(round_number)
         return 2 * self.clip_norm * multiplier if self.trust == "local" else 0.0
 
     def node_noise_variance(self, round_number: int) -> float:
-        """What each node adds to its integers, under distributed trust."""
+        """Return the variance that each node adds under distributed trust."""
         return 0.0
 
     def noise_in_mean(self, round_number: int) -> float:
-        """About how far noise moves each coordinate of a round's mean update. It is public."""
+        """Return about how far noise moves each coordinate of a round's mean update.
+
+        This is public, so a strategy may use it at no cost.
+        """
         users = self.sampler.expected_size
         in_sum = self.user_noise_std(round_number) * users**0.5
         return (in_sum or self.clip_norm * self._multiplier(round_number)) / users
 
     def server_noise(self, size: int, round_number: int) -> Vector:
-        """What the server adds to the sum of clipped updates."""
+        """Draw the noise that the server adds to the sum of clipped updates."""
         if self.trust != "central":
             return np.zeros(size)
         std = self.clip_norm * self._multiplier(round_number)
         return std * self.randomness.gaussian(size, Purpose.SERVER_NOISE, round_number)
 
     def ledger_after(self, rounds: int) -> Ledger:
+        """Return the most exposed user's releases in the first `rounds`."""
         spent = self.noise_multipliers[:rounds]
         if isinstance(self.sampler, Schedule):
             counts = Counter(most_exposed(self.sampler, spent).values())
@@ -70,18 +82,25 @@ class PrivacyPlan:
         return Ledger([*counted, *summed])
 
     def noisy_counts(self, counts: Vector) -> Vector:
-        """A person is in one class, so moves them by 1. The ledger pays for one call."""
+        """Return the classes' counts with noise. The ledger pays for one call.
+
+        A person is in one class, so moves the counts by 1.
+        """
         if not self.count_multiplier:
             raise ValueError("the plan pays for no count of the classes")
         noise = self.randomness.gaussian(len(counts), Purpose.SERVER_NOISE, 0)
         return counts + self.count_multiplier * noise
 
     def state_dict(self) -> dict[str, Any]:
-        """A secure schedule is drawn once, and the noise is sized for that draw."""
+        """Return the schedule and the noise multipliers, which a resumed run must keep.
+
+        A secure schedule is drawn once, and the noise is sized for that draw.
+        """
         drawn = self.sampler.takes_part if isinstance(self.sampler, Schedule) else None
         return {"takes_part": drawn, "noise_multipliers": list(self.noise_multipliers)}
 
     def restored(self, state: dict[str, Any]) -> Self:
+        """Return this plan with the schedule and noise of a `state_dict`."""
         sampler = self.sampler if state["takes_part"] is None else Schedule(state["takes_part"])
         return replace(self, sampler=sampler, noise_multipliers=tuple(state["noise_multipliers"]))
 
@@ -103,7 +122,7 @@ def central_plan(
     budget_shares: Sequence[float] | None = None,
     count_share: float = 0.0,
 ) -> PrivacyPlan:
-    """A trusted server noises the sum, and gains from sampling users in secret.
+    """Calibrate a plan in which a trusted server samples in secret and noises the sum.
 
     `count_share` of epsilon² goes on one noisy count of the classes.
     """
@@ -114,7 +133,7 @@ def central_plan(
 
 
 def count_multiplier(epsilon: float, delta: float, share: float) -> float:
-    """The noise on one count that takes this share of the budget."""
+    """Return the noise multiplier of one count that takes this share of the budget."""
     return calibrate(lambda z: [Release("zero-out", z)], epsilon, delta) / share**0.5
 
 
@@ -130,7 +149,7 @@ def local_plan(
     noise_decay: float = 0.0,
     budget_shares: Sequence[float] | None = None,
 ) -> PrivacyPlan:
-    """Each user noises their own update: FedMental's mechanism (its section 3.5).
+    """Calibrate a plan in which each user noises their own update (FedMental, section 3.5).
 
     The server sees who takes part, so sampling hides nothing. The schedule is drawn first, and
     the noise is sized for the user whom it exposes most. Round t's is the first's times t**-decay.
@@ -141,14 +160,14 @@ def local_plan(
 
 
 def noise_shape(rounds: int, budget_shares: Sequence[float] | None) -> list[float]:
-    """Each round's relative noise. Gaussians compose by adding 1 / multiplier²."""
+    """Return each round's relative noise. Gaussians compose by adding 1 / multiplier²."""
     if budget_shares is not None and len(budget_shares) != rounds:
         raise ValueError("each round needs one share of the budget")
     return [share**-0.5 for share in budget_shares or [1.0] * rounds]
 
 
 def most_exposed(schedule: Schedule, multipliers: Sequence[float]) -> dict[int, float]:
-    """The rounds and multipliers of the user whom those so far expose most."""
+    """Return the rounds and multipliers of the user whom these rounds expose most."""
     takes_part = schedule.takes_part[: len(multipliers)]
     user = np.argmax(np.array(multipliers, dtype=float) ** -2 @ takes_part)
     return {row + 1: z for row, z in enumerate(multipliers) if takes_part[row, user]}
@@ -163,6 +182,8 @@ def _calibrated(
     randomness: Randomness,
     count_multiplier: float | None = None,
 ) -> PrivacyPlan:
+    """Return the plan whose noise has this shape and spends just under `epsilon`."""
+
     def plan(multiplier: float) -> PrivacyPlan:
         multipliers = tuple(multiplier * one for one in shape)
         return PrivacyPlan(

@@ -21,7 +21,7 @@ class RandomisedResponse:
     mechanism: Literal["randomised-response"] = "randomised-response"
 
     def respond(self, truths: NDArray[np.int64], uniforms: Vector) -> NDArray[np.int64]:
-        """Answers are numbered from 0. Each needs one uniform draw."""
+        """Return randomised answers, numbered from 0, using one uniform draw each."""
         each_other = 1 / (math.exp(self.epsilon) + self.answers - 1)
         shifts = 1 + np.minimum(uniforms // each_other, self.answers - 1).astype(np.int64)
         return (truths + shifts) % self.answers

@@ -19,6 +19,8 @@ Vector = NDArray[np.float64]
 
 
 class Purpose(IntEnum):
+    """What a draw is for. Each purpose has random streams of its own."""
+
     SAMPLING = 1
     SERVER_NOISE = 2
     USER_NOISE = 3
@@ -29,24 +31,26 @@ class Purpose(IntEnum):
 
 
 def derived_seed(seed: int, purpose: Purpose, round_number: int, user: int = 0) -> int:
+    """Return an independent seed for this purpose, round and user."""
     sequence = np.random.SeedSequence(seed, spawn_key=(purpose, round_number, user))
     return int(sequence.generate_state(1, np.uint64)[0])
 
 
 @dataclass(frozen=True)
 class Randomness:
-    """Seeded, or with `seed=None` drawn from the operating system."""
+    """A source of draws: seeded, or with `seed=None` the operating system's."""
 
     seed: int | None
 
     def uniform(self, size: int, purpose: Purpose, round_number: int, user: int = 0) -> Vector:
+        """Draw uniform numbers between 0 and 1."""
         if self.seed is None:
             return _system_uniform(size)
         seed = derived_seed(self.seed, purpose, round_number, user)
         return np.random.default_rng(seed).random(size)
 
     def skellam(self, size: int, variance: float, round_number: int, node: int) -> Vector:
-        """Whole numbers: the difference of two Poisson draws."""
+        """Draw whole-number noise: the difference of two Poisson draws."""
         if self.seed is None:
             from randomgen import ChaCha  # NumPy's own generators can be predicted from output.
 
@@ -58,7 +62,7 @@ class Randomness:
         return (first - second).astype(np.float64)
 
     def gaussian(self, size: int, purpose: Purpose, round_number: int, user: int = 0) -> Vector:
-        """Standard normal draws."""
+        """Draw standard normal numbers."""
         if self.seed is None:
             # One floating-point draw can take so few values that it can be guessed. Opacus's
             # secure mode sums four for the same reason.

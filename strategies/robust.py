@@ -17,10 +17,13 @@ _TRIMMED_SHARE = 0.2  # At each end, and at least one node of three or more.
 
 
 def median(updates: Vector, weights: Vector) -> Vector:
+    """Return each coordinate's median over the nodes that moved it."""
     return _middle(updates, weights, lambda nodes: (nodes - 1) // 2)
 
 
 def trimmed_mean(updates: Vector, weights: Vector) -> Vector:
+    """Return each coordinate's mean without the highest and lowest fifth of the nodes."""
+
     def cut(nodes: Vector) -> Vector:
         return np.where(nodes < 3, 0, np.maximum(np.floor(_TRIMMED_SHARE * nodes), 1))
 

@@ -41,6 +41,7 @@ def _hosted_users(node: ClientProxy) -> range:
 def known_hosts(
     client_manager: ClientManager, roster: Mapping[str, int]
 ) -> list[tuple[ClientProxy, range]]:
+    """Return each node and its users, from a roster of node ids and numbers of users."""
     nodes = client_manager.all()
     pairs = zip(roster.items(), accumulate(roster.values()), strict=True)
     return [(nodes[cid], range(stop - count, stop)) for (cid, count), stop in pairs]

@@ -12,14 +12,20 @@ Cohort = NDArray[np.int64]
 
 
 class Sampler(Protocol):
-    @property
-    def users(self) -> int: ...
+    """Chooses each round's users."""
 
     @property
-    def expected_size(self) -> float: ...
+    def users(self) -> int:
+        """How many users there are to choose from."""
+        ...
+
+    @property
+    def expected_size(self) -> float:
+        """The mean number of users in a round."""
+        ...
 
     def cohort(self, round_number: int) -> Cohort:
-        """The chosen users, in ascending order."""
+        """Return the round's users, in ascending order."""
         ...
 
 
@@ -33,9 +39,11 @@ class FixedSizeSampler:
 
     @property
     def expected_size(self) -> int:
+        """The number of users in every round."""
         return max(1, round(self.users * self.fraction))  # int(100 * 0.29) would be 28.
 
     def cohort(self, round_number: int) -> Cohort:
+        """Draw the round's users, in ascending order."""
         draws = self.randomness.uniform(self.users, Purpose.SAMPLING, round_number)
         return np.sort(np.argsort(draws)[: self.expected_size])
 
@@ -50,9 +58,11 @@ class PoissonSampler:
 
     @property
     def expected_size(self) -> float:
+        """The mean number of users in a round."""
         return self.users * self.rate
 
     def cohort(self, round_number: int) -> Cohort:
+        """Draw the round's users, in ascending order."""
         draws = self.randomness.uniform(self.users, Purpose.SAMPLING, round_number)
         return np.flatnonzero(draws < self.rate)
 
@@ -65,6 +75,7 @@ class Schedule:
 
     @classmethod
     def draw(cls, sampler: Sampler, rounds: int) -> "Schedule":
+        """Draw every round's cohort from `sampler` now."""
         takes_part = np.zeros((rounds, sampler.users), dtype=bool)
         for row in range(rounds):
             takes_part[row, sampler.cohort(row + 1)] = True
@@ -73,11 +84,14 @@ class Schedule:
 
     @property
     def users(self) -> int:
+        """How many users there are."""
         return self.takes_part.shape[1]
 
     @property
     def expected_size(self) -> float:
+        """The mean number of users in the drawn rounds."""
         return int(self.takes_part.sum()) / len(self.takes_part)
 
     def cohort(self, round_number: int) -> Cohort:
+        """Return the users who were drawn for this round."""
         return np.flatnonzero(self.takes_part[round_number - 1])

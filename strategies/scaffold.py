@@ -18,6 +18,7 @@ class ScaffoldRule:
     """Sends how far the weights moved, then how far the client's control variate did."""
 
     def update(self, client: Client) -> Vector:
+        """Train with the drift correction, and store the client's new control variate."""
         (shared,) = client.broadcast
         own = client.state.get("control", np.zeros_like(shared))
         training = client.train(correction=shared - own)
@@ -38,18 +39,23 @@ class Scaffold(FedAvg):
         self._control: Vector = np.zeros(1)  # It takes the weights' size by broadcasting.
 
     def client_rule(self, number: int) -> Rule:
+        """Ask clients to run `ScaffoldRule`."""
         return Rule.of(ScaffoldRule)
 
     def broadcast(self, number: int) -> NDArrays:
+        """Send the server's control variate."""
         return [np.broadcast_to(self._control, super().update_size(number)).copy()]
 
     def update_size(self, number: int) -> int:
+        """Return twice the model's size: an update, and a control variate's change."""
         return 2 * super().update_size(number)
 
     def longest_update(self, weights: int) -> int:
+        """Return twice the model's size."""
         return 2 * weights
 
     def server_step(self, mean_update: Vector) -> Vector:
+        """Move the server's control variate, and return the step of the weights."""
         half = len(mean_update) // 2
         move = mean_update[:half]
         control_move = mean_update[half:]
@@ -57,8 +63,10 @@ class Scaffold(FedAvg):
         return self.server_learning_rate * move
 
     def state_dict(self) -> dict[str, Any]:
+        """Return FedAvg's state and the server's control variate."""
         return super().state_dict() | {"control": self._control.copy()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore FedAvg's state and the server's control variate."""
         super().load_state_dict(state)
         self._control = state["control"].copy()

@@ -36,7 +36,7 @@ class Quorum:
         return MODULUS // (2 * (self.nodes + 1))
 
     def flower_options(self) -> dict[str, Any]:
-        """The arguments of `SecAggPlusWorkflow`."""
+        """Return the arguments under which `SecAggPlusWorkflow` adds integers exactly."""
         return {
             "num_shares": 1.0,
             "reconstruction_threshold": self.survivors / self.nodes,
@@ -56,7 +56,7 @@ class SecureSum:
 
     @classmethod
     def sized_for(cls, quorum: Quorum, total_weight: int, bound: float) -> "SecureSum":
-        """For updates with no coordinate beyond `bound`, however the nodes share the weight."""
+        """Choose the finest scale that cannot overflow if no coordinate passes `bound`."""
         steps = math.floor(quorum.limit / total_weight)
         if steps < 100:
             raise ValueError(
@@ -68,7 +68,10 @@ class SecureSum:
 def to_integers(
     total: Vector, weight: int, failed: int, *, scale: float, limit: int, noise: Vector
 ) -> Vector:
-    """Whole numbers, held as floats because Flower multiplies them by 1.0."""
+    """Scale, round and noise a node's sum, and append its counts.
+
+    The whole numbers are held as floats, because Flower multiplies them by 1.0.
+    """
     integers = np.rint(total * scale) + noise
     if overflows := not np.abs(integers).max() <= limit:
         integers = np.zeros_like(total)
@@ -76,7 +79,7 @@ def to_integers(
 
 
 def unmasked_sum(mean: Vector, survivors: int) -> tuple[Vector, int, int, int]:
-    """The integers' sum, the weight, failed users and overflows, from Flower's mean."""
+    """Return the integers' sum, weight, failed users and overflows, from Flower's mean."""
     integers = np.rint(mean * survivors)
     weight, failed, overflows = map(int, integers[-_COUNTS:])
     return integers[:-_COUNTS], weight, failed, overflows

@@ -22,18 +22,20 @@ CONTRAST_PART, MOMENT_PART = 0.8, 0.6
 
 
 def label_codes(shares: Vector) -> tuple[Vector, float]:
-    """A row a class: one-hot less `shares`, divided by the longest row's length, and that."""
+    """Return each class's one-hot row less `shares`, scaled to at most 1, and the divisor."""
     codes = np.eye(len(shares)) - shares
     longest = float(np.linalg.norm(codes, axis=1).max())
     return codes / longest, longest
 
 
 def class_shares(bias: NDArray[Any]) -> Vector:
+    """Return the classes' shares, from a bias that holds their logarithms."""
     shares = np.exp(bias.astype(np.float64))
     return shares / shares.sum()
 
 
 def statistic_size(name: str, classes: int, features: int) -> int:
+    """Return how many numbers the named statistic has."""
     contrasts = classes * features
     return {MEANS: features + classes, CONTRASTS: contrasts, MOMENTS: contrasts + features**2}[name]
 
@@ -45,6 +47,7 @@ class SendStatistic:
     name: str
 
     def update(self, client: Client) -> Vector:
+        """Return the named statistic of this user's features and label."""
         ((features, labels),) = client.batches()
         row = features[0].astype(np.float64)
         gains, centre, _, bias = client.weights

@@ -10,10 +10,12 @@ from strategies.randomness import Vector
 
 
 def flatten(arrays: NDArrays) -> Vector:
+    """Join arrays into one float64 vector."""
     return np.concatenate([array.ravel() for array in arrays], dtype=np.float64)
 
 
 def unflatten(vector: Vector, like: NDArrays) -> NDArrays:
+    """Cut a vector into arrays with the shapes and types of `like`."""
     pieces = np.split(vector, np.cumsum([array.size for array in like])[:-1])
     with np.errstate(over="ignore"):  # The strategy reports infinite weights itself.
         return [

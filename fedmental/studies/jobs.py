@@ -33,13 +33,17 @@ class Job:
 
     @property
     def is_done(self) -> bool:
+        """Whether the run's folder has every file that the job asks for."""
         wanted = {RESULT: True, AUDIT: self.audit, EXPLANATION: self.explain}
         return all((self.out / name).exists() for name in wanted if wanted[name])
 
 
 @dataclass
 class Outcome:
-    """An `error` fails one run. An `os_error`, such as a full disk, would fail every later one."""
+    """How a job ended, and what it logged.
+
+    An `error` fails one run. An `os_error`, such as a full disk, would fail every later one.
+    """
 
     error: str | None = None
     os_error: OSError | None = None
@@ -50,7 +54,9 @@ Outcomes = Generator[tuple[Job, Outcome], None, None]
 
 
 def threads_for(config: Config) -> int:
-    """Torch's sums depend on its number of threads, so that must not follow from `workers`.
+    """Return how many threads a run uses, whatever the number of workers.
+
+    Torch's sums depend on its number of threads.
 
     Small models gain little from a second thread. A transformer keeps what `fedmental run` has.
     """
@@ -61,11 +67,13 @@ def threads_for(config: Config) -> int:
 
 
 def import_training() -> None:
+    """Import the slow modules now, so that the first job does not wait for them."""
     for name in ("runs.run", "auditing.audit", "explaining.explain"):
         import_module(f"fedmental.{name}")
 
 
 def in_this_process(jobs: Sequence[Job]) -> Outcomes:
+    """Do the jobs one by one, and yield each with its outcome."""
     with sharing():
         for job in jobs:
             yield job, _attempt(job)
@@ -86,12 +94,13 @@ class Worker:
         # Tqdm's own lock is shared with the sweep, and a killed worker would never let go of it.
         tqdm.set_lock(RLock())
         # Tqdm reads TQDM_DISABLE only on import, and this process is the worker's for life.
-        tqdm.__init__ = partialmethod(tqdm.__init__, disable=True)  # type: ignore
+        tqdm.__init__ = partialmethod(tqdm.__init__, disable=True)
         self._for_life = ExitStack()
         self._for_life.enter_context(sharing())
         import_training()
 
     def do(self, job: Job) -> Outcome:
+        """Do one job, and return its outcome with its log records."""
         outcome = _attempt(job)
         while not self._records.empty():
             outcome.records.append(self._records.get())
@@ -100,6 +109,7 @@ class Worker:
 
 
 def _attempt(job: Job) -> Outcome:
+    """Do what is left of a job, and return any error in place of raising it."""
     from fedmental.auditing.audit import audit
     from fedmental.explaining.explain import explain
     from fedmental.runs.run import execute
@@ -123,7 +133,7 @@ def _attempt(job: Job) -> Outcome:
 
 @contextmanager
 def _threads(count: int) -> Iterator[None]:
-    """For torch, and for NumPy's linear algebra."""
+    """Limit the threads of torch and of NumPy's linear algebra, for the length of a block."""
     import torch
 
     before = torch.get_num_threads()

@@ -1,4 +1,7 @@
-"""Train on pooled data with a Lightning Trainer."""
+"""Train on pooled data with a Lightning Trainer.
+
+This is the baseline of the FedMental paper, section 3.4.1.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +22,7 @@ from strategies import PrivacyPlan
 def train_centralized(
     session: Session, examples: Labelled | People, plan: PrivacyPlan | None
 ) -> Outcome:
+    """Train the task's model on pooled data: by DP-SGD if there is a privacy plan."""
     if plan:
         from fedmental.training.dp_sgd import fit_privately  # Opacus is slow.
 
@@ -56,6 +60,7 @@ class _Shuffled:
 
 
 def fit_pooled(session: Session, examples: Labelled, rank: int, ddp: dict[str, Any]) -> None:
+    """Run this process's Trainer over shuffled batches. `ddp` holds its DDP options, if any."""
     settings = session.task.config.trainer
     epochs = Epochs(session)
     share = Share(rank, settings.processes)

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class _ActingWeights(torch.overrides.TorchFunctionMode):
-    """Divides by the weights' harmonic mean instead.
+    """Divides a weighted loss on one example by the weights' harmonic mean.
 
     For weights that balance the classes, that is the mean weight of pooled people.
     """
@@ -53,7 +53,7 @@ class _ActingWeights(torch.overrides.TorchFunctionMode):
 
 
 def acting_weights(model: torch.nn.Module, private: bool) -> AbstractContextManager[Any]:
-    """A context for `training_step` on one user. It can be entered again and again."""
+    """Return a reusable context in which class weights act on a batch of one user."""
     return nullcontext() if traits_of(model).trains_on_one_example else _ActingWeights(private)
 
 
@@ -61,11 +61,12 @@ _LEAST_NOISY_SHARE = 0.1  # Of an even share. A noisy count can be anything, eve
 
 
 def takes_class_weights(model: LightningModule) -> bool:
+    """Return whether the model trains with our loss, which reads `class_weights`."""
     return type(model).training_step in (Classifier.training_step, CentredClassifier.training_step)
 
 
 def class_counting(task: Task) -> Counting:
-    """In a private run, balancing the classes needs a noisy count of them."""
+    """Return whether a private run must pay for a noisy count to balance the classes."""
     asked = task.config.trainer.class_weights
     if not takes_class_weights(task.model):
         return "never"
@@ -75,7 +76,10 @@ def class_counting(task: Task) -> Counting:
 
 
 def class_weights(task: Task, plan: PrivacyPlan | None) -> list[float] | None:
-    """One for each of the model's logits, or None for equal weights."""
+    """Return a loss weight for each of the model's classes, or None for equal weights.
+
+    With a `plan`, the weights come from noisy counts.
+    """
     asked = task.config.trainer.class_weights
     counts = task.class_counts
     if asked == "none":
@@ -111,17 +115,18 @@ def class_weights(task: Task, plan: PrivacyPlan | None) -> list[float] | None:
 
 
 def set_class_weights(model: LightningModule, weights: list[float] | None) -> None:
+    """Give the weights to a `Classifier`'s loss. Other models are left as they are."""
     if isinstance(model, Classifier) and weights:
         model.class_weights = torch.tensor(weights)
 
 
 def _balanced(counts: Array) -> Array:
-    """As scikit-learn's: each class weighs the same in all, and the mean person weighs 1."""
+    """Return scikit-learn's balanced weights: classes weigh the same, and the mean person 1."""
     return counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
 
 
 def _weighed_down(counts: Array) -> Array:
-    """Clipping would undo a weight above 1, so the common classes get less instead."""
+    """Return balanced weights of at most 1, since clipping would undo a larger one."""
     return counts.min() / counts
 
 

@@ -20,7 +20,7 @@ from strategies.flower_adapter import FlowerAdapter
 
 
 def materialise(model: LightningModule, offered: Mapping[str, Any]) -> None:
-    """A lazy layer learns its shape from a row of zeros, so that it sees nobody's data."""
+    """Give lazy layers their shapes, from a row of zeros so that they see nobody's data."""
     if _lazy_layer(model) and "num_features" in offered:
         modes = [(layer, layer.training) for layer in model.modules()]
         with torch.no_grad():
@@ -41,7 +41,7 @@ def _lazy_layer(model: LightningModule) -> str | None:
 
 
 def make_dense(model: LightningModule, config: Config) -> None:
-    """A dense gradient gives the same steps, and can be clipped, noised and corrected."""
+    """Give sparse embeddings dense gradients, which can be clipped, noised and corrected."""
     sparse = {
         name: layer
         for name, layer in model.named_modules()
@@ -60,7 +60,9 @@ def make_dense(model: LightningModule, config: Config) -> None:
 
 
 def build_model(config: Config, offered: Mapping[str, Any]) -> LightningModule:
-    """The same seed gives the same initial weights, in every setting and on every node.
+    """Build the config's model.
+
+    The same seed gives the same initial weights, in every setting and on every node.
 
     `offered` is what the data tells a model, such as `num_features` and `num_classes`.
     """
@@ -80,6 +82,7 @@ def build_model(config: Config, offered: Mapping[str, Any]) -> LightningModule:
 
 
 def _suit_to_surveys(model: LightningModule, config: Config) -> None:
+    """Refuse a model that does not suit the setting, and protect split activations."""
     if isinstance(model, SplitLanguageModel) != (config.setting == "split"):
         raise InputError(
             f"{config.model.class_path}: does not suit the setting {config.setting}. "
@@ -92,7 +95,7 @@ def _suit_to_surveys(model: LightningModule, config: Config) -> None:
 
 
 def build_strategy(config: Config, offered: Mapping[str, Any]) -> FedAvg:
-    """One of Flower's own comes wrapped, so that it runs inside our round."""
+    """Build the config's strategy. One of Flower's own is wrapped in a `FlowerAdapter`."""
     component = config.strategy
     strategy_class = resolve_name(component.class_path)
     strategy: FedAvg
@@ -129,6 +132,7 @@ def _give_rule(strategy: FedAvg, config: Config) -> None:
 def _build(
     option: str, component: Component, supplied: dict[str, Any], offered: Mapping[str, Any]
 ) -> Any:
+    """Instantiate a component, and turn its errors into an InputError that names the option."""
     built = component.resolve()
     arguments = component.init_args | supplied
     unset = unset_arguments(built, arguments)

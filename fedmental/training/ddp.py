@@ -40,13 +40,16 @@ class _Started(LightningEnvironment):
 
 
 class Share(Callback):
-    """DDP averages processes' gradients equally, so each is first weighed by its share."""
+    """Gives a DDP process its share of each batch, and weighs its gradient by that share.
+
+    DDP itself averages the processes' gradients equally.
+    """
 
     def __init__(self, rank: int, processes: int) -> None:
         self._rank, self._processes = rank, processes
 
     def rows(self, batch: list[int]) -> list[int]:
-        """A process with no row of a short batch repeats one, at no weight."""
+        """Return this process's rows of a batch. If it has none, it repeats one at no weight."""
         return batch[self._rank :: self._processes] or batch[:1]
 
     def on_train_batch_start(
@@ -65,7 +68,10 @@ class Share(Callback):
 
 @contextmanager
 def process_group(config: Config, rank: int, folder: Path) -> Iterator[dict[str, Any]]:
-    """Gives the Trainer's options. Processes meet through a file, and talk on loopback."""
+    """Join the DDP process group, and yield the Trainer's options for it.
+
+    Processes meet through a file, and talk on loopback.
+    """
     count = config.trainer.processes
     backend = "nccl" if config.trainer.device == "cuda" else "gloo"
     loopback = socket.if_indextoname(1)
@@ -81,6 +87,7 @@ def process_group(config: Config, rank: int, folder: Path) -> Iterator[dict[str,
 
 @contextmanager
 def leading(session: Session) -> Iterator[dict[str, Any]]:
+    """Start the other DDP processes, and yield the first one's Trainer options."""
     config = session.task.config
     task_class = f"{type(session.task).__module__}.{type(session.task).__name__}"
     with tempfile.TemporaryDirectory() as folder:

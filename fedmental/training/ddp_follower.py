@@ -16,6 +16,7 @@ from fedmental.training.plugins import build_plugins
 
 
 def main(folder: Path, task_class: str, rank: int) -> None:
+    """Load the run's config from `folder`, and train as the DDP process of this rank."""
     logging.getLogger("fedmental").setLevel(logging.ERROR)  # The first process gives the warnings.
     config = load_config(folder / "config.yaml")
     # It joins first, so that the others notice if it fails while loading.

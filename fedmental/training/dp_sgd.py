@@ -38,7 +38,7 @@ Context = AbstractContextManager[Any]
 
 
 class PlannedOptimizer(DPOptimizer):
-    """Opacus clips, sums and scales. The noise is the plan's, so that it can be secure."""
+    """Opacus's DP optimiser, with the privacy plan's noise so that it can be secure."""
 
     def __init__(self, optimizer: torch.optim.Optimizer, plan: PrivacyPlan) -> None:
         super().__init__(
@@ -51,6 +51,7 @@ class PlannedOptimizer(DPOptimizer):
         self.planned_step = 0
 
     def add_noise(self) -> None:
+        """Set each gradient to the clipped sum plus the noise of `planned_step`."""
         sizes = [weight.numel() for weight in self.params]
         noise = torch.from_numpy(self._plan.server_noise(sum(sizes), self.planned_step))
         # A gradient points against an update, so this pairs the noise with a federated run's.
@@ -66,7 +67,7 @@ def lot_sum(
     config: Config,
     plan: PrivacyPlan,
 ) -> Vector:
-    """The sum of these users' clipped gradients, before noise."""
+    """Return the sum of these users' clipped gradients, before noise."""
     class_weights = acting_weights(model, private=False)
     summed = _clipped_sum(model, examples, users, step, config, plan, class_weights)
     return (
@@ -83,7 +84,10 @@ def _clipped_sum(
     plan: PrivacyPlan,
     class_weights: Context,
 ) -> PlannedOptimizer:
-    """Opacus works on stand-ins for the weights, so the model never holds the unnoised sum."""
+    """Return an optimiser that holds the sum of these users' clipped gradients.
+
+    Opacus works on stand-ins for the weights, so the model never holds the unnoised sum.
+    """
     stand_ins: list[Any] = [weight.detach().requires_grad_() for weight in trainable(model)]
     private = PlannedOptimizer(torch.optim.SGD(stand_ins), plan)
     private.planned_step = step
@@ -108,6 +112,7 @@ def _user_gradients(
     config: Config,
     class_weights: Context,
 ) -> Iterator[list[torch.Tensor | None]]:
+    """Yield each user's gradients, and reset the model after each."""
     weights = trainable(model)
     start = snapshot(weights)
     pristine = Snapshot(model, private=True)
@@ -132,7 +137,7 @@ def _user_gradients(
 
 
 def _backpropagate(model: LightningModule, batch: Any, config: Config, weights: Context) -> None:
-    """One user's pass, with the hooks that a Trainer would call round it."""
+    """Run one user's forward and backward pass, with the hooks that a Trainer would call."""
     own: Any = type(model)  # The instance's hooks are overridden for the Trainer.
     batch = own.on_before_batch_transfer(model, batch, 0)
     batch = own.on_after_batch_transfer(model, move_data_to_device(batch, model.device), 0)
@@ -147,6 +152,7 @@ def _backpropagate(model: LightningModule, batch: Any, config: Config, weights: 
 
 
 def fit_privately(session: Session, examples: Clients, plan: PrivacyPlan) -> None:
+    """Train the task's model by DP-SGD, with the plan's batches, clip norm and noise."""
     model = session.task.model
     config = session.task.config
     steps_an_epoch = plan.rounds // config.trainer.epochs
@@ -194,7 +200,10 @@ def fit_privately(session: Session, examples: Clients, plan: PrivacyPlan) -> Non
 
 
 def _without_outputs(model: LightningModule) -> Callable[[], None]:
-    """`on_train_epoch_end` often sums up what the steps kept, and here they keep nothing."""
+    """Return the model's `on_train_epoch_end`, made safe for an epoch with no outputs.
+
+    `on_train_epoch_end` often sums up what the steps kept, and here they keep nothing.
+    """
 
     def hook() -> None:
         try:

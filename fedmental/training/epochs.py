@@ -32,7 +32,10 @@ from lightning_modules.traits import traits_of
 
 @dataclass(frozen=True)
 class Session:
-    """One start of a run. Under DDP, only the first process has a monitor."""
+    """What training needs from the start or resume of a run until it stops.
+
+    Under DDP, only the first process has a monitor.
+    """
 
     task: Task
     monitor: Monitor | None
@@ -43,14 +46,17 @@ class Session:
 
     @property
     def resumed(self) -> State | None:
+        """The training state that this start resumes from, or None for a new run."""
         return self.monitor.resumed if self.monitor else self.follows
 
     @property
     def has_plugins(self) -> bool:
+        """Whether the config names any callback or logger for the run's Trainer."""
         return bool(self.plugins.callbacks or self.plugins.loggers)
 
     @property
     def runs_validation_step(self) -> bool:
+        """Whether the model's own `validation_step` runs after each epoch."""
         task = self.task
         if task.validation is None or not is_overridden("validation_step", task.model):
             return False
@@ -60,7 +66,7 @@ class Session:
 
 
 class _Scores(Callback):
-    """Comes first, so that other callbacks and schedulers can monitor the task's scores."""
+    """Validates before other callbacks run, so that they and schedulers can monitor the scores."""
 
     def __init__(self, monitor: Monitor | None) -> None:
         self._monitor = monitor
@@ -83,7 +89,9 @@ class _Scores(Callback):
 
 
 class Epochs(Checkpoint):
-    """As a Checkpoint it runs last, once the module and the other callbacks have had their say.
+    """Runs the Trainer, and hands each epoch's scores and state to the monitor.
+
+    As a Checkpoint it runs after the module and the other callbacks.
 
     A setting fills in `facts`, for an epoch's row of `metrics.csv`, and `own_state`.
     """
@@ -105,7 +113,10 @@ class Epochs(Checkpoint):
         sees_data: bool = True,
         **options: Any,
     ) -> None:
-        """Without `sees_data`, the batches are step numbers, and their loss means nothing."""
+        """Train until `epochs` are done, counting those before a resume.
+
+        Without `sees_data`, the batches are step numbers, and their loss means nothing.
+        """
         session = self._session
         config = session.task.config
         if self.current >= epochs or (self._resumed and self._resumed["stopped"]):
@@ -137,6 +148,7 @@ class Epochs(Checkpoint):
         return DataLoader(task.validation, None, sampler=rows, collate_fn=tuple, generator=own)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """After a resume, restore optimisers, schedulers, callbacks and generators."""
         state = self._resumed
         self._resumed = None
         if not state or "optimisers" not in state:
@@ -156,6 +168,7 @@ class Epochs(Checkpoint):
             torch.cuda.set_rng_state_all(state["cuda_random"])
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Record and checkpoint the epoch, and stop if the monitor says so."""
         self.current = trainer.current_epoch + 1
         go_on = not trainer.should_stop
         monitor = self._session.monitor
@@ -195,7 +208,7 @@ def _stateful(trainer: Trainer) -> list[Any]:
 
 
 def _is_plain(state: Any) -> bool:
-    """Whether a checkpoint that held it would still load with `weights_only`."""
+    """Return whether a checkpoint that held `state` would still load with `weights_only`."""
     held = io.BytesIO()
     try:
         torch.save(state, held)
@@ -207,7 +220,7 @@ def _is_plain(state: Any) -> bool:
 
 
 class ByEpoch:
-    """What `draw` gives for the current epoch, also when the earlier ones were another start's."""
+    """Calls `draw` once an epoch, and after a resume repeats the earlier draws to catch up."""
 
     def __init__(self, draw: Callable[[], Any], epochs: Epochs) -> None:
         self._draw = draw
@@ -238,7 +251,10 @@ def run_steps(
     facts: Callable[[], Row] = dict,
     state: Callable[[], State] = dict,
 ) -> None:
-    """`step` leaves its result in the task's model. To a Trainer, each is an epoch."""
+    """Call `step` up to `count` times, with validation and a checkpoint after each.
+
+    `step` leaves its result in the task's model. To a Trainer, each is an epoch.
+    """
     monitor = session.monitor
     assert monitor is not None
     model = session.task.model

@@ -27,7 +27,10 @@ log = logging.getLogger(__name__)
 
 
 class Fit:
-    """Building one raises whatever would refuse the config, so it comes before any folder.
+    """Trains a task's model in the setting that its config names.
+
+    Building one makes the strategy and the privacy plan. It raises InputError for a bad config,
+    before any file is written.
 
     With `is_trained`, the task's model already has its weights, and is only validated.
     """
@@ -73,7 +76,10 @@ class Fit:
             self._warn_of_idle_options()
 
     def check_sites(self) -> None:
-        """For a new run. One that resumes asks them once it knows which rounds are left."""
+        """Ask remote sites whether they would serve a new run.
+
+        A run that resumes asks them later, once it knows which rounds are left.
+        """
         if self.strategy:
             self._federation.check_sites()
 
@@ -120,6 +126,7 @@ class Fit:
         return outcome
 
     def _train(self, session: Session) -> Outcome:
+        """Hand over to federated, split or centralized training."""
         train = self._task.train
         if self.strategy:
             return self._federation.run(session)

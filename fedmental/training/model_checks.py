@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def check_model(task: Task) -> None:
+    """Refuse or warn of a model that cannot train correctly on one user at a time."""
     config = task.config
     if traits_of(task.model).trains_on_one_example:
         return
@@ -47,13 +48,14 @@ def check_model(task: Task) -> None:
 
 
 def _has_own_reduction(model: LightningModule) -> bool:
-    """Whether it asks torch for each example's loss, or works that out itself."""
+    """Return whether the model's code seems to reduce per-example losses by hand."""
     methods = [m for owner in own_classes(model) for m in vars(owner).values() if isfunction(m)]
     unreduced = any("none" in method.__code__.co_consts for method in methods)
     return unreduced or not names_used(model).isdisjoint({"log_softmax", "logsumexp"})
 
 
 def batch_norms(model: torch.nn.Module) -> list[str]:
+    """Return the names of the model's BatchNorm layers."""
     return [name for name, layer in model.named_modules() if isinstance(layer, _BatchNorm)]
 
 
@@ -68,7 +70,10 @@ def _check_batch_of_one(model: LightningModule, examples: Examples, layer: str) 
 
 
 def _check_loss(model: LightningModule, examples: Examples) -> None:
-    """On random inputs, two users' gradients together should point as their sum apart does."""
+    """Warn if the loss treats a batch otherwise than each example alone.
+
+    On random inputs, two users' gradients together should point as their sum apart does.
+    """
     like = examples.inputs.take([0])
     if not (isinstance(like, torch.Tensor) and like.is_floating_point()):
         return

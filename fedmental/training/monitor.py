@@ -17,12 +17,14 @@ State = dict[str, Any]
 
 
 def validation_row(scores: Row) -> Row:
-    """The task's scores, as `metrics.csv` names them."""
+    """Return the task's scores under their names in `metrics.csv`."""
     return {f"validation_{name}": value for name, value in scores.items()}
 
 
 class Monitor:
-    """Sees validation people only, so stopping early tells nothing more of training people.
+    """Records each epoch or round, keeps the best weights, checkpoints, and stops early.
+
+    It sees validation people only, so stopping early tells nothing more of training people.
 
     After `load_state_dict`, `resumed` is the training's own state, and whether it had `stopped`.
     """
@@ -51,6 +53,7 @@ class Monitor:
 
     @property
     def steps(self) -> int:
+        """The epochs or rounds done, including those before a resume."""
         return len(self.rows)
 
     def observe(
@@ -62,7 +65,10 @@ class Monitor:
         scores: Row | None = None,
         stop: bool = False,
     ) -> bool:
-        """Returns whether training should go on. `training` gives its own state."""
+        """Validate, checkpoint and record one step. Return whether training should go on.
+
+        `training` returns the training's own state, for the checkpoint.
+        """
         scores = self.validate() if scores is None else scores
         row = validation_row(scores)
         row |= {f"module_{name}" if name in row else name: value for name, value in logged.items()}
@@ -83,9 +89,11 @@ class Monitor:
         return go_on
 
     def restore_best(self) -> None:
+        """Put the best step's weights back in the model."""
         overwrite(self._changing(), self._best_state)
 
     def load_state_dict(self, state: State) -> None:
+        """Resume from a checkpoint: load its weights, and record its rows again."""
         state = upgrade_checkpoint(state, self._model, self._changing())
         self.rows = state["rows"]
         self.settled = state["settled"]
@@ -98,6 +106,7 @@ class Monitor:
             self._record(step, row)
 
     def _merit(self, step: int, row: Row) -> float:
+        """Return the monitored value, signed so that higher is better."""
         name = self._stopping.monitor
         if name == "none":
             return step
@@ -120,7 +129,7 @@ class Monitor:
         }
 
     def _changing(self) -> list[torch.Tensor]:
-        """Anybody else's module may unfreeze weights, or move frozen ones itself."""
+        """Return the tensors that training may change, which a checkpoint must hold."""
         model = self._model
         stay = traits_of(model).frozen_weights_stay
         weights = trainable(model) if stay else list(model.parameters())

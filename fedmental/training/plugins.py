@@ -31,13 +31,14 @@ _WATCHERS = (
 
 @dataclass(frozen=True)
 class Plugins:
-    """For the run's own Trainer. In a federated run, that is the server's."""
+    """The callbacks and loggers of the run's own Trainer: in a federated run, the server's."""
 
     callbacks: list[Callback]
     loggers: list[Logger]
 
 
 def build_plugins(config: Config) -> Plugins:
+    """Build the config's callbacks and loggers, and refuse any that would break privacy."""
     callbacks = _build_callbacks(config)
     if config.noises_training:
         for callback in callbacks:
@@ -52,19 +53,19 @@ def _build_callbacks(config: Config) -> list[Callback]:
 
 
 def configured_client_callbacks(config: Config) -> list[Callback]:
-    """New ones, so that nothing passes through them from one client to the next."""
+    """Build one client's callbacks afresh, so that they carry nothing over."""
     return [one for one in _build_callbacks(config) if joins_in_training(one)]
 
 
 def joins_in_training(callback: Callback) -> bool:
-    """Whether it sees or changes training steps, and so must run where the data is."""
+    """Return whether a callback sees or changes steps, and so must run at the data."""
     if _is_built_in(callback):
         return not isinstance(callback, _WATCHERS) or bool(_own_step_hooks(callback))
     return bool(_own_step_hooks(callback)) or isinstance(callback, built_in.BaseFinetuning)
 
 
 def server_callbacks(callbacks: Sequence[Callback]) -> list[Callback]:
-    """A federated server has no training batch and no optimiser to show them."""
+    """Return the callbacks that can run at a server, which has no batch or optimiser."""
     kept = []
     for callback in callbacks:
         if isinstance(callback, built_in.LearningRateMonitor):
@@ -78,7 +79,7 @@ def server_callbacks(callbacks: Sequence[Callback]) -> list[Callback]:
 
 
 def as_callbacks(configured: Any) -> list[Callback]:
-    """What a module's `configure_callbacks` returned."""
+    """Return the result of a module's `configure_callbacks` as a list."""
     return list(configured) if isinstance(configured, Sequence) else [configured]
 
 
@@ -97,6 +98,6 @@ def _is_built_in(callback: Callback) -> bool:
 
 
 def _own_step_hooks(callback: Callback) -> list[str]:
-    """Those that the user's code defines."""
+    """Return the names of the step hooks that the user's code defines on a callback."""
     modules = {name: getattr(getattr(callback, name), "__module__", "") for name in _STEP_HOOKS}
     return [name for name, module in modules.items() if not module.startswith("lightning.")]

@@ -36,7 +36,10 @@ _LARGEST_SCALE = 8.0
 
 @dataclass(frozen=True)
 class Problem:
-    """`allowed` marks each sample's classes, and `people` whose it is. `features` may be sparse."""
+    """One site's samples, for a multinomial logistic regression.
+
+    `allowed` marks each sample's classes, and `people` whose it is. `features` may be sparse.
+    """
 
     features: Any
     labels: Array
@@ -44,23 +47,26 @@ class Problem:
     people: Array
 
     def only(self, rows: Array) -> "Problem":
+        """Return the problem with only these samples."""
         return Problem(
             self.features[rows], self.labels[rows], self.allowed[rows], self.people[rows]
         )
 
     def log_probabilities(self, logits: Array) -> Array:
+        """Return the log-softmax over each sample's allowed classes."""
         return log_softmax(np.where(self.allowed, logits, -1e4), axis=1)
 
     def logits(self, weights: Array) -> Array:
-        """`weights` has a row a class, with the bias last."""
+        """Return the samples' logits. `weights` has a row a class, with the bias last."""
         return self.features @ weights[:, :-1].T.astype(self.features.dtype) + weights[:, -1]
 
     def loss(self, logits: Array) -> float:
+        """Return the summed cross-entropy of the true labels."""
         return -float(self.log_probabilities(logits)[range(len(logits)), self.labels].sum())
 
 
 def fit_site(problem: Problem, joint: Array | None) -> tuple[Array, float]:
-    """The site's weights, and their shrinkage towards the `joint` ones, from 0 to 1."""
+    """Return the site's weights, and their shrinkage towards the `joint` ones, from 0 to 1."""
     prior = np.zeros((problem.allowed.shape[1], problem.features.shape[1] + 1))
     scale = 0.0
     if joint is not None:
@@ -87,7 +93,10 @@ def fit_site(problem: Problem, joint: Array | None) -> tuple[Array, float]:
 
 
 def _best_scale(joint: Array, problem: Problem) -> float:
-    """Noise and early stopping leave a joint model's logits on no particular scale."""
+    """Return the multiple of the joint model's logits that best fits this site.
+
+    Noise and early stopping leave a joint model's logits on no particular scale.
+    """
     logits = problem.logits(joint)
     logits -= logits.mean(axis=0)
     counts = np.bincount(problem.labels, minlength=len(joint))
@@ -99,6 +108,7 @@ def _best_scale(joint: Array, problem: Problem) -> float:
 
 
 def _solve(problem: Problem, prior: Array, ridge: float) -> Array:
+    """Fit a logistic regression with a ridge penalty on its distance from `prior`."""
     penalties = np.full(prior.shape, ridge)
     penalties[:, -1] = _BIAS_RIDGE
     rows = np.arange(len(problem.labels))
@@ -122,7 +132,7 @@ def _solve(problem: Problem, prior: Array, ridge: float) -> Array:
 
 
 def site_config(config: Config) -> Config:
-    """For training at one site, with early stopping on its validation people."""
+    """Return the config for training at one site, stopping early on its validation people."""
     stopping = config.stopping
     if stopping.monitor == "none":
         monitor = "anls" if config.features.kind == "prompts" else "loss"
@@ -133,7 +143,10 @@ def site_config(config: Config) -> Config:
 
 
 def adapt(site: Task, from_joint: bool, folder: Path) -> float | None:
-    """Changes `site.model`. Returns its shrinkage to the joint one, where that has a meaning."""
+    """Train `site.model` in place on the site's own people.
+
+    Returns its shrinkage towards the joint model, or None where that has no meaning.
+    """
     train = site.train
     if not train:
         return 1.0 if from_joint else None
@@ -172,7 +185,10 @@ def _features(model: Any, train: Examples | Columns, from_joint: bool) -> Any:
 
 
 def _fine_tune(site: Task, from_joint: bool, folder: Path) -> None:
-    """Cross-validation would cost too much here, so the site's validation people judge."""
+    """Train at the site, and keep the joint weights if they validate better.
+
+    Cross-validation would cost too much here, so the site's validation people judge.
+    """
     stopping = site.config.stopping
     if not site.validation:
         if from_joint:

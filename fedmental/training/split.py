@@ -1,4 +1,8 @@
-"""Split learning under a Lightning Trainer: clients take turns, a batch at a time."""
+"""Split learning under a Lightning Trainer: clients take turns, a batch at a time.
+
+It follows "LLM-Based Schema-Aware Split Learning for Privacy-Preserving Mental Distress Prediction
+Across Heterogeneous Surveys".
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +18,7 @@ from lightning_modules import SplitLanguageModel
 
 
 class Turns:
-    """One round's batches. Each client's are spread over it, so none has the last word."""
+    """One round's batches, with each client's spread evenly so that no client trains last."""
 
     def __init__(self, shards: Shards, passes: int, seed: int, epochs: Epochs) -> None:
         self._shards, self._passes = shards, passes
@@ -35,7 +39,7 @@ class Turns:
 def turn_order(
     clients: list[list[int]], batch_size: int, passes: int, generator: torch.Generator
 ) -> list[Any]:
-    """When, which client, and its rows."""
+    """Return a round's turns in order, each as its time, its client and its rows."""
     turns = []
     for done in range(passes):
         for client, own in enumerate(clients):
@@ -47,6 +51,7 @@ def turn_order(
 
 
 def train_split(session: Session, shards: Shards) -> Outcome:
+    """Train the split model for the config's rounds, resuming if there is a checkpoint."""
     model = session.task.model
     config = session.task.config
     assert isinstance(model, SplitLanguageModel) and session.monitor is not None

@@ -21,29 +21,34 @@ _LIBRARIES = ("torch", "lightning", "lightning_modules", "torchmetrics", "transf
 
 
 def trainable(model: torch.nn.Module) -> list[torch.nn.Parameter]:
+    """Return the model's parameters that require a gradient."""
     return [weight for weight in model.parameters() if weight.requires_grad]
 
 
 def get_weights(model: torch.nn.Module) -> NDArrays:
+    """Return a copy of the trainable weights, as NumPy arrays."""
     return [weight.detach().cpu().numpy().copy() for weight in trainable(model)]
 
 
 def set_weights(model: torch.nn.Module, arrays: NDArrays) -> None:
+    """Copy arrays in the order of `get_weights` into the model."""
     overwrite(trainable(model), map(torch.from_numpy, arrays))
 
 
 def snapshot(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    """Return a detached copy of each tensor, on the CPU."""
     return [tensor.detach().to("cpu", copy=True) for tensor in tensors]
 
 
 @torch.no_grad()
 def overwrite(tensors: Iterable[torch.Tensor], values: Iterable[torch.Tensor]) -> None:
+    """Copy each value into its tensor, in place."""
     for tensor, value in zip(tensors, values, strict=True):
         tensor.copy_(value)
 
 
 def digest(model: torch.nn.Module) -> bytes:
-    """Changes when a trainable weight does, and needs no copy of them all."""
+    """Return a hash of the trainable weights, to notice a change without keeping a copy."""
     found = hashlib.sha256()
     for weight in trainable(model):
         found.update(weight.detach().float().cpu().contiguous().numpy().data)
@@ -51,7 +56,7 @@ def digest(model: torch.nn.Module) -> bytes:
 
 
 def own_classes(module: torch.nn.Module) -> list[type]:
-    """Its class and ancestors that are the user's own code, the most derived last."""
+    """Return those of the module's classes that are the user's code, the most derived last."""
     ancestors = reversed(type(module).__mro__)
     return [
         one
@@ -61,7 +66,7 @@ def own_classes(module: torch.nn.Module) -> list[type]:
 
 
 def names_used(model: torch.nn.Module) -> set[str]:
-    """The attributes and globals that the user's own methods mention."""
+    """Return the attributes and globals that the user's own methods mention."""
     members = (member for owner in own_classes(model) for member in vars(owner).values())
     functions = (inspect.unwrap(member) for member in members if inspect.isfunction(member))
     return {name for function in functions for name in function.__code__.co_names}
@@ -99,7 +104,7 @@ class Snapshot:
 
     @torch.no_grad()
     def restore(self) -> None:
-        """All but the values of the trainable weights, which the caller sets."""
+        """Reset everything but the trainable weights' values, which the caller sets."""
         for tensor, value in self._values:
             if tensor.shape == value.shape:
                 tensor.copy_(value)
@@ -122,7 +127,7 @@ class Snapshot:
             vars(module).update(attributes)
 
     def seed(self, seed: int, device: str) -> None:
-        """Every generator that a step might use, or one user's draws would shift another's."""
+        """Seed every generator that a step might use, so one user's draws shift nobody else's."""
         torch.default_generator.manual_seed(seed)
         if device == "cuda":
             torch.cuda.manual_seed(seed)

@@ -18,7 +18,10 @@ from strategies import FedAvg, PrivacyPlan
 
 @dataclass(frozen=True)
 class Outcome:
-    """`plan` is the one that ran: a resumed run's is its first start's."""
+    """What training reports back: the privacy plan that ran, and what clients sent.
+
+    A resumed run's plan is the one from its first start.
+    """
 
     plan: PrivacyPlan | None = None
     client_updates: int = 0
@@ -69,11 +72,13 @@ class Task(Protocol):
     """
 
     @property
-    def train(self) -> Labelled | People | Shards | RemoteClients: ...
+    def train(self) -> Labelled | People | Shards | RemoteClients:
+        """The training data, in the form that the config's setting needs."""
+        ...
 
     @property
     def validation(self) -> Labelled | None:
-        """None where validation people are at sites."""
+        """The validation data, or None where validation people are at sites."""
         ...
 
     def build_model(self) -> LightningModule:

@@ -32,11 +32,12 @@ _TRANSFER_HOOKS = (
 
 
 def ignore(*arguments: Any, **options: Any) -> None:
-    return None
+    """Do nothing. It stands in for a hook that must not run."""
+    return
 
 
 def without_batches(model: LightningModule) -> dict[str, Any]:
-    """Overrides for a Trainer whose training batches are only step numbers."""
+    """Return the hook overrides for a Trainer whose batches are only step numbers."""
 
     def validation_only(name: str) -> Any:
         own = getattr(model, name)
@@ -51,12 +52,12 @@ def without_batches(model: LightningModule) -> dict[str, Any]:
 
 
 def loss_of(output: Any) -> Any:
-    """From what `training_step` returned."""
+    """Return the loss in what `training_step` returned."""
     return output.get("loss") if isinstance(output, Mapping) else output
 
 
 def numbers(values: Mapping[str, Any]) -> dict[str, float]:
-    """The single numbers among logged values."""
+    """Return the logged values that are single numbers, as floats."""
     return {
         name: float(value.detach() if isinstance(value, torch.Tensor) else value)
         for name, value in values.items()
@@ -66,23 +67,25 @@ def numbers(values: Mapping[str, Any]) -> dict[str, float]:
 
 
 class Means:
-    """Of each name, over the steps that logged it."""
+    """Keeps a weighted mean of each logged name, over the steps that logged it."""
 
     def __init__(self) -> None:
         self._totals: Counter[str] = Counter()
         self._counts: Counter[str] = Counter()
 
     def add(self, values: Mapping[str, Any], weight: int = 1) -> None:
+        """Count one step's values with this weight."""
         for name, value in numbers(values).items():
             self._totals[name] += weight * value  # type: ignore[assignment]
             self._counts[name] += weight
 
     def means(self) -> dict[str, float]:
+        """Return each name's mean so far."""
         return {name: total / self._counts[name] for name, total in self._totals.items()}
 
 
 def capturing(into: dict[str, Any]) -> dict[str, Any]:
-    """Overrides of `log` and `log_dict` for a step that runs without a Trainer."""
+    """Return overrides of `log` and `log_dict` that write to `into`, without a Trainer."""
 
     def log(name: str, value: Any, *arguments: Any, **options: Any) -> None:
         # A torchmetrics object keeps the value of the batch that it was last called on.
@@ -112,6 +115,7 @@ class TrainLoss(Callback):
             self._means.add({TRAIN_LOSS: loss * trainer.accumulate_grad_batches}, len(batch[1]))
 
     def take(self) -> dict[str, float]:
+        """Return the mean loss, and start a new one."""
         means = self._means.means()
         self._means = Means()
         return means
@@ -120,6 +124,7 @@ class TrainLoss(Callback):
 def quiet_trainer(
     hardware: TrainerSettings, epochs: int, callbacks: Sequence[Callback], **options: Any
 ) -> Trainer:
+    """Return a one-process Trainer that logs and saves nothing unless `options` say so."""
     defaults: dict[str, Any] = {
         "plugins": [LightningEnvironment()],  # So there is one process, also inside a SLURM job.
         "devices": 1,
@@ -142,7 +147,7 @@ def quiet_trainer(
 
 
 def step_options(settings: TrainerSettings) -> dict[str, Any]:
-    """For the Trainer that takes the optimiser's steps."""
+    """Return the Trainer's options for accumulating and clipping gradients."""
     options: dict[str, Any] = {"accumulate_grad_batches": settings.accumulate_grad_batches}
     if settings.gradient_clip_val:
         options["gradient_clip_val"] = settings.gradient_clip_val
@@ -151,7 +156,7 @@ def step_options(settings: TrainerSettings) -> dict[str, Any]:
 
 
 def skip_to(trainer: Trainer, epochs: int, steps: int) -> None:
-    """Before `fit`: let `current_epoch` and `global_step` go on from there."""
+    """Make a Trainer count epochs and steps on from these. Call it before `fit`."""
     progress: Any = trainer.fit_loop.epoch_progress.current
     progress.ready = progress.started = progress.processed = progress.completed = epochs
     loop = trainer.fit_loop.epoch_loop
@@ -162,6 +167,7 @@ def skip_to(trainer: Trainer, epochs: int, steps: int) -> None:
 
 @contextmanager
 def hushed(name: str, level: int) -> Iterator[None]:
+    """Set a logger's level for the length of a block."""
     logger = logging.getLogger(name)
     before = logger.level
     logger.setLevel(level)
@@ -173,6 +179,7 @@ def hushed(name: str, level: int) -> Iterator[None]:
 
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
+    """Hide Lightning's notices, and its warnings that do not apply here, in a block."""
     with hushed("lightning.pytorch", logging.WARNING), warnings.catch_warnings():
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.filterwarnings("ignore", r".*self\.log\(")

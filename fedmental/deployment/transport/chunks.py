@@ -11,7 +11,7 @@ from flwr.supercore.inflatable.inflatable_object import (
 
 
 def to_chunks(message: Message) -> tuple[Any, dict[str, bytes]]:
-    """Also gives the message its id."""
+    """Give a message its id, and return its tree and its chunks by name."""
     with no_object_id_recompute():
         message.metadata.__dict__["_message_id"] = message.object_id
         parts = get_all_nested_objects(message)

@@ -13,6 +13,7 @@ from fedmental.errors import InputError
 
 
 def listening(host: str, port: int) -> socket.socket:
+    """Open a listening socket. Raises InputError if the address cannot be used."""
     try:
         listener = socket.create_server((host, port))
     except OSError as error:
@@ -26,7 +27,7 @@ def listening(host: str, port: int) -> socket.socket:
 def serving_https(
     app: Any, listener: socket.socket, certificate: Path, key: Path, grace: int
 ) -> Iterator[None]:
-    """At the end, requests that are under way get `grace` seconds."""
+    """Serve `app` during a block. At its end, requests under way get `grace` seconds."""
     config = uvicorn.Config(
         app,
         ssl_certfile=certificate,

@@ -50,7 +50,7 @@ class _Request:
         self.sendings += 1
 
     def withdraw(self) -> None:
-        """So that a node which comes back does not serve, and pay for, a round that is over."""
+        """Delete the message, so a returning node does not pay for a round that is over."""
         with self._state.lock:
             reply = self._state.message_ins_id_to_message_res_id.get(self._tree.object_id, "")
             self._state.delete_messages({self._tree.object_id})
@@ -77,7 +77,10 @@ class _Request:
 
 
 class LinkGrid(SiteGrid):
-    """It waits for a node that is away only if `can_spare` says so, and for `timeout` seconds."""
+    """Sends messages to sites through the SuperLink, and collects their replies.
+
+    It waits up to `timeout` seconds for a node that is away, unless `can_spare` lets it go on.
+    """
 
     def __init__(self, state: Any, run: Run, names: dict[int, str], timeout: float) -> None:
         super().__init__(run, names)
@@ -89,15 +92,17 @@ class LinkGrid(SiteGrid):
         self._last_said = ""
 
     def look_again(self) -> None:
+        """Wake `send_and_receive`, since a node has just been in touch."""
         self._changed.set()
 
     def has_mail(self, node: int) -> bool:
+        """Note that a node is asking for work, and return whether a message awaits it."""
         self._behind.discard(node)
         request = self._waiting.get(node)
         return bool(request and request.sendings and not request.pulls)
 
     def pulling(self, node: int) -> Callable[[], None]:
-        """Call as a node's pull goes to Flower, and call the result if Flower serves it."""
+        """Return a function that counts this node's pull. Call it if Flower serves the pull."""
         request = self._waiting.get(node)
         sendings = request.sendings if request else 0
 
@@ -110,6 +115,7 @@ class LinkGrid(SiteGrid):
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterable[Message]:
+        """Return a reply to every message, resending those that were lost."""
         waiting = {one.metadata.dst_node_id: _Request(one, self._state) for one in messages}
         asked = set(waiting)
         self._waiting = waiting

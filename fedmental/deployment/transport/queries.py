@@ -31,7 +31,7 @@ _FIT_CONFIG = "fitins.config"
 
 @dataclass(frozen=True)
 class Replies:
-    """By site: what it answered, or why it refused. The `missing` did neither."""
+    """Each site's answer, or why it refused. The `missing` did neither."""
 
     answers: dict[str, dict[str, Any]]
     refusals: dict[str, str]
@@ -39,11 +39,13 @@ class Replies:
 
     @property
     def faults(self) -> list[str]:
+        """A message for each refusal, and one that names the missing sites."""
         absent = [f"No answer from {', '.join(self.missing)}."] if self.missing else []
         return [*self.refusals.values(), *absent]
 
 
 def ask_properties(grid: SiteGrid, config: Values) -> Replies:
+    """Ask every site for its properties."""
     content = compat.getpropertiesins_to_recorddict(GetPropertiesIns(config))
     messages = [Message(content, node, MessageTypeLegacy.GET_PROPERTIES) for node in grid.names]
     return _ask(grid, messages, lambda one: compat.recorddict_to_getpropertiesres(one).properties)
@@ -56,7 +58,10 @@ def ask(
     config_of: Callable[[str], Values],
     timeout: float | None = None,
 ) -> Replies:
-    """`kind` is `evaluate`, or `query.` and a word. `config_of` takes a site's name."""
+    """Send every site a query with these arrays, and return their replies.
+
+    `kind` is `evaluate`, or `query.` and a word. `config_of` takes a site's name.
+    """
     parameters = ndarrays_to_parameters(arrays)
     messages = []
     for node, name in grid.names.items():
@@ -66,7 +71,7 @@ def ask(
 
 
 def answered(message: Message, answer: Callable[[NDArrays, Values], Mapping[str, Any]]) -> Message:
-    """A node's reply to a query from `ask`."""
+    """Return a node's reply to a query from `ask`, with the values that `answer` gives."""
     asked = compat.recorddict_to_evaluateins(message.content, keep_input=True)
     values = dict(answer(parameters_to_ndarrays(asked.parameters), asked.config))
     reply = EvaluateRes(Status(Code.OK, ""), 0.0, 0, values)
@@ -94,7 +99,7 @@ def _ask(
 
 @contextmanager
 def watching(grid: Grid, see: Callable[[Message], None]) -> Iterator[None]:
-    """Each reply is shown to `see`."""
+    """Show each of the grid's replies to `see`, for the length of a block."""
     send = grid.send_and_receive
 
     def send_watched(messages: Iterable[Message], timeout: float | None = None) -> Any:
@@ -111,7 +116,7 @@ def watching(grid: Grid, see: Callable[[Message], None]) -> Iterator[None]:
 def editing_fit_configs(
     grid: Grid, edit: Callable[[MutableMapping[str, Any]], None]
 ) -> Iterator[None]:
-    """Each config for a node's `fit` passes through `edit` before it leaves."""
+    """Pass each outgoing `fit` config through `edit`, for the length of a block."""
     send = grid.send_and_receive
 
     def send_edited(messages: Iterable[Message], timeout: float | None = None) -> Any:

@@ -28,6 +28,7 @@ HELD_SECONDS = 2
 
 _PULL_ROUTE = "/v1/fleet/pull-messages"
 # Only the first release's sites fetch this. They can then answer, and be told to upgrade.
+# The module paths are those of that release, since its own code imports them.
 _BUNDLE = {
     "pyproject.toml": b"""\
 [project]
@@ -39,8 +40,8 @@ dependencies = []
 publisher = "fedmental"
 
 [tool.flwr.app.components]
-serverapp = "fedmental.deployment.coordinator.task:app"
-clientapp = "fedmental.deployment.site.client:app"
+serverapp = "fedmental.deployment.sites_task:app"
+clientapp = "fedmental.deployment.site_client:app"
 
 [tool.flwr.app.config]
 recipe = ""
@@ -49,7 +50,10 @@ recipe = ""
 
 
 class SuperLink:
-    """An ASGI app. `public_keys` are the sites', by name, and `others` answers any other route."""
+    """An ASGI app that serves Flower's Fleet routes to the known sites.
+
+    `public_keys` are the sites', by name, and `others` answers any other route.
+    """
 
     def __init__(
         self,
@@ -90,7 +94,7 @@ class SuperLink:
             self.grid.look_again()
 
     async def _pull(self, request: Request, receive: Any, send: Any) -> None:
-        """Held until there is a message, so that a node need not sleep between its requests."""
+        """Hold a node's pull until it has a message, so it need not sleep between requests."""
         node = self._node_of_key.get(request.headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER, ""), 0)
         deadline = time.monotonic() + HELD_SECONDS
         while node and not self.grid.has_mail(node) and time.monotonic() < deadline:

@@ -38,7 +38,7 @@ _CHUNKS_AT_ONCE = 8
 
 
 class SuperNode:
-    """`timeout` is how long the SuperLink may be out of reach."""
+    """A site's connection to the SuperLink, which may be out of reach for `timeout` seconds."""
 
     def __init__(self, client: httpx.Client, private_key: bytes, timeout: float) -> None:
         key: Any = load_ssh_private_key(private_key, None)
@@ -54,6 +54,7 @@ class SuperNode:
         self._pool = ThreadPoolExecutor(_CHUNKS_AT_ONCE)
 
     def serve(self, app: ClientAppCallable, is_over: Callable[[], bool]) -> None:
+        """Join the SuperLink, and answer its messages with `app` until `is_over()`."""
         threading.Thread(target=self._beat, daemon=True).start()
         try:
             while not is_over():
@@ -108,7 +109,7 @@ class SuperNode:
                 self._upload(app(message, self._context_of(head.metadata.run_id)))
 
     def _download(self, run_id: int, tree: Any) -> Message | None:
-        """None if the coordinator has withdrawn it."""
+        """Fetch a message's chunks. Returns None if the coordinator has withdrawn it."""
         names = list({part.object_id for part in iterate_object_tree(tree)})
         requests = (
             message_pb2.PullObjectRequest(node=self._node, run_id=run_id, object_id=name)
@@ -154,6 +155,7 @@ class SuperNode:
         return self._context
 
     def _patiently(self, call: Callable[[Any], Any], request: Any) -> Any:
+        """Retry a call while the coordinator is out of reach, up to the timeout."""
         lost_at = None
         while not self._ended.is_set():
             try:

@@ -44,6 +44,8 @@ class _OneRowLinear(torch.overrides.TorchFunctionMode):
 
 
 class BatchedTrainer:
+    """Trains many users in one pass, where each user's data is a single row."""
+
     def __init__(self, model: LightningModule, config: Config) -> None:
         self._loss = _Loss(model)
         self._epochs, self._device = config.federation.local_epochs, config.trainer.device
@@ -56,7 +58,7 @@ class BatchedTrainer:
     def updates(
         self, start: list[torch.Tensor], batch: Any, mu: float
     ) -> tuple[torch.Tensor, dict[str, float]]:
-        """A row a user, and the sum of what they log.
+        """Train from `start`. Return each user's update as a row, and the logged sums.
 
         Raises if the step draws random numbers or branches on its data.
         """
@@ -72,7 +74,7 @@ class BatchedTrainer:
     def train(
         self, starts: list[torch.Tensor], batch: Any, mu: float
     ) -> tuple[list[torch.Tensor], dict[str, float]]:
-        """Each user's weights after training. `starts` are stacked, as those are."""
+        """Train from stacked `starts`. Return the stacked weights and the logged sums."""
         inputs, labels = (part.to(self._device).unsqueeze(1) for part in batch)
         starts = [stack.to(self._device) for stack in starts]
         stacks = [stack.clone(memory_format=torch.contiguous_format) for stack in starts]

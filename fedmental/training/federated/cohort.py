@@ -1,4 +1,7 @@
-"""Global weights and a cohort of users -> the sum of their updates. Every runtime calls this."""
+"""Global weights and a cohort of users -> the sum of their updates. Every runtime calls this.
+
+Clients' clipping and noise follow the FedMental paper, section 3.5.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -31,7 +34,10 @@ def sum_updates(
     noise: Randomness,
     states: ClientStates | None = None,
 ) -> UpdateSum:
-    """`arrays` are the global weights, then any that the strategy broadcasts to its client rule."""
+    """Train the round's users and sum their updates, each clipped if the round is private.
+
+    `arrays` are the global weights, then any that the strategy broadcasts to its client rule.
+    """
     weights = arrays[: len(arrays) - instructions.extras]
     size = instructions.size or sum(array.size for array in weights)
 
@@ -76,7 +82,7 @@ def sum_updates(
 
 
 def _weighted_sum(updates: Rows | FactoredUpdates, shares: Rows) -> tuple[Rows, Rows]:
-    """Of the updates that are finite, and which those are."""
+    """Return the weighted sum of the finite updates, and a mask of which those are."""
     if not isinstance(updates, np.ndarray):
         finite = np.isfinite(updates.lengths())
         return updates.total((shares * finite).astype(np.float64)), finite
@@ -89,7 +95,10 @@ def _weighted_sum(updates: Rows | FactoredUpdates, shares: Rows) -> tuple[Rows, 
 
 
 def _private_sum(updates: Rows | FactoredUpdates, asked: Instructions) -> Vector:
-    """A non-finite update becomes zero and is not reported: that would leak."""
+    """Return the sum of the clipped updates.
+
+    A non-finite update becomes zero and is not reported, since that would leak.
+    """
     assert asked.clip_norm is not None
     if isinstance(updates, np.ndarray):
         return clip(updates, asked.clip_norm).sum(axis=0)
@@ -97,6 +106,7 @@ def _private_sum(updates: Rows | FactoredUpdates, asked: Instructions) -> Vector
 
 
 def _users_noise(users: list[int], size: int, asked: Instructions, noise: Randomness) -> Vector:
+    """Return the sum of the noise that these users add under local trust."""
     total = np.zeros(size)
     for user in users:
         draws = noise.gaussian(size, Purpose.USER_NOISE, asked.round_number, user)
@@ -105,6 +115,7 @@ def _users_noise(users: list[int], size: int, asked: Instructions, noise: Random
 
 
 def _cause(error: Exception, private: bool, first: bool) -> str:
+    """Describe a user's failure for the server, without its message if the run is private."""
     cause = f"{type(error).__name__}: {error}"
     if not private:
         return cause

@@ -10,14 +10,16 @@ from strategies.randomness import Vector
 
 
 class FactoredUpdates(Protocol):
+    """A block of users' updates that can be clipped and summed without being expanded."""
+
     def __len__(self) -> int: ...
 
     def lengths(self) -> Vector:
-        """Of each user's whole update."""
+        """Return the L2 norm of each user's whole update."""
         ...
 
     def total(self, scales: Vector) -> Vector:
-        """The sum of the updates times `scales`. A scale of zero cancels even a NaN."""
+        """Return the sum of the updates times `scales`. A zero scale cancels even NaN."""
         ...
 
 
@@ -37,6 +39,7 @@ class Products:
         return self.users
 
     def lengths(self) -> Vector:
+        """Return the L2 norm of each user's update, from dot products of the factors."""
         own = _dots(self.left, self.left) * _dots(self.right, self.right)
         squares = np.bincount(self.owners, own, self.users).astype(np.float64)
         for gap in range(1, np.bincount(self.owners).max(initial=0)):
@@ -49,6 +52,7 @@ class Products:
         return np.sqrt(squares.clip(min=0))
 
     def total(self, scales: Vector) -> Vector:
+        """Return the sum of the users' updates, each times its scale."""
         own = scales[self.owners]
         kept = slice(None) if own.all() else own != 0
         return ((self.left[kept] * own[kept, None]).T @ self.right[kept]).ravel()

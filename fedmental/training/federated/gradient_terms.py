@@ -25,7 +25,7 @@ def add_proximal_gradient(weight: torch.Tensor, start: torch.Tensor, mu: float) 
 
 
 class GradientTerms(Callback):
-    """FedProx's mu/2 * ||w - start||², as its gradient, and a client rule's `correction`.
+    """Adds FedProx's term and a client rule's `correction` to each step's gradients.
 
     With a correction, it also keeps the mean of the gradients as they were before either.
     """
@@ -49,11 +49,13 @@ class GradientTerms(Callback):
 
     @property
     def mean_gradient(self) -> Vector:
+        """The flattened mean of the steps' gradients, before the terms were added."""
         total = torch.cat([one.ravel() for one in self._totals]).double().cpu().numpy()
         return total / max(self._steps, 1)
 
     @torch.no_grad()
     def add(self) -> None:
+        """Add the terms to the weights' gradients. Call it once before each step."""
         if not (self._mu or self._corrections):
             return
         self._steps += 1

@@ -28,7 +28,10 @@ CanSpare = Callable[[Collection[int], Collection[int]], bool]
 
 
 class SiteGrid(Grid):
-    """Every message gets a reply. For a node that is missing, it is an error that names it."""
+    """A Flower grid of named nodes, in which every message gets a reply.
+
+    For a node that is missing, the reply is an error that names it.
+    """
 
     def __init__(self, run: Run, names: dict[int, str]) -> None:
         self._run = run
@@ -62,15 +65,18 @@ class SiteGrid(Grid):
         raise NotImplementedError("use send_and_receive")
 
     def listed(self, nodes: Iterable[int]) -> str:
+        """Return these nodes' names, sorted and joined by commas."""
         return ", ".join(sorted(self.names[node] for node in nodes))
 
     def no_answer(self, messages: Collection[Message]) -> list[Message]:
+        """Return an error reply to each message, naming the nodes that did not answer."""
         missing = self.listed(message.metadata.dst_node_id for message in messages)
         error = Error(ErrorCode.NODE_UNAVAILABLE, f"No answer from {missing}.")
         return [Message(error, reply_to=message) for message in messages]
 
 
 def is_absence(reply: Message) -> bool:
+    """Return whether a reply stands for a node that did not answer."""
     return reply.has_error() and reply.error.code == ErrorCode.NODE_UNAVAILABLE
 
 
@@ -116,10 +122,12 @@ class InProcessGrid(SiteGrid):
 
 
 def server_context(grid: Grid) -> Context:
+    """Return an empty Flower context for the server of this grid's run."""
     return Context(grid.run.run_id, SUPERLINK_NODE_ID, {}, RecordDict(), {})
 
 
 def run_in_process(server_main: ServerMain, client_app: ClientAppCallable, nodes: int) -> None:
+    """Run the server's main function against `nodes` simulated nodes in this process."""
     grid = InProcessGrid(client_app, nodes)
     server_main(grid, server_context(grid))
 
@@ -129,6 +137,8 @@ Serve = Callable[[Callable[[], None]], None]
 
 
 def serving_rounds(strategy: FedAvg, serve: Serve) -> ServerMain:
+    """Return a server main function that lets `serve` run Flower's rounds one by one."""
+
     def all_rounds(grid: Grid, context: Context) -> None:
         secure = strategy.secure_sum
         fit = SecureRound(strategy, secure.quorum) if secure else default_fit_workflow

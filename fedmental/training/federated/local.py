@@ -69,6 +69,7 @@ _TRAINER_ATTRIBUTES = {"trainer", "current_epoch", "global_step", "optimizers", 
 
 
 def why_a_trainer(model: LightningModule, config: Config) -> str | None:
+    """Return why the model needs a Lightning Trainer, or None if a plain loop will do."""
     if not model.automatic_optimization:
         return "optimises manually"
     if config.trainer.accumulate_grad_batches > 1 and (
@@ -91,6 +92,7 @@ def why_a_trainer(model: LightningModule, config: Config) -> str | None:
 
 
 def why_not_batched(model: LightningModule, config: Config) -> str | None:
+    """Return why users must train one by one, or None if a block can train at once."""
     if config.trainer.precision != "32-true":
         return "runs in mixed precision"
     if config.trainer.gradient_clip_val:
@@ -125,7 +127,10 @@ class Round:
 
 
 class LocalTrainer:
-    """One resident model, reset whole for each client, with a fresh optimiser and their seed."""
+    """Trains clients in turn on one model.
+
+    Each client gets the model fully reset, a fresh optimiser and their own seed.
+    """
 
     def __init__(self, model: LightningModule, config: Config) -> None:
         self._model = model.to(config.trainer.device)
@@ -158,7 +163,7 @@ class LocalTrainer:
     def updates(
         self, round_: Round, examples: Clients, users: Sequence[int]
     ) -> Iterator[Rows | FactoredUpdates | Exception]:
-        """The users' updates in order, a block at a time, or what one's training raised."""
+        """Yield the users' updates in order and in blocks, or a failed user's error."""
         if (
             self._batched
             and isinstance(examples, Examples)
@@ -171,6 +176,7 @@ class LocalTrainer:
     def _sparse_updates(
         self, batched: BatchedTrainer, round_: Round, examples: Examples, users: Sequence[int]
     ) -> Iterator[FactoredUpdates]:
+        """Yield blocks of updates from the linear model's sparse SGD."""
         assert examples.sparse_rows is not None
         self._reset(round_)
         for first in range(0, len(users), USERS_IN_A_BLOCK):
@@ -185,6 +191,7 @@ class LocalTrainer:
     def _whole_updates(
         self, round_: Round, examples: Clients, users: Sequence[int]
     ) -> Iterator[Rows | Exception]:
+        """Yield dense updates: in blocks while `vmap` works, then one by one."""
         with quiet_lightning():
             done = 0
             while self._batched and isinstance(examples, Examples) and done < len(users):
@@ -213,7 +220,7 @@ class LocalTrainer:
     def corrected(
         self, round_: Round, batches: list[Any], seed: int, correction: Vector
     ) -> Training:
-        """One client's training, as a client rule asks for it."""
+        """Train one client for a client rule, adding `correction` to each gradient."""
         terms = GradientTerms(self._weights, round_.start, round_.asked.proximal_mu, correction)
         with quiet_lightning():
             update = self._update(round_, batches, seed, terms)
@@ -224,7 +231,7 @@ class LocalTrainer:
         set_class_weights(self._model, json.loads(round_.asked.class_weights or "null"))
 
     def _update(self, round_: Round, batches: list[Any], seed: int, terms: GradientTerms) -> Rows:
-        """How far this client's training moves the weights."""
+        """Train one client, and return how far the weights moved."""
         self._reset(round_)
         overwrite(self._weights, round_.start)
         self._pristine.seed(seed, self._hardware.device)
@@ -243,6 +250,7 @@ class LocalTrainer:
     def _fit_with_trainer(
         self, asked: Instructions, batches: Any, terms: GradientTerms
     ) -> dict[str, float]:
+        """Run the local epochs under a Trainer, and return the logged means."""
         model = self._model
         # With its own generator, the loader leaves the dropout seed as the plain loop finds it.
         loader: DataLoader = DataLoader(
@@ -273,6 +281,7 @@ class LocalTrainer:
         return loss.take() | numbers(trainer.callback_metrics)
 
     def _fit_plainly(self, batches: list[Any], terms: GradientTerms) -> dict[str, float]:
+        """Run the local epochs in a plain loop, and return the logged means."""
         if self._hardware.device != "cpu":
             batches = move_data_to_device(batches, torch.device(self._hardware.device))
         optimizer: Any = self._model.configure_optimizers()

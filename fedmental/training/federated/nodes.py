@@ -38,13 +38,14 @@ class Worker:
         self._seed = training_seed(config)
 
     def hosted_by(self, node: int, nodes: int) -> range:
-        """Its own site's people where sites are clients, and otherwise an even share."""
+        """Return a node's users: its site's people, or else an even share of everybody."""
         if self._site_sizes:
             first = sum(self._site_sizes[:node])
             return range(first, first + self._site_sizes[node])
         return range(node * self.users // nodes, (node + 1) * self.users // nodes)
 
     def sum_updates(self, arrays: NDArrays, asked: Instructions) -> UpdateSum:
+        """Train the users that the round asks for, and return the sum of their updates."""
         return sum_updates(
             arrays,
             asked,
@@ -58,21 +59,28 @@ class Worker:
 
 @lru_cache(maxsize=1)
 def load_worker(task_class: Any, config_text: str) -> Worker:
-    """Another process reads the data itself: no user's data goes in a message."""
+    """Build a worker in another process, which reads the data itself.
+
+    No user's data goes in a message.
+    """
     task = task_class(parse_config(config_text))
     return Worker(task.config, task.train, task.model)
 
 
 class UsersClient(NumPyClient):
+    """A Flower client that trains the users whom its node hosts."""
+
     def __init__(self, worker: Worker, hosted: range) -> None:
         self._worker, self._hosted = worker, hosted
 
     def get_properties(self, config: dict[str, Scalar]) -> dict[str, Scalar]:
+        """Tell the server which users this node hosts."""
         return {FIRST_USER: self._hosted.start, USER_COUNT: len(self._hosted)}
 
     def fit(
         self, parameters: NDArrays, config: dict[str, Scalar]
     ) -> tuple[NDArrays, int, dict[str, Scalar]]:
+        """Reply with the sum of the users' updates, as integers under secure aggregation."""
         instructions = Instructions.from_config(config)
         if not all(user in self._hosted for user in instructions.users):
             raise ValueError("asked to train a user whom this node does not host")
@@ -85,6 +93,8 @@ class UsersClient(NumPyClient):
 
 
 def make_client_app(worker_for: Callable[[Context], Worker]) -> ClientApp:
+    """Return the ClientApp that every simulated node runs."""
+
     def client_fn(context: Context) -> Client:
         worker = worker_for(context)
         node, nodes = (int(context.node_config[key]) for key in ("partition-id", "num-partitions"))

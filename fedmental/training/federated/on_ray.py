@@ -18,6 +18,7 @@ from fedmental.training.federated.nodes import load_worker, make_client_app
 
 
 def run_on_ray(server_main: ServerMain, task_class: type, config: Config, nodes: int) -> None:
+    """Run the server's main function against `nodes` simulated nodes on Ray."""
     from flwr.simulation import run_simulation
 
     server_app, engine_stopped = ServerApp(), threading.Event()

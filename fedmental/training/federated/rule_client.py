@@ -33,11 +33,13 @@ State = dict[str, NDArray[Any]]
 
 
 class ClientStates:
+    """The arrays that each client's rule keeps between rounds, in checksummed files."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def load(self, client: int, round_number: int) -> State:
-        """As the client left it before this round."""
+        """Return the state that the client left before this round."""
         earlier = [number for number in self._rounds(client) if number < round_number]
         if not earlier:
             return {}
@@ -45,11 +47,15 @@ class ClientStates:
         return load(_checked(path))
 
     def check(self) -> None:
-        """Before a run resumes. In a round, a damaged file would be one client's failure."""
+        """Raise InputError if any file is damaged.
+
+        Call it before a run resumes. In a round, a damaged file would be one client's failure.
+        """
         for path in self._folder.glob("*/[0-9]*"):
             _checked(path)
 
     def save(self, client: int, round_number: int, state: State) -> None:
+        """Store the client's state after this round, and keep one earlier state."""
         earlier = [number for number in self._rounds(client) if number < round_number]
         if not (state or earlier):
             return
@@ -62,7 +68,7 @@ class ClientStates:
             (own / str(number)).unlink()
 
     def forget_after(self, round_number: int) -> None:
-        """A round that was never checkpointed may be run again with other clients."""
+        """Delete later rounds' states: those may run again with other clients."""
         for path in self._folder.glob("*/[0-9]*"):
             if int(path.name) > round_number:
                 path.unlink()
@@ -109,7 +115,7 @@ def rule_updates(
     round_: Round,
     states: ClientStates | None,
 ) -> Iterator[Rows | FactoredUpdates | Exception]:
-    """Each user's update in turn, or what their rule raised."""
+    """Yield each user's update under a client rule, or the error that it raised."""
     # Only our own rules are trusted to keep a block's users apart.
     if rule.class_path in OWN_RULES and isinstance(examples, Examples | People):
         yield from _products(rule, size, weights, broadcast, examples, round_.asked.users)
@@ -149,6 +155,7 @@ def _products(
     examples: Examples | People,
     users: Sequence[int],
 ) -> Iterator[Products]:
+    """Yield blocks of factored updates, for a rule that is a `SumOfProducts`."""
     built: Any = rule.build()
     if built.size(*weights[1].shape) != size:
         raise ValueError(f"{rule.class_path} does not send {size} numbers")
@@ -165,7 +172,7 @@ def _products(
 
 
 def _read_only(array: Any) -> Any:
-    """Every client gets these, so none may write in them."""
+    """Return a read-only view, since every client gets the same array."""
     view = array.view()
     view.flags.writeable = False
     return view

@@ -20,7 +20,10 @@ Stored = list[tuple[dict[str, Any], list[dict[str, Any]]]]
 
 
 class RoundOfSchedule(Callback):
-    """`known` remembers where schedules stand, so that only a round's first client steps them."""
+    """Moves a client's schedulers on to this round, and stops after its local epochs.
+
+    `known` caches where the schedules stand, so that only a round's first client steps them.
+    """
 
     def __init__(
         self, asked: Instructions, epochs: int, steps_an_epoch: int, known: dict[Any, Stored]

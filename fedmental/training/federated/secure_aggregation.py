@@ -28,7 +28,10 @@ def _masks(seed: bytes, modulus: int, shapes: list[tuple[int, ...]]) -> NDArrays
 
 
 def _use_strong_masks(side: Any) -> None:
-    """Flower folds each mask's key into 32 bits, which a curious server could search."""
+    """Replace Flower's mask generator with SHAKE-256 on the whole key.
+
+    Flower folds each mask's key into 32 bits, which a curious server could search.
+    """
     module: Any = sys.modules[side.__module__]
     if not hasattr(module, "pseudo_rand_gen"):
         raise RuntimeError("This Flower's masks cannot be replaced. Install FedMental's version.")
@@ -36,11 +39,12 @@ def _use_strong_masks(side: Any) -> None:
 
 
 def is_masked(message: Message) -> bool:
+    """Return whether a message belongs to the SecAgg+ protocol."""
     return RECORD_KEY_CONFIGS in message.content.config_records
 
 
 def agreed_quorum(context: Context) -> Quorum | None:
-    """Of the round whose masked vector a node is now being asked for, if there is one.
+    """Return the quorum of the SecAgg+ round that this node is in, or None.
 
     Raises ValueError if SecAgg+ was set up to rescale or clip the node's integers.
     """
@@ -61,11 +65,12 @@ def agreed_quorum(context: Context) -> Quorum | None:
 
 
 def forget_agreement(context: Context) -> None:
+    """Drop the node's SecAgg+ keys and settings."""
     context.state.pop(RECORD_KEY_STATE, None)
 
 
 def masking_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-    """Takes part in SecAgg+ where the server asks for it."""
+    """Take part in SecAgg+ if the server asks for it. This is a Flower client mod."""
     if not is_masked(message):
         return call_next(message, context)
     _use_strong_masks(secaggplus_mod)
@@ -75,6 +80,8 @@ def masking_mod(message: Message, context: Context, call_next: ClientAppCallable
 
 
 class SecureRound(SecAggPlusWorkflow):
+    """Flower's SecAgg+ workflow, which here raises RoundFailed if too few nodes are left."""
+
     def __init__(self, strategy: FedAvg, quorum: Quorum) -> None:
         super().__init__(**quorum.flower_options())
         _use_strong_masks(SecAggPlusWorkflow)

@@ -1,4 +1,7 @@
-"""The server's side of a federated run."""
+"""The server's side of a federated run.
+
+Each user is a client, as in the FedMental paper, section 3.4.2.
+"""
 
 import json
 import logging
@@ -32,7 +35,10 @@ log = logging.getLogger(__name__)
 
 
 class Federation:
-    """Builds at once whatever might refuse the config. Nodes train a model of their own."""
+    """Runs a strategy's rounds on a runtime, and keeps the global weights in the task's model.
+
+    Building one raises InputError for a bad config. Nodes train a model of their own.
+    """
 
     def __init__(
         self, task: Task, strategy: FedAvg, plan: PrivacyPlan | None, runtime: Runtime | None
@@ -47,10 +53,12 @@ class Federation:
         self._runtime = runtime or self._own_runtime()
 
     def check_sites(self) -> None:
+        """Ask remote sites, once, whether they would serve all the planned rounds."""
         if isinstance(self._clients, RemoteClients) and self._paid_rounds is None:
             self._paid_rounds = self._clients.check(self._strategy, self._rounds)
 
     def run(self, session: Session) -> Outcome:
+        """Run the rounds that are left. Raises TrainingError if one fails."""
         strategy = self._strategy
         resumed = session.resumed
         if resumed:
@@ -84,6 +92,7 @@ class Federation:
         )
 
     def _serve(self, session: Session, run_round: Callable[[], None]) -> None:
+        """Run rounds until they are done or the monitor stops them."""
         strategy = self._strategy
         model = self._task.model
         set_weights(model, strategy.weights)
@@ -109,11 +118,15 @@ class Federation:
         self._finished = True
 
     def _is_lost(self, number: int) -> bool:
-        """Sites send an unmasked reply again for nothing, but would charge for a masked one."""
+        """Return whether to skip a round that sites paid for before a crash.
+
+        Sites send an unmasked reply again for nothing, but would charge for a masked one.
+        """
         is_paid = number <= (self._paid_rounds or 0)
         return is_paid and can_skip(self._strategy, number)
 
     def _facts(self) -> Row:
+        """Return the round's own columns of `metrics.csv`."""
         strategy = self._strategy
         plan = strategy.plan
         facts = {"users_seen": float(strategy.seen.mean()), "bytes_up": strategy.bytes_up}
@@ -124,10 +137,11 @@ class Federation:
         return facts if self._task.config.privacy.epsilon else strategy.logged | facts
 
     def _state(self) -> dict[str, Any]:
-        """In tensors, which load with `weights_only`."""
+        """Return the strategy's state as tensors, which load with `weights_only`."""
         return {"strategy": tree_map_only(np.ndarray, torch.tensor, self._strategy.state_dict())}
 
     def _own_runtime(self) -> Runtime:
+        """Return the runtime that the config asks for: sites, Ray or this process."""
         config = self._task.config
         clients = self._clients
         if isinstance(clients, RemoteClients):
@@ -142,6 +156,7 @@ class Federation:
         return partial(run_in_process, client_app=make_client_app(lambda _: worker), nodes=nodes)
 
     def _prepare(self, plan: PrivacyPlan | None) -> None:
+        """Give the strategy its first weights, and its sampler or privacy plan."""
         config = self._task.config
         clients = self._clients
         strategy = self._strategy
@@ -173,12 +188,13 @@ class Federation:
 
 
 def can_skip(strategy: FedAvg, number: int) -> bool:
+    """Return whether a masked private round that was lost can count as zero."""
     # With no round stored, a resumed run has drawn its plan again.
     is_masked = bool(strategy.plan and strategy.secure_sum)
     return is_masked and strategy.rounds_done > 0 and strategy.can_skip(number)
 
 
 def _history(rows: list[Row]) -> str:
-    """For a client's plateau scheduler."""
+    """Return each metric's values so far as JSON, for a client's plateau scheduler."""
     names = dict.fromkeys(name for row in rows for name in row)
     return json.dumps({name: [row[name] for row in rows if name in row] for name in names})

@@ -23,7 +23,7 @@ USERS_IN_A_BLOCK = 4096
 
 @dataclass(frozen=True)
 class SparseUpdates:
-    """A row a user: each class's move along their direction, then each class's bias.
+    """Users' updates as a row each: every class's move along their input, then its bias.
 
     A direction has length 1, so a row is as long as the update that it stands for.
     """
@@ -35,9 +35,11 @@ class SparseUpdates:
         return len(self.rows)
 
     def lengths(self) -> Vector:
+        """Return the L2 norm of each user's update."""
         return np.linalg.norm(self.rows.astype(np.float64), axis=1)
 
     def total(self, scales: Vector) -> Vector:
+        """Return the sum of the users' updates, each times its scale."""
         rows = np.where(scales[:, None] == 0, 0, self.rows) * scales[:, None]
         along, biases = np.hsplit(rows, 2)
         weights = self.directions.T @ along
@@ -45,7 +47,10 @@ class SparseUpdates:
 
 
 def suits_sparse_sgd(model: LightningModule) -> bool:
-    """A subclass may add a penalty of its own."""
+    """Return whether this is exactly the linear model, with SGD and no weight decay.
+
+    A subclass may add a penalty of its own.
+    """
     return (
         type(model) is LinearClassifier
         and model.optimizer_class is torch.optim.SGD
@@ -61,7 +66,7 @@ def sparse_sgd_updates(
     labels: torch.Tensor,
     mu: float,
 ) -> tuple[SparseUpdates, dict[str, float]]:
-    """The users' updates, and the sum of what they log."""
+    """Train a block of users, and return their updates and the sum of what they log."""
     weight, bias = start
     directions = inputs.astype(np.float64)
     lengths = np.sqrt(np.asarray(directions.power(2).sum(axis=1)).ravel())
