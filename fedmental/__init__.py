@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from fedmental.exports.statement import statement
     from fedmental.features.featurisers import Featuriser
     from fedmental.lightning_client import LightningClient
+    from fedmental.privacy.mechanism import Mechanism
+    from fedmental.privacy.noised_updates import NoisedUpdates
     from fedmental.ray_home import offline_ray
     from fedmental.reports.page import report
     from fedmental.runs.run import run
@@ -39,6 +41,8 @@ __all__ = [
     "Featuriser",
     "InputError",
     "LightningClient",
+    "Mechanism",
+    "NoisedUpdates",
     "Reader",
     "TrainingError",
     "audit",
@@ -65,6 +69,8 @@ __all__ = [
 # Imported on first use, so that `--help` and `inspect` do not wait for torch.
 _MODULES = {
     "Featuriser": "features.featurisers",
+    "Mechanism": "privacy.mechanism",
+    "NoisedUpdates": "privacy.noised_updates",
     "Reader": "data.readers",
     "LightningClient": "lightning_client",
     "audit": "auditing.audit",

@@ -13,17 +13,11 @@ from torch.utils.data import DataLoader, Dataset, Subset, default_collate
 from fedmental.config.classes import supplied_to
 from fedmental.config.parsing import Overrides, load_config
 from fedmental.config.settings import Config, PathLike
-from fedmental.data.posts.loading import load_corpus
-from fedmental.data.posts.partition import split_users
 from fedmental.data.surveys.clients import deal_shards
-from fedmental.data.surveys.loading import load_surveys
-from fedmental.data.surveys.partition import split_surveys
 from fedmental.errors import InputError
-from fedmental.features.posts import examples_by_side
+from fedmental.features.prepared import PreparedPosts, PreparedSurveys, prepare
 from fedmental.features.prompts import Chat, Prompts
-from fedmental.features.surveys import survey_featuriser
 from fedmental.privacy.caveats import privacy_warnings
-from fedmental.training.synthetic import draw_respondents, with_synthetic
 from lightning_modules.segments import IGNORED
 
 log = logging.getLogger(__name__)
@@ -46,7 +40,8 @@ def datamodule(config: PathLike, overrides: Overrides = ()) -> "DataModule":
             "Warning: this config has an epsilon, but a plain Trainer gives no privacy: the "
             "DataModule holds true data, and adds no noise. Train with fedmental.run."
         )
-    return SurveysDataModule(loaded) if loaded.task == "surveys" else PostsDataModule(loaded)
+    kind = SurveysDataModule if loaded.task == "surveys" else PostsDataModule
+    return kind(loaded, prepare(loaded))
 
 
 def collate(examples: Sequence[Example]) -> Example:
@@ -109,37 +104,24 @@ class DataModule(LightningDataModule):
 class PostsDataModule(DataModule):
     """An example is a user, and a label is a position in `classes`."""
 
-    def __init__(self, config: Config) -> None:
-        corpus = load_corpus(config.data)
-        corpus.notes.log()
-        split = split_users(corpus, config.data, config.seed, config.sites)
-        sides = examples_by_side(corpus, [split.train, split.validation, split.test], config)
-        offered = sides[0].inputs.model_arguments | {"num_classes": len(corpus.classes)}
-        super().__init__(config, [_OneByOne(side) for side in sides], offered)
-        self.classes = list(corpus.classes)
+    def __init__(self, config: Config, data: PreparedPosts) -> None:
+        datasets = [_OneByOne(getattr(data, side)) for side in SIDES]
+        super().__init__(config, datasets, data.model_arguments)
+        self.classes = list(data.records.classes)
 
 
 class SurveysDataModule(DataModule):
     """An example is one outcome of one respondent. Training's may be randomised or synthetic."""
 
-    def __init__(self, config: Config) -> None:
-        surveys = load_surveys(config.data)
-        split = split_surveys(surveys, config)
-        if config.survey_mechanism == "synthetic":
-            split = with_synthetic(split, draw_respondents(split, surveys, config), surveys, config)
-        surveys.notes.log()
-        for warning in privacy_warnings(config, surveys):
+    def __init__(self, config: Config, data: PreparedSurveys) -> None:
+        for warning in privacy_warnings(config, data.records):
             log.warning("Warning: %s", warning)
-        schemas = [survey.schema for survey in surveys.surveys]
-        featurise = survey_featuriser(schemas, split.train, config)
-        samples = {side: getattr(split, side) for side in SIDES}
-        sides = [featurise(samples[side]) for side in SIDES]
         clients = {"num_clients": config.shards.clients, "label_holder": config.split.labels}
-        datasets = [_Listed(_OneByOne(side)) for side in sides]
-        super().__init__(config, datasets, sides[0].model_arguments | clients)
-        self._samples = samples
-        self._shards = split.shards
-        self._limits = _answer_limits(sides[-1], config) if isinstance(sides[-1], Prompts) else {}
+        datasets = [_Listed(_OneByOne(getattr(data, side))) for side in SIDES]
+        super().__init__(config, datasets, data.model_arguments | clients)
+        self._samples = {side: getattr(data.split, side) for side in SIDES}
+        self._shards = data.split.shards
+        self._limits = _answer_limits(data.test, config) if isinstance(data.test, Prompts) else {}
 
     def predict_dataloader(self) -> DataLoader:
         """The test samples. A language model's inputs also say where an answer ends."""

@@ -47,7 +47,7 @@ class PeopleNeighbours:
             (numbers[sample.topic.survey.name], sample.respondent.id): sample.respondent.person
             for sample in self._original.train
         }
-        if config.survey_mechanism == "synthetic":
+        if config.mechanism.draws_respondents:
             self._clip_norm = 1.0
             models = survey_models(own, self.surveys, config)
             self._releases = [release for model in models for release in _of_model(model)]

@@ -11,10 +11,10 @@ from pathlib import Path
 from fedmental.auditing.neighbour_files import Person, SurveyChange, SurveysCopy, unlike_the_run
 from fedmental.config.settings import Config
 from fedmental.data.surveys.loading import load_surveys
-from fedmental.data.surveys.partition import split_surveys
+from fedmental.data.surveys.partition import split_respondents
 from fedmental.data.surveys.survey import Respondent, Survey, Surveys
 from fedmental.errors import InputError
-from fedmental.privacy.randomised_response import possible_answers
+from fedmental.privacy.own_answers import possible_answers
 
 Answers = tuple[str | None, ...]
 Rows = Counter[tuple[Person, Answers]]
@@ -89,8 +89,7 @@ def _changes_in(
 
 
 def _randomised_rows(surveys: Surveys, config: Config) -> Rows:
-    randomised = split_surveys(surveys, config).randomised
-    assert randomised is not None
+    randomised = config.mechanism.randomise(surveys, split_respondents(surveys, config))
     # By identity: two surveys may hold equal rows.
     survey_of = {
         id(respondent): number

@@ -14,8 +14,10 @@ from tqdm import tqdm
 
 from fedmental.config.settings import Config
 from fedmental.features.posts import Examples
+from fedmental.features.prepared import prepare
 from fedmental.metrics.answering import logits_of
 from fedmental.privacy.planning import node_count, noise_source, planned_rounds
+from fedmental.runs.checkpoints import read_draw
 from fedmental.runs.posts import PostsTask
 from fedmental.runs.surveys import SurveysTask
 from fedmental.training.federated.cohort import sum_updates
@@ -52,7 +54,8 @@ class PlannedTask(PostsTask):
 
 class PlannedSurveys(SurveysTask):
     def __init__(self, config: Config, begun: Path | None = None) -> None:
-        super().__init__(config, begun)
+        is_stored = begun and config.mechanism.draws_respondents
+        super().__init__(config, prepare(config, read_draw(begun) if begun and is_stored else None))
         fit = Fit(self) if config.trains_by_person else None
         self.strategy = fit.strategy if fit else None
         self.plan = fit.plan if fit else None

@@ -67,7 +67,7 @@ def neighbours_of(config: Config) -> Iterator[Neighbours]:
     """Their files, and whatever is cached of them, are deleted at the end."""
     # Two files can be compared only under the same draws, and a secure run's are secret.
     config = replace(config, privacy=replace(config.privacy, noise="seeded"))
-    kind = _KINDS.get(config.survey_mechanism, PeopleNeighbours)
+    kind = _KINDS.get(config.mechanism.name if config.task == "surveys" else None, PeopleNeighbours)
     with (
         tempfile.TemporaryDirectory(prefix="fedmental-") as folder,  # Only its owner can enter.
         _scratch_cache(Path(folder, "cache")),

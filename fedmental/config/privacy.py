@@ -7,7 +7,14 @@ from fedmental.config.sections import require, require_positive
 
 MAX_EPSILON = 400
 
-Mechanism = Literal["randomised-response", "synthetic", "dp-sgd"]
+MECHANISMS = {
+    "randomised-response": "fedmental.privacy.randomised_response.RandomisedAnswers",
+    "synthetic": "fedmental.training.synthetic.SyntheticRespondents",
+    "dp-sgd": "fedmental.privacy.noised_updates.NoisedUpdates",
+}
+"""The classes behind the names that `--privacy.mechanism` takes."""
+
+DEFAULT_MECHANISM = "randomised-response"
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,8 @@ class PrivacySettings:
         noise_decay: Under `local` trust, round t's noise is the first round's times t**-decay.
         mechanism: For surveys. Respondents change their own answers (`randomised-response`); each
             survey's site trains on `synthetic` respondents from a private model of it; or, for a
-            tabular or linear model, each person's update is clipped and noised (`dp-sgd`).
+            tabular or linear model, each person's update is clipped and noised (`dp-sgd`). It
+            also takes the class path of your own `fedmental.Mechanism`.
     """
 
     epsilon: float | None = None
@@ -33,10 +41,16 @@ class PrivacySettings:
     clip_norm: float = 1.0
     noise: Literal["seeded", "secure"] = "seeded"
     noise_decay: float = 0.0
-    mechanism: Mechanism = "randomised-response"
+    mechanism: str = DEFAULT_MECHANISM
 
     def __post_init__(self) -> None:
         require_positive(self, "privacy", "clip_norm")
+        require(
+            self.mechanism in MECHANISMS or "." in self.mechanism,
+            "privacy.mechanism",
+            self.mechanism,
+            f"{', '.join(MECHANISMS)}, or a class path",
+        )
         require(
             self.epsilon is None or 0.01 <= self.epsilon <= MAX_EPSILON,
             "privacy.epsilon",

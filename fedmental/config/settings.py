@@ -4,9 +4,15 @@ import math
 import os
 import re
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
 
-from fedmental.config.privacy import AggregationSettings, Mechanism, PrivacySettings
+from fedmental.config.privacy import (
+    DEFAULT_MECHANISM,
+    MECHANISMS,
+    AggregationSettings,
+    PrivacySettings,
+)
 from fedmental.config.sections import (
     Component,
     DecisionSettings,
@@ -16,6 +22,13 @@ from fedmental.config.sections import (
     require_positive,
 )
 from fedmental.config.surveys import PromptSettings, ShardSettings, SplitSettings
+
+if TYPE_CHECKING:
+    from fedmental.privacy.mechanism import Mechanism
+
+# Named, not imported: a mechanism reads a config.
+_MECHANISM = "fedmental.privacy.mechanism.Mechanism"
+_NO_PRIVACY = "fedmental.privacy.mechanism.NoPrivacy"
 
 CONFIG_FORMAT = 2
 
@@ -352,30 +365,41 @@ class Config:
 
     @property
     def task(self) -> Literal["posts", "surveys"]:
+        """The kind of data, which follows from the kind of features."""
         return "surveys" if self.features.kind in ("prompts", "columns", "answers") else "posts"
+
+    @cached_property
+    def mechanism(self) -> "Mechanism":
+        """How this run protects the people that it trains on."""
+        if self.privacy.epsilon is None:
+            return Component(_NO_PRIVACY).resolve()(self)
+        return self._named_mechanism(self)
+
+    @property
+    def _named_mechanism(self) -> type["Mechanism"]:
+        name = self.privacy.mechanism
+        if self.task == "posts" and name == DEFAULT_MECHANISM:
+            name = "dp-sgd"  # Text has no fixed answers to randomise.
+        found = Component(MECHANISMS.get(name, name)).resolve()
+        is_one = isinstance(found, type) and issubclass(found, Component(_MECHANISM).resolve())
+        require(is_one, "privacy.mechanism", name, "a subclass of fedmental.Mechanism")
+        return found
 
     @property
     def noises_training(self) -> bool:
         """Whether training sees true data that an epsilon must then hide."""
-        return self.survey_mechanism == "dp-sgd" or (
-            self.privacy.epsilon is not None and self.task == "posts"
-        )
-
-    @property
-    def survey_mechanism(self) -> Mechanism | None:
-        """None for posts, and without an epsilon."""
-        is_private = self.task == "surveys" and self.privacy.epsilon is not None
-        return self.privacy.mechanism if is_private else None
+        return self.mechanism.noises_updates
 
     @property
     def trains_by_person(self) -> bool:
         """Whether each survey respondent, with all their samples, has an update of their own."""
-        is_client = self.features.kind == "answers" or self.privacy.mechanism == "dp-sgd"
+        is_client = self.features.kind == "answers" or self._named_mechanism.noises_updates
         is_client = is_client and self.setting == "federated" and not self.sites_train_batches
         return self.task == "surveys" and (self.noises_training or is_client)
 
     @property
     def trains_a_joint_model(self) -> bool:
+        """Whether one model is trained on everybody, and not only prompted or one a site."""
         return self.setting != "prompted" and self.sites.model != "alone"
 
     @property
@@ -387,6 +411,7 @@ class Config:
 
     @property
     def is_masked(self) -> bool:
+        """Whether secure aggregation hides each node's sum from the server."""
         return self.aggregation.secure or self.privacy.trust == "distributed"
 
     def __post_init__(self) -> None:
@@ -397,10 +422,16 @@ class Config:
             suits = self.privacy.trust == "distributed" or not self.noises_training
             rule = "false unless the run is federated, with no epsilon or distributed trust"
             require(self.setting == "federated" and suits, "aggregation.secure", "true", rule)
-        self._check_mechanism()
+        name = self.privacy.mechanism
+        is_for_surveys = name in MECHANISMS and name != DEFAULT_MECHANISM
+        require(
+            self.task == "surveys" or not is_for_surveys,
+            "privacy.mechanism",
+            name,
+            "left out for posts",
+        )
         self._check_sites()
-        if self.privacy.epsilon is not None:
-            self._check_privacy()
+        self._named_mechanism(self).check()
 
     def _check_setting(self) -> None:
         setting, prompted = self.setting, self.features.kind == "prompts"
@@ -443,43 +474,14 @@ class Config:
             rule = "centralized or federated where sites have models of their own"
             require(self.setting in ("centralized", "federated"), "setting", self.setting, rule)
         if sites.model == "personal":
-            mechanism = self.survey_mechanism
             rule = "dp-sgd for a personal model, which is adapted on true answers"
-            require(mechanism in (None, "dp-sgd"), "privacy.mechanism", mechanism, rule)
+            require(
+                not self.mechanism.replaces_answers,
+                "privacy.mechanism",
+                self.privacy.mechanism,
+                rule,
+            )
         robust = self.aggregation.robust
         is_open = self.setting == "federated" and not (self.noises_training or self.is_masked)
         rule = "none unless the run is federated, and the server sees each update with no noise"
         require(is_open or robust == "none", "aggregation.robust", robust, rule)
-
-    def _check_mechanism(self) -> None:
-        mechanism = self.privacy.mechanism
-        if mechanism == "randomised-response":
-            return
-        require(self.task == "surveys", "privacy.mechanism", mechanism, "left out for posts")
-        if mechanism == "synthetic":
-            rule = "given with --privacy.mechanism synthetic, which does nothing without it"
-            require(self.privacy.epsilon is not None, "privacy.epsilon", "not set", rule)
-            rule = "central for synthetic respondents, whose site adds the noise"
-            require(self.privacy.trust == "central", "privacy.trust", self.privacy.trust, rule)
-        else:
-            rule = "randomised-response or synthetic for a language model"
-            require(self.features.kind != "prompts", "privacy.mechanism", mechanism, rule)
-
-    def _check_privacy(self) -> None:
-        trust, weighting = self.privacy.trust, self.federation.weighting
-        if self.survey_mechanism == "synthetic":
-            rule = "seeded with ray, whose workers would draw the respondents again"
-            is_redrawn = self.federation.runtime == "ray" and self.privacy.noise == "secure"
-            require(not is_redrawn, "privacy.noise", "secure", rule)
-        elif self.survey_mechanism == "randomised-response":
-            rule = "local when respondents randomise their own answers. Try surveys/dp"
-            require(trust != "distributed", "privacy.trust", trust, rule)
-            redrawn = self.prompts.shots or self.federation.runtime == "ray"
-            rule = "seeded with ray or few-shot examples, which would draw the answers again"
-            require(self.privacy.noise == "seeded" or not redrawn, "privacy.noise", "secure", rule)
-        elif self.setting == "centralized":
-            rule = "central in a centralized run, where one party holds all the data"
-            require(trust == "central", "privacy.trust", trust, rule)
-        else:
-            rule = "equal in a private run, or one user could outweigh the noise"
-            require(weighting == "equal", "federation.weighting", weighting, rule)

@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field
 from fedmental.cache import replacing
 from fedmental.config.files import Document, load_document, shipped_documents
 from fedmental.config.parsing import MODEL_OPTIONS, parse_config
+from fedmental.config.privacy import DEFAULT_MECHANISM, MECHANISMS
 from fedmental.config.sections import Component
 from fedmental.config.settings import Config, FeatureSettings, TrainerSettings
 from fedmental.deployment.credentials import POLICY
@@ -116,7 +117,7 @@ def recipe_of(config: Config) -> str:
     for name, defaults in _WHERE_SET.items():
         own = whole[name]
         chosen[name] |= {key: own[key] for key in defaults if own[key] != defaults[key]}
-    if config.survey_mechanism != "synthetic":  # No other site has a use for it.
+    if not config.mechanism.draws_respondents:  # No other site has a use for it.
         chosen["privacy"].pop("delta", None)
     chosen |= {key: whole[key] for key in ("seed", "setting", "model")}
     if config.supply:
@@ -212,6 +213,9 @@ class Site:
         for value, allowed, key in named:
             if value not in allowed:
                 raise _unlisted(value, key)
+        # Any other name is a class path, which building the config would import.
+        if content["privacy"].get("mechanism", DEFAULT_MECHANISM) not in list(MECHANISMS):
+            raise Refused("a site serves only FedMental's own privacy mechanisms.")
         if any(isinstance(value, dict | list) for value in model["init_args"].values()):
             raise Refused("a model's arguments must be plain values.")
         features = FeatureSettings(**content["features"])

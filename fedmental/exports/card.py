@@ -9,7 +9,8 @@ from fedmental.config.settings import Config
 from fedmental.data.surveys.schema import Schema
 from fedmental.exports.layout import Manifest
 from fedmental.exports.minimal_config import own_classes
-from fedmental.exports.wording import as_text, meaning, not_covered, section
+from fedmental.exports.wording import as_text, not_covered, section
+from fedmental.privacy.caveats import meaning
 
 NO_GUARANTEE = (
     "This model has no guarantee of privacy. Its weights may give away who was trained on and "

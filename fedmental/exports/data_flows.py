@@ -14,7 +14,7 @@ def what_leaves(config: Config) -> list[str]:
         points = _federated(config)
     elif config.setting == "split":
         points = _split(config)
-    elif config.survey_mechanism == "synthetic":
+    elif config.mechanism.draws_respondents:
         points = [
             "Synthetic respondents, in place of the training people. The true answers of "
             "validation and test people go to the machine that runs the model."
@@ -31,8 +31,7 @@ def what_leaves(config: Config) -> list[str]:
 
 def _answers(config: Config) -> str:
     """What training reads."""
-    kinds = {"randomised-response": "randomised", "synthetic": "synthetic"}
-    return f"{kinds.get(config.survey_mechanism or '', 'true')} answers"
+    return f"{config.mechanism.trained_on} answers"
 
 
 def _federated(config: Config) -> list[str]:
@@ -121,7 +120,7 @@ def _other_connections(config: Config) -> list[str]:
 
 def who_is_trusted(config: Config) -> list[str]:
     points = ["Whoever holds a person's records, and whoever runs a simulation, sees all of them."]
-    if config.survey_mechanism == "synthetic":
+    if config.mechanism.draws_respondents:
         points.append(
             "Respondents trust the site that holds their survey to add the noise. The server need "
             "not be trusted with the training people's data."

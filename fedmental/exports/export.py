@@ -92,6 +92,8 @@ def _objection(run: FinishedRun, config: Config) -> str:
             "has no epsilon, so its model may give its people away. Train a private config, such "
             "as posts/dp, or give --privacy.epsilon, with --privacy.noise secure."
         )
+    if config.mechanism.is_users_own:
+        return f"its epsilon is the claim of {config.privacy.mechanism}, which nothing has checked."
     causes = []
     options = []
     if privacy.get("noise") != "secure":

@@ -13,7 +13,7 @@ from fedmental.config.settings import Config, PathLike, as_list
 from fedmental.data.corpus import User
 from fedmental.data.posts.loading import load_unlabelled
 from fedmental.data.surveys.loading import load_surveys
-from fedmental.data.surveys.partition import split_surveys
+from fedmental.data.surveys.partition import split_respondents
 from fedmental.data.surveys.schema import load_schema
 from fedmental.data.surveys.survey import Sample, Surveys, Topic
 from fedmental.errors import InputError
@@ -29,7 +29,6 @@ from fedmental.runs.predictions import score_columns, write_rows
 from fedmental.runs.stored_model import StoredModel, read_model
 from fedmental.runs.surveys import answer_columns
 from fedmental.training.components import build_model
-from fedmental.training.synthetic import with_synthetic
 
 
 def _user_columns(
@@ -148,10 +147,8 @@ def _training_samples(run: FinishedRun | None, schemas: list[str]) -> list[Sampl
     config = load_config(run.folder / CONFIG)
     surveys = load_surveys(replace(config.data, schema=schemas))
     run.check_data(surveys.checksum)
-    split = split_surveys(surveys, config)
-    if config.survey_mechanism == "synthetic":
-        return with_synthetic(split, read_draw(run.folder), surveys, config).train
-    return split.train
+    stored = read_draw(run.folder) if config.mechanism.draws_respondents else None
+    return config.mechanism.privatise(surveys, split_respondents(surveys, config), stored).train
 
 
 def predict(

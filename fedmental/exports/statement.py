@@ -1,15 +1,13 @@
 """`fedmental statement`: what a config would protect, for an ethics application."""
 
-import math
 from pathlib import Path
 
 from fedmental.config.parsing import Overrides, load_config
 from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
 from fedmental.exports.data_flows import what_leaves, who_is_trusted
-from fedmental.exports.wording import as_text, meaning, not_covered, section
+from fedmental.exports.wording import as_text, not_covered, section
 from fedmental.privacy.caveats import partition_caveats
-from strategies import Randomness, central_plan
 
 
 def statement(config: PathLike, overrides: Overrides = (), *, out: PathLike | None = None) -> str:
@@ -45,7 +43,7 @@ def statement(config: PathLike, overrides: Overrides = (), *, out: PathLike | No
 def _guarantee(config: Config) -> list[str]:
     privacy = config.privacy
     if privacy.epsilon is None:
-        return _without_epsilon(config)
+        return config.mechanism.describe()
     points = []
     if privacy.noise == "seeded":
         points.append(
@@ -60,76 +58,13 @@ def _guarantee(config: Config) -> list[str]:
             "each other. Give --data.duplicates keep."
         )
     points += [f"**{caveat}** `fedmental export` refuses such a run." for caveat in caveats]
-    if config.survey_mechanism == "synthetic":
-        return [
-            *points,
-            "Each site spends epsilon once, on a differentially private model of its own survey. "
-            "Training uses only synthetic respondents who are drawn from that model. Free text "
-            "and unbounded numbers are not used.",
-            *meaning(privacy.epsilon, privacy.delta, "surveys", "central"),
-            _replacement(config, privacy.epsilon),
-        ]
-    if config.survey_mechanism == "randomised-response":
-        return [
-            *points,
-            "The mechanism is differential privacy by randomised response. Each training "
-            "respondent's answers are changed at random, once, with epsilon divided among the "
-            "questions. Free text and unbounded numbers are not used.",
-            *meaning(privacy.epsilon, 0.0, "surveys", "local"),
-            f"`epsilon_replace`, for one person's data replaced, is {privacy.epsilon:.4g} too.",
-            "If a survey is a cross join, or its schema tells people apart by their answers, the "
-            "epsilon holds only if the partition is public. The run then warns of it.",
-        ]
-    mechanism = "Each person's update is limited in size, and noise is added"
-    if config.setting == "centralized":
-        mechanism = "It is DP-SGD: each person's gradient is limited in size, and noise is added"
-    return [
-        *points,
-        f"The model has differential privacy for the people that it is trained on. {mechanism}.",
-        *meaning(privacy.epsilon, privacy.delta, config.task, privacy.trust),
-        _replacement(config, privacy.epsilon),
-    ]
-
-
-def _without_epsilon(config: Config) -> list[str]:
-    points = ["**There is no guarantee.** This config has no epsilon, and so no unit or delta."]
-    if config.setting != "prompted":
-        points.append("The trained model may give away who was trained on, and what they said.")
-    if config.setting in ("federated", "split"):
-        points.append("Keeping files at their sites does not stop what is sent from telling them.")
-    if config.is_masked:
-        points.append("Secure aggregation hides each site's part of a sum, and not the sum itself.")
-    return points
-
-
-def _replacement(config: Config, epsilon: float) -> str:
-    privacy = config.privacy
-    start = "`epsilon_replace`, for one person's data replaced by any other,"
-    if privacy.trust == "local":
-        return f"{start} is {epsilon:.4g} too."
-    federated = config.setting == "federated"
-    takes_all = federated and privacy.trust == "central" and config.federation.fraction == 1
-    if takes_all or config.survey_mechanism == "synthetic":
-        # Without sampling, Gaussian releases add up to one, whatever the rounds and the people.
-        try:
-            plan = central_plan(
-                users=1,
-                fraction=1.0,
-                rounds=1,
-                epsilon=epsilon,
-                delta=privacy.delta,
-                clip_norm=1.0,
-                randomness=Randomness(0),
-            )
-        except ValueError as error:
-            raise InputError(f"{error}. Change --privacy.*.") from error
-        replaced = plan.ledger_after(1).epsilon_replace(privacy.delta)
-        return f"{start} is about {replaced:.3g}. Compare methods by this figure."
-    unknown = f"{start} is larger. It depends on the run's plan, and `result.json` will give it."
-    slack = privacy.delta * (1 + math.exp(epsilon))
-    if slack >= 1:
-        return unknown
-    return f"{unknown} In any case, {2 * epsilon:.4g} holds with a delta of about {slack:.2g}."
+    if config.mechanism.is_users_own:
+        points.append(
+            f"**The mechanism is {as_text(privacy.mechanism)}, which is not FedMental's. What "
+            "follows is that class's own claim, and nothing here has checked it.** `fedmental "
+            "export` refuses such a run."
+        )
+    return points + config.mechanism.describe()
 
 
 def _stored(config: Config) -> list[str]:
@@ -146,7 +81,7 @@ def _stored(config: Config) -> list[str]:
             "A cache on each machine that reads posts may hold their cleaned text, n-grams and "
             "embeddings, readable by its owner alone. Delete it when you delete the data."
         )
-    if config.survey_mechanism == "synthetic":
+    if config.mechanism.draws_respondents:
         points.append("The run folder also holds the synthetic respondents, which epsilon covers.")
     if config.setting in ("federated", "split"):
         points.append(

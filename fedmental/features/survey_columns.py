@@ -283,4 +283,4 @@ def hides_unbounded(config: Config) -> bool:
 
     Those can be neither randomised nor synthesised.
     """
-    return config.survey_mechanism in ("randomised-response", "synthetic")
+    return config.mechanism.replaces_answers

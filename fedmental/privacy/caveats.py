@@ -1,4 +1,7 @@
-"""What a private run's epsilon rests on, as the terminal and `result.json` say it."""
+"""What an epsilon means and what it rests on, in the words of warnings, cards and statements."""
+
+import math
+from typing import Any
 
 from fedmental.config.settings import Config
 from fedmental.data.surveys.loading import is_linked, links_by_answers
@@ -43,11 +46,12 @@ def partition_caveats(config: Config, surveys: Surveys | None = None) -> list[st
 
 
 def _joins_by_answers(survey: Survey, surveys: Surveys, config: Config) -> bool:
-    groups_rows = config.survey_mechanism in ("dp-sgd", "synthetic")
+    groups_rows = config.mechanism.bounds_each_person
     return groups_rows and links_by_answers(survey) and is_linked(survey, surveys.surveys)
 
 
 def privacy_warnings(config: Config, surveys: Surveys | None = None) -> list[str]:
+    """Everything that weakens a private run's guarantee, each with its remedy."""
     if config.privacy.epsilon is None:
         return []
     warnings = partition_caveats(config, surveys)
@@ -62,8 +66,50 @@ def privacy_warnings(config: Config, surveys: Surveys | None = None) -> list[str
         )
     if config.data.conflicting_labels == "drop":
         warnings.append("The number of people is public, so it tells how many had two labels.")
-    if config.survey_mechanism == "synthetic" and config.setting == "split":
+    if config.mechanism.draws_respondents and config.setting == "split":
         warnings.append(SCORED_ACROSS_THE_CUT)
     if config.privacy.noise == "seeded":
         warnings.append(SEEDED)
     return warnings
+
+
+def best_guess(epsilon: float, delta: float) -> float:
+    """The highest accuracy between two equally likely neighbours: (e^ε + δ) / (e^ε + 1)."""
+    return (1 + delta * math.exp(-epsilon)) / (1 + math.exp(-epsilon))
+
+
+def meaning(epsilon: float, delta: float, task: str, trust: str) -> list[str]:
+    """Say in plain sentences what an epsilon and a delta promise."""
+    unit = "one user, with all their posts and their label"
+    if task == "surveys":
+        unit = "one respondent, with all their answers"
+    question = "whether one person's data was used, or counted as nothing"
+    if trust == "local":
+        question = "which of two possible sets of data one person gave"
+    # Rounded up, since it is a bound.
+    percent = math.ceil(1000 * best_guess(epsilon, delta)) / 10
+    points = [
+        f"The unit is {unit}.",
+        f"Epsilon is {epsilon:.4g} and delta is {delta:g}, for the whole of one run. The smaller "
+        "they are, the less any one person can change what is released.",
+        f"Suppose that somebody has the model and everybody else's data, and must guess "
+        f"{question}, where both are equally likely. They can be right at most {percent:g}% of "
+        "the time. A coin is right 50% of the time.",
+    ]
+    if percent > 95:
+        points.append("At this epsilon, the bound promises very little.")
+    if delta:
+        points.append(
+            "Delta is the slack in the bound, loosely the chance that it fails. It should be well "
+            "below one over the number of people."
+        )
+    return points
+
+
+def conditions(config: Config, surveys: Surveys | None = None) -> dict[str, Any]:
+    """The part of the `privacy` record that says what the epsilon rests on."""
+    return {
+        "partition": config.data.partition,
+        "rests_on_partition": bool(partition_caveats(config, surveys)),
+        "warnings": privacy_warnings(config, surveys),
+    }

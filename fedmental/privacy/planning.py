@@ -11,6 +11,7 @@ from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from strategies import (
     FedAvg,
+    Ledger,
     PrivacyPlan,
     Quorum,
     Randomness,
@@ -32,6 +33,7 @@ Counting = Literal["never", "if useful", "always"]
 
 
 def noise_source(config: Config) -> Randomness:
+    """The source of a run's noise: its seed, or else the system's secure generator."""
     return Randomness(config.seed if config.privacy.noise == "seeded" else None)
 
 
@@ -41,6 +43,7 @@ def training_seed(config: Config) -> int:
 
 
 def node_count(config: Config, users: int) -> int:
+    """The number of Flower nodes that host the users."""
     return min(config.federation.nodes or users, users)
 
 
@@ -64,6 +67,7 @@ def whole_budget_noise(config: Config, users: int) -> float:
 
 
 def planned_rounds(config: Config, strategy: FedAvg) -> int:
+    """The number of rounds that the budget is spread over."""
     rounds = len(strategy.budget_shares or ()) or config.federation.rounds
     if rounds > config.federation.rounds:
         raise InputError(
@@ -75,7 +79,10 @@ def planned_rounds(config: Config, strategy: FedAvg) -> int:
 def privacy_plan(
     config: Config, users: int, strategy: FedAvg | None, size: int, counting: Counting = "never"
 ) -> PrivacyPlan | None:
-    """`size` is the number of trainable weights. A centralized run has no strategy."""
+    """Work out the sampling and noise that meet the config's epsilon.
+
+    `size` is the number of trainable weights. A centralized run has no strategy.
+    """
     privacy = config.privacy
     if privacy.epsilon is None:
         return None
@@ -132,6 +139,7 @@ def _can_count(config: Config, users: int) -> bool:
 
 
 def unnoised_secure_sum(config: Config, sizes: Sequence[int]) -> SecureSum:
+    """Size the secure sum of a run that masks updates and adds no noise."""
     weight = sum(sizes) if config.federation.weighting == "examples" else len(sizes)
     try:
         return SecureSum.sized_for(_quorum(config, len(sizes)), weight, config.aggregation.bound)
@@ -148,6 +156,17 @@ def _quorum(config: Config, users: int) -> Quorum:
 
 
 def synthetic_release(config: Config) -> Release:
-    """A survey model's Gaussian releases compose to this one."""
+    """The one Gaussian release that spends the whole budget, as a survey model's do together."""
     privacy = config.privacy
     return Release("zero-out", count_multiplier(float(privacy.epsilon or 0), privacy.delta, 1.0))
+
+
+def replaced_without_sampling(config: Config) -> float:
+    """The epsilon for one person's data replaced, where every release reads everybody.
+
+    Gaussian releases then add up to one, whatever the rounds and the people.
+    """
+    try:
+        return Ledger([synthetic_release(config)]).epsilon_replace(config.privacy.delta)
+    except ValueError as error:
+        raise InputError(f"{error}. Change --privacy.*.") from error

@@ -1,8 +1,7 @@
 """Classify users from their posts."""
 
-from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,13 +13,12 @@ from torch.nn import functional
 from fedmental.config.files import dump_document
 from fedmental.config.markers import load_markers
 from fedmental.config.settings import Config
-from fedmental.data.corpus import Corpus, Notes
+from fedmental.data.corpus import Notes
 from fedmental.data.partition import count_classes, scarcity_warnings
-from fedmental.data.posts.loading import load_corpus
-from fedmental.data.posts.partition import Split, split_users
+from fedmental.data.posts.partition import Split
 from fedmental.data.sites import rows_by_site
 from fedmental.errors import InputError
-from fedmental.features.posts import Examples, examples_by_side
+from fedmental.features.prepared import PreparedPosts, prepare
 from fedmental.features.surveys import Shards
 from fedmental.metrics.answering import logits_of
 from fedmental.metrics.calibration import check_target, choose_decision, servable
@@ -31,7 +29,7 @@ from fedmental.privacy.caveats import privacy_warnings
 from fedmental.runs.evaluation import evaluate
 from fedmental.runs.folder import LABEL, MARKERS
 from fedmental.runs.predictions import pseudonym, score_columns, write_predictions
-from fedmental.runs.result import cost_record, data_record, history_record, privacy_record
+from fedmental.runs.result import cost_record, data_record, history_record
 from fedmental.runs.sites import site_models, site_record, site_sizes, with_site_clients
 from fedmental.runs.stored_model import write_decisions
 from fedmental.training.components import build_model
@@ -41,32 +39,19 @@ from fedmental.training.task import Outcome
 from lightning_modules import Classifier
 
 
-@dataclass(frozen=True)
-class HeldPosts:
-    """What a site has already read, split and featurised."""
-
-    corpus: Corpus
-    split: Split
-    examples: Sequence[Examples]
-
-
 class PostsTask:
-    def __init__(self, config: Config, held: HeldPosts | None = None) -> None:
-        self.config = config
-        self.corpus = held.corpus if held else load_corpus(config.data)
-        self.corpus.notes.log()
+    """A model of posts, with the data that trains and scores it."""
+
+    def __init__(self, config: Config, data: PreparedPosts | None = None) -> None:
+        data = data or prepare(config)
+        self.corpus, self.split = data.records, data.split
+        self.trained, self.validation, self.tested = data.train, data.validation, data.test
         self.privacy_warnings = privacy_warnings(config)
         marked = config.features.kind == "markers"
         self._markers = dump_document(load_markers(config.features.markers)) if marked else ""
         self.fingerprint = self.corpus.checksum + self._markers
-        self.split = (
-            held.split if held else split_users(self.corpus, config.data, config.seed, config.sites)
-        )
         training_sites = [user.site for user in self.split.train]
         self.config = with_site_clients(config, training_sites)
-        sides = self.split.train, self.split.validation, self.split.test
-        examples = held.examples if held else examples_by_side(self.corpus, sides, config)
-        self.trained, self.validation, self.tested = examples
         self.train: Any = replace(self.trained, site_sizes=site_sizes(config, training_sites))
         if config.sites_train_batches:
             shards = list(rows_by_site(training_sites).values())
@@ -78,8 +63,7 @@ class PostsTask:
         Notes(warnings=self._warnings).log()
         self._at_risk = [self.corpus.classes.index(name) for name in self.corpus.at_risk]
         self._check_target()
-        classes = {"num_classes": len(self.corpus.classes)}
-        self.model_arguments = self.trained.inputs.model_arguments | classes
+        self.model_arguments = data.model_arguments
         self.model = self.build_model()
         self._check_logits()
 
@@ -132,7 +116,7 @@ class PostsTask:
             **evaluate(probabilities, answers, self.split, corpus),
             **self._by_site(probabilities, answers, stored),
             "cost": cost_record(outcome, seconds),
-            "privacy": privacy_record(self.config, outcome.plan),
+            "privacy": self.config.mechanism.record(outcome.plan, None, None),
             "data": data | {"warnings": [*data["warnings"], *self._warnings]},
         }
 

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,13 @@ from fedmental.config.alone import as_run
 from fedmental.config.parsing import Overrides, changed_options, dump_config, load_config
 from fedmental.config.settings import Config, PathLike, StoppingSettings
 from fedmental.data.corpus import log as notes_log
+from fedmental.data.surveys.partition import SurveySplit
 from fedmental.errors import InputError
+from fedmental.features.prepared import featurise, load, partition, privatise
 from fedmental.hardware import check_device, warn_of_slow_bfloat16
 from fedmental.privacy.planning import planned_rounds
 from fedmental.runs import folder as run_folder
-from fedmental.runs.checkpoints import Checkpoints, holding, write_draw
+from fedmental.runs.checkpoints import Checkpoints, holding, read_draw, write_draw
 from fedmental.runs.folder import CHECKPOINTS, CONFIG, PREDICTIONS, RESULT, SYNTHETIC
 from fedmental.runs.posts import PostsTask
 from fedmental.runs.progress import recording
@@ -26,12 +29,7 @@ from fedmental.runs.tracking import tracking
 from fedmental.training.federated.rule_client import CLIENT_STATES
 from fedmental.training.fit import Fit
 from fedmental.training.monitor import Monitor
-from fedmental.training.task import Runtime, Task
-
-
-def task_class(config: Config) -> type[PostsTask | SurveysTask]:
-    return SurveysTask if config.task == "surveys" else PostsTask
-
+from fedmental.training.task import Outcome, Runtime, Task
 
 log = logging.getLogger(__name__)
 
@@ -63,39 +61,33 @@ def execute(
     task: Task | None = None,
     received: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """With `received`, the task's model was trained elsewhere, and these go in its result."""
+    """A whole run: load, partition, privatise, featurise, build, train, score and write.
+
+    A coordinator brings its own `task`, whose data is at the sites. With `received`, the task's
+    model was trained elsewhere, and those keys go into its result.
+    """
     config = as_run(config)
-    # Whatever can refuse the input comes before the folder is made.
-    begun = Path(out).absolute() if resume and out and Path(out, CHECKPOINTS).is_dir() else None
-    if not begun:
-        run_folder.check_unused(out)
-    elif (begun / CONFIG).exists():
-        _check_resumable(begun, config)
+    begun = _begun_folder(out, config, resume)
     check_device(config.trainer)
     warn_of_slow_bfloat16(config)
-    if task is None:  # A coordinator brings its own.
-        if config.data.path is None:
-            log.warning("No --data.path was given: this run uses synthetic data.")
-        if begun and (begun / CONFIG).exists():
-            _check_responses(begun, config)
-        has_drawn = begun and any((begun / name).exists() for name in (CONFIG, SYNTHETIC))
-        if has_drawn and config.survey_mechanism == "synthetic":
-            task = SurveysTask(config, begun)
-        else:
-            task = task_class(config)(config)
-    fit = Fit(task, runtime, is_trained=received is not None)
+
+    draw = None
+    if task is None:
+        draw = _stored_draw(begun, config)
+        _warn_of_data_options(config)
+        records = load(config)
+        people = partition(records, config)
+        split = privatise(records, people, config, draw)
+        data = featurise(records, split, config)
+        task = task_class(config)(config, data)  # It builds the model.
+        draw = split.draw if isinstance(split, SurveySplit) else None
+    fit = Fit(task, runtime, is_trained=received is not None)  # The strategy and the privacy plan.
     if not begun:
         fit.check_sites()
-    if config.data.folds and config.data.fold is None:
-        log.warning("No --data.fold was given: this is fold 0. `fedmental sweep` runs them all.")
-    if config.data.folds and config.data.test_samples:
-        notes_log.warning(
-            "Warning: --data.test_samples caps each fold, so not everybody is tested."
-        )
-
     for warning in task.privacy_warnings:
         notes_log.warning("Warning: %s", warning)
 
+    # Whatever can refuse the input has now had its say, so a refusal leaves no folder.
     folder = begun or run_folder.new_folder(out, config.name)
     log.info("Run folder: %s", folder)
     with holding(folder):
@@ -104,15 +96,35 @@ def execute(
         checkpoints = Checkpoints(folder, task.fingerprint)
         if (folder / RESULT).exists():
             return run_folder.read_run(folder).result
-        if isinstance(task, SurveysTask) and task.draw:
-            write_draw(folder, task.draw)
-        with replacing(folder / CONFIG) as file:
-            file.write(dump_config(config).encode())
-        result = _train_and_test(task, fit, folder, checkpoints) | (received or {})
+        _write_start(folder, config, draw)
+
+        with tracking(folder, task.config) as tracker:
+            monitor, outcome, seconds = _train(task, fit, folder, checkpoints, tracker.log)
+            scores = task.test(folder, outcome, seconds)
+            result = _result(task.config, monitor, scores, folder)
+            tracker.log_result(result)
+
+        result |= received or {}
         run_folder.write_json(folder / RESULT, result)
         checkpoints.save(None)  # Optimisers' state is several times the model's size.
         shutil.rmtree(folder / CLIENT_STATES, ignore_errors=True)
     return result
+
+
+def task_class(config: Config) -> Callable[..., Task]:
+    """The class that builds and scores this config's model."""
+    return SurveysTask if config.task == "surveys" else PostsTask
+
+
+def _begun_folder(out: PathLike | None, config: Config, resume: bool) -> Path | None:
+    """The folder of this run's earlier start, or None for a new run."""
+    if not (resume and out and Path(out, CHECKPOINTS).is_dir()):
+        run_folder.check_unused(out)
+        return None
+    folder = Path(out).absolute()
+    if (folder / CONFIG).exists():
+        _check_resumable(folder, config)
+    return folder
 
 
 def _check_resumable(folder: Path, config: Config) -> None:
@@ -124,53 +136,82 @@ def _check_resumable(folder: Path, config: Config) -> None:
         )
 
 
-def _check_responses(folder: Path, config: Config) -> None:
-    drawn_once = (
-        config.survey_mechanism == "randomised-response" and config.privacy.noise == "secure"
-    )
-    if drawn_once and not (folder / RESULT).exists():
+def _stored_draw(begun: Path | None, config: Config) -> dict[str, Any] | None:
+    """The synthetic respondents of an earlier start. To draw again would spend epsilon again."""
+    mechanism = config.mechanism
+    if not (begun and mechanism.replaces_answers):
+        return None
+    has_trained = (begun / CONFIG).exists()
+    if mechanism.draws_respondents:
+        return read_draw(begun) if has_trained or (begun / SYNTHETIC).exists() else None
+    if has_trained and config.privacy.noise == "secure" and not (begun / RESULT).exists():
         raise InputError(
-            f"{folder}: its secure responses were not stored, and new ones would spend epsilon "
+            f"{begun}: its secure responses were not stored, and new ones would spend epsilon "
             "again. Delete what it has sent or saved, and change --out."
+        )
+    return None
+
+
+def _warn_of_data_options(config: Config) -> None:
+    data = config.data
+    if data.path is None:
+        log.warning("No --data.path was given: this run uses synthetic data.")
+    if data.folds and data.fold is None:
+        log.warning("No --data.fold was given: this is fold 0. `fedmental sweep` runs them all.")
+    if data.folds and data.test_samples:
+        notes_log.warning(
+            "Warning: --data.test_samples caps each fold, so not everybody is tested."
         )
 
 
-def _train_and_test(task: Task, fit: Fit, folder: Path, checkpoints: Checkpoints) -> dict[str, Any]:
-    config = task.config
-    is_alone = config.sites.model == "alone"
+def _write_start(folder: Path, config: Config, draw: dict[str, Any] | None) -> None:
+    """Store what a stopped run needs to go on."""
+    if draw:
+        write_draw(folder, draw)
+    with replacing(folder / CONFIG) as file:
+        file.write(dump_config(config).encode())
     (folder / PREDICTIONS).write_text("id,label,prediction\n")  # A coordinator gets none.
-    with tracking(folder, config) as tracker:
-        rounds = planned_rounds(config, fit.strategy) if fit.strategy else None
-        with recording(folder, config, tracker.log, rounds) as record:
-            monitor = Monitor(task.model, task.validate, config.stopping, record, checkpoints.save)
-            if is_alone:  # There is no joint model to score.
-                monitor = Monitor(task.model, dict, StoppingSettings("none"), record)
-            if checkpoints.stored:
-                monitor.load_state_dict(checkpoints.stored)
-                log.info("Resuming after step %d.", monitor.steps)
-            checkpoints.start_clock()
-            outcome = fit.run(monitor, folder)
-            seconds = checkpoints.seconds
-        if outcome.failed_updates:
-            log.warning("%d client updates failed and were left out.", outcome.failed_updates)
-        if not is_alone:
-            write_model(folder, task.model, config)
-        result = {
-            "format": run_folder.RUN_FORMAT,
-            "name": config.name,
-            "task": config.task,
-            "setting": config.setting,
-            "seed": config.seed,
-            **(
-                {"folds": config.data.folds, "fold": config.data.fold or 0}
-                if config.data.folds
-                else {}
-            ),
-            "validation": monitor.best_scores,
-            **task.test(folder, outcome, seconds),
-            "constant_answer": run_folder.gave_one_answer(folder),
-            "steps": {"done": monitor.steps, "kept": monitor.best_step},
-            "versions": versions(),
-        }
-        tracker.log_result(result)
-    return result
+
+
+def _train(
+    task: Task, fit: Fit, folder: Path, checkpoints: Checkpoints, track: Callable[..., None]
+) -> tuple[Monitor, Outcome, float]:
+    """Train from the last checkpoint, if there is one, and store the model that is kept."""
+    config = task.config
+    is_alone = config.sites.model == "alone"  # There is then no joint model to score or store.
+    rounds = planned_rounds(config, fit.strategy) if fit.strategy else None
+    with recording(folder, config, track, rounds) as record:
+        monitor = Monitor(task.model, task.validate, config.stopping, record, checkpoints.save)
+        if is_alone:
+            monitor = Monitor(task.model, dict, StoppingSettings("none"), record)
+        if checkpoints.stored:
+            monitor.load_state_dict(checkpoints.stored)
+            log.info("Resuming after step %d.", monitor.steps)
+        checkpoints.start_clock()
+        outcome = fit.run(monitor, folder)
+        seconds = checkpoints.seconds
+    if outcome.failed_updates:
+        log.warning("%d client updates failed and were left out.", outcome.failed_updates)
+    if not is_alone:
+        write_model(folder, task.model, config)
+    return monitor, outcome, seconds
+
+
+def _result(
+    config: Config, monitor: Monitor, scores: dict[str, Any], folder: Path
+) -> dict[str, Any]:
+    """What `result.json` holds."""
+    data = config.data
+    return {
+        "format": run_folder.RUN_FORMAT,
+        "name": config.name,
+        "task": config.task,
+        "setting": config.setting,
+        "seed": config.seed,
+        **({"folds": data.folds, "fold": data.fold or 0} if data.folds else {}),
+        "validation": monitor.best_scores,
+        **scores,
+        "constant_answer": run_folder.gave_one_answer(folder),
+        "steps": {"done": monitor.steps, "kept": monitor.best_step},
+        "versions": versions(),
+    }

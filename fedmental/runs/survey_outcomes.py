@@ -90,7 +90,7 @@ def decide_outcomes(
         allowed = judges.tensors["allowed"][rows[0]]
         labels = judges.own_labels[rows]
         # Training's shares may be private, or not the true ones.
-        is_known = counts[number].any() and not config.survey_mechanism
+        is_known = counts[number].any() and config.privacy.epsilon is None
         decision = choose_decision(
             logits[rows][:, allowed].numpy(),
             labels,

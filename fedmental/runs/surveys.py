@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
@@ -16,13 +16,11 @@ from fedmental.config.settings import Config
 from fedmental.config.surveys import ShardSettings
 from fedmental.data.corpus import Notes
 from fedmental.data.sites import rows_by_site
-from fedmental.data.surveys.loading import load_surveys
-from fedmental.data.surveys.partition import SurveySplit, split_surveys
 from fedmental.data.surveys.schema import Schema
-from fedmental.data.surveys.survey import Surveys
+from fedmental.features.prepared import PreparedSurveys, prepare
 from fedmental.features.prompts import Prompts
 from fedmental.features.survey_columns import Classes, Columns
-from fedmental.features.surveys import People, Shards, SurveyInputs, survey_featuriser
+from fedmental.features.surveys import People, Shards, SurveyInputs
 from fedmental.metrics.answering import (
     Answer,
     all_survey_scores,
@@ -32,17 +30,10 @@ from fedmental.metrics.answering import (
 )
 from fedmental.metrics.decision import Array, Decision
 from fedmental.privacy.caveats import privacy_warnings
-from fedmental.runs.checkpoints import read_draw
 from fedmental.runs.evaluation import constant_answers, evaluate_surveys
 from fedmental.runs.folder import SCHEMAS
 from fedmental.runs.predictions import pseudonym, score_columns, write_predictions
-from fedmental.runs.result import (
-    cost_record,
-    data_record,
-    privacy_record,
-    response_record,
-    synthetic_record,
-)
+from fedmental.runs.result import cost_record, data_record
 from fedmental.runs.sites import site_models, site_record, site_sizes, with_site_clients
 from fedmental.runs.stored_model import write_decisions
 from fedmental.runs.survey_outcomes import (
@@ -57,51 +48,31 @@ from fedmental.training.components import build_model
 from fedmental.training.monitor import Row
 from fedmental.training.site_models import site_config
 from fedmental.training.state import trainable
-from fedmental.training.synthetic import Draw, draw_respondents, with_synthetic
 from fedmental.training.task import Outcome
 from lightning_modules import Classifier, SplitLanguageModel
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class HeldSurvey:
-    """What a site has already read and split, and the schemas of all who share its model."""
-
-    surveys: Surveys
-    split: SurveySplit
-    schemas: list[Schema]
-
-
 class SurveysTask:
-    def __init__(
-        self, config: Config, begun: Path | None = None, held: HeldSurvey | None = None
-    ) -> None:
-        """`begun` is the folder of this run, if it may already have drawn synthetic respondents."""
-        self.config = config
-        self.surveys = held.surveys if held else load_surveys(config.data)
-        self.split = held.split if held else split_surveys(self.surveys, config)
-        self.draw: Draw = {}
-        if config.survey_mechanism == "synthetic" and not held:
-            self.draw = (
-                read_draw(begun) if begun else draw_respondents(self.split, self.surveys, config)
-            )
-            self.split = with_synthetic(self.split, self.draw, self.surveys, config)
+    """A model of surveys, with the data that trains and scores it."""
+
+    def __init__(self, config: Config, data: PreparedSurveys | None = None) -> None:
+        data = data or prepare(config)
+        self.surveys, self.split, self._schemas = data.records, data.split, data.schemas
+        self.featurise, self.validation, self._test = data.featurise, data.validation, data.test
         self.config = with_site_clients(config, self._training_sites)
-        self._warn_of_unread()
-        self.surveys.notes.log()
+        is_idle = config.trains_by_person or config.sites.as_clients
+        if is_idle and config.shards != ShardSettings():
+            log.warning("--shards.* does nothing: the clients are people, or sites.")
         self.privacy_warnings = privacy_warnings(config, self.surveys)
-        self._schemas = held.schemas if held else [one.schema for one in self.surveys.surveys]
         self.fingerprint = self.surveys.checksum + "".join(map(dump_document, self._schemas))
-        self.featurise = survey_featuriser(self._schemas, self.split.train, config)
-        self.validation = self.featurise(self.split.validation)
-        self._test = self.featurise(self.split.test)
         self._classes = Classes.of(self._schemas, config)
         self.class_counts: list[Array] | None = training_counts(self._classes, self.split, config)
         self._warnings = scarce_answers(self._classes, self.split, config)
         Notes(warnings=self._warnings).log()
         check_targets(self._classes, self.split.validation, config)
-        self.model_arguments = self._test.model_arguments
+        self.model_arguments = data.model_arguments
         if config.sites.as_clients and self.split.shards:
             self.model_arguments = self.model_arguments | {"num_clients": len(self.split.shards)}
         self.model = self.build_model()
@@ -149,21 +120,6 @@ class SurveysTask:
         site.class_counts = training_counts(self._classes, site.split, site.config)
         site.model = site.build_model()
         return site
-
-    def _warn_of_unread(self) -> None:
-        config = self.config
-        notes = self.surveys.notes
-        is_idle = config.trains_by_person or config.sites.as_clients
-        if is_idle and config.shards != ShardSettings():
-            log.warning("--shards.* does nothing: the clients are people, or sites.")
-        for survey in self.surveys.surveys:
-            questions = survey.schema.questions.values()
-            if self.draw:
-                unread = sum(not question.is_bounded for question in questions)
-                notes.drop(f"free-text or unbounded questions of {survey.name}", unread)
-            elif config.features.kind == "answers" and not config.features.class_path:
-                unread = sum(question.text for question in questions)
-                notes.drop(f"free-text questions of {survey.name}", unread)
 
     def decide(self) -> dict[str, Decision]:
         judges = self.validation if len(self.validation) else self.train  # At a tiny site.
@@ -218,7 +174,7 @@ class SurveysTask:
             **self._by_site(answers, stored),
             "prompts": _prompt_record(self._test) if isinstance(self._test, Prompts) else None,
             "cost": cost_record(outcome, seconds) | self._sizes(outcome),
-            "privacy": self._privacy_record(outcome),
+            "privacy": self.config.mechanism.record(outcome.plan, self.surveys, split),
             "data": data | {"warnings": [*data["warnings"], *self._warnings]},
         }
 
@@ -251,13 +207,6 @@ class SurveysTask:
             people = len({sample.respondent.person for sample in samples})
             by_site[name] = site_record(len(train), len(own), people, scores) | stored.get(name, {})
         return {"site_model": self.config.sites.model, "by_site": by_site} if by_site else {}
-
-    def _privacy_record(self, outcome: Outcome) -> Any:
-        if self.draw:
-            return synthetic_record(self.config, self.draw, self.surveys)
-        if outcome.plan:
-            return privacy_record(self.config, outcome.plan, self.surveys)
-        return response_record(self.config, self.split.randomised, self.surveys)
 
     def _sizes(self, outcome: Outcome) -> dict[str, Any]:
         model = self.model

@@ -9,7 +9,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from fedmental.errors import InputError
 from fedmental.features.surveys import Shards
-from fedmental.privacy.planning import plan_rounds, privacy_plan
+from fedmental.privacy.planning import plan_rounds
 from fedmental.training.centralized import train_centralized
 from fedmental.training.class_weights import class_counting, class_weights, set_class_weights
 from fedmental.training.components import build_strategy
@@ -67,7 +67,7 @@ class Fit:
         if config.noises_training and isinstance(task.train, Sized):
             size = sum(weight.numel() for weight in trainable(task.model))
             counting = class_counting(task) if self._trains_the_model else "never"
-            self.plan = privacy_plan(config, len(task.train), self.strategy, size, counting)
+            self.plan = config.mechanism.plan(len(task.train), self.strategy, size, counting)
         if self.strategy:
             self._federation = Federation(task, self.strategy, self.plan, runtime)
         if self._trains_the_model:

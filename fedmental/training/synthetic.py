@@ -5,22 +5,25 @@ are drawn, and the learner of surveys/dp, which then gives them their outcomes.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 from lightning import LightningModule
 
 from fedmental.config.parsing import load_config
+from fedmental.config.sections import require
 from fedmental.config.settings import Config
 from fedmental.data.partition import seed_key
 from fedmental.data.surveys.partition import (
     Home,
+    Sides,
     SurveySplit,
     by_person,
     has_shards,
     homes_of,
     shards_of,
+    take_samples,
 )
 from fedmental.data.surveys.reading import band_scorer
 from fedmental.data.surveys.survey import Respondent, Sample, Survey, Surveys, Topic
@@ -28,18 +31,92 @@ from fedmental.errors import InputError
 from fedmental.features.survey_columns import Columns, Field, fields_of, make_answers
 from fedmental.features.surveys import People
 from fedmental.metrics.answering import logits_of
-from fedmental.privacy.planning import whole_budget_noise
+from fedmental.privacy.caveats import conditions, meaning
+from fedmental.privacy.mechanism import Mechanism, Record
+from fedmental.privacy.planning import (
+    replaced_without_sampling,
+    synthetic_release,
+    whole_budget_noise,
+)
 from fedmental.training.components import build_model, build_strategy
 from fedmental.training.federated.cohort import sum_updates
 from fedmental.training.federated.factored_updates import Products
 from fedmental.training.federated.local import LocalTrainer
 from fedmental.training.state import get_weights, set_weights
-from strategies import CentredLogistic, Randomness, central_plan
+from strategies import CentredLogistic, Ledger, PrivacyPlan, Randomness, central_plan
 from strategies.clipping import clip_scales
 from strategies.randomness import Purpose, Vector, derived_seed
 from strategies.weights import flatten, unflatten
 
 _COUNTS_SHARE = 0.3  # Of epsilon².
+
+
+class SyntheticRespondents(Mechanism):
+    """Each site spends epsilon once, on a model of its survey. People drawn from it then train."""
+
+    name = "synthetic"
+    bounds_each_person = True
+    draws_respondents = True
+    trained_on = "synthetic"
+
+    def check(self) -> None:
+        privacy = self.config.privacy
+        rule = "given with --privacy.mechanism synthetic, which does nothing without it"
+        require(privacy.epsilon is not None, "privacy.epsilon", "not set", rule)
+        rule = "central for synthetic respondents, whose site adds the noise"
+        require(privacy.trust == "central", "privacy.trust", privacy.trust, rule)
+        rule = "seeded with ray, whose workers would draw the respondents again"
+        is_redrawn = self.config.federation.runtime == "ray" and privacy.noise == "secure"
+        require(not is_redrawn, "privacy.noise", "secure", rule)
+
+    def privatise(
+        self, surveys: Surveys, respondents: Mapping[str, Sides], stored: Record | None = None
+    ) -> SurveySplit:
+        split = take_samples(surveys, respondents, self.config)
+        draw = stored or draw_respondents(split, surveys, self.config)
+        return with_synthetic(split, draw, surveys, self.config)
+
+    def record(
+        self, plan: PrivacyPlan | None, surveys: Surveys | None, split: SurveySplit | None
+    ) -> Record:
+        """Record the survey that spends most. Each person is in one survey's releases."""
+        config, delta = self.config, self.config.privacy.delta
+        draw = split.draw if split else {}
+        ledgers = [Ledger() for _ in draw]
+        for ledger, own in zip(ledgers, draw.values(), strict=True):
+            ledger.load_state_dict(own)
+        dearest = max(
+            ledgers or [Ledger([synthetic_release(config)])], key=lambda one: one.epsilon(delta)
+        )
+        by_source = {name: own["releases"] for name, own in draw.items()}
+        return {
+            "epsilon": dearest.epsilon(delta),
+            "epsilon_replace": dearest.epsilon_replace(delta),
+            "target_epsilon": self.epsilon,
+            "delta": delta,
+            "unit": "respondent",
+            "mechanism": self.name,
+            "trust": "central",
+            "trusted": "the site that holds the survey, and not the server",
+            "noise": config.privacy.noise,
+            "clip_norm": 1.0,
+            **conditions(config, surveys),
+            **dearest.state_dict(),
+            **({"releases_by_source": by_source} if draw else {}),
+        }
+
+    def charge(self) -> Record:
+        return asdict(synthetic_release(self.config))
+
+    def describe(self) -> list[str]:
+        return [
+            "Each site spends epsilon once, on a differentially private model of its own survey. "
+            "Training uses only synthetic respondents who are drawn from that model. Free text "
+            "and unbounded numbers are not used.",
+            *meaning(self.epsilon, self.config.privacy.delta, "surveys", "central"),
+            "`epsilon_replace`, for one person's data replaced by any other, is about "
+            f"{replaced_without_sampling(self.config):.3g}. Compare methods by this figure.",
+        ]
 
 
 class SurveyModel:
@@ -271,4 +348,5 @@ def with_synthetic(split: SurveySplit, draw: Draw, surveys: Surveys, config: Con
         people=by_person(train),
         homes=homes_of(train),
         real=split,
+        draw=draw,
     )

@@ -1,7 +1,7 @@
 """Split surveys 70/10/20 by respondent, each survey on its own, and draw their samples."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,7 +26,6 @@ from fedmental.data.surveys.clients import (
 from fedmental.data.surveys.loading import is_linked, links_by_answers
 from fedmental.data.surveys.survey import Respondent, Sample, Survey, Surveys
 from fedmental.errors import InputError
-from fedmental.privacy.randomised_response import Randomised, randomise
 
 Sides = dict[str, list[Respondent]]
 
@@ -37,12 +36,26 @@ class Home(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SurveySplit:
-    """`shards` and `test_sets` hold positions in `train` and `test`.
+class Randomised:
+    """Training respondents after each has changed their own answers.
 
-    `people` holds each training person's answered samples, even if they have none, and `homes`
-    the first survey and site that have them. `real` is who stood behind a `train` of synthetic
-    respondents.
+    `respondents` and `releases` are by survey. `originals` gives the true respondent behind each
+    changed one's `person`, for the constant answer and the audit.
+    """
+
+    respondents: dict[str, list[Respondent]]
+    releases: dict[str, list[Any]]
+    originals: dict[str, Respondent]
+
+
+@dataclass(frozen=True)
+class SurveySplit:
+    """The training, validation and test samples of a run's surveys.
+
+    `shards` and `test_sets` hold positions in `train` and `test`. `people` holds each training
+    person's answered samples, even if they have none, and `homes` the first survey and site that
+    have them. Where `train` is synthetic, `real` is the split that it stands in for, and `draw` is
+    what the run stores of it.
     """
 
     train: list[Sample]
@@ -55,6 +68,7 @@ class SurveySplit:
     people: dict[str, list[Sample]]
     homes: dict[str, Home]
     real: "SurveySplit | None" = None
+    draw: dict[str, Any] = field(default_factory=dict)
 
     def truthful(self, sample: Sample) -> Sample:
         """A training sample as it was before randomised response."""
@@ -64,16 +78,35 @@ class SurveySplit:
 
 
 def split_surveys(surveys: Surveys, config: Config, may_be_empty: bool = False) -> SurveySplit:
-    """A survey's sides depend on the seed and its own rows, so settings and mixes are paired."""
-    data = config.data
-    sides = {survey.name: _sides(survey, surveys, data, config.seed) for survey in surveys.surveys}
-    site_of = respondents_sites(surveys, config)
-    randomised = None
-    if config.survey_mechanism == "randomised-response":
-        randomised = randomise(surveys, sides, config)
-        for name, respondents in randomised.respondents.items():
-            sides[name]["train"] = respondents
+    """Split the surveys, and take each split's samples with their true answers."""
+    return take_samples(surveys, split_respondents(surveys, config), config, None, may_be_empty)
 
+
+def split_respondents(surveys: Surveys, config: Config) -> dict[str, Sides]:
+    """Assign each survey's respondents to training, validation and test.
+
+    A survey's splits depend on the seed and its own rows, so settings and mixes are paired.
+    """
+    return {one.name: _sides(one, surveys, config.data, config.seed) for one in surveys.surveys}
+
+
+def take_samples(
+    surveys: Surveys,
+    respondents: Mapping[str, Sides],
+    config: Config,
+    randomised: Randomised | None = None,
+    may_be_empty: bool = False,
+) -> SurveySplit:
+    """Turn each split's respondents into samples, within the caps, and share out the training ones.
+
+    With `randomised`, those respondents train in place of the true ones.
+    """
+    data = config.data
+    sides = {name: dict(own) for name, own in respondents.items()}
+    for name, changed in randomised.respondents.items() if randomised else ():
+        sides[name]["train"] = changed
+
+    site_of = respondents_sites(surveys, config)
     for name, own in sides.items() if site_of else ():
         for side, rows in own.items():
             true = randomised.originals if randomised and side == "train" else {}
@@ -86,7 +119,7 @@ def split_surveys(surveys: Surveys, config: Config, may_be_empty: bool = False) 
     if config.sites.train_people:
         cap_each_site(sides, config.sites.train_people, config.seed)
 
-    whole_people = config.survey_mechanism in ("dp-sgd", "synthetic")
+    whole_people = config.mechanism.bounds_each_person
     for survey in surveys.surveys if whole_people else ():
         sides[survey.name]["train"] = _told_apart(survey, sides[survey.name]["train"], surveys)
 
@@ -126,7 +159,7 @@ def split_surveys(surveys: Surveys, config: Config, may_be_empty: bool = False) 
     tested = list(dict.fromkeys([*test, *(s for samples in test_sets.values() for s in samples)]))
     position = {sample: at for at, sample in enumerate(tested)}
     # Synthetic respondents are shared out once they are drawn.
-    shared = train and has_shards(config) and config.survey_mechanism != "synthetic"
+    shared = train and has_shards(config) and not config.mechanism.draws_respondents
     return SurveySplit(
         train,
         validation,
@@ -141,11 +174,15 @@ def split_surveys(surveys: Surveys, config: Config, may_be_empty: bool = False) 
 
 
 def has_shards(config: Config) -> bool:
+    """Whether each client holds a share of the samples, and not one person."""
     return config.setting in ("federated", "split") and not config.trains_by_person
 
 
 def by_person(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
-    """Those who answered no outcome count too, or the number of people would tell of them."""
+    """Group the answered samples by person.
+
+    Those who answered no outcome count too, or the number of people would tell of them.
+    """
     people: dict[str, list[Sample]] = {}
     for sample in samples:
         people.setdefault(sample.respondent.person, []).extend(_answered([sample]))
@@ -153,6 +190,7 @@ def by_person(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
 
 
 def homes_of(samples: Iterable[Sample]) -> dict[str, Home]:
+    """The first survey and site that have each person."""
     homes: dict[str, Home] = {}
     for sample in samples:
         one = sample.respondent
@@ -161,6 +199,7 @@ def homes_of(samples: Iterable[Sample]) -> dict[str, Home]:
 
 
 def shards_of(samples: Sequence[Sample], config: Config) -> list[list[int]]:
+    """Each client's positions among the answered samples."""
     if not config.sites.as_clients:
         return deal_shards(samples, config.shards)
     return list(rows_by_site(one.respondent.site for one in _answered(samples)).values())

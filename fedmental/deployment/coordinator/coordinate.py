@@ -40,6 +40,8 @@ def across_sites(config: Config, sites: int) -> Config:
     kinds = ("federated", "split")
     require(config.setting in kinds, "setting", config.setting, "federated or split")
     _check_data_options(config)
+    rule = "one of FedMental's own, since a site must be able to check what it is charged"
+    require(not config.mechanism.is_users_own, "privacy.mechanism", config.privacy.mechanism, rule)
     if config.decision.target:
         raise InputError(
             f"--decision.{config.decision.target}: sites send no person's scores, so the "
@@ -47,7 +49,7 @@ def across_sites(config: Config, sites: int) -> Config:
         )
     if config.setting == "federated":
         _check_federated(config)
-    if config.trains_by_person and not config.noises_training and config.survey_mechanism:
+    if config.trains_by_person and config.mechanism.replaces_answers:
         config = _with_drawn_respondents(config)
     return replace(
         config,

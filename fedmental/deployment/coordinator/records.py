@@ -10,11 +10,8 @@ from typing import Any
 from fedmental.cache import replacing
 from fedmental.config.settings import Config
 from fedmental.deployment.protocol import Description, Malformed, RunName
-from fedmental.deployment.site.ledger import response_charge
 from fedmental.errors import InputError
-from fedmental.privacy.planning import synthetic_release
 from fedmental.runs.folder import CHECKPOINTS, read_json, write_json
-from strategies import Ledger
 
 _RUN_ID = "name-at-sites"
 _DESCRIPTIONS = "sites.json"
@@ -64,30 +61,3 @@ def site_data_record(names: Iterable[str], fingerprint: str, noised: bool) -> di
         "warnings": [NOISED] if noised else [],
         "noised_scores": noised,
     }
-
-
-def drawn_privacy_record(config: Config, warnings: list[str]) -> dict[str, Any] | None:
-    """Of respondents that each site randomises or draws. Its ledger has its own releases."""
-    privacy = config.privacy
-    if config.survey_mechanism not in ("randomised-response", "synthetic"):
-        return None
-    record = {
-        "epsilon": privacy.epsilon,
-        "unit": "respondent",
-        "mechanism": privacy.mechanism,
-        "noise": "secure",
-        "warnings": warnings,
-    }
-    if privacy.mechanism == "synthetic":
-        ledger = Ledger([synthetic_release(config)])
-        return record | {
-            "epsilon": ledger.epsilon(privacy.delta),
-            "epsilon_replace": ledger.epsilon_replace(privacy.delta),
-            "delta": privacy.delta,
-            "trust": "central",
-            "trusted": "the site that holds the survey, and not the server",
-            **ledger.state_dict(),
-        }
-    release = response_charge(float(privacy.epsilon or 0)) | {"count": 1}
-    local = {"epsilon_replace": privacy.epsilon, "delta": 0.0, "trust": "local"}
-    return record | local | {"releases": [release]}

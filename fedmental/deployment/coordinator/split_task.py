@@ -12,7 +12,6 @@ from lightning import LightningModule
 
 from fedmental.config.settings import Config
 from fedmental.deployment.coordinator.records import (
-    drawn_privacy_record,
     run_name,
     site_data_record,
     store_run_name,
@@ -236,7 +235,9 @@ class SplitSitesTask(Task):
         ]
         most = max(site.updates for site in self._sites)
         failed = sum(most - site.updates for site in self._sites)
-        privacy = drawn_privacy_record(self.config, self.privacy_warnings)
+        privacy = self.config.mechanism.record(None, None, None)
+        if privacy:
+            privacy["warnings"] = self.privacy_warnings
         return {
             "counts": self._counts,
             "test": test,

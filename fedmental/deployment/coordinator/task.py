@@ -10,12 +10,12 @@ from lightning import LightningModule
 
 from fedmental.config.settings import Config
 from fedmental.deployment.coordinator.consortium import Consortium, say_farewell
-from fedmental.deployment.coordinator.records import drawn_privacy_record, site_data_record
+from fedmental.deployment.coordinator.records import site_data_record
 from fedmental.deployment.coordinator.subjects import PostsAtSites, SurveysAtSites
 from fedmental.deployment.protocol import Description, Ending, Study
 from fedmental.errors import InputError
 from fedmental.privacy.caveats import partition_caveats, privacy_warnings
-from fedmental.runs.result import cost_record, privacy_record
+from fedmental.runs.result import cost_record
 from fedmental.runs.run import execute
 from fedmental.runs.stored_model import read_model
 from fedmental.training.components import build_model
@@ -131,11 +131,9 @@ class SitesTask(Task):
 
     def _privacy_record(self, outcome: Outcome) -> dict[str, Any] | None:
         config = self.config
-        record = privacy_record(config, outcome.plan) or drawn_privacy_record(config, [])
+        record = config.mechanism.record(outcome.plan, None, None)
         if record is None:
             return None
-        if config.task == "surveys":
-            record |= {"unit": "respondent", "mechanism": config.privacy.mechanism}
         rests_on_partition = bool(self._caveats or partition_caveats(config))
         return record | {
             "rests_on_partition": rests_on_partition,

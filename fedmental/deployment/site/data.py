@@ -138,7 +138,7 @@ class Holdings(ABC):
 
     @property
     def is_drawn(self) -> bool:
-        return self.config.survey_mechanism in ("randomised-response", "synthetic")
+        return self.config.mechanism.replaces_answers
 
     def scored(self, side: str) -> list[str]:
         """Nobody, if the side has fewer people than the policy allows in a sum."""

@@ -21,9 +21,10 @@ from fedmental.deployment.protocol import Labels, Study, agreed_classes
 from fedmental.deployment.site.data import Holdings, Trainees, left_out, remembered_reading
 from fedmental.errors import InputError
 from fedmental.features.posts import Examples, feature_arguments, make_examples
+from fedmental.features.prepared import PreparedPosts
 from fedmental.features.surveys import Shards
 from fedmental.metrics.answering import logits_of
-from fedmental.runs.posts import HeldPosts, PostsTask
+from fedmental.runs.posts import PostsTask
 from strategies.randomness import Vector
 
 log = logging.getLogger(__name__)
@@ -204,7 +205,7 @@ class PostHoldings(Holdings):
             at_risk=tuple(self.study.at_risk),
         )
         examples = [self._examples[side].only(own) for side, own in rows.items()]
-        return PostsTask(config, HeldPosts(corpus, Split(**sides), examples))
+        return PostsTask(config, PreparedPosts(corpus, Split(**sides), *examples))
 
 
 def _study_alone(name: str, people: People, config: Config) -> dict[str, Any]:

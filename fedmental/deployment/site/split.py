@@ -86,7 +86,7 @@ def check_split(own: SiteSurvey, run: RunName) -> None:
         )
     if not own.counts["train"]:
         raise Refused("it has no training sample. Leave it out of the deployment.")
-    charge = draw_charge(own, run) if own.config.survey_mechanism else NO_NOISE
+    charge = draw_charge(own, run) if own.config.mechanism.replaces_answers else NO_NOISE
     further = once_each(own.ids("train"), charge)
     ledger = read_ledger(own.site.folder / LEDGER)
     check_cap(policy, ledger, further, own.config.privacy.epsilon)
@@ -94,7 +94,7 @@ def check_split(own: SiteSurvey, run: RunName) -> None:
 
 def site_constant(samples: Sequence[Sample], own: SiteSurvey) -> list[Answer]:
     """Where training labels are private, the commonest answer is the validation people's."""
-    if not own.config.survey_mechanism:
+    if not own.config.mechanism.replaces_answers:
         return constant_answers(samples, own.split)
     counts = Counter((one.topic, one.output) for one in own.split.validation)
     return [
@@ -154,7 +154,7 @@ class _Turns:
     @cached_property
     def _train_inputs(self) -> Any:
         own = self._own
-        if not own.config.survey_mechanism:  # So that the ledger shows the run.
+        if not own.config.mechanism.replaces_answers:  # So that the ledger shows the run.
             released(own.site, self._run, own.ids("train"), NO_NOISE, lambda: np.zeros(0))
         return self._featurise(training_samples(own, self._run))
 

@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 from lightning import LightningModule
 
-from fedmental.config.privacy import PrivacySettings
 from fedmental.config.settings import Config, DataSettings, as_list
 from fedmental.data.corpus import Notes
 from fedmental.data.surveys.loading import load_surveys
@@ -34,16 +33,14 @@ from fedmental.deployment.site.data import (
     left_out_of_survey,
     remembered_reading,
 )
-from fedmental.deployment.site.ledger import response_charge
 from fedmental.deployment.site.states import state_path
 from fedmental.errors import InputError
+from fedmental.features.prepared import PreparedSurveys
 from fedmental.features.surveys import People, Shards, SurveyInputs, survey_featuriser
 from fedmental.metrics.answering import answers_of
 from fedmental.privacy.caveats import partition_caveats
-from fedmental.privacy.planning import synthetic_release
-from fedmental.privacy.randomised_response import randomise
 from fedmental.runs.folder import read_json, write_json
-from fedmental.runs.surveys import HeldSurvey, SurveysTask
+from fedmental.runs.surveys import SurveysTask
 from fedmental.training.synthetic import draw_respondents
 from strategies.randomness import Vector
 
@@ -82,7 +79,7 @@ class SiteSurvey:
         rows = [replace(one, site=name) for one in survey.respondents if one.id not in gone]
         schema = survey.schema.renamed(name or survey.name)
         self.survey = replace(survey, schema=schema, respondents=rows)
-        has_epsilon = config.survey_mechanism in ("dp-sgd", "synthetic")
+        has_epsilon = config.mechanism.bounds_each_person
         self.caveats = partition_caveats(config, self.surveys) if has_epsilon else []
         if self.caveats and site.policy.epsilon:
             raise Refused(f"its cap would not hold. {self.caveats[0]}")
@@ -108,14 +105,12 @@ class SiteSurvey:
         return self._split(replace(self.survey, respondents=rows))
 
     def _split(self, survey: Survey) -> SurveySplit:
-        config = self.config
-        if config.survey_mechanism == "randomised-response":
-            config = replace(config, privacy=PrivacySettings())
-        return split_surveys(replace(self.surveys, surveys=(survey,)), config, may_be_empty=True)
+        surveys = replace(self.surveys, surveys=(survey,))
+        return split_surveys(surveys, self.config, may_be_empty=True)
 
     @property
     def has_fixed_size(self) -> bool:
-        is_drawn = self.config.survey_mechanism in ("randomised-response", "synthetic")
+        is_drawn = self.config.mechanism.replaces_answers
         return self.site.policy.is_protected or is_drawn
 
     @property
@@ -161,17 +156,13 @@ Answers = list[Any]
 
 def draw_charge(own: SiteSurvey, run: RunName) -> Any:
     """None if the run draws nothing, or has drawn."""
-    mechanism = own.config.survey_mechanism
-    if mechanism not in ("randomised-response", "synthetic") or _stored(own, run) is not None:
-        return None
-    if mechanism == "synthetic":
-        return asdict(synthetic_release(own.config))
-    return response_charge(float(own.config.privacy.epsilon or 0))
+    charge = own.config.mechanism.charge()
+    return charge if charge and _stored(own, run) is None else None
 
 
 def training_samples(own: SiteSurvey, run: RunName) -> list[Sample]:
     split = own.split
-    if own.config.survey_mechanism:
+    if own.config.mechanism.replaces_answers:
         rows = (Respondent("", "", tuple(answers)) for answers in _drawn(own, run))
         samples = list(own.survey.samples(rows))
     else:
@@ -198,7 +189,7 @@ def _drawn(own: SiteSurvey, run: RunName) -> list[Answers]:
 
 
 def _draw(own: SiteSurvey) -> list[Answers]:
-    if own.config.survey_mechanism == "synthetic":
+    if own.config.mechanism.draws_respondents:
         draw = draw_respondents(own.split, own.surveys, own.config)
         return [answers for model in draw.values() for answers in model["answers"]]
     charged = set(own.ids("train"))
@@ -206,7 +197,7 @@ def _draw(own: SiteSurvey) -> list[Answers]:
     rows = [one for one in own.survey.respondents if one.person in people and one.id in charged]
     surveys = replace(own.surveys, surveys=(replace(own.survey, respondents=rows),))
     sides = {own.survey.name: {"train": rows, "validation": [], "test": []}}
-    (told,) = randomise(surveys, sides, own.config).respondents.values()
+    (told,) = own.config.mechanism.randomise(surveys, sides).respondents.values()
     # In an order that no true answer has had a say in.
     np.random.default_rng().shuffle(told)
     return [list(one.answers) for one in told]
@@ -298,4 +289,5 @@ class SurveyHoldings(Holdings):
         split = self._own.split
         if not (split.train and split.validation and split.test):
             return None
-        return SurveysTask(config, held=HeldSurvey(self._own.surveys, split, self.study.surveys))
+        data = PreparedSurveys.of(self._own.surveys, split, self.study.surveys, config)
+        return SurveysTask(config, data)

@@ -21,7 +21,7 @@ from fedmental.data.surveys import partition as respondents
 from fedmental.data.surveys.schema import load_schema
 from fedmental.errors import InputError
 from fedmental.features import posts as examples
-from fedmental.privacy.randomised_response import possible_answers
+from fedmental.privacy.own_answers import possible_answers
 from fedmental.training.federated.cohort import sum_updates
 from strategies import clipping
 from tests.made_up_surveys import made_up_survey, write_survey

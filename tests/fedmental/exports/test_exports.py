@@ -13,7 +13,7 @@ from fedmental import InputError
 from fedmental.cli import main
 from fedmental.config.files import shipped_configs
 from fedmental.config.parsing import load_config
-from fedmental.exports.wording import best_guess
+from fedmental.privacy.caveats import best_guess
 
 STORED = Path(__file__).parents[2] / "stored"
 SMALL = {"features.buckets": 64, "trainer.epochs": 2}

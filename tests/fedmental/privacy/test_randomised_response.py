@@ -8,7 +8,7 @@ from fedmental import InputError
 from fedmental.config.files import dump_document
 from fedmental.config.parsing import load_config
 from fedmental.data.surveys.loading import load_surveys
-from fedmental.data.surveys.partition import split_surveys
+from fedmental.data.surveys.partition import split_respondents
 from fedmental.data.surveys.schema import Question, load_schema
 from fedmental.features.surveys import survey_featuriser
 from fedmental.privacy.randomised_response import randomise
@@ -19,7 +19,8 @@ def split_of(options):
     config = load_config(
         "surveys/split", {"privacy.epsilon": 7, "data.train_samples": None} | options
     )
-    return split_surveys(load_surveys(config.data), config), config
+    surveys = load_surveys(config.data)
+    return config.mechanism.privatise(surveys, split_respondents(surveys, config)), config
 
 
 @pytest.fixture(scope="module")

@@ -89,4 +89,4 @@ def test_somebody_in_two_surveys_is_used_in_one(four_surveys):
     real = task.split.real
     in_both = [own for own in real.people.values() if len({s.topic.survey for s in own}) == 2]
     assert in_both
-    assert sum(len(own["answers"]) for own in task.draw.values()) == len(real.people)
+    assert sum(len(own["answers"]) for own in task.split.draw.values()) == len(real.people)

@@ -1,0 +1,202 @@
+"""The interface of a privacy mechanism. A run, a site and the statement all go through it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from fedmental.config.privacy import MECHANISMS
+from fedmental.config.sections import require
+from fedmental.config.settings import Config
+from fedmental.data.partition import seed_key
+from fedmental.data.surveys.partition import Randomised, Sides, SurveySplit, take_samples
+from fedmental.data.surveys.survey import Survey, Surveys
+from fedmental.errors import InputError
+from fedmental.privacy.caveats import conditions, meaning
+from fedmental.privacy.own_answers import Responses, change_answers, code_of, possible_answers
+from fedmental.privacy.planning import Counting, training_seed
+from strategies import FedAvg, PrivacyPlan
+
+Record = dict[str, Any]
+
+
+class Mechanism:
+    """How a run protects the people that it trains on. `--privacy.mechanism` names a subclass.
+
+    A run calls `check`, `privatise`, `plan` and `record`, in that order. A site books `charge` in
+    its ledger, and `fedmental statement` prints `describe`.
+
+    As it stands, this class is local differential privacy on a survey: override `perturb`, and each
+    respondent changes their own answers with it. To noise training instead, subclass
+    `NoisedUpdates`.
+    """
+
+    name = ""
+    """What `result.json` and a ledger call it. Your own class goes by its class path."""
+    noises_updates = False
+    """Whether training reads true data, and follows a plan that clips and noises its updates."""
+    replaces_answers = True
+    """Whether training reads stand-ins for the true answers, to bounded questions only."""
+    bounds_each_person = False
+    """Whether all of a person's rows share one clip norm."""
+    draws_respondents = False
+    """Whether the stand-ins are synthetic people, whom the run folder must store."""
+    trained_on = "randomised"
+    """One word for the answers that training reads."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.epsilon = config.privacy.epsilon or 0.0
+        if self.is_users_own:
+            self.name = config.privacy.mechanism
+
+    @property
+    def is_users_own(self) -> bool:
+        """Whether its epsilon rests on code that is not FedMental's."""
+        return self.config.privacy.mechanism not in MECHANISMS
+
+    def check(self) -> None:
+        """Raise `InputError` if the config's other options would break the guarantee."""
+        config, privacy = self.config, self.config.privacy
+        self._require_epsilon_for_own_class()
+        if privacy.epsilon is None:
+            return
+        rule = "a subclass of fedmental.NoisedUpdates for posts"
+        require(config.task == "surveys", "privacy.mechanism", privacy.mechanism, rule)
+        rule = "local when respondents randomise their own answers. Try surveys/dp"
+        require(privacy.trust != "distributed", "privacy.trust", privacy.trust, rule)
+        redrawn = config.prompts.shots or config.federation.runtime == "ray"
+        rule = "seeded with ray or few-shot examples, which would draw the answers again"
+        require(privacy.noise == "seeded" or not redrawn, "privacy.noise", "secure", rule)
+
+    def perturb(
+        self,
+        answers: Mapping[str, str | None],
+        choices: Mapping[str, Sequence[str | None]],
+        random: np.random.Generator,
+    ) -> Mapping[str, str | None]:
+        """Return one respondent's changed answers, spending at most `self.epsilon` on them all.
+
+        Both mappings are by column. Each answer is one of its `choices`, where None is a blank, and
+        must still be one afterwards. Numbers come in bins. Draw only from `random`.
+        """
+        raise InputError(f"--privacy.mechanism: {self.name} has no `perturb` method. Add one.")
+
+    def privatise(
+        self, surveys: Surveys, respondents: Mapping[str, Sides], stored: Record | None = None
+    ) -> SurveySplit:
+        """Take the samples of each split, with the training ones as the model may see them.
+
+        `stored` is the `draw` of an earlier start of this run.
+        """
+        return take_samples(surveys, respondents, self.config, self.randomise(surveys, respondents))
+
+    def randomise(self, surveys: Surveys, respondents: Mapping[str, Sides]) -> Randomised:
+        """The training respondents, after each has changed their own answers."""
+        return change_answers(surveys, respondents, self.config, self._respond)
+
+    def plan(
+        self, users: int, strategy: FedAvg | None, size: int, counting: Counting
+    ) -> PrivacyPlan | None:
+        """The sampling, clipping and noise that training follows. None if it needs no noise."""
+        return None
+
+    def record(
+        self, plan: PrivacyPlan | None, surveys: Surveys | None, split: SurveySplit | None
+    ) -> Record | None:
+        """The `privacy` part of `result.json`. A coordinator has neither surveys nor a split."""
+        record = {
+            "epsilon": self.epsilon,
+            "epsilon_replace": self.epsilon,
+            "delta": 0.0,
+            "unit": "respondent",
+            "mechanism": self.name,
+            "trust": "local",
+            "noise": self.config.privacy.noise,
+            **conditions(self.config, surveys),
+        }
+        releases = split.randomised.releases if split and split.randomised else {}
+        if not any(releases.values()):
+            return record | {"releases": [{**(self.charge() or {}), "count": 1}]}
+        by_source = {name: list(map(asdict, own)) for name, own in releases.items()}
+        # Every survey's releases add up to the same epsilon, so any one's stand for all.
+        return record | {
+            "releases": next(iter(by_source.values())),
+            "releases_by_source": by_source,
+        }
+
+    def charge(self) -> Record | None:
+        """What `privatise` costs each training person, as a site's ledger books it."""
+        return {"mechanism": self.name, "neighbours": "replace", "epsilon": self.epsilon}
+
+    def describe(self) -> list[str]:
+        """The guarantee in plain sentences, for an ethics application."""
+        return [
+            "Each training respondent changes their own answers at random, once. Free text and "
+            "unbounded numbers are not used.",
+            *meaning(self.epsilon, 0.0, "surveys", "local"),
+        ]
+
+    def _require_epsilon_for_own_class(self) -> None:
+        rule = f"given with --privacy.mechanism {self.name}, which does nothing without it"
+        require(bool(self.epsilon) or not self.is_users_own, "privacy.epsilon", "not set", rule)
+
+    def _respond(self, survey: Survey, number: int, names: Mapping[int, str]) -> Responses:
+        questions = survey.schema.questions
+        choices = {
+            column: [*possible_answers(question), None]
+            for column, question in questions.items()
+            if question.is_bounded
+        }
+        seed = training_seed(self.config)
+        table = []
+        for row, name in names.items():
+            given = dict(zip(questions, survey.respondents[row].answers, strict=False))
+            binned = {
+                column: own[code_of(given[column], questions[column])]
+                for column, own in choices.items()
+            }
+            changed = self.perturb(binned, choices, np.random.default_rng([seed, seed_key(name)]))
+            if wrong := [one for one, own in choices.items() if changed.get(one, ...) not in own]:
+                raise InputError(
+                    f"--privacy.mechanism: {self.name} gave {wrong[0]} no answer from its "
+                    "`choices`. Correct its `perturb`."
+                )
+            table.append([changed[column] if column in choices else None for column in questions])
+        return table, []
+
+
+class NoPrivacy(Mechanism):
+    """A run without an epsilon: training reads the true data, and nothing is noised."""
+
+    replaces_answers = False
+    trained_on = "true"
+
+    def privatise(
+        self, surveys: Surveys, respondents: Mapping[str, Sides], stored: Record | None = None
+    ) -> SurveySplit:
+        return take_samples(surveys, respondents, self.config)
+
+    def record(
+        self, plan: PrivacyPlan | None, surveys: Surveys | None, split: SurveySplit | None
+    ) -> None:
+        return None
+
+    def charge(self) -> None:
+        return None
+
+    def describe(self) -> list[str]:
+        config = self.config
+        points = ["**There is no guarantee.** This config has no epsilon, and so no unit or delta."]
+        if config.setting != "prompted":
+            points.append("The trained model may give away who was trained on, and what they said.")
+        if config.setting in ("federated", "split"):
+            points.append(
+                "Keeping files at their sites does not stop what is sent from telling them."
+            )
+        if config.is_masked:
+            points.append(
+                "Secure aggregation hides each site's part of a sum, and not the sum itself."
+            )
+        return points
