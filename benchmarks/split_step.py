@@ -14,7 +14,7 @@ from benchmarks.measuring import timed
 from fedmental.config.parsing import load_config
 from fedmental.features.surveys import Shards
 from fedmental.metrics.anls import canonical
-from fedmental.metrics.answering import answers_of
+from fedmental.metrics.answering import generate_answers
 from fedmental.runs.surveys import SurveysTask
 from fedmental.training.state import trainable
 from fedmental.training.trainers import quiet_lightning, quiet_trainer
@@ -61,9 +61,9 @@ def compare(path: str) -> str:
         their.data.copy_(our)
 
     for _ in range(2):  # The first warms up.
-        answers, answering = timed(answers_of, ours, shards.inputs, config)
+        answers, answering = timed(generate_answers, ours, shards.inputs, config)
         expected, plain_answering = timed(plain_answers, plain, shards.inputs)
-    assert [answer.text for answer in answers] == expected
+    assert answers == expected
 
     # With SGD, and the client's part held still, both must end with the same adapters.
     batches, parts = shards.local_batches(0, 0), (ours.trunk, *ours.copies)

@@ -1,59 +1,81 @@
-"""Survey answers as counts that sites can add up, and the scores that follow from them.
+"""Predictions as the vector of confusion counts that a site sends, and back again.
 
-A tally is a confusion matrix for each outcome, with a last column for answers that are not allowed.
-Then come those answers' ANLS, and the loss.
+For posts, the vector is the confusion matrix and then the summed loss. For a survey, it is each
+outcome's matrix, with a last column for answers that are not allowed; then the summed ANLS of those
+answers; and then the summed loss. Sites store their replies, so the layout must stay as it is.
 """
 
-import math
-from collections.abc import Mapping, Sequence
-from statistics import fmean
+from collections.abc import Sequence
 
 import numpy as np
 
-from fedmental.data.surveys.survey import Topic
-from fedmental.metrics.anls import anls
-from fedmental.metrics.answering import Answer
-from fedmental.metrics.confusion import Matrix, confusion_matrix, macro_f1
+from fedmental.data.surveys.schema import Schema
+from fedmental.data.surveys.survey import Survey, Topic
+from fedmental.metrics.confusion import NOT_ALLOWED
+from fedmental.metrics.outcomes import empty_predictions, shared_outcomes
+from fedmental.metrics.predictions import Predictions
 from strategies.randomness import Vector
 
 
-def tally_of(answers: Sequence[Answer], weights: Sequence[float], topics: list[Topic]) -> Vector:
-    matrices = []
-    for topic in topics:
-        rows = [at for at, one in enumerate(answers) if one.sample.topic.name == topic.name]
-        truths = [answers[at].sample.label for at in rows]
-        said = [answers[at].label for at in rows]
-        shares = [weights[at] for at in rows]
-        matrices.append(confusion_matrix(truths, said, len(topic.answers), shares).ravel())
-    credit = sum(one.anls for one in answers if not one.is_allowed)
-    chances = (one.probabilities[one.sample.label] for one in answers if one.probabilities)
-    loss = -sum(math.log(max(chance, 1e-300)) for chance in chances)
-    return np.concatenate([*matrices, [credit, loss]]).astype(np.float64)
+def posts_counts(predictions: Predictions, loss: float) -> Vector:
+    """Pack a posts site's predictions and their summed loss."""
+    return np.append(predictions.matrix[:, :-1], loss).astype(np.float64)
 
 
-def tally_size(topics: Sequence[Topic]) -> int:
-    return sum(len(topic.answers) * (len(topic.answers) + 1) for topic in topics) + 2
+def read_posts_counts(counts: Vector, outcome: Predictions) -> Predictions:
+    """Unpack the predictions. A count that noise has made negative is taken as zero."""
+    return outcome.with_counts(counts[:-1].clip(min=0).reshape(len(outcome.classes), -1))
 
 
-def matrices_in(tally: Vector, topics: Sequence[Topic]) -> dict[str, Matrix]:
-    matrices = {}
-    for topic in topics:
-        size = len(topic.answers)
-        own, tally = np.split(tally, [size * (size + 1)])
-        matrices[topic.name] = own.reshape(size, size + 1)
-    return matrices
+def survey_counts(
+    predictions: Sequence[Predictions], topics: Sequence[Topic], loss: float = 0.0
+) -> Vector:
+    """Pack a survey site's predictions and their summed loss. A missing outcome is all zeros."""
+    matrices = {outcome.outcome: outcome.matrix.ravel() for outcome in predictions}
+    cells = [matrices.get(one.name, np.zeros(_cells(len(one.answers)))) for one in topics]
+    credit = sum(
+        outcome.columns["anls"][outcome.columns["prediction"] == NOT_ALLOWED].sum()
+        for outcome in predictions
+    )
+    return np.concatenate([*cells, [credit, loss]]).astype(np.float64)
 
 
-def matrix_scores(matrices: Mapping[Topic, Matrix], further_credit: float) -> dict[str, float]:
-    """ANLS and accuracy are means over samples, and macro-F1 a mean over outcomes."""
-    total = max(sum(float(matrix.sum()) for matrix in matrices.values()), 1e-9)
-    credit = further_credit
-    for topic, matrix in matrices.items():
-        order = topic.answers if topic.severity else ()
-        earned = [[anls(said, true, order) for said in topic.answers] for true in topic.answers]
-        credit += float((matrix[:, :-1] * earned).sum())
-    return {
-        "anls": credit / total,
-        "accuracy": sum(float(matrix.trace()) for matrix in matrices.values()) / total,
-        "macro_f1": fmean([macro_f1(one) for one in matrices.values() if one.any()] or [0.0]),
-    }
+class SurveyCounts:
+    """Unpacks what survey sites send. Each of the `schemas` has the name of its site.
+
+    Only a model that `writes_answers` can give one that is not allowed.
+    """
+
+    def __init__(self, schemas: Sequence[Schema], writes_answers: bool) -> None:
+        shared = shared_outcomes(schemas)
+        self._writes_answers = writes_answers
+        self._outcomes = {
+            schema.name: [empty_predictions(one, shared) for one in Survey(schema, "", []).topics]
+            for schema in schemas
+        }
+
+    def size(self, site: str) -> int:
+        """Return the length of a site's vector."""
+        return sum(_cells(len(one.classes)) for one in self._outcomes.get(site, ())) + 2
+
+    def read(self, site: str, counts: Vector) -> list[Predictions]:
+        """Unpack a site's predictions. A count that noise has made negative is taken as zero."""
+        credit = counts[-2]
+        rest = counts.clip(min=0)
+        found = []
+        for outcome in self._outcomes.get(site, ()):
+            own, rest = np.split(rest, [_cells(len(outcome.classes))])
+            matrix = own.reshape(len(outcome.classes), -1)
+            if not self._writes_answers:  # What was counted there is noise.
+                matrix[:, -1] = 0
+            found.append(outcome.with_counts(matrix).with_anls())
+        # Only the sum of their ANLS is sent, so each answer that is not allowed gets the mean.
+        not_allowed = sum(outcome.matrix[:, -1].sum() for outcome in found)
+        for outcome in found if not_allowed else ():
+            columns = outcome.columns
+            columns["anls"][columns["prediction"] == NOT_ALLOWED] = credit / not_allowed
+        return found
+
+
+def _cells(classes: int) -> int:
+    return classes * (classes + 1)

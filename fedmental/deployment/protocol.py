@@ -12,7 +12,7 @@ from fedmental.data.labels import Task, define_task, label_text
 from fedmental.data.surveys.schema import Schema
 from fedmental.errors import InputError
 
-VERSION = f"FedMental {version('fedmental')}, protocol 2"
+VERSION = f"FedMental {version('fedmental')}, protocol 3"
 
 # What a joining site asks for first. A split server answers it, and a SuperLink does not.
 RECIPE_ROUTE = "/split/1/recipe"
@@ -23,6 +23,7 @@ LEAVE = "query.leave"
 # Keys of a request or a reply.
 BODY = "body"
 STUDY = "study"
+CLASS_WEIGHTS = "class_weights"
 WITHHOLD_LOSS = "withhold_loss"
 
 MAX_BODY_BYTES = 32 * 2**20

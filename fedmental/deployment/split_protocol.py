@@ -4,18 +4,22 @@ from typing import Literal
 
 import torch
 
+from fedmental.data.surveys.schema import Schema
 from fedmental.deployment.protocol import Body, Count
 from lightning_modules.boundary import pack, unpack
 
 STEP_ROUTE = "/split/1/step"
-SCORES = ("anls", "accuracy", "macro_f1")
-"""What a site reports of its held-out people, in this order."""
 
 
 class Greeting(Body):
-    """A site's first message: its numbers of samples, or why it will not serve."""
+    """A site's first message: its numbers of samples, or why it will not serve.
+
+    A site that lets its held-out people be scored adds its `survey`, which says what its confusion
+    counts are of.
+    """
 
     counts: dict[Literal["train", "validation", "test"], Count] = {}
+    survey: Schema | None = None
     caveats: list[str] = []
     refusal: str = ""
 

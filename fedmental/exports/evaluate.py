@@ -1,13 +1,10 @@
 """`fedmental evaluate`: score a run or an export on another labelled file."""
 
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from fedmental.config.parsing import Overrides, as_arguments, load_config
 from fedmental.config.settings import PathLike, as_list
@@ -19,9 +16,9 @@ from fedmental.data.posts.loading import _users, read_sources
 from fedmental.data.surveys.loading import with_usable_keys
 from fedmental.errors import InputError
 from fedmental.exports.loading import is_given, open_model
-from fedmental.exports.predict import answer_samples, read_respondents, user_logits
-from fedmental.metrics.answering import Answer, all_survey_scores
-from fedmental.metrics.ranking import all_scores
+from fedmental.exports.predict import answer_samples, classify_users, read_respondents
+from fedmental.metrics.predictions import commonest
+from fedmental.runs.evaluation import posts_scores, recall_by_label, survey_scores
 from fedmental.runs.folder import CONFIG, LABEL
 from fedmental.runs.stored_model import StoredModel
 
@@ -31,7 +28,10 @@ _CSSRS = {"supportive", "indicator", "ideation", "behavior", "attempt"}
 def map_labels(
     stored: StoredModel, name: str, source: Source, levels: set[str], told: bool
 ) -> dict[str, str]:
-    """Each level's class. `told` says that `data.at_risk` was given for this file."""
+    """Map each label of a new file to one of the model's classes.
+
+    `told` says that `data.at_risk` was given for this file. Raises InputError rather than guess.
+    """
     classes = set(stored.classes)
     stated = {label_text(label) for label in as_list(stored.config.data.at_risk)}
     told = told and bool(stated)
@@ -68,7 +68,10 @@ def map_labels(
 def _risk(
     stored: StoredModel, source: Source, level: str, levels: set[str], stated: set[str]
 ) -> bool | None:
-    """None where it would be a guess. `stated` is what the run was told is at risk."""
+    """Whether a label means at risk, or None if that would be a guess.
+
+    `stated` has the labels that the run was told are at risk.
+    """
     usual = _usual_risk(source, level, levels)
     if level in stored.classes:
         # A run on 1 and 2 and a file of 0 and 1 share a name, and mean opposites by it.
@@ -147,35 +150,26 @@ def _score_posts(
     corpus = _read_posts(stored, path, given)
     corpus.notes.log()
     classes = stored.classes
-    at_risk = stored.at_risk_numbers
-    logits = user_logits(stored, corpus.users)
-    decision = stored.decision(LABEL, at_risk)
-    answers = decision.answers(logits)
-    labels = np.array([classes.index(user.label) for user in corpus.users])
-    levels = np.array([user.level for user in corpus.users])
+    labels = [classes.index(user.label) for user in corpus.users]
+    predictions = classify_users(stored, corpus.users).with_columns(truth=labels)
     counts = count_classes({"test": [user.label for user in corpus.users]}, classes)
     training = _training_counts(stored, LABEL)
-    guess = _commonest(training or counts["test"], sorted(classes))
-    guesses = np.full(len(labels), classes.index(guess))
+    guess = commonest(training or counts["test"], sorted(classes))
     scores = {
         "counts": {"test": len(labels)},
         "class_counts": {LABEL: counts},
         "classes": classes,
         "at_risk": stored.at_risk,
         "label_classes": dict(sorted({(user.level, user.label) for user in corpus.users})),
-        "test": all_scores(decision.probabilities(logits), answers, labels, at_risk),
-        "constant": all_scores(np.eye(len(classes))[guesses], guesses, labels, at_risk),
+        **posts_scores(predictions, guess),
         "constant_from": _FROM_TRAINING if training else _FROM_THIS_FILE,
-        "recall_by_label": {
-            level: float((answers == labels)[levels == level].mean())
-            for level in sorted(set(levels.tolist()))
-        },
+        "recall_by_label": recall_by_label(predictions, corpus.users),
     }
     return scores, corpus.notes, corpus.checksum
 
 
 def _read_posts(stored: StoredModel, path: PathLike, given: list[str]) -> Corpus:
-    """As for training, except that the classes are the model's."""
+    """Read a file as for training, except that the classes are the model's."""
     settings = replace(stored.config.data, path=str(path), split_keys=None)
     notes = Notes()
     sources = read_sources(settings, notes, labelled=True)
@@ -209,35 +203,30 @@ def _score_survey(
             f"{path}: nobody has answered an outcome, so there is nothing to score. Add those "
             "columns, or use `fedmental predict`."
         )
-    answers = answer_samples(stored, samples)
-    constant: list[Answer] = []
+    predictions = {one.outcome: one for one in answer_samples(stored, samples, labelled=True)}
+    constant = []
     class_counts = {}
     by_outcome = {}
     origins = set()
     for topic in survey.topics:
-        own = [answer for answer in answers if answer.sample.topic is topic]
-        if not own:
+        own = predictions.get(topic.name)
+        if own is None:
             warnings.append(f"Nobody has answered {topic.name}, so it is not scored.")
             continue
-        counts = count_classes({"test": [str(one.sample.output) for one in own]}, topic.answers)
+        truths = [topic.answers[label] for label in own.columns["truth"]]
+        counts = count_classes({"test": truths}, topic.answers)
         # A private run counted randomised answers.
         is_private = stored.run is not None and stored.run.result["privacy"]
         training = {} if is_private else _training_counts(stored, topic.name)
         origins.add(_FROM_TRAINING if training else _FROM_THIS_FILE)
-        guess = _commonest(training or counts["test"], topic.answers)
-        guesses = [Answer(one.sample, guess) for one in own]
-        constant += guesses
+        guess = commonest(training or counts["test"], topic.answers)
+        constant.append(own.baseline(guess))
         class_counts[topic.name] = counts
-        by_outcome[topic.name] = {
-            "samples": len(own),
-            "test": all_survey_scores(own),
-            "constant": all_survey_scores(guesses),
-        }
+        by_outcome[topic.name] = {"samples": len(own), **survey_scores([own], constant[-1:])}
     scores = {
         "counts": {"test": len(samples)},
         "class_counts": class_counts,
-        "test": all_survey_scores(answers),
-        "constant": all_survey_scores(constant),
+        **survey_scores(list(predictions.values()), constant),
         "constant_from": "; or ".join(sorted(origins, reverse=True)),
         "by_outcome": by_outcome,
     }
@@ -245,14 +234,13 @@ def _score_survey(
 
 
 def _training_counts(stored: StoredModel, outcome: str) -> dict[str, int]:
-    """Empty for an export, a coordinator's run, a run of format 1 and a survey left out."""
+    """Return an outcome's class counts in training, if they were stored.
+
+    An export, a coordinator's run, a run of format 1 and a survey that was left out have none.
+    """
     result = stored.run.result if stored.run else {}
     counts = result.get("class_counts", {}).get(outcome, {}).get("train", {})
     return counts if any(counts.values()) else {}
-
-
-def _commonest(counts: Mapping[str, int], in_order: Sequence[str]) -> str:
-    return max(in_order, key=Counter(counts).__getitem__)
 
 
 def _is_own_data(stored: StoredModel, path: PathLike, checksum: str) -> bool:

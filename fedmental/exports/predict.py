@@ -21,56 +21,47 @@ from fedmental.exports.loading import open_model
 from fedmental.features.posts import featurise
 from fedmental.features.survey_columns import hidden_fields
 from fedmental.features.surveys import survey_featuriser
-from fedmental.metrics.answering import Answer, answers_of, logits_of
-from fedmental.metrics.decision import Array, Decision
+from fedmental.metrics.answering import logits_of, predict_outcomes
+from fedmental.metrics.predictions import Predictions
 from fedmental.runs.checkpoints import read_draw
 from fedmental.runs.folder import CONFIG, LABEL, FinishedRun, schema_files
-from fedmental.runs.predictions import score_columns, write_rows
+from fedmental.runs.predictions import sample_columns, user_columns, write_rows
 from fedmental.runs.stored_model import StoredModel, read_model
-from fedmental.runs.surveys import answer_columns
 from fedmental.training.components import build_model
-
-
-def _user_columns(
-    logits: Array, decision: Decision, classes: Sequence[str]
-) -> list[dict[str, Any]]:
-    decided = zip(decision.answers(logits), decision.probabilities(logits).tolist(), strict=True)
-    return [
-        {"prediction": classes[answer], **score_columns(scores, classes)}
-        for answer, scores in decided
-    ]
-
-
-def user_logits(stored: StoredModel, users: Sequence[User]) -> Array:
-    config = stored.config
-    inputs = featurise(users, config)
-    model = build_model(config, inputs.model_arguments | {"num_classes": len(stored.classes)})
-    read_model(stored.weights_folder, model, config)
-    return logits_of(model, inputs, config.trainer).numpy()
-
-
-def predict_users(stored: StoredModel, path: PathLike) -> list[dict[str, Any]]:
-    users, notes = load_unlabelled(replace(stored.config.data, path=str(path)))
-    notes.log()
-    decision = stored.decision(LABEL, stored.at_risk_numbers)
-    answers = _user_columns(user_logits(stored, users), decision, stored.classes)
-    return [{"id": user.id, **answer} for user, answer in zip(users, answers, strict=True)]
-
 
 log = logging.getLogger(__name__)
 
 
+def classify_users(stored: StoredModel, users: Sequence[User]) -> Predictions:
+    """Featurise users as the run did, and predict their classes with the stored model."""
+    config = stored.config
+    inputs = featurise(users, config)
+    model = build_model(config, inputs.model_arguments | {"num_classes": len(stored.classes)})
+    read_model(stored.weights_folder, model, config)
+    logits = logits_of(model, inputs, config.trainer).numpy()
+    decision = stored.decision(LABEL, stored.at_risk_numbers)
+    empty = Predictions("", tuple(stored.classes), tuple(stored.at_risk))
+    return empty.with_logits(logits, decision)
+
+
+def predict_users(stored: StoredModel, path: PathLike) -> list[dict[str, Any]]:
+    """Predict each user in a file of posts."""
+    users, notes = load_unlabelled(replace(stored.config.data, path=str(path)))
+    notes.log()
+    answers = user_columns(classify_users(stored, users))
+    return [{"id": user.id, **answer} for user, answer in zip(users, answers, strict=True)]
+
+
 def predict_respondents(stored: StoredModel, path: PathLike) -> list[dict[str, Any]]:
+    """Predict every outcome for each respondent in a survey file."""
     (survey,) = read_respondents(stored, path).surveys
     samples = [Sample(topic, one) for one in survey.respondents for topic in survey.topics]
-    return [
-        {"id": answer.sample.respondent.id, **answer_columns(answer)}
-        for answer in answer_samples(stored, samples)
-    ]
+    answers = sample_columns(answer_samples(stored, samples, labelled=False), samples)
+    return [{"id": one.respondent.id, **own} for one, own in zip(samples, answers, strict=True)]
 
 
 def read_respondents(stored: StoredModel, path: PathLike) -> Surveys:
-    """The file is read by the stored schemas, unless the config names another."""
+    """Read a survey file by the stored schemas, unless the config names another."""
     config = stored.config
     schemas = schema_files(stored.folder)
     if not (schemas or config.data.schema):
@@ -88,7 +79,10 @@ def read_respondents(stored: StoredModel, path: PathLike) -> Surveys:
     return loaded
 
 
-def answer_samples(stored: StoredModel, samples: Sequence[Sample]) -> list[Answer]:
+def answer_samples(
+    stored: StoredModel, samples: Sequence[Sample], labelled: bool
+) -> list[Predictions]:
+    """Predict survey samples with the stored model. If `labelled`, they can then be scored."""
     config = stored.config
     topics = list(dict.fromkeys(sample.topic for sample in samples))
     if stored.threshold is not None:
@@ -102,7 +96,7 @@ def answer_samples(stored: StoredModel, samples: Sequence[Sample]) -> list[Answe
     model = build_model(config, inputs.model_arguments)
     read_model(stored.weights_folder, model, config)
     decisions = {topic.name: stored.decision(topic.name, topic.at_risk) for topic in topics}
-    return answers_of(model, inputs, config, decisions)
+    return predict_outcomes(model, inputs, config, decisions, labelled=labelled)
 
 
 def _warn_of_absent_inputs(topics: Sequence[Topic], config: Config) -> None:
@@ -131,7 +125,7 @@ def _check_threshold(topics: Sequence[Topic]) -> None:
 
 
 def _bounded(sample: Sample) -> Sample:
-    """Without the free text and unbounded numbers, which a private run hides from its model."""
+    """Blank the free text and unbounded numbers, which a private run hides from its model."""
     survey = sample.topic.survey
     answers = list(sample.respondent.answers)
     for name, question in survey.schema.questions.items():
@@ -141,7 +135,7 @@ def _bounded(sample: Sample) -> Sample:
 
 
 def _training_samples(run: FinishedRun | None, schemas: list[str]) -> list[Sample]:
-    """A run folder holds no answers, so few-shot examples are read from the training files."""
+    """Read the few-shot examples from the training files, since a run folder holds no answers."""
     if run is None:
         raise InputError("--prompts.shots: an export has no examples to show. Leave it out.")
     config = load_config(run.folder / CONFIG)
@@ -160,12 +154,13 @@ def predict(
     threshold: float | None = None,
     site: str | None = None,
 ) -> list[dict[str, Any]]:
-    """A row a user, or a respondent's outcome: their own id, the prediction, and any scores.
+    """Predict new data with a run or an export.
 
-    The file is read and cleaned as the run's was; `overrides` can name other columns.
-    `out` is a CSV file to write, which must not exist. `threshold` flags those whose at-risk
-    probability is above it, in place of the stored operating point. `site` takes that site's own
-    model.
+    Returns a row for each user, or for each outcome of each respondent: their own id, the
+    prediction, and any scores. The file is read and cleaned as the run's was; `overrides` can name
+    other columns. `out` is a CSV file to write, which must not exist. `threshold` flags those whose
+    at-risk probability is above it, in place of the stored operating point. `site` takes that
+    site's own model.
     """
     if out is not None and Path(out).exists():
         raise InputError(f"{out}: already exists, and is never overwritten. Change --out.")

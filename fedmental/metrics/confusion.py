@@ -42,18 +42,6 @@ def macro_recall(matrix: Matrix) -> float:
     return _mean_ratio(hits, truths)
 
 
-def accuracy(matrix: Matrix) -> float:
-    return float(matrix.trace() / matrix.sum()) if matrix.any() else 0.0
-
-
-def confusion_scores(matrix: Matrix) -> dict[str, float]:
-    return {
-        "accuracy": accuracy(matrix),
-        "macro_f1": macro_f1(matrix),
-        "macro_recall": macro_recall(matrix),
-    }
-
-
 def screening_scores(matrix: Matrix, at_risk: Sequence[int]) -> dict[str, float | None]:
     """Score how well the at-risk classes are told from the rest.
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from fedmental.metrics.anls import anls_table
 from fedmental.metrics.confusion import NOT_ALLOWED, Matrix, confusion_matrix
-from fedmental.metrics.decision import Array
+from fedmental.metrics.decision import Array, Decision
 
 Columns = dict[str, Array]
 
@@ -41,8 +41,8 @@ class Predictions:
         at_risk: The classes that are screened for. It may be empty.
         columns: Arrays with a row a person. `truth` and `prediction` are class numbers, and a
             prediction may be `NOT_ALLOWED`. Optional are `probabilities` (a column a class),
-            `anls` (surveys only), `weight` (how many people the row stands for), and any that
-            describe the person, such as `id` and `site`.
+            `loss` (the cross-entropy), `anls` (surveys only), `weight` (how many people the row
+            stands for), and any that describe the person, such as `id` and `site`.
         is_severity: Whether the classes are ordered levels, whose neighbours earn half in ANLS.
         shared_as: A name that the same outcome has in every survey or site that asks it. Their
             people are scored together. It is empty if no other asks it.
@@ -112,6 +112,14 @@ class Predictions:
         """Return a copy with these columns added or replaced."""
         arrays = {name: np.asarray(values) for name, values in columns.items()}
         return replace(self, columns=self.columns | arrays)
+
+    def with_logits(self, logits: Array, decision: Decision) -> "Predictions":
+        """Add what a model predicts under a decision rule, and its loss if the truth is known."""
+        logs = decision.log_probabilities(logits)
+        decided = self.with_columns(prediction=decision.answers(logits), probabilities=np.exp(logs))
+        if "truth" not in self.columns:
+            return decided
+        return decided.with_columns(loss=-logs[np.arange(len(logs)), self.columns["truth"]])
 
     def with_anls(self) -> "Predictions":
         """Add each row's ANLS. An answer that is not allowed gets 0, as its text is not known."""

@@ -5,13 +5,12 @@ from statistics import fmean
 
 import numpy as np
 
-from fedmental.metrics.confusion import confusion_matrix, confusion_scores
 from fedmental.metrics.decision import Array
 
-Scores = dict[str, float | None]
 
-
-def ranking_scores(probabilities: Array, labels: Array, at_risk: Sequence[int]) -> Scores:
+def ranking_scores(
+    probabilities: Array, labels: Array, at_risk: Sequence[int]
+) -> dict[str, float | None]:
     """Compute AUROC and AUPRC for the at-risk classes against the rest.
 
     With no at-risk class, they are means over each class against the rest. They are None where
@@ -39,32 +38,3 @@ def curve_areas(truth: Array, risk: Array) -> tuple[float, float]:
     auroc = false_alarms @ above / (found.sum() * false_alarms.sum())
     auprc = found @ (found.cumsum() / flagged.cumsum()) / found.sum()
     return float(auroc), float(auprc)
-
-
-def screening_scores(answers: Array, labels: Array, at_risk: Sequence[int]) -> Scores:
-    """None where there is nobody to take a share of. Sensitivity is the at-risk recall."""
-    flagged = np.isin(answers, at_risk)
-    truth = np.isin(labels, at_risk)
-    sensitivity = float(flagged[truth].mean()) if truth.any() else None
-    precision = float(truth[flagged].mean()) if flagged.any() else 0.0
-    specificity = float(1 - flagged[~truth].mean()) if not truth.all() else None
-    return {
-        "at_risk_recall": sensitivity,
-        "at_risk_precision": precision if at_risk else None,
-        "sensitivity": sensitivity,
-        "specificity": specificity if at_risk else None,
-    }
-
-
-def all_scores(
-    probabilities: Array, answers: Array, labels: Array, at_risk: Sequence[int]
-) -> Scores:
-    return {
-        **confusion_scores(confusion_matrix(labels, answers, probabilities.shape[1])),
-        **screening_scores(answers, labels, at_risk),
-        **ranking_scores(probabilities, labels, at_risk),
-    }
-
-
-def known(scores: Scores) -> dict[str, float]:
-    return {name: value for name, value in scores.items() if value is not None}

@@ -16,6 +16,7 @@ POSTS_VALIDATION = ("accuracy", "macro_f1", "macro_recall", *RANKING)
 POSTS_TEST = ("accuracy", "macro_f1", "macro_recall", *SCREENING, *RANKING)
 SURVEY_VALIDATION = ("anls", "accuracy", "macro_f1", *RANKING)
 SURVEY_TEST = (*SURVEY_VALIDATION, "sensitivity", "specificity", "not_allowed")
+SURVEY_AT_SITES = ("anls", "accuracy", "macro_f1", "auroc")
 ALL = tuple(dict.fromkeys((*POSTS_TEST, *SURVEY_TEST)))
 
 

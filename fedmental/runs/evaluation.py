@@ -1,4 +1,4 @@
-"""A run's test scores, beside the constant answer's."""
+"""A run's test scores, whole and in parts, each beside the constant answer's."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,93 +10,112 @@ from fedmental.data.corpus import Corpus, User
 from fedmental.data.posts.partition import Split
 from fedmental.data.surveys.partition import SurveySplit
 from fedmental.data.surveys.survey import Sample, Topic
-from fedmental.metrics.answering import Answer, all_survey_scores
-from fedmental.metrics.decision import Array
-from fedmental.metrics.ranking import Scores, all_scores
+from fedmental.metrics.predictions import Predictions, commonest
+from fedmental.metrics.scores import POSTS_TEST, SURVEY_TEST, Scores, score
 
 
-def evaluate(probabilities: Array, answers: Array, split: Split, corpus: Corpus) -> dict[str, Any]:
-    """`test`, `constant` and `recall_by_label`; for merged corpora also scores by source."""
-    classes = corpus.classes
-    at_risk = [classes.index(label) for label in corpus.at_risk]
-    labels = np.array([classes.index(user.label) for user in split.test])
-
-    def of_model(rows: Any = slice(None)) -> Scores:
-        return all_scores(probabilities[rows], answers[rows], labels[rows], at_risk)
-
-    def of_guesses(guesses: list[str], rows: Any = slice(None)) -> Scores:
-        numbers = np.array([classes.index(guess) for guess in guesses])[rows]
-        return all_scores(np.eye(len(classes))[numbers], numbers, labels[rows], at_risk)
-
-    levels = np.array([user.level for user in split.test])
-    scores: dict[str, Any] = {
-        "test": of_model(),
-        "constant": of_guesses([commonest(split.train)] * len(labels)),
-        "recall_by_label": {
-            level: float((answers == labels)[levels == level].mean())
-            for level in sorted(set(levels.tolist()))
-        },
+def posts_scores(predictions: Predictions, constant: str) -> dict[str, Scores]:
+    """Return `test`, and `constant` for always answering that class."""
+    return {
+        "test": score([predictions], POSTS_TEST),
+        "constant": score([predictions.baseline(constant)], POSTS_TEST),
     }
-    if len(corpus.sources) > 1 and split.validation:  # One site's scores come with none.
-        # Where sources differ in their share of each class, knowing the source scores well.
-        guess = {
-            name: commonest([user for user in split.train if user.source == name] or split.train)
-            for name in corpus.sources
-        }
-        by_source = [guess[user.source] for user in split.test]
-        scores["source_only"] = of_guesses(by_source)
-        scores["by_source"] = {}
-        for name in corpus.sources:
-            rows = [row for row, user in enumerate(split.test) if user.source == name]
-            if rows:
-                scores["by_source"][name] = {
-                    "users": len(rows),
-                    "test": of_model(rows),
-                    "source_only": of_guesses(by_source, rows),
-                }
+
+
+def recall_by_label(predictions: Predictions, users: Sequence[User]) -> dict[str, float]:
+    """Return the share of users who got the right class, for each of the file's own labels."""
+    levels = np.array([user.level for user in users])
+    is_right = predictions.columns["prediction"] == predictions.columns["truth"]
+    return {name: float(is_right[levels == name].mean()) for name in sorted(set(levels.tolist()))}
+
+
+def evaluate_posts(predictions: Predictions, split: Split, corpus: Corpus) -> dict[str, Any]:
+    """Score a posts run's test users, and each source's if the corpus has several."""
+    scores: dict[str, Any] = {
+        **posts_scores(predictions, commonest_label(split.train)),
+        "recall_by_label": recall_by_label(predictions, split.test),
+    }
+    if len(corpus.sources) == 1:
+        return scores
+    # Where sources differ in their share of each class, knowing the source scores well.
+    guess = {
+        name: commonest_label([user for user in split.train if user.source == name] or split.train)
+        for name in corpus.sources
+    }
+    from_source = predictions.baseline([guess[user.source] for user in split.test])
+    scores["source_only"] = score([from_source], POSTS_TEST)
+    scores["by_source"] = {}
+    for name in corpus.sources:
+        rows = np.flatnonzero([user.source == name for user in split.test])
+        if len(rows):
+            scores["by_source"][name] = {
+                "users": len(rows),
+                "test": score([predictions.take(rows)], POSTS_TEST),
+                "source_only": score([from_source.take(rows)], POSTS_TEST),
+            }
     return scores
 
 
-def commonest(users: Iterable[User]) -> str:
+def commonest_label(users: Iterable[User]) -> str:
+    """Return the class that most of these users have."""
     counts = Counter(user.label for user in users)
-    return max(sorted(counts), key=counts.__getitem__)
+    return commonest(counts, sorted(counts))
 
 
-def evaluate_surveys(answers: Sequence[Answer], split: SurveySplit) -> dict[str, Any]:
-    topics = [sample.topic for sample in split.test]
-    constant = constant_answers(split.test, split)
+def survey_scores(
+    predictions: Sequence[Predictions], constant: Sequence[Predictions]
+) -> dict[str, Scores]:
+    """Return `test` and `constant` for a survey's outcomes."""
+    return {"test": score(predictions, SURVEY_TEST), "constant": score(constant, SURVEY_TEST)}
 
-    def scores(rows: Sequence[int]) -> dict[str, Any]:
-        return {
-            "test": all_survey_scores([answers[row] for row in rows]),
-            "constant": all_survey_scores([constant[row] for row in rows]),
-        }
+
+def evaluate_surveys(predictions: Sequence[Predictions], split: SurveySplit) -> dict[str, Any]:
+    """Score a survey run's test samples, and those of each survey, outcome and named test set."""
+    constant = constant_predictions(predictions, split.test, split)
 
     def each(groups: dict[str, list[int]]) -> dict[str, Any]:
         return {
-            name: {"samples": len(rows), **scores(rows)} for name, rows in groups.items() if rows
+            name: {
+                "samples": len(rows),
+                **survey_scores(_in_rows(predictions, rows), _in_rows(constant, rows)),
+            }
+            for name, rows in groups.items()
+            if rows
         }
 
     def grouped(names: list[str]) -> dict[str, list[int]]:
         return {n: [row for row, name in enumerate(names) if name == n] for n in sorted(set(names))}
 
+    topics = [sample.topic for sample in split.test]
     return {
-        **scores(range(len(answers))),
+        **survey_scores(predictions, constant),
         "by_source": each(grouped([topic.survey.name for topic in topics])),
         "by_outcome": each(grouped([topic.name for topic in topics])),
         "test_sets": each(split.test_sets),
     }
 
 
-def constant_answers(samples: Sequence[Sample], split: SurveySplit) -> list[Answer]:
-    commonest = {topic: _commonest(topic, split) for topic in {one.topic for one in samples}}
-    return [Answer(sample, commonest[sample.topic]) for sample in samples]
+def _in_rows(predictions: Sequence[Predictions], rows: Sequence[int]) -> list[Predictions]:
+    parts = [outcome.take(np.isin(outcome.columns["row"], rows)) for outcome in predictions]
+    return [part for part in parts if len(part)]
 
 
-def _commonest(topic: Topic, split: SurveySplit) -> str:
-    """For a survey that was left out, among the respondents who would have been trained on."""
+def constant_predictions(
+    predictions: Sequence[Predictions], samples: Sequence[Sample], split: SurveySplit
+) -> list[Predictions]:
+    """Answer each outcome with its survey's commonest training answer.
+
+    `samples` are those that the `row` column of the predictions refers to.
+    """
+    return [
+        outcome.baseline(_commonest_answer(samples[outcome.columns["row"][0]].topic, split))
+        for outcome in predictions
+    ]
+
+
+def _commonest_answer(topic: Topic, split: SurveySplit) -> str:
+    """Find it among the true answers of those who trained, or who would have if not left out."""
     split = split.real or split
     own = [sample for sample in split.train if sample.topic is topic]
     own = own or [one for one in split.train_pools[topic.survey.name] if one.topic is topic]
-    counts = Counter(split.truthful(sample).output for sample in own)
-    return max(topic.answers, key=counts.__getitem__)
+    return commonest(Counter(str(split.truthful(one).output) for one in own), topic.answers)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 from lightning import LightningModule
 from torch.nn import functional
 
@@ -20,15 +19,15 @@ from fedmental.data.sites import rows_by_site
 from fedmental.errors import InputError
 from fedmental.features.prepared import PreparedPosts, prepare
 from fedmental.features.surveys import Shards
-from fedmental.metrics.answering import logits_of
+from fedmental.metrics.answering import class_weights_of, logits_of
 from fedmental.metrics.calibration import check_target, choose_decision, servable
-from fedmental.metrics.confusion import confusion_matrix, confusion_scores
 from fedmental.metrics.decision import Array, Decision
-from fedmental.metrics.ranking import known, ranking_scores
+from fedmental.metrics.predictions import Predictions, concatenate
+from fedmental.metrics.scores import POSTS_VALIDATION, known, score
 from fedmental.privacy.caveats import privacy_warnings
-from fedmental.runs.evaluation import evaluate
+from fedmental.runs.evaluation import commonest_label, evaluate_posts, posts_scores
 from fedmental.runs.folder import LABEL, MARKERS
-from fedmental.runs.predictions import pseudonym, score_columns, write_predictions
+from fedmental.runs.predictions import pseudonym, user_columns, write_predictions
 from fedmental.runs.result import cost_record, data_record, history_record
 from fedmental.runs.sites import site_models, site_record, site_sizes, with_site_clients
 from fedmental.runs.stored_model import write_decisions
@@ -36,7 +35,6 @@ from fedmental.training.components import build_model
 from fedmental.training.monitor import Row
 from fedmental.training.site_models import site_config
 from fedmental.training.task import Outcome
-from lightning_modules import Classifier
 
 
 class PostsTask:
@@ -100,10 +98,10 @@ class PostsTask:
                 "decision": {LABEL: decisions[LABEL].rule},
             }
         if self.config.sites.model == "joint":
-            probabilities, answers = self._answer(decisions[LABEL])
+            predictions = self._predict_test(decisions[LABEL])
         else:
-            probabilities, answers = self._answer_by_site(folder, stored)
-        self._write_predictions(folder, probabilities, answers)
+            predictions = self._predict_by_site(folder, stored)
+        self._write_predictions(folder, predictions)
         if self._markers:
             (folder / MARKERS).write_text(self._markers, "utf-8")
         data = data_record(corpus) | {"history_words": history_record(corpus)}
@@ -113,63 +111,59 @@ class PostsTask:
             "class_counts": {LABEL: self._counts},
             "classes": list(corpus.classes),
             "at_risk": list(corpus.at_risk),
-            **evaluate(probabilities, answers, self.split, corpus),
-            **self._by_site(probabilities, answers, stored),
+            **evaluate_posts(predictions, self.split, corpus),
+            **self._by_site(predictions, stored),
             "cost": cost_record(outcome, seconds),
             "privacy": self.config.mechanism.record(outcome.plan, None, None),
             "data": data | {"warnings": [*data["warnings"], *self._warnings]},
         }
 
-    def _answer(self, decision: Decision) -> tuple[Array, Array]:
-        logits = logits_of(self.model, self.tested.inputs, self.config.trainer).numpy()
-        return decision.probabilities(logits), decision.answers(logits)
+    def _predict(self, examples: Examples, logits: Array, decision: Decision) -> Predictions:
+        empty = Predictions("", self.corpus.classes, self.corpus.at_risk)
+        return empty.with_columns(truth=examples.labels.numpy()).with_logits(logits, decision)
 
-    def _answer_by_site(self, folder: Path, stored: dict[str, Any]) -> tuple[Array, Array]:
-        probabilities = np.zeros((len(self.tested), len(self.corpus.classes)))
-        answers = np.zeros(len(self.tested), dtype=int)
+    def _predict_test(self, decision: Decision) -> Predictions:
+        logits = logits_of(self.model, self.tested.inputs, self.config.trainer).numpy()
+        return self._predict(self.tested, logits, decision)
+
+    def _predict_by_site(self, folder: Path, stored: dict[str, Any]) -> Predictions:
+        """Train each site's own model, and have it predict that site's test users."""
         rows = rows_by_site(user.site for user in self.split.test)
-        for name, site, decisions in site_models(self, self._site_names(), folder, stored):
-            if name in rows:
-                probabilities[rows[name]], answers[rows[name]] = site._answer(decisions[LABEL])
-        return probabilities, answers
+        (joined,) = concatenate(
+            site._predict_test(decisions[LABEL]).with_columns(row=rows[name])
+            for name, site, decisions in site_models(self, self._site_names(), folder, stored)
+            if name in rows
+        )
+        return joined.take(joined.columns["row"].argsort())
 
     def _site_names(self) -> list[str]:
         return sorted({user.site for side in vars(self.split).values() for user in side} - {""})
 
-    def _by_site(
-        self, probabilities: Array, answers: Array, stored: dict[str, Any]
-    ) -> dict[str, Any]:
+    def _by_site(self, predictions: Predictions, stored: dict[str, Any]) -> dict[str, Any]:
         split = self.split
         trained = rows_by_site(user.site for user in split.train)
         tested = rows_by_site(user.site for user in split.test)
         by_site = {}
         for name in self._site_names():
             rows = tested.get(name, [])
-            train = tuple(split.train[row] for row in trained.get(name, []))
-            own = Split(train or split.train, (), tuple(split.test[row] for row in rows))
-            scores = evaluate(probabilities[rows], answers[rows], own, self.corpus) if rows else {}
-            scores = {key: scores.get(key) for key in ("test", "constant")}
-            by_site[name] = site_record(len(train), len(rows), len(rows), scores) | stored.get(
-                name, {}
-            )
+            train = [split.train[row] for row in trained.get(name, [])]
+            scores = {}
+            if rows:
+                constant = commonest_label(train or split.train)
+                scores = posts_scores(predictions.take(np.array(rows)), constant)
+            record = site_record(len(train), len(rows), len(rows), scores)
+            by_site[name] = record | stored.get(name, {})
         return {"site_model": self.config.sites.model, "by_site": by_site} if by_site else {}
 
     def _validation_scores(self, decision: Decision) -> Row:
         logits = logits_of(self.model, self.validation.inputs, self.config.trainer)
-        labels = self.validation.labels
         # Weighted as in training, or the best epoch would be one that ignores the rare class.
-        weights = self._class_weights()
+        weights = class_weights_of(self.model)
         loss = functional.cross_entropy(
-            logits, labels, None if weights is None else weights.double()
+            logits, self.validation.labels, logits.new_tensor(weights) if weights else None
         )
-        answers = decision.answers(logits.numpy())
-        matrix = confusion_matrix(labels.numpy(), answers, logits.shape[1])
-        probabilities = decision.probabilities(logits.numpy())
-        ranking = ranking_scores(probabilities, labels.numpy(), self._at_risk)
-        return {"loss": float(loss), **confusion_scores(matrix), **known(ranking)}
-
-    def _class_weights(self) -> torch.Tensor | None:
-        return self.model.class_weights if isinstance(self.model, Classifier) else None
+        predictions = self._predict(self.validation, logits.numpy(), decision)
+        return {"loss": float(loss), **known(score([predictions], POSTS_VALIDATION))}
 
     def decide(self) -> dict[str, Decision]:
         config = self.config
@@ -183,7 +177,7 @@ class PostsTask:
             servable(config.decision, labels, self._at_risk),
             self._at_risk,
             None if config.noises_training or not self.class_counts else self.class_counts[0],
-            weighted=self._class_weights() is not None,
+            weighted=class_weights_of(self.model) is not None,
         )
         return {LABEL: decision}
 
@@ -208,12 +202,7 @@ class PostsTask:
         if shape != (1, len(self.corpus.classes)):
             raise InputError(f"{name}: gave the shape {tuple(shape)}. {remedy}.")
 
-    def _write_predictions(self, folder: Path, probabilities: Array, labels: Array) -> None:
-        classes = self.corpus.classes
-        answers = [
-            {"prediction": classes[label], **score_columns(scores, classes)}
-            for label, scores in zip(labels, probabilities.tolist(), strict=True)
-        ]
+    def _write_predictions(self, folder: Path, predictions: Predictions) -> None:
         rows = [
             {
                 "id": pseudonym([user.source, user.id], self.corpus.secret),
@@ -224,6 +213,6 @@ class PostsTask:
                 **({"group": user.group} if self.config.data.group_column else {}),
                 **({"site": user.site} if user.site else {}),
             }
-            for user, answer in zip(self.split.test, answers, strict=True)
+            for user, answer in zip(self.split.test, user_columns(predictions), strict=True)
         ]
         write_predictions(folder, rows)

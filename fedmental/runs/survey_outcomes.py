@@ -24,6 +24,7 @@ SIDES = ("train", "validation", "test")
 
 
 def count_answers(topics: Sequence[Topic], split: SurveySplit) -> ClassCounts:
+    """Count each answer in each split, over the surveys that share these outcomes."""
     names = {topic.name for topic in topics}
     answers = {
         side: [
@@ -35,6 +36,7 @@ def count_answers(topics: Sequence[Topic], split: SurveySplit) -> ClassCounts:
 
 
 def scarce_answers(classes: Classes, split: SurveySplit, config: Config) -> list[str]:
+    """Warn of the answers that too few people in some split gave."""
     return [
         warning
         for group in classes.groups
@@ -44,6 +46,7 @@ def scarce_answers(classes: Classes, split: SurveySplit, config: Config) -> list
 
 
 def training_counts(classes: Classes, split: SurveySplit, config: Config) -> list[Array]:
+    """Count each outcome's answers in training. Under noise, a person counts once in all."""
     counts = [np.zeros(size) for size in classes.sizes]
     held = Counter(sample.respondent.person for sample in split.train)
     for sample, group in zip(split.train, classes.groups_of(split.train), strict=True):
@@ -53,6 +56,7 @@ def training_counts(classes: Classes, split: SurveySplit, config: Config) -> lis
 
 
 def check_targets(classes: Classes, validation: Sequence[Sample], config: Config) -> None:
+    """Raise InputError if the asked sensitivity or specificity cannot be set for any outcome."""
     settings = config.decision
     if not settings.target:
         return
@@ -78,7 +82,10 @@ def check_targets(classes: Classes, validation: Sequence[Sample], config: Config
 def decide_outcomes(
     model: Any, judges: Columns, classes: Classes, counts: Sequence[Array], config: Config
 ) -> dict[str, Decision]:
-    """By topic. `counts` are training's, for each group of `classes`."""
+    """Fit each outcome's calibration and operating point on the `judges`.
+
+    The result is by `survey/outcome`. `counts` are training's, for each group of `classes`.
+    """
     weights = model.class_weights if isinstance(model, Classifier) else None
     logits = logits_of(model, judges, config.trainer)
     group_of = np.array(classes.groups_of(judges.samples))

@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
 
+import numpy as np
 from lightning import LightningModule
 
 from fedmental.config.files import dump_document
@@ -21,18 +22,15 @@ from fedmental.features.prepared import PreparedSurveys, prepare
 from fedmental.features.prompts import Prompts
 from fedmental.features.survey_columns import Classes, Columns
 from fedmental.features.surveys import People, Shards, SurveyInputs
-from fedmental.metrics.answering import (
-    Answer,
-    all_survey_scores,
-    answers_of,
-    column_scores,
-    survey_scores,
-)
+from fedmental.metrics.answering import class_weights_of, predict_outcomes, weighted_loss
 from fedmental.metrics.decision import Array, Decision
+from fedmental.metrics.outcomes import shared_outcomes
+from fedmental.metrics.predictions import Predictions, concatenate, split_by
+from fedmental.metrics.scores import SURVEY_VALIDATION, known, score
 from fedmental.privacy.caveats import privacy_warnings
-from fedmental.runs.evaluation import constant_answers, evaluate_surveys
+from fedmental.runs.evaluation import constant_predictions, evaluate_surveys, survey_scores
 from fedmental.runs.folder import SCHEMAS
-from fedmental.runs.predictions import pseudonym, score_columns, write_predictions
+from fedmental.runs.predictions import pseudonym, sample_columns, write_predictions
 from fedmental.runs.result import cost_record, data_record
 from fedmental.runs.sites import site_models, site_record, site_sizes, with_site_clients
 from fedmental.runs.stored_model import write_decisions
@@ -49,7 +47,7 @@ from fedmental.training.monitor import Row
 from fedmental.training.site_models import site_config
 from fedmental.training.state import trainable
 from fedmental.training.task import Outcome
-from lightning_modules import Classifier, SplitLanguageModel
+from lightning_modules import SplitLanguageModel
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +66,7 @@ class SurveysTask:
         self.privacy_warnings = privacy_warnings(config, self.surveys)
         self.fingerprint = self.surveys.checksum + "".join(map(dump_document, self._schemas))
         self._classes = Classes.of(self._schemas, config)
+        self._shared = shared_outcomes(self._schemas)
         self.class_counts: list[Array] | None = training_counts(self._classes, self.split, config)
         self._warnings = scarce_answers(self._classes, self.split, config)
         Notes(warnings=self._warnings).log()
@@ -100,11 +99,19 @@ class SurveysTask:
     def validate(self) -> Row:
         return self._validation_scores({})
 
+    def _predict(
+        self, inputs: SurveyInputs, decisions: Mapping[str, Decision]
+    ) -> list[Predictions]:
+        return predict_outcomes(self.model, inputs, self.config, decisions, self._shared)
+
     def _validation_scores(self, decisions: Mapping[str, Decision]) -> Row:
-        if isinstance(self.validation, Columns):
-            weights = self.model.class_weights if isinstance(self.model, Classifier) else None
-            return column_scores(self.model, self.validation, self.config, decisions, weights)
-        return dict(survey_scores(answers_of(self.model, self.validation, self.config)))
+        inputs = self.validation
+        predictions = self._predict(inputs, decisions)
+        scores = known(score(predictions, SURVEY_VALIDATION))
+        if isinstance(inputs, Columns):
+            loss, weight = weighted_loss(predictions, inputs.labels, class_weights_of(self.model))
+            scores["loss"] = loss / weight
+        return scores
 
     def at_site(self, name: str) -> Self:
         site = copy(self)
@@ -130,7 +137,6 @@ class SurveysTask:
 
     def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
         split = self.split
-        secret = self.surveys.secret
         decisions = self.decide() if self.config.sites.model != "alone" else {}
         decided: dict[str, Any] = {}
         if decisions:
@@ -141,24 +147,10 @@ class SurveysTask:
             }
         stored: dict[str, Any] = {}
         if self.config.sites.model == "joint":
-            answers = answers_of(self.model, self._test, self.config, decisions)
+            predictions = self._predict(self._test, decisions)
         else:
-            answers = self._answer_by_site(folder, stored)
-        grouped = self.config.data.group_column
-        rows = [
-            {
-                "id": pseudonym([answer.sample.respondent.person], secret),
-                "label": answer.sample.output,
-                **answer_columns(answer),
-                "anls": answer.anls,
-                **({"group": answer.sample.respondent.group} if grouped else {}),
-                **(
-                    {"site": answer.sample.respondent.site} if answer.sample.respondent.site else {}
-                ),
-            }
-            for answer in answers
-        ]
-        write_predictions(folder, rows)
+            predictions = self._predict_by_site(folder, stored)
+        self._write_predictions(folder, predictions)
         write_schemas(folder, self._schemas)
         data = data_record(self.surveys)
         return {
@@ -170,43 +162,63 @@ class SurveysTask:
                 for topic in survey.topics
             },
             "shards": [len(shard) for shard in split.shards],
-            **evaluate_surveys(answers, split),
-            **self._by_site(answers, stored),
+            **evaluate_surveys(predictions, split),
+            **self._by_site(predictions, stored),
             "prompts": _prompt_record(self._test) if isinstance(self._test, Prompts) else None,
             "cost": cost_record(outcome, seconds) | self._sizes(outcome),
             "privacy": self.config.mechanism.record(outcome.plan, self.surveys, split),
             "data": data | {"warnings": [*data["warnings"], *self._warnings]},
         }
 
-    def _answer_by_site(self, folder: Path, stored: dict[str, Any]) -> list[Answer]:
-        found: dict[int, Answer] = {}
+    def _predict_by_site(self, folder: Path, stored: dict[str, Any]) -> list[Predictions]:
+        """Train each site's own model, and have it predict that site's test samples."""
         rows = rows_by_site(sample.respondent.site for sample in self.split.test)
-        for name, site, decisions in site_models(self, self._site_names(), folder, stored):
-            if name in rows:
-                answers = answers_of(site.model, site._test, site.config, decisions)
-                found.update(zip(rows[name], answers, strict=True))
-        return [found[row] for row in range(len(self.split.test))]
+        return concatenate(
+            outcome.with_columns(row=np.array(rows[name])[outcome.columns["row"]])
+            for name, site, decisions in site_models(self, self._site_names(), folder, stored)
+            if name in rows
+            for outcome in site._predict(site._test, decisions)
+        )
 
     def _site_names(self) -> list[str]:
         samples = (sample for side in SIDES for sample in getattr(self.split, side))
         return sorted({sample.respondent.site for sample in samples} - {""})
 
-    def _by_site(self, answers: Sequence[Answer], stored: dict[str, Any]) -> dict[str, Any]:
+    def _by_site(self, predictions: list[Predictions], stored: dict[str, Any]) -> dict[str, Any]:
+        names = self._site_names()
+        if not names:
+            return {}
         split = self.split.real or self.split
         trained = rows_by_site(sample.respondent.site for sample in split.train)
-        tested = rows_by_site(sample.respondent.site for sample in split.test)
+        sites = np.array([sample.respondent.site for sample in split.test], dtype=object)
+        placed = [one.with_columns(site=sites[one.columns["row"]]) for one in predictions]
+        tested = split_by(placed, "site")
         by_site = {}
-        for name in self._site_names():
-            own = [answers[row] for row in tested.get(name, [])]
-            samples = [answer.sample for answer in own]
+        for name in names:
+            own = tested.get(name, [])
             train = [split.train[row] for row in trained.get(name, [])]
-            scores = {}
-            if own:
-                constant = constant_answers(samples, replace(split, train=train))
-                scores = {"test": all_survey_scores(own), "constant": all_survey_scores(constant)}
-            people = len({sample.respondent.person for sample in samples})
-            by_site[name] = site_record(len(train), len(own), people, scores) | stored.get(name, {})
-        return {"site_model": self.config.sites.model, "by_site": by_site} if by_site else {}
+            constant = constant_predictions(own, split.test, replace(split, train=train))
+            rows = [row for outcome in own for row in outcome.columns["row"]]
+            people = len({split.test[row].respondent.person for row in rows})
+            record = site_record(len(train), len(rows), people, survey_scores(own, constant))
+            by_site[name] = record | stored.get(name, {})
+        return {"site_model": self.config.sites.model, "by_site": by_site}
+
+    def _write_predictions(self, folder: Path, predictions: Sequence[Predictions]) -> None:
+        samples = self.split.test
+        secret = self.surveys.secret
+        grouped = self.config.data.group_column
+        rows = [
+            {
+                "id": pseudonym([sample.respondent.person], secret),
+                "label": sample.output,
+                **answer,
+                **({"group": sample.respondent.group} if grouped else {}),
+                **({"site": sample.respondent.site} if sample.respondent.site else {}),
+            }
+            for sample, answer in zip(samples, sample_columns(predictions, samples), strict=True)
+        ]
+        write_predictions(folder, rows)
 
     def _sizes(self, outcome: Outcome) -> dict[str, Any]:
         model = self.model
@@ -227,19 +239,6 @@ def write_schemas(folder: Path, schemas: Sequence[Schema]) -> None:
     (folder / SCHEMAS).mkdir(exist_ok=True)
     for number, schema in enumerate(schemas, 1):
         (folder / SCHEMAS / f"{number:03d}.yaml").write_text(dump_document(schema), "utf-8")
-
-
-def answer_columns(answer: Answer) -> dict[str, Any]:
-    topic = answer.sample.topic
-    scores = answer.probabilities
-    return {
-        # Whatever else a model wrote may repeat the respondent's text.
-        "prediction": answer.text if answer.is_allowed else "",
-        **({"probability": scores[answer.label]} if scores else {}),
-        "outcome": topic.outcome,
-        "source": topic.survey.name,
-        **(score_columns(scores, topic.answers) if scores else {}),
-    }
 
 
 def _count(part: Any) -> int:

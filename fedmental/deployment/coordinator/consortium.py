@@ -1,5 +1,6 @@
 """A federated run's sites, as the coordinator reaches them: who is there, and who will serve."""
 
+import json
 import logging
 import math
 import time
@@ -23,6 +24,7 @@ from fedmental.deployment.gate import too_late, version_fault
 from fedmental.deployment.protocol import (
     BODY,
     CHECK,
+    CLASS_WEIGHTS,
     FINISH,
     LEAVE,
     STUDY,
@@ -246,14 +248,24 @@ class Consortium:
             cause = f"No answer from {name}." if is_absence(reply) else reply.error.reason
             log.warning("Round %s: %s", number, cause)
 
-    def tallies(
-        self, sides: list[str], weights: NDArrays, size_at: Callable[[str], int]
+    def confusion_counts(
+        self,
+        sides: list[str],
+        weights: NDArrays,
+        class_weights: list[float] | None,
+        size_at: Callable[[str], int],
     ) -> dict[str, dict[str, Vector]]:
-        """By side and site. The test waits for everybody, since it is not made again."""
+        """Ask the sites to score a model, and return their counts by split and site.
+
+        The test waits for everybody, since it is not made again.
+        """
+        request = {"sides": " ".join(sides)}
+        if class_weights:
+            request[CLASS_WEIGHTS] = json.dumps(class_weights)
         replies = self._ask(
             "evaluate",
             weights,
-            lambda name: {"sides": " ".join(sides)},
+            lambda name: request,
             lambda asked, missing: "test" not in sides and self._is_within_share(missing),
         )
         if not replies.answers:

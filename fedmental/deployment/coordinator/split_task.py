@@ -4,6 +4,7 @@ import logging
 import socket
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from lightning import LightningModule
 
 from fedmental.config.settings import Config
+from fedmental.deployment.confusion_counts import SurveyCounts
 from fedmental.deployment.coordinator.records import (
     run_name,
     site_data_record,
@@ -20,10 +22,12 @@ from fedmental.deployment.coordinator.split_hub import Line, Shapes, SiteLeft, s
 from fedmental.deployment.credentials import read_roster
 from fedmental.deployment.gate import Gate, too_late
 from fedmental.deployment.policy import recipe_of
-from fedmental.deployment.split_protocol import SCORES, Greeting, text_in
+from fedmental.deployment.split_protocol import Greeting, text_in
 from fedmental.errors import InputError, TrainingError
 from fedmental.features.surveys import Shards
 from fedmental.hardware import autocast
+from fedmental.metrics.predictions import Predictions
+from fedmental.metrics.scores import SURVEY_AT_SITES, SURVEY_VALIDATION, known, score
 from fedmental.privacy.caveats import privacy_warnings
 from fedmental.runs.folder import CHECKPOINTS, new_folder
 from fedmental.runs.run import execute
@@ -205,6 +209,8 @@ class SplitSitesTask(Task):
         self.privacy_warnings = [*privacy_warnings(config), *self._caveats]
         self._lines = lines
         self._sites = use_sites(model, lines, timeout)
+        schemas = [own.survey.renamed(name) for name, own in greetings.items() if own.survey]
+        self._confusion = SurveyCounts(schemas, writes_answers=True)
         self._sizes = [greetings[line.name].counts for line in lines]
         self._counts = {side: sum(own[side] for own in self._sizes) for side in self._sizes[0]}
         if not all(self._counts.values()):
@@ -224,10 +230,11 @@ class SplitSitesTask(Task):
         return build_model(self.config, self.model_arguments)
 
     def validate(self) -> Row:
-        return self._scores("validation")[0]
+        predictions, _ = self._predictions("validation")
+        return known(score(predictions, SURVEY_VALIDATION))
 
     def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
-        test, constant = ({**scores, "auroc": None} for scores in self._scores("test"))
+        test, constant = (score(one, SURVEY_AT_SITES) for one in self._predictions("test"))
         lines = self._lines
         record = site_data_record([line.name for line in lines], self.fingerprint, noised=False)
         record["warnings"] += [
@@ -253,24 +260,27 @@ class SplitSitesTask(Task):
             "data": record,
         }
 
-    def _scores(self, side: Any) -> list[Row]:
-        """The model's and the constant answer's, as means over sites by samples."""
+    def _predictions(self, side: str) -> tuple[list[Predictions], list[Predictions]]:
+        """Have the sites answer one split. Returns the model's counts and the constant answer's."""
         asked = weights_of(self.model.client) | {"is_test": torch.tensor(side == "test")}
-        total = torch.zeros(2, len(SCORES), dtype=torch.float64)
-        samples = 0
+        predictions = []
+        constant = []
         was_training = self.model.training
         self.model.eval()
-        for site, counts in zip(self._sites, self._sizes, strict=True):
+        for site in self._sites:
+            name = site.line.name
+            is_sound = partial(_has_counts, self._confusion.size(name))
             with autocast(self.config.trainer):
-                reply = site.command("answer", asked, self.model.answering_boundary, _has_scores)
+                reply = site.command("answer", asked, self.model.answering_boundary, is_sound)
             if reply is not None:
-                total += counts[side] * reply["scores"]
-                samples += counts[side]
+                ours, guessed = reply["counts"].double().numpy()
+                predictions += self._confusion.read(name, ours)
+                constant += self._confusion.read(name, guessed)
         self.model.train(was_training)
-        if not samples:
+        if not any(outcome.matrix.any() for outcome in predictions):
             raise TrainingError("No site that scores is left. Start them again, with --resume.")
-        return [dict(zip(SCORES, row, strict=True)) for row in (total / samples).tolist()]
+        return predictions, constant
 
 
-def _has_scores(reply: Mapping[str, torch.Tensor]) -> bool:
-    return "scores" in reply and reply["scores"].shape == (2, len(SCORES))
+def _has_counts(size: int, reply: Mapping[str, torch.Tensor]) -> bool:
+    return "counts" in reply and reply["counts"].shape == (2, size)

@@ -14,6 +14,7 @@ from fedmental.deployment.coordinator.records import site_data_record
 from fedmental.deployment.coordinator.subjects import PostsAtSites, SurveysAtSites
 from fedmental.deployment.protocol import Description, Ending, Study
 from fedmental.errors import InputError
+from fedmental.metrics.answering import class_weights_of
 from fedmental.privacy.caveats import partition_caveats, privacy_warnings
 from fedmental.runs.result import cost_record
 from fedmental.runs.run import execute
@@ -107,27 +108,33 @@ class SitesTask(Task):
     def validate(self) -> Row:
         if not self._exact:
             return {}
-        return self._subject.validation_row(self._tallies("validation")["validation"])
+        counts = self._confusion_counts("validation")["validation"]
+        return self._subject.validation_row(counts, class_weights_of(self.model))
 
     def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
         told = self._sites.told
-        tallies = self._tallies("validation", "test")
+        counts = self._confusion_counts("validation", "test")
         scored = {
-            side: sum(told[name].counts[side] for name in own) for side, own in tallies.items()
+            side: sum(told[name].counts[side] for name in own) for side, own in counts.items()
         }
-        noised = not all(told[name].is_exact for name in tallies["test"])
+        noised = not all(told[name].is_exact for name in counts["test"])
         record = site_data_record(told, self.fingerprint, noised)
         record["warnings"] += [*self._sites.warnings, *self._warnings]
         return {
             "counts": self._counts | scored,
-            **self._subject.results(folder, tallies["validation"], tallies["test"]),
+            **self._subject.results(folder, counts["validation"], counts["test"]),
             "cost": cost_record(outcome, seconds),
             "privacy": self._privacy_record(outcome),
             "data": record,
         }
 
-    def _tallies(self, *sides: str) -> Any:
-        return self._sites.tallies(list(sides), get_weights(self.model), self._subject.tally_size)
+    def _confusion_counts(self, *sides: str) -> Any:
+        return self._sites.confusion_counts(
+            list(sides),
+            get_weights(self.model),
+            class_weights_of(self.model),
+            self._subject.counts_size,
+        )
 
     def _privacy_record(self, outcome: Outcome) -> dict[str, Any] | None:
         config = self.config

@@ -8,12 +8,21 @@ from flwr.common import NDArrays, Scalar
 
 from fedmental.config.settings import Config
 from fedmental.deployment.policy import Refused, Site
-from fedmental.deployment.protocol import BODY, STUDY, VERSION, WITHHOLD_LOSS, Description, Study
+from fedmental.deployment.protocol import (
+    BODY,
+    CLASS_WEIGHTS,
+    STUDY,
+    VERSION,
+    WITHHOLD_LOSS,
+    Description,
+    Study,
+)
 from fedmental.deployment.site.budget import check_cap, evaluation_release, once_each, released
 from fedmental.deployment.site.data import Holdings, remembered
 from fedmental.deployment.site.ledger import LEDGER, NO_NOISE, read_ledger
 from fedmental.deployment.site.posts import People, PostHoldings, describe_people, people_at
 from fedmental.deployment.site.requests import (
+    checked_class_weights,
     checked_request,
     people_in,
     reply_key,
@@ -132,20 +141,25 @@ class SiteClient(NumPyClient):
     def evaluate(
         self, parameters: NDArrays, config: dict[str, Scalar]
     ) -> tuple[float, int, dict[str, Scalar]]:
-        """The tally of each side that is asked for."""
+        """Return the confusion counts of each split that is asked for."""
         sides = str(config["sides"]).split()
         if not sides or not {"validation", "test"} >= set(sides):
             raise Refused("only validation and test users are evaluated.")
         holdings = self.holdings(config)
-        return 0.0, 1, {side: self._tally(holdings, side, parameters).tobytes() for side in sides}
+        class_weights = checked_class_weights(holdings, config.get(CLASS_WEIGHTS))
+        counts = {side: self._counts(holdings, side, parameters, class_weights) for side in sides}
+        return 0.0, 1, {side: own.tobytes() for side, own in counts.items()}
 
-    def _tally(self, holdings: Holdings, side: str, weights: NDArrays) -> Vector:
+    def _counts(
+        self, holdings: Holdings, side: str, weights: NDArrays, class_weights: list[float] | None
+    ) -> Vector:
+        """Return one split's confusion counts, noised and charged for unless that is waived."""
         site = self._site
-        tally = holdings.tally(side, holdings.model_with(weights))
+        exact = holdings.confusion_counts(side, holdings.model_with(weights), class_weights)
         if site.policy.exact_evaluation:
-            return tally
+            return exact
         release = evaluation_release(site.policy)
-        counts = tally[: -holdings.unbounded_sums]
+        counts = exact[: -holdings.unbounded_sums]
         # Replacing a person moves some counts down and others up. What has no bound stays here.
         draws = Randomness(None).gaussian(len(counts), Purpose.USER_NOISE, 0)
         noised = counts + 2**0.5 * release.noise_multiplier * draws

@@ -117,16 +117,19 @@ class Holdings(ABC):
         """Where respondents are randomised or synthetic, this is the release that is charged."""
 
     @abstractmethod
-    def tally(self, side: str, model: LightningModule) -> Vector:
-        """Confusion counts, and then sums such as the loss, which have no bound.
+    def confusion_counts(
+        self, side: str, model: LightningModule, class_weights: list[float] | None
+    ) -> Vector:
+        """Score a model on one split: confusion counts, and then unbounded sums such as the loss.
 
-        Unless evaluation is exact, a person's counts add up to at most 1.
+        The loss is weighted by class, as in training. Unless evaluation is exact, a person's
+        counts add up to at most 1.
         """
 
     @property
     @abstractmethod
     def unbounded_sums(self) -> int:
-        """How many of those a tally ends with."""
+        """How many unbounded sums follow the confusion counts."""
 
     @abstractmethod
     def own_task(self, config: Config) -> Task | None:

@@ -16,6 +16,7 @@ from fedmental.data.partition import keyed_sides
 from fedmental.data.posts.leakage import is_disclosure
 from fedmental.data.posts.loading import read_everybody
 from fedmental.data.posts.partition import Split
+from fedmental.deployment.confusion_counts import posts_counts
 from fedmental.deployment.policy import Refused, Site
 from fedmental.deployment.protocol import Labels, Study, agreed_classes
 from fedmental.deployment.site.data import Holdings, Trainees, left_out, remembered_reading
@@ -23,7 +24,9 @@ from fedmental.errors import InputError
 from fedmental.features.posts import Examples, feature_arguments, make_examples
 from fedmental.features.prepared import PreparedPosts
 from fedmental.features.surveys import Shards
-from fedmental.metrics.answering import logits_of
+from fedmental.metrics.answering import logits_of, weighted_loss
+from fedmental.metrics.decision import Decision
+from fedmental.metrics.predictions import Predictions
 from fedmental.runs.posts import PostsTask
 from strategies.randomness import Vector
 
@@ -179,19 +182,23 @@ class PostHoldings(Holdings):
         speaking = self._speaking("train")
         return Trainees(Shards(train, [speaking], self.config.trainer.batch_size), [len(speaking)])
 
-    def tally(self, side: str, model: LightningModule) -> Vector:
+    def confusion_counts(
+        self, side: str, model: LightningModule, class_weights: list[float] | None
+    ) -> Vector:
+        """Count the model's answers for one split's users, or send zeros if they are too few."""
         policy = self.site.policy
-        classes = len(self.study.classes)
         speaking = self._speaking(side) if self.scored(side) else []
-        counts = np.zeros(classes**2 + 1)
         fewest = (policy.fewest_people or 1) if policy.exact_evaluation else 1
-        if len(speaking) >= fewest:
-            examples = self._examples[side].only(speaking)
-            logs = logits_of(model, examples.inputs, self.config.trainer).log_softmax(1)
-            labels = examples.labels
-            counts[:-1] = (labels * classes + logs.argmax(dim=1)).bincount(minlength=classes**2)
-            counts[-1] = -logs[range(len(labels)), labels].sum()
-        return counts
+        if len(speaking) < fewest:
+            return np.zeros(len(self.study.classes) ** 2 + 1)
+        examples = self._examples[side].only(speaking)
+        logits = logits_of(model, examples.inputs, self.config.trainer).numpy()
+        labels = examples.labels.numpy()
+        users = Predictions("", tuple(self.study.classes), ())
+        users = users.with_columns(truth=labels, row=np.arange(len(labels)))
+        predictions = users.with_logits(logits, Decision())
+        loss, _ = weighted_loss([predictions], labels, class_weights)
+        return posts_counts(predictions, loss)
 
     def own_task(self, config: Config) -> PostsTask | None:
         rows = {side: self._speaking(side) for side in self.sides}

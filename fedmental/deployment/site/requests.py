@@ -67,6 +67,20 @@ def _check_rule(site: Site, asked: Instructions, weights: int, broadcast: NDArra
         raise Refused("the arrays for the client rule are not finite.")
 
 
+def checked_class_weights(holdings: Holdings, text: object) -> list[float] | None:
+    """Read the class weights for the validation loss: a JSON list, or nothing if they are equal."""
+    if text is None:
+        return None
+    try:
+        weights = np.array(json.loads(str(text)[:MOST_TEXT]), dtype=np.float64)
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise Refused("the request is malformed.") from error
+    fits = weights.shape == (holdings.model_arguments.get("num_classes"),)
+    if not (fits and np.isfinite(weights).all() and (weights >= 0).all()):
+        raise Refused("the class weights do not fit the model.")
+    return weights.tolist()
+
+
 def rows_asked_for(holdings: Holdings, asked: Instructions) -> list[int]:
     rows = [user - asked.first_user for user in asked.users]
     if asked.hosted != len(holdings.hosted):

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import secrets
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -16,19 +16,21 @@ import torch
 
 from fedmental.cache import replacing
 from fedmental.data.surveys.survey import Sample
+from fedmental.deployment.confusion_counts import survey_counts
 from fedmental.deployment.policy import Refused, Site
 from fedmental.deployment.protocol import RunName
 from fedmental.deployment.site.budget import check_cap, once_each, released
 from fedmental.deployment.site.ledger import LEDGER, NO_NOISE, read_ledger
 from fedmental.deployment.site.surveys import SiteSurvey, draw_charge, training_samples
-from fedmental.deployment.split_protocol import SCORES, STEP_ROUTE, Greeting, as_message
+from fedmental.deployment.split_protocol import STEP_ROUTE, Greeting, as_message
 from fedmental.errors import InputError, TrainingError
 from fedmental.features.surveys import survey_featuriser
 from fedmental.hardware import autocast
-from fedmental.metrics.answering import Answer, answers_of, survey_scores
+from fedmental.metrics.answering import predict_outcomes
+from fedmental.metrics.predictions import Predictions, commonest
 from fedmental.privacy.activation_noise import protect
 from fedmental.runs.checkpoints import load_checked
-from fedmental.runs.evaluation import constant_answers
+from fedmental.runs.evaluation import constant_predictions
 from fedmental.training.state import overwrite, trainable
 from lightning_modules.adapters import adam
 from lightning_modules.boundary import Boundary, Message, pack, unpack
@@ -92,15 +94,16 @@ def check_split(own: SiteSurvey, run: RunName) -> None:
     check_cap(policy, ledger, further, own.config.privacy.epsilon)
 
 
-def site_constant(samples: Sequence[Sample], own: SiteSurvey) -> list[Answer]:
-    """Where training labels are private, the commonest answer is the validation people's."""
+def site_constant(
+    predictions: Sequence[Predictions], samples: Sequence[Sample], own: SiteSurvey
+) -> list[Predictions]:
+    """Answer with the commonest training answer, or validation's if training's are private."""
     if not own.config.mechanism.replaces_answers:
-        return constant_answers(samples, own.split)
-    counts = Counter((one.topic, one.output) for one in own.split.validation)
-    return [
-        Answer(one, max(one.topic.answers, key=lambda answer: counts[one.topic, answer]))
-        for one in samples
-    ]
+        return constant_predictions(predictions, samples, own.split)
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for sample in own.split.validation:
+        counts[sample.topic.name][str(sample.output)] += 1
+    return [one.baseline(commonest(counts[one.outcome], one.classes)) for one in predictions]
 
 
 def check_same_policy(site: Site) -> None:
@@ -124,7 +127,8 @@ def serve_split(site: Site, client: httpx.Client, offer: httpx.Response) -> None
     # Their prompts cross the cut as they are, so it takes the policy's waiver.
     if not site.policy.exact_evaluation:
         counts |= {"validation": 0, "test": 0}
-    reply = as_message(Greeting(counts=counts, caveats=own.caveats).text())
+    survey = own.told_schema if site.policy.exact_evaluation else None
+    reply = as_message(Greeting(counts=counts, survey=survey, caveats=own.caveats).text())
     while True:
         command, data = caller.call("ready", reply)
         if command == "done":
@@ -202,13 +206,16 @@ class _Turns:
         return {str(at): weight for at, weight in enumerate(trainable(self._part))}
 
     def _answer(self, asked: Message) -> Message:
+        """Send two rows of confusion counts: the model's, and the constant answer's."""
         own = self._own
+        is_scored = own.site.policy.exact_evaluation
         samples = own.split.test if asked["is_test"] else own.split.validation
-        if not (samples and own.site.policy.exact_evaluation):
-            return {"scores": torch.zeros(2, len(SCORES), dtype=torch.float64)}
-        self._take_weights(asked)
-        model = _Answerer(self._part, self._boundary)
-        answers = answers_of(model, self._featurise(samples), own.config)
-        found = map(survey_scores, (answers, site_constant(samples, own)))
-        rows = [[scores[name] for name in SCORES] for scores in found]
-        return {"scores": torch.tensor(rows, dtype=torch.float64)}
+        predictions = []
+        if samples and is_scored:
+            self._take_weights(asked)
+            model = _Answerer(self._part, self._boundary)
+            predictions = predict_outcomes(model, self._featurise(samples), own.config)
+        topics = own.survey.topics if is_scored else []
+        constant = site_constant(predictions, samples, own)
+        rows = [survey_counts(one, topics) for one in (predictions, constant)]
+        return {"counts": torch.from_numpy(np.stack(rows))}

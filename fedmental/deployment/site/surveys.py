@@ -23,7 +23,7 @@ from fedmental.data.surveys.loading import load_surveys
 from fedmental.data.surveys.partition import SurveySplit, split_surveys
 from fedmental.data.surveys.schema import Schema
 from fedmental.data.surveys.survey import Respondent, Sample, Survey, Surveys
-from fedmental.deployment.confusion_counts import tally_of
+from fedmental.deployment.confusion_counts import survey_counts
 from fedmental.deployment.policy import Refused, Site
 from fedmental.deployment.protocol import RunName, Study
 from fedmental.deployment.site.budget import released
@@ -36,8 +36,9 @@ from fedmental.deployment.site.data import (
 from fedmental.deployment.site.states import state_path
 from fedmental.errors import InputError
 from fedmental.features.prepared import PreparedSurveys
+from fedmental.features.survey_columns import Columns
 from fedmental.features.surveys import People, Shards, SurveyInputs, survey_featuriser
-from fedmental.metrics.answering import answers_of
+from fedmental.metrics.answering import predict_outcomes, weighted_loss
 from fedmental.privacy.caveats import partition_caveats
 from fedmental.runs.folder import read_json, write_json
 from fedmental.runs.surveys import SurveysTask
@@ -272,18 +273,28 @@ class SurveyHoldings(Holdings):
     def _held_out_inputs(self) -> dict[str, SurveyInputs]:
         return {side: self._featurise(getattr(self._own.split, side)) for side in self.held_out}
 
-    def tally(self, side: str, model: LightningModule) -> Vector:
+    def confusion_counts(
+        self, side: str, model: LightningModule, class_weights: list[float] | None
+    ) -> Vector:
+        """Count the model's answers for one split's samples, or send zeros if they are too few."""
         policy = self.site.policy
+        topics = self._own.survey.topics
         inputs = self._held_out_inputs[side]
-        samples_of = Counter(sample.respondent.person for sample in inputs.samples)
+        people = [sample.respondent.person for sample in inputs.samples]
+        samples_of = Counter(people)
         fewest = (policy.fewest_people or 1) if policy.exact_evaluation else 1
-        is_scored = self.scored(side) and len(samples_of) >= fewest
-        answers = answers_of(model, inputs, self.config) if is_scored else []
-        weights = [
-            1 if policy.exact_evaluation else 1 / samples_of[one.sample.respondent.person]
-            for one in answers
-        ]
-        return tally_of(answers, weights, self._own.survey.topics)
+        if not self.scored(side) or len(samples_of) < fewest:
+            return survey_counts([], topics)
+        predictions = predict_outcomes(model, inputs, self.config)
+        if not policy.exact_evaluation:  # The noise covers a total of 1 from each person.
+            shares = np.array([1 / samples_of[person] for person in people])
+            predictions = [
+                one.with_columns(weight=shares[one.columns["row"]]) for one in predictions
+            ]
+        loss = 0.0
+        if isinstance(inputs, Columns):
+            loss, _ = weighted_loss(predictions, inputs.labels, class_weights)
+        return survey_counts(predictions, topics, loss)
 
     def own_task(self, config: Config) -> SurveysTask | None:
         split = self._own.split

@@ -11,6 +11,7 @@ from fedmental.deployment.site import posts as people
 from fedmental.deployment.site.budget import format_spent
 from fedmental.deployment.site.finalise import conclude
 from tests.fedmental.deployment.made_up_sites import OFFICE, Sites, charges, office, write_site
+from tests.fedmental.metrics.reference import assert_scores, scikit_learns
 from tests.support import assert_same_model, made_up_posts, read_csv, write_csv
 
 NAMES = ("east", "north", "south", "west")
@@ -60,19 +61,61 @@ def test_labels_that_cannot_be_matched_are_named_with_a_remedy(tmp_path):
         Sites([north, other]).run("posts/fedavg", SMALL, None)
 
 
-def test_surveys_train_as_in_a_simulation(tmp_path):
-    sites = Sites(survey_sites(tmp_path, exact_evaluation=True))
+def assert_same_validation(deployed, simulated):
+    histories = (read_csv(folder / "metrics.csv") for folder in (deployed, simulated))
+    for ours, theirs in zip(*histories, strict=True):
+        for name in ("validation_loss", "validation_macro_f1"):
+            assert float(ours[name]) == pytest.approx(float(theirs[name]), abs=1e-5)
+
+
+def mistaken(rows, every):
+    """Give every so many people the other label, so that no model is always right."""
+    header, *rows = rows
+    labels = sorted({row[-1] for row in rows})
+    wrong = set(sorted({row[0] for row in rows})[::every])
+    other = dict(zip(labels, reversed(labels), strict=True))
+    return [header, *([*row[:-1], other[row[-1]]] if row[0] in wrong else row for row in rows)]
+
+
+@pytest.mark.parametrize("config", ["surveys/dp", "surveys/ft-transformer-fedavg"])
+def test_surveys_train_and_are_scored_as_in_a_simulation(tmp_path, config):
+    sizes = {"east": (120, 9), "north": (80, 5), "south": (40, 2)}
+    rows = {name: mistaken(office(size, name), every) for name, (size, every) in sizes.items()}
+    policy = {"data": OFFICE, "exact_evaluation": True}
+    sites = Sites([write_site(tmp_path / name, rows[name], **policy) for name in rows])
     options = {"privacy.epsilon": None, "federation.rounds": 6, "data.outcomes": "burnout"}
-    result = sites.run("surveys/dp", options, tmp_path / "sites")
+    if config != "surveys/dp":
+        options |= {"federation.rounds": 2, "trainer.epochs": 1, "trainer.class_weights": [1, 4]}
+    result = sites.run(config, options, tmp_path / "sites")
 
     together = sites.as_simulated() | {"data.schema": "synthetic-office"}
-    together["data.path"] = [write_csv(tmp_path / f"{n}.csv", office(80, n)) for n in NAMES[:3]]
-    options |= {"decision.rule": "likeliest"}
-    simulated = fedmental.run("surveys/dp", options | together, out=tmp_path / "simulated")
-    assert_same_model(tmp_path / "sites", tmp_path / "simulated", atol=1e-5)
+    together["data.path"] = [write_csv(tmp_path / f"{name}.csv", rows[name]) for name in rows]
+    options |= {"decision.rule": "likeliest", "decision.calibrate": False}
+    if config != "surveys/dp":
+        options |= {"sites.as_clients": True}
+    simulated = fedmental.run(config, options | together, out=tmp_path / "simulated")
+    # Adam magnifies the rounding in a gradient that should be zero.
+    tolerance = 1e-5 if config == "surveys/dp" else 1e-3
+    assert_same_model(tmp_path / "sites", tmp_path / "simulated", atol=tolerance)
+    assert_same_validation(tmp_path / "sites", tmp_path / "simulated")
     assert result["counts"] == simulated["counts"]
-    for score in ("anls", "accuracy", "macro_f1"):
-        assert result["test"][score] == pytest.approx(simulated["test"][score])
+    assert result["test"]["anls"] == pytest.approx(simulated["test"]["anls"])
+    expected = scikit_learns(read_csv(tmp_path / "simulated" / "predictions.csv"), "yes")
+    assert_scores(result["test"], expected, ["accuracy", "macro_f1"])
+
+
+def test_posts_are_scored_as_in_a_simulation_with_class_weights(tmp_path):
+    rows = {name: mistaken(made_up_posts(80, prefix=name), 5) for name in NAMES[:2]}
+    sites = Sites([write_site(tmp_path / n, rows[n], exact_evaluation=True) for n in rows])
+    options = SMALL | {"trainer.class_weights": [1, 1.05], "model.learning_rate": 5}
+    result = sites.run("posts/fedavg", options, tmp_path / "sites")
+
+    options |= sites.as_simulated() | {"decision.rule": "likeliest", "decision.calibrate": False}
+    fedmental.run("posts/fedavg", options, out=tmp_path / "simulated")
+    assert_same_validation(tmp_path / "sites", tmp_path / "simulated")
+    expected = scikit_learns(read_csv(tmp_path / "simulated" / "predictions.csv"), "depression")
+    assert 0 < expected["sensitivity"] != expected["specificity"] > 0
+    assert_scores(result["test"], expected, ["accuracy", "macro_f1", "sensitivity", "specificity"])
 
 
 def test_each_site_ends_with_its_exports_and_its_own_comparison(tmp_path):

@@ -118,3 +118,9 @@ def test_evaluation_is_charged_unless_waived(client_of, exact):
     else:
         with pytest.raises(Refused, match="past the policy's 1"):
             client.evaluate(other, {"sides": "test"})
+
+
+@pytest.mark.parametrize("weights", ["[1]", "[1, -1]", "[1, NaN]", "[[1, 2]]", "{}", "heavy"])
+def test_class_weights_that_do_not_fit_are_refused(client_of, weights):
+    with pytest.raises(Refused, match=r"malformed|class weights"):
+        client_of().evaluate(WEIGHTS, {"sides": "test", "class_weights": weights})

@@ -16,7 +16,8 @@ from fedmental.deployment.site import split as split_site
 from fedmental.deployment.site.join import connection
 from fedmental.deployment.split_protocol import STEP_ROUTE
 from lightning_modules.boundary import pack
-from tests.support import assert_same_model, is_listening
+from tests.fedmental.metrics.reference import assert_scores, pooled_macro_f1
+from tests.support import assert_same_model, is_listening, read_csv
 
 
 @pytest.fixture(autouse=True)
@@ -93,7 +94,10 @@ def test_two_sites_reach_the_in_process_weights_though_steps_are_sent_twice(
     } | {f"data.{side}_samples": 16 for side in ("train", "validation", "test")}
     simulated = fedmental.run("surveys/split", options | together, out=tmp_path / "simulated")
     assert_same_model(tmp_path / "sites", tmp_path / "simulated")
-    assert result["constant"]["anls"] == pytest.approx(simulated["constant"]["anls"])
+    for part in ("test", "constant"):
+        assert_scores(result[part], simulated[part], ["anls", "accuracy", "macro_f1"])
+    rows = read_csv(tmp_path / "simulated" / "predictions.csv")
+    assert result["test"]["macro_f1"] == pytest.approx(pooled_macro_f1(rows))
     assert "ost, sd" in fedmental.report(tmp_path / "sites").read_text()
 
 

@@ -9,6 +9,7 @@ from fedmental.deployment.policy import Refused, Site, recipe_of
 from fedmental.deployment.protocol import RunName
 from fedmental.deployment.site.split import check_same_policy, check_split, site_constant
 from fedmental.deployment.site.surveys import SiteSurvey, training_samples
+from fedmental.metrics.outcomes import empty_predictions
 from tests.fedmental.deployment.made_up_sites import OFFICE, charges, office, write_site
 
 RUN = RunName(id="a1")
@@ -44,7 +45,10 @@ def test_the_constant_answer_ignores_true_training_labels(tmp_path):
         tmp_path, lambda person: "no" if person in training else "yes", exact_evaluation=True
     )
     own = survey_at(site, options | {"privacy.epsilon": 1})
-    assert {answer.text for answer in site_constant(own.split.test, own)} == {"yes"}
+    (topic,) = own.survey.topics
+    answered = empty_predictions(topic).with_columns(row=[0], prediction=[0])
+    (constant,) = site_constant([answered], own.split.test, own)
+    assert constant.columns["prediction"].tolist() == [topic.answers.index("yes")]
 
 
 @pytest.mark.parametrize("mechanism", ["randomised-response", "synthetic"])

@@ -107,7 +107,6 @@ def test_a_surveys_folds_are_pooled_by_outcome(tmp_path):
 def test_pooling_scores_a_surveys_answers_as_its_run_did(tmp_path):
     small = {"data.synthetic_users": 150, "trainer.epochs": 8}
     stored = known(fedmental.run("surveys/ft-transformer", small, out=tmp_path)["test"])
-    del stored["not_allowed"]
     found = scores_of(read_predictions(read_run(tmp_path)))
     assert {name: found[name] for name in stored} == pytest.approx(stored)
     assert stored["sensitivity"] != stored["specificity"]

@@ -11,7 +11,8 @@ from sklearn import metrics
 
 import fedmental
 from fedmental import InputError
-from fedmental.metrics.ranking import all_scores
+from fedmental.metrics.predictions import Predictions
+from fedmental.metrics.scores import score
 from tests.support import assert_same_model, made_up_posts, read_csv, saved_weights, write_csv
 
 
@@ -48,18 +49,20 @@ def test_many_class_scores_match_scikit_learn(seed, classes):
     generator = torch.Generator().manual_seed(seed)
     labels = torch.cat([torch.arange(classes), torch.randint(classes, (15,), generator=generator)])
     probabilities = torch.randn(len(labels), classes, generator=generator).double().softmax(dim=1)
-    scores = all_scores(
-        probabilities.numpy(), probabilities.argmax(dim=1).numpy(), labels.numpy(), []
-    )
     guesses = probabilities.argmax(dim=1)
+    names = tuple("abcde"[:classes])
+    columns = {
+        "truth": labels.numpy(),
+        "prediction": guesses.numpy(),
+        "probabilities": probabilities.numpy(),
+    }
+    scores = score([Predictions("", names, (), columns)])
     assert scores["macro_f1"] == pytest.approx(metrics.f1_score(labels, guesses, average="macro"))
     assert scores["auroc"] == pytest.approx(
         metrics.roc_auc_score(labels, probabilities, multi_class="ovr")
     )
     assert scores["at_risk_recall"] is None
-    grouped = all_scores(
-        probabilities.numpy(), probabilities.argmax(dim=1).numpy(), labels.numpy(), [0, 1]
-    )
+    grouped = score([Predictions("", names, names[:2], columns)])
     assert grouped["at_risk_recall"] == pytest.approx(metrics.recall_score(labels < 2, guesses < 2))
 
 
