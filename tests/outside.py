@@ -1,6 +1,8 @@
 """Classes as a researcher would write them, outside FedMental's packages."""
 
+import math
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ import torch
 from lightning import LightningModule
 from torch.nn import functional
 
+from fedmental import Mechanism, NoisedUpdates
 from strategies import FedAvg
 
 
@@ -92,3 +95,36 @@ class SignStep(FedAvg):
 
     def server_step(self, mean_update):
         return self.size * np.sign(mean_update)
+
+
+class UniformAnswers(Mechanism):
+    """Keeps each answer, or swaps it for one drawn uniformly."""
+
+    def perturb(self, answers, choices, random):
+        odds = math.expm1(self.epsilon / len(answers))
+        return {
+            column: answer
+            if random.random() < odds / (odds + len(choices[column]))
+            else choices[column][random.integers(len(choices[column]))]
+            for column, answer in answers.items()
+        }
+
+    def describe(self):
+        return ["Each answer may be swapped for one drawn uniformly.", *super().describe()]
+
+
+class AlwaysTheFirst(Mechanism):
+    def perturb(self, answers, choices, random):
+        return {column: own[0] for column, own in choices.items()}
+
+
+class OffTheList(Mechanism):
+    def perturb(self, answers, choices, random):
+        return dict.fromkeys(answers, "something else")
+
+
+class HalfBudget(NoisedUpdates):
+    def plan(self, users, strategy, size, counting):
+        halved = replace(self.config.privacy, epsilon=self.epsilon / 2)
+        half = NoisedUpdates(replace(self.config, privacy=halved))
+        return half.plan(users, strategy, size, counting)
