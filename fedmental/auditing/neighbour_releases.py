@@ -1,5 +1,6 @@
 """A private run's sums before noise, compared between two files that differ in one person."""
 
+from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +13,7 @@ from fedmental.auditing.replay import Planned
 from fedmental.config.settings import Config
 from fedmental.errors import TrainingError
 from fedmental.training import dp_sgd
-from fedmental.training.federated.cohort import sum_updates
+from fedmental.training.federated.cohort import run_rounds, sum_updates
 from fedmental.training.federated.local import LocalTrainer
 from fedmental.training.state import get_weights, set_weights
 from strategies import FedAvg, Instructions, PrivacyPlan, Randomness, UpdateSum
@@ -74,21 +75,18 @@ def _rounds(
         return summed.total
 
     releases = []
-    for number in numbers:
+
+    def likely_sum(number: int) -> UpdateSum:
+        """Any earlier release will do. Scaled to a whole cohort's, it is a likely one."""
         planned = strategy.as_planned(strategy.instructions(number, []), number, [])
         asked = replace(planned, noise_std=0.0, node_variance=0.0)
-        release = Release(
-            partial(total, [*strategy.weights, *strategy.broadcast(number)], asked),
-            partial(move, plan, asked),
-        )
-        releases.append(release)
-        if number == numbers[-1]:
-            break
-        # Any earlier release will do. Scaled to a whole cohort's, it is a likely one.
-        whole = release.total(task.train, users) * plan.sampler.expected_size / len(users)
-        step = strategy.server_step(strategy.release(UpdateSum(whole, len(users)), number))
-        strategy.weights = unflatten(flatten(strategy.weights) + step, strategy.weights)
-        strategy.rounds_done = number
+        arrays = [*strategy.weights, *strategy.broadcast(number)]
+        releases.append(Release(partial(total, arrays, asked), partial(move, plan, asked)))
+        whole = total(arrays, asked, task.train, users) * plan.sampler.expected_size / len(users)
+        return UpdateSum(whole, len(users))
+
+    deque(run_rounds(strategy, numbers[:-1], likely_sum), maxlen=0)
+    likely_sum(numbers[-1])
     return releases
 
 

@@ -1,5 +1,6 @@
 """Train again as a run did, from its first step and without its runtime, for the attacks."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -20,7 +21,7 @@ from fedmental.privacy.planning import node_count, noise_source, planned_rounds
 from fedmental.runs.checkpoints import read_draw
 from fedmental.runs.posts import PostsTask
 from fedmental.runs.surveys import SurveysTask
-from fedmental.training.federated.cohort import sum_updates
+from fedmental.training.federated.cohort import run_rounds, sum_updates
 from fedmental.training.federated.local import LocalTrainer, Round
 from fedmental.training.fit import Fit
 from fedmental.training.state import get_weights, set_weights
@@ -112,17 +113,20 @@ class Replay:
         assert strategy is not None and strategy.secure_sum is not None
         nodes = node_count(self._config, len(train))
         firsts = [node * len(train) // nodes for node in range(nodes)]
-        for number, cohort in enumerate(tqdm(cohorts, "Replaying", delay=5, leave=False), 1):
-            replies = []
+        scale = strategy.secure_sum.scale
+
+        def unmasked(number: int) -> UpdateSum:
+            cohort, replies = cohorts[number - 1], []
             shares = np.split(cohort, np.searchsorted(cohort, firsts[1:]))
             for first, users in zip(firsts, shares, strict=True):
                 asked = strategy.instructions(number, users.tolist())
                 own = self.send(strategy.weights, asked, train, strategy)
                 replies.append(own.to_masked_reply(asked, self._noise, first)[0][0])
             integers, weight, _, _ = unmasked_sum(np.mean(replies, axis=0), nodes)
-            summed = UpdateSum(integers / strategy.secure_sum.scale, weight)
-            yield summed.total
-            _advance(strategy, strategy.release(summed, number))
+            return UpdateSum(integers / scale, weight)
+
+        numbers = tqdm(range(1, len(cohorts) + 1), "Replaying", delay=5, leave=False)
+        return (summed.total for summed in run_rounds(strategy, numbers, unmasked))
 
     def reference_logits(self, people: Examples, chosen: list[int], steps: int) -> torch.Tensor:
         """For all `people`, from a model of those `chosen`, after so many rounds or epochs.
@@ -145,14 +149,16 @@ class Replay:
     def _federated_reference(self, people: Examples, chosen: list[int], rounds: int) -> NDArrays:
         strategy, batch = deepcopy(self._task.strategy), people[chosen]
         assert strategy is not None
-        for number in range(1, rounds + 1):
+
+        def sum_of(number: int) -> UpdateSum:
             asked = replace(strategy.instructions(number, chosen), noise_std=0.0)
             if asked.client_rule:
-                mean = self.send(strategy.weights, asked, people, strategy).total / len(chosen)
-            else:
-                # For one step of SGD, this is the mean of the users' updates, at far less cost.
-                mean = self._pooled_update(strategy.weights, [batch], asked.proximal_mu)
-            _advance(strategy, mean)
+                total = self.send(strategy.weights, asked, people, strategy).total
+                return UpdateSum(total, len(chosen))
+            # For one step of SGD, this is the mean of the users' updates, at far less cost.
+            return UpdateSum(self._pooled_update(strategy.weights, [batch], asked.proximal_mu), 1)
+
+        deque(run_rounds(strategy, range(1, rounds + 1), sum_of, noised=False), maxlen=0)
         return strategy.weights
 
     def _pooled_update(self, weights: NDArrays, batches: list[Any], mu: float) -> Vector:
@@ -160,9 +166,3 @@ class Replay:
         round_ = Round(start, Instructions(1, (), proximal_mu=mu), int)
         nothing = np.zeros(sum(array.size for array in weights))
         return self._trainer.corrected(round_, batches, self._config.seed, nothing).update
-
-
-def _advance(strategy: FedAvg, mean_update: Vector) -> None:
-    step = strategy.server_step(mean_update)
-    strategy.weights = unflatten(flatten(strategy.weights) + step, strategy.weights)
-    strategy.rounds_done += 1

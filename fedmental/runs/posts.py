@@ -17,6 +17,7 @@ from fedmental.data.partition import count_classes, scarcity_warnings
 from fedmental.data.posts.partition import Split
 from fedmental.data.sites import rows_by_site
 from fedmental.errors import InputError
+from fedmental.features.posts import Examples
 from fedmental.features.prepared import PreparedPosts, prepare
 from fedmental.features.surveys import Shards
 from fedmental.metrics.answering import class_weights_of, logits_of
@@ -34,7 +35,7 @@ from fedmental.runs.stored_model import write_decisions
 from fedmental.training.components import build_model
 from fedmental.training.monitor import Row
 from fedmental.training.site_models import site_config
-from fedmental.training.task import Outcome
+from fedmental.training.task import FitResult
 
 
 class PostsTask:
@@ -86,7 +87,7 @@ class PostsTask:
         site.model = site.build_model()
         return site
 
-    def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
+    def test(self, folder: Path, outcome: FitResult, seconds: float) -> dict[str, Any]:
         corpus = self.corpus
         decided: dict[str, Any] = {}
         stored: dict[str, Any] = {}

@@ -7,12 +7,12 @@ import numpy as np
 
 from fedmental.data.corpus import Corpus
 from fedmental.data.surveys.survey import Surveys
-from fedmental.training.task import Outcome
+from fedmental.training.task import FitResult
 
 _LIBRARIES = ("fedmental", "torch", "lightning", "flwr", "opacus", "transformers")
 
 
-def cost_record(outcome: Outcome, seconds: float) -> dict[str, Any]:
+def cost_record(outcome: FitResult, seconds: float) -> dict[str, Any]:
     """Training's time and traffic, as if each client were a device of its own."""
     counted = {
         "client_updates": outcome.client_updates,

@@ -29,7 +29,7 @@ from fedmental.runs.tracking import tracking
 from fedmental.training.federated.rule_client import CLIENT_STATES
 from fedmental.training.fit import Fit
 from fedmental.training.monitor import Monitor
-from fedmental.training.task import Outcome, Runtime, Task
+from fedmental.training.task import FitResult, Runtime, Task
 
 log = logging.getLogger(__name__)
 
@@ -175,7 +175,7 @@ def _write_start(folder: Path, config: Config, draw: dict[str, Any] | None) -> N
 
 def _train(
     task: Task, fit: Fit, folder: Path, checkpoints: Checkpoints, track: Callable[..., None]
-) -> tuple[Monitor, Outcome, float]:
+) -> tuple[Monitor, FitResult, float]:
     """Train from the last checkpoint, if there is one, and store the model that is kept."""
     config = task.config
     is_alone = config.sites.model == "alone"  # There is then no joint model to score or store.

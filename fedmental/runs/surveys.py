@@ -46,7 +46,7 @@ from fedmental.training.components import build_model
 from fedmental.training.monitor import Row
 from fedmental.training.site_models import site_config
 from fedmental.training.state import trainable
-from fedmental.training.task import Outcome
+from fedmental.training.task import FitResult
 from lightning_modules import SplitLanguageModel
 
 log = logging.getLogger(__name__)
@@ -121,7 +121,7 @@ class SurveysTask:
             side: [one for one in getattr(self.split, side) if one.respondent.site == name]
             for side in SIDES
         }
-        site.split = replace(self.split, **sides, shards=[])  # type: ignore[arg-type]
+        site.split = replace(self.split, **sides, shards=[])
         site.validation = self.featurise(sides["validation"])
         site._test = self.featurise(sides["test"])
         site.class_counts = training_counts(self._classes, site.split, site.config)
@@ -135,7 +135,7 @@ class SurveysTask:
         counts = self.class_counts or []
         return decide_outcomes(self.model, judges, self._classes, counts, self.config)
 
-    def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
+    def test(self, folder: Path, outcome: FitResult, seconds: float) -> dict[str, Any]:
         split = self.split
         decisions = self.decide() if self.config.sites.model != "alone" else {}
         decided: dict[str, Any] = {}
@@ -220,7 +220,7 @@ class SurveysTask:
         ]
         write_predictions(folder, rows)
 
-    def _sizes(self, outcome: Outcome) -> dict[str, Any]:
+    def _sizes(self, outcome: FitResult) -> dict[str, Any]:
         model = self.model
         if not isinstance(model, SplitLanguageModel):
             return {"trainable_parameters": {"model": _count(model)}}

@@ -14,28 +14,28 @@ from fedmental.features.surveys import People
 from fedmental.training.ddp import Share, leading
 from fedmental.training.epochs import ByEpoch, Epochs, Session
 from fedmental.training.model_checks import batch_norms
-from fedmental.training.task import Labelled, Outcome, Task
+from fedmental.training.task import FitResult, Labelled, Task
 from fedmental.training.trainers import step_options
 from strategies import PrivacyPlan
 
 
 def train_centralized(
     session: Session, examples: Labelled | People, plan: PrivacyPlan | None
-) -> Outcome:
+) -> FitResult:
     """Train the task's model on pooled data: by DP-SGD if there is a privacy plan."""
     if plan:
         from fedmental.training.dp_sgd import fit_privately  # Opacus is slow.
 
         assert isinstance(examples, Examples | People)
         fit_privately(session, examples, plan)
-        return Outcome(plan)
+        return FitResult(plan)
     assert not isinstance(examples, People)
     if session.task.config.trainer.processes > 1:
         with leading(session) as options:
             fit_pooled(session, examples, 0, options)
     else:
         fit_pooled(session, examples, 0, {})
-    return Outcome()
+    return FitResult()
 
 
 class _Shuffled:

@@ -20,7 +20,7 @@ from fedmental.training.monitor import Monitor
 from fedmental.training.plugins import build_plugins
 from fedmental.training.split import train_split
 from fedmental.training.state import digest, trainable
-from fedmental.training.task import Outcome, RemoteClients, Runtime, Task
+from fedmental.training.task import FitResult, RemoteClients, Runtime, Task
 from strategies import FedAvg, PrivacyPlan
 
 log = logging.getLogger(__name__)
@@ -102,13 +102,13 @@ class Fit:
         if self.strategy and weights:
             self.strategy.run_facts["class_weights"] = json.dumps(weights)
 
-    def run(self, monitor: Monitor, folder: Path) -> Outcome:
+    def run(self, monitor: Monitor, folder: Path) -> FitResult:
         """Train, and leave the model with the weights that `monitor` kept."""
         task = self._task
         session = Session(task, monitor, self._plugins, folder)
         if not self._trains:
             run_steps(session, 1, lambda: None)
-            return Outcome()
+            return FitResult()
         # A resumed run keeps its first start's, since a second noisy count would be a new release.
         self._weigh_classes(monitor.settled.setdefault("class_weights", self._class_weights))
         initial = digest(task.model) if not monitor.resumed else None
@@ -125,7 +125,7 @@ class Fit:
             )
         return outcome
 
-    def _train(self, session: Session) -> Outcome:
+    def _train(self, session: Session) -> FitResult:
         """Hand over to federated, split or centralized training."""
         train = self._task.train
         if self.strategy:

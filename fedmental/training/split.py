@@ -13,7 +13,7 @@ from fedmental.features.surveys import Shards, shuffled_batches
 from fedmental.privacy.activation_noise import noise_generator
 from fedmental.training.epochs import ByEpoch, Epochs, Session
 from fedmental.training.old_formats import split_resume_callbacks
-from fedmental.training.task import Outcome
+from fedmental.training.task import FitResult
 from lightning_modules import SplitLanguageModel
 
 
@@ -50,7 +50,7 @@ def turn_order(
     return sorted(turns)
 
 
-def train_split(session: Session, shards: Shards) -> Outcome:
+def train_split(session: Session, shards: Shards) -> FitResult:
     """Train the split model for the config's rounds, resuming if there is a checkpoint."""
     model = session.task.model
     config = session.task.config
@@ -69,4 +69,4 @@ def train_split(session: Session, shards: Shards) -> Outcome:
             boundary.bytes_up, boundary.bytes_down = own
     turns = Turns(shards, config.federation.local_epochs, config.seed, epochs)
     epochs.fit(config.federation.rounds, turns, split_resume_callbacks(resumed))
-    return Outcome(client_updates=session.monitor.steps * len(shards))
+    return FitResult(client_updates=session.monitor.steps * len(shards))

@@ -39,14 +39,13 @@ from fedmental.privacy.planning import (
     whole_budget_noise,
 )
 from fedmental.training.components import build_model, build_strategy
-from fedmental.training.federated.cohort import sum_updates
+from fedmental.training.federated.cohort import run_rounds, sum_updates
 from fedmental.training.federated.factored_updates import Products
 from fedmental.training.federated.local import LocalTrainer
 from fedmental.training.state import get_weights, set_weights
-from strategies import CentredLogistic, Ledger, PrivacyPlan, Randomness, central_plan
+from strategies import CentredLogistic, Ledger, PrivacyPlan, Randomness, UpdateSum, central_plan
 from strategies.clipping import clip_scales
 from strategies.randomness import Purpose, Vector, derived_seed
-from strategies.weights import flatten, unflatten
 
 _COUNTS_SHARE = 0.3  # Of epsilon².
 
@@ -120,7 +119,7 @@ class SyntheticRespondents(Mechanism):
 
 
 class SurveyModel:
-    """The plan's last round is the counts', and those before it are the learner's."""
+    """A private model of one site's survey. Its last release is the counts, after the learner's."""
 
     def __init__(
         self, survey: Survey, site: str, held: Mapping[str, Sequence[Sample]], config: Config
@@ -160,20 +159,24 @@ class SurveyModel:
         self.strategy.prepare(get_weights(self.model), self.plan)
 
     def featurise(self, samples: Sequence[Sample]) -> Columns:
+        """Turn samples into the learner's inputs."""
         return make_answers(samples, [self.survey.schema], self.config)
 
     def position_of(self, field: Field) -> int:
+        """Return where a respondent's answers hold this field."""
         return self.survey.positions[field.asked_as[self.survey.name]]
 
     def build_model(self) -> LightningModule:
+        """Build the learner's model, untrained."""
         return build_model(self.config, self.train.inputs.model_arguments)
 
     def release_learner(self) -> None:
-        """Leaves it in `model`."""
+        """Train the private learner, and leave its weights in `model`."""
         strategy = self.strategy
         trainer = LocalTrainer(self.build_model(), self.config)
-        for number in range(1, self.plan.rounds):
-            summed = sum_updates(
+
+        def sum_of(number: int) -> UpdateSum:
+            return sum_updates(
                 [*strategy.weights, *strategy.broadcast(number)],
                 strategy.instructions(number, range(len(self.train))),
                 examples=self.train,
@@ -181,19 +184,18 @@ class SurveyModel:
                 seed=0,
                 noise=self.plan.randomness,
             )
-            step = strategy.server_step(strategy.release(summed, number))
-            strategy.weights = unflatten(flatten(strategy.weights) + step, strategy.weights)
-            strategy.rounds_done = number
-        set_weights(self.model, strategy.weights)
+
+        for _ in run_rounds(strategy, range(1, self.plan.rounds), sum_of):
+            set_weights(self.model, strategy.weights)
 
     def release_counts(self) -> Vector:
-        """A row for each class of the first outcome, and a column for each of the `fields`'."""
+        """Return noisy counts: a row for each class of the first outcome, a column an answer."""
         total = self.counts(self.train, range(len(self.train)))
         noisy = total + self.plan.server_noise(len(total), self.plan.rounds)
         return noisy.reshape(len(self.survey.topics[0].answers), -1)
 
     def counts(self, people: People, chosen: Sequence[int]) -> Vector:
-        """Before noise. Each person's part is clipped to length 1."""
+        """Count these people's answers, before noise. Each one's part is clipped to length 1."""
         first = self.survey.topics[0]
         owned = [
             (at, people.inputs.samples[row])
@@ -213,7 +215,7 @@ class SurveyModel:
 
 
 def _learner_config(config: Config) -> Config:
-    """It hides the fields that the run hides."""
+    """Return the config of `surveys/dp`, hiding the fields that this run hides."""
     hides_outcomes = config.data.hide_outcomes or config.split.labels == "client"
     data = replace(config.data, hide_outcomes=hides_outcomes)
     return replace(load_config("surveys/dp"), data=data, privacy=config.privacy, seed=config.seed)
@@ -226,7 +228,7 @@ _NUDGE, _MOST_NUDGES = 0.05, 400
 
 
 def draw_answers(model: SurveyModel, count: int) -> list[Answers]:
-    """Spends the model's budget, so it may be called once."""
+    """Draw synthetic respondents' answers. This spends the model's budget, so call it once."""
     model.release_learner()
     counts = model.release_counts()
     survey = model.survey
@@ -266,7 +268,7 @@ def _answer(field: Field, column: int, generator: np.random.Generator) -> str | 
 
 
 def _label(rows: list[Answers], topic: Topic, model: SurveyModel) -> None:
-    """The likeliest answer, which is easier to learn from than a drawn one."""
+    """Give each row its likeliest outcome, which is easier to learn from than a drawn one."""
     samples = [Sample(topic, Respondent("", "", tuple(row))) for row in rows]
     columns = model.featurise(samples)
     allowed = columns.tensors["allowed"][0]
@@ -284,7 +286,7 @@ def _label(rows: list[Answers], topic: Topic, model: SurveyModel) -> None:
 
 
 def _with_rare_classes(logits: Vector, shares: Vector) -> Vector:
-    """A class that would get under half its share is favoured until it does not."""
+    """Return each row's class, favouring any class that would get under half its share."""
     offsets = np.zeros(len(shares))
     for _ in range(_MOST_NUDGES):
         labels = (logits + offsets).argmax(axis=1)
@@ -300,6 +302,7 @@ Draw = dict[str, Any]
 
 
 def survey_models(split: SurveySplit, surveys: Surveys, config: Config) -> list[SurveyModel]:
+    """Build one untrained model for each survey at each site."""
     named = {survey.name: survey for survey in surveys.surveys}
     homes = sorted(set(split.homes.values()))
     return [
@@ -308,7 +311,10 @@ def survey_models(split: SurveySplit, surveys: Surveys, config: Config) -> list[
 
 
 def held_at(home: Home, split: SurveySplit) -> dict[str, list[Sample]]:
-    """Somebody in two surveys is used in the first only, or they would spend epsilon twice."""
+    """Return the people of one survey at one site.
+
+    Somebody in two surveys is used in the first only, or they would spend epsilon twice.
+    """
     return {
         person: [one for one in split.people[person] if one.topic.survey.name == home.survey]
         for person, own in split.homes.items()
@@ -317,7 +323,7 @@ def held_at(home: Home, split: SurveySplit) -> dict[str, list[Sample]]:
 
 
 def draw_respondents(split: SurveySplit, surveys: Surveys, config: Config) -> Draw:
-    """As many as there are training people, whose number is public."""
+    """Draw as many synthetic respondents as there are training people, whose number is public."""
     models = survey_models(split, surveys, config)
     unused = len(split.train) - sum(len(model.train.inputs) for model in models)
     surveys.notes.drop("training samples of people whose epsilon another survey spends", unused)
@@ -333,6 +339,7 @@ def draw_respondents(split: SurveySplit, surveys: Surveys, config: Config) -> Dr
 
 
 def with_synthetic(split: SurveySplit, draw: Draw, surveys: Surveys, config: Config) -> SurveySplit:
+    """Return the split with the drawn respondents in place of its training people."""
     named = {survey.name: survey for survey in surveys.surveys}
     train: list[Sample] = []
     for name, own in draw.items():

@@ -17,7 +17,7 @@ from strategies import FedAvg, PrivacyPlan
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FitResult:
     """What training reports back: the privacy plan that ran, and what clients sent.
 
     A resumed run's plan is the one from its first start.
@@ -89,6 +89,6 @@ class Task(Protocol):
         """The model's scores on validation people."""
         ...
 
-    def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
+    def test(self, folder: Path, outcome: FitResult, seconds: float) -> dict[str, Any]:
         """Write the test predictions, and return this task's part of `result.json`."""
         ...

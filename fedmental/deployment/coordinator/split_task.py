@@ -34,7 +34,7 @@ from fedmental.runs.run import execute
 from fedmental.training.components import build_model
 from fedmental.training.monitor import Row
 from fedmental.training.state import overwrite, trainable
-from fedmental.training.task import Outcome, Task
+from fedmental.training.task import FitResult, Task
 from lightning_modules.boundary import Boundary, Message, pack, unpack
 
 log = logging.getLogger(__name__)
@@ -233,7 +233,7 @@ class SplitSitesTask(Task):
         predictions, _ = self._predictions("validation")
         return known(score(predictions, SURVEY_VALIDATION))
 
-    def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
+    def test(self, folder: Path, outcome: FitResult, seconds: float) -> dict[str, Any]:
         test, constant = (score(one, SURVEY_AT_SITES) for one in self._predictions("test"))
         lines = self._lines
         record = site_data_record([line.name for line in lines], self.fingerprint, noised=False)

@@ -24,7 +24,7 @@ from fedmental.training.federated.grids import SiteGrid
 from fedmental.training.fit import Fit
 from fedmental.training.monitor import Row
 from fedmental.training.state import get_weights
-from fedmental.training.task import Outcome, RemoteClients, Task
+from fedmental.training.task import FitResult, RemoteClients, Task
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +111,7 @@ class SitesTask(Task):
         counts = self._confusion_counts("validation")["validation"]
         return self._subject.validation_row(counts, class_weights_of(self.model))
 
-    def test(self, folder: Path, outcome: Outcome, seconds: float) -> dict[str, Any]:
+    def test(self, folder: Path, outcome: FitResult, seconds: float) -> dict[str, Any]:
         told = self._sites.told
         counts = self._confusion_counts("validation", "test")
         scored = {
@@ -136,7 +136,7 @@ class SitesTask(Task):
             self._subject.counts_size,
         )
 
-    def _privacy_record(self, outcome: Outcome) -> dict[str, Any] | None:
+    def _privacy_record(self, outcome: FitResult) -> dict[str, Any] | None:
         config = self.config
         record = config.mechanism.record(outcome.plan, None, None)
         if record is None:

@@ -4,7 +4,7 @@ Clients' clipping and noise follow the FedMental paper, section 3.5.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -15,8 +15,9 @@ from fedmental.features.posts import Clients
 from fedmental.training.federated.factored_updates import FactoredUpdates
 from fedmental.training.federated.local import LocalTrainer, Round, Rows
 from fedmental.training.federated.rule_client import ClientStates, rule_updates
-from strategies import Instructions, Randomness, UpdateSum
+from strategies import FedAvg, Instructions, Randomness, UpdateSum
 from strategies.clipping import clip, clip_scales
+from strategies.fedavg import stepped_weights
 from strategies.randomness import Purpose, Vector, derived_seed
 
 log = logging.getLogger(__name__)
@@ -79,6 +80,24 @@ def sum_updates(
         causes += [_NOT_FINITE] * int((~finite).sum())
     logged = {} if private else dict(round_.logged)
     return UpdateSum(total, total_weight, len(causes), causes[0] if causes else "", logged)
+
+
+def run_rounds(
+    strategy: FedAvg,
+    numbers: Iterable[int],
+    sum_of: Callable[[int], UpdateSum],
+    noised: bool = True,
+) -> Iterator[UpdateSum]:
+    """Run these rounds in this process, without Flower, and yield each one's sum before noise.
+
+    `sum_of(number)` gives the clients' sum. The strategy then releases its mean, and steps.
+    """
+    for number in numbers:
+        summed = sum_of(number)
+        mean = strategy.release(summed, number) if noised else summed.total / summed.weight
+        strategy.weights = stepped_weights(strategy, mean)
+        strategy.rounds_done = number
+        yield summed
 
 
 def _weighted_sum(updates: Rows | FactoredUpdates, shares: Rows) -> tuple[Rows, Rows]:

@@ -24,7 +24,7 @@ from fedmental.training.federated.on_ray import run_on_ray
 from fedmental.training.federated.rule_client import CLIENT_STATES, ClientStates
 from fedmental.training.monitor import Row
 from fedmental.training.state import get_weights, set_weights
-from fedmental.training.task import Outcome, RemoteClients, Runtime, Task
+from fedmental.training.task import FitResult, RemoteClients, Runtime, Task
 from fedmental.training.trainers import hushed
 from lightning_modules.traits import traits_of
 from strategies import FedAvg, FixedSizeSampler, PrivacyPlan, Randomness, RoundFailed
@@ -57,7 +57,7 @@ class Federation:
         if isinstance(self._clients, RemoteClients) and self._paid_rounds is None:
             self._paid_rounds = self._clients.check(self._strategy, self._rounds)
 
-    def run(self, session: Session) -> Outcome:
+    def run(self, session: Session) -> FitResult:
         """Run the rounds that are left. Raises TrainingError if one fails."""
         strategy = self._strategy
         resumed = session.resumed
@@ -83,7 +83,7 @@ class Federation:
             raise TrainingError(str(error)) from error
         if not self._finished:
             raise TrainingError(f"Flower's runtime ended after {strategy.rounds_done} rounds.")
-        return Outcome(
+        return FitResult(
             strategy.plan,
             strategy.client_updates,
             strategy.failed_updates,
