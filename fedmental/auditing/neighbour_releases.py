@@ -76,17 +76,20 @@ def _rounds(
 
     releases = []
 
-    def likely_sum(number: int) -> UpdateSum:
-        """Any earlier release will do. Scaled to a whole cohort's, it is a likely one."""
+    def add_release(number: int) -> Release:
         planned = strategy.as_planned(strategy.instructions(number, []), number, [])
         asked = replace(planned, noise_std=0.0, node_variance=0.0)
         arrays = [*strategy.weights, *strategy.broadcast(number)]
         releases.append(Release(partial(total, arrays, asked), partial(move, plan, asked)))
-        whole = total(arrays, asked, task.train, users) * plan.sampler.expected_size / len(users)
-        return UpdateSum(whole, len(users))
+        return releases[-1]
+
+    def likely_sum(number: int) -> UpdateSum:
+        """Any earlier release will do. Scaled to a whole cohort's, it is a likely one."""
+        part = add_release(number).total(task.train, users)
+        return UpdateSum(part * plan.sampler.expected_size / len(users), len(users))
 
     deque(run_rounds(strategy, numbers[:-1], likely_sum), maxlen=0)
-    likely_sum(numbers[-1])
+    add_release(numbers[-1])
     return releases
 
 

@@ -77,7 +77,7 @@ def mistaken(rows, every):
     return [header, *([*row[:-1], other[row[-1]]] if row[0] in wrong else row for row in rows)]
 
 
-@pytest.mark.parametrize("config", ["surveys/dp", "surveys/ft-transformer-fedavg"])
+@pytest.mark.parametrize("config", ["surveys/dp", "surveys/linear"])
 def test_surveys_train_and_are_scored_as_in_a_simulation(tmp_path, config):
     sizes = {"east": (120, 9), "north": (80, 5), "south": (40, 2)}
     rows = {name: mistaken(office(size, name), every) for name, (size, every) in sizes.items()}
@@ -86,17 +86,14 @@ def test_surveys_train_and_are_scored_as_in_a_simulation(tmp_path, config):
     options = {"privacy.epsilon": None, "federation.rounds": 6, "data.outcomes": "burnout"}
     if config != "surveys/dp":
         options |= {"federation.rounds": 2, "trainer.epochs": 1, "trainer.class_weights": [1, 4]}
+        options |= {"setting": "federated", "sites.as_clients": True, "federation.fraction": 1.0}
     result = sites.run(config, options, tmp_path / "sites")
 
     together = sites.as_simulated() | {"data.schema": "synthetic-office"}
     together["data.path"] = [write_csv(tmp_path / f"{name}.csv", rows[name]) for name in rows]
     options |= {"decision.rule": "likeliest", "decision.calibrate": False}
-    if config != "surveys/dp":
-        options |= {"sites.as_clients": True}
     simulated = fedmental.run(config, options | together, out=tmp_path / "simulated")
-    # Adam magnifies the rounding in a gradient that should be zero.
-    tolerance = 1e-5 if config == "surveys/dp" else 1e-3
-    assert_same_model(tmp_path / "sites", tmp_path / "simulated", atol=tolerance)
+    assert_same_model(tmp_path / "sites", tmp_path / "simulated", atol=1e-5)
     assert_same_validation(tmp_path / "sites", tmp_path / "simulated")
     assert result["counts"] == simulated["counts"]
     assert result["test"]["anls"] == pytest.approx(simulated["test"]["anls"])
@@ -108,6 +105,7 @@ def test_posts_are_scored_as_in_a_simulation_with_class_weights(tmp_path):
     rows = {name: mistaken(made_up_posts(80, prefix=name), 5) for name in NAMES[:2]}
     sites = Sites([write_site(tmp_path / n, rows[n], exact_evaluation=True) for n in rows])
     options = SMALL | {"trainer.class_weights": [1, 1.05], "model.learning_rate": 5}
+    options |= {"federation.rounds": 20}
     result = sites.run("posts/fedavg", options, tmp_path / "sites")
 
     options |= sites.as_simulated() | {"decision.rule": "likeliest", "decision.calibrate": False}

@@ -10,7 +10,7 @@ from fedmental.config.parsing import load_config
 from fedmental.features.prepared import prepare
 
 UNIFORM = {"privacy.mechanism": "tests.outside.UniformAnswers", "privacy.epsilon": 40}
-QUICK = {"trainer.max_epochs": 1, "data.train_samples": 60, "data.test_samples": 20}
+QUICK = {"trainer.epochs": 1, "data.train_samples": 60, "data.test_samples": 20}
 
 
 def test_an_outside_mechanism_runs_and_is_recorded(tmp_path):

@@ -11,7 +11,6 @@ from fedmental.data.surveys.loading import load_surveys
 from fedmental.data.surveys.partition import split_respondents
 from fedmental.data.surveys.schema import Question, load_schema
 from fedmental.features.surveys import survey_featuriser
-from fedmental.privacy.randomised_response import randomise
 from tests.made_up_surveys import made_up_survey, write_survey
 
 
@@ -58,8 +57,8 @@ def test_one_persons_answers_change_nobody_elses_response(four_surveys):
         rows = [replace(survey.respondents[0], answers=answers), *survey.respondents[1:]]
         changed = replace(survey, respondents=rows)
         sides = {"sd": {"train": changed.counted, "validation": [], "test": []}}
-        told = randomise(replace(surveys, surveys=(changed,)), sides, config).respondents["sd"]
-        found.append(set(told))
+        told = config.mechanism.randomise(replace(surveys, surveys=(changed,)), sides)
+        found.append(set(told.respondents["sd"]))
     assert {one.person for one in found[0] ^ found[1]} == {"sd, person0"}
 
 

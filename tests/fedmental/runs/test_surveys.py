@@ -9,6 +9,7 @@ import fedmental
 from fedmental import InputError
 from fedmental.config.parsing import load_config
 from fedmental.data.surveys.loading import load_surveys
+from fedmental.data.surveys.schema import shipped_schemas
 from fedmental.runs.predictions import pseudonym
 from tests.made_up_surveys import made_up_survey, write_survey
 from tests.support import assert_same_model, read_csv, saved_weights
@@ -143,9 +144,12 @@ def test_predict_names_an_absent_outcome_that_the_model_reads(
     survey_run, tmp_path, caplog, hide_outcomes
 ):
     rows = made_up_survey("synthetic-office", 120)
+    schema = tmp_path / "office.yaml"
+    shipped = shipped_schemas()["synthetic-office"].read_text()
+    schema.write_text(shipped + '  quitting: {ask: "Thinks of quitting?"}\n')
     options = {
         "data.path": write_survey(tmp_path / "a.csv", rows),
-        "data.schema": "synthetic-office",
+        "data.schema": schema,
         "data.hide_outcomes": hide_outcomes,
     }
     folder, _ = survey_run("surveys/linear", options)

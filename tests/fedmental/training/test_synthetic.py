@@ -10,8 +10,8 @@ import fedmental
 from fedmental.auditing.synthetic import nearest_recovery
 from fedmental.config.parsing import load_config
 from fedmental.errors import InputError
-from fedmental.runs import surveys
 from fedmental.runs.surveys import SurveysTask
+from fedmental.training import synthetic
 from fedmental.training.synthetic import SurveyModel
 from tests.support import assert_same_model, write_csv
 
@@ -70,7 +70,7 @@ def test_a_secure_run_resumes_on_its_stored_draw(tmp_path, monkeypatch):
     (tmp_path / "run" / "synthetic.json").write_text(stored)
     fedmental.run("surveys/linear", options, out=tmp_path / "run", resume=True)
 
-    monkeypatch.setattr(surveys, "draw_respondents", lambda *_: json.loads(stored)["surveys"])
+    monkeypatch.setattr(synthetic, "draw_respondents", lambda *_: json.loads(stored)["surveys"])
     fedmental.run("surveys/linear", options, out=tmp_path / "unbroken")
     assert_same_model(tmp_path / "run", tmp_path / "unbroken", atol=0)
 
