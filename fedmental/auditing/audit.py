@@ -33,7 +33,10 @@ _POOLED = "the data is pooled, so whoever trains sees all that was collected"
 
 
 def audit(run: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
-    """Returns what `audit.json` holds. `overrides` can say where the run's data now is."""
+    """Attack a finished run, and return what `audit.json` holds.
+
+    `overrides` can say where the run's data now is.
+    """
     finished = read_run(run)
     finished.check_joint()
     config = stored_config(run, overrides)

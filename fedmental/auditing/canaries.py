@@ -76,12 +76,14 @@ def epsilon_lower_bound(scores: Vector, present: auditing.Coins, delta: float) -
 
 
 def federated_bound(plan: PrivacyPlan | None, seed: int, count: int = CANARIES) -> float:
+    """Return the lower bound on epsilon that canary clients show in federated rounds."""
     strategy = FedAvg()
     strategy.prepare([np.zeros(1)], plan or FixedSizeSampler(_BLOCK, 1.0, Randomness(seed)))
     return _bound(partial(_federated_round, strategy, seed), plan, seed, count)
 
 
 def dp_sgd_bound(plan: PrivacyPlan, seed: int, count: int = CANARIES) -> float:
+    """Return the lower bound on epsilon that canary gradients show under DP-SGD."""
     silent = replace(plan, noise_multipliers=(0.0,) * plan.rounds)
 
     def observe(step: int, present: auditing.Coins, copies: int) -> Vector:

@@ -92,6 +92,7 @@ def _answers_read(
 
 
 def commonest_share(pairs: Sequence[tuple[str, Any]]) -> float | None:
+    """Return the accuracy of always guessing each name's commonest value."""
     counts: dict[str, Counter[Any]] = defaultdict(Counter)
     for name, value in pairs:
         counts[name][value] += 1

@@ -20,6 +20,7 @@ from strategies.randomness import Vector
 
 
 def losses(model: Any, examples: Any, count: int, hardware: TrainerSettings) -> list[float]:
+    """Return the model's loss on each of the first `count` examples."""
     found = []
     with evaluating(model, hardware) as device:
         for row in tqdm(range(count), "Scoring", delay=5, leave=False):

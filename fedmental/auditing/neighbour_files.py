@@ -47,6 +47,7 @@ class SurveyChange:
 
 
 def unlike_the_run(where: Iterable[str]) -> InputError:
+    """Return the error for a copy that does not reproduce the run's split."""
     return InputError(
         f"{', '.join(where)}: an unchanged copy is split differently, so sensitivity cannot be "
         "measured. Save the data as CSV tables, and give those as --data.path."
@@ -88,6 +89,7 @@ class PostsCopy:
         return f"{sorted(self._sources).index(source):06d}.csv"
 
     def person(self, user: User, corpus: Corpus) -> Person:
+        """Return a user's identity, which is the same in every copy."""
         return list(corpus.sources).index(user.source), self._name(user)
 
     def _name(self, user: User) -> str:
@@ -95,6 +97,7 @@ class PostsCopy:
 
     @contextmanager
     def written(self, change: PostsChange | None) -> Iterator[DataSettings]:
+        """Write the tables with this change, and yield the options that read them."""
         with tempfile.TemporaryDirectory(dir=self._folder) as folder:
             paths = []
             for number, name in enumerate(self._sources):
@@ -149,6 +152,7 @@ class SurveysCopy:
 
     @contextmanager
     def written(self, change: SurveyChange | None) -> Iterator[DataSettings]:
+        """Write the surveys with this change, and yield the options that read them."""
         with tempfile.TemporaryDirectory(dir=self._folder) as folder:
             paths = []
             schemas = []

@@ -114,6 +114,7 @@ def _steps(
 
 
 def move(plan: PrivacyPlan, asked: Instructions | None, one: Vector, other: Vector) -> float:
+    """Return the distance between two sums, over the sensitivity that the ledger assumes."""
     if asked is None or not asked.scale:
         return float(np.linalg.norm(one - other)) / plan.clip_norm
     assumed = plan.ledger_after(plan.rounds).releases[-1]
@@ -163,6 +164,7 @@ def miscount_ratio(before: int, after: int, removed: bool) -> float:
 def cohort_ratio(
     release: Release, person: Hashable, before: Cohort, after: Cohort, clip_norm: float
 ) -> float:
+    """Return the largest move of a release between two cohorts, over the assumed one."""
     old_examples, old_people = before
     new_examples, new_people = after
     others = [at for at, other in enumerate(old_people) if other != person]

@@ -58,6 +58,7 @@ class SurveysNeighbours:
 
 
 def survey_changes(surveys: Surveys, trained: set[Person], seed: int) -> list[SurveyChange]:
+    """Choose a few respondents, and ways to change or remove their answers."""
     generator = random.Random(seed)
     pairs = max(1, _PAIRS // len(surveys.surveys))
     changes = []

@@ -46,6 +46,8 @@ class Planned(Protocol):
 
 
 class PlannedTask(PostsTask):
+    """A posts task with its strategy and privacy plan, untrained."""
+
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         fit = Fit(self)
@@ -54,6 +56,8 @@ class PlannedTask(PostsTask):
 
 
 class PlannedSurveys(SurveysTask):
+    """A survey task with its strategy and privacy plan, untrained."""
+
     def __init__(self, config: Config, begun: Path | None = None) -> None:
         is_stored = begun and config.mechanism.draws_respondents
         super().__init__(config, prepare(config, read_draw(begun) if begun and is_stored else None))

@@ -66,6 +66,7 @@ _MOST_COORDINATES = 2**15
 
 
 def not_attacked(reason: str) -> dict[str, Any]:
+    """Return the audit's entries for an attack that cannot apply, with the reason."""
     return {
         "label_recovery": None,
         "label_baseline": None,

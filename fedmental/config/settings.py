@@ -275,6 +275,7 @@ class StoppingSettings:
 
     @property
     def seeks_minimum(self) -> bool:
+        """Whether the monitored score is better when lower."""
         if self.mode:
             return self.mode == "min"
         return (

@@ -76,10 +76,12 @@ def deploy(sites: Sequence[str], out: PathLike, host: str = "127.0.0.1", port: i
 
 
 def token_digest(token: str) -> str:
+    """Hash a site's token. The coordinator stores only this."""
     return hashlib.sha256(token.encode()).hexdigest()
 
 
 def read_roster(folder: Path) -> dict[str, Any]:
+    """Read the coordinator's list of sites and their public keys."""
     if not (folder / ROSTER).is_file():
         raise InputError(f"{folder}: has no {ROSTER}. Give the coordinator's folder from `deploy`.")
     return read_json(folder / ROSTER)

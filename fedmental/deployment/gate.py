@@ -33,6 +33,7 @@ class Gate:
 
 
 def version_fault(site: str, version: str) -> str:
+    """Return the message for a site on another version, or an empty string."""
     if version == VERSION:
         return ""
     return (
@@ -42,4 +43,5 @@ def version_fault(site: str, version: str) -> str:
 
 
 def too_late(sites: list[str]) -> str:
+    """Return the message for sites that did not join."""
     return f"{', '.join(sites)} did not join in time. Start each, or raise --timeout."

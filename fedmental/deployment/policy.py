@@ -64,6 +64,8 @@ class Refused(InputError):
 
 
 class Policy(Document):
+    """A site's `site.yaml`. docs/deployment.md describes each key."""
+
     name: str
     coordinator: str
     data: dict[_OwnOption, str | list[str] | dict[str, Any]]
@@ -97,7 +99,7 @@ class Policy(Document):
     markers: list[str] = []
 
     def fewest_in_sum(self, noised: bool) -> int:
-        """Of the site's own training people, since it cannot check the other sites'."""
+        """Return the fewest of this site's people that a sum may hold."""
         if self.fewest_people:
             return self.fewest_people
         return FEWEST_WITHOUT_NOISE if self.honest_nodes and not noised else 1
@@ -110,6 +112,7 @@ class Policy(Document):
 
 
 def recipe_of(config: Config) -> str:
+    """Return the options of a config that sites need, as JSON."""
     whole = asdict(config)
     chosen = {
         name: {key: whole[name][key] for key in keys.split()} for name, keys in _RECIPE.items()
@@ -139,26 +142,28 @@ def _is_plain(value: Any) -> bool:
 
 @dataclass(frozen=True)
 class Site:
-    """Its policy is read afresh for every request, so a withdrawal holds from the next one."""
+    """A site's folder and policy. The policy is read for every request, so edits hold at once."""
 
     folder: Path
     policy: Policy
 
     @classmethod
     def open(cls, folder: Path) -> "Site":
+        """Read the policy in a site's folder."""
         if not (path := folder / POLICY).is_file():
             raise InputError(f"{folder}: has no {POLICY}. Give a site's folder from `deploy`.")
         return cls(folder.absolute(), load_document(str(path), Policy, "policies", "Correct it"))
 
     @property
     def split_key(self) -> Path:
-        """Made here, once: the coordinator never has it."""
+        """The file with the secret that splits this site's people. It is made on first use."""
         if not (path := self.folder / "split.key").exists():
             with replacing(path) as file:
                 file.write(secrets.token_hex(32).encode())
         return path
 
     def own_data(self) -> dict[str, Any]:
+        """Return the `--data.*` options that read this site's file."""
         data: dict[Any, Any] = dict(self.policy.data)
         if not isinstance(data.get("path"), str):
             raise InputError(f"{self.folder / POLICY}: `data` needs one `path`. Correct it.")
@@ -228,6 +233,7 @@ class Site:
         return content | {"shards": {"clients": 1}}
 
     def config(self, recipe: str) -> Config:
+        """Turn a coordinator's recipe into a config for this site's data."""
         content = self.checked(recipe)
         # The parser would read these as YAML, and import any class that it found in them.
         arguments = content["features"].pop("init_args")

@@ -32,10 +32,14 @@ Count = Annotated[int, Field(ge=0, le=10**8)]
 
 
 class Malformed(ValueError):
+    """A message is not of this version's protocol."""
+
     pass
 
 
 class Body(BaseModel):
+    """A message between a coordinator and a site, sent as JSON."""
+
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
 
     def text(self) -> str:

@@ -25,9 +25,11 @@ class Greeting(Body):
 
 
 def as_message(text: str) -> bytes:
+    """Pack text as a message of tensors."""
     return pack({"text": torch.tensor(list(text.encode()), dtype=torch.uint8)})
 
 
 def text_in(data: bytes) -> str:
+    """Read the text that `as_message` packed."""
     text = unpack(data, torch.device("cpu")).get("text", torch.zeros(0))
     return text.byte().numpy().tobytes().decode(errors="replace")

@@ -10,6 +10,7 @@ _SIMULATED = (
 
 
 def what_leaves(config: Config) -> list[str]:
+    """List what each site sends, and to whom."""
     if config.setting == "federated":
         points = _federated(config)
     elif config.setting == "split":
@@ -119,6 +120,7 @@ def _other_connections(config: Config) -> list[str]:
 
 
 def who_is_trusted(config: Config) -> list[str]:
+    """List who must be trusted, and with what."""
     points = ["Whoever holds a person's records, and whoever runs a simulation, sees all of them."]
     if config.mechanism.draws_respondents:
         points.append(

@@ -37,6 +37,7 @@ class Manifest(BaseModel):
 
 
 def read_manifest(folder: Path) -> Manifest:
+    """Read an export's `export.json`."""
     path = folder / MANIFEST
     content = read_json(path)
     if content["format"] != 1:
@@ -67,6 +68,7 @@ def decision_tensors(
 
 
 def exported_decisions(folder: Path, names: list[str]) -> dict[str, Decision]:
+    """Read the decisions that an export keeps among its weights."""
     try:
         with safe_open(folder / MODEL, "pt") as file:
             return {

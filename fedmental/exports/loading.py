@@ -34,6 +34,7 @@ _AFRESH = {
 def open_model(
     folder: PathLike, overrides: Overrides, threshold: float | None, site: str | None = None
 ) -> StoredModel:
+    """Open a run or an export, with the options that describe the new file."""
     require(threshold is None or 0 < threshold < 1, "threshold", threshold, "in (0, 1)")
     given = as_arguments(overrides)
     if is_given("decision", given):

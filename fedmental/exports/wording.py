@@ -14,6 +14,7 @@ def as_text(value: object) -> str:
 
 
 def section(heading: str, points: Iterable[str]) -> str:
+    """Return a Markdown heading with a list of points."""
     return f"## {heading}\n\n" + "".join(f"- {point}\n" for point in points)
 
 

@@ -7,24 +7,26 @@ from lightning_modules import SplitLanguageModel
 
 
 def clip_tokens(states: torch.Tensor, bound: float | None) -> torch.Tensor:
+    """Shorten each token's activation to at most `bound`."""
     if bound is None:
         return states
     return states * bound / states.norm(dim=-1, keepdim=True).clamp(min=bound)
 
 
 def noise_generator(model: SplitLanguageModel) -> torch.Generator:
-    """Kept on the model, where a checkpoint can find it."""
+    """Return the generator of the noise. It is kept on the model, for checkpoints."""
     return vars(model).setdefault("_noise_generator", torch.Generator())
 
 
 def protect_activations(model: SplitLanguageModel, config: Config) -> None:
+    """Clip and noise what every client of a split model sends."""
     generator = noise_generator(model).manual_seed(config.seed)
     for client in (model.client, *model.copies):
         protect(client, config, generator)
 
 
 def protect(client: torch.nn.Module, config: Config, generator: torch.Generator) -> None:
-    """In training and in answering alike. Gradients flow back through the clipping."""
+    """Clip and noise one client's output, in training and in answering."""
     if (bound := config.split.clip_norm) is None:
         return
 

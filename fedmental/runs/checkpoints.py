@@ -26,7 +26,7 @@ from fedmental.runs.folder import (
 
 
 class Checkpoints:
-    """`stored` is the monitor's state from an earlier start, if that finished a step."""
+    """Saves a run's state after each step. `stored` is that of an earlier start, if any."""
 
     def __init__(self, folder: Path, fingerprint: str) -> None:
         self._path = folder / CHECKPOINTS / "state.pt"
@@ -47,13 +47,15 @@ class Checkpoints:
 
     @property
     def seconds(self) -> float:
-        """Over all starts."""
+        """Training seconds, including the time before a resume."""
         return self._earlier + time.perf_counter() - self._started
 
     def start_clock(self) -> None:
+        """Start timing this start's training."""
         self._started = time.perf_counter()
 
     def save(self, monitor: dict[str, Any] | None) -> None:
+        """Store the monitor's state atomically. None clears it."""
         # Through memory, because torch would turn a full disk's error into one of its own.
         torch.save(self._head | {"seconds": self.seconds, "monitor": monitor}, held := io.BytesIO())
         with replacing(self._path) as file:
@@ -61,7 +63,7 @@ class Checkpoints:
 
 
 def load_checked(path: Path) -> Any:
-    """`torch.save` stores a checksum for each part, which `torch.load` does not look at."""
+    """Load a checkpoint, verifying the checksums that `torch.load` would ignore."""
     checked = io.BytesIO()
     try:
         with zipfile.ZipFile(path) as stored, zipfile.ZipFile(checked, "w") as copy:
@@ -75,7 +77,7 @@ def load_checked(path: Path) -> Any:
 
 @contextmanager
 def holding(folder: Path) -> Iterator[None]:
-    """The system lets go of the lock when a process dies, however it does."""
+    """Lock a run's folder. The system frees the lock if the process dies."""
     (own := folder / CHECKPOINTS).mkdir(exist_ok=True)
     try:
         lock = FileLock(own / "lock", timeout=0).acquire()
@@ -88,11 +90,13 @@ def holding(folder: Path) -> Iterator[None]:
 
 
 def write_draw(folder: Path, draw: dict[str, Any]) -> None:
+    """Store a run's synthetic respondents, unless an earlier start did."""
     if not (folder / SYNTHETIC).exists():
         write_json(folder / SYNTHETIC, {"format": 1, "checksum": _checksum(draw), "surveys": draw})
 
 
 def read_draw(folder: Path) -> dict[str, Any]:
+    """Read a run's synthetic respondents. Raises InputError if they are damaged."""
     path = folder / SYNTHETIC
     content = read_json(path) if path.is_file() else {}
     if not content or content.get("checksum") != _checksum(content.get("surveys")):

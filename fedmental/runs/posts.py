@@ -67,12 +67,15 @@ class PostsTask:
         self._check_logits()
 
     def build_model(self) -> LightningModule:
+        """Build another model with the same initial weights."""
         return build_model(self.config, self.model_arguments)
 
     def validate(self) -> Row:
+        """Score the model's own answers on validation users."""
         return self._validation_scores(Decision())
 
     def at_site(self, name: str) -> Self:
+        """Return the same task on one site's users, with a model of its own."""
         site = copy(self)
         site.config = site_config(self.config)
         sides = vars(self.split)
@@ -88,6 +91,7 @@ class PostsTask:
         return site
 
     def test(self, folder: Path, outcome: FitResult, seconds: float) -> dict[str, Any]:
+        """Write the test predictions, and return this task's part of `result.json`."""
         corpus = self.corpus
         decided: dict[str, Any] = {}
         stored: dict[str, Any] = {}
@@ -167,6 +171,7 @@ class PostsTask:
         return {"loss": float(loss), **known(score([predictions], POSTS_VALIDATION))}
 
     def decide(self) -> dict[str, Decision]:
+        """Fit the calibration and operating point on validation users."""
         config = self.config
         judges = self.validation if len(self.validation) else self.trained  # At a tiny site.
         if not len(judges):

@@ -24,6 +24,8 @@ FEWEST_SCORED = 5  # With fewer test people, a site's scores would tell of each.
 
 
 class SitedTask(Task, Protocol):
+    """A task whose sites can each have a model of their own."""
+
     def at_site(self: "Sited", name: str) -> "Sited":
         """The same task on one site's people, centralized, with a model of its own."""
         ...
@@ -53,6 +55,7 @@ def with_site_clients(config: Config, training_sites: Iterable[str]) -> Config:
 
 
 def site_sizes(config: Config, training_sites: Iterable[str]) -> tuple[int, ...]:
+    """Return each site's number of clients, where each site is a node."""
     return tuple(Counter(training_sites).values()) if config.sites.as_clients else ()
 
 
@@ -78,5 +81,6 @@ def site_models(
 
 
 def site_record(train: int, samples: int, people: int, scores: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a site's entry in `by_site`. Scores on too few people are withheld."""
     shown = scores if people >= FEWEST_SCORED else dict.fromkeys(("test", "constant"))
     return {"train": train, "samples": samples, **shown}

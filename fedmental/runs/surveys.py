@@ -85,6 +85,7 @@ class SurveysTask:
 
     @cached_property
     def train(self) -> SurveyInputs | People | Shards:
+        """The training data: pooled, or with a client for each person or shard."""
         if self.config.trains_by_person:
             people = People.of(self.split.people, self.featurise)
             return replace(people, site_sizes=site_sizes(self.config, self._training_sites))
@@ -94,9 +95,11 @@ class SurveysTask:
         return Shards(inputs, self.split.shards, self.config.trainer.batch_size)
 
     def build_model(self) -> LightningModule:
+        """Build another model with the same initial weights."""
         return build_model(self.config, self.model_arguments)
 
     def validate(self) -> Row:
+        """Score the model's own answers on validation people."""
         return self._validation_scores({})
 
     def _predict(
@@ -114,6 +117,7 @@ class SurveysTask:
         return scores
 
     def at_site(self, name: str) -> Self:
+        """Return the same task on one site's people, with a model of its own."""
         site = copy(self)
         vars(site).pop("train", None)
         site.config = site_config(self.config)
@@ -129,6 +133,7 @@ class SurveysTask:
         return site
 
     def decide(self) -> dict[str, Decision]:
+        """Fit each outcome's calibration and operating point on validation people."""
         judges = self.validation if len(self.validation) else self.train  # At a tiny site.
         if not (isinstance(judges, Columns) and len(judges)):
             return {}
@@ -136,6 +141,7 @@ class SurveysTask:
         return decide_outcomes(self.model, judges, self._classes, counts, self.config)
 
     def test(self, folder: Path, outcome: FitResult, seconds: float) -> dict[str, Any]:
+        """Write the test predictions, and return this task's part of `result.json`."""
         split = self.split
         decisions = self.decide() if self.config.sites.model != "alone" else {}
         decided: dict[str, Any] = {}
@@ -236,6 +242,7 @@ class SurveysTask:
 
 
 def write_schemas(folder: Path, schemas: Sequence[Schema]) -> None:
+    """Store the schemas in a run folder, numbered in order."""
     (folder / SCHEMAS).mkdir(exist_ok=True)
     for number, schema in enumerate(schemas, 1):
         (folder / SCHEMAS / f"{number:03d}.yaml").write_text(dump_document(schema), "utf-8")

@@ -19,7 +19,7 @@ SiteOf = dict[str, dict[str, str]]
 
 
 def respondents_sites(surveys: Surveys, config: Config) -> SiteOf:
-    """Empty where there is one survey, and nothing to cut it into sites."""
+    """Return each respondent's site. It is empty for one survey with no sites."""
     if config.sites.count:
         site_of = made_up_sites(config.sites, config.seed)
         return {
@@ -38,7 +38,7 @@ def respondents_sites(surveys: Surveys, config: Config) -> SiteOf:
 
 
 def leave_out_sites(sides: Sides, site_of: SiteOf, data: DataSettings) -> None:
-    """They are tested on their usual test people, and nobody else is."""
+    """Test only on the sites of `--data.left_out`, and train on the others."""
     known = {site for own in site_of.values() for site in own.values()}
     left_out = named_sites(as_list(data.left_out), known, "--data.left_out")
     if left_out == known:
@@ -49,6 +49,7 @@ def leave_out_sites(sides: Sides, site_of: SiteOf, data: DataSettings) -> None:
 
 
 def cap_each_site(sides: Sides, cap: int, seed: int) -> None:
+    """Keep at most `cap` training people at each site."""
     people = [(one.site, one.key) for own in sides.values() for one in own["train"]]
     taken = first_at_each_site(people, cap, seed)
     for own in sides.values():
@@ -64,11 +65,12 @@ class Pool:
     size: int
 
     def first(self, count: int) -> list[Sample]:
+        """Return the samples in the first `count` places."""
         return self.samples[: bisect_left(self.places, count)]
 
 
 def shuffled_pool(survey: Survey, respondents: Sequence[Respondent], seed: int) -> Pool:
-    """The stratified partition's: answered samples, in an order that their answers decide."""
+    """Order the answered samples for the stratified partition. Answers decide the order."""
 
     def place(sample: Sample) -> float:
         return draw(seed, sample.topic.name, sample.respondent.person, sample.respondent.answers)
@@ -110,6 +112,7 @@ _DOMINANT_SHARE = 0.6
 
 
 def client_shares(settings: ShardSettings) -> list[float]:
+    """Return each client's share of the training samples."""
     others = settings.clients - 1
     weights = {
         "equal": [1.0] * settings.clients,

@@ -31,6 +31,8 @@ Sides = dict[str, list[Respondent]]
 
 
 class Home(NamedTuple):
+    """The survey and site where a person's epsilon is spent."""
+
     survey: str
     site: str
 

@@ -65,7 +65,10 @@ def plans_of(
     clients: Mapping[str, int],
     suit: Callable[[MutableMapping[str, Any]], None],
 ) -> dict[str, Plan]:
-    """`clients` has each site's number of them. `suit` edits a request as it would be sent."""
+    """Return, for each site, everything that it will be asked for up to `last_round`.
+
+    `clients` has each site's number of them. `suit` edits a request as it would be sent.
+    """
     coming = strategy.rounds_done + 1
     alike: dict[str, tuple[dict[str, Any], list[Any]]] = {}
     for number in range(coming, last_round + 1):
@@ -107,7 +110,7 @@ _FAREWELL_SECONDS = 10
 
 
 class Consortium:
-    """`told` has every site's description, in the order of their names. Set `study` before use."""
+    """The sites of one run. `told` has their descriptions, by name. Set `study` before use."""
 
     def __init__(
         self, config: Config, grid: SiteGrid, out: Path | None, turned_away: Mapping[str, str]
@@ -126,16 +129,19 @@ class Consortium:
 
     @property
     def clients(self) -> dict[str, int]:
+        """Each site's number of clients."""
         is_client = self.study.site_is_client
         return {name: 1 if is_client else own.people for name, own in self.told.items()}
 
     @property
     def roster(self) -> dict[str, int]:
+        """Each node's number of clients, by Flower's id."""
         node_of = {name: str(node) for node, name in self._grid.names.items()}
         return {node_of[name]: count for name, count in self.clients.items()}
 
     @property
     def warnings(self) -> list[str]:
+        """Which sites missed rounds or were not scored."""
         missed = self._missed.items()
         return [
             *(f"The site {name} was left out of {len(own)} round(s)." for name, own in missed),
@@ -186,7 +192,7 @@ class Consortium:
         return lost <= share * sum(clients.values())
 
     def check(self, strategy: FedAvg, last_round: int) -> int:
-        """Returns the last round that any site has been charged for."""
+        """Ask the sites whether they would serve the plan. Returns the last round paid for."""
         self._strategy = strategy
         plans = plans_of(strategy, last_round, self.clients, self._suit_to_sites)
         arrays = [*strategy.weights, *strategy.broadcast(strategy.rounds_done + 1)]
@@ -213,6 +219,7 @@ class Consortium:
         return max((own.paid_round for own in verdicts.values()), default=0)
 
     def serve(self, main: ServerMain) -> None:
+        """Run the strategy's rounds over the sites."""
         assert self._out is not None
         store_descriptions(self._out, self.run, self.told)
         study = self.study.text()
@@ -287,6 +294,7 @@ class Consortium:
         return found
 
     def hand_over(self, weights: NDArrays, ending: Ending) -> None:
+        """Send every site the finished model and its privacy record."""
         replies = self._ask(FINISH, weights, lambda name: {BODY: ending.text()}, _anyone)
         if without := sorted({*replies.missing, *replies.refusals}):
             log.warning(
@@ -307,6 +315,7 @@ class Consortium:
 
 
 def say_farewell(grid: SiteGrid) -> None:
+    """Tell the sites that the run is over."""
     grid.can_spare = _anyone
     ask(grid, LEAVE, [], lambda name: {}, _FAREWELL_SECONDS)
 

@@ -36,6 +36,7 @@ _IDLE_DATA_OPTIONS = (
 
 
 def across_sites(config: Config, sites: int) -> Config:
+    """Check that a config can be deployed, and adapt it to this many sites."""
     require(not config.data.path, "data.path", config.data.path, "left out: sites have the data")
     kinds = ("federated", "split")
     require(config.setting in kinds, "setting", config.setting, "federated or split")

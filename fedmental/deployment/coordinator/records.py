@@ -19,7 +19,7 @@ NOISED = "Sites added noise to their counts, so the scores are estimates."
 
 
 def run_name(out: Path | None, config: Config) -> RunName:
-    """A resumed run keeps its id, wherever its folder is."""
+    """Name a run for its sites. A resumed run keeps its id, wherever its folder is."""
     run_id = secrets.token_hex(16)
     if out and (path := out / CHECKPOINTS / _RUN_ID).exists():
         run_id = path.read_text(errors="replace")
@@ -30,19 +30,20 @@ def run_name(out: Path | None, config: Config) -> RunName:
 
 
 def store_run_name(out: Path, name: RunName) -> None:
-    """Before anything is released under it."""
+    """Store the run's id. Call this before anything is released under it."""
     with replacing(out / CHECKPOINTS / _RUN_ID) as file:
         file.write(name.id.encode())
 
 
 def store_descriptions(out: Path, name: RunName, told: Mapping[str, Description]) -> None:
-    """So that the run can resume while a site is away."""
+    """Store the sites' descriptions, so that the run can resume while one is away."""
     store_run_name(out, name)
     sites = {site: own.text() for site, own in told.items()}
     write_json(out / CHECKPOINTS / _DESCRIPTIONS, {"format": 1, "sites": sites})
 
 
 def stored_descriptions(out: Path | None) -> dict[str, Description]:
+    """Read the sites' descriptions from an earlier start of this run."""
     if out is None or not (out / CHECKPOINTS / _DESCRIPTIONS).exists():
         return {}
     path = out / CHECKPOINTS / _DESCRIPTIONS
@@ -53,6 +54,7 @@ def stored_descriptions(out: Path | None) -> dict[str, Description]:
 
 
 def site_data_record(names: Iterable[str], fingerprint: str, noised: bool) -> dict[str, Any]:
+    """Return the `data` part of a coordinator's `result.json`."""
     return {
         "synthetic": False,
         "sources": sorted(names),

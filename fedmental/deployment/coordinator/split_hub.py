@@ -57,12 +57,14 @@ class Shapes:
 
     @property
     def most_bytes(self) -> int:
+        """The size of the largest message that a site may send."""
         logits = self.vocabulary * min(self.tokens, 256)
         return 2**16 + max(
             self.part_bytes, 4 * self.rows * max(self.tokens * (self.width + 4), logits)
         )
 
     def fault(self, request: str, message: Message) -> str | None:
+        """Say what is wrong with a site's message, or return None."""
         if not all(tensor.isfinite().all() for tensor in message.values()):
             return "holds a number that is not finite"
         if request == "ready":
@@ -101,6 +103,7 @@ class Line:
     bytes_down: int = 0
 
     def receive(self, timeout: float) -> tuple[str, bytes]:
+        """Wait for the site's next request."""
         try:
             request, data, self._waiting = self.inbox.get(timeout=timeout)
         except queue.Empty:
@@ -109,11 +112,13 @@ class Line:
         return request, data
 
     def reply(self, command: str, data: bytes) -> None:
+        """Answer the request that was received last."""
         self.bytes_down += len(data)
         self._waiting.set_result((command, data))
 
 
 def hub(lines: dict[str, Line], gate: Gate, recipe: str, run: RunName, shapes: Shapes) -> FastAPI:
+    """Build the web application that passes sites' messages to their lines."""
     app = FastAPI(openapi_url=None)
 
     @app.get(RECIPE_ROUTE)

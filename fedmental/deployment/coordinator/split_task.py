@@ -50,6 +50,7 @@ class RowNumbers:
 
 
 def weights_of(part: torch.nn.Module) -> Message:
+    """Return a model part's trainable weights as a message."""
     return {str(at): weight for at, weight in enumerate(trainable(part))}
 
 

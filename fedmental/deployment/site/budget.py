@@ -38,7 +38,7 @@ _MARGIN = 1.05  # A run at another epsilon takes other rounds, whose accounting 
 
 
 def once_each(people: Iterable[str], charge: Any) -> Charges:
-    """With no `charge`, the people only have to be under the cap already."""
+    """Charge each person once. With no `charge`, they only have to be under the cap already."""
     times = {json.dumps(charge): 1} if charge else {}
     return dict.fromkeys(people, times)
 
@@ -50,7 +50,10 @@ def check_cap(
     asked_epsilon: float | None = None,
     option: str = "--privacy.epsilon",
 ) -> None:
-    """`asked_epsilon` is the value of `option` from which the `further` charges follow."""
+    """Raise `Refused`, with a remedy, if the `further` charges would pass the site's cap.
+
+    `asked_epsilon` is the value of `option` from which those charges follow.
+    """
     if not policy.epsilon:
         return
     most = _most_after(policy, ledger, further)
@@ -116,6 +119,7 @@ _KEPT_REPLIES = 3
 
 
 def evaluation_release(policy: Policy) -> Release:
+    """Return the release that scoring one held-out split costs its people."""
     z = calibrate(lambda z: [Release("replace", z)], policy.evaluation_epsilon, policy.delta)
     return Release("replace", z)
 
@@ -123,7 +127,7 @@ def evaluation_release(policy: Policy) -> Release:
 def charge_for(
     site: Site, asked: Instructions, size: int, users: int, quorum: Quorum | None
 ) -> Any:
-    """From what the site is about to do, and not from what the coordinator says that it is."""
+    """Work out a round's cost from what the site will do, whatever the coordinator says of it."""
     charge = _charge(site, asked, size, users, quorum)
     fewest = site.policy.fewest_in_sum(noised=charge != NO_NOISE)
     if 0 < users < fewest:
@@ -207,7 +211,10 @@ def released(
 
 
 def spent(folder: PathLike) -> dict[str, Any]:
-    """Each epsilon is that of the person who has spent most. It names nobody."""
+    """Report what a site's people have spent, by run. It names nobody.
+
+    Each epsilon is that of the person who has spent most.
+    """
     site = Site.open(Path(folder))
     policy = site.policy
     ledger = read_ledger(site.folder / LEDGER)
@@ -244,6 +251,7 @@ def spent(folder: PathLike) -> dict[str, Any]:
 
 
 def format_spent(found: dict[str, Any]) -> str:
+    """Turn the result of `spent` into text."""
     lines = [
         f"{found['site']}: {found['people']:,} people have been charged. The most that one has "
         f"spent is epsilon {found['spent']:.3g} (delta {found['delta']:g}, {found['neighbours']} "

@@ -37,6 +37,7 @@ from strategies.randomness import Purpose, Vector
 
 
 def description_of(site: Site, recipe: str, asks_class_counts: bool) -> Description:
+    """Return what a site tells the coordinator about itself."""
     policy = site.policy
     # Only a site that would send its people's updates in the clear tells these.
     tells_counts = asks_class_counts and not policy.is_protected
@@ -58,7 +59,7 @@ def description_of(site: Site, recipe: str, asks_class_counts: bool) -> Descript
 
 
 def holdings_at(site: Site, recipe: str, study_text: str = "") -> Holdings:
-    """With no study, a posts site takes itself to be the only one."""
+    """Return the site's data set for a study. With no study, a posts site is the only one."""
 
     def hold() -> Holdings:
         config, own = _read(site, recipe)
@@ -81,6 +82,8 @@ def _read(site: Site, recipe: str) -> tuple[Config, People | SiteSurvey]:
 
 
 class SiteClient(NumPyClient):
+    """Answers a coordinator's requests with one site's data, within its policy."""
+
     def __init__(self, site: Site, recipe: str, quorum: Quorum | None = None) -> None:
         self._site = site
         self._recipe = recipe

@@ -29,7 +29,7 @@ _latest: dict[tuple[Path, str], tuple[object, Any]] = {}
 
 
 def remembered(site: Site, kind: str, key: object, make: Callable[[], Value]) -> Value:
-    """Made again if the `key` or one of the site's files has changed."""
+    """Return `make()`, reusing the last result until `key` or one of the site's files changes."""
     data = site.own_data()
     files = map(Path, [data["path"], data["split_keys"], *as_list(data.get("schema"))])
     stamps = [(one.stat().st_mtime_ns, one.stat().st_size) for one in files if one.exists()]
@@ -43,10 +43,12 @@ def remembered(site: Site, kind: str, key: object, make: Callable[[], Value]) ->
 def remembered_reading(
     site: Site, settings: DataSettings, read: Callable[[DataSettings], Value]
 ) -> Value:
+    """Read the site's file, unless it was read with these settings and is unchanged."""
     return remembered(site, "reading", (read, settings), lambda: read(settings))
 
 
 def forget(site: Site) -> None:
+    """Free what is held in memory for a site."""
     for place in [place for place in _latest if place[0] == site.folder]:
         del _latest[place]
 
@@ -73,6 +75,7 @@ def left_out(site: Site, ids_in_data: Callable[[], set[str]]) -> set[str]:
 
 
 def left_out_of_survey(site: Site, survey: Survey) -> set[str]:
+    """Return the ids of the respondents who withdrew."""
     if not survey.schema.id:
         # Row numbers are not ids: one that was removed is now somebody else's.
         if set(site.policy.withdrawn) - set(site.policy.already_removed):

@@ -32,22 +32,26 @@ Kind = Literal["alone", "joint", "personal"]
 
 @dataclass(frozen=True)
 class Received:
+    """The finished joint model, as a site got it."""
+
     holdings: Holdings
     weights: NDArrays
     ending: Ending
 
     @property
     def privacy(self) -> dict[str, Any] | None:
+        """The coordinator's privacy record, or None."""
         return self.ending.privacy.model_dump() if self.ending.privacy else None
 
     @property
     def own_survey(self) -> dict[str, str]:
+        """The entry of `result.json` that names this site's survey."""
         is_survey = self.holdings.config.task == "surveys"
         return {"own_survey": self.holdings.site.policy.name} if is_survey else {}
 
 
 def conclude(received: Received) -> Path:
-    """Returns a new folder under the site's `runs`."""
+    """Export the joint model and compare it with training alone, in a new folder under `runs`."""
     site = received.holdings.site
     label = received.holdings.study.run.label
     names = (label if number == 1 else f"{label}-{number}" for number in count(1))

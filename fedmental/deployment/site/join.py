@@ -161,6 +161,7 @@ def _check_withdrawals(site: Site) -> None:
 
 
 def connection(site: Site) -> httpx.Client:
+    """Open an HTTPS client that trusts only the deployment's own certificate."""
     token = (site.folder / TOKEN).read_text().strip()
     return httpx.Client(
         base_url=f"https://{site.policy.coordinator}",

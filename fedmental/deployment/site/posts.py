@@ -58,6 +58,7 @@ def everybody_at(site: Site, clean: bool = True) -> tuple[Corpus, frozenset[str]
 
 
 def people_at(site: Site, settings: DataSettings) -> People:
+    """Read and split a site's users, without those who withdrew."""
     corpus, at_risk = everybody_at(site, settings.clean)
     gone = left_out(site, lambda: {user.id for user in corpus.users})
     spelt = {label_text(own): label_text(word) for own, word in site.policy.spellings.items()}
@@ -115,6 +116,7 @@ def _told_labels(
 
 
 def describe_people(people: People, tells_counts: bool) -> dict[str, Any]:
+    """Return the fields of a posts site's `Description`."""
     train = people.sides["train"]
     return {
         "people": len(train),
@@ -127,6 +129,8 @@ def describe_people(people: People, tells_counts: bool) -> dict[str, Any]:
 
 
 class PostHoldings(Holdings):
+    """A posts site's data set for one study."""
+
     unbounded_sums = 1
 
     def __init__(self, site: Site, config: Config, study: Study, people: People) -> None:

@@ -82,6 +82,7 @@ def checked_class_weights(holdings: Holdings, text: object) -> list[float] | Non
 
 
 def rows_asked_for(holdings: Holdings, asked: Instructions) -> list[int]:
+    """Return the site's own numbers for the clients in a request."""
     rows = [user - asked.first_user for user in asked.users]
     if asked.hosted != len(holdings.hosted):
         raise Refused("its users have changed since the run began. Start a new run.")
@@ -91,6 +92,7 @@ def rows_asked_for(holdings: Holdings, asked: Instructions) -> list[int]:
 
 
 def people_in(holdings: Holdings, rows: Sequence[int]) -> list[str]:
+    """Return the ids of the people behind these clients."""
     return [person for row in rows for person in holdings.hosted[row]]
 
 

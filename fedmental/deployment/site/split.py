@@ -47,6 +47,7 @@ class Caller:
         self._client, self._start, self._steps = client, secrets.token_hex(8), itertools.count()
 
     def call(self, request: str, data: bytes) -> tuple[str, bytes]:
+        """Send a request, and return the server's command and data."""
         headers, failures = {"request": request, "step": f"{self._start}.{next(self._steps)}"}, 0
         while True:
             try:
@@ -113,6 +114,7 @@ def check_same_policy(site: Site) -> None:
 
 
 def serve_split(site: Site, client: httpx.Client, offer: httpx.Response) -> None:
+    """Take part in a split run until the server ends it."""
     caller = Caller(client)
     run = RunName.read(unquote(offer.headers["run"]))
     try:

@@ -26,12 +26,14 @@ class SiteStates(ClientStates):
 
 
 def state_path(site: Site, run: str) -> Path:
+    """Return the private folder for what a site keeps of one run."""
     root = site.folder / STATES
     root.mkdir(mode=0o700, exist_ok=True)
     return root / str(_number(run))
 
 
 def forget_withdrawn(site: Site) -> None:
+    """Delete the stored state of everybody who withdrew."""
     for person in {*site.policy.withdrawn, *site.policy.already_removed}:
         for folder in (site.folder / STATES).glob(f"*/{_number(person)}"):
             shutil.rmtree(folder)

@@ -47,6 +47,7 @@ from strategies.randomness import Vector
 
 
 def surveys_at(site: Site, outcomes: Any = None) -> Surveys:
+    """Read a site's one survey."""
     if len(as_list(outcomes)) > 1:  # Some may be other sites' outcomes.
         schema = surveys_at(site).surveys[0].schema
         outcomes = [name for name in outcomes if schema.outcomes_named([name])] or outcomes
@@ -69,7 +70,7 @@ def _read(settings: DataSettings) -> Surveys:
 
 
 class SiteSurvey:
-    """With `name`, the survey takes it, as it would among several files."""
+    """A site's survey, split by its key. With `name`, the survey takes that name."""
 
     def __init__(self, site: Site, config: Config, name: str = "") -> None:
         self.site = site
@@ -87,6 +88,7 @@ class SiteSurvey:
 
     @property
     def surveys(self) -> Surveys:
+        """The survey as a collection of one."""
         return replace(self._loaded, surveys=(self.survey,), notes=Notes())
 
     @property
@@ -111,11 +113,13 @@ class SiteSurvey:
 
     @property
     def has_fixed_size(self) -> bool:
+        """Whether blank outcomes must not change the number of training samples."""
         is_drawn = self.config.mechanism.replaces_answers
         return self.site.policy.is_protected or is_drawn
 
     @property
     def counts(self) -> dict[str, int]:
+        """The number of samples in each split, as the site tells it."""
         held_out = self.split if self.site.policy.exact_evaluation else self.places
         return {
             "train": len((self.places if self.has_fixed_size else self.split).train),
@@ -124,11 +128,13 @@ class SiteSurvey:
         }
 
     def ids(self, side: str) -> list[str]:
+        """Return the ids of one split's people."""
         if not self.survey.keeps_duplicates:  # Answers then decide who is where.
             return sorted({one.id for one in self.survey.respondents})
         return ids_of(getattr(self.places, side))
 
     def described(self, tells_counts: bool) -> dict[str, Any]:
+        """Return the fields of a survey site's `Description`."""
         answers = Counter(f"{one.topic.name}/{one.label}" for one in self.split.train)
         return {
             "people": len(self.places.people),
@@ -141,10 +147,12 @@ class SiteSurvey:
 
 
 def ids_of(samples: Sequence[Sample]) -> list[str]:
+    """Return the sorted ids of these samples' respondents."""
     return sorted({sample.respondent.id for sample in samples})
 
 
 def answering(respondent: Respondent, survey: Survey) -> Respondent:
+    """Return the respondent with every blank outcome filled in."""
     answers = list(respondent.answers)
     for topic in survey.topics:
         if answers[topic.position] is None:
@@ -162,6 +170,7 @@ def draw_charge(own: SiteSurvey, run: RunName) -> Any:
 
 
 def training_samples(own: SiteSurvey, run: RunName) -> list[Sample]:
+    """Return what a site trains on as one client: true, randomised or synthetic samples."""
     split = own.split
     if own.config.mechanism.replaces_answers:
         rows = (Respondent("", "", tuple(answers)) for answers in _drawn(own, run))
@@ -226,6 +235,8 @@ def _withdrawn(own: SiteSurvey) -> list[str]:
 
 
 class SurveyHoldings(Holdings):
+    """A survey site's data set for one study."""
+
     unbounded_sums = 2
     may_be_silent = False
 
