@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fedmental.data.inspection import inspect
     from fedmental.data.readers import Reader
     from fedmental.data_module import datamodule
+    from fedmental.declaring import declare
     from fedmental.deployment.coordinator.coordinate import coordinate
     from fedmental.deployment.credentials import deploy
     from fedmental.deployment.site.budget import spent
@@ -48,6 +49,7 @@ __all__ = [
     "audit",
     "coordinate",
     "datamodule",
+    "declare",
     "demo",
     "deploy",
     "evaluate",
@@ -76,6 +78,7 @@ _MODULES = {
     "audit": "auditing.audit",
     "coordinate": "deployment.coordinator.coordinate",
     "datamodule": "data_module",
+    "declare": "declaring",
     "demo": "studies.demo",
     "deploy": "deployment.credentials",
     "evaluate": "exports.evaluate",

@@ -20,9 +20,10 @@ from fedmental.config.settings import DataSettings
 from fedmental.errors import InputError, TrainingError
 from fedmental.reports.audit_findings import audit_summary
 from fedmental.reports.comparison import find_runs, score_tables
+from fedmental.reports.totals import total_in_words
 from fedmental.studies.study_file import load_study
 
-_FLAGS = ("--print_config", "--resume", "--dry-run", "--dry_run", "--json")
+_FLAGS = ("--print_config", "--resume", "--dry-run", "--dry_run", "--json", "--confirm")
 _SITE_HELP = "take this site's own model, where the run has one for each"
 _THRESHOLD_HELP = "flag those whose at-risk probability is above this"
 
@@ -161,6 +162,17 @@ def _export(arguments: list[str]) -> None:
     print(fedmental.export(**vars(parser.parse_args(arguments))))
 
 
+def _declare(arguments: list[str]) -> None:
+    """Show the labels or answers that leave with a model, and declare them public."""
+    from fedmental.declaring import format_declaration
+
+    parser = _Parser("declare", _declare.__doc__, epilog="--data.* options are as for `inspect`.")
+    parser.add_argument("target", metavar="TARGET", help="a run, a site's folder or a data file")
+    parser.add_argument("--confirm", action="store_true", help="record that the lists are public")
+    options, overrides = parser.parse_known_args(_values_joined(arguments))
+    print(format_declaration(fedmental.declare(overrides=overrides, **vars(options))))
+
+
 def _statement(arguments: list[str]) -> None:
     """Say what a config would protect, for an ethics application. It reads no data."""
     parser = _Parser("statement", _statement.__doc__, epilog="Other options are as for `run`.")
@@ -245,6 +257,8 @@ def _sweep(arguments: list[str]) -> None:
             fold = "" if run.get("fold") is None else f", fold {run['fold']}"
             print(f"{run['label']}, seed {run['seed']}{fold}")
         return
+    if swept["total_spent"]:
+        print(total_in_words(swept["total_spent"]))
     print(f"Report: {swept['report']}")
     if failed := sum(bool(run["error"]) for run in swept["runs"]):
         raise TrainingError(f"{failed} of {len(swept['runs'])} runs failed. The report says why.")
@@ -307,8 +321,13 @@ def _spent(arguments: list[str]) -> None:
     parser = _Parser("spent", _spent.__doc__)
     parser.add_argument("folder", metavar="DIR", help="the site's folder from `deploy`")
     parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--recover",
+        action="store_true",
+        help="replace a lost ledger, by charging everybody the most that anyone has spent",
+    )
     options = parser.parse_args(arguments)
-    found = fedmental.spent(options.folder)
+    found = fedmental.spent(options.folder, recover=options.recover)
     print(json.dumps(found, indent=2) if options.json else format_spent(found))
 
 
@@ -319,6 +338,7 @@ _COMMANDS: dict[str, Callable[[list[str]], None]] = {
     "predict": _predict,
     "evaluate": _evaluate,
     "export": _export,
+    "declare": _declare,
     "statement": _statement,
     "schema": _schema,
     "sweep": _sweep,

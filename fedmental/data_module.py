@@ -105,7 +105,7 @@ class PostsDataModule(DataModule):
     """An example is a user, and a label is a position in `classes`."""
 
     def __init__(self, config: Config, data: PreparedPosts) -> None:
-        datasets = [_OneByOne(getattr(data, side)) for side in SIDES]
+        datasets = [_OneByOne(getattr(data, side).without_silent()) for side in SIDES]
         super().__init__(config, datasets, data.model_arguments)
         self.classes = list(data.records.classes)
 

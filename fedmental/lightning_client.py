@@ -1,6 +1,8 @@
 """A Flower `NumPyClient` around any LightningModule, for a Flower app of your own.
 
-It clips nothing and adds no noise: the server sees this client's weights, loss and size.
+With Flower's own strategies it sends its weights, loss and size. With those of `strategies` it
+sends its update, which is clipped, and noised under local trust, if the strategy has a privacy
+plan. The unit of that privacy is the whole client.
 """
 
 from collections.abc import Mapping, Sized
@@ -17,6 +19,11 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from fedmental.errors import InputError
 from fedmental.training.federated.gradient_terms import add_proximal_gradient
+from strategies import Instructions, Randomness, UpdateSum
+from strategies.clipping import clip
+from strategies.messages import FIRST_USER, USER_COUNT
+from strategies.randomness import Purpose
+from strategies.weights import flatten
 
 Metrics = dict[str, Scalar]
 
@@ -33,6 +40,7 @@ class LightningClient(NumPyClient):
         train_loader: This client's training data.
         val_loader: The data that `evaluate` scores.
         local_epochs: Passes in a round, unless the server's config has `local_epochs`.
+        number: This client's place among all, from 0, so that our strategies' cohorts repeat.
         trainer_options: For the Trainer, such as `accelerator` or `gradient_clip_val`.
     """
 
@@ -42,6 +50,8 @@ class LightningClient(NumPyClient):
         train_loader: Any,
         val_loader: Any = None,
         local_epochs: int = 1,
+        *,
+        number: int | None = None,
         **trainer_options: Any,
     ) -> None:
         if "max_epochs" in trainer_options:
@@ -52,6 +62,11 @@ class LightningClient(NumPyClient):
         self.local_epochs = local_epochs
         self.trainer_options = trainer_options
         self.names = _travelling_names(model)
+        self.number = number
+
+    def get_properties(self, config: Metrics) -> Metrics:
+        """Tell our strategies which of their users this client is, if it has a `number`."""
+        return {} if self.number is None else {FIRST_USER: self.number, USER_COUNT: 1}
 
     def get_parameters(self, config: Metrics | None = None) -> NDArrays:
         """Return a copy of the tensors that travel, in the order of `names`."""
@@ -82,8 +97,35 @@ class LightningClient(NumPyClient):
     def fit(self, parameters: NDArrays, config: Metrics) -> tuple[NDArrays, int, Metrics]:
         """Train, and return the new weights, the number of examples and the metrics.
 
-        The metrics include the round's mean `train_loss`.
+        The metrics include the round's mean `train_loss`. One of our strategies gets the update in
+        place of the weights.
         """
+        if isinstance(config.get("users"), bytes):
+            return self._update(parameters, config).to_reply()
+        return self._train(parameters, config)
+
+    def _update(self, parameters: NDArrays, config: Metrics) -> UpdateSum:
+        """Answer one of our strategies. A private round tells it no loss and no size."""
+        asked = Instructions.from_config(config)
+        if asked.client_rule or asked.scale:
+            raise InputError(
+                "LightningClient: serves no client rule and no secure aggregation. Use FedAvg, "
+                "FedProx or FedOpt with central or local trust, or use fedmental.run."
+            )
+        start = flatten(parameters)
+        if not asked.users:  # Nobody was drawn, and the server's noise is all there is.
+            return UpdateSum(np.zeros(len(start)), 0)
+        trained, examples, metrics = self._train(parameters, config)
+        update = flatten(trained) - start
+        if asked.clip_norm is None:
+            weight = examples if asked.weigh_by_examples else 1
+            logged = {name: float(value) for name, value in metrics.items()}
+            return UpdateSum(weight * update, weight, logged=logged)
+        # From the operating system, since a server that knew the seed could subtract it.
+        noise = Randomness(None).gaussian(len(update), Purpose.USER_NOISE, asked.round_number)
+        return UpdateSum(clip(update[None], asked.clip_norm)[0] + asked.noise_std * noise, 1)
+
+    def _train(self, parameters: NDArrays, config: Metrics) -> tuple[NDArrays, int, Metrics]:
         epochs = int(config.get("local_epochs", self.local_epochs))
         if epochs < 1:
             raise InputError(f"LightningClient: local_epochs is {epochs}. Give 1 or more.")

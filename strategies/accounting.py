@@ -5,7 +5,7 @@ and Wang 2018). With Poisson sampling, and for Skellam noise, the bound is Renyi
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Literal, Self
@@ -77,6 +77,11 @@ class SkellamRelease:
             noise_multiplier=self.noise_multiplier / 2,
         )
 
+    def with_share(self, share: float) -> Self:
+        """Return this release as seen by someone who knows all but this share of its noise."""
+        multiplier = self.noise_multiplier * share**0.5
+        return replace(self, variance=self.variance * share, noise_multiplier=multiplier)
+
     def renyi(self, orders: Vector) -> Vector:
         """Return one release's Renyi divergences (Agarwal et al. 2021, Corollary 3.6).
 
@@ -130,6 +135,20 @@ def epsilon_of(releases: Sequence[AnyRelease], delta: float) -> float:
 
     total = sum(release.count * _renyi_of_one(release) for release in releases)
     return max(0.0, float(rdp.get_privacy_spent(orders=_ORDERS, rdp=total, delta=delta)[0]))
+
+
+def total_epsilon(charges: Iterable[Mapping[str, Any]], delta: float, replaced: bool) -> float:
+    """Compose stored releases, of any mechanisms, into one person's epsilon.
+
+    A charge with an `epsilon` is pure, and adds it `count` times. With `replaced`, the result is
+    for one person's data replaced. Without it, a release under `replace` still counts in full,
+    since sending zero is one of the replacements that it covers.
+    """
+    charges = list(charges)
+    pure = sum(one["epsilon"] * one["count"] for one in charges if "epsilon" in one)
+    ledger = Ledger()
+    ledger.load_state_dict({"releases": [one for one in charges if "epsilon" not in one]})
+    return pure + (ledger.epsilon_replace(delta) if replaced else ledger.epsilon(delta))
 
 
 def gaussian_epsilon(mu: float, delta: float) -> float:

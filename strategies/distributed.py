@@ -113,3 +113,14 @@ def distributed_plan(
             f"{size:,} noised weights of {users:,} users on {quorum.nodes} nodes would overflow"
         )
     return chosen
+
+
+def with_less_noise(epsilon: float, delta: float, share: float) -> float:
+    """Return about what an epsilon becomes if only this share of the noise's variance counts."""
+    size = 1e6  # With integers this large, their rounding plays no part.
+
+    def releases(multiplier: float) -> list[SkellamRelease]:
+        return [SkellamRelease((multiplier * size) ** 2, size, size, multiplier)]
+
+    (planned,) = releases(calibrate(releases, epsilon, delta))
+    return Ledger([planned.with_share(share)]).epsilon(delta)

@@ -246,7 +246,7 @@ class FedAvg(Strategy):
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, FitIns]]:
         """Draw the next cohort, and send each node the weights and its instructions."""
-        if self.finished:
+        if self.finished or (self.plan and self.rounds_done == self.plan.rounds):
             return []
         number = self.rounds_done + 1
         cohort = self._sampler.cohort(number)

@@ -15,14 +15,20 @@ _WAIT_SECONDS = 60
 
 
 def find_hosts(client_manager: ClientManager, users: int) -> list[tuple[ClientProxy, range]]:
-    """Ask nodes what they host until every user has one host. Ordered by user."""
+    """Ask nodes what they host until every user has one host. Ordered by user.
+
+    Nodes that do not say are one user each, numbered in the order in which they are found.
+    """
     hosts: dict[str, tuple[ClientProxy, range]] = {}
     deadline = time.monotonic() + _WAIT_SECONDS
     while sum(len(hosted) for _, hosted in hosts.values()) < users and time.monotonic() < deadline:
         if new := [node for cid, node in list(client_manager.all().items()) if cid not in hosts]:
             with ThreadPoolExecutor() as pool:
                 for node, hosted in zip(new, pool.map(_hosted_users, new), strict=True):
-                    hosts[node.cid] = node, hosted
+                    hosts[node.cid] = (
+                        node,
+                        range(len(hosts), len(hosts) + 1) if hosted is None else hosted,
+                    )
             deadline = time.monotonic() + _WAIT_SECONDS
         else:
             time.sleep(0.05)
@@ -32,8 +38,10 @@ def find_hosts(client_manager: ClientManager, users: int) -> list[tuple[ClientPr
     return ordered
 
 
-def _hosted_users(node: ClientProxy) -> range:
+def _hosted_users(node: ClientProxy) -> range | None:
     properties = node.get_properties(GetPropertiesIns({}), timeout=None, group_id=0).properties
+    if FIRST_USER not in properties:
+        return None
     first = int(properties[FIRST_USER])
     return range(first, first + int(properties[USER_COUNT]))
 

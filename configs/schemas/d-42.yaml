@@ -2,6 +2,7 @@
 # and answers are paraphrased, to keep prompts short.
 format: 1
 name: d-42
+public: true
 drop: [Q*I, Q*E, "*elapse", TIPI*, VCL*, country, source, education, urban, gender, engnat, age,
   screensize, uniquenetworklocation, hand, religion, orientation, race, voted, married, familysize, major]
 # These words do not exist, so whoever claims to know one is not answering with care.

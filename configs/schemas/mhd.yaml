@@ -2,6 +2,7 @@
 # hundreds of OSMI 2014 respondents were each joined to every row of another table.
 format: 1
 name: mhd
+public: true
 drop: [Timestamp, Gender, Country, Occupation]
 same_person:
   group: osmi-2014

@@ -3,6 +3,7 @@
 # A model wrote the wordings. Where an item's answers changed, it has the groups that all cycles share.
 format: 1
 name: nhanes
+public: true
 id: SEQN
 missing: [Refused, "Don't know"]
 codings:

@@ -1,6 +1,7 @@
 # OSMI Mental Health in Tech 2014, by Open Sourcing Mental Illness (CC BY-SA 4.0).
 format: 1
 name: ost
+public: true
 drop: [Timestamp, Age, Gender, Country, state, comments]
 # MHD holds some of the same people.
 same_person:

@@ -1,6 +1,7 @@
 # The Student Depression data set (Kaggle, hopesb). It is very probably synthetic.
 format: 1
 name: sd
+public: true
 id: id
 drop: [Gender, Age, City, Profession, Degree]
 codings:

@@ -1,6 +1,7 @@
 # A synthetic survey, generated when a surveys/ config is given no data.
 format: 1
 name: synthetic-campus
+public: true
 id: id
 codings:
   frequency: {never: [0], sometimes: [1], often: [2], mostly: [3]}

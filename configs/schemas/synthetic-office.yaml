@@ -1,6 +1,7 @@
 # A synthetic survey, generated when a surveys/ config is given no data.
 format: 1
 name: synthetic-office
+public: true
 id: id
 codings:
   level: [low, medium, high]

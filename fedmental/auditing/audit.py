@@ -11,6 +11,7 @@ from fedmental.auditing.first_messages import outcome_recovery
 from fedmental.auditing.membership import losses, membership, ranking
 from fedmental.auditing.references import affordable_references, reference_scores
 from fedmental.auditing.replay import PlannedSurveys, PlannedTask
+from fedmental.auditing.same_bytes import same_bytes
 from fedmental.auditing.sensitivity import sensitivity_ratio
 from fedmental.auditing.synthetic import nearest_recovery
 from fedmental.auditing.updates import MOST_USERS, label_recovery, not_attacked
@@ -56,6 +57,7 @@ def audit(run: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
         "epsilon_assumption": None,
         **(_audit_surveys if config.task == "surveys" else _audit_posts)(finished, config),
         "sensitivity_ratio": sensitivity_ratio(config) if privacy else None,
+        **same_bytes(finished, config),
     }
     write_json(Path(run, AUDIT), found)
     return found
@@ -90,7 +92,7 @@ def _posts_membership(task: PlannedTask, config: Config, steps: int) -> dict[str
             log.warning("A reference model failed (%s), so the loss attack runs.", cause)
         else:
             attack = {"membership_attack": "lira", "reference_models": references}
-            return ranking(scores, len(task.train)) | attack
+            return ranking(scores, len(task.trained)) | attack
     sides = [(side, min(len(side), MOST_USERS)) for side in (task.trained, task.tested)]
     members, others = (losses(task.model, side, count, config.trainer) for side, count in sides)
     classes = [label for side, count in sides for label in side.labels[:count].tolist()]

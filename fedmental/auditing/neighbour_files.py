@@ -6,17 +6,17 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 
-from fedmental.config.files import dump_document
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.data.corpus import Corpus, Notes, User
-from fedmental.data.files import data_paths, only_table
-from fedmental.data.headers import cell_text
+from fedmental.data.headers import cell_text, column_key
 from fedmental.data.posts.loading import read_sources
 from fedmental.data.posts.partition import left_out_sources
 from fedmental.data.surveys.ids import own_id
-from fedmental.data.surveys.schema import Question
+from fedmental.data.surveys.matching import survey_tables
+from fedmental.data.surveys.schema import Question, dump_schema
 from fedmental.data.surveys.sheet import Sheet, open_sheet
 from fedmental.data.surveys.survey import Survey, Surveys
 from fedmental.errors import InputError
@@ -36,14 +36,20 @@ class PostsChange:
     posts: tuple[str, ...] | None = None
     level: str | None = None
     removed: bool = False
+    site: str | None = None
 
 
 @dataclass(frozen=True)
 class SurveyChange:
-    """A respondent's new answers, in the order of the schema's questions. None removes them."""
+    """A respondent's new answers, in the order of the schema's questions. None removes them.
+
+    `cells` then overwrites columns by name, and each of their rows is written `times` times.
+    """
 
     person: Person
     answers: tuple[str | None, ...] | None
+    cells: tuple[tuple[str, str], ...] = ()
+    times: int = 1
 
 
 def unlike_the_run(where: Iterable[str]) -> InputError:
@@ -111,14 +117,15 @@ class PostsCopy:
         for user_id, own_posts in source.posts.items():
             user = self._name(User(name, user_id, (), row=source.rows.get(user_id, 0)))
             posts: Sequence[str] = own_posts
-            level = source.levels.get(user_id, "")
+            level, site = source.levels.get(user_id, ""), source.sites.get(user_id, "")
             if change and change.person == (number, user):
                 if change.removed:
                     continue
-                posts = change.posts or posts
-                level = change.level or level
+                posts = posts if change.posts is None else change.posts
+                level = level if change.level is None else change.level
+                site = change.site or site
             # A line a post, so that a changed history moves the line numbers below it.
-            yield [user, json.dumps(posts, indent=0), level, source.sites.get(user_id, "")]
+            yield [user, json.dumps(posts, indent=0), level, site]
 
 
 @dataclass(frozen=True)
@@ -161,22 +168,21 @@ class SurveysCopy:
                 rows = _survey_rows(table, own)
                 paths.append(_write(Path(folder, f"{number}.csv"), rows, table.separator))
                 schema = Path(folder, f"{number}.yaml")
-                schema.write_text(dump_document(table.survey.schema), "utf-8")
+                schema.write_text(dump_schema(table.survey.schema), "utf-8")
                 schemas.append(str(schema))
             yield replace(self._data, path=paths, schema=schemas, split_keys=self._keys or None)
 
 
 def _read_table(survey: Survey, data: DataSettings) -> tuple[int, _SurveyTable]:
-    """Which path holds the survey, and its cells."""
+    """Return the survey's place among the run's tables, and its cells."""
+    assert survey.path is not None
     questions = list(map(survey.schema.column_of, survey.schema.questions))
-    for at, given in enumerate(data_paths(data)):
-        path = only_table(given, data)
-        if path.name != survey.file:
-            continue
-        with open_sheet(path, questions, data, Notes()) as sheet:
-            if None not in map(sheet.find, questions):
-                return at, _table(survey, sheet)
-    raise InputError(f"{survey.file}: changed while it was being read. Audit the run again.")
+    with open_sheet(survey.path, questions, data, Notes()) as sheet:
+        if None in map(sheet.find, questions):
+            raise InputError(
+                f"{survey.file}: changed while it was being read. Audit the run again."
+            )
+        return survey_tables(data, Notes()).index(survey.path), _table(survey, sheet)
 
 
 def _generated_sheet(survey: Survey) -> Sheet:
@@ -209,6 +215,13 @@ def _survey_rows(table: _SurveyTable, change: SurveyChange | None) -> Iterator[l
                 cells[at] = ""
             for at, cell in zip(table.columns, told, strict=True):
                 cells[at] = ";".join(filter(None, [cells[at], cell]))  # Boxes share a column.
+            for column, cell in change.cells:
+                names = map(column_key, table.names)
+                cells = [
+                    cell if name == column_key(column) else old
+                    for old, name in zip_longest(cells, names)
+                ]
+            yield from [cells] * (change.times - 1)
         yield cells
 
 

@@ -18,7 +18,7 @@ from fedmental.auditing.neighbour_releases import (
 from fedmental.auditing.neighbour_surveys import survey_changes
 from fedmental.auditing.replay import PlannedSurveys
 from fedmental.config.settings import Config
-from fedmental.data.surveys.loading import load_surveys
+from fedmental.data.surveys.loading import load_respondents
 from fedmental.data.surveys.partition import Home, SurveySplit, split_surveys
 from fedmental.data.surveys.survey import Sample
 from fedmental.errors import InputError, TrainingError
@@ -36,7 +36,7 @@ class PeopleNeighbours:
 
     def __init__(self, config: Config, folder: Path) -> None:
         self._config = config
-        self.surveys = load_surveys(config.data)
+        self.surveys = load_respondents(config.data)
         own = split_surveys(self.surveys, config)
         self._copy = SurveysCopy(config.data, self.surveys, folder)
         self._original = self._read(None)
@@ -99,7 +99,7 @@ class PeopleNeighbours:
 
     def _read(self, change: SurveyChange | None) -> SurveySplit:
         with self._copy.written(change) as data:
-            return split_surveys(load_surveys(data), replace(self._config, data=data))
+            return split_surveys(load_respondents(data), replace(self._config, data=data))
 
 
 def _contents(split: SurveySplit) -> dict[str, object]:

@@ -57,7 +57,7 @@ class PostsNeighbours:
         self._clip_norm = task.plan.clip_norm
         self._copy = PostsCopy(config.data, task.corpus, folder)
         self._original = self._read(None)
-        if _sides(self._original) != _sides(self._file(config, task.corpus, task.split)):
+        if _sides(self._original) != _sides(self._file(config, task.corpus, task.data.split)):
             raise unlike_the_run(task.corpus.sources)
         is_encoder = config.features.kind == "tokens"
         self._cohort_size = _ENCODER_COHORT if is_encoder else _COHORT

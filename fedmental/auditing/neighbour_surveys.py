@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fedmental.auditing.neighbour_files import Person, SurveyChange, SurveysCopy, unlike_the_run
 from fedmental.config.settings import Config
-from fedmental.data.surveys.loading import load_surveys
+from fedmental.data.surveys.loading import load_respondents
 from fedmental.data.surveys.partition import split_respondents
 from fedmental.data.surveys.survey import Respondent, Survey, Surveys
 from fedmental.errors import InputError
@@ -27,7 +27,7 @@ class SurveysNeighbours:
 
     def __init__(self, config: Config, folder: Path) -> None:
         self._config = config
-        self.surveys = load_surveys(config.data)
+        self.surveys = load_respondents(config.data)
         self._copy = SurveysCopy(config.data, self.surveys, folder)
         self._original = self._read(None)
         if self._original != _randomised_rows(self.surveys, config):
@@ -54,7 +54,7 @@ class SurveysNeighbours:
 
     def _read(self, change: SurveyChange | None) -> Rows:
         with self._copy.written(change) as data:
-            return _randomised_rows(load_surveys(data), replace(self._config, data=data))
+            return _randomised_rows(load_respondents(data), replace(self._config, data=data))
 
 
 def survey_changes(surveys: Surveys, trained: set[Person], seed: int) -> list[SurveyChange]:

@@ -68,13 +68,20 @@ def neighbours_of(config: Config) -> Iterator[Neighbours]:
     # Two files can be compared only under the same draws, and a secure run's are secret.
     config = replace(config, privacy=replace(config.privacy, noise="seeded"))
     kind = _KINDS.get(config.mechanism.name if config.task == "surveys" else None, PeopleNeighbours)
+    with scratch_folder() as folder:
+        yield kind(config, folder)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Yield a private folder for changed copies of the data. It is deleted with their caches."""
     with (
         tempfile.TemporaryDirectory(prefix="fedmental-") as folder,  # Only its owner can enter.
         _scratch_cache(Path(folder, "cache")),
         sharing(),
         _unlogged(),
     ):
-        yield kind(config, Path(folder))
+        yield Path(folder)
 
 
 @contextmanager

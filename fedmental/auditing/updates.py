@@ -88,7 +88,7 @@ def label_recovery(task: PlannedTask, config: Config, rounds: int | None = None)
     for row in alike:
         takes_part[row, cohorts[row]] = True
 
-    exposed = takes_part.any(axis=0)
+    exposed = takes_part.any(axis=0) & np.array(train.sizes, dtype=bool)
     if strategy.secure_sum:
         exposed &= ~takes_part[alike].all(axis=0)
     if not exposed.any():

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
-from fedmental.config.settings import CONFIG_FORMAT, PathLike
+from fedmental.config.settings import CONFIG_FORMAT, KNOWN_FORMATS, PathLike
 from fedmental.errors import InputError
 
 MAX_DEPTH = 50
@@ -72,10 +72,10 @@ def read_options(path: Path) -> dict[str, Any]:
         raise InputError(
             f"{path}: not a config of `option: value` lines. Data goes in --data.path."
         )
-    if content.get("format", CONFIG_FORMAT) not in (1, CONFIG_FORMAT):
+    if content.get("format", CONFIG_FORMAT) not in KNOWN_FORMATS:
         raise InputError(
-            f"{path}: format {content['format']} is not the 1 or {CONFIG_FORMAT} that this version "
-            "reads. Upgrade FedMental."
+            f"{path}: is of format {content['format']}, and this version reads 1 to "
+            f"{CONFIG_FORMAT}. Upgrade FedMental."
         )
     return content
 

@@ -7,7 +7,12 @@ from typing import Any
 from fedmental.config.files import config_chain, given_options, shipped_configs
 from fedmental.config.settings import CONFIG_FORMAT
 
+_FORMAT_2_DEFAULTS = (
+    "--data.count_everybody=false",
+    "--aggregation.colluding_nodes=0",
+)
 _FORMAT_1_DEFAULTS = (
+    *_FORMAT_2_DEFAULTS,
     "--data.partition=stratified",
     "--data.duplicates=drop",
     "--features.share_items=false",
@@ -59,20 +64,24 @@ def _wants_closed_form(options: dict[str, Any]) -> bool:
 def file_arguments(files: Sequence[Path], overrides: Sequence[str]) -> list[str]:
     """Return the parser's arguments that load a config's chain of files, each `base` first.
 
-    Format 1's defaults come after the shipped files, which have changed since, and before the
-    user's.
+    An older format's defaults come after the shipped files, which have changed since, and before
+    the user's.
     """
     shipped = set(shipped_configs().values())
     ours = [f"--config={file}" for file in files if file in shipped]
     theirs = [f"--config={file}" for file in files if file not in shipped]
-    if format_of(files, overrides) != "1":
-        return ours + theirs
-    return [*ours, *_FORMAT_1_DEFAULTS, *theirs]
+    defaults = {"1": _FORMAT_1_DEFAULTS, "2": _FORMAT_2_DEFAULTS}
+    return [*ours, *defaults.get(format_of(files, overrides), ()), *theirs]
 
 
 def format_of(files: Sequence[Path], overrides: Sequence[str]) -> str:
     """Return the format that a config's files and options ask for."""
     return str(given_options(files, overrides).get("format", CONFIG_FORMAT))
+
+
+def sweep_format(manifest: dict[str, Any]) -> int:
+    """Return the config format of a stored sweep. Earlier releases recorded it less directly."""
+    return int(manifest.get("config_format", 1 if manifest.get("keeps_format_1", True) else 2))
 
 
 def corrected_privacy(privacy: dict[str, Any]) -> dict[str, Any]:

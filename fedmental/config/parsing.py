@@ -152,7 +152,7 @@ def _config_parser(skipped: frozenset[str], stock: bool) -> ArgumentParser:
     parser.add_argument("--config", action="config", help=SUPPRESS)
     parser.add_argument("--base", type=str, help=SUPPRESS)
     parser.add_argument(
-        "--format", type=Literal[1, 2], default=settings.CONFIG_FORMAT, help=SUPPRESS
+        "--format", type=Literal[1, 2, 3], default=settings.CONFIG_FORMAT, help=SUPPRESS
     )
     add_run_options(parser, PLUGIN_LISTS)
     add_class_options(parser, set(skipped), stock)

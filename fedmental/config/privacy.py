@@ -81,6 +81,8 @@ class AggregationSettings:
         secure: Use it without an epsilon. `distributed` trust always does.
         dropout_share: The share of nodes that a round may lose. Past it, nothing is released.
         colluding_nodes: How many nodes may tell the server their noise, under `distributed` trust.
+            Each node sees the model and knows its own noise, so a guarantee against any one other
+            site needs at least 1.
         bound: Without an epsilon, the room for each coordinate of a user's update.
         robust: Without an epsilon, combine the clients' updates by their `median` or
             `trimmed-mean`, against one with broken data.
@@ -88,7 +90,7 @@ class AggregationSettings:
 
     secure: bool = False
     dropout_share: float = 0.1
-    colluding_nodes: int = 0
+    colluding_nodes: int = 1
     bound: float = 8.0
     robust: Literal["none", "median", "trimmed-mean"] = "none"
 

@@ -120,6 +120,7 @@ class SiteSettings:
         count: Cut the data into this many made-up sites.
         label_skew: Their Dirichlet concentration: 0.1 gives most sites one class, 100 the same mix.
         size_skew: The k-th made-up site's size goes as k to the minus this. 0 makes them equal.
+        names: Every site that --data.site_column may name, declared beforehand.
     """
 
     model: Literal["joint", "alone", "personal"] = "joint"
@@ -128,6 +129,7 @@ class SiteSettings:
     count: int | None = None
     label_skew: float | None = None
     size_skew: float = 0.0
+    names: list[str | int] | None = None
 
     def __post_init__(self) -> None:
         require_positive(self, "sites", "train_people", "label_skew")

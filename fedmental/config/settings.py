@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 _MECHANISM = "fedmental.privacy.mechanism.Mechanism"
 _NO_PRIVACY = "fedmental.privacy.mechanism.NoPrivacy"
 
-CONFIG_FORMAT = 2
+CONFIG_FORMAT = 3
+KNOWN_FORMATS = (1, 2, 3)
 
 # Logged values with these words are better when lower.
 _COSTS = {"error", "err", "nll", "ce", "mse", "mae", "rmse", "brier", "perplexity", "ppl"}
@@ -82,6 +83,12 @@ class DataSettings:
         reader: Your own class, which reads each path as rows: see docs/own-data.md.
         site_column: The column that says whose each row is. Without it, each path is a site.
         conflicting_labels: A user with two labels is an `error`, or `drop` counts them out.
+        labels: Every label that a posts file may hold. A private model's export has a guarantee
+            only if you declare them, since a list that is read from the data can give someone away.
+        same_people: Whether an id that recurs in several files is one person. A private run on
+            such files has no guarantee until you say.
+        count_everybody: Unlabelled and invalid people stay in a private run's count and send
+            zero, so that the number of people tells nothing about them.
     """
 
     path: list[str] | str | None = None
@@ -117,12 +124,17 @@ class DataSettings:
     fold: int | None = None
     site_column: str | None = None
     conflicting_labels: Literal["error", "drop"] = "error"
+    labels: list[str | int] | str | None = None
+    same_people: bool | None = None
+    count_everybody: bool = True
 
     def __post_init__(self) -> None:
         counts = ("train_samples", "validation_samples", "test_samples", "synthetic_users")
         require_positive(self, "data", *counts)
         keys, paths = len(as_list(self.split_keys)), len(as_list(self.path))
         require(keys in (0, paths), "data.split_keys", self.split_keys, "one file for each path")
+        rule = "left out with --data.split_keys, since each site splits its own people"
+        require(not (keys and self.same_people), "data.same_people", "true", rule)
         require(self.folds is None or 2 <= self.folds <= 100, "data.folds", self.folds, "2 to 100")
         rule = f"0 to {self.folds - 1}" if self.folds else "left out unless --data.folds is given"
         require(
@@ -145,7 +157,7 @@ _OPTIONS_OF_THE_OTHER_TASK = {
     "posts": "schema outcomes hide_outcomes hide_own_items split validation_samples "
     "test_sets surveys",
     "surveys": "user_column text_column label_column row_per_user classes at_risk clean "
-    "remove_disclosures exclude_labels conflicting_labels",
+    "remove_disclosures exclude_labels conflicting_labels labels",
 }
 
 

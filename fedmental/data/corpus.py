@@ -32,6 +32,11 @@ class User:
     site: str = ""
 
     @property
+    def is_silent(self) -> bool:
+        """Whether this user has no class. A private run counts them, and they send zero."""
+        return not self.label
+
+    @property
     def key(self) -> str:
         """The text from which this user's split and training seed are derived.
 
@@ -84,11 +89,18 @@ class Source:
     groups: dict[str, str] = field(default_factory=dict)
     rows: dict[str, int] = field(default_factory=dict)
     sites: dict[str, str] = field(default_factory=dict)
+    known_labels: frozenset[str] | None = None
+    """Every label that it may hold, where the layout fixes them."""
+    with_two_labels: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """The labelled users of one task. `at_risk` is empty where nobody said which classes are."""
+    """The labelled users of one task. `at_risk` is empty where nobody said which classes are.
+
+    `silent` are the people with no label or no post. `labels_declared` says that the classes follow
+    from a list that was fixed beforehand, and not from the labels that were found.
+    """
 
     users: tuple[User, ...]
     classes: tuple[str, ...]
@@ -96,6 +108,8 @@ class Corpus:
     sources: dict[str, dict[str, str]]
     notes: Notes
     synthetic: bool
+    silent: tuple[User, ...] = ()
+    labels_declared: bool = False
 
     @cached_property
     def secret(self) -> bytes:

@@ -2,10 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
 
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.data.columns import SPREADSHEET_ERROR, could_identify
@@ -23,6 +22,7 @@ _RISK_WORDS = {TREATMENT, *"1|+|yes|true|positive|case|at risk|at-risk|at_risk".
 _CONDITIONS = {"depression", "depressed", "suicide", "suicidal", "stress", "anxiety", "ptsd"}
 _CSSRS_CONTROL = {"supportive", "indicator"}
 _CSSRS_RISK = {"ideation", "behavior", "attempt"}
+CSSRS_LABELS = frozenset(_CSSRS_CONTROL | _CSSRS_RISK)
 
 
 @dataclass(frozen=True)
@@ -88,13 +88,65 @@ def define_task(sources: Mapping[str, Source], settings: DataSettings, notes: No
     return Task(class_of, tuple(ordered), tuple(sorted(at_risk)))
 
 
+def declared_task(
+    sources: Mapping[str, Source], settings: DataSettings, notes: Notes
+) -> tuple[Task, bool]:
+    """Define the task, and say whether its classes follow from declared labels alone.
+
+    `--data.labels` declares them, and so does a known corpus. Raises InputError for a label that
+    `--data.labels` lacks.
+    """
+    excluded = set(map(label_text, as_list(settings.exclude_labels)))
+    given = declared_labels(settings)
+    found = {name: set(source.levels.values()) for name, source in sources.items()}
+    for name, own in found.items():
+        if given and (unlisted := own - given):
+            raise InputError(
+                f"{name}: has the label {_listed(unlisted)}, which --data.labels lacks. Add it "
+                "there, or correct the file."
+            )
+    if absent := excluded - given.union(*found.values()):
+        raise InputError(
+            f"--data.exclude_labels: no user has the label {min(absent)!r}. Check its spelling."
+        )
+
+    def task_of(labels: Mapping[str, Set[str]], noted: Notes) -> Task:
+        listed = {
+            name: replace(source, levels={label: label for label in labels[name] - excluded})
+            for name, source in sources.items()
+        }
+        return define_task(listed, settings, noted)
+
+    if given:
+        task = task_of(dict.fromkeys(sources, given), notes)
+        if not task.at_risk and len({frozenset(own) for own in found.values()}) > 1:
+            task_of(found, Notes())  # It refuses files that may word one class in two ways.
+        return task, True
+    task = task_of(found, notes)
+    known = {name: _known_labels(source, found[name]) for name, source in sources.items()}
+    if not all(known.values()):
+        return task, False
+    fixed = task_of(known, Notes())
+    return task, (fixed.classes, fixed.at_risk) == (task.classes, task.at_risk)
+
+
+def declared_labels(settings: DataSettings) -> set[str]:
+    """Return the labels of `--data.labels`, normalised as a file's are."""
+    return set(map(label_text, as_list(settings.labels))) - {""}
+
+
+def _known_labels(source: Source, found: set[str]) -> frozenset[str]:
+    """Return every label of a known corpus, or none for any other file."""
+    return source.known_labels or (CSSRS_LABELS if found <= CSSRS_LABELS else frozenset())
+
+
 def _at_risk(source: Source, levels: set[str], given: set[str]) -> set[str] | None:
     """Return the source's at-risk labels, or None where that would be a guess."""
     if given & levels:
         return given & levels
     if source.at_risk is not None:
         return levels & source.at_risk
-    if levels <= _CSSRS_CONTROL | _CSSRS_RISK:
+    if levels <= CSSRS_LABELS:
         return levels & _CSSRS_RISK
     if len(levels) <= 2:
         control = {
@@ -184,17 +236,12 @@ class LabelBook:
 
 
 def settled_labels(
-    book: LabelBook, posts: dict[str, Any], settings: DataSettings, notes: Notes
-) -> dict[str, str]:
-    """Return each user's label, after applying `--data.conflicting_labels`.
-
-    Users who are dropped for having two labels are also removed from `posts`.
-    """
-    if settings.conflicting_labels == "drop":
-        for user in book.take_out_conflicts():
-            posts.pop(user, None)
-            notes.drop("users with two labels")
-    return book.levels()
+    book: LabelBook, settings: DataSettings, notes: Notes
+) -> tuple[dict[str, str], frozenset[str]]:
+    """Return each user's label, and the users whom `--data.conflicting_labels` leaves with none."""
+    with_two = book.take_out_conflicts() if settings.conflicting_labels == "drop" else []
+    notes.drop("users with two labels", len(with_two))
+    return book.levels(), frozenset(with_two)
 
 
 def _quoted_if_safe(value: str) -> str:

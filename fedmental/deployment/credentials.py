@@ -40,6 +40,8 @@ honest_nodes: null         # Require secure aggregation, and count on this many 
 exact_evaluation: false    # True waives privacy for validation and test people
 withdrawn: []              # Ids of people who withdrew consent
 already_removed: []        # Those of them who are no longer in the data
+labels: []                 # For posts, every label that the file may hold
+undeclared: refuse         # With a cap, refuse runs until the labels or schema are declared
 spellings: {{}}              # This site's labels, each with the study's word for it
 """
 

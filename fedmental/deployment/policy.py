@@ -39,6 +39,7 @@ _RECIPE = {
 # These are sent only where they are set. A recipe is part of the name under which a site keeps
 # replies and checkpoints, so one that does not use them must stay the same text.
 _WHERE_SET: dict[str, dict[str, Any]] = {
+    "data": {"count_everybody": False},
     "features": {"class_path": None, "init_args": {}, "blocks": False, "share_items": True},
     "privacy": {"mechanism": "randomised-response", "delta": 1e-5},
     "trainer": {
@@ -63,6 +64,14 @@ class Refused(InputError):
     """A request is beyond a site's policy. The message goes to the coordinator."""
 
 
+class RefusedInPrivate(Refused):
+    """A refusal whose `detail` names ids or paths, and so stays at the site."""
+
+    def __init__(self, message: str, detail: str) -> None:
+        super().__init__(f"{message} See its own log.")
+        self.detail = detail
+
+
 class Policy(Document):
     """A site's `site.yaml`. docs/deployment.md describes each key."""
 
@@ -79,6 +88,7 @@ class Policy(Document):
     withdrawn: list[str] = []
     already_removed: list[str] = []
     labels: list[str] = []
+    undeclared: Literal["refuse", "warn"] = "warn"
     spellings: dict[str, str] = {}
     compare_with_alone: bool = True
     device: Literal["cpu", "cuda"] = "cpu"
@@ -103,6 +113,19 @@ class Policy(Document):
         if self.fewest_people:
             return self.fewest_people
         return FEWEST_WITHOUT_NOISE if self.honest_nodes and not noised else 1
+
+    @property
+    def counted_nodes(self) -> int:
+        """How many nodes' noise a charge counts on.
+
+        One other site may side with the coordinator, and it knows its own share.
+        """
+        return max((self.honest_nodes or 1) - 1, 1)
+
+    @property
+    def refuses_undeclared(self) -> bool:
+        """Whether the site tells others only labels and schemas that it has declared public."""
+        return bool(self.epsilon) and self.undeclared == "refuse"
 
     @property
     def is_protected(self) -> bool:
@@ -227,6 +250,8 @@ class Site:
         if features.class_path is not None:
             self.check_plugin(features.class_path, features.init_args)
         content["data"] |= self.own_data()
+        if self.policy.refuses_undeclared:  # Or two recipes' counts would tell who is unlabelled.
+            content["data"]["count_everybody"] = True
         content["trainer"]["device"] = self.policy.device
         if content["privacy"]["epsilon"] is not None:
             content["privacy"]["noise"] = "secure"

@@ -1,6 +1,6 @@
 """What a coordinator and its sites tell each other, beyond a recipe and a round's weights."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from typing import Annotated, Any, Literal, Self
 
@@ -11,8 +11,9 @@ from fedmental.data.corpus import Notes, Source
 from fedmental.data.labels import Task, define_task, label_text
 from fedmental.data.surveys.schema import Schema
 from fedmental.errors import InputError
+from fedmental.privacy.public import PublicFacts, Unit
 
-VERSION = f"FedMental {version('fedmental')}, protocol 3"
+VERSION = f"FedMental {version('fedmental')}, protocol 4"
 
 # What a joining site asks for first. A split server answers it, and a SuperLink does not.
 RECIPE_ROUTE = "/split/1/recipe"
@@ -78,6 +79,8 @@ class Description(Body):
     survey: Schema | None = None
     class_counts: dict[str, Count] | None = None
     caveats: list[str] = []
+    unit: Unit = "user"
+    undeclared: list[Literal["labels", "schemas", "people"]] = []
 
 
 class RunName(Body):
@@ -147,6 +150,19 @@ class Ending(Body):
     counts: dict[str, Count]
     is_personal: bool
     epochs: int = Field(ge=1, le=10**4)
+
+
+def told_facts(facts: PublicFacts) -> dict[str, Any]:
+    """Return the fields of a site's message that say what its guarantee rests on."""
+    return {"unit": facts.unit, "undeclared": sorted(facts.undeclared)}
+
+
+def facts_of_sites(told: Iterable[Any], **known: Any) -> PublicFacts:
+    """Combine the sites' facts. Whatever one site has not declared is undeclared for the study."""
+    told = list(told)
+    unit: Unit = "row" if any(own.unit == "row" for own in told) else told[0].unit
+    undeclared = frozenset(kind for own in told for kind in own.undeclared)
+    return PublicFacts(unit, undeclared=undeclared, **known)
 
 
 def agreed_classes(told: Mapping[str, Labels], settings: DataSettings) -> Task:

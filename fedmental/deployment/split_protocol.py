@@ -6,6 +6,7 @@ import torch
 
 from fedmental.data.surveys.schema import Schema
 from fedmental.deployment.protocol import Body, Count
+from fedmental.privacy.public import Unit
 from lightning_modules.boundary import pack, unpack
 
 STEP_ROUTE = "/split/1/step"
@@ -21,6 +22,8 @@ class Greeting(Body):
     counts: dict[Literal["train", "validation", "test"], Count] = {}
     survey: Schema | None = None
     caveats: list[str] = []
+    unit: Unit = "respondent"
+    undeclared: list[Literal["schemas", "people"]] = []
     refusal: str = ""
 
 

@@ -13,6 +13,7 @@ from fedmental.data.surveys.answers import YES_NO, as_number
 _HEADING = (
     "# A draft. Check what is dropped, the order of answers and the wording, which models read.\n"
     "# Add codes that mean no answer, such as -99, under `missing`.\n"
+    "# It quotes the file. Before a private run, check its lists with `fedmental declare`.\n"
 )
 
 

@@ -59,6 +59,11 @@ class Tally:
     cells: list[Counter[str]]
     invalid_if: dict[str, list[str]]
 
+    @property
+    def dated(self) -> list[int]:
+        """The positions of the columns that hold only dates."""
+        return [at for at, own in enumerate(self.counts) if own and all(map(_DATE.match, own))]
+
 
 def tally_file(file: Path, expected: Sequence[str], settings: DataSettings, notes: Notes) -> Tally:
     """Read a survey file, and count each column's values. Preview rows are left out."""

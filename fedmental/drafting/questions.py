@@ -9,6 +9,7 @@ from fedmental.data.columns import could_identify
 from fedmental.data.headers import column_key, plain
 from fedmental.data.surveys.answers import (
     NO_ANSWER,
+    YES_NO,
     as_number,
     in_order,
     is_on_a_scale,
@@ -25,6 +26,7 @@ from fedmental.data.surveys.sheet import (
 from fedmental.drafting.codebook import Entry, describe
 from fedmental.drafting.draft import Column, Draft
 from fedmental.drafting.guessing import FREE_TEXT, TOOLS_OWN, Tally, guess_answers, reason_to_drop
+from fedmental.drafting.owners import Owners
 
 _OTHER = "other"
 _FEWEST_TO_SHOW_RARITY = 20
@@ -44,11 +46,8 @@ class Wishes:
     entries: dict[str, Entry] = field(default_factory=dict)
 
 
-def sort_columns(draft: Draft, tally: Tally, wishes: Wishes, everywhere: Counter[str]) -> None:
-    """Add each of a file's columns to the draft, as questions or as a dropped column.
-
-    `everywhere` counts each answer over all columns and files.
-    """
+def sort_columns(draft: Draft, tally: Tally, wishes: Wishes, owners: Owners) -> None:
+    """Add each of a file's columns to the draft, as questions or as a dropped column."""
     sheet = tally.sheet
     is_redcap = is_from_redcap(sheet)
     taken = set(map(plain, sheet.names))
@@ -57,8 +56,12 @@ def sort_columns(draft: Draft, tally: Tally, wishes: Wishes, everywhere: Counter
             continue
         column = _column(tally, at, wishes)
         boxes = [] if column.is_outcome or column.is_described else _boxes(tally, at)
-        if not (boxes or column.is_outcome or column.is_described):
-            _hide_write_ins(column, everywhere)
+        if len(boxes) > 1:
+            boxes = _shared_boxes(boxes, tally.cells[at], owners)
+        elif (
+            not (boxes or column.is_described) and tally.cells[at].total() >= _FEWEST_TO_SHOW_RARITY
+        ):
+            _hide_write_ins(column, owners)
         reason = wishes.unwanted.get(at)
         if not (reason or column.is_outcome or at in wishes.kept):
             reason = (
@@ -151,32 +154,32 @@ def _apply_cut_off(column: Column, cut_off: float) -> None:
     column.wording += f" is {cut_off:g} or more"
 
 
-def _hide_write_ins(column: Column, everywhere: Counter[str]) -> None:
-    """Replace the answers that look written in with `other`.
+def _hide_write_ins(column: Column, owners: Owners) -> None:
+    """Replace the answers that look written in with `other`, or make the column free text.
 
     An answer that only one person gave is probably their own words, so no schema may list it.
     """
     counts = column.counts
-    if (
-        column.numbers
-        or counts.total() < _FEWEST_TO_SHOW_RARITY
-        or (column.kind or {}).get("number")
-    ):
+    if column.numbers or column.cut_off is not None or (column.kind or {}).get("number"):
         return
     rare = [
         text
         for text in counts
-        if everywhere[text] == 1 and text not in NO_ANSWER and not _is_graded(text, counts)
+        if could_identify(text)
+        or (
+            owners.is_one_persons([text]) and text not in NO_ANSWER and not _is_graded(text, counts)
+        )
     ]
-    rare += [text for text in counts if could_identify(text) and text not in rare]
     written = sum(counts[text] for text in rare)
-    is_few = len(counts) - len(rare) < MAX_OUTCOME_ANSWERS
-    if not rare or not is_few or written > _MOST_WRITTEN_IN * counts.total():
+    if not rare or len(counts) - len(rare) >= MAX_OUTCOME_ANSWERS:
+        return
+    if written > _MOST_WRITTEN_IN * counts.total() and not column.is_outcome:
+        column.kind = None
         return
     for text in rare:
         del counts[text]
     counts[_OTHER] += written
-    column.kind = guess_answers(counts, is_outcome=False)
+    column.kind = guess_answers(counts, column.is_outcome)
     if column.coding:
         column.other = _OTHER
         column.comments.append(
@@ -184,8 +187,26 @@ def _hide_write_ins(column: Column, everywhere: Counter[str]) -> None:
         )
 
 
+def _shared_boxes(boxes: list[str], cells: Counter[str], owners: Owners) -> list[str]:
+    """Take out the tick boxes that are one person's own words."""
+    read = tick_reader(boxes)
+    ticked = {text: read(text) for text in cells}
+    shared = [
+        box
+        for box in boxes
+        if box != ANY_OTHER_BOX
+        and (
+            as_number(box) is not None
+            or not owners.is_one_persons([text for text in cells if box in ticked[text]])
+        )
+    ]
+    return shared + [ANY_OTHER_BOX] * (len(shared) < len(boxes))
+
+
 def _is_graded(text: str, counts: Counter[str]) -> bool:
     if as_number(text) is not None:
+        return True
+    if text in YES_NO:
         return True
     if len(counts) > 10 * MAX_OUTCOME_ANSWERS or not is_on_a_scale(text):
         return False

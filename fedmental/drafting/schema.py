@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from fedmental.data.readers import data_settings
 from fedmental.data.surveys.answers import NO_ANSWER
 from fedmental.data.surveys.ids import counts_upwards, find_id, own_id
 from fedmental.data.surveys.matching import file_names, slug, survey_tables
-from fedmental.data.surveys.sheet import Sheet, is_from_redcap
+from fedmental.data.surveys.sheet import Sheet, is_from_redcap, open_sheet
 from fedmental.drafting.codebook import Codebook, Entry
 from fedmental.drafting.draft import Draft
 from fedmental.drafting.guessing import Tally, tally_file
@@ -25,6 +24,7 @@ from fedmental.drafting.outcomes import (
     outcome_columns,
     without_cut_off,
 )
+from fedmental.drafting.owners import Owners
 from fedmental.drafting.questions import Wishes, sort_columns
 from fedmental.drafting.shared_items import share_items
 from fedmental.errors import InputError
@@ -66,13 +66,9 @@ def schema(
     tallies = [tally_file(file, expected, settings, notes) for file in files]
     for names, option in ((drop, "--drop"), (keep, "--keep"), (as_list(id_column), "--id")):
         _check_names(tallies, names, option)
-    everywhere = Counter[str]()
-    for tally in tallies:
-        for counts in tally.counts:
-            everywhere.update(counts)
 
     names = file_names(files) if len(files) > 1 else [_name_of(files[0])]
-    drafts = []
+    drafts, asked, owners = [], [], Owners()
     for tally, name in zip(tallies, names, strict=True):
         sheet = tally.sheet
         draft = Draft(sheet.path, name, invalid_if=tally.invalid_if)
@@ -86,9 +82,13 @@ def schema(
         )
         _check_column_roles(sheet, wishes, id_column)
         draft.id = _id(tally, wishes, id_column, notes)
-        sort_columns(draft, tally, wishes, everywhere)
-        _warn_of_codes(draft, notes)
+        with open_sheet(sheet.path, expected, settings, Notes()) as again:
+            owners.add(again, draft.id, tally.dated)
         drafts.append(draft)
+        asked.append(wishes)
+    for draft, tally, wishes in zip(drafts, tallies, asked, strict=True):
+        sort_columns(draft, tally, wishes, owners)
+        _warn_of_codes(draft, notes)
     choose_outcomes(drafts, [tally.sheet for tally in tallies], outcomes, notes)
     if len(drafts) > 1:
         share_items(drafts)

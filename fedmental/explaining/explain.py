@@ -69,7 +69,7 @@ def explain(
     corpus = load_corpus(config.data)
     finished.check_data(corpus.checksum)
     split, (method, most) = (
-        split_users(corpus, config.data, config.seed, config.sites),
+        split_users(corpus, config.data, config.seed, config.sites).without_silent(),
         _METHODS[config.features.kind],
     )
     chosen = [*split.test, *split.validation, *split.train][: users or most]

@@ -11,6 +11,7 @@ from fedmental.exports.layout import Manifest
 from fedmental.exports.minimal_config import own_classes
 from fedmental.exports.wording import as_text, not_covered, section
 from fedmental.privacy.caveats import meaning
+from fedmental.privacy.public import PublicFacts
 
 NO_GUARANTEE = (
     "This model has no guarantee of privacy. Its weights may give away who was trained on and "
@@ -39,28 +40,27 @@ def model_card(
     config: Config,
     manifest: Manifest,
     ledger: dict[str, Any] | None,
-    schemas: Sequence[Schema],
-    people: int | None,
+    facts: PublicFacts,
     synthetic: bool,
 ) -> str:
+    """Write the card as Markdown. Of the data, it says only what `facts` holds."""
     parts = [
         "# Model card\n",
         "For research. This is not a medical device, and its answers are not diagnoses.\n",
-        section("Model", _model(config, manifest, schemas, people, synthetic)),
+        section("Model", _model(config, manifest, facts, synthetic)),
         section("Privacy", _guarantee(config, ledger) if ledger else [NO_GUARANTEE]),
     ]
     if ledger:
         parts.append(section("What the guarantee does not cover", not_covered(config)))
     parts.append(section("Answers and performance", _answers(config, manifest)))
-    parts.append(section("Use", _use(config, manifest, schemas)))
+    parts.append(section("Use", _use(config, manifest, facts.schemas)))
     return "\n".join(parts)
 
 
 def _model(
     config: Config,
     manifest: Manifest,
-    schemas: Sequence[Schema],
-    people: int | None,
+    facts: PublicFacts,
     synthetic: bool,
 ) -> list[str]:
     points = [
@@ -78,11 +78,12 @@ def _model(
     if manifest.classes:
         points.append(f"Classes: {', '.join(map(as_text, manifest.classes))}.")
         points.append(f"At risk: {', '.join(map(as_text, manifest.at_risk)) or 'not stated'}.")
-    for schema in schemas:
+    for schema in facts.schemas:
         outcomes = ", ".join(map(as_text, schema.outcomes))
         points.append(f"Outcomes of {as_text(schema.name)}: {outcomes}.")
-    if people is not None:
-        points.append(f"The run had {people:,} people, over training, validation and test.")
+    if facts.people is not None:
+        counted = f"{facts.people:,} {'rows' if facts.unit == 'row' else 'people'}"
+        points.append(f"The run's data had {counted}, over training, validation and test.")
     if synthetic:
         points.append("Its data was synthetic, so it says nothing about real people.")
     return points
@@ -91,12 +92,16 @@ def _model(
 def _guarantee(config: Config, ledger: dict[str, Any]) -> list[str]:
     points = [
         "The model is differentially private for the people that it was trained on.",
-        *meaning(ledger["epsilon"], ledger["delta"], config.task, ledger["trust"]),
+        *meaning(ledger["epsilon"], ledger["delta"], ledger["unit"], ledger["trust"]),
     ]
     if ledger.get("epsilon_replace") is not None:
         points.append(
             f"For one person's data replaced by any other, epsilon is "
             f"{ledger['epsilon_replace']:.4g}. Compare models by this figure."
+        )
+    if ledger["trust"] == "distributed" and config.aggregation.colluding_nodes:
+        points.append(
+            "This epsilon also holds against the server together with any one other node."
         )
     return [
         *points,

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shlex
 import shutil
 import tempfile
 from pathlib import Path
@@ -13,14 +14,17 @@ from fedmental.config.files import dump_document
 from fedmental.config.markers import load_markers
 from fedmental.config.parsing import load_config
 from fedmental.config.settings import Config, PathLike
-from fedmental.data.surveys.schema import Schema, load_schema
+from fedmental.data.surveys.schema import dump_schema
 from fedmental.data.surveys.survey import Survey
 from fedmental.errors import InputError
 from fedmental.exports.card import NO_GUARANTEE, OWN_ANSWER, model_card
+from fedmental.exports.facts import facts_of
 from fedmental.exports.layout import CARD, LEDGER, MANIFEST, Manifest, decision_tensors
 from fedmental.exports.minimal_config import minimal_config
 from fedmental.features.survey_columns import hides_unbounded
 from fedmental.privacy.caveats import PUBLIC_PARTITION
+from fedmental.privacy.noised_updates import against_one_site
+from fedmental.privacy.public import PublicFacts, public_ledger
 from fedmental.runs.folder import (
     CONFIG,
     LABEL,
@@ -29,19 +33,12 @@ from fedmental.runs.folder import (
     SCHEMAS,
     FinishedRun,
     read_run,
-    schema_files,
 )
 from fedmental.runs.stored_model import model_bytes, read_decisions
 
 log = logging.getLogger(__name__)
 
 _OWN_MODEL = "a site's own model is fitted to its people with no noise, and may give them away."
-
-# Each follows from the config and the number of people.
-_LEDGER_KEYS = (
-    "epsilon epsilon_replace target_epsilon delta unit mechanism trust trusted noise clip_norm "
-    "honest_nodes scale releases releases_by_source"
-).split()
 
 
 def export(
@@ -51,7 +48,8 @@ def export(
 
     `no_guarantee` lets a run go that has no epsilon, or one that would not hold. Its export
     claims none. A run whose epsilon holds keeps it either way. `site` exports that site's own
-    model, which has no guarantee.
+    model, which has no guarantee. A run whose labels or schemas are not declared public is exported
+    without a guarantee, and a warning says how to declare them.
     """
     target = Path(out).absolute()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
@@ -67,15 +65,24 @@ def export(
     objection = _OWN_MODEL if own else _objection(finished, config)
     if objection and not no_guarantee:
         raise InputError(f"{run}: {objection} To export it as it is, give --no-guarantee.")
-    _write(target, _files(finished, config, not objection, own))
+    facts = facts_of(finished, config)
+    has_guarantee = not (objection or facts.undeclared)
+    _write(target, export_files(finished, config, facts, has_guarantee, own))
 
-    if objection:
+    if not has_guarantee:
         log.warning("Warning: %s", NO_GUARANTEE)
     elif no_guarantee:
         log.warning("Warning: --no-guarantee was not needed. The export states the run's epsilon.")
-    if not objection and config.features.kind != "prompts":
+    if facts.undeclared and not objection:
+        log.warning(
+            "The run has an epsilon, but: %s To declare these without training again, run "
+            "`fedmental declare %s`.",
+            " ".join(facts.reasons),
+            shlex.quote(str(run)),
+        )
+    if has_guarantee and config.features.kind != "prompts":
         log.warning("%s", OWN_ANSWER)
-    if (target / SCHEMAS).exists():
+    if not has_guarantee and not all(schema.public for schema in facts.schemas):
         log.warning(
             "Read %s before you hand it on: a drafted schema has its file's name, and the answers "
             "and ranges that were found there.",
@@ -120,37 +127,39 @@ def _objection(run: FinishedRun, config: Config) -> str:
     return " ".join([f"{', and '.join(causes)}.", *remedy, *further])
 
 
-def _files(run: FinishedRun, config: Config, guarantee: bool, own: Path | None) -> dict[str, bytes]:
+def export_files(
+    run: FinishedRun, config: Config, facts: PublicFacts, guarantee: bool, own: Path | None = None
+) -> dict[str, bytes]:
+    """Return an export's files by name.
+
+    With a `guarantee`, they are made from the weights, the ledger, the config and the `facts`
+    alone.
+    """
     result = run.result
     content, needs = minimal_config(config)
-    # What a schema drops is a list of the file's other columns, and no model reads them.
-    schemas = [load_schema(one).model_copy(update={"drop": []}) for one in schema_files(run.folder)]
-    sizes = {} if guarantee else _decision_sizes(result, config, schemas)
+    sizes = {} if guarantee else _decision_sizes(facts, config)
     manifest = Manifest(
         task=config.task,
         kind=config.sites.model if own else "joint",
         guarantee=guarantee,
-        classes=result.get("classes", []),
-        at_risk=result.get("at_risk", []),
+        classes=list(facts.classes),
+        at_risk=list(facts.at_risk),
         decisions=list(sizes),
         needs=needs,
         bounded_only=hides_unbounded(config),
         survey=result.get("own_survey"),
     )
-    ledger = None
-    if guarantee:
-        ledger = {key: result["privacy"][key] for key in _LEDGER_KEYS if key in result["privacy"]}
-    # A survey's counts are of samples, and would tell how many answers were left blank.
-    people = sum(result["counts"].values()) if config.task == "posts" else None
+    ledger = public_ledger(_privacy(result, config, facts), config) if guarantee else None
     synthetic = bool(result.get("data", {}).get("synthetic"))
     texts = {
         MANIFEST: manifest.model_dump_json(indent=2) + "\n",
         CONFIG: yaml.safe_dump(content, sort_keys=False, allow_unicode=True),
         LEDGER: json.dumps({"format": 1, "privacy": ledger}, indent=2) + "\n",
-        CARD: model_card(config, manifest, ledger, schemas, people, synthetic),
+        CARD: model_card(config, manifest, ledger, facts, synthetic),
     }
-    for number, schema in enumerate(schemas, 1):
-        texts[f"{SCHEMAS}/{number:03d}.yaml"] = dump_document(schema)
+    for number, schema in enumerate(facts.schemas, 1):
+        declared = schema.model_copy(update={"public": guarantee or schema.public})
+        texts[f"{SCHEMAS}/{number:03d}.yaml"] = dump_schema(declared)
     if config.features.kind == "markers":
         stored = run.folder / MARKERS
         markers = load_markers(str(stored) if stored.is_file() else config.features.markers)
@@ -162,15 +171,21 @@ def _files(run: FinishedRun, config: Config, guarantee: bool, own: Path | None) 
     return {name: text.encode() for name, text in texts.items()} | {MODEL: weights}
 
 
-def _decision_sizes(
-    result: dict[str, Any], config: Config, schemas: list[Schema]
-) -> dict[str, int]:
+def _privacy(result: dict[str, Any], config: Config, facts: PublicFacts) -> dict[str, Any]:
+    """Return a run's privacy record. A coordinator of format 2 counted on every site's noise."""
+    privacy = result["privacy"] | {"unit": facts.unit}
+    was_deployed = "noised_scores" in result.get("data", {}) and result["format"] < 3
+    counts_all = privacy["trust"] == "distributed" and not config.aggregation.colluding_nodes
+    return against_one_site(privacy) if was_deployed and counts_all else privacy
+
+
+def _decision_sizes(facts: PublicFacts, config: Config) -> dict[str, int]:
     """Each decision that the model could have, and its number of classes."""
     if config.task == "posts":
-        return {LABEL: len(result["classes"])}
+        return {LABEL: len(facts.classes)}
     if config.features.kind == "prompts":
         return {}
-    topics = [topic for schema in schemas for topic in Survey(schema, "", []).topics]
+    topics = [topic for schema in facts.schemas for topic in Survey(schema, "", []).topics]
     return {topic.name: len(topic.answers) for topic in topics}
 
 

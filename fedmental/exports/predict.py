@@ -12,7 +12,7 @@ from fedmental.config.parsing import Overrides, load_config
 from fedmental.config.settings import Config, PathLike, as_list
 from fedmental.data.corpus import User
 from fedmental.data.posts.loading import load_unlabelled
-from fedmental.data.surveys.loading import load_surveys
+from fedmental.data.surveys.loading import load_respondents, load_surveys
 from fedmental.data.surveys.partition import split_respondents
 from fedmental.data.surveys.schema import load_schema
 from fedmental.data.surveys.survey import Sample, Surveys, Topic
@@ -139,7 +139,7 @@ def _training_samples(run: FinishedRun | None, schemas: list[str]) -> list[Sampl
     if run is None:
         raise InputError("--prompts.shots: an export has no examples to show. Leave it out.")
     config = load_config(run.folder / CONFIG)
-    surveys = load_surveys(replace(config.data, schema=schemas))
+    surveys = load_respondents(replace(config.data, schema=schemas))
     run.check_data(surveys.checksum)
     stored = read_draw(run.folder) if config.mechanism.draws_respondents else None
     return config.mechanism.privatise(surveys, split_respondents(surveys, config), stored).train

@@ -8,6 +8,8 @@ from fedmental.errors import InputError
 from fedmental.exports.data_flows import what_leaves, who_is_trusted
 from fedmental.exports.wording import as_text, not_covered, section
 from fedmental.privacy.caveats import partition_caveats
+from fedmental.privacy.public import PublicFacts
+from strategies.distributed import with_less_noise
 
 
 def statement(config: PathLike, overrides: Overrides = (), *, out: PathLike | None = None) -> str:
@@ -64,7 +66,43 @@ def _guarantee(config: Config) -> list[str]:
             "follows is that class's own claim, and nothing here has checked it.** `fedmental "
             "export` refuses such a run."
         )
-    return points + config.mechanism.describe()
+    facts = PublicFacts.of_config(config)
+    if facts.undeclared:
+        points.append(
+            "**As configured, an export would have no guarantee, unless the data is a corpus or "
+            "survey that FedMental knows.** " + " ".join(facts.reasons)
+        )
+    points += config.mechanism.describe()
+    if facts.unit != "row" and config.task == "surveys" and not config.data.schema:
+        points.append("If the survey has no id column, the unit is one row, and not one person.")
+    return [*points, *_against_another_site(config), *_over_all_folds(config)]
+
+
+def _against_another_site(config: Config) -> list[str]:
+    """Say what holds against a site, which sees each round's model and knows its own noise."""
+    privacy = config.privacy
+    if privacy.trust != "distributed":
+        return []
+    if config.aggregation.colluding_nodes:
+        return ["This epsilon holds against the server together with any one other site."]
+    larger = with_less_noise(privacy.epsilon or 0, privacy.delta, 2 / 3)
+    return [
+        "**This epsilon does not hold against a site, which knows its own share of the noise.** "
+        f"With three sites, epsilon against the server and one of them is about {larger:.3g}. Give "
+        "--aggregation.colluding_nodes 1."
+    ]
+
+
+def _over_all_folds(config: Config) -> list[str]:
+    folds = config.data.folds
+    if not folds:
+        return []
+    most = (folds - 1) * (config.privacy.epsilon or 0)
+    return [
+        f"In {folds} folds, a person is trained on in up to {folds - 1}, and so spends an epsilon "
+        f"of at most {most:.3g} in all for each seed. That is the plain sum. A sweep works out the "
+        "total from its runs' ledgers, and it is usually smaller."
+    ]
 
 
 def _stored(config: Config) -> list[str]:

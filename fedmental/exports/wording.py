@@ -21,11 +21,14 @@ def section(heading: str, points: Iterable[str]) -> str:
 def not_covered(config: Config) -> list[str]:
     """What an epsilon leaves out."""
     points = [
-        "Validation and test people. Which round or epoch was kept may have been chosen on "
-        "validation people, so the model can depend on them.",
+        f"Validation and test people, who are about {_held_out_share(config):.0%} of everybody. "
+        "Which round or epoch was kept may have been chosen on validation people, so the model can "
+        "depend on them.",
         "The number of people and their ids, which are treated as public: the epsilon hides what "
         "somebody's data says, and not that they are in the file.",
-        "The names of classes, and any markers and schemas.",
+        "The classes, markers and schemas, which whoever ran it declared to be public.",
+        "Where there are sites: which site each person is at, which is treated as public. "
+        + _recurring(config),
         "Other runs on the same people, those made for tuning included. Each spends its own "
         "epsilon, and they add up.",
         "What holds for people in general. A model can say something about a person whose data "
@@ -41,8 +44,20 @@ def not_covered(config: Config) -> list[str]:
         )
     if config.data.folds:
         points.append("Other folds. Each is a run, and a person is trained on in several.")
-    if config.data.exclude_labels or config.data.remove_disclosures:
+    leaves_out = config.data.exclude_labels or config.data.remove_disclosures
+    if leaves_out and not config.data.count_everybody:
         points.append("How many people were left out for their label, or for having no post left.")
     if config.features.encoder or config.prompts.model:
         points.append("Whatever the pretrained model learnt before this training.")
     return points
+
+
+def _held_out_share(config: Config) -> float:
+    folds = config.data.folds
+    return 1 - (1 - 1 / folds) * 7 / 8 if folds else 0.3
+
+
+def _recurring(config: Config) -> str:
+    if config.data.same_people:
+        return "An id that is in several files is protected as one person."
+    return "Somebody who is at several sites, or in several files, spends the epsilon at each."

@@ -56,6 +56,7 @@ class Examples(Dataset):
     """Users' inputs and labels. In a federated run, each user is a client.
 
     With `keys`, each user's seed is derived from their own id, and otherwise from their position.
+    `sizes` are their numbers of posts. A silent user's is 0, and nothing reads their label.
     """
 
     inputs: Inputs
@@ -77,8 +78,8 @@ class Examples(Dataset):
         return user if self.keys is None else seed_key(self.keys[user])
 
     def local_batches(self, user: int, seed: int) -> list[Any]:
-        """Return one batch, which holds this user's one example."""
-        return [self[[user]]]
+        """Return one batch, which holds this user's one example. A silent user has none."""
+        return [self[[user]]] if self.sizes[user] else []
 
     def only(self, rows: list[int]) -> "Examples":
         """Return the examples of these rows, without copying their features."""
@@ -90,6 +91,10 @@ class Examples(Dataset):
         else:
             chosen = _Subset(inputs, rows)
         return Examples(chosen, self.labels[rows], sizes, keys)
+
+    def without_silent(self) -> "Examples":
+        """Return the examples of the users who have a label and a post."""
+        return self if all(self.sizes) else self.only([at for at, n in enumerate(self.sizes) if n])
 
     def samples_of(self, users: Sequence[int]) -> tuple[Any, torch.Tensor, list[int]]:
         """Return these users' inputs and labels, and each sample's position in `users`."""
@@ -134,7 +139,7 @@ def examples_by_side(
     cache entry.
     """
     wanted = {(user.source, user.id) for split in sides for user in split}
-    users = [user for user in corpus.users if (user.source, user.id) in wanted]
+    users = [user for user in (*corpus.users, *corpus.silent) if (user.source, user.id) in wanted]
     row_of = {(user.source, user.id): row for row, user in enumerate(users)}
     reading = replace(config.data, left_out=None)
     key = (reading, config.features, config.trainer.precision, hash(tuple(row_of)))
@@ -150,8 +155,8 @@ def examples_by_side(
 
 def make_examples(users: Sequence[User], classes: Sequence[str], config: Config) -> Examples:
     """Featurise the users, and label each with the index of their class."""
-    labels = torch.tensor([classes.index(user.label) for user in users])
-    sizes = tuple(len(user.posts) for user in users)
+    labels = torch.tensor([0 if user.is_silent else classes.index(user.label) for user in users])
+    sizes = tuple(0 if user.is_silent else len(user.posts) for user in users)
     return Examples(featurise(users, config), labels, sizes, _keys(users, config))
 
 

@@ -12,12 +12,13 @@ from fedmental.config.settings import Config
 from fedmental.data.corpus import Corpus
 from fedmental.data.posts.loading import load_corpus
 from fedmental.data.posts.partition import Split, split_users
-from fedmental.data.surveys.loading import load_surveys
+from fedmental.data.surveys.loading import load_respondents
 from fedmental.data.surveys.partition import Sides, SurveySplit, split_respondents
 from fedmental.data.surveys.schema import Schema
 from fedmental.data.surveys.survey import Sample, Surveys
 from fedmental.features.posts import Examples, examples_by_side
 from fedmental.features.surveys import SurveyInputs, survey_featuriser
+from fedmental.privacy.public import check_site_names
 
 Records = Corpus | Surveys
 Partition = Split | dict[str, Sides]
@@ -91,15 +92,17 @@ def prepare(config: Config, stored_draw: dict[str, Any] | None = None) -> Any:
 
 def load(config: Config) -> Records:
     """Read the files that `--data.path` names."""
-    return load_surveys(config.data) if config.task == "surveys" else load_corpus(config.data)
+    return load_respondents(config.data) if config.task == "surveys" else load_corpus(config.data)
 
 
 def partition(records: Records, config: Config) -> Partition:
     """Assign each person to training, validation or test."""
+    check_site_names(records, config)
     if isinstance(records, Surveys):
         return split_respondents(records, config)
     records.notes.log()  # What was dropped may be why a split is refused.
-    return split_users(records, config.data, config.seed, config.sites)
+    split = split_users(records, config.data, config.seed, config.sites)
+    return split if config.noises_training else split.without_silent()
 
 
 def privatise(

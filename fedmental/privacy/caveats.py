@@ -15,6 +15,12 @@ SCORED_ACROSS_THE_CUT = (
     "Validation and test respondents are real, and the server can read the answers of whoever is "
     "scored across the cut. No epsilon covers them."
 )
+_UNITS = {
+    "user": "The unit is one user, with all their posts and their label.",
+    "respondent": "The unit is one respondent, with all their answers.",
+    "row": "The unit is one row of the data, which has no ids. Below, read 'row' for 'person'. "
+    "Somebody with several rows has less protection.",
+}
 PUBLIC_PARTITION = "This epsilon holds only if the partition is public"
 
 
@@ -55,16 +61,17 @@ def privacy_warnings(config: Config, surveys: Surveys | None = None) -> list[str
     if config.privacy.epsilon is None:
         return []
     warnings = partition_caveats(config, surveys)
-    if config.data.exclude_labels:
+    drops_people = not config.data.count_everybody
+    if drops_people and config.data.exclude_labels:
         warnings.append(
             "The number of people is public, so it tells how many --data.exclude_labels left out."
         )
-    if config.data.remove_disclosures:
+    if drops_people and config.data.remove_disclosures:
         warnings.append(
             "The number of people is public, so it tells how many had no post left after "
             "--data.remove_disclosures."
         )
-    if config.data.conflicting_labels == "drop":
+    if drops_people and config.data.conflicting_labels == "drop":
         warnings.append("The number of people is public, so it tells how many had two labels.")
     if config.mechanism.draws_respondents and config.setting == "split":
         warnings.append(SCORED_ACROSS_THE_CUT)
@@ -78,18 +85,15 @@ def best_guess(epsilon: float, delta: float) -> float:
     return (1 + delta * math.exp(-epsilon)) / (1 + math.exp(-epsilon))
 
 
-def meaning(epsilon: float, delta: float, task: str, trust: str) -> list[str]:
+def meaning(epsilon: float, delta: float, unit: str, trust: str) -> list[str]:
     """Say in plain sentences what an epsilon and a delta promise."""
-    unit = "one user, with all their posts and their label"
-    if task == "surveys":
-        unit = "one respondent, with all their answers"
     question = "whether one person's data was used, or counted as nothing"
     if trust == "local":
         question = "which of two possible sets of data one person gave"
     # Rounded up, since it is a bound.
     percent = math.ceil(1000 * best_guess(epsilon, delta)) / 10
     points = [
-        f"The unit is {unit}.",
+        _UNITS[unit],
         f"Epsilon is {epsilon:.4g} and delta is {delta:g}, for the whole of one run. The smaller "
         "they are, the less any one person can change what is released.",
         f"Suppose that somebody has the model and everybody else's data, and must guess "

@@ -16,6 +16,7 @@ from fedmental.errors import InputError
 from fedmental.privacy.caveats import conditions, meaning
 from fedmental.privacy.own_answers import Responses, change_answers, code_of, possible_answers
 from fedmental.privacy.planning import Counting, training_seed
+from fedmental.privacy.public import PublicFacts
 from strategies import FedAvg, PrivacyPlan
 
 Record = dict[str, Any]
@@ -55,6 +56,11 @@ class Mechanism:
     def is_users_own(self) -> bool:
         """Whether its epsilon rests on code that is not FedMental's."""
         return self.config.privacy.mechanism not in MECHANISMS
+
+    @property
+    def unit(self) -> str:
+        """Whom the epsilon protects, as far as the config tells: a user, a respondent or a row."""
+        return PublicFacts.of_config(self.config).unit
 
     def check(self) -> None:
         """Raise `InputError` if the config's other options would break the guarantee."""
@@ -135,7 +141,7 @@ class Mechanism:
         return [
             "Each training respondent changes their own answers at random, once. Free text and "
             "unbounded numbers are not used.",
-            *meaning(self.epsilon, 0.0, "surveys", "local"),
+            *meaning(self.epsilon, 0.0, self.unit, "local"),
         ]
 
     def _require_epsilon_for_own_class(self) -> None:

@@ -15,6 +15,7 @@ from fedmental.privacy.caveats import conditions, meaning
 from fedmental.privacy.mechanism import Mechanism, Record
 from fedmental.privacy.planning import Counting, privacy_plan, replaced_without_sampling
 from strategies import DistributedPlan, FedAvg, PrivacyPlan
+from strategies.accounting import Ledger, SkellamRelease
 
 
 class NoisedUpdates(Mechanism):
@@ -87,7 +88,7 @@ class NoisedUpdates(Mechanism):
             how = "It is DP-SGD: each person's gradient is limited in size, and noise is added"
         return [
             f"The model has differential privacy for the people that it is trained on. {how}.",
-            *meaning(self.epsilon, privacy.delta, config.task, privacy.trust),
+            *meaning(self.epsilon, privacy.delta, self.unit, privacy.trust),
             f"`epsilon_replace`, for one person's data replaced by any other, {self._replaced()}",
         ]
 
@@ -105,6 +106,19 @@ class NoisedUpdates(Mechanism):
         if slack >= 1:
             return unknown
         return f"{unknown} In any case, {2 * epsilon:.4g} holds with a delta of about {slack:.2g}."
+
+
+def against_one_site(record: Record) -> Record:
+    """Restate a distributed run's record for a reader who knows one node's share of the noise."""
+    honest = record["honest_nodes"]
+    share = (honest - 1) / honest
+    ledger = Ledger([SkellamRelease(**one).with_share(share) for one in record["releases"]])
+    return record | {
+        "epsilon": ledger.epsilon(record["delta"]),
+        "epsilon_replace": ledger.epsilon_replace(record["delta"]),
+        "honest_nodes": honest - 1,
+        **ledger.state_dict(),
+    }
 
 
 def _nodes_record(plan: DistributedPlan) -> Record:

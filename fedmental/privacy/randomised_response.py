@@ -24,7 +24,7 @@ class RandomisedAnswers(Mechanism):
             "The mechanism is differential privacy by randomised response. Each training "
             "respondent's answers are changed at random, once, with epsilon divided among the "
             "questions. Free text and unbounded numbers are not used.",
-            *meaning(self.epsilon, 0.0, "surveys", "local"),
+            *meaning(self.epsilon, 0.0, self.unit, "local"),
             f"`epsilon_replace`, for one person's data replaced, is {self.epsilon:.4g} too.",
             "If a survey is a cross join, or its schema tells people apart by their answers, the "
             "epsilon holds only if the partition is public. The run then warns of it.",

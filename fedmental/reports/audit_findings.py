@@ -47,6 +47,7 @@ def audit_summary(audit: dict[str, Any]) -> list[str]:
         _membership(audit),
         _epsilon(audit),
         *_sensitivity(audit),
+        *_export(audit),
         "These figures are lower bounds: a better attack may recover more.",
     ]
 
@@ -113,3 +114,19 @@ def _sensitivity(audit: dict[str, Any]) -> Iterator[str]:
         yield f"{lead} {ratio:.4f} times what the ledger assumes, which BREAKS the claimed epsilon."
     else:
         yield f"{lead} {ratio:.2f} times what the ledger assumes, which is within the limit of 1."
+
+
+def _export(audit: dict[str, Any]) -> Iterator[str]:
+    if "export_changes" not in audit or audit["claimed_epsilon"] is None:
+        return
+    differences = audit["export_differences"]
+    if differences is None:
+        yield f"The export was {NOT_ATTACKED}: {audit['export_not_attacked']}."
+    elif differences:
+        shown = "; ".join(f"{one['change']} in {', '.join(one['files'])}" for one in differences)
+        yield f"One person's data shows in the export, which BREAKS its guarantee: {shown}."
+    else:
+        yield (
+            f"In {audit['export_changes']} changes to one person, the export stayed the same but "
+            "for its weights' values."
+        )

@@ -5,6 +5,7 @@ from typing import Any
 
 from fedmental.reports.cells import StudyResults
 from fedmental.reports.formatting import counted
+from fedmental.reports.totals import total_in_words, total_spent
 
 _MOST_EXPORTED_WARNINGS = 4
 
@@ -46,14 +47,14 @@ def fold_notes(study: StudyResults) -> Iterator[str]:
     )
     if any(cell.config["data"].get("test_samples") for cell in folded):
         yield "--data.test_samples caps each fold, so not everybody may have been tested."
-    if any(cell.trust for cell in folded):
-        yield "An epsilon is that of one fold's model. Each fold spends its own."
 
 
 def privacy_caveats(study: StudyResults) -> list[str]:
     """List the assumptions that the runs' epsilons rest on, each once."""
     ledgers = [result["privacy"] for result in _results(study) if result["privacy"]]
-    return list(dict.fromkeys(text for ledger in ledgers for text in ledger.get("warnings", ())))
+    caveats = list(dict.fromkeys(text for ledger in ledgers for text in ledger.get("warnings", ())))
+    total = total_spent(_results(study)) if len(ledgers) > 1 else None
+    return [total_in_words(total), *caveats] if total else caveats
 
 
 def data_warnings(study: StudyResults) -> list[str]:

@@ -85,7 +85,7 @@ def _lines(group: Sequence[tuple[str, dict[str, Any]]], keys: Sequence[str]) -> 
     for label, privacy, result, key in shown:
         for suffix, part in _parts(result).items():
             if key in part:
-                cells = ["n/a" if part[key][k] is None else f"{part[key][k]:.3f}" for k in keys]
+                cells = ["n/a" if part[key].get(k) is None else f"{part[key][k]:.3f}" for k in keys]
                 yield Line([label + suffix, privacy, *cells], is_baseline=key != "test")
 
 

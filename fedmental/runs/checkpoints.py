@@ -14,10 +14,10 @@ import torch
 from filelock import FileLock, Timeout
 
 from fedmental.cache import replacing
+from fedmental.config.settings import KNOWN_FORMATS
 from fedmental.errors import InputError
 from fedmental.runs.folder import (
     CHECKPOINTS,
-    KNOWN_FORMATS,
     RUN_FORMAT,
     SYNTHETIC,
     read_json,

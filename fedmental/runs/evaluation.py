@@ -1,6 +1,6 @@
 """A run's test scores, whole and in parts, each beside the constant answer's."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -111,6 +111,19 @@ def constant_predictions(
         outcome.baseline(_commonest_answer(samples[outcome.columns["row"][0]].topic, split))
         for outcome in predictions
     ]
+
+
+def validation_constant(
+    predictions: Sequence[Predictions], split: SurveySplit
+) -> list[Predictions]:
+    """Answer each outcome with the validation people's commonest answer.
+
+    Unlike the usual constant answer, it tells nothing about those who trained.
+    """
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for sample in split.validation:
+        counts[sample.topic.name][str(sample.output)] += 1
+    return [one.baseline(commonest(counts[one.outcome], one.classes)) for one in predictions]
 
 
 def _commonest_answer(topic: Topic, split: SurveySplit) -> str:

@@ -11,16 +11,16 @@ from typing import Any
 
 from fedmental.cache import replacing
 from fedmental.config.old_formats import corrected_privacy
-from fedmental.config.settings import PathLike
+from fedmental.config.settings import KNOWN_FORMATS, PathLike
 from fedmental.errors import InputError
 
-RUN_FORMAT = 2
-KNOWN_FORMATS = (1, RUN_FORMAT)
+RUN_FORMAT = 3
 CONFIG, METRICS, PREDICTIONS = "config.yaml", "metrics.csv", "predictions.csv"
 MODEL, RESULT, SCHEMAS = "model.safetensors", "result.json", "schemas"
 MARKERS, AUDIT = "markers.yaml", "audit.json"
 EXPLANATION, STUDY = "explanation.json", "study.json"
 DECISION = "decision.json"
+DECLARED = "declared.json"
 SITES = "sites"
 SYNTHETIC = "synthetic.json"
 CHECKPOINTS = "checkpoints"
@@ -158,8 +158,8 @@ def read_json(path: Path) -> dict[str, Any]:
         raise _damaged(path) from error
     if version not in KNOWN_FORMATS:
         raise InputError(
-            f"{path}: format {version} is not the 1 or {RUN_FORMAT} that this version reads. "
-            "Upgrade FedMental."
+            f"{path}: is of format {version}, and this version reads 1 to {RUN_FORMAT}. Upgrade "
+            "FedMental."
         )
     return content
 

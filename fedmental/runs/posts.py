@@ -24,8 +24,9 @@ from fedmental.metrics.answering import class_weights_of, logits_of
 from fedmental.metrics.calibration import check_target, choose_decision, servable
 from fedmental.metrics.decision import Array, Decision
 from fedmental.metrics.predictions import Predictions, concatenate
-from fedmental.metrics.scores import POSTS_VALIDATION, known, score
+from fedmental.metrics.scores import POSTS_TEST, POSTS_VALIDATION, known, score
 from fedmental.privacy.caveats import privacy_warnings
+from fedmental.privacy.public import PublicFacts
 from fedmental.runs.evaluation import commonest_label, evaluate_posts, posts_scores
 from fedmental.runs.folder import LABEL, MARKERS
 from fedmental.runs.predictions import pseudonym, user_columns, write_predictions
@@ -43,15 +44,19 @@ class PostsTask:
 
     def __init__(self, config: Config, data: PreparedPosts | None = None) -> None:
         data = data or prepare(config)
-        self.corpus, self.split = data.records, data.split
-        self.trained, self.validation, self.tested = data.train, data.validation, data.test
+        self.data, self.corpus, self.split = data, data.records, data.split.without_silent()
+        self.trained = data.train.without_silent()
+        self.validation, self.tested = data.validation, data.test
+        self.facts = PublicFacts.of_data(self.corpus, config)
         self.privacy_warnings = privacy_warnings(config)
         marked = config.features.kind == "markers"
         self._markers = dump_document(load_markers(config.features.markers)) if marked else ""
         self.fingerprint = self.corpus.checksum + self._markers
-        training_sites = [user.site for user in self.split.train]
+        if len(data.train) > len(self.trained):
+            self.fingerprint += f" of {len(data.train)}"
+        training_sites = [user.site for user in data.split.train]
         self.config = with_site_clients(config, training_sites)
-        self.train: Any = replace(self.trained, site_sizes=site_sizes(config, training_sites))
+        self.train: Any = replace(data.train, site_sizes=site_sizes(config, training_sites))
         if config.sites_train_batches:
             shards = list(rows_by_site(training_sites).values())
             self.train = Shards(self.trained, shards, config.trainer.batch_size)
@@ -109,6 +114,7 @@ class PostsTask:
         self._write_predictions(folder, predictions)
         if self._markers:
             (folder / MARKERS).write_text(self._markers, "utf-8")
+        held_out = commonest_label(self.split.validation or self.split.test)
         data = data_record(corpus) | {"history_words": history_record(corpus)}
         return {
             **decided,
@@ -118,6 +124,7 @@ class PostsTask:
             "at_risk": list(corpus.at_risk),
             **evaluate_posts(predictions, self.split, corpus),
             **self._by_site(predictions, stored),
+            "validation_constant": score([predictions.baseline(held_out)], POSTS_TEST),
             "cost": cost_record(outcome, seconds),
             "privacy": self.config.mechanism.record(outcome.plan, None, None),
             "data": data | {"warnings": [*data["warnings"], *self._warnings]},

@@ -60,11 +60,13 @@ def execute(
     resume: bool = False,
     task: Task | None = None,
     received: dict[str, Any] | None = None,
+    trains: bool = True,
 ) -> dict[str, Any]:
     """A whole run: load, partition, privatise, featurise, build, train, score and write.
 
     A coordinator brings its own `task`, whose data is at the sites. With `received`, the task's
-    model was trained elsewhere, and those keys go into its result.
+    model was trained elsewhere, and those keys go into its result. Without `trains`, everything
+    is done but the training steps, which is how an audit checks what else a run stores.
     """
     config = as_run(config)
     begun = _begun_folder(out, config, resume)
@@ -81,10 +83,12 @@ def execute(
         data = featurise(records, split, config)
         task = task_class(config)(config, data)  # It builds the model.
         draw = split.draw if isinstance(split, SurveySplit) else None
-    fit = Fit(task, runtime, is_trained=received is not None)  # The strategy and the privacy plan.
+    # The strategy and the privacy plan.
+    fit = Fit(task, runtime, is_trained=received is not None, takes_steps=trains)
     if not begun:
         fit.check_sites()
-    for warning in task.privacy_warnings:
+    is_private = config.privacy.epsilon is not None and received is None
+    for warning in (*task.privacy_warnings, *(task.facts.warnings if is_private else ())):
         notes_log.warning("Warning: %s", warning)
 
     # Whatever can refuse the input has now had its say, so a refusal leaves no folder.
@@ -101,8 +105,8 @@ def execute(
         with tracking(folder, task.config) as tracker:
             monitor, outcome, seconds = _train(task, fit, folder, checkpoints, tracker.log)
             scores = task.test(folder, outcome, seconds)
-            result = _result(task.config, monitor, scores, folder)
-            tracker.log_result(result)
+            result = _result(task, monitor, scores, folder)
+            tracker.log_result(result, task.config)
 
         result |= received or {}
         run_folder.write_json(folder / RESULT, result)
@@ -197,11 +201,9 @@ def _train(
     return monitor, outcome, seconds
 
 
-def _result(
-    config: Config, monitor: Monitor, scores: dict[str, Any], folder: Path
-) -> dict[str, Any]:
-    """What `result.json` holds."""
-    data = config.data
+def _result(task: Task, monitor: Monitor, scores: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Return what `result.json` holds."""
+    config, data = task.config, task.config.data
     return {
         "format": run_folder.RUN_FORMAT,
         "name": config.name,
@@ -211,6 +213,7 @@ def _result(
         **({"folds": data.folds, "fold": data.fold or 0} if data.folds else {}),
         "validation": monitor.best_scores,
         **scores,
+        "privacy": scores["privacy"] and task.facts.recorded_in(scores["privacy"]),
         "constant_answer": run_folder.gave_one_answer(folder),
         "steps": {"done": monitor.steps, "kept": monitor.best_step},
         "versions": versions(),

@@ -17,7 +17,7 @@ from fedmental.config.settings import Config
 from fedmental.config.surveys import ShardSettings
 from fedmental.data.corpus import Notes
 from fedmental.data.sites import rows_by_site
-from fedmental.data.surveys.schema import Schema
+from fedmental.data.surveys.schema import Schema, dump_schema
 from fedmental.features.prepared import PreparedSurveys, prepare
 from fedmental.features.prompts import Prompts
 from fedmental.features.survey_columns import Classes, Columns
@@ -26,9 +26,15 @@ from fedmental.metrics.answering import class_weights_of, predict_outcomes, weig
 from fedmental.metrics.decision import Array, Decision
 from fedmental.metrics.outcomes import shared_outcomes
 from fedmental.metrics.predictions import Predictions, concatenate, split_by
-from fedmental.metrics.scores import SURVEY_VALIDATION, known, score
+from fedmental.metrics.scores import SURVEY_TEST, SURVEY_VALIDATION, known, score
 from fedmental.privacy.caveats import privacy_warnings
-from fedmental.runs.evaluation import constant_predictions, evaluate_surveys, survey_scores
+from fedmental.privacy.public import PublicFacts
+from fedmental.runs.evaluation import (
+    constant_predictions,
+    evaluate_surveys,
+    survey_scores,
+    validation_constant,
+)
 from fedmental.runs.folder import SCHEMAS
 from fedmental.runs.predictions import pseudonym, sample_columns, write_predictions
 from fedmental.runs.result import cost_record, data_record
@@ -63,8 +69,11 @@ class SurveysTask:
         is_idle = config.trains_by_person or config.sites.as_clients
         if is_idle and config.shards != ShardSettings():
             log.warning("--shards.* does nothing: the clients are people, or sites.")
+        self.facts = PublicFacts.of_data(self.surveys, config)
         self.privacy_warnings = privacy_warnings(config, self.surveys)
         self.fingerprint = self.surveys.checksum + "".join(map(dump_document, self._schemas))
+        if config.data.count_everybody and any(one.silent for one in self.surveys.surveys):
+            self.fingerprint += f" of {len(self.split.people)}"
         self._classes = Classes.of(self._schemas, config)
         self._shared = shared_outcomes(self._schemas)
         self.class_counts: list[Array] | None = training_counts(self._classes, self.split, config)
@@ -170,6 +179,7 @@ class SurveysTask:
             "shards": [len(shard) for shard in split.shards],
             **evaluate_surveys(predictions, split),
             **self._by_site(predictions, stored),
+            "validation_constant": score(validation_constant(predictions, split), SURVEY_TEST),
             "prompts": _prompt_record(self._test) if isinstance(self._test, Prompts) else None,
             "cost": cost_record(outcome, seconds) | self._sizes(outcome),
             "privacy": self.config.mechanism.record(outcome.plan, self.surveys, split),
@@ -245,7 +255,7 @@ def write_schemas(folder: Path, schemas: Sequence[Schema]) -> None:
     """Store the schemas in a run folder, numbered in order."""
     (folder / SCHEMAS).mkdir(exist_ok=True)
     for number, schema in enumerate(schemas, 1):
-        (folder / SCHEMAS / f"{number:03d}.yaml").write_text(dump_document(schema), "utf-8")
+        (folder / SCHEMAS / f"{number:03d}.yaml").write_text(dump_schema(schema), "utf-8")
 
 
 def _count(part: Any) -> int:

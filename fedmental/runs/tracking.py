@@ -10,7 +10,9 @@ from typing import Any
 from fedmental.config.parsing import MODEL_OPTIONS
 from fedmental.config.settings import Config, WandbSettings
 from fedmental.errors import InputError
+from fedmental.privacy.public import public_ledger, public_scores
 from fedmental.runs.progress import step_name
+from fedmental.training.monitor import validation_row
 
 
 class Tracker:
@@ -24,27 +26,28 @@ class Tracker:
         if self._run:
             self._run.log(row)
 
-    def log_result(self, result: dict[str, Any]) -> None:
+    def log_result(self, result: dict[str, Any], config: Config) -> None:
         """Log the test scores, the baselines and any privacy releases."""
         if not self._run:
             return
         import wandb
 
         names = list(result["test"])
-        rows: dict[str, Any] = {
-            key: result[key] for key in ("test", "constant", "source_only") if key in result
-        }
+        rows = public_scores(result)
         self._run.summary.update(
             {f"{key}/{name}": rows[key][name] for key in rows for name in names}
         )
+        # W&B would keep the last step's, and the model that is kept may be an earlier one.
+        self._run.summary.update(validation_row(result["validation"]))
         # Numbered, because a source's name is a file's.
         for number, source in enumerate(result.get("by_source", {}).values(), 1):
             rows[f"test, source {number}"] = source["test"]
         tables = {"scores": [{"answers": key, **scores} for key, scores in rows.items()]}
         if result["privacy"]:
-            self._run.summary["epsilon"] = result["privacy"]["epsilon"]
-            self._run.summary["epsilon_replace"] = result["privacy"]["epsilon_replace"]
-            tables["releases"] = result["privacy"]["releases"]
+            ledger = public_ledger(result["privacy"], config)
+            self._run.summary["epsilon"] = ledger["epsilon"]
+            self._run.summary["epsilon_replace"] = ledger["epsilon_replace"]
+            tables["releases"] = ledger["releases"]
         self._run.log(
             {
                 name: wandb.Table(list(records[0]), [list(row.values()) for row in records])
@@ -58,6 +61,7 @@ def tracking(folder: Path, config: Config) -> Iterator[Tracker]:
     """Start a W&B run with the config's hyperparameters. The data options are left out."""
     hyperparameters = asdict(config)
     del hyperparameters["data"]  # Paths and column names.
+    del hyperparameters["sites"]["names"]
     for key in ("callbacks", "logger"):  # Their arguments may be paths too.
         hyperparameters["trainer"][key] = [
             one["class_path"] for one in getattr(config.trainer, key)

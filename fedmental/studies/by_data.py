@@ -9,7 +9,7 @@ from fedmental.config.settings import Config, as_list
 from fedmental.data.posts.loading import load_corpus
 from fedmental.data.posts.partition import with_sites
 from fedmental.data.surveys.clients import respondents_sites
-from fedmental.data.surveys.loading import is_known_survey, load_surveys
+from fedmental.data.surveys.loading import is_known_survey, load_respondents
 from fedmental.errors import InputError
 from fedmental.studies.study_file import Point
 
@@ -54,7 +54,7 @@ def _sites(config: Config) -> list[str]:
         users = with_sites(load_corpus(config.data), config.sites, config.seed)
         sites = {user.site for user in users}
     else:
-        site_of = respondents_sites(load_surveys(config.data), config)
+        site_of = respondents_sites(load_respondents(config.data), config)
         sites = {site for own in site_of.values() for site in own.values()}
     if len(sites) < 2:
         raise InputError(

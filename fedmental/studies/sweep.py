@@ -17,12 +17,14 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from fedmental.config.alone import as_run
+from fedmental.config.old_formats import sweep_format
 from fedmental.config.parsing import Overrides, as_arguments, load_config
-from fedmental.config.settings import Config, PathLike, as_list
+from fedmental.config.settings import CONFIG_FORMAT, Config, PathLike, as_list
 from fedmental.data import corpus
 from fedmental.data.files import content_digest
 from fedmental.errors import InputError
 from fedmental.reports.page import report
+from fedmental.reports.totals import total_spent
 from fedmental.runs import folder as run_folder
 from fedmental.runs.folder import RESULT, STUDY
 from fedmental.studies.by_data import suited_to_data
@@ -46,7 +48,8 @@ def sweep(
     """Run a study, write its report, and return the `runs` and the `report`'s path.
 
     Each run has a `label`, `seed`, `fold`, `folder` and `error`. `overrides` apply to every run.
-    Finished runs in `out` are skipped, and others resumed.
+    Finished runs in `out` are skipped, and others resumed. `total_spent` has the most that one
+    person can have spent over all the private runs.
 
     `workers` runs go at once: in processes here, or on the Ray cluster at `ray_address`
     (HOST:PORT). Neither changes a result.
@@ -84,9 +87,9 @@ def sweep(
     manifest["command"] = shlex.join(["fedmental", "sweep", os.fspath(study), *given])
     try:
         with FileLock(folder / ".lock", timeout=0):
-            manifest["keeps_format_1"] = _keeps_format_1(folder)
-            if manifest["keeps_format_1"]:
-                as_before = ["--format=1", *given]
+            manifest["config_format"] = _config_format(folder)
+            if manifest["config_format"] != CONFIG_FORMAT:
+                as_before = [f"--format={manifest['config_format']}", *given]
                 configs = {name: _config(one, as_before, path.stem) for name, one in points.items()}
             _check_same_study(folder, data, configs)
             run_folder.write_json(folder / STUDY, manifest)
@@ -98,6 +101,11 @@ def sweep(
             else:
                 outcomes = in_this_process(jobs)
             _collect_outcomes(outcomes, folder, runs, len(jobs))
+            finished = [folder / run["folder"] for run in runs]
+            results = [
+                run_folder.read_run(one).result for one in finished if (one / RESULT).exists()
+            ]
+            manifest["total_spent"] = total_spent(results)
             run_folder.write_json(folder / STUDY, manifest)
     except Timeout as error:
         raise InputError(f"{folder}: another sweep is running there. Change --out.") from error
@@ -108,7 +116,7 @@ def sweep(
 
     page = report(folder)
     log_summary(folder, valid[0].wandb)
-    return {"runs": runs, "report": page}
+    return {"runs": runs, "report": page, "total_spent": manifest["total_spent"]}
 
 
 def _folds(config: Config | InputError) -> list[int | None]:
@@ -178,14 +186,11 @@ def _sweep_folder(out: PathLike | None, name: str, key: str) -> Path:
     return folder if started else run_folder.new_folder(folder, name)
 
 
-def _keeps_format_1(folder: Path) -> bool:
-    """Whether the sweep in this folder goes on with format 1's defaults.
-
-    A sweep that was begun before configs had format 2 lacks the key, and does.
-    """
+def _config_format(folder: Path) -> int:
+    """Return the format whose defaults the sweep in this folder began with."""
     if not (folder / STUDY).exists():
-        return False
-    return bool(run_folder.read_json(folder / STUDY).get("keeps_format_1", True))
+        return CONFIG_FORMAT
+    return sweep_format(run_folder.read_json(folder / STUDY))
 
 
 def _check_same_study(folder: Path, data: str, configs: dict[str, Any]) -> None:

@@ -1,10 +1,12 @@
 """Log a study's summary table and trade-off chart as one more W&B run in its group."""
 
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from fedmental.config.settings import WandbSettings
-from fedmental.reports.cells import read_study
+from fedmental.privacy.public import public_scores
+from fedmental.reports.cells import Cell, read_study
 from fedmental.runs.tracking import wandb_run
 
 
@@ -25,7 +27,7 @@ def log_summary(folder: Path, options: WandbSettings) -> None:
                 one.epsilon,
                 len(one.seeds),
                 one.mean(),
-                one.mean("constant"),
+                _public_constant(one),
                 one.epsilon_replace,
             ]
             for one in cells
@@ -37,3 +39,10 @@ def log_summary(folder: Path, options: WandbSettings) -> None:
                 table, "epsilon_replace", "score", "family", "Trade-off"
             )
         run.log(logged)
+
+
+def _public_constant(cell: Cell) -> float | None:
+    """Return the constant answer's mean score, in the form that may leave a private run."""
+    if not cell.trust:
+        return cell.mean("constant")
+    return fmean(public_scores(run.result)["constant"][cell.metric] for run in cell.runs)

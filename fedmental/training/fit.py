@@ -32,13 +32,19 @@ class Fit:
     Building one makes the strategy and the privacy plan. It raises InputError for a bad config,
     before any file is written.
 
-    With `is_trained`, the task's model already has its weights, and is only validated.
+    With `is_trained`, the task's model already has its weights, and is only validated. Without
+    `takes_steps`, training is planned and then skipped.
     """
 
     def __init__(
-        self, task: Task, runtime: Runtime | None = None, is_trained: bool = False
+        self,
+        task: Task,
+        runtime: Runtime | None = None,
+        is_trained: bool = False,
+        takes_steps: bool = True,
     ) -> None:
         self._task = task
+        self._takes_steps = takes_steps
         config = task.config
         self._trains = config.trains_a_joint_model and not is_trained
         self._plugins = build_plugins(config)
@@ -106,9 +112,9 @@ class Fit:
         """Train, and leave the model with the weights that `monitor` kept."""
         task = self._task
         session = Session(task, monitor, self._plugins, folder)
-        if not self._trains:
+        if not (self._trains and self._takes_steps):
             run_steps(session, 1, lambda: None)
-            return FitResult()
+            return FitResult(self.plan)
         # A resumed run keeps its first start's, since a second noisy count would be a new release.
         self._weigh_classes(monitor.settled.setdefault("class_weights", self._class_weights))
         initial = digest(task.model) if not monitor.resumed else None

@@ -112,7 +112,7 @@ class SyntheticRespondents(Mechanism):
             "Each site spends epsilon once, on a differentially private model of its own survey. "
             "Training uses only synthetic respondents who are drawn from that model. Free text "
             "and unbounded numbers are not used.",
-            *meaning(self.epsilon, self.config.privacy.delta, "surveys", "central"),
+            *meaning(self.epsilon, self.config.privacy.delta, self.unit, "central"),
             "`epsilon_replace`, for one person's data replaced by any other, is about "
             f"{replaced_without_sampling(self.config):.3g}. Compare methods by this figure.",
         ]

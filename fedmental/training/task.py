@@ -11,6 +11,7 @@ from fedmental.config.settings import Config
 from fedmental.features.posts import Examples
 from fedmental.features.surveys import People, Shards, SurveyInputs
 from fedmental.metrics.decision import Array
+from fedmental.privacy.public import PublicFacts
 from fedmental.training.federated.grids import ServerMain
 from fedmental.training.monitor import Row
 from strategies import FedAvg, PrivacyPlan
@@ -64,6 +65,7 @@ class Task(Protocol):
     """What the data tells a model or a strategy, such as `num_features`."""
     fingerprint: str
     """Changes with the data, so that a run cannot resume on other files."""
+    facts: PublicFacts
     privacy_warnings: list[str]
     class_counts: list[Array] | None
     """Training's examples of each class, for each outcome. None where sites keep them.

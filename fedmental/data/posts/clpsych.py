@@ -35,7 +35,7 @@ def read_clpsych(folder: Path, settings: DataSettings, notes: Notes) -> Source:
             label_at = find_column(path, table.header, LABEL, _CONDITION)
             for number, cells in table.rows:
                 book.note(cell_text(cells[user_at]), cells[label_at], f"{path}, line {number}")
-    labelled = settled_labels(book, {}, settings, notes)
+    labelled, _ = settled_labels(book, settings, notes)
     levels = {user: level for user, level in labelled.items() if level in {"depression", "control"}}
     notes.drop("users with another condition, such as PTSD", len(labelled) - len(levels))
 
@@ -49,7 +49,8 @@ def read_clpsych(folder: Path, settings: DataSettings, notes: Notes) -> Source:
             with reading(where):
                 posts[user] = read_tweets(file, where, notes)
     notes.drop("users with no posts", len(levels) - len(posts))
-    return Source("CLPsych 2015", posts, levels, frozenset({"depression"}))
+    known = frozenset({"control", "depression"})
+    return Source("CLPsych 2015", posts, levels, frozenset({"depression"}), known_labels=known)
 
 
 def _timelines(folder: Path) -> Iterator[tuple[str, IO[bytes], str]]:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
+from itertools import groupby
 from pathlib import Path
 from typing import IO
 
@@ -16,7 +17,7 @@ from fedmental.cache import cache_root, cached, shared
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.data.corpus import Corpus, Notes, Source, User
 from fedmental.data.files import check_synthetic, content_digest, data_paths, files_in
-from fedmental.data.labels import define_task, label_text
+from fedmental.data.labels import declared_task
 from fedmental.data.posts.clpsych import is_clpsych, read_clpsych
 from fedmental.data.posts.leakage import is_disclosure, leakage_warnings
 from fedmental.data.posts.mtld import is_mtld, read_mtld
@@ -78,19 +79,82 @@ def _read_corpus(settings: DataSettings) -> Corpus:
     """Read every source, clean its posts, map its labels to classes and check for leakage."""
     notes = Notes()
     sources = read_sources(settings, notes, labelled=True)
-    users = _not_excluded(_users(sources, settings, notes, labelled=True), settings, notes)
+    everybody = _everybody(sources)
+    labelled = _users(sources, settings, notes, labelled=True)
     kept = {
-        name: replace(source, levels={user.id: user.level for user in users if user.source == name})
+        name: replace(source, levels={one.id: one.level for one in labelled if one.source == name})
         for name, source in sources.items()
     }
-    task = define_task(kept, settings, notes)
-    users = [replace(user, label=task.class_of[user.source][user.level]) for user in users]
+    task, is_declared = declared_task(kept, settings, notes)
+    users = [
+        replace(user, label=task.class_of[user.source][user.level])
+        for user in labelled
+        if user.level in task.class_of[user.source]
+    ]
+    notes.drop("users with an excluded label", len(labelled) - len(users))
     # Sorted, so that the order of rows and paths cannot change a run.
-    users.sort(key=lambda user: (user.id, user.source))
+    users.sort(key=_order)
+    if settings.same_people:
+        everybody, users = _merged_by_id(everybody, users, settings, notes)
     notes.warnings.extend(leakage_warnings(users))
     described = {name: {"layout": s.layout, **s.columns} for name, s in sources.items()}
-    synthetic = not as_list(settings.path)
-    return Corpus(tuple(users), task.classes, task.at_risk, described, notes, synthetic)
+    return Corpus(
+        tuple(users),
+        task.classes,
+        task.at_risk,
+        described,
+        notes,
+        synthetic=not as_list(settings.path),
+        silent=_others(everybody, users),
+        labels_declared=is_declared,
+    )
+
+
+def _order(user: User) -> tuple[str, str]:
+    return user.id, user.source
+
+
+def _everybody(sources: dict[str, Source]) -> list[User]:
+    """List every id in the sources, each as a user with no label and one empty post."""
+    people = [
+        User(name, user, ("",), row=source.rows.get(user, 0), site=source.sites.get(user, ""))
+        for name, source in sources.items()
+        for user in source.posts
+    ]
+    return sorted(people, key=_order)
+
+
+def _others(everybody: list[User], users: list[User]) -> tuple[User, ...]:
+    present = set(map(_order, users))
+    return tuple(one for one in everybody if _order(one) not in present)
+
+
+def _merged_by_id(
+    everybody: list[User], users: list[User], settings: DataSettings, notes: Notes
+) -> tuple[list[User], list[User]]:
+    """Make one user of each id that recurs in several files. They belong to the first file.
+
+    Rows without ids are never merged.
+    """
+    first: dict[str, User] = {}
+    for one in everybody:
+        if not one.row:
+            first.setdefault(one.id, one)
+    merged = [user for user in users if user.row]
+    for user_id, same in groupby((user for user in users if not user.row), lambda user: user.id):
+        own, home = list(same), first[user_id]
+        if len({user.label for user in own}) == 1:
+            posts = tuple(post for user in own for post in user.posts)
+            merged.append(replace(own[0], source=home.source, site=home.site, posts=posts))
+        elif settings.conflicting_labels == "drop":
+            notes.drop("users with two labels")
+        else:
+            raise InputError(
+                f"{own[0].source} and {own[-1].source}: one id has a different class in each, and "
+                "--data.same_people makes them one user. Give each user one label, or leave them "
+                "out with --data.conflicting_labels drop."
+            )
+    return [one for one in everybody if one.row or first[one.id] is one], sorted(merged, key=_order)
 
 
 def load_unlabelled(settings: DataSettings) -> tuple[list[User], Notes]:
@@ -100,16 +164,18 @@ def load_unlabelled(settings: DataSettings) -> tuple[list[User], Notes]:
     return _users(sources, settings, notes, labelled=False), notes
 
 
-def read_everybody(settings: DataSettings) -> tuple[Corpus, frozenset[str] | None]:
+def read_everybody(settings: DataSettings) -> tuple[Corpus, Source]:
     """Read one source's labelled users, without excluding any label or mapping it to a class.
 
-    Also returns the at-risk labels, where the source's layout fixes them.
+    Also returns the source, without its posts, for the labels that its layout fixes.
     """
     notes = Notes()
     ((name, source),) = read_sources(settings, notes, labelled=True).items()
-    users = sorted(_users({name: source}, settings, notes, labelled=True), key=lambda one: one.id)
+    everybody = _everybody({name: source})
+    users = sorted(_users({name: source}, settings, notes, labelled=True), key=_order)
     described = {name: {"layout": source.layout, **source.columns}}
-    return Corpus(tuple(users), (), (), described, notes, False), source.at_risk
+    silent = _others(everybody, users)
+    return Corpus(tuple(users), (), (), described, notes, False, silent), source
 
 
 def read_sources(settings: DataSettings, notes: Notes, labelled: bool) -> dict[str, Source]:
@@ -160,6 +226,8 @@ def _users(
         before = len(users)
         for user in list(source.posts):
             posts = source.posts.pop(user)  # So that raw and cleaned text are never both held.
+            if user in source.with_two_labels:
+                continue
             if labelled and posts and user not in source.levels:
                 notes.drop("users with no label")
             elif history := _cleaned_posts(posts, settings, notes):
@@ -177,18 +245,6 @@ def _users(
             f"{emptied} posts have nothing left after cleaning; they still count."
         )
     return users
-
-
-def _not_excluded(users: list[User], settings: DataSettings, notes: Notes) -> list[User]:
-    """Drop the users whose label is in `--data.exclude_labels`."""
-    excluded = set(map(label_text, as_list(settings.exclude_labels)))
-    if absent := excluded - {user.level for user in users}:
-        raise InputError(
-            f"--data.exclude_labels: no user has the label {min(absent)!r}. Check its spelling."
-        )
-    kept = [user for user in users if user.level not in excluded]
-    notes.drop("users with an excluded label", len(users) - len(kept))
-    return kept
 
 
 def _cleaned_posts(posts: list[str], settings: DataSettings, notes: Notes) -> tuple[str, ...]:
@@ -244,15 +300,23 @@ def cached_corpus(settings: DataSettings, read: Callable[[DataSettings], Corpus]
 
 def _dump(file: IO[bytes], corpus: Corpus) -> None:
     """Write a corpus to the cache as JSON Lines."""
-    head = [corpus.classes, corpus.at_risk, corpus.sources, vars(corpus.notes)]
-    for line in (head, *(list(vars(user).values()) for user in corpus.users)):
+    head = [
+        corpus.classes,
+        corpus.at_risk,
+        corpus.sources,
+        vars(corpus.notes),
+        corpus.labels_declared,
+    ]
+    for line in (head, *(list(vars(user).values()) for user in (*corpus.users, *corpus.silent))):
         file.write(json.dumps(line).encode() + b"\n")
 
 
 def _load(file: IO[bytes]) -> Corpus:
     """Read a corpus that `_dump` wrote."""
     lines = map(json.loads, file)
-    classes, at_risk, sources, noted = next(lines)
-    users = tuple(User(source, id, tuple(posts), *rest) for source, id, posts, *rest in lines)
+    classes, at_risk, sources, noted, is_declared = next(lines)
+    people = tuple(User(source, id, tuple(posts), *rest) for source, id, posts, *rest in lines)
     notes = Notes(Counter(noted["dropped"]), noted["warnings"])
-    return Corpus(users, tuple(classes), tuple(at_risk), sources, notes, synthetic=False)
+    users = tuple(one for one in people if not one.is_silent)
+    silent = tuple(one for one in people if one.is_silent)
+    return Corpus(users, tuple(classes), tuple(at_risk), sources, notes, False, silent, is_declared)

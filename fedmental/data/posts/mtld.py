@@ -38,8 +38,16 @@ def read_mtld(folder: Path, settings: DataSettings, notes: Notes) -> Source:
             book.note(user, level, str(path))
             with open_bytes(path) as (file, _suffix):
                 posts.setdefault(user, []).extend(read_tweets(file, path, notes))
-    levels = settled_labels(book, posts, settings, notes)
-    return Source("MTL-D", posts, levels, frozenset({"positive"}))
+    levels, with_two = settled_labels(book, settings, notes)
+    known = frozenset({"positive", "negative"})
+    return Source(
+        "MTL-D",
+        posts,
+        levels,
+        frozenset({"positive"}),
+        known_labels=known,
+        with_two_labels=with_two,
+    )
 
 
 def _timeline_folders(folder: Path) -> list[tuple[str, Path]]:

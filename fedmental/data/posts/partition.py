@@ -45,6 +45,10 @@ class Split:
     validation: tuple[User, ...]
     test: tuple[User, ...]
 
+    def without_silent(self) -> "Split":
+        """Return the split without the training users who only count, and send zero."""
+        return replace(self, train=tuple(user for user in self.train if not user.is_silent))
+
 
 def split_users(
     corpus: Corpus, settings: DataSettings, seed: int, sites: SiteSettings = _NO_OPTIONS
@@ -52,8 +56,11 @@ def split_users(
     """Split the users, and apply the caps on samples and the sites or sources left out.
 
     The same seed gives the same split in every setting. If there are sites, each user's `site` is
-    filled in.
+    filled in. Silent users take their places like anyone else, so that they move nobody. They stay
+    in `train` alone.
     """
+    if settings.count_everybody and settings.partition == "keyed":
+        corpus = replace(corpus, users=corpus.users + corpus.silent)
     partition = _keyed_split if settings.partition == "keyed" else _stratified_split
     users = with_sites(corpus, sites, seed)
     if settings.site_column or sites.count:
@@ -78,6 +85,8 @@ def split_users(
         splits["train"] = [user for user in splits["train"] if (user.site, user.key) in taken]
     if sites.as_clients:  # A node hosts users who are numbered together.
         splits["train"].sort(key=lambda user: user.site)
+    for name in ("validation", "test"):
+        splits[name] = [user for user in splits[name] if not user.is_silent]
     _check_splits(splits, corpus, settings)
     return Split(**{name: tuple(users) for name, users in splits.items()})
 
@@ -183,8 +192,10 @@ def _check_splits(splits: Splits, corpus: Corpus, settings: DataSettings) -> Non
     for name in (
         ("train",) if is_keyed or settings.left_out or settings.folds else ("train", "test")
     ):
-        missing = set(corpus.classes) - {user.label for user in splits[name]}
-        if missing:
+        present = {user.label for user in splits[name]} - {""}
+        missing = set(corpus.classes) - present
+        # A class that was declared may be one that nobody has.
+        if missing and not (settings.labels and len(present) > 1):
             raise InputError(
                 f"{where}: no user of the class {min(missing)!r} falls in the {name} split. Each "
                 "class needs 5 users; check its spelling, merge classes with --data.at_risk, or "

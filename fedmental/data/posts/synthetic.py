@@ -31,7 +31,8 @@ def generate_users(count: int) -> Source:
         rate = _MEDIAN_MARKER_RATE[levels[user]] * generator.lognormvariate(0, 0.6)
         history_length = 1 + int(generator.lognormvariate(2.2, 0.9))
         posts[user] = [_post(generator, rate) for _ in range(history_length)]
-    return Source("synthetic", posts, levels, frozenset({TREATMENT}))
+    known = frozenset({CONTROL, TREATMENT})
+    return Source("synthetic", posts, levels, frozenset({TREATMENT}), known_labels=known)
 
 
 def _post(generator: random.Random, marker_rate: float) -> str:

@@ -193,14 +193,16 @@ class _SourceBuilder:
             self._notes.warnings.append(
                 f"{path.name}: {removed:,} posts are only [deleted] or [removed]; they still count."
             )
+        levels, with_two = settled_labels(self._labels, self._settings, self._notes)
         return Source(
             layout,
             self._posts,
-            settled_labels(self._labels, self._posts, self._settings, self._notes),
+            levels,
             columns=self._columns,
             groups=self._groups.levels(),
             rows=self._rows,
             sites=self._sites.sites,
+            with_two_labels=with_two,
         )
 
     def _roles(self, header: list[str], path: Path, folder: Path | None) -> _Roles:

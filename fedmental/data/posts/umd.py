@@ -33,7 +33,7 @@ def read_umd(folder: Path, settings: DataSettings, notes: Notes) -> Source:
     for path in _label_files(folder):
         _read_labels(path, book, notes)
 
-    levels = settled_labels(book, {}, settings, notes)
+    levels, _ = settled_labels(book, settings, notes)
     posts: dict[str, dict[str, str]] = {user: {} for user in levels}
     unlabelled = set()
     for labels_path in _label_files(folder):
@@ -55,7 +55,7 @@ def read_umd(folder: Path, settings: DataSettings, notes: Notes) -> Source:
                     notes.drop("rows with no text")
     notes.drop("users with no label", len(unlabelled))
     histories = {user: list(by_id.values()) for user, by_id in posts.items()}
-    return Source("UMD", histories, levels, frozenset({"c", "d"}))
+    return Source("UMD", histories, levels, frozenset({"c", "d"}), known_labels=frozenset(_LEVELS))
 
 
 def _label_files(folder: Path) -> list[Path]:

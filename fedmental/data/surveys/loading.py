@@ -1,5 +1,6 @@
 """Turn `--data.*` into surveys: read each file by its schema, and check the links between them."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,7 +24,7 @@ from fedmental.data.surveys.matching import (
 from fedmental.data.surveys.reading import read_survey
 from fedmental.data.surveys.schema import Schema, load_schema, shipped_schemas
 from fedmental.data.surveys.sheet import open_sheet
-from fedmental.data.surveys.survey import Survey, Surveys
+from fedmental.data.surveys.survey import Respondent, Survey, Surveys
 from fedmental.data.surveys.synthetic import SYNTHETIC_SCHEMAS, generate_survey
 from fedmental.errors import InputError
 
@@ -53,7 +54,33 @@ def load_surveys(settings: DataSettings, labelled: bool = True) -> Surveys:
     # The reader sees only what the key holds, so no option can be served another's reading.
     reading = DataSettings(**options)
     loaded = shared(("surveys", reading, labelled), lambda: _load(reading, labelled))
-    return loaded.with_own_notes()
+    return loaded.copied()
+
+
+def load_respondents(settings: DataSettings) -> Surveys:
+    """Load the surveys as a run counts their people.
+
+    Silent people are among the respondents, and with `--data.same_people` an id is one person in
+    every file.
+    """
+    loaded = load_surveys(settings)
+    return loaded.copied(as_counted(survey, settings) for survey in loaded.surveys)
+
+
+def as_counted(survey: Survey, settings: DataSettings) -> Survey:
+    """Apply `--data.count_everybody` and `--data.same_people` to one survey."""
+    rows = survey.respondents
+    is_keyed = survey.keeps_duplicates and settings.partition == "keyed"
+    if settings.count_everybody and is_keyed and not survey.keyed_by_answers:
+        rows = [*rows, *survey.silent]
+    if settings.same_people and not survey.schema.same_person:
+        rows = [replace(one, person=f"id {one.id}") if has_id(one) else one for one in rows]
+    return replace(survey, respondents=rows)
+
+
+def has_id(respondent: Respondent) -> bool:
+    """Whether a respondent has an id of their own, and not only a row number."""
+    return not re.fullmatch(r"row-\d+", respondent.id)
 
 
 def _load(settings: DataSettings, labelled: bool) -> Surveys:

@@ -262,7 +262,7 @@ def _sides(survey: Survey, surveys: Surveys, data: DataSettings, seed: int) -> S
         found = [side_of_row[one.answers] for one in rows]
     elif is_keyed:
         found = [side_at(draw(seed, "side", one.key), data) for one in rows]
-    elif schema.same_person:
+    elif schema.same_person or (data.same_people and schema.id):
         # By the person's own draw and not their rank, which would differ between surveys.
         found = [side_at(draw(seed, one.person), data) for one in rows]
     else:

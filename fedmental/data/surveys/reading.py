@@ -14,7 +14,7 @@ from fedmental.data.labels import LabelBook
 from fedmental.data.sites import SiteBook, SiteNames, site_key
 from fedmental.data.surveys.answers import MISSING, answer_text
 from fedmental.data.surveys.cells import CellReaders
-from fedmental.data.surveys.ids import IdBook
+from fedmental.data.surveys.ids import IdBook, own_id
 from fedmental.data.surveys.schema import Schema
 from fedmental.data.surveys.sheet import Previews, Sheet
 from fedmental.data.surveys.survey import Respondent, Survey
@@ -64,7 +64,20 @@ def read_survey(
             f"{sheet.path}, header: no column named {group!r}. Check --data.group_column."
         )
 
+    def blank_respondent(cells: Sequence[Any], count: int) -> Respondent:
+        name = (own_id(cells[id_at]) if id_at is not None else "") or f"row-{count}"
+        linked = person_of(cells)
+        has_site = site_at is not None and site_key(cells[site_at])
+        return Respondent(
+            name,
+            linked or f"{schema.name}:{name}",
+            (None,) * len(schema.fields),
+            key=split_key_of(cells) if linked else name,
+            site=sites.note("", cells[site_at or 0], str(sheet.path)) if has_site else "",
+        )
+
     respondents = []
+    blank = []
     ids = IdBook(sheet, id_at)
     previews = Previews(sheet)
     previews_kept = 0
@@ -73,6 +86,7 @@ def read_survey(
         if is_invalid(cells):
             who = "previews or tests of {}" if is_preview else _FAILED
             notes.drop(who.format(schema.name))
+            blank.append(blank_respondent(cells, count))
             continue
         answers: list[str | None] = []
         for at, read in zip(columns, readers.each, strict=True):
@@ -87,12 +101,13 @@ def read_survey(
         given = zip(answers, is_box, strict=True)
         if not any(answer and not (box and answer == "no") for answer, box in given):
             notes.drop(f"rows of {schema.name} with no answers")
+            blank.append(blank_respondent(cells, count))
             continue
         previews_kept += is_preview
         place = f"{sheet.path}, {sheet.unit} {number}"
-        own_id = ids.read(cells, place)
+        given_id = ids.read(cells, place)
         row = f"row-{count}"
-        name = own_id or (row if keeps_duplicates else str(answers))
+        name = given_id or (row if keeps_duplicates else str(answers))
         linked = person_of(cells)
         person = linked or f"{schema.name}:{name}"
         key = split_key_of(cells) if linked else name
@@ -101,15 +116,23 @@ def read_survey(
         if group_at is not None:
             groups.note(row, cells[group_at], place)
             own_group = site_key(cells[group_at])
-        own_site = "" if site_at is None else sites.note(own_id, cells[site_at], place)
-        respondents.append(Respondent(own_id or row, person, fields, own_group, key, own_site))
+        own_site = "" if site_at is None else sites.note(given_id, cells[site_at], place)
+        respondents.append(Respondent(given_id or row, person, fields, own_group, key, own_site))
     ids.close(notes)
     _warn_of_readings(sheet, readers, previews_kept, notes)
     if not respondents:
         raise InputError(f"{sheet.path}: no row below the header has a valid respondent. Add some.")
     absent = tuple(name for name, at in zip(schema.questions, columns, strict=True) if at is None)
+    answered = {one.id for one in respondents}
+    silent = {one.id: one for one in blank if one.id not in answered and (one.site or not site)}
     return Survey(
-        schema, sheet.path.name, respondents, keeps_duplicates, path=sheet.path, absent=absent
+        schema,
+        sheet.path.name,
+        respondents,
+        keeps_duplicates,
+        path=sheet.path,
+        absent=absent,
+        silent=tuple(silent.values()),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from fedmental.config.files import Document, Part, load_document, shipped_documents
+from fedmental.config.files import Document, Part, dump_document, load_document, shipped_documents
 from fedmental.data.headers import column_key
 from fedmental.data.surveys.answers import YES_NO, answer_text
 
@@ -109,6 +109,8 @@ class Schema(Document):
     """One survey's questions, scales and outcomes, and the rules for reading its file."""
 
     name: Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARACTERS)]
+    # Left out of dumps, which are hashed: declaring a schema must not make it another one.
+    public: bool = Field(default=False, exclude=True)
     id: str | None = None
     drop: list[str] = []
     missing: list[str] = []
@@ -202,6 +204,11 @@ class Schema(Document):
             for name, outcome in self.outcomes.items()
             if keys & {column_key(name), column_key(self.field_of(name))}
         }
+
+
+def dump_schema(schema: Schema) -> str:
+    """Return a schema as YAML, with its `public` declaration."""
+    return dump_document(schema) + ("public: true\n" if schema.public else "")
 
 
 def shipped_schemas() -> dict[str, Path]:

@@ -36,7 +36,8 @@ class Survey:
 
     `file` is the last part of `path`, so two surveys can have the same. `known_as` is the schema's
     own name, where the survey took another. `absent` names the questions that the file has no
-    column for, which only a file to predict for may lack.
+    column for, which only a file to predict for may lack. `silent` are the people whose rows are
+    all invalid or empty, each with no answers.
     """
 
     schema: Schema
@@ -47,6 +48,7 @@ class Survey:
     path: Path | None = None
     known_as: str = ""
     absent: tuple[str, ...] = ()
+    silent: tuple[Respondent, ...] = ()
 
     @property
     def name(self) -> str:
@@ -194,8 +196,10 @@ class Surveys:
         """A hash that identifies the data without revealing `secret`."""
         return hashlib.sha256(self.secret).hexdigest()
 
-    def with_own_notes(self) -> "Surveys":
-        """Return a copy whose notes the caller may add to."""
-        fresh = replace(self, notes=copy.deepcopy(self.notes))
+    def copied(self, surveys: Iterable[Survey] | None = None) -> "Surveys":
+        """Return a copy whose notes the caller may add to. It keeps this data's checksum."""
+        fresh = replace(
+            self, surveys=tuple(surveys or self.surveys), notes=copy.deepcopy(self.notes)
+        )
         vars(fresh)["secret"] = self.secret  # It hashes every row, so copies share it.
         return fresh

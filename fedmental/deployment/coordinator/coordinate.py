@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 # Each site decides these for itself, or has no use for them.
 _IDLE_DATA_OPTIONS = (
     "user_column text_column label_column group_column row_per_user sheet encoding split_keys "
-    "schema surveys left_out test_sets conflicting_labels"
+    "schema surveys left_out test_sets conflicting_labels labels"
 ).split()
 
 
@@ -70,6 +70,8 @@ def _check_data_options(config: Config) -> None:
         )
     folds = config.data.folds
     require(folds is None, "data.folds", folds, "left out: each site has one split of its own")
+    rule = "left out: sites do not compare their ids"
+    require(not config.data.same_people, "data.same_people", "true", rule)
     if config.data.reader:
         raise InputError(
             "--data.reader: a coordinator reads no data. Have each site name its reader under "

@@ -4,6 +4,7 @@ import logging
 import socket
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 from lightning import LightningModule
 
-from fedmental.config.settings import Config
+from fedmental.config.settings import Config, StoppingSettings
 from fedmental.deployment.confusion_counts import SurveyCounts
 from fedmental.deployment.coordinator.records import (
     run_name,
@@ -22,8 +23,9 @@ from fedmental.deployment.coordinator.split_hub import Line, Shapes, SiteLeft, s
 from fedmental.deployment.credentials import read_roster
 from fedmental.deployment.gate import Gate, too_late
 from fedmental.deployment.policy import recipe_of
+from fedmental.deployment.protocol import facts_of_sites
 from fedmental.deployment.split_protocol import Greeting, text_in
-from fedmental.errors import InputError, TrainingError
+from fedmental.errors import TrainingError
 from fedmental.features.surveys import Shards
 from fedmental.hardware import autocast
 from fedmental.metrics.predictions import Predictions
@@ -39,6 +41,10 @@ from lightning_modules.boundary import Boundary, Message, pack, unpack
 
 log = logging.getLogger(__name__)
 
+_UNSCORED = (
+    "No site lets its held-out people's answers cross the cut, so the model is not scored, and the "
+    "last round is kept. A site allows scoring with `exact_evaluation`."
+)
 _REQUESTS = {"train": ["learn", "forward", "backward"], "answer": ["start", "advance"]}
 
 
@@ -159,7 +165,7 @@ def coordinate_split(
         if not (out / CHECKPOINTS).is_dir():
             (new_folder(out, config.name) / CHECKPOINTS).mkdir()
         store_run_name(out, run)
-        return execute(config, out, resume=True, task=task)
+        return execute(task.config, out, resume=True, task=task)
 
 
 def _greetings(
@@ -214,8 +220,11 @@ class SplitSitesTask(Task):
         self._confusion = SurveyCounts(schemas, writes_answers=True)
         self._sizes = [greetings[line.name].counts for line in lines]
         self._counts = {side: sum(own[side] for own in self._sizes) for side in self._sizes[0]}
-        if not all(self._counts.values()):
-            raise InputError("No site lets its held-out people be scored: see `exact_evaluation`.")
+        self.facts = facts_of_sites(greetings.values())
+        self._is_scored = all(self._counts.values())
+        if not self._is_scored:
+            log.warning("Warning: %s", _UNSCORED)
+            self.config = replace(config, stopping=StoppingSettings("none"))
         self.fingerprint = repr([(name, own.counts["train"]) for name, own in greetings.items()])
 
     @property
@@ -231,16 +240,21 @@ class SplitSitesTask(Task):
         return build_model(self.config, self.model_arguments)
 
     def validate(self) -> Row:
+        if not self._is_scored:
+            return {}
         predictions, _ = self._predictions("validation")
         return known(score(predictions, SURVEY_VALIDATION))
 
     def test(self, folder: Path, outcome: FitResult, seconds: float) -> dict[str, Any]:
-        test, constant = (score(one, SURVEY_AT_SITES) for one in self._predictions("test"))
+        test = constant = dict.fromkeys(SURVEY_AT_SITES)
+        if self._is_scored:
+            test, constant = (score(one, SURVEY_AT_SITES) for one in self._predictions("test"))
         lines = self._lines
         record = site_data_record([line.name for line in lines], self.fingerprint, noised=False)
         record["warnings"] += [
             f"The site {one.name} left: {one.left}." for one in lines if one.left
         ]
+        record["warnings"] += [] if self._is_scored else [_UNSCORED]
         most = max(site.updates for site in self._sites)
         failed = sum(most - site.updates for site in self._sites)
         privacy = self.config.mechanism.record(None, None, None)

@@ -12,10 +12,11 @@ from fedmental.config.settings import Config
 from fedmental.deployment.coordinator.consortium import Consortium, say_farewell
 from fedmental.deployment.coordinator.records import site_data_record
 from fedmental.deployment.coordinator.subjects import PostsAtSites, SurveysAtSites
-from fedmental.deployment.protocol import Description, Ending, Study
+from fedmental.deployment.protocol import Description, Ending, Study, facts_of_sites
 from fedmental.errors import InputError
 from fedmental.metrics.answering import class_weights_of
 from fedmental.privacy.caveats import partition_caveats, privacy_warnings
+from fedmental.privacy.noised_updates import against_one_site
 from fedmental.runs.result import cost_record
 from fedmental.runs.run import execute
 from fedmental.runs.stored_model import read_model
@@ -91,6 +92,7 @@ class SitesTask(Task):
         self.fingerprint = repr(people) + self._subject.fingerprint
         self._caveats = [caveat for own in told.values() for caveat in own.caveats]
         self.privacy_warnings = [*privacy_warnings(config), *self._caveats]
+        self.facts = facts_of_sites(told.values(), people=self._people(config))
         self.model_arguments = self._subject.model_arguments
         self.model = self.build_model()
 
@@ -128,6 +130,9 @@ class SitesTask(Task):
             "data": record,
         }
 
+    def _people(self, config: Config) -> int | None:
+        return sum(self._counts.values()) if config.task == "posts" else None
+
     def _confusion_counts(self, *sides: str) -> Any:
         return self._sites.confusion_counts(
             list(sides),
@@ -141,6 +146,8 @@ class SitesTask(Task):
         record = config.mechanism.record(outcome.plan, None, None)
         if record is None:
             return None
+        if config.privacy.trust == "distributed" and not config.aggregation.colluding_nodes:
+            record = against_one_site(record)
         rests_on_partition = bool(self._caveats or partition_caveats(config))
         return record | {
             "rests_on_partition": rests_on_partition,

@@ -12,17 +12,19 @@ from typing import Any
 from filelock import FileLock
 
 from fedmental.config.settings import PathLike
-from fedmental.deployment.policy import Policy, Refused, Site
+from fedmental.deployment.policy import Policy, Refused, RefusedInPrivate, Site
 from fedmental.deployment.protocol import RunName
 from fedmental.deployment.site.ledger import (
-    LEDGER,
     NO_NOISE,
     decoded,
     encoded,
+    history_of,
     most_spent,
     read_ledger,
+    recover_ledger,
     write_ledger,
 )
+from fedmental.errors import InputError
 from strategies import Instructions, Quorum, Release
 from strategies.accounting import SkellamRelease, calibrate
 from strategies.distributed import DEVIATIONS, LARGEST_DEVIATION, rounding_slack
@@ -81,9 +83,8 @@ def check_cap(
 
 
 def _most_after(policy: Policy, ledger: dict[str, Any], further: Charges) -> float:
-    before = ledger["spent"]
     pairs = {
-        (tuple(before.get(person, {}).items()), tuple(own.items()))
+        (tuple(history_of(ledger, person).items()), tuple(own.items()))
         for person, own in further.items()
     }
     return most_spent((Counter(dict(old)) + Counter(dict(new)) for old, new in pairs), policy)
@@ -161,7 +162,7 @@ def _charge(site: Site, asked: Instructions, size: int, users: int, quorum: Quor
         or deviation > 1.001 * LARGEST_DEVIATION
     ):
         raise Refused("the request's integers could overflow.")
-    l2, variance = step + rounding_slack(size), asked.node_variance * (honest or 1)
+    l2, variance = step + rounding_slack(size), asked.node_variance * site.policy.counted_nodes
     return asdict(SkellamRelease(variance, l2, l2 * min(math.sqrt(size), l2), variance**0.5 / l2))
 
 
@@ -174,16 +175,20 @@ def released(
     *,
     kept_as: str | None = None,
     round_number: int = 0,
+    masked_as: str = "",
 ) -> Vector:
     """Charges for a reply. A request with the same `kept_as` gets it again at no charge.
 
     Never keep a masked reply. It has only a share of the noise, and if it were in two sums over
-    different nodes, their difference would lay one node's reply bare.
+    different nodes, their difference would lay one node's reply bare. `masked_as` names such a
+    reply within one secure sum. If the site was killed after paying for it and before sending it,
+    it is computed again at no charge.
     """
-    path = site.folder / LEDGER
     name = json.dumps(charge)
     with FileLock(site.folder / ".ledger.lock"):
-        ledger = read_ledger(path)
+        ledger = read_ledger(site)
+        if masked_as and masked_as == ledger["unsent"]:
+            return compute()
         if kept_as in ledger["replies"]:
             return decoded(ledger["replies"][kept_as])
         check_cap(site.policy, ledger, once_each(people, charge))
@@ -195,7 +200,7 @@ def released(
         if charge == NO_NOISE:  # No cap could be met after this, so people are not listed.
             if not record.get("has_no_noise"):
                 record["has_no_noise"] = True
-                write_ledger(path, ledger)
+                write_ledger(site, ledger)
             return reply
         in_this_run = record["charges"].setdefault(name, {})
         for person in people:
@@ -203,21 +208,29 @@ def released(
             spent[name] = spent.get(name, 0) + 1
             in_this_run[person] = in_this_run.get(person, 0) + 1
         record["last_round"] = max(record.get("last_round", 0), round_number)
+        ledger["unsent"] = masked_as
         if kept_as:
             kept = list(ledger["replies"].items())[1 - _KEPT_REPLIES :]
             ledger["replies"] = dict(kept) | {kept_as: encoded(reply)}
-        write_ledger(path, ledger)
+        write_ledger(site, ledger)
         return reply
 
 
-def spent(folder: PathLike) -> dict[str, Any]:
+def spent(folder: PathLike, *, recover: bool = False) -> dict[str, Any]:
     """Report what a site's people have spent, by run. It names nobody.
 
-    Each epsilon is that of the person who has spent most.
+    Each epsilon is that of the person who has spent most. `recover` first replaces a ledger that is
+    missing, damaged or for other ids, by charging everybody the most that anyone has spent.
     """
     site = Site.open(Path(folder))
     policy = site.policy
-    ledger = read_ledger(site.folder / LEDGER)
+    if recover:
+        with FileLock(site.folder / ".ledger.lock"):
+            recover_ledger(site)
+    try:
+        ledger = read_ledger(site)
+    except RefusedInPrivate as error:
+        raise InputError(error.detail) from error
     unexplained = {person: Counter(own) for person, own in ledger["spent"].items()}
     runs = []
     for record in ledger["runs"].values():
@@ -225,7 +238,7 @@ def spent(folder: PathLike) -> dict[str, Any]:
         for name, times in record["charges"].items():
             for person, count in times.items():
                 histories.setdefault(person, Counter())[name] = count
-                unexplained[person][name] -= count
+                unexplained.setdefault(person, Counter())[name] -= count
         has_no_noise = record.get("has_no_noise", False)
         runs.append(
             {key: record[key] for key in ("begun", "label", "config")}
@@ -237,7 +250,8 @@ def spent(folder: PathLike) -> dict[str, Any]:
         unnamed = {"begun": "", "label": "runs that format 1 did not name", "config": ""}
         counted = {"people": len(earlier), "epsilon": most_spent(earlier, policy)}
         runs.insert(0, unnamed | counted | {"has_no_noise": False})
-    most = most_spent(ledger["spent"].values(), policy)
+    everybody = (history_of(ledger, person) for person in ledger["spent"])
+    most = most_spent([ledger["everybody"], *everybody], policy)
     return {
         "site": policy.name,
         "cap": policy.epsilon,
@@ -245,6 +259,7 @@ def spent(folder: PathLike) -> dict[str, Any]:
         "neighbours": policy.neighbours,
         "people": len(ledger["spent"]),
         "spent": most,
+        "charged_to_everybody": most_spent([ledger["everybody"]], policy),
         "left": None if policy.epsilon is None else max(policy.epsilon - most, 0.0),
         "runs": runs,
     }
@@ -257,6 +272,11 @@ def format_spent(found: dict[str, Any]) -> str:
         f"spent is epsilon {found['spent']:.3g} (delta {found['delta']:g}, {found['neighbours']} "
         "neighbours)."
     ]
+    if found["charged_to_everybody"]:
+        lines.append(
+            "  Everybody, when the ledger was recovered: epsilon "
+            f"{found['charged_to_everybody']:.3g}"
+        )
     for run in found["runs"]:
         name = " ".join(filter(None, (run["begun"], run["label"], run["config"])))
         costs = [f"epsilon {run['epsilon']:.3g}, {run['people']:,} people"] if run["people"] else []

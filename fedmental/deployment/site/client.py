@@ -19,7 +19,7 @@ from fedmental.deployment.protocol import (
 )
 from fedmental.deployment.site.budget import check_cap, evaluation_release, once_each, released
 from fedmental.deployment.site.data import Holdings, remembered
-from fedmental.deployment.site.ledger import LEDGER, NO_NOISE, read_ledger
+from fedmental.deployment.site.ledger import NO_NOISE, read_ledger
 from fedmental.deployment.site.posts import People, PostHoldings, describe_people, people_at
 from fedmental.deployment.site.requests import (
     checked_class_weights,
@@ -75,7 +75,7 @@ def _read(site: Site, recipe: str) -> tuple[Config, People | SiteSurvey]:
     def read() -> tuple[Config, People | SiteSurvey]:
         config = site.config(recipe)
         if config.task == "posts":
-            return config, people_at(site, config.data)
+            return config, people_at(site, config)
         return config, SiteSurvey(site, config, site.policy.name)
 
     return remembered(site, "people", (site.policy, recipe), read)
@@ -84,7 +84,11 @@ def _read(site: Site, recipe: str) -> tuple[Config, People | SiteSurvey]:
 class SiteClient(NumPyClient):
     """Answers a coordinator's requests with one site's data, within its policy."""
 
-    def __init__(self, site: Site, recipe: str, quorum: Quorum | None = None) -> None:
+    def __init__(
+        self, site: Site, recipe: str, quorum: Quorum | None = None, secure_sum: str = ""
+    ) -> None:
+        """`secure_sum` tells the secure sum that is under way from any other."""
+        self._secure_sum = secure_sum
         self._site = site
         self._recipe = recipe
         self._quorum = quorum
@@ -121,18 +125,18 @@ class SiteClient(NumPyClient):
             return np.append(summed.total, [summed.weight, summed.failed])
 
         if charge is None:  # It costs nothing more, but the cap may have been lowered since.
-            check_cap(site.policy, read_ledger(site.folder / LEDGER), once_each(people, None))
+            check_cap(site.policy, read_ledger(site), once_each(people, None))
             reply = compute()
         else:
+            key = reply_key(holdings, self._recipe, asked, parameters, people, charge)
             reply = released(
                 site,
                 holdings.study.run,
                 people,
                 charge,
                 compute,
-                kept_as=None
-                if asked.scale
-                else reply_key(holdings, self._recipe, asked, parameters, people, charge),
+                kept_as=None if asked.scale else key,
+                masked_as=self._secure_sum and self._secure_sum + key,
                 round_number=asked.round_number,
             )
         if asked.scale:

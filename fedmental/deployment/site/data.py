@@ -1,5 +1,6 @@
 """A site's data set for one study, without the people who withdrew."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,14 +15,17 @@ from lightning import LightningModule
 from fedmental.config.settings import Config, DataSettings, as_list
 from fedmental.data.surveys.survey import Survey
 from fedmental.deployment.credentials import POLICY
-from fedmental.deployment.policy import Refused, Site
+from fedmental.deployment.policy import Refused, RefusedInPrivate, Site
 from fedmental.deployment.protocol import Study
 from fedmental.features.posts import Clients
+from fedmental.privacy.public import PublicFacts
 from fedmental.training.components import build_model
 from fedmental.training.federated.local import LocalTrainer
 from fedmental.training.state import set_weights, trainable
 from fedmental.training.task import Task
 from strategies.randomness import Vector
+
+log = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
 
@@ -53,23 +57,16 @@ def forget(site: Site) -> None:
         del _latest[place]
 
 
-class UnmatchedWithdrawal(Refused):
-    """Its message names no id. `detail` does, and stays at the site."""
-
-    def __init__(self, detail: str) -> None:
-        super().__init__("an id in its policy's `withdrawn` matches nobody. See its own log.")
-        self.detail = detail
-
-
 def left_out(site: Site, ids_in_data: Callable[[], set[str]]) -> set[str]:
     """The ids to leave out. The data is read only if there is something to check."""
     withdrawn, removed = set(site.policy.withdrawn), set(site.policy.already_removed)
     expected = withdrawn - removed
     if expected and (unmatched := expected - ids_in_data()):
-        raise UnmatchedWithdrawal(
+        raise RefusedInPrivate(
+            "an id in its policy's `withdrawn` matches nobody.",
             f"{site.folder / POLICY}, withdrawn: nobody in the data has the id "
             f"{', '.join(map(repr, sorted(unmatched)))}. Correct it, or if their rows are gone or "
-            "unusable, list it under `already_removed`."
+            "unusable, list it under `already_removed`.",
         )
     return withdrawn | removed
 
@@ -81,7 +78,21 @@ def left_out_of_survey(site: Site, survey: Survey) -> set[str]:
         if set(site.policy.withdrawn) - set(site.policy.already_removed):
             raise Refused("The policy lists withdrawn people, but the schema has no `id`. Add it.")
         return set()
-    return left_out(site, lambda: {one.id for one in survey.respondents})
+    return left_out(site, lambda: {one.id for one in (*survey.respondents, *survey.silent)})
+
+
+def check_declared(site: Site, facts: PublicFacts) -> None:
+    """Refuse to tell others a label or schema that is not public. An older site folder warns."""
+    if not (site.policy.epsilon and facts.undeclared & {"labels", "schemas"}):
+        return
+    what = "labels are" if "labels" in facts.undeclared else "schema is"
+    fault = (
+        f"its {what} not declared public, and could give one of its people away. Have the site "
+        "run `fedmental declare` on its folder."
+    )
+    if site.policy.refuses_undeclared:
+        raise Refused(fault)
+    log.warning("Warning: this site's cap does not cover all that it tells others: %s", fault)
 
 
 @dataclass(frozen=True)

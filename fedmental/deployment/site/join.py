@@ -14,10 +14,9 @@ from flwr.client import Client
 from flwr.clientapp import ClientApp
 from flwr.common import NDArrays
 
-from fedmental.config.settings import DataSettings, PathLike
-from fedmental.data.surveys.loading import is_known_survey
+from fedmental.config.settings import PathLike
 from fedmental.deployment.credentials import AUTHORITY, NODE_KEY, TOKEN
-from fedmental.deployment.policy import Refused, Site
+from fedmental.deployment.policy import Refused, RefusedInPrivate, Site
 from fedmental.deployment.protocol import (
     BODY,
     CHECK,
@@ -30,19 +29,20 @@ from fedmental.deployment.protocol import (
     Plan,
 )
 from fedmental.deployment.site.client import SiteClient
-from fedmental.deployment.site.data import UnmatchedWithdrawal, forget, left_out, left_out_of_survey
+from fedmental.deployment.site.data import forget, left_out, left_out_of_survey
 from fedmental.deployment.site.finalise import Received, conclude
+from fedmental.deployment.site.ledger import check_knows, read_ledger
 from fedmental.deployment.site.posts import everybody_at
+from fedmental.deployment.site.rejoining import answer_once, forget_secure_sum, secure_sum_name
 from fedmental.deployment.site.requests import check_plan
 from fedmental.deployment.site.split import serve_split
 from fedmental.deployment.site.states import forget_withdrawn
-from fedmental.deployment.site.surveys import surveys_at
+from fedmental.deployment.site.surveys import holds_survey, surveys_at
 from fedmental.deployment.transport.queries import Values, answered
 from fedmental.deployment.transport.supernode import SuperNode
 from fedmental.errors import InputError, TrainingError
 from fedmental.training.federated.secure_aggregation import (
     agreed_quorum,
-    forget_agreement,
     is_masked,
     masking_mod,
 )
@@ -64,15 +64,15 @@ class SiteApp:
     def __call__(self, message: Message, context: Context) -> Message:
         """An error may name rows, ids or paths, so only a refusal's message leaves the site."""
         if not is_masked(message):  # Or an earlier round's set-up would vouch for a bare reply.
-            forget_agreement(context)
+            forget_secure_sum(self._folder, context)
         queries = {CHECK: self._check, FINISH: self._finish, LEAVE: self._leave}
         query = queries.get(message.metadata.message_type)
         try:
             if query is None:
-                return self._rounds(message, context)
+                return answer_once(self._folder, self._rounds, message, context)
             return answered(message, lambda arrays, config: query(context, arrays, config))
         except Exception as error:
-            detail = error.detail if isinstance(error, UnmatchedWithdrawal) else error
+            detail = error.detail if isinstance(error, RefusedInPrivate) else error
             log.error("This site did not answer: %s", detail)
             reason = str(error) if isinstance(error, Refused) else "it failed; see its own log."
             return Message(Error(0, f"The site {self._name} refused: {reason}"), reply_to=message)
@@ -82,7 +82,8 @@ class SiteApp:
             quorum = agreed_quorum(context)
         except ValueError as error:
             raise Refused("secure aggregation was set up to change the site's integers.") from error
-        return SiteClient(Site.open(self._folder), _sent_recipe(context), quorum)
+        site = Site.open(self._folder)
+        return SiteClient(site, _sent_recipe(context), quorum, secure_sum_name(context))
 
     def _flower_client(self, context: Context) -> Client:
         return self._client(context).to_client()
@@ -119,7 +120,7 @@ def join(folder: PathLike, *, timeout: float = 600) -> Path | None:
         raise InputError(f"{path}: no such file or folder. Correct `data` in the site's policy.")
     with _holding(site):
         forget_withdrawn(site)
-        _check_withdrawals(site)
+        _check_ids(site)
         app = SiteApp(site.folder)
         with connection(site) as client, hushed("flwr", logging.CRITICAL):
             found = _first_answer(client, timeout)
@@ -147,16 +148,23 @@ def _holding(site: Site) -> Iterator[None]:
         forget(site)
 
 
-def _check_withdrawals(site: Site) -> None:
-    if not set(site.policy.withdrawn) - set(site.policy.already_removed):
-        return
-    settings = DataSettings(**site.own_data())
+def _check_ids(site: Site) -> None:
+    """Check the ledger and the withdrawals against the data, before calling the coordinator."""
+    policy = site.policy
     try:
-        if settings.schema or is_known_survey(Path(str(settings.path)), settings):
-            left_out_of_survey(site, surveys_at(site).surveys[0])
+        is_charged = read_ledger(site)["spent"] and policy.epsilon
+        if not (is_charged or set(policy.withdrawn) - set(policy.already_removed)):
+            return
+        if holds_survey(site):
+            (survey,) = surveys_at(site).surveys
+            ids = {one.id for one in (*survey.respondents, *survey.silent)}
+            left_out_of_survey(site, survey)
         else:
-            left_out(site, lambda: {user.id for user in everybody_at(site)[0].users})
-    except UnmatchedWithdrawal as error:
+            corpus, _ = everybody_at(site)
+            ids = {user.id for user in (*corpus.users, *corpus.silent)}
+            left_out(site, lambda: ids)
+        check_knows(site, ids)
+    except RefusedInPrivate as error:
         raise InputError(error.detail) from error
 
 

@@ -10,16 +10,23 @@ import numpy as np
 from lightning import LightningModule
 
 from fedmental.config.settings import Config, DataSettings, as_list
-from fedmental.data.corpus import Corpus, User
-from fedmental.data.labels import label_text
+from fedmental.data.corpus import Corpus, Source, User
+from fedmental.data.labels import CSSRS_LABELS, label_text
 from fedmental.data.partition import keyed_sides
 from fedmental.data.posts.leakage import is_disclosure
 from fedmental.data.posts.loading import read_everybody
 from fedmental.data.posts.partition import Split
 from fedmental.deployment.confusion_counts import posts_counts
 from fedmental.deployment.policy import Refused, Site
-from fedmental.deployment.protocol import Labels, Study, agreed_classes
-from fedmental.deployment.site.data import Holdings, Trainees, left_out, remembered_reading
+from fedmental.deployment.protocol import Labels, Study, agreed_classes, told_facts
+from fedmental.deployment.site.data import (
+    Holdings,
+    Trainees,
+    check_declared,
+    left_out,
+    remembered_reading,
+)
+from fedmental.deployment.site.ledger import check_knows
 from fedmental.errors import InputError
 from fedmental.features.posts import Examples, feature_arguments, make_examples
 from fedmental.features.prepared import PreparedPosts
@@ -27,12 +34,12 @@ from fedmental.features.surveys import Shards
 from fedmental.metrics.answering import logits_of, weighted_loss
 from fedmental.metrics.decision import Decision
 from fedmental.metrics.predictions import Predictions
+from fedmental.privacy.public import PublicFacts
 from fedmental.runs.posts import PostsTask
 from strategies.randomness import Vector
 
 log = logging.getLogger(__name__)
 
-_CSSRS_LABELS = frozenset({"supportive", "indicator", "ideation", "behavior", "attempt"})
 _LABEL_OPTIONS = "--data.classes all, --data.at_risk and --data.exclude_labels"
 
 
@@ -49,23 +56,27 @@ class People:
     sizes: dict[str, int]
     silent: frozenset[str]
     may_be_silent: bool
+    facts: PublicFacts
 
 
-def everybody_at(site: Site, clean: bool = True) -> tuple[Corpus, frozenset[str] | None]:
+def everybody_at(site: Site, clean: bool = True) -> tuple[Corpus, Source]:
     """All who have a post and a label. Neither they nor any error depend on a recipe."""
     settings = DataSettings(**site.own_data(), clean=clean)
     return remembered_reading(site, settings, read_everybody)
 
 
-def people_at(site: Site, settings: DataSettings) -> People:
+def people_at(site: Site, config: Config) -> People:
     """Read and split a site's users, without those who withdrew."""
-    corpus, at_risk = everybody_at(site, settings.clean)
-    gone = left_out(site, lambda: {user.id for user in corpus.users})
+    settings, is_private = config.data, config.privacy.epsilon is not None
+    corpus, source = everybody_at(site, settings.clean)
+    ids = {user.id for user in (*corpus.users, *corpus.silent)}
+    check_knows(site, ids)
+    gone = left_out(site, lambda: ids)
     spelt = {label_text(own): label_text(word) for own, word in site.policy.spellings.items()}
     found = {user.level: spelt.get(user.level, user.level) for user in corpus.users}
-    labels, told_as = _told_labels(site, set(found.values()), at_risk, settings)
+    labels, told_as, is_declared = _told_labels(site, set(found.values()), source, settings)
     excluded = set(map(label_text, as_list(settings.exclude_labels)))
-    is_protected = site.policy.is_protected
+    is_protected = site.policy.is_protected or (is_private and settings.count_everybody)
 
     users, sizes, silent = [], {}, set()
     for user in corpus.users:
@@ -80,31 +91,47 @@ def people_at(site: Site, settings: DataSettings) -> People:
             silent.add(user.id)
         users.append(replace(user, posts=posts or ("",), label=label, site=site.policy.name))
         sizes[user.id] = len(user.posts if is_protected else posts)
+    counts_unlabelled = settings.count_everybody and bool(site.policy.epsilon or is_private)
+    for user in corpus.silent if counts_unlabelled else ():
+        if user.id not in gone:
+            silent.add(user.id)
+            users.append(replace(user, site=site.policy.name))
+            sizes[user.id] = 1
+    lacks = {"labels": not is_declared, "people": bool(corpus.silent) and not counts_unlabelled}
+    facts = PublicFacts("user", undeclared=frozenset(kind for kind in lacks if lacks[kind]))
+    check_declared(site, facts)
     may_be_silent = is_protected and bool(excluded or settings.remove_disclosures)
     sides = keyed_sides(users, corpus, settings)
-    return People(corpus, sides, labels, sizes, frozenset(silent), may_be_silent)
+    return People(corpus, sides, labels, sizes, frozenset(silent), may_be_silent, facts)
 
 
 def _told_labels(
-    site: Site, found: set[str], at_risk: frozenset[str] | None, settings: DataSettings
-) -> tuple[Labels, dict[str, str]]:
-    """The labels that the coordinator may learn, and which of them each found one is told as."""
-    fixed = None if at_risk is None else sorted(at_risk)
+    site: Site, found: set[str], source: Source, settings: DataSettings
+) -> tuple[Labels, dict[str, str], bool]:
+    """Return the labels that the coordinator may learn, and which of them each found one is told as.
+
+    The last value says whether that list was fixed beforehand, by the policy or a known corpus.
+    """
+    fixed = None if source.at_risk is None else sorted(source.at_risk)
     as_found = {label: label for label in found}
     if site.policy.labels:
         listed = set(map(label_text, site.policy.labels))
         if not found <= listed:
             log.error("The policy's `labels` lack %s.", ", ".join(sorted(found - listed)))
             raise Refused("its data has a label that is not in its policy's `labels`. Add it.")
-        return Labels(names=sorted(listed), at_risk=fixed), as_found
+        return Labels(names=sorted(listed), at_risk=fixed), as_found, True
+    known = source.known_labels or CSSRS_LABELS
+    is_known = found <= known
+    if is_known and site.policy.refuses_undeclared:
+        return Labels(names=sorted(known), at_risk=fixed), as_found, True
     own = Labels(names=sorted(found), at_risk=fixed)
     if not site.policy.is_protected or len(found) <= 2:
-        return own, as_found
+        return own, as_found, found == known
     task = agreed_classes({site.policy.name: own}, DataSettings())
     if set(task.classes) == found:
-        return own, as_found
-    if found <= _CSSRS_LABELS:
-        return Labels(names=sorted(_CSSRS_LABELS)), as_found
+        return own, as_found, found == known
+    if found <= CSSRS_LABELS:
+        return Labels(names=sorted(CSSRS_LABELS)), as_found, True
     # A run with no options sees these labels only merged, so no other run sees more.
     if settings.classes == "all" or settings.at_risk or settings.exclude_labels:
         raise Refused(
@@ -112,7 +139,7 @@ def _told_labels(
             "the site list all possible `labels` in its policy."
         )
     merged = Labels(names=list(task.classes), at_risk=list(task.at_risk))
-    return merged, task.class_of[site.policy.name]
+    return merged, task.class_of[site.policy.name], is_known
 
 
 def describe_people(people: People, tells_counts: bool) -> dict[str, Any]:
@@ -123,6 +150,7 @@ def describe_people(people: People, tells_counts: bool) -> dict[str, Any]:
         "counts": {side: len(users) for side, users in people.sides.items()},
         "held_out": {side: len(people.sides[side]) for side in ("validation", "test")},
         "labels": people.labels,
+        **told_facts(people.facts),
         "counts_left_out": people.may_be_silent,
         "class_counts": Counter(user.label for user in train) if tells_counts else None,
     }
@@ -214,6 +242,7 @@ class PostHoldings(Holdings):
             users=tuple(user for users in sides.values() for user in users),
             classes=tuple(self.study.classes),
             at_risk=tuple(self.study.at_risk),
+            silent=(),
         )
         examples = [self._examples[side].only(own) for side, own in rows.items()]
         return PostsTask(config, PreparedPosts(corpus, Split(**sides), *examples))

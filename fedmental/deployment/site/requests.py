@@ -14,7 +14,7 @@ from fedmental.deployment.policy import Refused, Site
 from fedmental.deployment.protocol import Plan, Rounds, Verdict
 from fedmental.deployment.site.budget import charge_for, check_cap, evaluation_release, once_each
 from fedmental.deployment.site.data import Holdings
-from fedmental.deployment.site.ledger import LEDGER, read_ledger
+from fedmental.deployment.site.ledger import read_ledger
 from fedmental.deployment.site.sums import try_made_up_person
 from strategies import Instructions, Quorum
 from strategies.client_rules import Rule
@@ -138,7 +138,7 @@ def _identity(asked: Instructions) -> dict[str, Any]:
 def check_plan(holdings: Holdings, recipe: str, plan: Plan, arrays: NDArrays) -> Verdict:
     """`arrays` are those of the next round. Raises `Refused` with the rule and a remedy."""
     site = holdings.site
-    ledger = read_ledger(site.folder / LEDGER)
+    ledger = read_ledger(site)
     paid_round = ledger["runs"].get(holdings.study.run.id, {}).get("last_round", 0)
     quorum = Quorum(*plan.quorum) if plan.quorum else None
     coming = checked_request(site, _instructions(plan.rounds[0]), arrays)

@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import secrets
 import time
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -18,19 +17,19 @@ from fedmental.cache import replacing
 from fedmental.data.surveys.survey import Sample
 from fedmental.deployment.confusion_counts import survey_counts
 from fedmental.deployment.policy import Refused, Site
-from fedmental.deployment.protocol import RunName
+from fedmental.deployment.protocol import RunName, told_facts
 from fedmental.deployment.site.budget import check_cap, once_each, released
-from fedmental.deployment.site.ledger import LEDGER, NO_NOISE, read_ledger
+from fedmental.deployment.site.ledger import NO_NOISE, read_ledger
 from fedmental.deployment.site.surveys import SiteSurvey, draw_charge, training_samples
 from fedmental.deployment.split_protocol import STEP_ROUTE, Greeting, as_message
 from fedmental.errors import InputError, TrainingError
 from fedmental.features.surveys import survey_featuriser
 from fedmental.hardware import autocast
 from fedmental.metrics.answering import predict_outcomes
-from fedmental.metrics.predictions import Predictions, commonest
+from fedmental.metrics.predictions import Predictions
 from fedmental.privacy.activation_noise import protect
 from fedmental.runs.checkpoints import load_checked
-from fedmental.runs.evaluation import constant_predictions
+from fedmental.runs.evaluation import constant_predictions, validation_constant
 from fedmental.training.state import overwrite, trainable
 from lightning_modules.adapters import adam
 from lightning_modules.boundary import Boundary, Message, pack, unpack
@@ -91,7 +90,7 @@ def check_split(own: SiteSurvey, run: RunName) -> None:
         raise Refused("it has no training sample. Leave it out of the deployment.")
     charge = draw_charge(own, run) if own.config.mechanism.replaces_answers else NO_NOISE
     further = once_each(own.ids("train"), charge)
-    ledger = read_ledger(own.site.folder / LEDGER)
+    ledger = read_ledger(own.site)
     check_cap(policy, ledger, further, own.config.privacy.epsilon)
 
 
@@ -101,10 +100,7 @@ def site_constant(
     """Answer with the commonest training answer, or validation's if training's are private."""
     if not own.config.mechanism.replaces_answers:
         return constant_predictions(predictions, samples, own.split)
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for sample in own.split.validation:
-        counts[sample.topic.name][str(sample.output)] += 1
-    return [one.baseline(commonest(counts[one.outcome], one.classes)) for one in predictions]
+    return validation_constant(predictions, own.split)
 
 
 def check_same_policy(site: Site) -> None:
@@ -130,7 +126,8 @@ def serve_split(site: Site, client: httpx.Client, offer: httpx.Response) -> None
     if not site.policy.exact_evaluation:
         counts |= {"validation": 0, "test": 0}
     survey = own.told_schema if site.policy.exact_evaluation else None
-    reply = as_message(Greeting(counts=counts, survey=survey, caveats=own.caveats).text())
+    greeting = Greeting(counts=counts, survey=survey, caveats=own.caveats, **told_facts(own.facts))
+    reply = as_message(greeting.text())
     while True:
         command, data = caller.call("ready", reply)
         if command == "done":

@@ -19,20 +19,22 @@ from lightning import LightningModule
 
 from fedmental.config.settings import Config, DataSettings, as_list
 from fedmental.data.corpus import Notes
-from fedmental.data.surveys.loading import load_surveys
+from fedmental.data.surveys.loading import as_counted, is_known_survey, load_surveys
 from fedmental.data.surveys.partition import SurveySplit, split_surveys
 from fedmental.data.surveys.schema import Schema
 from fedmental.data.surveys.survey import Respondent, Sample, Survey, Surveys
 from fedmental.deployment.confusion_counts import survey_counts
 from fedmental.deployment.policy import Refused, Site
-from fedmental.deployment.protocol import RunName, Study
+from fedmental.deployment.protocol import RunName, Study, told_facts
 from fedmental.deployment.site.budget import released
 from fedmental.deployment.site.data import (
     Holdings,
     Trainees,
+    check_declared,
     left_out_of_survey,
     remembered_reading,
 )
+from fedmental.deployment.site.ledger import check_knows
 from fedmental.deployment.site.states import state_path
 from fedmental.errors import InputError
 from fedmental.features.prepared import PreparedSurveys
@@ -40,10 +42,17 @@ from fedmental.features.survey_columns import Columns
 from fedmental.features.surveys import People, Shards, SurveyInputs, survey_featuriser
 from fedmental.metrics.answering import predict_outcomes, weighted_loss
 from fedmental.privacy.caveats import partition_caveats
+from fedmental.privacy.public import PublicFacts
 from fedmental.runs.folder import read_json, write_json
 from fedmental.runs.surveys import SurveysTask
 from fedmental.training.synthetic import draw_respondents
 from strategies.randomness import Vector
+
+
+def holds_survey(site: Site) -> bool:
+    """Whether a site's file is a survey, and not posts."""
+    settings = DataSettings(**site.own_data())
+    return bool(settings.schema) or is_known_survey(Path(str(settings.path)), settings)
 
 
 def surveys_at(site: Site, outcomes: Any = None) -> Surveys:
@@ -76,11 +85,14 @@ class SiteSurvey:
         self.site = site
         self.config = config
         self._loaded = surveys_at(site, config.data.outcomes)
-        (survey,) = self._loaded.surveys
+        survey = as_counted(self._loaded.surveys[0], config.data)
+        check_knows(site, {one.id for one in survey.respondents})
         gone = left_out_of_survey(site, survey)
         rows = [replace(one, site=name) for one in survey.respondents if one.id not in gone]
         schema = survey.schema.renamed(name or survey.name)
         self.survey = replace(survey, schema=schema, respondents=rows)
+        self.facts = PublicFacts.of_data(self.surveys, config)
+        check_declared(site, self.facts)
         has_epsilon = config.mechanism.bounds_each_person
         self.caveats = partition_caveats(config, self.surveys) if has_epsilon else []
         if self.caveats and site.policy.epsilon:
@@ -93,8 +105,8 @@ class SiteSurvey:
 
     @property
     def told_schema(self) -> Schema:
-        """What a schema drops is a list of the file's other columns, and no model reads them."""
-        return self.survey.schema.model_copy(update={"drop": []})
+        """The schema as other parties get it."""
+        return self.facts.schemas[0]
 
     @cached_property
     def split(self) -> SurveySplit:
@@ -103,8 +115,13 @@ class SiteSurvey:
 
     @cached_property
     def places(self) -> SurveySplit:
-        """As if everybody had answered every outcome."""
+        """The split as it would be if everybody had answered every outcome.
+
+        Where an epsilon applies, each id has one row, since its number of visits is private.
+        """
         rows = [answering(one, self.survey) for one in self.survey.respondents]
+        if self.site.policy.epsilon or self.config.privacy.epsilon:
+            rows = list({one.id: one for one in rows}.values()) if self.survey.schema.id else rows
         return self._split(replace(self.survey, respondents=rows))
 
     def _split(self, survey: Survey) -> SurveySplit:
@@ -115,7 +132,7 @@ class SiteSurvey:
     def has_fixed_size(self) -> bool:
         """Whether blank outcomes must not change the number of training samples."""
         is_drawn = self.config.mechanism.replaces_answers
-        return self.site.policy.is_protected or is_drawn
+        return self.site.policy.is_protected or is_drawn or self.config.noises_training
 
     @property
     def counts(self) -> dict[str, int]:
@@ -142,6 +159,7 @@ class SiteSurvey:
             "held_out": {side: len(self.ids(side)) for side in ("validation", "test")},
             "survey": self.told_schema,
             "caveats": self.caveats,
+            **told_facts(self.facts),
             "class_counts": answers if tells_counts else None,
         }
 

@@ -5,6 +5,7 @@ Clients' clipping and noise follow the FedMental paper, section 3.5.
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -46,6 +47,11 @@ def sum_updates(
         key = examples.seed_key(user)
         return derived_seed(seed, Purpose.TRAINING, instructions.round_number, key)
 
+    private = instructions.clip_norm is not None
+    silent = [user for user in instructions.users if private and not examples.sizes[user]]
+    if silent:
+        speaking = tuple(user for user in instructions.users if examples.sizes[user])
+        instructions = replace(instructions, users=speaking)
     round_ = Round([torch.tensor(array) for array in weights], instructions, seed_of)
     rule = instructions.client_rule
     blocks: Iterator[Rows | FactoredUpdates | Exception]
@@ -55,11 +61,11 @@ def sum_updates(
     else:
         blocks = trainer.updates(round_, examples, instructions.users)
 
-    total = np.zeros(size)
-    total_weight = 0
+    # Those with no data count like anyone else, and under local trust they add their noise.
+    total = _users_noise(silent if instructions.noise_std else [], size, instructions, noise)
+    total_weight = len(silent)
     causes: list[str] = []
     waiting = iter(instructions.users)
-    private = instructions.clip_norm is not None
     for updates in blocks:
         if isinstance(updates, Exception):
             causes.append(_cause(updates, private, first=not causes))
