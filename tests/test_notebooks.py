@@ -45,12 +45,13 @@ def test_the_notebook_runs(name, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_stock_simulation_learns_as_a_trainer_does_and_stays_on_loopback(tmp_path):
-    keep = "import json; json.dump([pooled, federated, constant], open('scores.json', 'w'))"
+    keep = "import json; json.dump([spent, pooled, federated, constant], open('scores.json', 'w'))"
     log = tmp_path / "network.log"
     guarded = {"PYTHONPATH": str(ROOT / "tests" / "network_guard"), "NETWORK_LOG": str(log)}
     command = [sys.executable, "-c", "\n".join([*code_of(WITH_RAY), keep])]
     subprocess.run(command, cwd=tmp_path, env=os.environ | guarded, check=True, timeout=400)
-    scores = json.loads((tmp_path / "scores.json").read_text())
+    spent, *scores = json.loads((tmp_path / "scores.json").read_text())
+    assert spent == pytest.approx(8, rel=0.01)
     pooled, federated, constant = (one["test_macro_f1"] for one in scores)
     assert min(pooled, federated) > constant + 0.2
     assert federated == pytest.approx(pooled, abs=0.1)

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -175,11 +176,11 @@ def _federated_round(
     asked = strategy.instructions(number, range(_BLOCK))
 
     def send(rows: Vector, instructions: Instructions) -> UpdateSum:
-        unused: Any = None
+        canaries: Any = SimpleNamespace(sizes=(1,) * _BLOCK)
         trainer: Any = _Rows(rows)
         weights = [np.zeros(rows.shape[1])]
         return sum_updates(
-            weights, instructions, examples=unused, trainer=trainer, seed=seed, noise=noise
+            weights, instructions, examples=canaries, trainer=trainer, seed=seed, noise=noise
         )
 
     if plan and plan.trust == "local":

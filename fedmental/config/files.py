@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from importlib.resources import files
@@ -22,13 +22,19 @@ _CHARACTERS_A_VALUE = 4
 MAX_CONFIG_BYTES = 2**20
 
 
-def config_chain(config: PathLike) -> tuple[str, list[Path]]:
-    """Return the run's name, and the files to apply in order, each `base` first."""
-    path, name = _locate(os.fspath(config), Path())
+def config_chain(
+    config: PathLike, shipped: Mapping[str, Path] | None = None
+) -> tuple[str, list[Path]]:
+    """Return the run's name, and the files to apply in order, each `base` first.
+
+    `shipped` maps names to files, in place of today's shipped configs.
+    """
+    shipped = shipped or shipped_configs()
+    path, name = _locate(os.fspath(config), Path(), shipped)
     content = read_options(path)
     name, chain = str(content.get("name", name)), [path]
     while base := content.get("base"):
-        path, _ = _locate(str(base), path.parent)
+        path, _ = _locate(str(base), path.parent, shipped)
         if path in chain:
             raise InputError(f"{path}: the config is its own base. Remove one `base`.")
         chain.insert(0, path)
@@ -36,23 +42,22 @@ def config_chain(config: PathLike) -> tuple[str, list[Path]]:
     return name, chain
 
 
-def _locate(config: str, folder: Path) -> tuple[Path, str]:
+def _locate(config: str, folder: Path, shipped: Mapping[str, Path]) -> tuple[Path, str]:
     """Find a config as a file relative to `folder`, or else by its shipped name."""
     if (path := folder / Path(config).expanduser()).is_file():
         return path.resolve(), path.stem
-    shipped = shipped_configs()
     if (name := config.removesuffix(".yaml")) in shipped:
         return shipped[name], name
     raise InputError(f"{config}: no such config. Give a YAML file or one of: {', '.join(shipped)}.")
 
 
-def shipped_configs() -> dict[str, Path]:
+def shipped_configs(folder: str = "") -> dict[str, Path]:
     """Map each shipped config's name, such as `posts/dp`, to its file."""
-    root = Path(str(files("fedmental.shipped")))
+    root = Path(str(files("fedmental.shipped")), folder)
     return {
         path.relative_to(root).with_suffix("").as_posix(): path
         for path in sorted(root.rglob("*.yaml"))
-        if path.parent.name not in ("schemas", "markers", "studies", "wandb")
+        if path.relative_to(root).parts[0] in ("posts", "surveys", "paper")
     }
 
 

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from fedmental.config.files import config_chain, given_options, shipped_configs
-from fedmental.config.settings import CONFIG_FORMAT
+from fedmental.config.settings import CONFIG_FORMAT, PathLike
 
+_FORMAT_2_CONFIGS = "format-2"  # The shipped configs that have changed since, as they were.
 _FORMAT_2_DEFAULTS = (
     "--data.count_everybody=false",
     "--aggregation.colluding_nodes=0",
@@ -32,19 +33,22 @@ _FORMAT_1_PARTITION = (
 )
 
 
-def with_recipe(files: list[Path], overrides: Sequence[str]) -> list[Path]:
-    """Replace a shipped config in the chain with its former recipe, where that is asked for.
+def with_recipe(config: PathLike, files: list[Path], overrides: Sequence[str]) -> list[Path]:
+    """Replace the shipped configs in a chain with their former recipes, where that is asked for.
 
-    Format 1 asks for it, and so do the closed form's options on `posts/dp`.
+    An older format asks for them, and so do the closed form's options on `posts/dp`.
     """
     shipped = shipped_configs()
+    if format_of(files, overrides) in ("1", "2"):
+        shipped |= shipped_configs(_FORMAT_2_CONFIGS)
+        files = config_chain(config, shipped)[1]
     for name, former in _FORMER_RECIPES.items():
         if shipped[name] not in files:
             continue
         later = files[files.index(shipped[name]) + 1 :]
         is_wanted = name == "posts/dp" and _wants_closed_form(given_options(later, overrides))
         if is_wanted or format_of(files, overrides) == "1":
-            return config_chain(shipped[former])[1] + later
+            return config_chain(former, shipped)[1] + later
     return files
 
 
@@ -67,7 +71,7 @@ def file_arguments(files: Sequence[Path], overrides: Sequence[str]) -> list[str]
     An older format's defaults come after the shipped files, which have changed since, and before
     the user's.
     """
-    shipped = set(shipped_configs().values())
+    shipped = {*shipped_configs().values(), *shipped_configs(_FORMAT_2_CONFIGS).values()}
     ours = [f"--config={file}" for file in files if file in shipped]
     theirs = [f"--config={file}" for file in files if file not in shipped]
     defaults = {"1": _FORMAT_1_DEFAULTS, "2": _FORMAT_2_DEFAULTS}

@@ -58,7 +58,7 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
     name, files = config_chain(config)
     given = as_arguments(overrides)
     check_options(given)
-    files = with_recipe(files, given)
+    files = with_recipe(config, files, given)
     arguments = [*file_arguments(files, given), f"--name={name}", *given]
     values = _parse(config, arguments, left_to_the_data(files, given))
     for key in PLUGIN_LISTS:

@@ -173,7 +173,7 @@ def _hide_write_ins(column: Column, owners: Owners) -> None:
     written = sum(counts[text] for text in rare)
     if not rare or len(counts) - len(rare) >= MAX_OUTCOME_ANSWERS:
         return
-    if written > _MOST_WRITTEN_IN * counts.total() and not column.is_outcome:
+    if written > _MOST_WRITTEN_IN * counts.total():
         column.kind = None
         return
     for text in rare:

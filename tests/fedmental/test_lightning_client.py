@@ -1,12 +1,17 @@
 import numpy as np
 import pytest
 import torch
+from flwr.clientapp import ClientApp
 from flwr.common import Code, FitIns, ndarrays_to_parameters, parameters_to_ndarrays
+from flwr.server import LegacyContext, ServerConfig
 from flwr.server.strategy import FedAvg
+from flwr.server.workflow import DefaultWorkflow
 from lightning import LightningModule
 from torch.utils.data import DataLoader, SubsetRandomSampler
 
+import strategies
 from fedmental import InputError, LightningClient
+from fedmental.training.federated.grids import run_in_process
 from lightning_modules import LoraLanguageModel, SplitLanguageModel
 from tests.support import survey_prompts
 
@@ -131,3 +136,54 @@ def test_a_language_model_sends_only_what_it_trains(model_class, tiny_llama):
         own = [at for at, name in enumerate(client.names) if name.startswith(part)]
         moved = [sum(np.abs(one[at] - first[at]).sum() for at in own) for one in (pulled, free)]
         assert moved[0] < moved[1] / 2
+
+
+def federate(strategy, participation, means, rounds):
+    """Run Flower's own server loop over clients whose data have these means."""
+
+    def client_fn(context):
+        own = loader(means[context.node_config["partition-id"]])
+        return LightningClient(Mean(), own, local_epochs=2).to_client()
+
+    def serve(grid, context):
+        DefaultWorkflow()(grid, LegacyContext(context, ServerConfig(rounds), strategy))
+
+    strategy.prepare(LightningClient(Mean(), None).get_parameters(), participation)
+    run_in_process(serve, ClientApp(client_fn), len(means))
+    return float(strategy.weights[0])
+
+
+@pytest.mark.parametrize(
+    ("strategy", "expected"),
+    [
+        (strategies.FedAvg(), 0.75 * 6),
+        # The second step's gradient is (w - x) + mu * w, at w = x / 2.
+        (strategies.FedProx(0.5), 0.625 * 6),
+    ],
+)
+def test_our_strategies_train_lightning_clients(strategy, expected):
+    everybody = strategies.FixedSizeSampler(2, 1.0, strategies.Randomness(0))
+    assert federate(strategy, everybody, [4.0, 8.0], 1) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("make", [strategies.central_plan, strategies.local_plan])
+@pytest.mark.parametrize("strategy", [strategies.FedAvg, strategies.FedOpt])
+def test_a_private_plan_clips_each_client_and_ends_with_a_ledger(make, strategy):
+    options = {"users": 2, "fraction": 1.0, "rounds": 2, "epsilon": 400, "delta": 1e-5}
+    plan = make(**options, clip_norm=0.1, randomness=strategies.Randomness(None))
+    moved = federate(private := strategy(), plan, [1e6, 1e6], 3)
+    assert private.rounds_done == 2
+    assert private.ledger.epsilon(1e-5) == pytest.approx(400, rel=0.01)
+    assert private.logged == {}
+    assert moved > 0
+    if strategy is strategies.FedAvg:
+        assert moved == pytest.approx(0.2, abs=0.07)
+        assert moved != pytest.approx(0.2, abs=1e-7)
+
+
+def test_under_local_trust_a_client_adds_the_noise_and_tells_no_size():
+    asked = strategies.Instructions(1, (0,), clip_norm=1.0, noise_std=50.0).to_config()
+    client = LightningClient(Mean(), loader(3.0, 4.0, 5.0))
+    replies = [client.fit([np.zeros((), np.float32)], asked) for _ in range(12)]
+    assert {(weight, len(metrics)) for _, weight, metrics in replies} == {(1, 0)}
+    assert 10 < np.std([arrays[0] for arrays, _, _ in replies]) < 120

@@ -108,7 +108,7 @@ def people_at(site: Site, config: Config) -> People:
 def _told_labels(
     site: Site, found: set[str], source: Source, settings: DataSettings
 ) -> tuple[Labels, dict[str, str], bool]:
-    """Return the labels that the coordinator may learn, and which of them each found one is told as.
+    """Return the labels that the coordinator may learn, and what each found one is told as.
 
     The last value says whether that list was fixed beforehand, by the policy or a known corpus.
     """

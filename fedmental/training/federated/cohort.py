@@ -48,7 +48,8 @@ def sum_updates(
         return derived_seed(seed, Purpose.TRAINING, instructions.round_number, key)
 
     private = instructions.clip_norm is not None
-    silent = [user for user in instructions.users if private and not examples.sizes[user]]
+    sizes = examples.sizes if private else ()
+    silent = [user for user in instructions.users if private and not sizes[user]]
     if silent:
         speaking = tuple(user for user in instructions.users if examples.sizes[user])
         instructions = replace(instructions, users=speaking)

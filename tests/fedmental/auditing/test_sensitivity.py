@@ -307,10 +307,13 @@ def test_a_loose_clip_is_measured(posts_config, monkeypatch, trust):
         assert ratio == pytest.approx(3, abs=0.01)
 
 
-def test_a_change_that_moves_the_number_of_training_users_is_found(posts_config):
-    with neighbours_of(posts_config("posts/dp", {"data.remove_disclosures": True})) as neighbours:
+@pytest.mark.parametrize(("counted", "ratio"), [(False, 2), (True, 1)])
+def test_a_change_that_moves_the_number_of_training_users_is_found(posts_config, counted, ratio):
+    options = {"data.remove_disclosures": True, "data.count_everybody": counted}
+    with neighbours_of(posts_config("posts/dp", options)) as neighbours:
         first = next(iter(neighbours.users))
-        assert neighbours.ratio(PostsChange(first, ("I was diagnosed with depression",))) == 2
+        change = PostsChange(first, ("I was diagnosed with depression",))
+        assert neighbours.ratio(change) == pytest.approx(ratio)
 
 
 def rows_without_ids(folder):

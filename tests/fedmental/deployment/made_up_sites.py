@@ -22,7 +22,7 @@ WEIGHTS = [np.zeros((2, 8), np.float32), np.zeros(2, np.float32)]
 LOCAL = {"clip_norm": 1.0, "noise_std": 2 * 3.74}  # Epsilon 0.997.
 QUORUM = Quorum(3, 3)
 INTEGERS = {"scale": 1000.0, "limit": QUORUM.limit}
-MASKED = INTEGERS | {"clip_norm": 1.0, "node_variance": 4100**2 / 3}
+MASKED = INTEGERS | {"clip_norm": 1.0, "node_variance": 4100**2 / 2}
 OFFICE = {"path": "data.csv", "schema": "synthetic-office"}
 
 

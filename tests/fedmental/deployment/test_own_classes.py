@@ -147,7 +147,8 @@ def test_a_recipe_names_no_unlisted_featuriser_or_encoder(tmp_path):
 
 def test_a_recipe_without_new_options_is_the_stored_text():
     stored = (ROOT / "tests" / "stored" / "format-1-site" / "recipe.json").read_text()
-    assert recipe_of(load_config("posts/fedavg", {"features.buckets": 8})) == stored.strip()
+    config = load_config("posts/fedavg", {"features.buckets": 8, "format": 2})
+    assert recipe_of(config) == stored.strip()
 
 
 def test_a_resumed_request_is_a_repeat(tmp_path):

@@ -76,7 +76,7 @@ def test_a_site_that_waives_everything_drops_whom_the_options_leave_out(tmp_path
 
 
 def test_labels_that_runs_see_only_merged_need_the_policys_list(tmp_path, monkeypatch):
-    monkeypatch.setattr("fedmental.deployment.site.posts._CSSRS_LABELS", frozenset())
+    monkeypatch.setattr("fedmental.deployment.site.posts.CSSRS_LABELS", frozenset())
     options = {"data.at_risk": ["attempt"]}
     assert "list all possible `labels`" in told(write_site(tmp_path / "s"), options)
     listing = write_site(tmp_path / "s", labels=list(CSSRS))
@@ -202,19 +202,22 @@ def test_a_stored_site_keeps_its_charges_and_replays_only_what_was_not_masked(tm
     stored = policy.read_text()
     policy.write_text(stored.replace("honest_nodes: 3 ", "honest_nodes: null "))
     assert np.array_equal(fit(client(), **LOCAL)[0][0], local[:-2])
-    policy.write_text(stored)
+    policy.write_text(stored.replace("epsilon: 3 ", "epsilon: 3.5 "))
     assert not np.array_equal(fit(client(QUORUM), **MASKED)[0][0], masked[0])
 
     new = json.loads((folder / "ledger.json").read_text())
-    assert (new["format"], len(new["replies"])) == (2, 1)
+    assert (new["format"], len(new["replies"])) == (3, 1)
     trained = {user.id for user in sides_of(client())["train"]}
     for person, history in old["spent"].items():
         assert sum(new["spent"][person].values()) == sum(history.values()) + (person in trained)
     history = Counter(max(new["spent"].values(), key=len))
-    assert [json.loads(name)["neighbours"] for name in history] == [*["replace"] * 2, "zero-out"]
+    assert [json.loads(name)["neighbours"] for name in history] == ["replace"] * 2 + [
+        "zero-out"
+    ] * 2
     # One response at 0.5, one Gaussian and three sums. Renyi's bound is a little above the exact.
+    # Against another site, the two stored sums had two thirds of their noise: 1.5 + 1.5 + 1.
     for neighbours, sensitivity in (("zero-out", 1005), ("replace", 2010)):
-        exact = 0.5 + gaussian_epsilon(math.sqrt(1 / 3.74**2 + 3 * (sensitivity / 4100) ** 2))
+        exact = 0.5 + gaussian_epsilon(math.sqrt(1 / 3.74**2 + 4 * (sensitivity / 4100) ** 2))
         assert exact < epsilon_of(history, 1e-5, neighbours) < 1.1 * exact
 
     policy.write_text(policy.read_text() + "neighbours: replace\n")

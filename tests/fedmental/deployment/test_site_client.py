@@ -25,7 +25,7 @@ from tests.support import made_up_posts, write_csv
 @pytest.fixture
 def client_of(deployed):
     def client_of(quorum=None, options=None, **policy):
-        folder = deployed(north=policy) / "north"
+        folder = deployed(north={"labels": ["control", "depression"]} | policy) / "north"
         write_csv(folder / "data.csv", made_up_posts(100))
         config = load_config("posts/fedavg", {"features.buckets": 8} | (options or {}))
         return SiteClient(Site.open(folder), recipe_of(config), quorum)

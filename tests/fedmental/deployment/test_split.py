@@ -11,13 +11,15 @@ import torch
 
 import fedmental
 from fedmental import InputError, TrainingError
+from fedmental.commands import _print_scores
 from fedmental.deployment.policy import Site
 from fedmental.deployment.site import split as split_site
 from fedmental.deployment.site.join import connection
 from fedmental.deployment.split_protocol import STEP_ROUTE
 from lightning_modules.boundary import pack
+from tests.fedmental.deployment.made_up_sites import OFFICE, office
 from tests.fedmental.metrics.reference import assert_scores, pooled_macro_f1
-from tests.support import assert_same_model, is_listening, read_csv
+from tests.support import assert_same_model, is_listening, read_csv, write_csv
 
 
 @pytest.fixture(autouse=True)
@@ -99,6 +101,24 @@ def test_two_sites_reach_the_in_process_weights_though_steps_are_sent_twice(
     rows = read_csv(tmp_path / "simulated" / "predictions.csv")
     assert result["test"]["macro_f1"] == pytest.approx(pooled_macro_f1(rows))
     assert "ost, sd" in fedmental.report(tmp_path / "sites").read_text()
+
+
+def test_synthetic_respondents_train_unscored_where_no_real_answer_may_leave(
+    deployed, port, options, tiny_llama, tmp_path, capsys
+):
+    policy = {"pretrained": [tiny_llama], "data": OFFICE, "epsilon": 1}
+    net = deployed(north=policy)
+    write_csv(net / "north" / "data.csv", office())
+    options |= {"privacy.epsilon": 1, "privacy.mechanism": "synthetic", "stopping.monitor": "anls"}
+    result, errors = run_across(net, port, options, tmp_path / "run", sites=["north"])
+    assert errors == [None]
+    assert result["steps"] == {"done": 2, "kept": 2}
+    assert set(result["test"].values()) == {None}
+    _print_scores([result])
+    assert "n/a" in capsys.readouterr().out
+    assert "not scored" in fedmental.report(tmp_path / "run").read_text()
+    export = fedmental.export(tmp_path / "run", out=tmp_path / "export")
+    assert "differentially private" in (export / "model-card.md").read_text()
 
 
 def test_strangers_and_bad_messages_are_refused_while_the_run_goes_on(

@@ -21,6 +21,7 @@ SECURE = {"features.encoder": None, "privacy.noise": "secure", "federation.nodes
 TABULAR = {"trainer.epochs": 1, "model.layers": 1, "model.width": 8}
 SCHEMA = """
 name: clinic
+public: true
 id: id
 questions:
   sleep: {wording: Sleep, answers: [good, bad]}
@@ -102,6 +103,8 @@ def test_exports_differ_only_in_weights_and_outlive_their_runs(
         if make is survey:
             (home / "schema.yaml").write_text(SCHEMA)
             given["data.schema"] = home / "schema.yaml"
+        else:
+            given["data.labels"] = ["control", "treatment"]
         fedmental.run(config, given, out=home / "run")
         out = fedmental.export(home / "run", out=tmp_path / f"out{seed}", no_guarantee=not private)
         expected = fedmental.predict(home / "run", new)

@@ -170,3 +170,9 @@ def test_each_resolved_config_loads_to_the_options_that_it_states():
         loaded = yaml.safe_load(dump_config(load_config(path)))
         stored = yaml.safe_load(path.read_text())
         assert_keeps(loaded, stored, tolerance=0, place=stored["name"])
+
+
+def test_format_2_gives_each_shipped_config_the_options_that_it_had():
+    for path in sorted((STORED / "format-2-configs").glob("*/*.yaml")):
+        stored = yaml.safe_load(path.read_text())
+        assert load_config(stored["name"], {"format": 2}) == load_config(path), stored["name"]

@@ -156,6 +156,7 @@ def test_a_sites_own_model_predicts_and_exports(run, sites, tmp_path):
     with pytest.raises(InputError, match="--no-guarantee"):
         fedmental.export(folder, out=tmp_path / "own", site="west")
     fedmental.export(folder, out=tmp_path / "own", site="west", no_guarantee=True)
+    fedmental.declare(folder, {"data.same_people": False}, confirm=True)
     fedmental.export(folder, out=tmp_path / "joint")
     assert fedmental.predict(tmp_path / "own", west) == own
     for name, kind, guarantee in (("own", "personal", False), ("joint", "joint", True)):

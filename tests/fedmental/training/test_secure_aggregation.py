@@ -66,7 +66,7 @@ def test_the_unmasked_sum_is_exactly_that_of_the_nodes_noised_integers(
     for integers, (total, *counts) in zip(by_round, unmasked, strict=True):
         assert np.array_equal(integers.sum(axis=0), [*total, *counts])
     failed = 2 * lost * (result["counts"]["train"] // 5)
-    assert result["privacy"]["honest_nodes"] == 4
+    assert result["privacy"]["honest_nodes"] == 3
     assert result["cost"]["failed_updates"] == failed
 
     records = [r for reply in wire for r in reply.content.config_records.values()]
@@ -121,7 +121,7 @@ def test_measured_noise_is_the_declared_noise(small_run):
     folder, result = small_run("posts/dp-fedavg", options | {"federation.rounds": 1})
     (release,), scale = result["privacy"]["releases"], result["privacy"]["scale"]
     noise = saved_weights(folder)["linear.weight"].double() * result["counts"]["train"] * scale
-    assert float(noise.var()) == pytest.approx(release["variance"] * 5 / 4, rel=0.04)
+    assert float(noise.var()) == pytest.approx(release["variance"] * 5 / 3, rel=0.04)
     assert release["l2_sensitivity"] > scale + 16386**0.5
 
 

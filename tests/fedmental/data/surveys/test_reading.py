@@ -3,10 +3,9 @@ import yaml
 
 import fedmental
 from fedmental import InputError
-from fedmental.config.files import dump_document
 from fedmental.config.settings import DataSettings
 from fedmental.data.surveys.loading import load_surveys
-from fedmental.data.surveys.schema import load_schema, shipped_schemas
+from fedmental.data.surveys.schema import dump_schema, load_schema, shipped_schemas
 from tests.made_up_surveys import made_up_survey, write_survey
 
 DEPRESSION_ITEMS = (3, 5, 10, 13, 16, 17, 21, 24, 26, 31, 34, 37, 38, 42)
@@ -101,7 +100,7 @@ def test_duplicates_and_a_giveaway_are_reported(tmp_path):
 
 @pytest.mark.parametrize("name", shipped_schemas())
 def test_schemas_round_trip(name, tmp_path):
-    (tmp_path / "schema.yaml").write_text(dump_document(load_schema(name)))
+    (tmp_path / "schema.yaml").write_text(dump_schema(load_schema(name)))
     assert load_schema(str(tmp_path / "schema.yaml")) == load_schema(name)
 
 
