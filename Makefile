@@ -9,12 +9,12 @@ demo: $(READY)
 
 # A thread for each worker, or they fight over two cores. Files stay whole, so Ray tests never overlap.
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow and not gpu" --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
 
-# Without a GPU, every test here is skipped.
+# Without a GPU, these run on a stand-in that checks where tensors are.
 test-gpu: $(READY)
 	$(BIN)/pytest tests/gpu
 

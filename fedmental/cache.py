@@ -38,18 +38,32 @@ def cached(
 
     `entry` is `folder/name`. A damaged, full or read-only cache costs only time.
     """
+    value = read_cached(entry, load)
+    if value is None:
+        value = compute()
+        write_cached(entry, value, dump)
+    return value
+
+
+def read_cached(entry: str, load: Callable[[IO[bytes]], Value]) -> Value | None:
+    """Load a value from the disk cache. Returns None if it is absent or damaged."""
     path = cache_root() / entry
     with suppress(OSError), path.open("rb") as file:
         if file.read(_DIGEST_BYTES) == _digest_of_rest(file, entry):
             file.seek(_DIGEST_BYTES)
             return load(file)
         _warn_once(f"The cache in {path.parent} is damaged, and is being made again.")
-    value = compute()
+    return None
+
+
+def write_cached(entry: str, value: Value, dump: Callable[[IO[bytes], Value], object]) -> None:
+    """Store a value in the disk cache, with a checksum. A failure is only a warning."""
+    path = cache_root() / entry
     try:
         # Only its owner can enter: embeddings can be turned back into text.
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.parent.chmod(0o700)
-        with replacing(path) as file:
+        with replacing(path, durable=False) as file:
             file.seek(_DIGEST_BYTES)
             dump(file, value)
             file.seek(_DIGEST_BYTES)
@@ -58,7 +72,6 @@ def cached(
             file.write(digest)
     except OSError as error:
         _warn_once(f"Nothing is cached in {path.parent} ({error.strerror}), which only costs time.")
-    return value
 
 
 def _digest_of_rest(file: IO[bytes], entry: str) -> bytes:
@@ -74,16 +87,21 @@ def _warn_once(warning: str) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Open a temporary file that replaces `path` atomically, unless the block raises."""
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".partial-", delete=False) as file:
-        try:
+def replacing(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
+    """Open a temporary file that replaces `path` atomically, unless the block raises.
+
+    If `durable`, the content reaches the disk first.
+    """
+    handle, name = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
+    try:
+        with os.fdopen(handle, "w+b") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
-            Path(file.name).replace(path)
-        finally:
-            Path(file.name).unlink(missing_ok=True)
+            if durable:
+                os.fsync(file.fileno())
+        Path(name).replace(path)  # Windows renames only a file that is closed.
+    finally:
+        Path(name).unlink(missing_ok=True)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from fedmental.errors import InputError, TrainingError
+from fedmental.errors import InputError, TrainingError, reporting_memory
 
 _INTERRUPTED = 130
 
@@ -33,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.path.append(str(Path.cwd()))  # So that `class_path` finds the user's own modules.
     try:
-        with _interruptible():
+        with _interruptible(), reporting_memory():
             from fedmental.commands import dispatch
 
             dispatch(list(sys.argv[1:] if arguments is None else arguments))

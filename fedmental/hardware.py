@@ -11,10 +11,17 @@ log = logging.getLogger(__name__)
 
 
 def check_device(hardware: TrainerSettings) -> None:
-    """Raise InputError if the settings ask for more GPUs than there are."""
-    if hardware.device == "cuda" and not torch.cuda.is_available():
-        raise InputError("--trainer.device is cuda, but torch finds no GPU. Give cpu instead.")
-    if hardware.device == "cuda" and hardware.processes > (gpus := torch.cuda.device_count()):
+    """Raise InputError if the settings ask for a GPU that there is not."""
+    if hardware.device_type == "cpu":
+        return
+    if not torch.cuda.is_available():
+        raise InputError(
+            f"--trainer.device is {hardware.device}, but torch finds no GPU. Give cpu instead."
+        )
+    gpus = torch.cuda.device_count()
+    if hardware.gpu_number >= gpus:
+        raise InputError(f"--trainer.device is {hardware.device}, but the last is cuda:{gpus - 1}.")
+    if hardware.processes > gpus:
         raise InputError(f"--trainer.processes: each needs a GPU, and there are {gpus}. Lower it.")
 
 
@@ -34,4 +41,4 @@ def warn_of_slow_bfloat16(config: Config) -> None:
 def autocast(hardware: TrainerSettings) -> torch.autocast:
     """Return an autocast context, which is enabled only for `bf16-mixed`."""
     mixed = hardware.precision == "bf16-mixed"
-    return torch.autocast(hardware.device, torch.bfloat16, enabled=mixed)
+    return torch.autocast(hardware.device_type, torch.bfloat16, enabled=mixed)

@@ -17,6 +17,10 @@ SWITCHES = {
     "WANDB_MODE": "offline",
     "WANDB_ERROR_REPORTING": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    # On CUDA, transformers would fetch and run native code from the Hub.
+    "USE_HUB_KERNELS": "0",
+    # For a model with only `.bin` weights, it would ask a hosted service to convert them.
+    "DISABLE_SAFETENSORS_CONVERSION": "1",
 }
 
 

@@ -6,7 +6,7 @@ logits.
 
 from lightning_modules.centred import CentredClassifier
 from lightning_modules.classifier import Classifier
-from lightning_modules.encoder import EncoderClassifier
+from lightning_modules.encoder import EncoderClassifier, HeadFirstEncoder
 from lightning_modules.language_model import LoraLanguageModel
 from lightning_modules.linear import LinearClassifier
 from lightning_modules.markers import MarkerClassifier
@@ -17,6 +17,7 @@ __all__ = [
     "CentredClassifier",
     "Classifier",
     "EncoderClassifier",
+    "HeadFirstEncoder",
     "LinearClassifier",
     "LoraLanguageModel",
     "MarkerClassifier",

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 from safetensors import safe_open
 
-from lightning_modules.pretrained import PretrainedError, load_pretrained
+from lightning_modules.pretrained import PretrainedError, check_not_quantised, load_pretrained
 
 WeightType = Literal["float32", "bfloat16"]
 
@@ -23,7 +23,9 @@ _WEIGHT_FILES = (
 
 
 def _check_family(name: str) -> None:
-    if (kind := load_pretrained("AutoConfig", name).model_type) not in _FAMILY:
+    config = load_pretrained("AutoConfig", name)
+    check_not_quantised(name, config)
+    if (kind := config.model_type) not in _FAMILY:
         raise PretrainedError(
             f"{name}: is a {kind} model. Name one of these kinds: {', '.join(_FAMILY)}."
         )

@@ -27,6 +27,7 @@ class EncoderClassifier(Classifier):
     """
 
     training_traits = PLAIN_CLASSIFIER
+    head_scale = 1.0
 
     def __init__(
         self,
@@ -61,4 +62,28 @@ class EncoderClassifier(Classifier):
     def forward(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
         """Return each user's logits, from the mean state of all their tokens."""
         pooled = pooled_states(self.encoder, inputs["input_ids"], inputs["attention_mask"])
-        return self.head(self.dropout(pooled))
+        return self.head(self.dropout(pooled)) * self.head_scale
+
+
+class HeadFirstEncoder(EncoderClassifier):
+    """An `EncoderClassifier` whose head starts at zero and learns faster than the encoder.
+
+    A random head sends noise into the pretrained weights (Kumar et al. 2022). One that starts at
+    zero sends nothing until it has learnt something. Its logits are multiplied by `head_scale`,
+    which under Adam is a higher learning rate, also when Adam runs on a server.
+
+    Args:
+        head_scale: How many times faster the head learns.
+    """
+
+    training_traits = PLAIN_CLASSIFIER
+
+    def __init__(
+        self, encoder: str, num_classes: int, head_scale: float = 10.0, **kwargs: Any
+    ) -> None:
+        super().__init__(encoder, num_classes, **kwargs)
+        if head_scale <= 0:
+            raise ValueError("head_scale must be above 0")
+        self.head_scale = head_scale
+        torch.nn.init.zeros_(self.head.weight)
+        torch.nn.init.zeros_(self.head.bias)

@@ -29,10 +29,20 @@ def load_pretrained(auto_class: str, name: str, **options: Any) -> Any:
         ) from error
 
 
+def check_not_quantised(name: str, config: Any) -> None:
+    """Raise PretrainedError for a 4-bit or 8-bit checkpoint, which cannot be trained here."""
+    if getattr(config, "quantization_config", None):
+        raise PretrainedError(
+            f"{name}: is a quantised checkpoint. Name the model that it was made from. For a "
+            "language model, --model.weights bfloat16 halves the memory."
+        )
+
+
 def load_encoder(name: str) -> Any:
     """Load the encoder alone, in float32, without its pretrained head or its pooler."""
     from transformers import logging
 
+    check_not_quantised(name, load_pretrained("AutoConfig", name))
     # Its report lists the pretrained head as unexpected, though dropping that is the point.
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
@@ -52,6 +62,21 @@ def load_encoder(name: str) -> Any:
     return encoder
 
 
+def encode(
+    encoder: Any,
+    input_ids: torch.Tensor | None,
+    attention_mask: torch.Tensor | None = None,
+    **more: Any,
+) -> Any:
+    """Run an encoder. A Longformer gets global attention on its first token, as it was made to."""
+    is_wanted = getattr(encoder, "uses_global_attention", True)
+    if is_wanted and "global_attention_mask" in inspect.signature(encoder.forward).parameters:
+        tokens = more["inputs_embeds"][..., 0] if input_ids is None else input_ids
+        more["global_attention_mask"] = torch.zeros_like(tokens, dtype=torch.int64)
+        more["global_attention_mask"][:, 0] = 1
+    return encoder(input_ids=input_ids, attention_mask=attention_mask, **more)
+
+
 def pooled_states(
     encoder: torch.nn.Module, input_ids: torch.Tensor, attention_mask: torch.Tensor
 ) -> torch.Tensor:
@@ -65,8 +90,12 @@ def pooled_states(
         strict=True,
     ):
         length = int(mask.sum(dim=-1).max())
-        states = encoder(input_ids=ids[:, :length], attention_mask=mask[:, :length])[0]
+        states = encode(encoder, ids[:, :length], mask[:, :length])[0]
         sums.append((states.float() * mask[:, :length, None]).sum(dim=1))
     by_chunk = torch.cat(sums)
-    by_user = by_chunk.new_zeros(len(input_ids), by_chunk.shape[1]).index_add(0, owners, by_chunk)
-    return by_user / attention_mask.sum(dim=(1, 2))[:, None]
+    # Not by `index_add`, whose order of addition varies on a GPU.
+    placed = by_chunk.new_zeros(*input_ids.shape[:2], by_chunk.shape[1])
+    return (
+        placed.index_put((owners, chunks), by_chunk).sum(dim=1)
+        / attention_mask.sum(dim=(1, 2))[:, None]
+    )

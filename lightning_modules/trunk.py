@@ -67,15 +67,29 @@ class Trunk(torch.nn.Module):
         self, states: torch.Tensor, sees: torch.Tensor, positions: torch.Tensor, cache: Any
     ) -> torch.Tensor:
         """Run the layers under the attention mask `sees`, and return the last hidden states."""
-        dtype = self.head.weight.dtype
-        mask = torch.zeros_like(sees, dtype=dtype).masked_fill(~sees, torch.finfo(dtype).min)
         return self.body(
-            inputs_embeds=states.to(dtype),
-            attention_mask=mask[:, None],
+            inputs_embeds=states.to(self.head.weight.dtype),
+            attention_mask=self._masks(sees),
             position_ids=positions,
             cache=cache,
             use_cache=cache is not None,
         )[0]
+
+    def _masks(self, sees: torch.Tensor) -> Any:
+        """Return the attention mask, or one for each kind of layer if only some have a window."""
+        dtype, config = self.head.weight.dtype, self.body.config
+
+        def additive(seen: torch.Tensor) -> torch.Tensor:
+            mask = torch.zeros_like(seen, dtype=dtype).masked_fill(~seen, torch.finfo(dtype).min)
+            return mask[:, None]
+
+        window = getattr(config, "sliding_window", None)
+        if not window:
+            return additive(sees)
+        is_recent = sees.flip(-1).cumsum(-1).flip(-1) <= window
+        if config.model_type == "mistral":
+            return additive(sees & is_recent)
+        return {"full_attention": additive(sees), "sliding_attention": additive(sees & is_recent)}
 
 
 def _similar_lengths(lengths: list[int]) -> list[list[int]]:

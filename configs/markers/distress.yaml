@@ -1,4 +1,4 @@
-# The public markers of posts/dp. A model wrote the lists and sentences; no clinician reviewed them.
+# The markers of posts/dp-closed-form. A model wrote them; no clinician reviewed them.
 # To use your own, edit a copy and give it as --features.markers. Fix it before you look at the
 # data that it will be used on: choosing markers from private data spends privacy.
 format: 1

@@ -2,7 +2,7 @@
 # A trusted server noises the sum. Undamped word counts let common words, whose signal is the
 # strongest, carry the model.
 base: posts/fedavg
-features: {buckets: 512, longest_ngram: 1, count_power: 1.0}
+features: {buckets: 512, longest_ngram: 1, count_power: 1.0, common_weight: 1.0, phrase_weight: 1.0}
 model:
   init_args: {learning_rate: 1.0}
 federation: {rounds: 60, fraction: 1.0}

@@ -2,6 +2,7 @@
 # FedMental's mechanism: each user clips and noises their own update, for 100 rounds of FedProx.
 # It scores near chance, even with the best round picked on validation users.
 base: posts/fedprox
+features: {count_power: 0.75, common_weight: 1.0, phrase_weight: 1.0}
 strategy:
   init_args: {server_learning_rate: 1.0}
 federation: {rounds: 100}

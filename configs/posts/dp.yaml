@@ -3,6 +3,8 @@
 # Under local trust, posts/dp-closed-form runs in its place.
 base: posts/linear
 setting: federated
+# Every weight gets noise, so it has fewer than posts/linear: the last layer alone, and no words.
+features: {layers: [], word_buckets: 0}
 strategy:
   class_path: strategies.CentredLogistic
   init_args: {noise_in_logit: 0.35, prior: 0.1}

@@ -5,4 +5,4 @@ model:
 strategy:
   class_path: strategies.FedOpt
   init_args: {optimizer: adam, server_learning_rate: 0.03, tau: 0.01}
-federation: {rounds: 100}
+federation: {rounds: 300}

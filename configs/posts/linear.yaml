@@ -1,14 +1,18 @@
 # fedmental run posts/linear --data.path posts.csv
-# The open twin of posts/dp: public markers and the mean embedding, pooled, with no noise.
-# `--features.encoder null` downloads nothing, and uses the word lists alone.
+# Logistic regression on three blocks: public markers, the mean sentence embedding, and words.
+# `--features.encoder null` downloads nothing, and uses the word lists and words alone.
 setting: centralized
 features:
   kind: markers
-  markers: distress
+  markers: self-report
   encoder: sentence-transformers/all-MiniLM-L6-v2
+  unit: sentences
   chunk_tokens: 256
   max_chunks: null
   blocks: true
+  word_buckets: 4096
+  longest_ngram: 1
+  count_power: 0.5
 model:
   class_path: lightning_modules.CentredClassifier
   init_args: {optimizer: sgd, learning_rate: 2.0}

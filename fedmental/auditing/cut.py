@@ -61,7 +61,7 @@ def cut_recovery(
         activations = server.heard["activations"][0, : len(prompt)]
         nearest = (activations @ table.T - halved_squares).argmax(dim=1).tolist()
         tokens += [guess == token for guess, token in zip(nearest, prompt, strict=True)]
-        labels.append(sent.chat.decode(server.answer_tokens()) == truth.output)
+        labels.append(server.answer_tokens() == sent.chat.answer(str(truth.output)))
         answers += _answers_read(sent, row, nearest, truth, config)
     return {
         "token_recovery": fmean(tokens),

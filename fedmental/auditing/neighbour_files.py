@@ -118,7 +118,8 @@ class PostsCopy:
             user = self._name(User(name, user_id, (), row=source.rows.get(user_id, 0)))
             posts: Sequence[str] = own_posts
             level, site = source.levels.get(user_id, ""), source.sites.get(user_id, "")
-            if change and change.person == (number, user):
+            is_same = self._data.same_people and self.has_ids[number]
+            if change and change.person[1] == user and (is_same or change.person[0] == number):
                 if change.removed:
                     continue
                 posts = posts if change.posts is None else change.posts

@@ -11,6 +11,7 @@ _FORMAT_2_CONFIGS = "format-2"  # The shipped configs that have changed since, a
 _FORMAT_2_DEFAULTS = (
     "--data.count_everybody=false",
     "--aggregation.colluding_nodes=0",
+    "--features.characters=false",
 )
 _FORMAT_1_DEFAULTS = (
     *_FORMAT_2_DEFAULTS,

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -32,6 +32,7 @@ _NO_PRIVACY = "fedmental.privacy.mechanism.NoPrivacy"
 
 CONFIG_FORMAT = 3
 KNOWN_FORMATS = (1, 2, 3)
+DEVICE_PATTERN = r"cpu|cuda(:[0-9]{1,3})?"
 
 # Logged values with these words are better when lower.
 _COSTS = {"error", "err", "nll", "ce", "mse", "mae", "rmse", "brier", "perplexity", "ppl"}
@@ -189,6 +190,16 @@ class FeatureSettings:
         blocks: Scale `markers` to a length of about 1, and add the mean embedding as a second
             block: all of it, unless `projection` is set.
         share_items: For `columns` and `answers`, an item that surveys share has one set of weights.
+        unit: What a frozen encoder reads at once: `chunks` of a history, or each of its
+            `sentences`.
+        layers: With sentences, the hidden states whose sum is used beside the last one. Null takes
+            the two in the middle, and an empty list none.
+        int8: With sentences, compute in 8-bit integers on an x86 CPU, which is faster.
+        word_buckets: With `markers` in blocks, add a block of this many hashed n-grams.
+        characters: Read scripts that have no spaces, such as Chinese, a character at a time.
+        common_weight: What a common English word, such as "the", counts for beside others. The
+            list is public, and stands in for IDF.
+        phrase_weight: What an n-gram of several words counts for beside a word.
     """
 
     kind: FeatureKind = "ngrams"
@@ -204,9 +215,24 @@ class FeatureSettings:
     init_args: dict[str, Any] = field(default_factory=dict)
     blocks: bool = False
     share_items: bool = True
+    unit: Literal["chunks", "sentences"] = "chunks"
+    layers: list[int] | None = None
+    int8: bool = True
+    word_buckets: int = 0
+    characters: bool = True
+    common_weight: float = 1.0
+    phrase_weight: float = 1.0
 
     def __post_init__(self) -> None:
-        require_positive(self, "features", "buckets", "longest_ngram", "max_chunks")
+        require_positive(
+            self,
+            "features",
+            "buckets",
+            "longest_ngram",
+            "max_chunks",
+            "common_weight",
+            "phrase_weight",
+        )
         require(self.buckets <= 2**24, "features.buckets", self.buckets, "at most 16777216")
         require(0 <= self.count_power <= 1, "features.count_power", self.count_power, "in [0, 1]")
         require(
@@ -221,6 +247,8 @@ class FeatureSettings:
             "not set",
             "a featuriser, to take --features.init_args",
         )
+        count = self.word_buckets
+        require(0 <= count <= 2**20, "features.word_buckets", count, "0 to 1048576")
         require(self.projection >= 0, "features.projection", self.projection, "0 or more")
         require(self.chunk_tokens >= 8, "features.chunk_tokens", self.chunk_tokens, "8 or more")
         require(
@@ -238,7 +266,7 @@ class TrainerSettings:
     Args:
         epochs: The most passes over the training users.
         batch_size: Users or samples in one step (under DP-SGD, on average) and scoring batch.
-        device: Where models run.
+        device: Where models run: `cpu`, `cuda`, or one GPU such as `cuda:1`.
         processes: Share each centralized batch among this many, by DDP; with `cuda`, a GPU each.
         precision: `bf16-mixed` computes in bfloat16 and keeps float32 weights.
         gradient_clip_val: Clip each step's gradient to this. It gives no privacy.
@@ -252,7 +280,7 @@ class TrainerSettings:
 
     epochs: int = 50
     batch_size: int = 32
-    device: Literal["cpu", "cuda"] = "cpu"
+    device: str = "cpu"
     processes: int = 1
     precision: Literal["32-true", "bf16-mixed"] = "32-true"
     gradient_clip_val: float | None = None
@@ -268,6 +296,20 @@ class TrainerSettings:
         weights = self.class_weights
         are_positive = isinstance(weights, str) or all(0 < one < math.inf for one in weights)
         require(are_positive, "trainer.class_weights", weights, "above 0")
+        is_device = bool(re.fullmatch(DEVICE_PATTERN, self.device))
+        require(is_device, "trainer.device", self.device, "cpu, cuda, or one GPU such as cuda:1")
+        rule = "cuda with several --trainer.processes, which take a GPU each"
+        require(self.processes == 1 or ":" not in self.device, "trainer.device", self.device, rule)
+
+    @property
+    def device_type(self) -> str:
+        """`cpu` or `cuda`."""
+        return self.device.partition(":")[0]
+
+    @property
+    def gpu_number(self) -> int:
+        """The number in `cuda:1`, or else 0."""
+        return int(self.device.partition(":")[2] or 0)
 
 
 @dataclass(frozen=True)
@@ -427,6 +469,11 @@ class Config:
         """Whether secure aggregation hides each node's sum from the server."""
         return self.aggregation.secure or self.privacy.trust == "distributed"
 
+    def on_hardware_of(self, other: "Config") -> "Config":
+        """Return this config with another's device and processes, which do not define a run."""
+        device, processes = other.trainer.device, other.trainer.processes
+        return replace(self, trainer=replace(self.trainer, device=device, processes=processes))
+
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**32, "seed", self.seed, "between 0 and 4294967295")
         self.data.check_suits(self.task)
@@ -443,6 +490,9 @@ class Config:
             name,
             "left out for posts",
         )
+        rule = "cuda under Ray, which gives each worker its GPU"
+        is_placed = self.federation.runtime == "ray" and self.trainer.gpu_number
+        require(not is_placed, "trainer.device", self.trainer.device, rule)
         self._check_sites()
         self._named_mechanism(self).check()
 

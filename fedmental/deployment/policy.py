@@ -15,7 +15,7 @@ from fedmental.config.files import Document, load_document, shipped_documents
 from fedmental.config.parsing import MODEL_OPTIONS, parse_config
 from fedmental.config.privacy import DEFAULT_MECHANISM, MECHANISMS
 from fedmental.config.sections import Component
-from fedmental.config.settings import Config, FeatureSettings, TrainerSettings
+from fedmental.config.settings import DEVICE_PATTERN, Config, FeatureSettings, TrainerSettings
 from fedmental.deployment.credentials import POLICY
 from fedmental.errors import InputError
 
@@ -40,7 +40,9 @@ _RECIPE = {
 # replies and checkpoints, so one that does not use them must stay the same text.
 _WHERE_SET: dict[str, dict[str, Any]] = {
     "data": {"count_everybody": False},
-    "features": {"class_path": None, "init_args": {}, "blocks": False, "share_items": True},
+    "features": {"class_path": None, "init_args": {}, "blocks": False, "share_items": True}
+    | {"unit": "chunks", "layers": None, "int8": True, "word_buckets": 0, "characters": False}
+    | {"common_weight": 1.0, "phrase_weight": 1.0},
     "privacy": {"mechanism": "randomised-response", "delta": 1e-5},
     "trainer": {
         key: getattr(TrainerSettings, key)
@@ -91,12 +93,13 @@ class Policy(Document):
     undeclared: Literal["refuse", "warn"] = "warn"
     spellings: dict[str, str] = {}
     compare_with_alone: bool = True
-    device: Literal["cpu", "cuda"] = "cpu"
+    device: str = Field("cpu", pattern=f"^({DEVICE_PATTERN})$")
     classes: list[str] = [
         "lightning_modules.LinearClassifier",
         "lightning_modules.MarkerClassifier",
         "lightning_modules.CentredClassifier",
         "lightning_modules.EncoderClassifier",
+        "lightning_modules.HeadFirstEncoder",
         "lightning_modules.TabularClassifier",
         "lightning_modules.LoraLanguageModel",
         "lightning_modules.SplitLanguageModel",

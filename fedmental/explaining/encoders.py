@@ -16,9 +16,9 @@ from fedmental.data.corpus import User
 from fedmental.errors import InputError
 from fedmental.explaining.vectors import Attribution
 from fedmental.features.ngrams import WORD
-from fedmental.features.tokens import load_tokenizer
+from fedmental.features.tokens import Tokenizer
 from lightning_modules import EncoderClassifier, LinearClassifier
-from lightning_modules.pretrained import load_encoder
+from lightning_modules.pretrained import encode, load_encoder
 
 _STEPS = 24
 
@@ -34,8 +34,15 @@ def encoder_attributions(
         )
     parts: Any = model
     encoder = load_encoder(str(features.encoder)).eval() if frozen else parts.encoder
-    weight = (parts.linear if frozen else parts.head).weight.detach()
-    tokenizer = load_tokenizer(str(features.encoder), features.chunk_tokens)
+    if frozen:
+        encoder.uses_global_attention = False
+    weight = (parts.linear.weight if frozen else parts.head.weight * parts.head_scale).detach()
+    tokenizer = Tokenizer(str(features.encoder), features.chunk_tokens).pretrained
+    if not tokenizer.is_fast:
+        raise InputError(
+            f"{features.encoder}: its tokenizer does not say which word each token came from, so "
+            "its words cannot be explained. Use an encoder that has a tokenizer.json."
+        )
     for user in users:
         text = "\n".join(user.posts)
         encoded = tokenizer(
@@ -49,7 +56,9 @@ def encoder_attributions(
         divisor = float(sum(chunk.shape[1] for chunk in chunks))
         if frozen:  # Its embedding is scaled to unit length, by a factor that is taken as given.
             with torch.no_grad():
-                divisor = float(torch.cat([encoder(ids)[0][0] for ids in chunks]).sum(dim=0).norm())
+                divisor = float(
+                    torch.cat([encode(encoder, ids)[0][0] for ids in chunks]).sum(dim=0).norm()
+                )
         head, spans = (weight - weight.mean(dim=0)) / divisor, list(WORD.finditer(text))
         starts, error = [span.start() for span in spans], torch.zeros(len(head))
         words: dict[str, Any] = {}
@@ -76,7 +85,7 @@ def token_attributions(
     """
 
     def margins(embedded: torch.Tensor) -> torch.Tensor:
-        return encoder(inputs_embeds=embedded)[0].sum(dim=1) @ head.T
+        return encode(encoder, None, inputs_embeds=embedded)[0].sum(dim=1) @ head.T
 
     inputs, start = (encoder.get_input_embeddings()(one).detach() for one in (ids, baseline))
     options: Any = {"n_steps": _STEPS, "internal_batch_size": 8, "return_convergence_delta": True}

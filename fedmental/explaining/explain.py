@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from fedmental.config.parsing import Overrides
+from fedmental.config.parsing import Overrides, as_arguments
 from fedmental.config.settings import PathLike
 from fedmental.data.posts.loading import load_corpus
 from fedmental.data.posts.partition import split_users
@@ -50,7 +50,9 @@ def explain(
     Returns what that file holds. Test users are explained first, and then others, up to `users`.
     `liwc` is a LIWC dictionary to take word categories from, in place of Empath's.
     """
-    finished, config = read_run(run), stored_config(run, overrides)
+    # Attributions are computed on the CPU, wherever the run trained.
+    on_cpu = ["--trainer.device=cpu", "--trainer.processes=1"]
+    finished, config = read_run(run), stored_config(run, [*as_arguments(overrides), *on_cpu])
     finished.check_joint()
     if config.task != "posts":
         if liwc is not None or users is not None:

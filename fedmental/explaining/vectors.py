@@ -10,11 +10,13 @@ from captum.attr import IntegratedGradients, ShapleyValueSampling
 from sklearn.utils import murmurhash3_32
 
 from fedmental.config.markers import load_markers
-from fedmental.config.settings import Config
+from fedmental.config.settings import Config, FeatureSettings
 from fedmental.data.corpus import User
-from fedmental.features.markers import marker_gains
+from fedmental.features.markers import marker_gains, word_block
 from fedmental.features.ngrams import WORD, ngrams_of
 from fedmental.features.posts import featurise
+from fedmental.features.self_report import read_sentences, side_by_side
+from fedmental.features.sentences import SentenceEncoder
 from lightning_modules import LinearClassifier
 
 _USERS_AT_ONCE = 50
@@ -81,13 +83,19 @@ def ngram_attributions(model: Any, users: Sequence[User], config: Config) -> Ite
         inputs = featurise(block, config).take(range(len(block)))
         found = _by_feature(model, inputs, torch.zeros_like(inputs))
         for user, (pushes, error) in zip(block, found, strict=True):
-            parts = [
-                (word, abs(murmurhash3_32(ngram)) % config.features.buckets, count / len(words))
-                for ngram, count in Counter(ngrams_of(user, config.features.longest_ngram)).items()
-                for words in [ngram.split(" ")]
-                for word in words
-            ]
-            yield Attribution(_shared_out(pushes, parts), error)
+            yield Attribution(_ngram_words(pushes, user, config.features), error)
+
+
+def _ngram_words(pushes: torch.Tensor, user: User, features: FeatureSettings) -> dict[str, Any]:
+    """Share each bucket's attribution among the words of a user's n-grams."""
+    counts = Counter(ngrams_of(user, features.longest_ngram, features.characters))
+    parts = [
+        (word, abs(murmurhash3_32(ngram)) % features.buckets, count / len(words))
+        for ngram, count in counts.items()
+        for words in [ngram.split(" ")]
+        for word in words
+    ]
+    return _shared_out(pushes, parts)
 
 
 def marker_attributions(model: Any, users: Sequence[User], config: Config) -> Iterator[Attribution]:
@@ -101,15 +109,20 @@ def marker_attributions(model: Any, users: Sequence[User], config: Config) -> It
     blank = [replace(u, posts=("_ " * own.total(),)) for u, own in zip(users, counts, strict=True)]
     inputs = featurise(users, config).take(range(len(users)))
     baselines = torch.zeros_like(inputs)
+    features = config.features
     if lists:
-        words_only = replace(config, features=replace(config.features, encoder=None, blocks=False))
+        words_only = replace(config, features=replace(features, encoder=None, blocks=False))
         rates = featurise(blank, words_only).take(range(len(users)))
-        baselines[:, : len(lists)] = rates * marker_gains(config.features)[: len(lists)]
-    names = [*(name for name, _ in lists), *(markers.sentences if config.features.encoder else ())]
+        baselines[:, : len(lists)] = rates * marker_gains(features)[: len(lists)]
+    names = [*(name for name, _ in lists), *(markers.sentences if features.encoder else ())]
     players = torch.arange(inputs.shape[1])
-    if config.features.blocks and inputs.shape[1] > len(names):  # No one direction means anything.
-        players = players.clamp(max=len(names))
-        names.append("mean embedding")
+    embedding = slice(len(names), len(marker_gains(features)))
+    ngrams = slice(embedding.stop, inputs.shape[1])
+    for name, block in (("mean embedding", embedding), ("n-grams", ngrams)):
+        if features.blocks and block.stop > block.start:  # No one column means anything.
+            players[block] = len(names)
+            names.append(name)
+    more_words = _block_words(model, users, inputs, (embedding, ngrams), config)
     torch.manual_seed(config.seed)
     for own, (pushes, error) in zip(
         counts, _by_feature(model, inputs, baselines, players), strict=True
@@ -120,4 +133,46 @@ def marker_attributions(model: Any, users: Sequence[User], config: Config) -> It
             for word in dict.fromkeys(listed.words)
             if own[word]
         ]
-        yield Attribution(_shared_out(pushes, parts), error, dict(zip(names, pushes, strict=False)))
+        words = _shared_out(pushes, parts)
+        for word, push in next(more_words):
+            words[word] = words.get(word, 0) + push
+        yield Attribution(words, error, dict(zip(names, pushes, strict=False)))
+
+
+def _block_words(
+    model: Any,
+    users: Sequence[User],
+    inputs: torch.Tensor,
+    blocks: tuple[slice, slice],
+    config: Config,
+) -> Iterator[list[tuple[str, torch.Tensor]]]:
+    """Trace each user's mean embedding and n-grams to words, as gradient times input.
+
+    A sentence's part in the mean embedding is shared equally among its words.
+    """
+    features, (embedding, ngrams) = config.features, blocks
+    histories = [read_sentences(user, features) for user in users]
+    embedded, usual = None, inputs[:, embedding].mean(dim=0)
+    if (
+        features.unit == "sentences"
+        and features.encoder
+        and features.blocks
+        and not features.projection
+    ):
+        embedded = SentenceEncoder(features, config.trainer).embed(histories)
+    for user, sentences, row in zip(users, histories, inputs, strict=True):
+        slopes = torch.autograd.functional.jacobian(lambda x: model(x[None])[0], row).T
+        slopes = slopes - slopes.mean(dim=1, keepdim=True)
+        found: list[tuple[str, torch.Tensor]] = []
+        if ngrams.stop > ngrams.start:
+            pushes = slopes[ngrams] * row[ngrams, None]
+            found += _ngram_words(pushes, user, word_block(features)).items()
+        if embedded:
+            vectors = torch.from_numpy(side_by_side(next(embedded), config)) - usual
+            parts = [
+                (word, at, 1.0)
+                for at, one in enumerate(sentences)
+                for word in WORD.findall(one.lower())
+            ]
+            found += _shared_out(vectors @ slopes[embedding] / len(vectors), parts).items()
+        yield found

@@ -28,6 +28,7 @@ _AFRESH = {
     "data.left_out": None,
     "data.site_column": None,
     "trainer.device": "cpu",
+    "trainer.processes": 1,
 }
 
 

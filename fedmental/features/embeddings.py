@@ -55,6 +55,7 @@ def unit_vectors(
     for weight in encoder.parameters():
         fingerprint.update(weight.detach().contiguous().numpy().data)
     encoder.to(hardware.device)
+    encoder.uses_global_attention = False  # Stored models of chunks were fitted without it.
 
     def vectors_of(chunks: Any) -> Any:
         rows = [[chunk] for chunk in sorted(chunks, key=len)] if by_chunk else [chunks]

@@ -7,7 +7,7 @@ import numbers
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any, Protocol
 
@@ -33,6 +33,9 @@ class Featuriser(Protocol):
 
     It is shown one person at a time and no label, so nothing can be fitted across people. The same
     texts must always give the same vector, whoever came before: this is checked.
+
+    It may have `feature_blocks`, a list of sizes that add up to `num_features`. `CentredClassifier`
+    then scales each block on its own.
     """
 
     num_features: int
@@ -50,11 +53,12 @@ class Vectors:
     """Dense inputs, with one row for each user."""
 
     vectors: torch.Tensor
+    arguments: dict[str, Any] = field(default_factory=dict)
 
     @property
     def model_arguments(self) -> dict[str, Any]:
         """The arguments that a model needs to read these inputs."""
-        return {"num_features": self.vectors.shape[1]}
+        return {"num_features": self.vectors.shape[1]} | self.arguments
 
     def __len__(self) -> int:
         return len(self.vectors)
@@ -91,6 +95,23 @@ def build_featuriser(settings: FeatureSettings) -> Featuriser:
             "above 0, and `__call__(texts)`, which returns that many numbers."
         )
     return featuriser
+
+
+def own_arguments(settings: FeatureSettings) -> dict[str, Any]:
+    """Return the model arguments that the user's featuriser declares."""
+    featuriser = build_featuriser(settings)
+    size, blocks = int(featuriser.num_features), getattr(featuriser, "feature_blocks", None)
+    if blocks is None:
+        return {"num_features": size}
+    is_sound = isinstance(blocks, list | tuple) and all(
+        isinstance(n, numbers.Integral) and int(n) > 0 for n in blocks
+    )
+    if not is_sound or sum(blocks) != size:
+        raise InputError(
+            f"{settings.class_path}: its `feature_blocks` must be a list of sizes above 0 that add "
+            f"up to `num_features`, which is {size}."
+        )
+    return {"num_features": size, "feature_blocks": list(map(int, blocks))}
 
 
 def _check_repeats(

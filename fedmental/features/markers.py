@@ -5,7 +5,7 @@ The lists and sentences are public and fixed. Nothing in them is fitted on anybo
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,40 +18,60 @@ from fedmental.data.corpus import User
 from fedmental.errors import InputError
 from fedmental.features.embeddings import embedding_width, unit_vectors
 from fedmental.features.featurisers import Vectors
-from fedmental.features.ngrams import WORD
+from fedmental.features.ngrams import WORD, hash_ngrams
+from fedmental.features.self_report import sentence_features
 from fedmental.features.tokens import tokenize_posts
 
 _TYPICAL_WORDS = 20  # Added to every history, so that a very short one has no extreme rates.
 _GROUP_GAINS = (2.0, 1.5, 0.8)
+# Of word rates and of self-report similarities, chosen on validation users.
+_SENTENCE_GAINS, _GAINS_BESIDE_WORDS = (0.6, 0.8), (0.3, 0.9)
 _RADIUS = 0.08  # A marker's usual distance from zero.
 
 
-@dataclass(frozen=True)
 class MarkerRows(Vectors):
     """Each user's markers, with the model arguments that describe their groups."""
 
-    arguments: dict[str, Any]
-
-    @property
-    def model_arguments(self) -> dict[str, Any]:
-        """The arguments that a model needs to read these inputs."""
-        return self.arguments
-
 
 def measure_markers(users: Sequence[User], config: Config) -> MarkerRows:
-    """Return a row a user: word rates, then any sentence similarities and projection."""
-    groups = marker_groups(config.features)
-    markers = load_markers(config.features.markers)
+    """Return a row a user: word rates, then any sentence similarities, embedding and n-grams."""
+    features, groups = config.features, marker_groups(config.features)
+    markers = load_markers(features.markers)
     lists = [*markers.pronouns_and_negation.values(), *markers.vocabulary.values()]
     columns = torch.tensor([_word_rates(user, lists) for user in users])
     sentences = list(markers.sentences.values())
-    if config.features.encoder and (sentences or groups[3]):
+    if features.encoder and (sentences or groups[3]):
+        measure = _sentence_features if features.unit == "sentences" else _embedding_features
         # By content: each run that a sweep audits has its own copy of the markers file.
-        histories, settings = tuple(u.posts for u in users), replace(config.features, markers="-")
+        histories, settings = tuple(u.posts for u in users), replace(features, markers="-")
         key = (hash(histories), sentences, settings, config.trainer.precision)
-        embedded = shared(key, lambda: _embedding_features(users, sentences, groups[3], config))
+        embedded = shared(key, lambda: measure(users, sentences, groups[3], config))
         columns = torch.cat([columns, embedded], dim=1)
-    return MarkerRows(columns * marker_gains(config.features), marker_arguments(config.features))
+    columns = columns * marker_gains(features)
+    if _word_count(features):
+        words = hash_ngrams(users, word_block(features)).take(range(len(users)))
+        columns = torch.cat([columns, words], dim=1)
+    return MarkerRows(columns, marker_arguments(features))
+
+
+def word_block(settings: FeatureSettings) -> FeatureSettings:
+    """Return the settings of the hashed n-grams that follow the markers."""
+    return replace(settings, buckets=settings.word_buckets)
+
+
+def _word_count(settings: FeatureSettings) -> int:
+    return settings.word_buckets if settings.blocks else 0
+
+
+def _sentence_features(
+    users: Sequence[User], sentences: list[str], projection: int, config: Config
+) -> torch.Tensor:
+    """Return each user's self-report similarities, and their mean embedding or its projection."""
+    rows = sentence_features(users, sentences, config)
+    similarities, means = rows[:, : len(sentences)], rows[:, len(sentences) :]
+    if projection < means.shape[1]:
+        means = means @ _projection_matrix(means.shape[1], projection)
+    return torch.cat([similarities, means], dim=1)
 
 
 def _word_rates(user: User, lists: Sequence[WordList]) -> list[float]:
@@ -98,19 +118,28 @@ def _projection_matrix(width: int, count: int) -> torch.Tensor:
 
 def marker_arguments(settings: FeatureSettings) -> dict[str, Any]:
     """Return the model arguments for these markers. They depend on nobody's data."""
-    groups = marker_groups(settings)
-    arguments = {"num_features": sum(groups), "feature_groups": groups}
+    groups, words = marker_groups(settings), _word_count(settings)
+    arguments: dict[str, Any] = {"num_features": sum(groups) + words}
     if settings.blocks:
-        arguments["feature_blocks"] = [size for size in (sum(groups[:3]), groups[3]) if size]
-    return arguments
+        blocks = [size for size in (sum(groups[:3]), groups[3], words) if size]
+        return arguments | {
+            "feature_groups": [*groups[:3], groups[3] + words],
+            "feature_blocks": blocks,
+        }
+    return arguments | {"feature_groups": groups}
 
 
 def marker_gains(settings: FeatureSettings) -> torch.Tensor:
-    """Return the fixed factor by which each column is multiplied."""
+    """Return the fixed factor by which each column, up to the n-grams, is multiplied."""
     groups = marker_groups(settings)
     if not settings.blocks:
         return torch.ones(sum(groups))
     gains = torch.tensor(_GROUP_GAINS).repeat_interleave(torch.tensor(groups[:3]))
+    if settings.unit == "sentences" and groups[2]:
+        rates = gains[: sum(groups[:2])]
+        of_rates, of_sentences = _GAINS_BESIDE_WORDS if settings.word_buckets else _SENTENCE_GAINS
+        rates *= of_rates / (_RADIUS * rates.norm())
+        return torch.cat([rates, torch.full([groups[2]], of_sentences), torch.ones(groups[3])])
     return torch.cat([gains / (_RADIUS * gains.norm()), torch.ones(groups[3])])
 
 
@@ -121,7 +150,8 @@ def marker_groups(settings: FeatureSettings) -> list[int]:
     if settings.encoder:
         groups[2] = len(markers.sentences)
     if settings.encoder and (settings.projection or settings.blocks):
-        width = embedding_width(settings.encoder)
+        has_middle = settings.unit == "sentences" and settings.layers != []
+        width = embedding_width(settings.encoder) * (1 + has_middle)
         groups[3] = min(settings.projection or width, width)
     if not sum(groups):
         raise InputError(

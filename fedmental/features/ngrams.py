@@ -23,6 +23,12 @@ from fedmental.config.settings import FeatureSettings
 from fedmental.data.corpus import User
 
 WORD = re.compile(r"\w+")  # One letter is enough: "I" is among the best-known markers.
+# Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words.
+_UNSPACED = (
+    r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
+    r"\U00020000-\U0002ffff"
+)
+_WORD_OR_CHARACTER = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
 _USERS_AT_ONCE = 200
 _LEAST_CACHED_CHARACTERS = 10**7
 
@@ -76,19 +82,38 @@ def _hashed(users: Sequence[User], settings: FeatureSettings) -> csr_matrix:
     blocks = []
     for first in range(0, len(users), _USERS_AT_ONCE):
         block = users[first : first + _USERS_AT_ONCE]
-        counts = hasher.transform(
-            Counter(ngrams_of(user, settings.longest_ngram)) for user in block
-        )
-        counts.data **= settings.count_power
+        found = (Counter(ngrams_of(u, settings.longest_ngram, settings.characters)) for u in block)
+        if settings.common_weight == settings.phrase_weight == 1:
+            counts = hasher.transform(found)
+            counts.data **= settings.count_power
+        else:
+            counts = hasher.transform(_weighted(own, settings) for own in found)
         blocks.append(normalize(counts).astype(np.float32))
     return sparse.vstack(blocks, "csr")
 
 
-def ngrams_of(user: User, longest: int) -> list[str]:
-    """List a user's lower-case word n-grams, of up to `longest` words. None spans two posts."""
-    found = []
+def _weighted(counts: Counter[str], settings: FeatureSettings) -> dict[str, float]:
+    """Damp a user's counts, and lower those of common words and of phrases."""
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    values, lowered = {}, 1 - settings.common_weight
+    for ngram, count in counts.items():
+        words = ngram.split(" ")
+        weight = 1 - lowered * sum(map(ENGLISH_STOP_WORDS.__contains__, words)) / len(words)
+        values[ngram] = count**settings.count_power * weight
+        if len(words) > 1:
+            values[ngram] *= settings.phrase_weight
+    return values
+
+
+def ngrams_of(user: User, longest: int, characters: bool = False) -> list[str]:
+    """List a user's lower-case word n-grams, of up to `longest` words. None spans two posts.
+
+    With `characters`, each character of a script without spaces counts as a word.
+    """
+    found, word = [], _WORD_OR_CHARACTER if characters else WORD
     for post in user.posts:
-        words = WORD.findall(post.lower())
+        words = word.findall(post.lower())
         found += (ngrams := words)
         for skip in range(1, min(longest, len(words))):
             ngrams = [f"{head} {last}" for head, last in zip(ngrams, words[skip:], strict=False)]

@@ -13,7 +13,7 @@ from fedmental.cache import shared
 from fedmental.config.settings import Config
 from fedmental.data.corpus import Corpus, User
 from fedmental.data.partition import seed_key
-from fedmental.features.featurisers import Vectors, build_featuriser, own_vectors
+from fedmental.features.featurisers import Vectors, own_arguments, own_vectors
 from fedmental.features.ngrams import NgramRows, hash_ngrams
 
 
@@ -163,7 +163,8 @@ def make_examples(users: Sequence[User], classes: Sequence[str], config: Config)
 def featurise(users: Sequence[User], config: Config) -> Inputs:
     """Compute the users' features: n-grams, markers, tokens, embeddings or a featuriser's."""
     if config.features.class_path:
-        return Vectors(own_vectors([user.posts for user in users], config.features))
+        vectors = own_vectors([user.posts for user in users], config.features)
+        return Vectors(vectors, own_arguments(config.features))
     if config.features.kind == "ngrams":
         return hash_ngrams(users, config.features)
     # Each other kind has a slow import of its own.
@@ -183,7 +184,7 @@ def feature_arguments(config: Config) -> dict[str, Any]:
     """Return the `model_arguments` of what `featurise` gives, without reading anybody's data."""
     settings = config.features
     if settings.class_path:
-        return {"num_features": int(build_featuriser(settings).num_features)}
+        return own_arguments(settings)
     if settings.kind == "ngrams":
         return {"num_features": settings.buckets}
     if settings.kind == "tokens":

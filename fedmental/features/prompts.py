@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from jinja2 import TemplateError
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
@@ -19,10 +20,13 @@ from fedmental.config.settings import Config, PromptSettings
 from fedmental.data.surveys.survey import Sample
 from fedmental.errors import InputError
 from fedmental.features.survey_columns import hidden_fields
+from fedmental.features.tokens import check_vocabulary
 from lightning_modules.pretrained import PretrainedError, load_pretrained
 from lightning_modules.segments import FIRST_ANSWER, IGNORED, PADDING, PROMPT
 
 log = logging.getLogger(__name__)
+
+_QUESTION = "What is the answer?"
 
 Turn = tuple[str, str]
 """A question and its answer."""
@@ -38,6 +42,7 @@ class Chat:
         self._system, self.name = settings.system, settings.tokenizer or str(settings.model)
         try:
             self._tokenizer = load_pretrained("AutoTokenizer", self.name)
+            self._config = load_pretrained("AutoConfig", str(settings.model))
         except PretrainedError as error:
             raise InputError(str(error)) from error
         if not self._tokenizer.chat_template:
@@ -58,7 +63,11 @@ class Chat:
 
     def _answer(self, answer: str) -> list[int]:
         """Return an answer's tokens, up to and including the one that ends the turn."""
-        asked, answered = self._render(["?"]), self._render(["?", answer])
+        # From the question on, since some templates move the system prompt to the last turn.
+        asked, answered = (
+            self._render(turns).rpartition(_QUESTION)[2]
+            for turns in ([_QUESTION], [_QUESTION, answer])
+        )
         tokens = self.encode(answered.removeprefix(asked))
         ends = [at for at, token in enumerate(tokens) if token in self._special]
         if not (answered.startswith(asked) and ends):
@@ -70,7 +79,9 @@ class Chat:
 
     def encode(self, text: str) -> list[int]:
         """Tokenise text without adding special tokens."""
-        return self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+        tokens = self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+        check_vocabulary(self.name, self._config, tokens)
+        return tokens
 
     def decode(self, tokens: Sequence[int]) -> str:
         """Turn tokens back into text, leaving out special ones."""
@@ -83,11 +94,25 @@ class Chat:
             {"role": ("user", "assistant")[at % 2], "content": self._marks.sub(" ", text)}
             for at, text in enumerate(texts)
         ]
+        try:
+            return self._apply_template([{"role": "system", "content": self._system}, *turns])
+        except TemplateError:  # Gemma's has no system role.
+            turns[0]["content"] = f"{self._system}\n\n{turns[0]['content']}"
+        try:
+            return self._apply_template(turns)
+        except TemplateError as error:
+            raise InputError(
+                f"{self.name}: its chat template fails ({error}). Name another with "
+                "--prompts.tokenizer."
+            ) from error
+
+    def _apply_template(self, turns: list[dict[str, str]]) -> str:
         return self._tokenizer.apply_chat_template(
-            [{"role": "system", "content": self._system}, *turns],
+            turns,
             tokenize=False,
-            add_generation_prompt=len(texts) % 2 == 1,
+            add_generation_prompt=turns[-1]["role"] == "user",
             date_string="26 Jul 2024",  # Llama 3.2 would write today's, and no run would repeat.
+            enable_thinking=False,  # Qwen3 would think aloud before it answers.
         )
 
 

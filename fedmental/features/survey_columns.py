@@ -28,7 +28,7 @@ from fedmental.data.surveys.items import items_of, outcome_groups
 from fedmental.data.surveys.schema import Schema
 from fedmental.data.surveys.survey import Sample, Survey, Topic
 from fedmental.errors import InputError
-from fedmental.features.featurisers import own_vectors
+from fedmental.features.featurisers import own_arguments, own_vectors
 
 _normalised = cache(answer_text)
 
@@ -263,7 +263,7 @@ def make_own_columns(
     vectors = own_vectors(texts, config.features)
     classes = Classes.of(schemas, config)
     tensors = {"vectors": vectors, "allowed": classes.allowed(samples)}
-    arguments = {"num_features": vectors.shape[1], "num_classes": sum(classes.sizes)}
+    arguments = own_arguments(config.features) | {"num_classes": sum(classes.sizes)}
     return OwnColumns(samples, tensors, arguments)
 
 

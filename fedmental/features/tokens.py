@@ -1,8 +1,9 @@
 """Tokenise users' histories for an encoder, in chunks that fit its window."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
@@ -44,61 +45,92 @@ class TokenChunks:
         return {"input_ids": input_ids, "attention_mask": attention_mask}
 
 
+class Tokenizer:
+    """An encoder's tokenizer, which cuts text into chunks that fit the encoder's window.
+
+    With `may_shorten`, a window below `chunk_tokens` makes the chunks shorter, and is no error.
+    """
+
+    def __init__(self, name: str, chunk_tokens: int, may_shorten: bool = False) -> None:
+        try:
+            self._config = load_pretrained("AutoConfig", name)
+            self.pretrained = tokenizer = load_pretrained("AutoTokenizer", name)
+        except PretrainedError as error:
+            raise InputError(str(error)) from error
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            # Without its files, a tokenizer loads all the same and reads every word as unknown.
+            raise InputError(
+                f"{name}: the model has no tokenizer files. Save its tokenizer beside it."
+            )
+        window = min(tokenizer.model_max_length, _positions(self._config) or chunk_tokens)
+        if chunk_tokens > window and not may_shorten:
+            raise InputError(
+                f"{name}: reads at most {window} tokens at once. Give --features.chunk_tokens "
+                f"{window}, and raise --features.max_chunks to keep long histories."
+            )
+        self.name, self.pad_id = name, tokenizer.pad_token_id or 0
+        # Python tokenizers cannot return a text's overflow, so the special tokens are added here.
+        plain = tokenizer("a", add_special_tokens=False)["input_ids"]
+        marked = tokenizer("a")["input_ids"]
+        start = marked.index(plain[0])
+        self.before, self.after = marked[:start], marked[start + len(plain) :]
+        self.room = min(chunk_tokens, window) - len(self.before) - len(self.after)
+
+    def chunks(self, texts: list[str]) -> list[list[list[int]]]:
+        """Return each text's token ids in chunks. An empty text has one chunk."""
+        tokens = self.pretrained(texts, add_special_tokens=False, verbose=False)["input_ids"]
+        check_vocabulary(self.name, self._config, chain(self.before, self.after, *tokens))
+        return [
+            [
+                [*self.before, *ids[at : at + self.room], *self.after] or [self.pad_id]
+                for at in range(0, max(len(ids), 1), self.room)
+            ]
+            for ids in tokens
+        ]
+
+
+def check_vocabulary(name: str, config: Any, tokens: Iterable[int]) -> None:
+    """Raise InputError if a token has no row in the model's embedding."""
+    rows = config.get_text_config().vocab_size
+    if max(tokens, default=0) >= rows:
+        raise InputError(
+            f"{name}: the tokenizer has more tokens than the model's {rows:,}. Use the tokenizer "
+            "that the model was trained with."
+        )
+
+
+def _positions(config: Any) -> int | None:
+    """Return how many tokens an encoder has positions for. RoBERTa's kin keep two back."""
+    positions = getattr(config, "max_position_embeddings", None)
+    keeps_two = any(kin in config.model_type for kin in ("roberta", "longformer", "mpnet", "camem"))
+    return positions and positions - 2 * keeps_two
+
+
 def tokenize(users: Sequence[User], settings: FeatureSettings) -> TokenChunks:
     """Join each user's posts and tokenise them, logging how many histories were cut short."""
-    name = str(settings.encoder)
-    tokenizer = load_tokenizer(name, settings.chunk_tokens)
+    tokenizer = Tokenizer(str(settings.encoder), settings.chunk_tokens)
     histories, cut = [], 0
     for user in users:
-        chunks, is_cut = _chunks(tokenizer, "\n".join(user.posts), settings)
-        cut += is_cut
-        histories.append(chunks)
+        (chunks,) = tokenizer.chunks(["\n".join(user.posts)])
+        histories.append(_kept(chunks, settings))
+        cut += len(histories[-1]) < len(chunks)
     if cut:
         log.info(
             "%d of %d histories were cut to %d x %d tokens; --features.max_chunks null keeps all.",
             *(cut, len(users), settings.max_chunks, settings.chunk_tokens),
         )
-    return TokenChunks(name, histories, tokenizer.pad_token_id or 0)
+    return TokenChunks(tokenizer.name, histories, tokenizer.pad_id)
 
 
 def tokenize_posts(histories: Sequence[Sequence[str]], settings: FeatureSettings) -> TokenChunks:
     """Tokenise each post separately, so that no chunk spans two posts."""
-    name = str(settings.encoder)
-    tokenizer = load_tokenizer(name, settings.chunk_tokens)
+    tokenizer = Tokenizer(str(settings.encoder), settings.chunk_tokens)
     chunks = [
-        [chunk for post in posts for chunk in _chunks(tokenizer, post, settings)[0]]
+        [chunk for post in tokenizer.chunks(list(posts)) for chunk in _kept(post, settings)]
         for posts in histories
     ]
-    return TokenChunks(name, chunks, tokenizer.pad_token_id or 0)
+    return TokenChunks(tokenizer.name, chunks, tokenizer.pad_id)
 
 
-def _chunks(
-    tokenizer: Any, text: str, settings: FeatureSettings
-) -> tuple[list[torch.Tensor], bool]:
-    """Return a text's chunks, up to `max_chunks`, and whether any more were cut off."""
-    chunks = tokenizer(
-        text, truncation=True, max_length=settings.chunk_tokens, return_overflowing_tokens=True
-    )["input_ids"]
-    kept = [torch.tensor(chunk, dtype=torch.int32) for chunk in chunks[: settings.max_chunks]]
-    return kept, len(kept) < len(chunks)
-
-
-def load_tokenizer(name: str, chunk_tokens: int) -> Any:
-    """Load an encoder's tokenizer, and check that a chunk fits the encoder's window."""
-    try:
-        model_config = load_pretrained("AutoConfig", name)
-        tokenizer = load_pretrained("AutoTokenizer", name)
-    except PretrainedError as error:
-        raise InputError(str(error)) from error
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
-        # Without its files, a tokenizer loads all the same and reads every word as unknown.
-        raise InputError(f"{name}: the model has no tokenizer files. Save its tokenizer beside it.")
-    window = min(
-        tokenizer.model_max_length, getattr(model_config, "max_position_embeddings", chunk_tokens)
-    )
-    if chunk_tokens > window:
-        raise InputError(
-            f"{name}: reads at most {window} tokens at once. Lower --features.chunk_tokens, and "
-            "raise --features.max_chunks to keep long histories."
-        )
-    return tokenizer
+def _kept(chunks: list[list[int]], settings: FeatureSettings) -> list[torch.Tensor]:
+    return [torch.tensor(chunk, dtype=torch.int32) for chunk in chunks[: settings.max_chunks]]

@@ -33,10 +33,13 @@ def evaluating(model: torch.nn.Module, hardware: TrainerSettings) -> Iterator[to
     device = torch.device(hardware.device)
     modes = [(module, module.training) for module in model.modules()]
     model.to(device).eval()
-    with torch.no_grad(), autocast(hardware):
-        yield device
-    for module, training in modes:
-        module.training = training
+    try:
+        with torch.no_grad(), autocast(hardware):
+            yield device
+    finally:
+        for module, training in modes:  # Parents come first, and `train` sets their children.
+            if module.training != training:
+                module.train(training)
 
 
 def logits_of(

@@ -9,6 +9,7 @@ from typing import Any
 
 from fedmental.config.files import read_options
 from fedmental.config.settings import PathLike, as_list
+from fedmental.errors import InputError
 from fedmental.metrics.predictions import Predictions, Target, concatenate
 from fedmental.reports.bootstrap import Bootstrap, Draws, mean_draws, percentile_interval
 from fedmental.reports.comparability import model_key, people_key, site_options
@@ -289,10 +290,19 @@ class StudyResults:
 
 def read_study(folder: PathLike) -> StudyResults:
     """Read every finished run under a folder, and group the runs by setting."""
-    runs = find_runs(folder)
+    runs = [run for run in find_runs(folder) if _is_scored(run.result)]
+    if not runs:
+        raise InputError(
+            f"{folder}: no site let its people be scored, so there is nothing to report. Score the "
+            "model on people of your own with `fedmental evaluate`."
+        )
     manifest = read_json(Path(folder, STUDY)) if Path(folder, STUDY).exists() else {}
     tried = _as_planned(runs, folder, manifest) if manifest else _by_config(runs, folder)
     return StudyResults(_best_on_validation(tried), tried, manifest)
+
+
+def _is_scored(result: dict[str, Any]) -> bool:
+    return any(score is not None for score in result["test"].values())
 
 
 def _as_planned(runs: list[FinishedRun], folder: PathLike, manifest: dict[str, Any]) -> list[Cell]:

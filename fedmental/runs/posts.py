@@ -16,7 +16,7 @@ from fedmental.data.corpus import Notes
 from fedmental.data.partition import count_classes, scarcity_warnings
 from fedmental.data.posts.partition import Split
 from fedmental.data.sites import rows_by_site
-from fedmental.errors import InputError
+from fedmental.errors import InputError, is_out_of_memory
 from fedmental.features.posts import Examples
 from fedmental.features.prepared import PreparedPosts, prepare
 from fedmental.features.surveys import Shards
@@ -211,6 +211,8 @@ class PostsTask:
         try:
             shape = logits_of(self.model, self.validation.inputs, config.trainer, users=1).shape
         except Exception as error:  # The model may be anyone's code.
+            if is_out_of_memory(error):
+                raise
             raise InputError(f"{name}: {error!r}. {remedy}.") from error
         if shape != (1, len(self.corpus.classes)):
             raise InputError(f"{name}: gave the shape {tuple(shape)}. {remedy}.")

@@ -42,7 +42,9 @@ def history_record(corpus: Corpus) -> dict[str, list[int]]:
     for user in corpus.users:
         words[user.label].append(sum(post.count(" ") + 1 for post in user.posts if post))
     steps = range(1, 100, 2)
-    return {name: np.percentile(own, steps).astype(int).tolist() for name, own in words.items()}
+    return {
+        name: np.percentile(own, steps).astype(int).tolist() for name, own in words.items() if own
+    }
 
 
 def versions() -> dict[str, str]:

@@ -13,7 +13,7 @@ from fedmental.config.parsing import Overrides, changed_options, dump_config, lo
 from fedmental.config.settings import Config, PathLike, StoppingSettings
 from fedmental.data.corpus import log as notes_log
 from fedmental.data.surveys.partition import SurveySplit
-from fedmental.errors import InputError
+from fedmental.errors import InputError, reporting_memory
 from fedmental.features.prepared import featurise, load, partition, privatise
 from fedmental.hardware import check_device, warn_of_slow_bfloat16
 from fedmental.privacy.planning import planned_rounds
@@ -53,6 +53,7 @@ def run(
     return execute(load_config(config, overrides), out, resume=resume)
 
 
+@reporting_memory()
 def execute(
     config: Config,
     out: PathLike | None,
@@ -133,6 +134,7 @@ def _begun_folder(out: PathLike | None, config: Config, resume: bool) -> Path | 
 
 def _check_resumable(folder: Path, config: Config) -> None:
     stored = replace(load_config(folder / CONFIG), name=config.name, wandb=config.wandb)
+    stored = stored.on_hardware_of(config)
     if changed := changed_options(stored, config):
         raise InputError(
             f"{folder}: was begun with another {', '.join(changed)}. Resume it with its own "
@@ -157,7 +159,13 @@ def _stored_draw(begun: Path | None, config: Config) -> dict[str, Any] | None:
 
 
 def _warn_of_data_options(config: Config) -> None:
-    data = config.data
+    data, features = config.data, config.features
+    if features.encoder and features.kind in ("ngrams", "columns", "prompts"):
+        log.warning(
+            "Warning: --features.encoder does nothing, since this config reads %s. For an encoder, "
+            "use posts/linear or posts/encoder.",
+            features.kind,
+        )
     if data.path is None:
         log.warning("No --data.path was given: this run uses synthetic data.")
     if data.folds and data.fold is None:
@@ -196,6 +204,12 @@ def _train(
         seconds = checkpoints.seconds
     if outcome.failed_updates:
         log.warning("%d client updates failed and were left out.", outcome.failed_updates)
+    if monitor.was_still_improving and config.privacy.epsilon is None:
+        log.warning(
+            "Warning: the last step was kept, and validation was still improving, so training "
+            "has not converged. Raise --%s.",
+            "federation.rounds" if fit.strategy else "trainer.epochs",
+        )
     if not is_alone:
         write_model(folder, task.model, config)
     return monitor, outcome, seconds

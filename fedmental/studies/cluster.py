@@ -87,7 +87,7 @@ def check_address(address: str) -> None:
 
 def _gpus(job: Job) -> int:
     trainer = job.config.trainer
-    return trainer.processes if trainer.device == "cuda" else 0
+    return trainer.processes if trainer.device_type == "cuda" else 0
 
 
 @contextmanager

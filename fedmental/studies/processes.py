@@ -17,6 +17,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+import psutil
+
 from fedmental.studies.jobs import Job, Outcome, Outcomes, Worker, import_training
 
 log = logging.getLogger(__name__)
@@ -37,7 +39,7 @@ def in_processes(jobs: Sequence[Job], workers: int) -> Outcomes:
     try:
         while waiting or busy:
             while waiting and len(busy) < workers:
-                busy.append(_Process(context))
+                busy.append(_Process(context, _least_busy_gpu(busy, waiting[0])))
                 busy[-1].give(waiting.popleft())
             wait([process.pipe for process in busy], _POLL_SECONDS)
             for process in list(busy):
@@ -68,6 +70,17 @@ def _start_method(jobs: Sequence[Job]) -> str:
     return "fork"
 
 
+def _least_busy_gpu(busy: Sequence["_Process"], job: Job) -> int | None:
+    """Return the GPU that the fewest workers use, or None if the job chooses its own devices."""
+    import torch
+
+    trainer = job.config.trainer
+    if trainer.device != "cuda" or trainer.processes > 1:
+        return None
+    used = [process.gpu for process in busy]
+    return min(range(torch.cuda.device_count()), key=used.count, default=None)
+
+
 def _warn_if_crowded(jobs: Sequence[Job], workers: int) -> None:
     threads = max(job.threads for job in jobs)
     cores = os.cpu_count() or 1
@@ -82,9 +95,10 @@ class _Process:
 
     job: Job
 
-    def __init__(self, context: Any) -> None:
+    def __init__(self, context: Any, gpu: int | None) -> None:
+        self.gpu = gpu
         self.pipe, theirs = context.Pipe()
-        arguments = (theirs, os.getpid(), log.getEffectiveLevel())
+        arguments = (theirs, os.getpid(), log.getEffectiveLevel(), gpu)
         self._process = context.Process(target=_serve, args=arguments)
         self._process.start()
         theirs.close()
@@ -127,25 +141,41 @@ class _Process:
 
         A run's files are replaced atomically, so any moment is safe.
         """
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.kill()  # It may not lead its own group yet.
+        _kill_with_children(self._process.pid)
         self._process.join()
 
 
-def _serve(pipe: Connection, parent: int, log_level: int) -> None:
+def _serve(pipe: Connection, parent: int, log_level: int, gpu: int | None) -> None:
     """Run jobs from the pipe in a worker, until the pipe closes."""
-    os.setsid()  # Ctrl-C then reaches the sweep alone, which ends its workers.
-    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the sweep's, which ends its workers.
+    if hasattr(os, "setsid"):
+        os.setsid()
+    if gpu is not None:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu] if visible else str(gpu)
+    threading.Thread(target=_end_with, args=[psutil.Process(parent)], daemon=True).start()
     worker = Worker(log_level)
     with suppress(EOFError, ConnectionError):
         while True:
             pipe.send(worker.do(pipe.recv()))
-    os.killpg(0, signal.SIGKILL)
+    _kill_with_children(os.getpid())
 
 
-def _end_with(parent: int) -> None:
-    """Kill this process group when the parent dies, also by `kill -9`."""
-    while os.getppid() == parent:
-        time.sleep(_POLL_SECONDS)
-    os.killpg(0, signal.SIGKILL)
+def _end_with(parent: psutil.Process) -> None:
+    """Kill this worker when its parent dies, also by `kill -9`."""
+    with suppress(psutil.Error):
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_POLL_SECONDS)
+    _kill_with_children(os.getpid())
+
+
+def _kill_with_children(worker: int) -> None:
+    """Kill a worker and its descendants. Its process group also has those that it orphaned."""
+    with suppress(ProcessLookupError, PermissionError):
+        if hasattr(os, "killpg"):
+            os.killpg(worker, signal.SIGKILL)
+    with suppress(psutil.Error):
+        process = psutil.Process(worker)
+        for child in (*process.children(recursive=True), process):
+            with suppress(psutil.Error):
+                child.kill()

@@ -204,7 +204,7 @@ def _check_same_study(folder: Path, data: str, configs: dict[str, Any]) -> None:
             if not isinstance(config, Config):
                 raise changed
             stored = _with_seed_and_fold(stored, config.seed, config.data.fold)
-            if config != replace(stored, wandb=config.wandb):
+            if config != replace(stored.on_hardware_of(config), wandb=config.wandb):
                 raise changed
 
 

@@ -73,7 +73,7 @@ def process_group(config: Config, rank: int, folder: Path) -> Iterator[dict[str,
     Processes meet through a file, and talk on loopback.
     """
     count = config.trainer.processes
-    backend = "nccl" if config.trainer.device == "cuda" else "gloo"
+    backend = "nccl" if config.trainer.device_type == "cuda" else "gloo"
     loopback = socket.if_indextoname(1)
     with environment_variables(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback):
         meeting = (folder / "meeting").as_uri()

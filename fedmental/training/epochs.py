@@ -18,6 +18,7 @@ from fedmental.training.monitor import Monitor, Row, State, validation_row
 from fedmental.training.plugins import Plugins, as_callbacks, joins_in_training
 from fedmental.training.task import Task
 from fedmental.training.trainers import (
+    EpochProgress,
     TrainLoss,
     ignore,
     numbers,
@@ -123,7 +124,8 @@ class Epochs(Checkpoint):
             return
         self._hides_training = sees_data and config.privacy.epsilon is not None
         losses = [self._loss] if sees_data and not self._hides_training else []
-        every = [self._scores, *losses, *callbacks, *session.plugins.callbacks, self]
+        progress = [EpochProgress()] if session.monitor and len(batches) > 1 else []
+        every = [*progress, self._scores, *losses, *callbacks, *session.plugins.callbacks, self]
         with quiet_lightning():
             trainer = quiet_trainer(
                 config.trainer,
@@ -164,8 +166,8 @@ class Epochs(Checkpoint):
             if callback.state_key in state.get("callbacks", {}):
                 callback.load_state_dict(state["callbacks"][callback.state_key])
         torch.set_rng_state(state["random"])
-        if state["cuda_random"]:
-            torch.cuda.set_rng_state_all(state["cuda_random"])
+        if trainer.strategy.root_device.type == "cuda":  # It may have begun on other hardware.
+            torch.cuda.set_rng_state_all(state["cuda_random"][: torch.cuda.device_count()])
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Record and checkpoint the epoch, and stop if the monitor says so."""

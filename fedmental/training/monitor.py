@@ -88,6 +88,15 @@ class Monitor:
         self._record(step, row)
         return go_on
 
+    @property
+    def was_still_improving(self) -> bool:
+        """Whether the last step was the best, and the last tenth of the steps gained over 1%."""
+        if self._stopping.monitor == "none" or not 1 < self.steps == self.best_step:
+            return False
+        earlier = self.steps - max(self.steps // 10, 1)
+        gain = self._best_merit - self._merit(earlier, self.rows[earlier - 1])
+        return gain > 0.01 * abs(self._best_merit)
+
     def restore_best(self) -> None:
         """Put the best step's weights back in the model."""
         overwrite(self._changing(), self._best_state)

@@ -60,3 +60,11 @@ def seeds_each_user(config: Config) -> bool:
     those with seeded noise must repeat.
     """
     return config.data.partition == "keyed" or config.privacy.noise == "secure"
+
+
+def keep_attention(model: torch.nn.Module, config: Config) -> None:
+    """Before format 3, a Longformer had no global attention, so its stored weights expect none."""
+    if config.format < 3:
+        for part in model.modules():
+            if type(part).__name__ == "LongformerModel":
+                part.uses_global_attention = False  # type: ignore[assignment]

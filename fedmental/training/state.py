@@ -129,8 +129,8 @@ class Snapshot:
     def seed(self, seed: int, device: str) -> None:
         """Seed every generator that a step might use, so one user's draws shift nobody else's."""
         torch.default_generator.manual_seed(seed)
-        if device == "cuda":
-            torch.cuda.manual_seed(seed)
+        if device != "cpu":
+            torch.cuda.manual_seed_all(seed)
         if not self._traits.keeps_only_weights:
             random.seed(seed)
             np.random.seed(seed % 2**32)

@@ -12,9 +12,13 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
+from tqdm import tqdm
 
 from fedmental.config.settings import TrainerSettings
 from strategies.messages import TRAIN_LOSS
+
+PROGRESS_DELAY = 3.0
+"""Seconds after which an epoch or a round gets a progress bar of its own."""
 
 # A Trainer gives these a training batch, or calls them with its gradient in place.
 BATCH_HOOKS = (
@@ -121,19 +125,33 @@ class TrainLoss(Callback):
         return means
 
 
+class EpochProgress(Callback):
+    """Shows how far a slow epoch has got, and the time that it has left."""
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        total = trainer.num_training_batches
+        self._bar = tqdm(None, "This epoch", total, False, unit="batch", delay=PROGRESS_DELAY)
+
+    def on_train_batch_end(self, *arguments: Any, **options: Any) -> None:
+        self._bar.update()
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._bar.close()
+
+
 def quiet_trainer(
     hardware: TrainerSettings, epochs: int, callbacks: Sequence[Callback], **options: Any
 ) -> Trainer:
     """Return a one-process Trainer that logs and saves nothing unless `options` say so."""
     defaults: dict[str, Any] = {
         "plugins": [LightningEnvironment()],  # So there is one process, also inside a SLURM job.
-        "devices": 1,
+        "devices": [hardware.gpu_number] if hardware.gpu_number else 1,
         "limit_val_batches": 0,
         "logger": False,
         "enable_checkpointing": False,
     }
     return Trainer(
-        accelerator=hardware.device,
+        accelerator=hardware.device_type,
         use_distributed_sampler=False,
         precision=hardware.precision,
         max_epochs=epochs,

@@ -1,10 +1,6 @@
-"""Every setting on CUDA, with tiny models, against the CPU's result.
-
-FEDMENTAL_TEST_DEVICE=cpu runs them without a GPU. That checks the tests, and says nothing of CUDA.
-"""
+"""Every setting on CUDA, or on its stand-in, with tiny models, against the CPU's result."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -16,12 +12,9 @@ import fedmental
 from lightning_modules import LinearClassifier
 from tests.support import assert_same_model, encoder_options, read_csv
 
-DEVICE = os.environ.get("FEDMENTAL_TEST_DEVICE", "cuda")
+DEVICE = "cuda"
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(DEVICE == "cuda" and not torch.cuda.is_available(), reason="needs a GPU"),
-]
+pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture(autouse=True)
@@ -41,12 +34,10 @@ def steady_encoder(tiny_encoder, tmp_path_factory):
 
 def on_both(run, config, options):
     reference = run(config, options | {"trainer.device": "cpu"})
-    if DEVICE == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        held = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    held = torch.cuda.memory_allocated()
     found = run(config, options | {"trainer.device": DEVICE})
-    if DEVICE == "cuda":
-        assert torch.cuda.max_memory_allocated() > held, "the run never used the GPU"
+    assert torch.cuda.max_memory_allocated() > held, "the run never used the GPU"
     assert found[1]["privacy"] == reference[1]["privacy"]
     return reference[0], found[0]
 
@@ -94,6 +85,17 @@ def test_encoders(small_run, steady_encoder, options):
     plain = {"model.optimizer": "sgd", "model.learning_rate": 0.1}
     folders = on_both(small_run, "posts/encoder", encoder_options(steady_encoder) | plain | options)
     assert_same_model(*folders, atol=1e-4)
+
+
+@pytest.mark.parametrize("config", ["posts/linear", "posts/dp"])
+def test_sentence_embeddings(small_run, tiny_encoder, config):
+    options = encoder_options(tiny_encoder) | {"features.int8": False}
+    assert_same_answers(*on_both(small_run, config, options))
+
+
+def test_a_tensor_on_the_wrong_device_is_found():
+    with pytest.raises(RuntimeError, match="device"):
+        torch.ones(2, device=DEVICE) + torch.ones(2)
 
 
 @pytest.mark.parametrize(

@@ -4,18 +4,23 @@ Clients' clipping and noise follow the FedMental paper, section 3.5.
 """
 
 import logging
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
 from flwr.common import NDArrays
+from tqdm import tqdm
 
+from fedmental.errors import OUT_OF_MEMORY, is_out_of_memory
 from fedmental.features.posts import Clients
 from fedmental.training.federated.factored_updates import FactoredUpdates
 from fedmental.training.federated.local import LocalTrainer, Round, Rows
 from fedmental.training.federated.rule_client import ClientStates, rule_updates
+from fedmental.training.trainers import PROGRESS_DELAY
 from strategies import FedAvg, Instructions, Randomness, UpdateSum
 from strategies.clipping import clip, clip_scales
 from strategies.fedavg import stepped_weights
@@ -67,7 +72,7 @@ def sum_updates(
     total_weight = len(silent)
     causes: list[str] = []
     waiting = iter(instructions.users)
-    for updates in blocks:
+    for updates in _with_progress(blocks, len(instructions.users)):
         if isinstance(updates, Exception):
             causes.append(_cause(updates, private, first=not causes))
             next(waiting)
@@ -107,6 +112,22 @@ def run_rounds(
         yield summed
 
 
+def _with_progress(blocks: Iterator[Any], users: int) -> Iterator[Any]:
+    """Pass the blocks on, and show the time left once a node's round has taken a while."""
+    started, done = time.monotonic(), 0
+    for block in blocks:
+        yield block
+        done += 1 if isinstance(block, Exception) else len(block)
+        if time.monotonic() - started > PROGRESS_DELAY:
+            break
+    else:
+        return
+    with tqdm(desc="This round", total=users, initial=done, unit="client", leave=False) as bar:
+        for block in blocks:
+            yield block
+            bar.update(1 if isinstance(block, Exception) else len(block))
+
+
 def _weighted_sum(updates: Rows | FactoredUpdates, shares: Rows) -> tuple[Rows, Rows]:
     """Return the weighted sum of the finite updates, and a mask of which those are."""
     if not isinstance(updates, np.ndarray):
@@ -142,6 +163,8 @@ def _users_noise(users: list[int], size: int, asked: Instructions, noise: Random
 
 def _cause(error: Exception, private: bool, first: bool) -> str:
     """Describe a user's failure for the server, without its message if the run is private."""
+    if is_out_of_memory(error):
+        return OUT_OF_MEMORY
     cause = f"{type(error).__name__}: {error}"
     if not private:
         return cause

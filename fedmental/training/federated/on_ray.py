@@ -51,7 +51,7 @@ def run_on_ray(server_main: ServerMain, task_class: type, config: Config, nodes:
                     "init_args": start | {"log_to_driver": False},
                     "client_resources": {
                         "num_cpus": 1,
-                        "num_gpus": int(config.trainer.device == "cuda"),
+                        "num_gpus": int(config.trainer.device_type == "cuda"),
                     },
                 },
             )

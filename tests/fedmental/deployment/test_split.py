@@ -116,7 +116,8 @@ def test_synthetic_respondents_train_unscored_where_no_real_answer_may_leave(
     assert set(result["test"].values()) == {None}
     _print_scores([result])
     assert "n/a" in capsys.readouterr().out
-    assert "not scored" in fedmental.report(tmp_path / "run").read_text()
+    with pytest.raises(InputError, match="nothing to report"):
+        fedmental.report(tmp_path / "run")
     export = fedmental.export(tmp_path / "run", out=tmp_path / "export")
     assert "differentially private" in (export / "model-card.md").read_text()
 

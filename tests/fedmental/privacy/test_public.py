@@ -53,7 +53,10 @@ MECHANISMS = {
     "posts distributed": ("posts/dp", POSTS | {"privacy.trust": "distributed"}),
     "posts dp-sgd": ("posts/dp-sgd", POSTS | {"trainer.epochs": 1, "trainer.batch_size": 16}),
     "surveys central": ("surveys/dp", {}),
-    "surveys distributed": ("surveys/dp", {"privacy.trust": "distributed"}),
+    "surveys distributed": (
+        "surveys/dp",
+        {"privacy.trust": "distributed", "privacy.epsilon": 400, "federation.rounds": 2},
+    ),
     "surveys randomised": ("surveys/linear", {"privacy.epsilon": 8, "trainer.epochs": 1}),
     "surveys synthetic": (
         "surveys/linear",

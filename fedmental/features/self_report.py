@@ -1,0 +1,73 @@
+"""Sum up a user's sentence embeddings: what they say of themselves, and their mean embeddings.
+
+Self-report similarity is how near a user's sentences come to each of a few public ones, such as "I
+cannot sleep". Only sentences in the first person count, so that "you must be so tired" does not.
+"""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from fedmental.config.settings import Config, FeatureSettings
+from fedmental.data.corpus import User
+from fedmental.features.ngrams import WORD
+from fedmental.features.sentences import Embedded, SentenceEncoder, sentences_of
+
+_SELF = re.compile(r"\b(i|me|my|myself|mine)\b", re.IGNORECASE)
+_OTHER = re.compile(r"\b(you|your|yourself|u)\b", re.IGNORECASE)
+# These make up about a third of English text, and are rare in other languages.
+_ENGLISH = frozenset(
+    "the and to of that it you my is was with this have not but for be are just they she".split()
+)
+_LEAST_ENGLISH_SHARE = 0.04
+_NEAREST = 3
+_USUAL_COSINE, _USUAL_SPREAD = 0.2, 0.15
+
+
+def sentence_features(users: Sequence[User], public: list[str], config: Config) -> torch.Tensor:
+    """Return a row a user: a similarity to each `public` sentence, then the mean embeddings.
+
+    The middle layers' mean comes before the last layer's, unless `--features.layers` is empty.
+    """
+    histories = [read_sentences(user, config.features) for user in users]
+    embedded = SentenceEncoder(config.features, config.trainer).embed([public or [""], *histories])
+    anchors = next(embedded)[: len(public), -1].astype(np.float32)
+    rows = [
+        np.append(_similarities(own, vectors, anchors), side_by_side(vectors, config).mean(axis=0))
+        for own, vectors in zip(histories, embedded, strict=True)
+    ]
+    return torch.from_numpy(np.array(rows, dtype=np.float32))
+
+
+def read_sentences(user: User, settings: FeatureSettings) -> list[str]:
+    """Return a user's sentences. `max_chunks` cuts each post short, counting words as tokens."""
+    if settings.max_chunks is None:
+        return sentences_of(user.posts)
+    most = settings.max_chunks * settings.chunk_tokens
+    return sentences_of([" ".join(post.split(" ")[:most]) for post in user.posts])
+
+
+def side_by_side(vectors: Embedded, config: Config) -> np.ndarray:
+    """Return a unit row a sentence, which joins the layers that are used."""
+    used = vectors[:, int(config.features.layers == []) :].astype(np.float32)
+    return used.reshape(len(used), -1) / used.shape[1] ** 0.5
+
+
+def _similarities(sentences: list[str], vectors: Embedded, anchors: np.ndarray) -> np.ndarray:
+    """Return the mean of each anchor's three highest cosines, scaled to a length of about 1."""
+    cosines = vectors[:, -1].astype(np.float32) @ anchors.T
+    if _is_english(sentences):  # In another language, there is no telling whom a sentence is about.
+        cosines *= np.array([_is_about_self(sentence) for sentence in sentences])[:, None]
+    nearest = np.sort(cosines, axis=0)[-_NEAREST:].mean(axis=0)
+    return (nearest - _USUAL_COSINE) / (_USUAL_SPREAD * max(len(anchors), 1) ** 0.5)
+
+
+def _is_about_self(sentence: str) -> bool:
+    return bool(_SELF.search(sentence)) and not _OTHER.search(sentence)
+
+
+def _is_english(sentences: list[str]) -> bool:
+    words = WORD.findall(" ".join(sentences).lower())
+    return sum(word in _ENGLISH for word in words) >= _LEAST_ENGLISH_SHARE * len(words)
