@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from fedmental.exports.evaluate import evaluate
     from fedmental.exports.export import export
     from fedmental.exports.predict import predict
+    from fedmental.exports.recalibrate import recalibrate
     from fedmental.exports.statement import statement
     from fedmental.features.featurisers import Featuriser
     from fedmental.lightning_client import LightningClient
@@ -59,6 +60,7 @@ __all__ = [
     "join",
     "offline_ray",
     "predict",
+    "recalibrate",
     "report",
     "run",
     "save_tiny_llama",
@@ -88,6 +90,7 @@ _MODULES = {
     "join": "deployment.site.join",
     "offline_ray": "ray_home",
     "predict": "exports.predict",
+    "recalibrate": "exports.recalibrate",
     "report": "reports.page",
     "run": "runs.run",
     "save_tiny_llama": "tiny_llama",

@@ -7,7 +7,7 @@ import argparse
 import io
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any, NoReturn
 
@@ -18,8 +18,9 @@ from fedmental.config.files import check_options, config_chain
 from fedmental.config.parsing import add_run_options, dump_config, load_config
 from fedmental.config.settings import DataSettings
 from fedmental.errors import InputError, TrainingError
+from fedmental.printing import print_answer_weights, print_evaluation, print_scores
 from fedmental.reports.audit_findings import audit_summary
-from fedmental.reports.comparison import find_runs, score_tables
+from fedmental.reports.comparison import find_runs
 from fedmental.reports.totals import total_in_words
 from fedmental.studies.study_file import load_study
 
@@ -59,7 +60,7 @@ def _demo(arguments: list[str]) -> None:
     parser = _Parser("demo", _demo.__doc__)
     parser.add_argument("--out", metavar="DIR", help="a new folder (default: under runs/)")
     page = fedmental.demo(parser.parse_args(arguments).out)
-    _print_scores([run.result for run in find_runs(page.parent)])
+    print_scores([run.result for run in find_runs(page.parent)])
     print(f"Report: {page}")
 
 
@@ -110,7 +111,7 @@ def _run(arguments: list[str]) -> None:
         print(dump_config(load_config(options.config, overrides)), end="")
     else:
         result = fedmental.run(options.config, overrides, out=options.out, resume=options.resume)
-        _print_scores([result])
+        print_scores([result])
 
 
 def _predict(arguments: list[str]) -> None:
@@ -136,15 +137,38 @@ def _evaluate(arguments: list[str]) -> None:
     parser.add_argument("path", metavar="PATH", help="labelled posts, or a survey")
     parser.add_argument("--threshold", type=float, metavar="P", help=_THRESHOLD_HELP)
     parser.add_argument("--site", metavar="NAME", help=_SITE_HELP)
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    options, overrides = parser.parse_known_args(_values_joined(arguments))
-    result = fedmental.evaluate(
-        options.run, options.path, overrides, threshold=options.threshold, site=options.site
+    parser.add_argument(
+        "--by",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="also score each of its groups; may be repeated",
     )
-    if options.json:
+    _evaluated(parser, "evaluate", arguments)
+
+
+def _recalibrate(arguments: list[str]) -> None:
+    """Fit a model's probabilities and threshold on your own labelled people, as a new export."""
+    epilog = "--decision.sensitivity or --decision.specificity sets the threshold."
+    parser = _Parser("recalibrate", _recalibrate.__doc__, epilog=epilog)
+    parser.add_argument("model", metavar="MODEL", help="an export, or a finished run's folder")
+    parser.add_argument("path", metavar="PATH", help="labelled posts, or a survey")
+    parser.add_argument("--out", metavar="DIR", required=True, help="a new folder")
+    parser.add_argument("--site", metavar="NAME", help=_SITE_HELP)
+    _evaluated(parser, "recalibrate", arguments)
+
+
+def _evaluated(parser: _Parser, function: str, arguments: list[str]) -> None:
+    """Call a public function that scores a model, and print its result."""
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parsed, overrides = parser.parse_known_args(_values_joined(arguments))
+    options = vars(parsed)
+    as_json = options.pop("json")
+    result = getattr(fedmental, function)(overrides=overrides, **options)
+    if as_json:
         print(json.dumps(result, indent=2))
     else:
-        _print_evaluation(result)
+        print_evaluation(result)
 
 
 def _export(arguments: list[str]) -> None:
@@ -232,7 +256,7 @@ def _explain(arguments: list[str]) -> None:
     options, overrides = parser.parse_known_args(_values_joined(arguments))
     found = fedmental.explain(options.run, overrides, liwc=options.liwc, users=options.users)
     if "outcomes" in found:
-        _print_answer_weights(found)
+        print_answer_weights(found)
         return
     for name, own in found["classes"].items():
         print(f"{name}: {' '.join(word['word'] for word in own['words'])}")
@@ -291,7 +315,7 @@ def _coordinate(arguments: list[str]) -> None:
     options, overrides = parser.parse_known_args(_values_joined(arguments))
     result = fedmental.coordinate(overrides=overrides, **vars(options))
     if not options.dry_run:
-        _print_scores([result])
+        print_scores([result])
         return
     for name, counts in result["sites"].items():
         print(f"{name}: {', '.join(f'{side} {count:,}' for side, count in counts.items())}")
@@ -308,7 +332,7 @@ def _join(arguments: list[str]) -> None:
         return
     for page in folder.glob("*/report.html"):
         results = [run.result for run in find_runs(page.parent)]
-        _print_scores([one | {"name": one["site_model"]} for one in results])
+        print_scores([one | {"name": one["site_model"]} for one in results])
         print(f"Report: {page}")
     for manifest in sorted(folder.glob("*/export.json")):
         print(f"Export: {manifest.parent}")
@@ -337,6 +361,7 @@ _COMMANDS: dict[str, Callable[[list[str]], None]] = {
     "run": _run,
     "predict": _predict,
     "evaluate": _evaluate,
+    "recalibrate": _recalibrate,
     "export": _export,
     "declare": _declare,
     "statement": _statement,
@@ -352,18 +377,6 @@ _COMMANDS: dict[str, Callable[[list[str]], None]] = {
 }
 
 
-def _print_answer_weights(found: dict[str, Any]) -> None:
-    """Print the five answers that weigh most towards each class of each outcome."""
-    for outcome, rows in found["outcomes"].items():
-        # An answer that hardly anybody gave has a weight that is mostly noise.
-        common = [row for row in rows if row["share"] >= 0.02]
-        for name in rows[0]["weights"] if rows else ():
-            print(f"{outcome}, towards {name}:")
-            for row in sorted(common, key=lambda row: -row["weights"][name])[:5]:
-                print(f"  {row['weights'][name]:+6.2f}  {row['question']}: {row['answer']}")
-    print(found["notice"])
-
-
 def _values_joined(arguments: list[str]) -> list[str]:
     """Rewrite `--seed 1` as `--seed=1`, so that a value before CONFIG is not taken for it."""
     joined: list[str] = []
@@ -375,39 +388,3 @@ def _values_joined(arguments: list[str]) -> list[str]:
         else:
             joined.append(argument)
     return joined
-
-
-def _print_scores(results: Sequence[dict[str, Any]]) -> None:
-    """Print tables of the runs' test scores."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
-    for scores in score_tables(results, [result["name"] for result in results]):
-        synthetic = "synthetic " if results[0]["data"]["synthetic"] else ""
-        headings = (text.replace(" ", "\n") for text in scores.headings)
-        title = f"Scores on {synthetic}{scores.tested}"
-        if results[0]["data"].get("noised_scores"):
-            title += ", estimated from counts with noise"
-        table = Table(*headings, title=title, box=box.SIMPLE_HEAD)
-        for line in scores.lines:
-            table.add_row(*line.cells)
-        Console(markup=False, emoji=False, width=200).print(table)
-
-
-def _print_evaluation(result: dict[str, Any]) -> None:
-    """Print the result of `evaluate`, with each score beside the constant baseline's."""
-
-    def shown(score: float | None) -> str:
-        return "n/a" if score is None else f"{score:.3f}"
-
-    unit = "users" if result["task"] == "posts" else "samples"
-    title = f"Scores on {result['counts']['test']} {unit}"
-    print(f"{title:28}{'model':>8}{'constant':>10}")
-    for name, score in result["test"].items():
-        if score is not None:
-            print(f"{name:28}{shown(score):>8}{shown(result['constant'].get(name)):>10}")
-    print(f"The constant is {result['constant_from']}.")
-    for label, name in result.get("label_classes", {}).items():
-        if label != name:
-            print(f"The label {label!r} counts as {name!r}.")

@@ -20,7 +20,14 @@ from fedmental.data.surveys.schema import load_schema
 from fedmental.data.surveys.survey import Survey, Surveys
 from fedmental.deployment.credentials import POLICY
 from fedmental.errors import InputError
-from fedmental.runs.folder import CONFIG, DECLARED, RESULT, read_run, schema_files, write_json
+from fedmental.runs.folder import (
+    CONFIG,
+    DECLARED,
+    RESULT,
+    read_run,
+    schema_files,
+    write_extra,
+)
 
 FEW = 5
 """An answer that fewer people gave is marked."""
@@ -149,7 +156,7 @@ def _of_run(folder: Path, given: list[str], confirm: bool) -> _Declaration:
         )
     if confirm:
         earlier = (run.extra(DECLARED) or {}).get("facts", ())
-        write_json(folder / DECLARED, {"format": 1, "facts": sorted({*earlier, *facts.undeclared})})
+        write_extra(folder, DECLARED, {"format": 1, "facts": sorted({*earlier, *facts.undeclared})})
     return _Declaration(lists, "this run's exports count these lists as public.")
 
 

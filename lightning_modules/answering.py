@@ -28,6 +28,10 @@ class AnsweringModel(LightningModule):
         """Return each prompt's greedy answer as tokens, up to a stop or `max_tokens`."""
         raise NotImplementedError
 
+    def answer_logits(self, inputs: Tokens) -> torch.Tensor:
+        """Return the logits of the answers in a batch, as the model is run in use."""
+        return self(inputs)
+
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         self._log_scores(batch, "validation")
 

@@ -9,6 +9,8 @@ from lightning_modules.classifier import Batch, Classifier, OptimizerName
 from lightning_modules.traits import PLAIN_CLASSIFIER
 
 _MOMENTUM = 0.9
+LARGE_BATCH = 4096
+"""From this many survey samples on, a batch is worked out without being copied."""
 
 
 class CentredClassifier(Classifier):
@@ -44,7 +46,11 @@ class CentredClassifier(Classifier):
 
     def forward(self, inputs: Any) -> torch.Tensor:
         """Return the logits. Classes that a survey sample does not allow get -1e4."""
-        logits = functional.linear(self.directions(inputs), self.weight, self.bias)
+        if self._is_large(inputs):
+            products, squares = _expanded(inputs, self.centre.detach(), self.weight)
+            logits = products / squares.clamp(min=1e-6).sqrt()[:, None] + self.bias
+        else:
+            logits = functional.linear(self.directions(inputs), self.weight, self.bias)
         return logits.masked_fill(~inputs["allowed"], -1e4) if isinstance(inputs, dict) else logits
 
     def directions(self, inputs: Any) -> torch.Tensor:
@@ -64,7 +70,13 @@ class CentredClassifier(Classifier):
 
     def training_step(self, batch: Batch, batch_idx: int) -> torch.Tensor:
         """Return the cross-entropy, with a gradient that also moves the centre."""
-        spread = self._offsets(batch[0], self.centre).square().sum(dim=-1).mean() / 2
+        if self._is_large(batch[0]):
+            vectors, shown = batch[0]["vectors"], batch[0]["shown"]
+            patterns, pattern_of = _patterns(shown)
+            share = pattern_of.bincount().to(patterns.dtype) @ patterns / len(shown)
+            spread = (share * self.centre.square() / 2 - vectors.mean(dim=0) * self.centre).sum()
+        else:
+            spread = self._offsets(batch[0], self.centre).square().sum(dim=-1).mean() / 2
         # It adds the centre's gradient, and nothing to the loss's value.
         return super().training_step(batch, batch_idx) + spread - spread.detach()
 
@@ -78,9 +90,41 @@ class CentredClassifier(Classifier):
         groups = [linear, centre]
         return self.optimizer_class(groups, lr=self.learning_rate, weight_decay=self.weight_decay)
 
+    def _is_large(self, inputs: Any) -> bool:
+        # A subclass may have other directions, and half precision would round the squares away.
+        is_plain = type(self) is CentredClassifier and len(self.blocks) == 1
+        is_exact = not torch.is_autocast_enabled(self.centre.device.type)
+        return (
+            is_plain
+            and is_exact
+            and isinstance(inputs, dict)
+            and len(inputs["shown"]) >= LARGE_BATCH
+        )
+
     def _offsets(self, inputs: Any, centre: torch.Tensor) -> torch.Tensor:
         if isinstance(inputs, dict):
             return (inputs["vectors"] - centre) * inputs["shown"]
         blocks = inputs.split(self.blocks, dim=-1)
         clipped = [block / block.norm(dim=-1, keepdim=True).clamp(min=1) for block in blocks]
         return torch.cat(clipped, dim=-1) - centre
+
+
+def _expanded(
+    inputs: dict[str, torch.Tensor], centre: torch.Tensor, weight: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the offsets' products with `weight`, and their squared lengths, by expanding both.
+
+    A survey's `vectors` are zero wherever they are not `shown`.
+    """
+    vectors, (patterns, pattern_of) = inputs["vectors"], _patterns(inputs["shown"])
+    own = vectors @ torch.cat([weight, centre[None]]).T
+    usual = (patterns @ (torch.cat([weight, centre[None]]) * centre).T)[pattern_of]
+    squares = torch.linalg.vector_norm(vectors, dim=1).square() - 2 * own[:, -1] + usual[:, -1]
+    return own[:, :-1] - usual[:, :-1], squares.detach()
+
+
+def _patterns(shown: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return a mask for each run of equal rows, and each row's run."""
+    starts = torch.ones_like(shown[:, 0])
+    starts[1:] = (shown[1:] ^ shown[:-1]).view(torch.uint8).amax(dim=1).bool()
+    return shown[starts].float(), starts.cumsum(dim=0) - 1

@@ -34,3 +34,19 @@ def answer_loss(logits: torch.Tensor, segments: torch.Tensor, labels: torch.Tens
     return torch.nn.functional.cross_entropy(
         logits, labels[predicting(segments)], ignore_index=IGNORED
     )
+
+
+def answer_likelihoods(logits: torch.Tensor, answers: list[list[int]]) -> torch.Tensor:
+    """Return each answer's log likelihood, with a row a prompt.
+
+    `logits` are at the `predicting` positions of rows that each hold all of the `answers`.
+    """
+    logs = (
+        logits.float().log_softmax(dim=-1).unflatten(0, (-1, 1 + sum(len(a) - 1 for a in answers)))
+    )
+    columns, start = [], 1
+    for answer in answers:
+        places = [0, *range(start, start + len(answer) - 1)]
+        columns.append(logs[:, places, answer].sum(dim=1))
+        start += len(answer) - 1
+    return torch.stack(columns, dim=1)

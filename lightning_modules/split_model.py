@@ -143,6 +143,14 @@ class SplitLanguageModel(AnsweringModel):
         """Return each prompt's greedy answer, from the averaged client."""
         return self.client.generate(self.answering_boundary, inputs, stop_ids, max_tokens)
 
+    def answer_logits(self, inputs: Tokens) -> torch.Tensor:
+        """Return the answers' logits from across the boundary, with any noise that it has."""
+        activations = self.client(inputs["input_ids"])
+        reply = self.answering_boundary.ask(
+            "score", activations=activations, segments=inputs["segments"]
+        )
+        return reply["logits"]
+
     def rate_of(self, part: int) -> float:
         """Return a part's learning rate now. Part 0 is the trunk; clients follow."""
         if not self.linear_decay:

@@ -22,6 +22,7 @@ class SplitServer:
             "learn": self._learn,
             "forward": self._forward,
             "backward": self._backward,
+            "score": self._score,
             "start": self._start,
             "advance": self._advance,
         }
@@ -49,6 +50,10 @@ class SplitServer:
         self._step()
         assert activations.grad is not None
         return {"gradient": activations.grad}
+
+    @torch.no_grad()
+    def _score(self, activations: torch.Tensor, segments: torch.Tensor) -> Message:
+        return {"logits": self._trunk(activations, segments)}
 
     @torch.no_grad()
     def _start(self, activations: torch.Tensor, segments: torch.Tensor) -> Message:

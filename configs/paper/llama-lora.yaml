@@ -3,7 +3,9 @@
 # The model is gated: ask for access on its Hugging Face page, then run `hf auth login`.
 setting: centralized
 data:
-  {train_samples: 2000, validation_samples: 200, test_samples: 500, split: paper, partition: stratified, duplicates: drop}
+  {train_samples: 2000, validation_samples: 200, test_samples: 500, split: paper, partition: stratified,
+    duplicates: drop, hide_outcomes: false}
+decision: {rule: likeliest, calibrate: false}
 features: {kind: prompts}
 prompts: {model: meta-llama/Llama-3.2-3B-Instruct, max_tokens: 1024}
 model:

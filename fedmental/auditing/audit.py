@@ -19,7 +19,7 @@ from fedmental.config.parsing import Overrides
 from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
 from fedmental.features.prompts import Prompts
-from fedmental.runs.folder import AUDIT, FinishedRun, read_run, write_json
+from fedmental.runs.folder import AUDIT, FinishedRun, read_run, write_extra
 from fedmental.runs.stored_model import read_model, stored_config
 from fedmental.training.synthetic import survey_models
 from lightning_modules import SplitLanguageModel
@@ -59,7 +59,7 @@ def audit(run: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
         "sensitivity_ratio": sensitivity_ratio(config) if privacy else None,
         **same_bytes(finished, config),
     }
-    write_json(Path(run, AUDIT), found)
+    write_extra(Path(run), AUDIT, found)
     return found
 
 

@@ -254,3 +254,13 @@ def _fault(text: bytes | str) -> str:
     except yaml.YAMLError:
         pass
     return ""
+
+
+def schemas_in(names: Sequence[str]) -> list[str]:
+    """Replace each folder among `--data.schema`'s values with the schema files that it holds."""
+    found: list[str] = []
+    for name in names:
+        folder = Path(name).expanduser()
+        files = sorted(folder.glob("*.y*ml")) if folder.is_dir() else []
+        found += list(map(str, files)) or [name]
+    return found

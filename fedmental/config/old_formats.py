@@ -12,6 +12,7 @@ _FORMAT_2_DEFAULTS = (
     "--data.count_everybody=false",
     "--aggregation.colluding_nodes=0",
     "--features.characters=false",
+    "--data.hide_outcomes=false",
 )
 _FORMAT_1_DEFAULTS = (
     *_FORMAT_2_DEFAULTS,

@@ -21,7 +21,7 @@ from fedmental.config.classes import (
     explain_refusal,
     left_to_the_data,
 )
-from fedmental.config.files import check_options, config_chain
+from fedmental.config.files import check_options, config_chain, schemas_in
 from fedmental.config.old_formats import file_arguments, with_recipe
 from fedmental.config.sections import DecisionSettings, SiteSettings, class_path_of
 from fedmental.config.settings import Component, Config, PathLike, as_list
@@ -69,7 +69,7 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
         values["data"]["path"] = paths[0] if len(paths) == 1 else paths
     if keys := as_list(values["data"]["split_keys"]):
         values["data"]["split_keys"] = list(map(_absolute, keys))
-    if schemas := as_list(values["data"]["schema"]):
+    if schemas := schemas_in(as_list(values["data"]["schema"])):
         values["data"]["schema"] = [_absolute_if(Path.is_file, schema) for schema in schemas]
     values["features"]["markers"] = _absolute_if(Path.is_file, values["features"]["markers"])
     for section, key in MODEL_OPTIONS:

@@ -69,7 +69,8 @@ class DataSettings:
         test_samples: Use at most this many test users, or survey samples.
         split_keys: For each path, a site's `split.key`: split as that site does, and not by seed.
         synthetic_users: How many users or respondents to generate when there is no path.
-        schema: A survey's schema, shipped or a file, or a list. Known surveys need none.
+        schema: A survey's schema, shipped or a file, or a list or folder of them. Known surveys
+            need none.
         surveys: Use only these of the surveys in the paths.
         outcomes: Predict only these of the schemas' outcomes.
         hide_outcomes: Leave every outcome out of a sample's input, and not only its own.
@@ -112,7 +113,7 @@ class DataSettings:
     schema: list[str] | str | None = None
     surveys: list[str] | str | None = None
     outcomes: list[str] | str | None = None
-    hide_outcomes: bool = False
+    hide_outcomes: bool = True
     hide_own_items: bool = False
     split: Literal["honest", "paper"] = "honest"
     validation_samples: int | None = None
@@ -155,8 +156,7 @@ class DataSettings:
 
 
 _OPTIONS_OF_THE_OTHER_TASK = {
-    "posts": "schema outcomes hide_outcomes hide_own_items split validation_samples "
-    "test_sets surveys",
+    "posts": "schema outcomes hide_own_items split validation_samples test_sets surveys",
     "surveys": "user_column text_column label_column row_per_user classes at_risk clean "
     "remove_disclosures exclude_labels conflicting_labels labels",
 }
@@ -180,7 +180,8 @@ class FeatureSettings:
         buckets: How many hash buckets the n-grams share.
         longest_ngram: 1 for words, 2 for words and pairs, and so on.
         count_power: Counts are raised to this: 1 keeps them, 0 keeps only presence.
-        encoder: A Hugging Face model name or a folder, for `tokens` and `embeddings`.
+        encoder: A Hugging Face model name or a folder. With `answers`, it carries a trained model
+            over to other questionnaires.
         chunk_tokens: Tokens in one chunk of a history, special tokens included.
         max_chunks: Chunks kept for each user, or for `markers` of each post; null keeps all.
         markers: A markers file or a shipped name. Its sentences are read only with an encoder.
@@ -423,6 +424,11 @@ class Config:
         """The kind of data, which follows from the kind of features."""
         return "surveys" if self.features.kind in ("prompts", "columns", "answers") else "posts"
 
+    @property
+    def has_probabilities(self) -> bool:
+        """Whether answers have probabilities. Before format 3, a language model's had none."""
+        return self.features.kind != "prompts" or self.format >= 3
+
     @cached_property
     def mechanism(self) -> "Mechanism":
         """How this run protects the people that it trains on."""
@@ -521,9 +527,8 @@ class Config:
         rule = "left out unless the setting is federated"
         require(setting == "federated" or not own_rule, "federation.client_rule", own_rule, rule)
         rule = "a score of generated answers, which have no probabilities to rank by"
-        require(
-            not prompted or monitor not in ("auroc", "auprc"), "stopping.monitor", monitor, rule
-        )
+        is_ranked = monitor in ("auroc", "auprc")
+        require(self.has_probabilities or not is_ranked, "stopping.monitor", monitor, rule)
         is_unscored = monitor == "loss" if prompted else (self.task, monitor) == ("posts", "anls")
         require(not is_unscored, "stopping.monitor", monitor, f"a score of {self.task}")
 

@@ -198,7 +198,8 @@ class LabelBook:
         level, noun = label_text(cell), self._noun
         if not level:
             return
-        self._seen.add(level)
+        if noun != "group" or not re.fullmatch(r"-?[\d.,]+", level):  # Numbers are banded later.
+            self._seen.add(level)
         if len(level) > _MAX_LABEL_CHARACTERS or len(self._seen) > MAX_CLASSES:
             raise InputError(
                 f"{place}: these are not {noun}s: the limits are {MAX_CLASSES} classes and "

@@ -6,6 +6,7 @@ from fedmental.config.settings import Config
 from fedmental.data.surveys.schema import load_schema
 from fedmental.errors import InputError
 from fedmental.features.survey_columns import Classes, fields_of, make_answers
+from fedmental.features.transfer import is_linear
 from fedmental.runs.folder import FinishedRun, schema_files
 from fedmental.runs.stored_model import read_model
 from fedmental.training.components import build_model
@@ -20,8 +21,7 @@ NOTICE = (
 
 def answer_weights(run: FinishedRun, config: Config) -> dict[str, Any]:
     """Compute how far each answer moves each class of each outcome, for `explanation.json`."""
-    is_linear = config.features.kind == "answers" and not config.features.class_path
-    if not (is_linear and config.model.resolve() is CentredClassifier):
+    if not is_linear(config):
         raise InputError(
             f"{run.folder}: is a survey run whose model has no weight for each answer. Give a run "
             "of surveys/linear or surveys/dp, or a posts run."

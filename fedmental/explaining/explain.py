@@ -18,7 +18,7 @@ from fedmental.explaining.categories import EMOTION, HEALTH, Lexicon, empath_lex
 from fedmental.explaining.encoders import encoder_attributions
 from fedmental.explaining.vectors import marker_attributions, ngram_attributions
 from fedmental.features.posts import feature_arguments
-from fedmental.runs.folder import EXPLANATION, read_run, write_json
+from fedmental.runs.folder import EXPLANATION, read_run, write_extra
 from fedmental.runs.stored_model import read_model, stored_config
 from fedmental.training.components import build_model
 
@@ -58,7 +58,7 @@ def explain(
         if liwc is not None or users is not None:
             log.warning("--liwc and --users do nothing: a survey's explanation reads no data.")
         weights = answer_weights(finished, config)
-        write_json(Path(run, EXPLANATION), weights)
+        write_extra(Path(run), EXPLANATION, weights)
         return weights
     if config.features.class_path:
         raise InputError(
@@ -104,7 +104,7 @@ def explain(
             for at, name in enumerate(corpus.classes)
         },
     }
-    write_json(Path(run, EXPLANATION), found)
+    write_extra(Path(run), EXPLANATION, found)
     return found
 
 

@@ -6,7 +6,9 @@ from typing import Any
 
 from fedmental.config.parsing import MODEL_OPTIONS
 from fedmental.config.settings import Config
+from fedmental.data.surveys.leakage import summed_inputs
 from fedmental.data.surveys.schema import Schema
+from fedmental.data.surveys.survey import Survey
 from fedmental.exports.layout import Manifest
 from fedmental.exports.minimal_config import own_classes
 from fedmental.exports.wording import as_text, not_covered, section
@@ -20,8 +22,12 @@ NO_GUARANTEE = (
 OWN_ANSWER = (
     "A private export gives the model's own answer, its likeliest class. The run's threshold and "
     "calibration were fitted on validation people, and are left out. So it may find few or none "
-    "of a rare class, and its probabilities may be far off. Choose --threshold on labelled "
-    "people of your own, with `fedmental evaluate`."
+    "of a rare class, and its probabilities may be far off. Fit both on labelled people of your "
+    "own with `fedmental recalibrate`, or give a --threshold."
+)
+_LEAKS_WITHHELD = (
+    "A run also warns of columns that give an outcome away in its data. That is outside the "
+    "guarantee, so this card cannot say whether it did. Ask whoever trained the model."
 )
 _SYNTHETIC = "It learnt from synthetic respondents, drawn by each site from a private model."
 _KINDS = {
@@ -42,8 +48,9 @@ def model_card(
     ledger: dict[str, Any] | None,
     facts: PublicFacts,
     synthetic: bool,
+    warnings: Sequence[str] = (),
 ) -> str:
-    """Write the card as Markdown. Of the data, it says only what `facts` holds."""
+    """Write the card as Markdown. Of the data, it says only what `facts` and `warnings` hold."""
     parts = [
         "# Model card\n",
         "For research. This is not a medical device, and its answers are not diagnoses.\n",
@@ -53,6 +60,8 @@ def model_card(
     if ledger:
         parts.append(section("What the guarantee does not cover", not_covered(config)))
     parts.append(section("Answers and performance", _answers(config, manifest)))
+    if leaks := _leaks(config, manifest, facts, warnings):
+        parts.append(section("Inputs that give an outcome away", leaks))
     parts.append(section("Use", _use(config, manifest, facts.schemas)))
     return "\n".join(parts)
 
@@ -71,7 +80,11 @@ def _model(
     ]
     for part, key in MODEL_OPTIONS:
         name = getattr(getattr(config, part), key)
-        is_read = config.features.kind == "prompts" if part == "prompts" else config.task == "posts"
+        is_read = (
+            config.features.kind == "prompts"
+            if part == "prompts"
+            else config.task == "posts" or config.features.kind == "answers"
+        )
         is_local = f"{part}.{key}" in manifest.needs
         if name and is_read and config.features.kind != "ngrams" and not is_local:
             points.append(f"It builds on {as_text(name)}, whose licence applies too.")
@@ -111,7 +124,7 @@ def _guarantee(config: Config, ledger: dict[str, Any]) -> list[str]:
 
 
 def _answers(config: Config, manifest: Manifest) -> list[str]:
-    if config.features.kind == "prompts":
+    if not config.has_probabilities:
         decided = "The model writes its answers, and has no threshold or probabilities."
     elif manifest.guarantee:
         decided = OWN_ANSWER
@@ -125,6 +138,17 @@ def _answers(config: Config, manifest: Manifest) -> list[str]:
         "This card gives no score, since scores are facts about the people tested. Measure it on "
         "your own population before you rely on it.",
     ]
+
+
+def _leaks(
+    config: Config, manifest: Manifest, facts: PublicFacts, warnings: Sequence[str]
+) -> list[str]:
+    topics = [topic for schema in facts.schemas for topic in Survey(schema, "", []).topics]
+    found = [one for topic in topics for one in summed_inputs(topic, config.data)]
+    found += [one for one in warnings if " gives away " in one]
+    if manifest.guarantee and topics:
+        return [*map(as_text, found), _LEAKS_WITHHELD]
+    return list(map(as_text, found))
 
 
 def _use(config: Config, manifest: Manifest, schemas: Sequence[Schema]) -> list[str]:

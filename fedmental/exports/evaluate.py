@@ -1,125 +1,69 @@
 """`fedmental evaluate`: score a run or an export on another labelled file."""
 
-import re
-from collections.abc import Mapping
-from dataclasses import replace
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from fedmental.config.parsing import Overrides, as_arguments, load_config
 from fedmental.config.settings import PathLike, as_list
-from fedmental.data.corpus import Corpus, Notes, Source
-from fedmental.data.labels import _at_risk, _listed, label_text
+from fedmental.data.corpus import Corpus, Notes
+from fedmental.data.headers import column_key
+from fedmental.data.labels import label_text
 from fedmental.data.partition import FEWEST, count_classes
 from fedmental.data.posts.leakage import leakage_warnings
 from fedmental.data.posts.loading import _users, read_sources
 from fedmental.data.surveys.loading import with_usable_keys
+from fedmental.data.surveys.schema import Schema
+from fedmental.data.surveys.survey import Sample, Survey
 from fedmental.errors import InputError
-from fedmental.exports.loading import is_given, open_model
-from fedmental.exports.predict import answer_samples, classify_users, read_respondents
-from fedmental.metrics.predictions import commonest
+from fedmental.exports.label_classes import map_labels
+from fedmental.exports.loading import Paths, as_paths, is_given, open_model
+from fedmental.exports.predict import classify_users
+from fedmental.exports.questionnaires import decision_name
+from fedmental.exports.respondents import SurveyModel
+from fedmental.metrics.groups import banded, calibration_of, group_rows
+from fedmental.metrics.predictions import Predictions, commonest, concatenate, pool_shared
 from fedmental.runs.evaluation import posts_scores, recall_by_label, survey_scores
 from fedmental.runs.folder import CONFIG, LABEL
 from fedmental.runs.stored_model import StoredModel
-
-_CSSRS = {"supportive", "indicator", "ideation", "behavior", "attempt"}
-
-
-def map_labels(
-    stored: StoredModel, name: str, source: Source, levels: set[str], told: bool
-) -> dict[str, str]:
-    """Map each label of a new file to one of the model's classes.
-
-    `told` says that `data.at_risk` was given for this file. Raises InputError rather than guess.
-    """
-    classes = set(stored.classes)
-    stated = {label_text(label) for label in as_list(stored.config.data.at_risk)}
-    told = told and bool(stated)
-    if levels <= classes and not told:
-        return {level: level for level in levels}
-    if len(classes) != 2 or len(stored.at_risk) != 1:
-        cause = "--data.at_risk needs a model with two classes, one of them at risk"
-        if not told:
-            cause = f"the labels {_listed(levels - classes)} are not the model's"
-        raise InputError(
-            f"{name}: {cause}. Use its classes ({_listed(classes)}) as labels, or leave people "
-            "out with --data.exclude_labels."
-        )
-    if told and not stated <= levels:
-        raise InputError(
-            f"{name}: no user has the label {_listed(stated - levels)} given in --data.at_risk. "
-            f"Choose from: {_listed(levels)}."
-        )
-    risks: dict[str, bool | None] = {level: level in stated for level in levels}
-    if not told:
-        risks = {level: _risk(stored, source, level, levels, stated) for level in levels}
-    unclear = {level for level, risk in risks.items() if risk is None}
-    if unclear:
-        raise InputError(
-            f"{name}: cannot tell which of the model's classes ({_listed(classes)}) is meant by "
-            f"{_listed(unclear)}. Name all of this file's at-risk labels with --data.at_risk, or "
-            "leave people out with --data.exclude_labels."
-        )
-    (risky,) = stored.at_risk
-    (other,) = classes - {risky}
-    return {level: risky if risk else other for level, risk in risks.items()}
-
-
-def _risk(
-    stored: StoredModel, source: Source, level: str, levels: set[str], stated: set[str]
-) -> bool | None:
-    """Whether a label means at risk, or None if that would be a guess.
-
-    `stated` has the labels that the run was told are at risk.
-    """
-    usual = _usual_risk(source, level, levels)
-    if level in stored.classes:
-        # A run on 1 and 2 and a file of 0 and 1 share a name, and mean opposites by it.
-        named = level in stored.at_risk
-        return named if usual in (None, named) else None
-    if level in stated:
-        return True
-    if stated <= set(stored.classes):
-        return usual
-    # The run merged levels by a line of its own, which the usual meanings must not overrule.
-    seen = set(stored.run.result.get("recall_by_label", ())) if stored.run else set()
-    if level in _CSSRS and stated & _CSSRS:
-        return False
-    if level in seen and (levels & stated or not usual):
-        return False
-    same_scale = level in seen or levels & stated or all(map(str.isdigit, stated | {level}))
-    return None if usual and same_scale else usual
-
-
-def _usual_risk(source: Source, level: str, levels: set[str]) -> bool | None:
-    found = _at_risk(source, {level}, set())
-    if found is not None:
-        return bool(found)
-    denied = {one: re.sub(r"^(not|non|no)[ _-]?", "", one) for one in levels}
-    for negative, positive in denied.items():
-        if negative != positive and {negative, positive} == levels:
-            return level == positive
-    return None
-
 
 _FROM_TRAINING = "the commonest training answer"
 _FROM_THIS_FILE = "the commonest answer in this file, since the training people's is not stored"
 _UNUSED = "path train_samples validation_samples test_samples folds fold left_out split_keys"
 
 
+@dataclass
+class Labelled:
+    """A model's predictions for the people of some labelled files, and their `scores`.
+
+    The predictions have the columns `person` and `group`. `decision_names` has the name under which
+    each outcome's decision is stored. `new_schemas` are of surveys that the model has not learnt.
+    """
+
+    outcomes: list[Predictions]
+    scores: dict[str, Any]
+    notes: Notes
+    checksums: list[str]
+    decision_names: dict[str, str]
+    new_schemas: list[Schema] = field(default_factory=list)
+
+
 def evaluate(
     run: PathLike,
-    path: PathLike,
+    path: Paths,
     overrides: Overrides = (),
     *,
     threshold: float | None = None,
     site: str | None = None,
+    by: Sequence[str] | str = (),
 ) -> dict[str, Any]:
-    """Score everybody in `path`. The keys are those of `result.json`.
+    """Score everybody in `path`. The keys are those of `result.json`, and `calibration`.
 
     `overrides` can name other columns. `threshold` flags those whose at-risk probability is
     above it. `constant_from` says which answer `constant` always gives. `site` takes
-    that site's own model.
+    that site's own model. `by` names columns, whose groups are scored apart in `by_group`.
     """
     given = as_arguments(overrides)
     stored = open_model(run, given, threshold, site)
@@ -128,11 +72,12 @@ def evaluate(
         for name in _UNUSED.split()
         if is_given(f"data.{name}", given)
     ]
-    if stored.config.task == "surveys":
-        scores, notes, checksum = _score_survey(stored, path, warnings)
-    else:
-        scores, notes, checksum = _score_posts(stored, path, given)
-    if _is_own_data(stored, path, checksum):
+    found = labelled_people(stored, path, given)
+    scores = found.scores | {"calibration": calibration_scores(found.outcomes)}
+    columns = [*([by] if isinstance(by, str) else by), *as_list(stored.config.data.group_column)]
+    if columns:
+        scores["by_group"] = {name: _by_group(stored, path, given, name) for name in columns}
+    if _is_own_data(stored, as_paths(path), found.checksums):
         warnings.append(
             "This is the run's own data, so the model has been trained on many of these people "
             "and the scores are too good. Its held-out scores are in result.json."
@@ -140,97 +85,161 @@ def evaluate(
     for outcome, counts in scores["class_counts"].items():
         warnings += _too_few(counts["test"], outcome)
     Notes(warnings=warnings).log()
-    data = {"dropped": dict(notes.dropped), "warnings": [*notes.warnings, *warnings]}
+    data = {"dropped": dict(found.notes.dropped), "warnings": [*found.notes.warnings, *warnings]}
     return {"format": 1, "task": stored.config.task, "threshold": threshold, **scores, "data": data}
 
 
-def _score_posts(
-    stored: StoredModel, path: PathLike, given: list[str]
-) -> tuple[dict[str, Any], Notes, str]:
-    corpus = _read_posts(stored, path, given)
+def labelled_people(
+    stored: StoredModel, path: Paths, given: list[str], is_quiet: bool = False
+) -> Labelled:
+    """Read labelled files, and predict their people. `is_quiet` is for a second reading."""
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING if is_quiet else level)
+    try:
+        if stored.config.task == "surveys":
+            return _labelled_respondents(stored, as_paths(path))
+        return _labelled_users(stored, as_paths(path), given)
+    finally:
+        logging.disable(level)
+
+
+def calibration_scores(outcomes: Sequence[Predictions]) -> dict[str, Any]:
+    """Compare the predicted risks with the prevalence, for each outcome's targets."""
+    return {
+        target.name: calibration_of(outcome, target)
+        for outcome in outcomes
+        if outcome.has_probabilities
+        for target in outcome.targets
+    }
+
+
+def _by_group(
+    stored: StoredModel, path: Paths, given: list[str], column: str
+) -> list[dict[str, Any]]:
+    config = replace(stored.config, data=replace(stored.config.data, group_column=column))
+    try:
+        found = labelled_people(replace(stored, config=config), path, given, is_quiet=True)
+    except InputError as error:
+        raise InputError(str(error).replace("--data.group_column", "--by")) from error
+    outcomes = pool_shared(found.outcomes)
+    band = banded(group for one in outcomes for group in one.columns["group"].tolist())
+    return group_rows(
+        [one.with_columns(group=[band[g] for g in one.columns["group"]]) for one in outcomes]
+    )
+
+
+def _labelled_users(stored: StoredModel, paths: list[str], given: list[str]) -> Labelled:
+    corpus = _read_posts(stored, paths, given)
     corpus.notes.log()
-    classes = stored.classes
-    labels = [classes.index(user.label) for user in corpus.users]
-    predictions = classify_users(stored, corpus.users).with_columns(truth=labels)
-    counts = count_classes({"test": [user.label for user in corpus.users]}, classes)
+    classes, users = stored.classes, corpus.users
+    predictions = classify_users(stored, users).with_columns(
+        truth=[classes.index(user.label) for user in users],
+        person=[f"{user.source}:{user.id}" for user in users],
+        group=[user.group for user in users],
+    )
+    counts = count_classes({"test": [user.label for user in users]}, classes)
     training = _training_counts(stored, LABEL)
     guess = commonest(training or counts["test"], sorted(classes))
     scores = {
-        "counts": {"test": len(labels)},
+        "counts": {"test": len(users)},
         "class_counts": {LABEL: counts},
         "classes": classes,
         "at_risk": stored.at_risk,
-        "label_classes": dict(sorted({(user.level, user.label) for user in corpus.users})),
+        "label_classes": dict(sorted({(user.level, user.label) for user in users})),
         **posts_scores(predictions, guess),
         "constant_from": _FROM_TRAINING if training else _FROM_THIS_FILE,
-        "recall_by_label": recall_by_label(predictions, corpus.users),
+        "recall_by_label": recall_by_label(predictions, users),
     }
-    return scores, corpus.notes, corpus.checksum
+    return Labelled([predictions], scores, corpus.notes, [corpus.checksum], {"": LABEL})
 
 
-def _read_posts(stored: StoredModel, path: PathLike, given: list[str]) -> Corpus:
-    """Read a file as for training, except that the classes are the model's."""
-    settings = replace(stored.config.data, path=str(path), split_keys=None)
+def _read_posts(stored: StoredModel, paths: list[str], given: list[str]) -> Corpus:
+    """Read files as for training, except that the classes are the model's."""
+    settings = replace(stored.config.data, path=paths, split_keys=None)
     notes = Notes()
     sources = read_sources(settings, notes, labelled=True)
-    ((name, source),) = sources.items()
     everybody = _users(sources, settings, notes, labelled=True)
     excluded = set(map(label_text, as_list(settings.exclude_labels)))
-    users = [user for user in everybody if user.level not in excluded]
-    notes.drop("users with an excluded label", len(everybody) - len(users))
-    if not users:
-        raise InputError(f"{path}: every user has an excluded label. Change --data.exclude_labels.")
-    levels = {user.level for user in users}
-    class_of = map_labels(stored, name, source, levels, is_given("data.at_risk", given))
-    users = [replace(user, label=class_of[user.level]) for user in users]
-    users.sort(key=lambda user: user.id)
-    if len(set(class_of.values())) > 1:
+    kept = [user for user in everybody if user.level not in excluded]
+    notes.drop("users with an excluded label", len(everybody) - len(kept))
+    if not kept:
+        raise InputError(
+            f"{paths[0]}: every user has an excluded label. Change --data.exclude_labels."
+        )
+    users = []
+    for name, source in sources.items():
+        own = sorted((user for user in kept if user.source == name), key=lambda user: user.id)
+        levels = {user.level for user in own}
+        class_of = map_labels(stored, name, source, levels, is_given("data.at_risk", given))
+        users += [replace(user, label=class_of[user.level]) for user in own]
+    if len({user.label for user in users}) > 1:
         notes.warnings.extend(leakage_warnings(users))
     return Corpus(tuple(users), tuple(stored.classes), tuple(stored.at_risk), {}, notes, False)
 
 
-def _score_survey(
-    stored: StoredModel, path: PathLike, warnings: list[str]
-) -> tuple[dict[str, Any], Notes, str]:
-    loaded = read_respondents(stored, path)
-    (survey,) = with_usable_keys(list(loaded.surveys))
-    duplicates = len(survey.respondents) - len(survey.counted)
-    if duplicates:
-        warnings.append(f"{duplicates} rows whose answers duplicate another row's are left out.")
+def _labelled_respondents(stored: StoredModel, paths: list[str]) -> Labelled:
+    model = SurveyModel(stored)
+    found = Labelled([], {}, model.notes, [], {})
+    for loaded in model.read(paths):
+        (survey,) = with_usable_keys(list(loaded.surveys))
+        found.checksums.append(replace(loaded, surveys=(survey,)).checksum)
+        samples = _answered(survey, model.notes)
+        for own in model.answer(samples, labelled=True):
+            people = [samples[row].respondent for row in own.columns["row"]]
+            ids = [f"{len(found.checksums)}:{one.person}" for one in people]
+            found.outcomes.append(own.with_columns(person=ids, group=[one.group for one in people]))
+        is_new = model.is_new(survey)
+        found.decision_names |= {
+            t.name: decision_name(t) if is_new else t.name for t in survey.topics
+        }
+        found.new_schemas += [survey.schema] * is_new
+    found.outcomes = concatenate(found.outcomes)
+    found.scores = _survey_scores(stored, found.outcomes)
+    if model.borrowed:
+        found.scores["borrowed"] = model.borrowed
+    return found
+
+
+def _answered(survey: Survey, notes: Notes) -> list[Sample]:
+    """Return the samples that can be scored, and warn of the rows and outcomes that cannot."""
     samples = list(survey.samples(survey.counted))
     if not samples:
         raise InputError(
-            f"{path}: nobody has answered an outcome, so there is nothing to score. Add those "
-            "columns, or use `fedmental predict`."
+            f"{survey.path}: nobody has answered an outcome, so there is nothing to score. Add "
+            "those columns, or use `fedmental predict`."
         )
-    predictions = {one.outcome: one for one in answer_samples(stored, samples, labelled=True)}
-    constant = []
-    class_counts = {}
-    by_outcome = {}
-    origins = set()
-    for topic in survey.topics:
-        own = predictions.get(topic.name)
-        if own is None:
-            warnings.append(f"Nobody has answered {topic.name}, so it is not scored.")
-            continue
-        truths = [topic.answers[label] for label in own.columns["truth"]]
-        counts = count_classes({"test": truths}, topic.answers)
+    answered = {sample.topic for sample in samples}
+    warnings = [
+        f"Nobody has answered {topic.name}, so it is not scored."
+        for topic in survey.topics
+        if topic not in answered
+    ]
+    if duplicates := len(survey.respondents) - len(survey.counted):
+        warnings.append(f"{duplicates} rows whose answers duplicate another row's are left out.")
+    Notes(warnings=warnings).log()
+    notes.warnings.extend(warnings)
+    return samples
+
+
+def _survey_scores(stored: StoredModel, outcomes: list[Predictions]) -> dict[str, Any]:
+    constant, class_counts, by_outcome, origins = [], {}, {}, set()
+    for own in outcomes:
+        truths = [own.classes[label] for label in own.columns["truth"]]
+        counts = count_classes({"test": truths}, own.classes)
         # A private run counted randomised answers.
         is_private = stored.run is not None and stored.run.result["privacy"]
-        training = {} if is_private else _training_counts(stored, topic.name)
+        training = {} if is_private else _training_counts(stored, own.outcome)
         origins.add(_FROM_TRAINING if training else _FROM_THIS_FILE)
-        guess = commonest(training or counts["test"], topic.answers)
-        constant.append(own.baseline(guess))
-        class_counts[topic.name] = counts
-        by_outcome[topic.name] = {"samples": len(own), **survey_scores([own], constant[-1:])}
-    scores = {
-        "counts": {"test": len(samples)},
+        constant.append(own.baseline(commonest(training or counts["test"], own.classes)))
+        class_counts[own.outcome] = counts
+        by_outcome[own.outcome] = {"samples": len(own), **survey_scores([own], constant[-1:])}
+    return {
+        "counts": {"test": sum(map(len, outcomes))},
         "class_counts": class_counts,
-        **survey_scores(list(predictions.values()), constant),
+        **survey_scores(outcomes, constant),
         "constant_from": "; or ".join(sorted(origins, reverse=True)),
         "by_outcome": by_outcome,
     }
-    return scores, loaded.notes, replace(loaded, surveys=(survey,)).checksum
 
 
 def _training_counts(stored: StoredModel, outcome: str) -> dict[str, int]:
@@ -243,13 +252,21 @@ def _training_counts(stored: StoredModel, outcome: str) -> dict[str, int]:
     return counts if any(counts.values()) else {}
 
 
-def _is_own_data(stored: StoredModel, path: PathLike, checksum: str) -> bool:
+def _is_own_data(stored: StoredModel, paths: list[str], checksums: list[str]) -> bool:
+    """Whether any of the files is one that the run trained on, by its content or by its path."""
     if stored.run is None:
         return False
-    if checksum == stored.run.result.get("data", {}).get("checksum"):
+    if stored.run.result.get("data", {}).get("checksum") in checksums:
         return True
-    trained_on = as_list(load_config(stored.folder / CONFIG).data.path)
-    return Path(path).expanduser().resolve() in [Path(one).resolve() for one in trained_on]
+    data = load_config(stored.folder / CONFIG).data
+    own = [Path(one).resolve() for one in as_list(data.path)]
+    left_out = set(map(column_key, as_list(data.left_out)))
+    return any(
+        one == other or other == one.parent or one == other.parent
+        for one in (Path(path).expanduser().resolve() for path in paths)
+        if column_key(one.stem) not in left_out
+        for other in own
+    )
 
 
 def _too_few(counts: Mapping[str, int], outcome: str) -> list[str]:

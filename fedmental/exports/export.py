@@ -3,8 +3,6 @@
 import json
 import logging
 import shlex
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +19,7 @@ from fedmental.exports.card import NO_GUARANTEE, OWN_ANSWER, model_card
 from fedmental.exports.facts import facts_of
 from fedmental.exports.layout import CARD, LEDGER, MANIFEST, Manifest, decision_tensors
 from fedmental.exports.minimal_config import minimal_config
+from fedmental.exports.sealing import sealed
 from fedmental.features.survey_columns import hides_unbounded
 from fedmental.privacy.caveats import PUBLIC_PARTITION
 from fedmental.privacy.noised_updates import against_one_site
@@ -35,6 +34,7 @@ from fedmental.runs.folder import (
     read_run,
 )
 from fedmental.runs.stored_model import model_bytes, read_decisions
+from fedmental.writing import write_folder
 
 log = logging.getLogger(__name__)
 
@@ -52,22 +52,17 @@ def export(
     without a guarantee, and a warning says how to declare them.
     """
     target = Path(out).absolute()
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise InputError(f"{out}: already holds something, and is never overwritten. Change --out.")
+    check_empty(out)
     finished = read_run(run)
     config = load_config(finished.folder / CONFIG)
-    if config.prompts.shots:
-        raise InputError(
-            f"{run}: a few-shot model answers by reading training respondents' answers, which an "
-            "export never holds. Train one instead, such as surveys/lora."
-        )
+    check_exportable(config, run)
     own = finished.site_folder(site)
     objection = _OWN_MODEL if own else _objection(finished, config)
     if objection and not no_guarantee:
         raise InputError(f"{run}: {objection} To export it as it is, give --no-guarantee.")
     facts = facts_of(finished, config)
     has_guarantee = not (objection or facts.undeclared)
-    _write(target, export_files(finished, config, facts, has_guarantee, own))
+    write_export(target, export_files(finished, config, facts, has_guarantee, own))
 
     if not has_guarantee:
         log.warning("Warning: %s", NO_GUARANTEE)
@@ -80,7 +75,7 @@ def export(
             " ".join(facts.reasons),
             shlex.quote(str(run)),
         )
-    if has_guarantee and config.features.kind != "prompts":
+    if has_guarantee and config.has_probabilities:
         log.warning("%s", OWN_ANSWER)
     if not has_guarantee and not all(schema.public for schema in facts.schemas):
         log.warning(
@@ -89,6 +84,22 @@ def export(
             target / SCHEMAS,
         )
     return target
+
+
+def check_empty(out: PathLike) -> None:
+    """Raise InputError unless `out` is new, or an empty folder."""
+    target = Path(out)
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(f"{out}: already holds something, and is never overwritten. Change --out.")
+
+
+def check_exportable(config: Config, run: PathLike) -> None:
+    """Raise InputError for a model that cannot answer without its training data."""
+    if config.prompts.shots:
+        raise InputError(
+            f"{run}: a few-shot model answers by reading training respondents' answers, which an "
+            "export never holds. Train one instead, such as surveys/lora."
+        )
 
 
 def _objection(run: FinishedRun, config: Config) -> str:
@@ -148,14 +159,16 @@ def export_files(
         needs=needs,
         bounded_only=hides_unbounded(config),
         survey=result.get("own_survey"),
+        checksummed=True,
     )
     ledger = public_ledger(_privacy(result, config, facts), config) if guarantee else None
     synthetic = bool(result.get("data", {}).get("synthetic"))
+    warnings = [] if guarantee else result.get("data", {}).get("warnings", [])
     texts = {
         MANIFEST: manifest.model_dump_json(indent=2) + "\n",
         CONFIG: yaml.safe_dump(content, sort_keys=False, allow_unicode=True),
         LEDGER: json.dumps({"format": 1, "privacy": ledger}, indent=2) + "\n",
-        CARD: model_card(config, manifest, ledger, facts, synthetic),
+        CARD: model_card(config, manifest, ledger, facts, synthetic, warnings),
     }
     for number, schema in enumerate(facts.schemas, 1):
         declared = schema.model_copy(update={"public": guarantee or schema.public})
@@ -183,25 +196,12 @@ def _decision_sizes(facts: PublicFacts, config: Config) -> dict[str, int]:
     """Each decision that the model could have, and its number of classes."""
     if config.task == "posts":
         return {LABEL: len(facts.classes)}
-    if config.features.kind == "prompts":
+    if not config.has_probabilities:
         return {}
     topics = [topic for schema in facts.schemas for topic in Survey(schema, "", []).topics]
     return {topic.name: len(topic.answers) for topic in topics}
 
 
-def _write(target: Path, files: dict[str, bytes]) -> None:
-    """All or nothing: the folder is filled under another name."""
-    existing = next(parent for parent in target.parents if parent.exists())
-    staging = None
-    try:
-        staging = Path(tempfile.mkdtemp(prefix=".export-", dir=existing))
-        for name, content in files.items():
-            (staging / name).parent.mkdir(exist_ok=True)
-            (staging / name).write_bytes(content)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        staging.rename(target)  # Fails if something has been put there since.
-    except OSError as error:
-        raise InputError(f"{target}: {error.strerror}. Change --out.") from error
-    finally:
-        if staging:
-            shutil.rmtree(staging, ignore_errors=True)
+def write_export(target: Path, files: dict[str, bytes]) -> None:
+    """Add the checksums, and write an export's folder whole or not at all."""
+    write_folder(target, sealed(files))

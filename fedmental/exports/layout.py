@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from fedmental.errors import InputError
+from fedmental.exports.sealing import verify_export
 from fedmental.metrics.decision import Decision
 from fedmental.runs.folder import MODEL, read_json
 from fedmental.runs.stored_model import DECISION_PREFIX
@@ -16,6 +17,8 @@ from fedmental.runs.stored_model import DECISION_PREFIX
 MANIFEST = "export.json"
 LEDGER = "ledger.json"
 CARD = "model-card.md"
+QUESTIONNAIRE = "questionnaire.yaml"
+"""The schema of the other questionnaire that an export was recalibrated on, if it was."""
 
 
 class Manifest(BaseModel):
@@ -34,18 +37,23 @@ class Manifest(BaseModel):
     needs: list[str]
     bounded_only: bool
     survey: str | None = None
+    checksummed: bool = False
 
 
 def read_manifest(folder: Path) -> Manifest:
-    """Read an export's `export.json`."""
+    """Verify an export's files, and read its `export.json`."""
     path = folder / MANIFEST
     content = read_json(path)
     if content["format"] != 1:
         raise InputError(f"{path}: this version reads exports of format 1. Upgrade FedMental.")
+    has_checksums = verify_export(folder)
     try:
-        return Manifest.model_validate(content)
+        manifest = Manifest.model_validate(content)
     except ValidationError as error:
         raise InputError(f"{path}: damaged. Restore it, or export again.") from error
+    if manifest.checksummed and not has_checksums:
+        raise InputError(f"{folder / MODEL}: damaged or replaced. Restore it.")
+    return manifest
 
 
 def decision_tensors(

@@ -1,7 +1,9 @@
 """Open a run or an export, to answer for the people in another file."""
 
 import logging
+import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,12 +12,14 @@ from fedmental.config.sections import require
 from fedmental.config.settings import PathLike
 from fedmental.errors import InputError
 from fedmental.exports.card import OWN_ANSWER
-from fedmental.exports.layout import MANIFEST, exported_decisions, read_manifest
+from fedmental.exports.layout import MANIFEST, QUESTIONNAIRE, exported_decisions, read_manifest
 from fedmental.hardware import warn_of_slow_bfloat16
 from fedmental.runs.folder import read_run
 from fedmental.runs.stored_model import StoredModel, read_decisions, stored_config
 
 log = logging.getLogger(__name__)
+
+Paths = PathLike | Sequence[PathLike]
 
 # These described the training file or machine, and not the model.
 _AFRESH = {
@@ -33,17 +37,24 @@ _AFRESH = {
 
 
 def open_model(
-    folder: PathLike, overrides: Overrides, threshold: float | None, site: str | None = None
+    folder: PathLike,
+    overrides: Overrides,
+    threshold: float | None,
+    site: str | None = None,
+    fits_decisions: bool = False,
 ) -> StoredModel:
     """Open a run or an export, with the options that describe the new file."""
     require(threshold is None or 0 < threshold < 1, "threshold", threshold, "in (0, 1)")
     given = as_arguments(overrides)
-    if is_given("decision", given):
-        log.warning("Warning: --decision.* acts in training only. Give --threshold.")
-    arguments = as_arguments(_AFRESH) + given
+    if is_given("decision", given) and not fits_decisions:
+        log.warning(
+            "Warning: --decision.* acts in training and in `recalibrate`. Give --threshold."
+        )
+    own = {"data.schema": path} if (path := Path(folder, QUESTIONNAIRE)).is_file() else {}
+    arguments = as_arguments(_AFRESH | own) + given
     if Path(folder, MANIFEST).is_file():
         require(site is None, "site", site, "left out for an export, which holds one model")
-        stored = _open_export(Path(folder), arguments, threshold)
+        stored = _open_export(Path(folder), arguments, threshold is None and not fits_decisions)
     else:
         stored = _open_run(folder, arguments, site)
     warn_of_slow_bfloat16(stored.config)
@@ -75,7 +86,7 @@ def _open_run(folder: PathLike, arguments: list[str], site: str | None) -> Store
     )
 
 
-def _open_export(folder: Path, arguments: list[str], threshold: float | None) -> StoredModel:
+def _open_export(folder: Path, arguments: list[str], warns: bool) -> StoredModel:
     manifest = read_manifest(folder)
     for option in manifest.needs:
         if not is_given(option, arguments):
@@ -86,7 +97,7 @@ def _open_export(folder: Path, arguments: list[str], threshold: float | None) ->
     config = stored_config(folder, arguments)
     if manifest.survey and not config.data.surveys:
         config = replace(config, data=replace(config.data, surveys=manifest.survey))
-    if manifest.guarantee and threshold is None and config.features.kind != "prompts":
+    if manifest.guarantee and warns and config.has_probabilities:
         log.warning("%s", OWN_ANSWER)
     decisions = exported_decisions(folder, manifest.decisions)
     return StoredModel(
@@ -95,9 +106,9 @@ def _open_export(folder: Path, arguments: list[str], threshold: float | None) ->
 
 
 def _check_has_threshold(stored: StoredModel) -> None:
-    if stored.config.features.kind == "prompts":
+    if not stored.config.has_probabilities:
         raise InputError(
-            "--threshold: a language model writes its answers, and has no threshold to move. "
+            "--threshold: a language model from before format 3 has no threshold to move. "
             "Leave it out."
         )
     if stored.config.task == "posts" and not stored.at_risk:
@@ -105,3 +116,13 @@ def _check_has_threshold(stored: StoredModel) -> None:
             f"--threshold: {stored.folder} does not know which class is at risk. Leave it out, or "
             "train again with --data.at_risk."
         )
+
+
+def as_paths(path: Paths) -> list[str]:
+    """Return the paths in what `--data.path` takes: one, several, or the text `[a.csv, b.csv]`."""
+    if not isinstance(path, str | os.PathLike):
+        return [os.fspath(one) for one in path]
+    text = os.fspath(path)
+    if text.startswith("[") and text.endswith("]") and not Path(text).exists():
+        return [one.strip().strip("'\"") for one in text[1:-1].split(",")]
+    return [text]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedmental.config.parsing import MODEL_OPTIONS
-from fedmental.config.settings import Config
+from fedmental.config.settings import Config, as_list
 
 _DATA_OPTIONS = {
     "posts": ("clean", "remove_disclosures", "at_risk", "exclude_labels"),
@@ -31,6 +31,8 @@ def minimal_config(config: Config) -> tuple[dict[str, Any], list[str]]:
         "trainer": {"batch_size": config.trainer.batch_size, "precision": config.trainer.precision},
     }
     del content["features"]["markers"]  # The export has its own copy.
+    if len(as_list(config.data.text_column)) > 1:  # Together they make the text that it reads.
+        content["data"]["text_column"] = config.data.text_column
     if config.task == "surveys":
         content["stopping"] = {"monitor": "none"}
         content["shards"] = {"clients": config.shards.clients}

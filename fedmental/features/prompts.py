@@ -139,6 +139,19 @@ class Prompts(Dataset):
         tokens = [self.tokens[row] for row in rows]
         return _inputs(tokens, [[PROMPT] * len(prompt) for prompt in tokens])
 
+    def with_every_answer(
+        self, rows: Sequence[int]
+    ) -> tuple[dict[str, torch.Tensor], list[list[int]]]:
+        """Return one outcome's prompts, each with all its answers after it, and the answers."""
+        answers = [self.chat.answer(one) for one in self.samples[rows[0]].topic.answers]
+        fed = [token for answer in answers for token in answer[:-1]]
+        marks = [at for at, answer in enumerate(answers, FIRST_ANSWER) for _ in answer[:-1]]
+        prompts = [self.tokens[row] for row in rows]
+        inputs = _inputs(
+            [own + fed for own in prompts], [[PROMPT] * len(own) + marks for own in prompts]
+        )
+        return inputs, answers
+
     def __getitem__(self, rows: Sequence[int]) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
         tokens, segments, labels = zip(*map(self._with_answers, rows), strict=True)
         return _inputs(tokens, segments), _padded(labels, IGNORED)

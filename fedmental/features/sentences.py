@@ -41,7 +41,7 @@ _SENTENCES_AT_ONCE = 12_000
 
 def sentences_of(posts: Sequence[str]) -> list[str]:
     """Split posts into sentences of at most 60 words. A history with no text has one empty one."""
-    found = []
+    found: list[str] = []
     for sentence in chain.from_iterable(map(_SENTENCE_END.split, posts)):
         words = sentence.split()
         found += (
@@ -73,7 +73,7 @@ class SentenceEncoder:
         with tqdm(desc="Embedding", total=total, unit="sentence", delay=2, smoothing=0) as bar:
             for group in _groups(histories):
                 entries = list(map(self._entry, group))
-                found = [read_cached(entry, np.load) for entry in entries]
+                found: list[Any] = [read_cached(entry, np.load) for entry in entries]
                 missing = [at for at, own in enumerate(found) if own is None]
                 bar.update(sum(len(own) for own in found if own is not None))
                 new = iter(self._vectors([one for at in missing for one in group[at]], bar))
@@ -107,7 +107,7 @@ class SentenceEncoder:
         for at, chunks in enumerate(chunked):
             for chunk in chunks:
                 by_length[len(chunk)].append((at, chunk))
-        batches = []
+        batches: list[list[tuple[int, list[int]]]] = []
         for length, same in sorted(by_length.items(), reverse=True):
             size = max(_TOKENS_A_BATCH[self._hardware.device_type] // length, 1)
             batches += (same[first : first + size] for first in range(0, len(same), size))

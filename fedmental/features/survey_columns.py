@@ -201,7 +201,7 @@ def make_answers(samples: Sequence[Sample], schemas: Sequence[Schema], config: C
         "answer_groups": sizes,
         "class_groups": classes.sizes,
         "shown_groups": [
-            np.any([_shown(fields, topic, config) for topic in group], axis=0).tolist()
+            np.any([shown_fields(fields, topic, config) for topic in group], axis=0).tolist()
             for group in classes.groups
         ],
     }
@@ -210,7 +210,7 @@ def make_answers(samples: Sequence[Sample], schemas: Sequence[Schema], config: C
         survey = topic.survey
         by_field = list(zip(*(samples[row].respondent.answers for row in rows), strict=True))
         own = np.zeros((len(rows), edges[-1]), dtype=np.float32)
-        is_shown = _shown(fields, topic, config)
+        is_shown = shown_fields(fields, topic, config)
         placed = zip(fields, edges[:-1], edges[1:], strict=True)
         for field, start, stop in compress(placed, is_shown):
             own[:, start:stop] = field.encode(
@@ -238,7 +238,7 @@ def _knots(low: float, high: float) -> tuple[float, ...]:
     return tuple(sorted({*ends, *(knot for knot in _UNBOUNDED_KNOTS if low < knot < high)}))
 
 
-def _shown(fields: Sequence[Field], topic: Topic, config: Config) -> list[bool]:
+def shown_fields(fields: Sequence[Field], topic: Topic, config: Config) -> list[bool]:
     """Say for each field whether this outcome's survey asks it and the config leaves it visible."""
     unseen = {None, *hidden_fields(topic, config)}
     return [field.asked_as.get(topic.survey.name) not in unseen for field in fields]

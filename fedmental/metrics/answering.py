@@ -21,10 +21,11 @@ from fedmental.features.surveys import SurveyInputs
 from fedmental.hardware import autocast
 from fedmental.metrics.anls import anls, canonical
 from fedmental.metrics.confusion import NOT_ALLOWED
-from fedmental.metrics.decision import Decision
+from fedmental.metrics.decision import Array, Decision
 from fedmental.metrics.outcomes import Shared, empty_predictions
 from fedmental.metrics.predictions import Predictions
 from lightning_modules import Classifier
+from lightning_modules.segments import answer_likelihoods
 
 
 @contextmanager
@@ -74,6 +75,8 @@ def predict_outcomes(
     if isinstance(inputs, Columns):
         return list(_classified(model, inputs, config, decisions or {}, shared, labelled))
     texts = generate_answers(model, inputs, config)
+    is_scored = config.has_probabilities and hasattr(model, "answer_logits")
+    logits = outcome_logits(model, inputs, config) if is_scored else []
     rows_of: dict[Topic, list[int]] = {}
     for row, sample in enumerate(inputs.samples):
         rows_of.setdefault(sample.topic, []).append(row)
@@ -89,8 +92,46 @@ def predict_outcomes(
                 # From the text, since an answer that is not allowed can still be near the truth.
                 anls=[anls(texts[row], str(inputs.samples[row].output), order) for row in rows],
             )
+        if is_scored:
+            decision = (decisions or {}).get(topic.name, Decision())
+            outcome = outcome.with_logits(np.array([logits[row] for row in rows]), decision)
+            if not decision.moves_answers:  # The answer stays the one that the model wrote.
+                outcome = outcome.with_columns(prediction=predicted)
         found.append(outcome)
     return found
+
+
+def outcome_logits(model: Any, inputs: SurveyInputs, config: Config) -> list[Array]:
+    """Return each sample's logits of its own answers. A language model's are log likelihoods."""
+    if isinstance(inputs, Columns):
+        logits, allowed = (
+            logits_of(model, inputs, config.trainer).numpy(),
+            inputs.tensors["allowed"].numpy(),
+        )
+        return [row[mask] for row, mask in zip(logits, allowed, strict=True)]
+    found: dict[int, Array] = {}
+    with evaluating(model, config.trainer) as device:
+        for rows in tqdm(_batches(inputs, config), "Scoring", unit="batch", delay=5, leave=False):
+            batch, answers = inputs.with_every_answer(rows)
+            scores = answer_likelihoods(
+                model.answer_logits(move_data_to_device(batch, device)), answers
+            )
+            found.update(zip(rows, scores.cpu().double().numpy(), strict=True))
+    return [found[row] for row in range(len(inputs))]
+
+
+def _batches(prompts: Prompts, config: Config) -> list[list[int]]:
+    """Batch the prompts by outcome. Those of one share their start, which is computed once."""
+
+    def kind(row: int) -> tuple[str, int]:
+        return prompts.samples[row].topic.name, prompts.shots[row]
+
+    ordered = sorted(range(len(prompts)), key=lambda row: (kind(row), prompts.tokens[row]))
+    return [
+        batch.tolist()
+        for _, rows in groupby(ordered, kind)
+        for batch in torch.tensor(list(rows)).split(config.prompts.answer_batch_size)
+    ]
 
 
 def weighted_loss(
@@ -139,17 +180,7 @@ def generate_answers(model: Any, prompts: Prompts, config: Config) -> list[str]:
     """Have a language model answer each prompt, with the allowed answer that it names if any."""
     if not all(weight.isfinite().all() for weight in model.parameters() if weight.requires_grad):
         raise TrainingError("The model's weights are no longer finite. Lower a learning rate.")
-
-    # Prompts on one outcome share their start, which a batch then computes once.
-    def kind(row: int) -> tuple[str, int]:
-        return prompts.samples[row].topic.name, prompts.shots[row]
-
-    ordered = sorted(range(len(prompts)), key=lambda row: (kind(row), prompts.tokens[row]))
-    batches = [
-        batch.tolist()
-        for _, rows in groupby(ordered, kind)
-        for batch in torch.tensor(list(rows)).split(config.prompts.answer_batch_size)
-    ]
+    batches = _batches(prompts, config)
     found, chat = {}, prompts.chat
     with evaluating(model, config.trainer) as device:
         for rows in tqdm(batches, "Answering", unit="batch", delay=5, leave=False):

@@ -28,6 +28,12 @@ class Decision:
     flagged: list[int] | None = None
     threshold: float | None = None
 
+    @property
+    def moves_answers(self) -> bool:
+        """Whether the answer can be another than the likeliest under the model's own logits."""
+        shifts = np.array(self.bias or 0.0) + np.array(self.offsets or 0.0)
+        return (self.threshold is not None and self.flagged is not None) or bool(shifts.any())
+
     def log_probabilities(self, logits: ArrayLike) -> Array:
         """Return the calibrated log probabilities, with a row a person and a column a class."""
         scaled = self.scale * np.asarray(logits, dtype=np.float64)

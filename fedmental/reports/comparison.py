@@ -45,7 +45,7 @@ def find_runs(folder: PathLike) -> list[FinishedRun]:
     paths = sorted(Path(folder).rglob(RESULT))
     if not paths:
         raise InputError(f"{folder}: holds no finished run. Give a run folder, or one above some.")
-    return [read_run(path.parent) for path in paths]
+    return [read_run(path.parent, reads_weights=False) for path in paths]
 
 
 def run_labels(runs: Sequence[FinishedRun], root: PathLike) -> list[str]:

@@ -13,6 +13,7 @@ from fedmental.cache import replacing
 from fedmental.config.old_formats import corrected_privacy
 from fedmental.config.settings import KNOWN_FORMATS, PathLike
 from fedmental.errors import InputError
+from fedmental.runs.checksums import checksum, file_checksum, verify
 
 RUN_FORMAT = 3
 CONFIG, METRICS, PREDICTIONS = "config.yaml", "metrics.csv", "predictions.csv"
@@ -24,6 +25,18 @@ DECLARED = "declared.json"
 SITES = "sites"
 SYNTHETIC = "synthetic.json"
 CHECKPOINTS = "checkpoints"
+CHECKSUMS = "checksums.json"
+_CHECKED = (
+    CONFIG,
+    METRICS,
+    PREDICTIONS,
+    MODEL,
+    MARKERS,
+    DECISION,
+    SYNTHETIC,
+    f"{SCHEMAS}/*",
+    f"{SITES}/*/*.*",
+)
 
 LABEL = "label"
 """The name of a posts run's one decision. A survey run has one for each outcome."""
@@ -108,12 +121,48 @@ class FinishedRun:
             raise InputError(f"{path}: missing or damaged. Restore it, or run again.") from error
 
 
-def read_run(folder: PathLike) -> FinishedRun:
-    """Open a finished run, and correct its privacy record if it is of format 1."""
+def write_result(folder: Path, result: dict[str, Any]) -> None:
+    """Record the checksums of a run's files, and then mark it finished with `result.json`."""
+    paths = sorted(path for pattern in _CHECKED for path in folder.glob(pattern))
+    files = {path.relative_to(folder).as_posix(): file_checksum(path) for path in paths}
+    files[RESULT] = checksum(RESULT, _json_bytes(result))
+    write_json(folder / CHECKSUMS, {"format": 1, "files": files})
+    write_json(folder / RESULT, result)
+
+
+def write_extra(folder: Path, name: str, content: dict[str, Any]) -> None:
+    """Add a file such as `audit.json` to a finished run, with its checksum if the run has any."""
+    files = _recorded(folder)
+    if files.pop(name, None):  # So that a stop between the writes leaves no wrong checksum.
+        write_json(folder / CHECKSUMS, {"format": 1, "files": files})
+    write_json(folder / name, content)
+    if files:
+        files[name] = file_checksum(folder / name)
+        write_json(folder / CHECKSUMS, {"format": 1, "files": files})
+
+
+def _recorded(folder: Path) -> dict[str, str]:
+    """Read a run's checksums. One from before format 3 has none."""
+    if not (folder / CHECKSUMS).exists():
+        return {}
+    files = read_json(folder / CHECKSUMS).get("files")
+    if not (isinstance(files, dict) and RESULT in files):
+        raise _damaged(folder / CHECKSUMS)
+    return files
+
+
+def read_run(folder: PathLike, reads_weights: bool = True) -> FinishedRun:
+    """Open a finished run, verify its files, and correct a privacy record of format 1."""
     path = Path(folder, RESULT)
     if not path.is_file():
         raise InputError(f"{folder}: has no {RESULT}. Give the folder of a finished run.")
     result = read_json(path)
+    if files := _recorded(Path(folder)):
+        read = {
+            name: own for name, own in files.items() if reads_weights or not name.endswith(MODEL)
+        }
+        removable = (MODEL, METRICS, PREDICTIONS, AUDIT, EXPLANATION, DECLARED)
+        verify(Path(folder), read, CHECKSUMS, lambda name: name.endswith(removable))
     if not result.keys() >= _RESULT_KEYS:
         raise _damaged(path)
     if result["format"] == 1 and result["privacy"]:
@@ -146,7 +195,11 @@ def schema_files(folder: Path) -> list[str]:
 def write_json(path: Path, content: dict[str, Any]) -> None:
     """Write a JSON file atomically. NaN and infinity are refused."""
     with replacing(path) as file:
-        file.write(json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
+        file.write(_json_bytes(content))
+
+
+def _json_bytes(content: dict[str, Any]) -> bytes:
+    return json.dumps(content, indent=2, allow_nan=False).encode() + b"\n"
 
 
 def read_json(path: Path) -> dict[str, Any]:

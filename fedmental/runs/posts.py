@@ -225,7 +225,7 @@ class PostsTask:
                 **answer,
                 "source": user.source,
                 "file_label": user.level,
-                **({"group": user.group} if self.config.data.group_column else {}),
+                **({"group": band[user.group]} if self.config.data.group_column else {}),
                 **({"site": user.site} if user.site else {}),
             }
             for user, answer in zip(self.split.test, user_columns(predictions), strict=True)

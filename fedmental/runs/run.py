@@ -110,7 +110,7 @@ def execute(
             tracker.log_result(result, task.config)
 
         result |= received or {}
-        run_folder.write_json(folder / RESULT, result)
+        run_folder.write_result(folder, result)
         checkpoints.save(None)  # Optimisers' state is several times the model's size.
         shutil.rmtree(folder / CLIENT_STATES, ignore_errors=True)
     return result
@@ -211,6 +211,8 @@ def _train(
             "federation.rounds" if fit.strategy else "trainer.epochs",
         )
     if not is_alone:
+        if isinstance(task, SurveysTask):
+            task.finish()
         write_model(folder, task.model, config)
     return monitor, outcome, seconds
 

@@ -46,7 +46,8 @@ def read_model(folder: PathLike, model: torch.nn.Module, config: Config) -> None
     path = Path(folder, MODEL)
     try:
         if config.features.kind == "prompts":
-            if (stored := load_file(path)).keys() != _adapters(model).keys():
+            stored = {k: v for k, v in load_file(path).items() if not k.startswith(DECISION_PREFIX)}
+            if stored.keys() != _adapters(model).keys():
                 raise RuntimeError("other adapters")
             model.load_state_dict(stored, strict=False)
         else:
@@ -63,7 +64,9 @@ def read_model(folder: PathLike, model: torch.nn.Module, config: Config) -> None
 def model_bytes(folder: Path, further: dict[str, torch.Tensor]) -> bytes:
     """Serialise the folder's weights and the `further` tensors, with no metadata of the run."""
     try:
-        return save(load_file(folder / MODEL) | further, _METADATA)
+        stored = load_file(folder / MODEL)
+        weights = {k: v for k, v in stored.items() if not k.startswith(DECISION_PREFIX)}
+        return save(weights | further, _METADATA)
     except (OSError, SafetensorError) as error:
         raise InputError(f"{folder / MODEL}: missing or damaged. Restore it.") from error
 

@@ -13,7 +13,8 @@ from fedmental.data.surveys.partition import SurveySplit
 from fedmental.data.surveys.survey import Sample, Topic
 from fedmental.errors import InputError
 from fedmental.features.survey_columns import Classes, Columns
-from fedmental.metrics.answering import logits_of
+from fedmental.features.surveys import SurveyInputs
+from fedmental.metrics.answering import outcome_logits
 from fedmental.metrics.calibration import check_target, choose_decision, servable
 from fedmental.metrics.decision import Array, Decision
 from lightning_modules import Classifier
@@ -60,10 +61,10 @@ def check_targets(classes: Classes, validation: Sequence[Sample], config: Config
     settings = config.decision
     if not settings.target:
         return
-    if config.features.kind == "prompts":
+    if not config.has_probabilities:
         raise InputError(
-            f"--decision.{settings.target}: a language model writes its answers, and has no "
-            "threshold to move. Use a tabular model, such as surveys/ft-transformer."
+            f"--decision.{settings.target}: before format 3, a language model has no threshold to "
+            "move. Give --format 3."
         )
     if not any(one.topic.at_risk for one in validation):
         raise InputError(
@@ -80,31 +81,34 @@ def check_targets(classes: Classes, validation: Sequence[Sample], config: Config
 
 
 def decide_outcomes(
-    model: Any, judges: Columns, classes: Classes, counts: Sequence[Array], config: Config
+    model: Any, judges: SurveyInputs, classes: Classes, counts: Sequence[Array], config: Config
 ) -> dict[str, Decision]:
     """Fit each outcome's calibration and operating point on the `judges`.
 
     The result is by `survey/outcome`. `counts` are training's, for each group of `classes`.
     """
+    if not (isinstance(judges, Columns) or hasattr(model, "answer_logits")):
+        return {}
     weights = model.class_weights if isinstance(model, Classifier) else None
-    logits = logits_of(model, judges, config.trainer)
+    logits = outcome_logits(model, judges, config)
     group_of = np.array(classes.groups_of(judges.samples))
+    stops = np.cumsum(classes.sizes)
     decisions: dict[str, Decision] = {}
     for number, group in enumerate(classes.groups):
         rows = np.flatnonzero(group_of == number)
         if not len(rows):
             continue
-        allowed = judges.tensors["allowed"][rows[0]]
-        labels = judges.own_labels[rows]
+        own = slice(stops[number] - classes.sizes[number], stops[number])
+        labels = np.array([judges.samples[row].label for row in rows.tolist()])
         # Training's shares may be private, or not the true ones.
         is_known = counts[number].any() and config.privacy.epsilon is None
         decision = choose_decision(
-            logits[rows][:, allowed].numpy(),
+            np.array([logits[row] for row in rows]),
             labels,
             servable(config.decision, labels, group[0].at_risk),
             group[0].at_risk,
             counts[number].astype(int) if is_known else None,
-            weighted=weights is not None and len(weights[allowed].unique()) > 1,
+            weighted=weights is not None and len(weights[own].unique()) > 1,
         )
         decisions |= dict.fromkeys((topic.name for topic in group), decision)
     return decisions

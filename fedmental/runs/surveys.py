@@ -12,11 +12,13 @@ from typing import Any, Self
 import numpy as np
 from lightning import LightningModule
 
+from fedmental.cache import shared
 from fedmental.config.files import dump_document
 from fedmental.config.settings import Config
 from fedmental.config.surveys import ShardSettings
 from fedmental.data.corpus import Notes
 from fedmental.data.sites import rows_by_site
+from fedmental.data.surveys.leakage import give_away_warnings
 from fedmental.data.surveys.schema import Schema, dump_schema
 from fedmental.features.prepared import PreparedSurveys, prepare
 from fedmental.features.prompts import Prompts
@@ -24,6 +26,7 @@ from fedmental.features.survey_columns import Classes, Columns
 from fedmental.features.surveys import People, Shards, SurveyInputs
 from fedmental.metrics.answering import class_weights_of, predict_outcomes, weighted_loss
 from fedmental.metrics.decision import Array, Decision
+from fedmental.metrics.groups import banded
 from fedmental.metrics.outcomes import shared_outcomes
 from fedmental.metrics.predictions import Predictions, concatenate, split_by
 from fedmental.metrics.scores import SURVEY_TEST, SURVEY_VALIDATION, known, score
@@ -36,6 +39,7 @@ from fedmental.runs.evaluation import (
     validation_constant,
 )
 from fedmental.runs.folder import SCHEMAS
+from fedmental.runs.left_out import carry_to_left_out, unshared_warnings
 from fedmental.runs.predictions import pseudonym, sample_columns, write_predictions
 from fedmental.runs.result import cost_record, data_record
 from fedmental.runs.sites import site_models, site_record, site_sizes, with_site_clients
@@ -78,6 +82,10 @@ class SurveysTask:
         self._shared = shared_outcomes(self._schemas)
         self.class_counts: list[Array] | None = training_counts(self._classes, self.split, config)
         self._warnings = scarce_answers(self._classes, self.split, config)
+        self._warnings += unshared_warnings(self._schemas, config)
+        hiding = config.data.hide_outcomes, config.data.hide_own_items
+        key = ("give away", self.fingerprint, hiding)
+        self._warnings += shared(key, lambda: give_away_warnings(self.surveys, config.data))
         Notes(warnings=self._warnings).log()
         check_targets(self._classes, self.split.validation, config)
         self.model_arguments = data.model_arguments
@@ -106,6 +114,12 @@ class SurveysTask:
     def build_model(self) -> LightningModule:
         """Build another model with the same initial weights."""
         return build_model(self.config, self.model_arguments)
+
+    def finish(self) -> None:
+        """Complete the trained model, with weights for any survey that was left out."""
+        warnings = carry_to_left_out(self.model, self._schemas, self.config)
+        Notes(warnings=warnings).log()
+        self._warnings += warnings
 
     def validate(self) -> Row:
         """Score the model's own answers on validation people."""
@@ -144,7 +158,9 @@ class SurveysTask:
     def decide(self) -> dict[str, Decision]:
         """Fit each outcome's calibration and operating point on validation people."""
         judges = self.validation if len(self.validation) else self.train  # At a tiny site.
-        if not (isinstance(judges, Columns) and len(judges)):
+        if not (
+            self.config.has_probabilities and isinstance(judges, Columns | Prompts) and len(judges)
+        ):
             return {}
         counts = self.class_counts or []
         return decide_outcomes(self.model, judges, self._classes, counts, self.config)
@@ -224,12 +240,13 @@ class SurveysTask:
         samples = self.split.test
         secret = self.surveys.secret
         grouped = self.config.data.group_column
+        band = banded(one.group for survey in self.surveys.surveys for one in survey.respondents)
         rows = [
             {
                 "id": pseudonym([sample.respondent.person], secret),
                 "label": sample.output,
                 **answer,
-                **({"group": sample.respondent.group} if grouped else {}),
+                **({"group": band[sample.respondent.group]} if grouped else {}),
                 **({"site": sample.respondent.site} if sample.respondent.site else {}),
             }
             for sample, answer in zip(samples, sample_columns(predictions, samples), strict=True)

@@ -103,7 +103,9 @@ def sweep(
             _collect_outcomes(outcomes, folder, runs, len(jobs))
             finished = [folder / run["folder"] for run in runs]
             results = [
-                run_folder.read_run(one).result for one in finished if (one / RESULT).exists()
+                run_folder.read_run(one, reads_weights=False).result
+                for one in finished
+                if (one / RESULT).exists()
             ]
             manifest["total_spent"] = total_spent(results)
             run_folder.write_json(folder / STUDY, manifest)

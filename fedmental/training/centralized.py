@@ -4,18 +4,21 @@ This is the baseline of the FedMental paper, section 3.4.1.
 """
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import torch
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
 from fedmental.features.posts import Examples
+from fedmental.features.survey_columns import Columns
 from fedmental.features.surveys import People
 from fedmental.training.ddp import Share, leading
 from fedmental.training.epochs import ByEpoch, Epochs, Session
 from fedmental.training.model_checks import batch_norms
 from fedmental.training.task import FitResult, Labelled, Task
 from fedmental.training.trainers import step_options
+from lightning_modules.centred import LARGE_BATCH, CentredClassifier
 from strategies import PrivacyPlan
 
 
@@ -66,4 +69,9 @@ def fit_pooled(session: Session, examples: Labelled, rank: int, ddp: dict[str, A
     share = Share(rank, settings.processes)
     batches = _Shuffled(len(examples), session.task, share, epochs)
     loader = DataLoader(examples, batch_size=None, sampler=batches, collate_fn=tuple)
+    is_whole = len(batches) == 1 and len(examples) >= LARGE_BATCH and not ddp
+    if is_whole and type(examples) is Columns and type(session.task.model) is CentredClassifier:
+        # Order does not matter in one batch, and this model leaves its inputs as they are.
+        whole: Any = [examples[list(chain.from_iterable(examples.rows_by_topic.values()))]]
+        loader = DataLoader(whole, batch_size=None, collate_fn=tuple)
     epochs.fit(settings.epochs, loader, [share] if ddp else [], **step_options(settings), **ddp)

@@ -33,7 +33,7 @@ def summarise_surveys(settings: DataSettings) -> dict[str, Any]:
         "sites": _sites(loaded),
         **({"items": _items(loaded.surveys)} if len(sources) > 1 else {}),
         "dropped": dict(sorted(loaded.notes.dropped.items())),
-        "warnings": [*loaded.notes.warnings, *survey_warnings(loaded)],
+        "warnings": [*loaded.notes.warnings, *survey_warnings(loaded, settings)],
     }
 
 

@@ -4,19 +4,21 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import combinations
 
+from fedmental.config.settings import DataSettings
+from fedmental.data.surveys.answers import in_order
 from fedmental.data.surveys.survey import Survey, Surveys, Topic
 
 _PURITY, _LEAST_ROWS, _LEAST_SHARE, _CHANCE = 0.95, 5, 0.1, 0.01
 _NUMBER_BINS = 20
+_MOST_ROWS = 0.8
 
 
-def survey_warnings(surveys: Surveys) -> list[str]:
+def survey_warnings(surveys: Surveys, settings: DataSettings | None = None) -> list[str]:
     """Return a warning for each sign of leakage within or between the surveys."""
     warnings = []
     for survey in surveys.surveys:
         warnings += [*_duplicates(survey), *_crossed(survey)]
-        for topic in survey.topics:
-            warnings += _leaking_inputs(topic)
+    warnings += give_away_warnings(surveys, settings or DataSettings())
     for first, second in combinations(surveys.surveys, 2):
         people = ({one.person for one in survey.respondents} for survey in (first, second))
         if shared := len(set.intersection(*people)):
@@ -25,6 +27,25 @@ def survey_warnings(surveys: Surveys) -> list[str]:
                 "of the split."
             )
     return warnings
+
+
+def give_away_warnings(surveys: Surveys, settings: DataSettings) -> list[str]:
+    """Warn of each input that gives an outcome away, and that the settings leave visible."""
+    return [
+        warning
+        for survey in surveys.surveys
+        for topic in survey.topics
+        for warning in (*summed_inputs(topic, settings), *_leaking_inputs(topic, settings))
+    ]
+
+
+def summed_inputs(topic: Topic, settings: DataSettings) -> Iterator[str]:
+    """Warn of an outcome that is the sum of its own inputs. This reads the schema alone."""
+    if topic.items and not settings.hide_own_items:
+        yield (
+            f"{topic.name} is arithmetic on {len(topic.items)} items in its input, which give it "
+            "away. --data.hide_own_items true leaves them out."
+        )
 
 
 def _duplicates(survey: Survey) -> Iterator[str]:
@@ -54,19 +75,15 @@ def _crossed(survey: Survey) -> Iterator[str]:
         )
 
 
-def _leaking_inputs(topic: Topic) -> Iterator[str]:
+def _leaking_inputs(topic: Topic, settings: DataSettings) -> Iterator[str]:
     """Warn of inputs that almost determine an outcome."""
     survey = topic.survey
     rows = [one.answers for one in survey.counted if one.answers[topic.position] is not None]
     outputs = [row[topic.position] for row in rows]
     overall = Counter(outputs)
-    if topic.items:
-        yield (
-            f"{topic.name} is arithmetic on {len(topic.items)} items in its input, which give it "
-            "away. --data.hide_own_items true leaves them out."
-        )
+    hidden = topic.hidden(settings.hide_outcomes, own_items=True)
     for field, at in survey.positions.items():
-        if at == topic.position or field in topic.items:
+        if field in hidden:
             continue
         values = [row[at] for row in rows]
         if field in survey.schema.questions and survey.schema.questions[field].number:
@@ -83,7 +100,11 @@ def _leaking_inputs(topic: Topic) -> Iterator[str]:
             and (overall[answer] / len(rows)) ** hits < _CHANCE
         }
         hits, covered = (sum(pair[n] for pair in predictive.values()) for n in (0, 1))
-        if covered and covered >= _LEAST_SHARE * len(rows):
+        # The ends of any good predictor's scale are nearly pure, so those alone are no leak.
+        answers = survey.schema.answers_of(field)
+        is_graded = len(groups.keys() - {None}) > 2 and (not answers or bool(in_order(answers)))
+        least = _MOST_ROWS if is_graded and None not in predictive else _LEAST_SHARE
+        if covered and covered >= least * len(rows):
             which = "a missing answer" if list(predictive) == [None] else "the answer"
             yield (
                 f"{survey.name}: {which} in the column {field!r} gives away {topic.outcome} for "

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedmental.cache import shared
+from fedmental.config.files import schemas_in
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.data.corpus import Notes
 from fedmental.data.files import check_synthetic
@@ -48,7 +49,7 @@ _READING_OPTIONS = (
 def load_surveys(settings: DataSettings, labelled: bool = True) -> Surveys:
     """Load the surveys that `--data.*` describes, or synthetic ones if there is no path.
 
-    Unless `labelled`, a file may lack its outcome columns.
+    Unless `labelled`, a file may lack any column.
     """
     options = {name: getattr(settings, name) for name in _READING_OPTIONS}
     # The reader sees only what the key holds, so no option can be served another's reading.
@@ -86,7 +87,7 @@ def has_id(respondent: Respondent) -> bool:
 def _load(settings: DataSettings, labelled: bool) -> Surveys:
     """Read or generate the surveys, keep those that were chosen, and note what is dropped."""
     notes = Notes()
-    given = [load_schema(name) for name in as_list(settings.schema)]
+    given = [load_schema(name) for name in schemas_in(as_list(settings.schema))]
     if settings.path is None:
         surveys = _generated(given, settings, notes)
     else:
@@ -128,10 +129,6 @@ def _read_files(
     """Match each file to a schema, and read it by that schema."""
     paths = survey_tables(settings, notes)
     if not labelled:
-        if len(paths) > len(as_list(settings.path)):
-            raise InputError(
-                f"{paths[0].parent}: the folder holds several tables. Give one file at a time."
-            )
         given = _chosen_schemas(given, as_list(settings.surveys))
     known = _known_schemas() if len(given) < len(paths) else []
     expected = _columns([*given, *known])

@@ -158,13 +158,13 @@ def _site_column(sheet: Sheet, schema: Schema, site: str) -> int:
 
 
 def _question_columns(sheet: Sheet, schema: Schema, labelled: bool) -> list[int | None]:
-    """Return each question's column, or None for an outcome that unlabelled data lacks."""
+    """Return each question's column, or None for one that a file to predict for lacks."""
     columns = {name: sheet.find(schema.column_of(name)) for name in schema.questions}
-    optional = set() if labelled else set(map(schema.field_of, schema.outcomes))
+    needs_all = labelled or all(at is None for at in columns.values())
     uses = Counter((at, schema.questions[name].box) for name, at in columns.items())
     for name, at in columns.items():
         is_shared = at is not None and uses[at, schema.questions[name].box] > 1
-        if is_shared or (at is None and name not in optional):
+        if is_shared or (at is None and needs_all):
             raise InputError(
                 f"{sheet.path}, header: no column of its own for {schema.column_of(name)!r}, which "
                 f"the schema {schema.name} reads. Add the column, or give another --data.schema."

@@ -121,7 +121,10 @@ class Topic:
     def hidden(self, all_outcomes: bool, own_items: bool) -> set[str]:
         """Return the fields to leave out of the input when this outcome is predicted."""
         outcomes = self.survey.topics if all_outcomes else [self]
-        return {topic.field for topic in outcomes} | set(self.items if own_items else ())
+        return {topic.field for topic in outcomes} | {
+            *(self.items if own_items else ()),
+            *self.survey.absent,
+        }
 
 
 def _either(answers: list[str]) -> str:

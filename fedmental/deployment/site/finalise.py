@@ -17,7 +17,7 @@ from fedmental.deployment.protocol import Ending
 from fedmental.deployment.site.data import Holdings
 from fedmental.exports.export import export
 from fedmental.reports.page import report
-from fedmental.runs.folder import CONFIG, RESULT, RUN_FORMAT, new_folder, write_json
+from fedmental.runs.folder import CONFIG, RUN_FORMAT, new_folder, write_result
 from fedmental.runs.run import execute
 from fedmental.runs.stored_model import write_model
 from fedmental.runs.surveys import write_schemas
@@ -113,7 +113,7 @@ def _export_joint(received: Received, out: Path) -> None:
     with tempfile.TemporaryDirectory(dir=out.parent) as name:
         run = Path(name)
         (run / CONFIG).write_text(dump_config(config), "utf-8")
-        write_json(run / RESULT, result | received.own_survey)
+        write_result(run, result | received.own_survey)
         write_model(run, holdings.model_with(received.weights), config)
         write_schemas(run, holdings.study.surveys)
         _export(run, out, not privacy or bool(privacy.get("rests_on_partition")))

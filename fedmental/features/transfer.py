@@ -1,0 +1,290 @@
+"""Lay out a linear survey model's weights for a questionnaire that it was not trained on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fedmental.config.settings import Config
+from fedmental.data.headers import column_key, plain
+from fedmental.data.surveys.answers import answer_text
+from fedmental.data.surveys.items import named_item
+from fedmental.data.surveys.schema import Schema
+from fedmental.data.surveys.survey import Topic
+from fedmental.errors import InputError
+from fedmental.features.borrowing import (
+    NEAR,
+    Array,
+    Asked,
+    Embed,
+    Loan,
+    loans_by_meaning,
+    same_question,
+)
+from fedmental.features.survey_columns import Classes, Field, fields_of, shown_fields
+from fedmental.features.wording import are_opposed, positions
+from lightning_modules import CentredClassifier
+
+LEAST_CARRIED = 0.1
+"""A questionnaire must have something near this share of a model's weight to get a score."""
+_SAME_OUTCOME = 0.1  # Learnt outcomes within this cosine of the nearest are averaged.
+_MOST_LISTED = 3
+
+
+@dataclass(frozen=True)
+class Carried:
+    """One new outcome's weights, with a column for each of its schema's own `fields_of`.
+
+    `record` says what was borrowed from where. `source` is the nearest learnt outcome, and `order`
+    has its class for each new answer.
+    """
+
+    centre: Array
+    weight: Array
+    bias: Array
+    source: Topic
+    order: list[int]
+    record: dict[str, Any]
+
+
+class LearntModel:
+    """A trained `CentredClassifier`, and what each of its columns and classes means.
+
+    `unlearnt` names any of the `schemas` whose people took no part in training.
+    """
+
+    def __init__(
+        self, model: Any, schemas: Sequence[Schema], config: Config, unlearnt: Sequence[str] = ()
+    ) -> None:
+        self._config = config
+        self._schemas = {one.name: one for one in schemas if one.name not in unlearnt}
+        self._fields = fields_of(schemas, config.features.share_items)
+        self._centre, self._weight, self._bias = (
+            one.detach().cpu().double().numpy() for one in (model.centre, model.weight, model.bias)
+        )
+        self._columns = slices([len(field.columns) for field in self._fields])
+        classes = Classes.of(schemas, config)
+        self._outcomes = [
+            (topics, rows)
+            for group, rows in zip(classes.groups, slices(classes.sizes), strict=True)
+            if (topics := [one for one in group if one.survey.name in self._schemas])
+        ]
+        self._embed = _embedder(config) if config.features.encoder else None
+
+    def reliance(self, topic: Topic) -> dict[str, float]:
+        """Return each of a learnt survey's fields' share in the variance of an outcome's logits."""
+        _, rows = next(o for o in self._outcomes if topic.name in [t.name for t in o[0]])
+        read = np.flatnonzero(shown_fields(self._fields, topic, self._config)).tolist()
+        names = [self._fields[at].asked_as[topic.survey.name] for at in read]
+        return dict(zip(names, self._reliance(rows, read).tolist(), strict=True))
+
+    def carry(self, topic: Topic) -> Carried:
+        """Work out the weights of another survey's outcome. Raises InputError if none matches."""
+        schema = topic.survey.schema
+        fields = fields_of([schema])
+        if self._embed:  # All at once, which is faster.
+            for one in (schema, *self._schemas.values()):
+                self._embed(
+                    [t for f in one.fields for t in (one.wording_of(f), *one.answers_of(f))]
+                )
+        found = [self._carry(topic, fields, *match) for match in self.matches(topic)]
+        weight, bias = (np.mean([getattr(o, n) for o in found], axis=0) for n in ("weight", "bias"))
+        first = found[0]
+        return Carried(first.centre, weight, bias, first.source, first.order, first.record)
+
+    def matches(self, topic: Topic) -> list[tuple[list[Topic], slice]]:
+        """Return the learnt outcomes that stand for a new one, the nearest first."""
+        schema = topic.survey.schema
+        same = [
+            match
+            for match in self._outcomes
+            if any(_is_same(schema, topic.field, one.survey.schema, one.field) for one in match[0])
+        ]
+        if same:
+            return same[:1]
+        fitting = [
+            match for match in self._outcomes if len(match[0][0].answers) == len(topic.answers)
+        ]
+        if len(fitting) == len(self._outcomes) == len(schema.outcomes) == 1:
+            return fitting
+        if self._embed and fitting:
+            wordings = self._embed([_wording(topics[0]) for topics, _ in fitting])
+            cosines = wordings @ self._embed([_wording(topic)])[0]
+            least = max(cosines.max() - _SAME_OUTCOME, NEAR)
+            if cosines.max() >= NEAR:
+                return [fitting[at] for at in np.argsort(-cosines) if cosines[at] >= least]
+        learnt = "; ".join(
+            f"{one.outcome} ({len(one.answers)} answers)" for (one, *_), _ in self._outcomes
+        )
+        raise InputError(
+            f"{topic.name} ({len(topic.answers)} answers): the model has learnt no such outcome. "
+            f"It predicts: {learnt}. Draft the schema with one of those as its only --outcome."
+        )
+
+    def _carry(
+        self, topic: Topic, fields: list[Field], topics: list[Topic], rows: slice
+    ) -> Carried:
+        schema = topic.survey.schema
+        is_read = np.any([shown_fields(self._fields, one, self._config) for one in topics], axis=0)
+        read = np.flatnonzero(is_read).tolist()
+        learnt = [Asked(self._fields[at], self._wording(self._fields[at])) for at in read]
+        shares = [self._centre[self._columns[at]] for at in read]
+        pushes = [self._pushes(rows, at) for at in read]
+        asked = [Asked(one, schema.wording_of(one.asked_as[schema.name])) for one in fields]
+        shown = np.flatnonzero(shown_fields(fields, topic, self._config)).tolist()
+        loans = {at: self._known(asked[at], schema, learnt) for at in shown}
+        kept = {loan.source for own in loans.values() for loan in own}
+        unknown = [at for at in shown if not loans[at]]
+        if self._embed and unknown and learnt:
+            found = loans_by_meaning([asked[at] for at in unknown], learnt, shares, self._embed)
+            loans.update(zip(unknown, found, strict=True))
+        weights = [np.zeros((len(one.columns), len(topic.answers))) for one in fields]
+        centres = [np.full(len(one.columns), 1e-9) for one in fields]
+        closeness = np.zeros(len(read))
+        order = _class_order(topic, topics[0])
+        for at, own in loans.items():
+            for loan in own:
+                weights[at] += loan.share * loan.answers @ pushes[loan.source]
+                given = loan.answers / np.maximum(loan.answers.sum(axis=0), 1e-12)
+                centres[at] += loan.share * given @ shares[loan.source].clip(min=0)
+                if loan.answers[:-1].any():
+                    closeness[loan.source] = max(closeness[loan.source], loan.similarity)
+        centres = [centre / centre.sum() for centre in centres]
+        # Loans shrink weights, so the borrowed ones are scaled to the spread that they stand for.
+        lent = [at for at in np.flatnonzero(closeness >= NEAR) if at not in kept]
+        wanted = sum(_variance(pushes[at], shares[at]) for at in lent)
+        wanted *= _spread([centres[at] for at in shown]) / _spread(shares)
+        reached = sum(_variance(weights[at], centres[at]) for at in unknown)
+        for at in unknown:
+            weights[at] *= (wanted / (reached or 1)) ** 0.5
+        questions = {fields[at].asked_as[schema.name]: _listed(loans[at], learnt) for at in shown}
+        record = {
+            "outcome": topics[0].name,
+            "carried": float(self._reliance(rows, read) @ (closeness >= NEAR)),
+            "questions": questions,
+        }
+        weight, bias = np.vstack(weights).T[order], self._bias[rows][order]
+        return Carried(np.concatenate(centres), weight, bias, topics[0], order, record)
+
+    def _known(self, new: Asked, schema: Schema, learnt: list[Asked]) -> list[Loan]:
+        """Return the one loan of a question that the model has learnt, or else none."""
+        name = new.field.asked_as[schema.name]
+        for at, one in enumerate(learnt):
+            places = [
+                (self._schemas[s], f) for s, f in one.field.asked_as.items() if s in self._schemas
+            ]
+            if any(_is_same(schema, name, *place) for place in places):
+                loan = same_question(new, at, one)
+                if loan.answers[:-1].any(axis=1).all() or (
+                    not self._embed and loan.answers[:-1].any()
+                ):
+                    return [loan]
+        return []
+
+    def _pushes(self, rows: slice, at: int) -> Array:
+        """Return how far each answer to a question moves each logit from the average answer's."""
+        weight = self._weight[rows, self._columns[at]]
+        weight = weight - weight.mean(axis=0)
+        return weight.T - weight @ self._centre[self._columns[at]]
+
+    def _reliance(self, rows: slice, read: list[int]) -> Array:
+        variances = [
+            _variance(self._pushes(rows, at), self._centre[self._columns[at]]) for at in read
+        ]
+        return np.array(variances) / (sum(variances) or 1)
+
+    def _wording(self, field: Field) -> str:
+        survey = next(name for name in field.asked_as if name in self._schemas)
+        return self._schemas[survey].wording_of(field.asked_as[survey])
+
+
+def is_linear(config: Config) -> bool:
+    """Whether a config's model has one weight for each answer, so that they can be carried over."""
+    is_one_hot = config.features.kind == "answers" and not config.features.class_path
+    return is_one_hot and config.model.resolve() is CentredClassifier
+
+
+def slices(sizes: Sequence[int]) -> list[slice]:
+    """Return consecutive slices of these sizes."""
+    return [slice(stop - size, stop) for size, stop in zip(sizes, np.cumsum(sizes), strict=True)]
+
+
+def _variance(weights: Array, shares: Array) -> float:
+    """Return the variance that a question adds to the logits, if its answers have these shares."""
+    shares = shares.clip(min=0)
+    return float(shares @ np.square(weights - shares @ weights).sum(axis=1))
+
+
+def _spread(shares: Sequence[Array]) -> float:
+    """Return a person's expected squared distance from the centre."""
+    return sum(max(1 - float(own @ own), 1e-6) for own in shares) or 1.0
+
+
+def _is_same(schema: Schema, field: str, other: Schema, other_field: str) -> bool:
+    """Whether two fields are given one `item`, or else have one wording and one name.
+
+    A name alone is not enough: two questionnaires' `Q1` are seldom the same question.
+    """
+    item, other_item = named_item(schema, field), named_item(other, other_field)
+    if item and other_item and plain(item) == plain(other_item):
+        return True
+    wording = plain(schema.wording_of(field))
+    is_named_alike = column_key(field) == column_key(other_field) or " " in wording
+    return is_named_alike and wording == plain(other.wording_of(other_field))
+
+
+def _wording(topic: Topic) -> str:
+    return topic.survey.schema.wording_of(topic.field)
+
+
+def _class_order(new: Topic, learnt: Topic) -> list[int]:
+    """Return the learnt class for each of a new outcome's answers."""
+    ours, theirs = (list(map(answer_text, one.answers)) for one in (new, learnt))
+    if len(ours) != len(theirs):
+        raise InputError(
+            f"{new.name}: has {len(ours)} answers, and the model's {learnt.name} has "
+            f"{len(theirs)}. Give it the same answers."
+        )
+    our_ranks, their_ranks = _ranks(new), _ranks(learnt)
+    if are_opposed(_wording(new), _wording(learnt)):
+        return [their_ranks.index(len(ours) - 1 - rank) for rank in our_ranks]
+    if set(ours) == set(theirs):
+        return list(map(theirs.index, ours))
+    return list(map(their_ranks.index, our_ranks))
+
+
+def _ranks(topic: Topic) -> list[int]:
+    """Rank an outcome's answers by their wording, or else as the schema lists them."""
+    placed = np.array(positions(topic.answers))
+    if np.isnan(placed).any():
+        return list(range(len(placed)))
+    return np.argsort(np.argsort(placed, kind="stable")).tolist()
+
+
+def _listed(loans: list[Loan], learnt: list[Asked]) -> list[dict[str, Any]]:
+    return [
+        {
+            "question": learnt[loan.source].wording,
+            "similarity": round(loan.similarity, 2),
+            "reversed": loan.is_reversed,
+        }
+        for loan in loans[:_MOST_LISTED]
+        if loan.similarity >= NEAR and loan.answers[:-1].any()
+    ]
+
+
+def _embedder(config: Config) -> Embed:
+    """Return a function that embeds each text once, with the config's encoder."""
+    from fedmental.features.sentences import SentenceEncoder  # Transformers is slow to import.
+
+    encoder = SentenceEncoder(replace(config.features, int8=False), config.trainer)
+    known: dict[str, Array] = {}
+
+    def embed(texts: Sequence[str]) -> Array:
+        if missing := sorted(set(texts) - known.keys()):
+            (vectors,) = encoder.embed([missing])
+            known.update(zip(missing, vectors[:, -1].astype(np.float64), strict=True))
+        return np.array([known[text] for text in texts])
+
+    return embed

@@ -1,0 +1,93 @@
+"""Print the commands' results for a person to read."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fedmental.metrics.groups import FEWEST_IN_A_GROUP
+from fedmental.reports.comparison import score_tables
+
+_GROUP_SCORES = ("auroc", "sensitivity", "specificity", "mean_risk", "prevalence")
+
+
+def print_answer_weights(found: dict[str, Any]) -> None:
+    """Print the five answers that weigh most towards each class of each outcome."""
+    for outcome, rows in found["outcomes"].items():
+        # An answer that hardly anybody gave has a weight that is mostly noise.
+        common = [row for row in rows if row["share"] >= 0.02]
+        for name in rows[0]["weights"] if rows else ():
+            print(f"{outcome}, towards {name}:")
+            for row in sorted(common, key=lambda row: -row["weights"][name])[:5]:
+                print(f"  {row['weights'][name]:+6.2f}  {row['question']}: {row['answer']}")
+    print(found["notice"])
+
+
+def print_scores(results: Sequence[dict[str, Any]]) -> None:
+    """Print tables of the runs' test scores."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    for scores in score_tables(results, [result["name"] for result in results]):
+        synthetic = "synthetic " if results[0]["data"]["synthetic"] else ""
+        headings = (text.replace(" ", "\n") for text in scores.headings)
+        title = f"Scores on {synthetic}{scores.tested}"
+        if results[0]["data"].get("noised_scores"):
+            title += ", estimated from counts with noise"
+        table = Table(*headings, title=title, box=box.SIMPLE_HEAD)
+        for line in scores.lines:
+            table.add_row(*line.cells)
+        Console(markup=False, emoji=False, width=200).print(table)
+
+
+def print_evaluation(result: dict[str, Any]) -> None:
+    """Print the result of `evaluate` or `recalibrate`, beside the constant baseline's scores."""
+    unit = "users" if result["task"] == "posts" else "samples"
+    columns = {"model": "test", "constant": "constant"}
+    if "before" in result:
+        columns = {"before": "before", "after": "test", "constant": "constant"}
+    title = f"Scores on {result['counts']['test']} {unit}"
+    print(f"{title:28}" + "".join(f"{name:>10}" for name in columns))
+    for name, score in result["test"].items():
+        if score is not None:
+            print(
+                f"{name:28}"
+                + "".join(f"{_shown(result[key].get(name)):>10}" for key in columns.values())
+            )
+    print(f"The constant is {result['constant_from']}.")
+    for label, name in result.get("label_classes", {}).items():
+        if label != name:
+            print(f"The label {label!r} counts as {name!r}.")
+    for target, own in result["calibration"].items():
+        print(
+            f"Calibration for {target}: the mean predicted risk is {own['mean_risk']:.3f}, and the "
+            f"prevalence {own['prevalence']:.3f}. The Brier score is {own['brier']:.3f}."
+        )
+        if own["bins"]:
+            pairs = (f"{one['mean_risk']:.2f}/{one['prevalence']:.2f}" for one in own["bins"])
+            print(f"  Predicted/observed, from lowest risk to highest: {'  '.join(pairs)}")
+    for column, rows in result.get("by_group", {}).items():
+        _print_groups(column, rows)
+    if "export" in result:
+        print("Each person's score after is from a fit on other people.")
+        print(f"Export: {result['export']}")
+
+
+def _print_groups(column: str, rows: list[dict[str, Any]]) -> None:
+    print(f"By {column}, with 95% intervals:")
+    for row in rows:
+        if "withheld" in row:
+            print(
+                f"  Groups withheld, with under {FEWEST_IN_A_GROUP} people each: {row['withheld']}."
+            )
+            continue
+        print(f"  {row['group']} ({row['people']:,} people), {row['target']}")
+        for name in _GROUP_SCORES:
+            own = row[name]
+            text = (
+                f"{own['value']:.3f} ({own['low']:.3f} to {own['high']:.3f})" if own else "too few"
+            )
+            print(f"    {name:14}{text}")
+
+
+def _shown(score: float | None) -> str:
+    return "n/a" if score is None else f"{score:.3f}"
