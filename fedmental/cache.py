@@ -16,6 +16,7 @@ import platformdirs
 log = logging.getLogger(__name__)
 
 CACHE_VARIABLE = "FEDMENTAL_CACHE"
+_READ_ONLY_VARIABLE = "FEDMENTAL_CACHE_READ_ONLY"
 _DIGEST_BYTES = 32
 
 Value = TypeVar("Value")
@@ -26,6 +27,21 @@ _MOST_SHARED = 6
 def cache_root() -> Path:
     """Return the cache's folder: `$FEDMENTAL_CACHE`, or else the platform's usual one."""
     return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("fedmental"))
+
+
+@contextmanager
+def scratch_cache(folder: Path) -> Iterator[None]:
+    """Within the block, write the cache in `folder`. What the usual one holds is still read."""
+    before = {name: os.environ.get(name) for name in (CACHE_VARIABLE, _READ_ONLY_VARIABLE)}
+    os.environ.setdefault(_READ_ONLY_VARIABLE, str(cache_root().absolute()))
+    os.environ[CACHE_VARIABLE] = str(folder)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            del os.environ[name]
+            if value is not None:
+                os.environ[name] = value
 
 
 def cached(
@@ -48,6 +64,8 @@ def cached(
 def read_cached(entry: str, load: Callable[[IO[bytes]], Value]) -> Value | None:
     """Load a value from the disk cache. Returns None if it is absent or damaged."""
     path = cache_root() / entry
+    if _READ_ONLY_VARIABLE in os.environ and not path.exists():
+        path = Path(os.environ[_READ_ONLY_VARIABLE], entry)
     with suppress(OSError), path.open("rb") as file:
         if file.read(_DIGEST_BYTES) == _digest_of_rest(file, entry):
             file.seek(_DIGEST_BYTES)

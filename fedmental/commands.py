@@ -268,7 +268,9 @@ def _sweep(arguments: list[str]) -> None:
     parser = _Parser("sweep", _sweep.__doc__, epilog="Options of `run` apply to every run.")
     parser.add_argument("study", metavar="STUDY", help="a YAML file, or studies/privacy-cost")
     parser.add_argument("--out", metavar="DIR", help="new, or this sweep's (default: under runs/)")
-    parser.add_argument("--dry-run", "--dry_run", action="store_true", help="only list the runs")
+    parser.add_argument(
+        "--dry-run", "--dry_run", action="store_true", help="only list and check the runs"
+    )
     parser.add_argument("--workers", type=int, default=1, metavar="N", help="runs at a time")
     parser.add_argument(
         "--ray-address", "--ray_address", metavar="HOST:PORT", help="a Ray cluster to run them on"
@@ -280,6 +282,11 @@ def _sweep(arguments: list[str]) -> None:
         for run in swept["runs"]:
             fold = "" if run.get("fold") is None else f", fold {run['fold']}"
             print(f"{run['label']}, seed {run['seed']}{fold}")
+        if refused := [run for run in swept["runs"] if run["error"]]:
+            raise InputError(
+                f"{len(refused)} of {len(swept['runs'])} runs would be refused. The first, "
+                f"{refused[0]['label']}: {refused[0]['error']}"
+            )
         return
     if swept["total_spent"]:
         print(total_in_words(swept["total_spent"]))

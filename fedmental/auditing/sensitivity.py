@@ -5,8 +5,6 @@ only if nothing in their rows changes how anybody else is read, split, featurise
 """
 
 import logging
-import os
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +15,7 @@ from typing import Any, Protocol
 from fedmental.auditing.neighbour_people import PeopleNeighbours
 from fedmental.auditing.neighbour_posts import PostsNeighbours
 from fedmental.auditing.neighbour_surveys import SurveysNeighbours
-from fedmental.cache import CACHE_VARIABLE, cache_root, sharing
+from fedmental.cache import scratch_cache, sharing
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
 
@@ -77,27 +75,11 @@ def scratch_folder() -> Iterator[Path]:
     """Yield a private folder for changed copies of the data. It is deleted with their caches."""
     with (
         tempfile.TemporaryDirectory(prefix="fedmental-") as folder,  # Only its owner can enter.
-        _scratch_cache(Path(folder, "cache")),
+        scratch_cache(Path(folder, "cache")),
         sharing(),
         _unlogged(),
     ):
         yield Path(folder)
-
-
-@contextmanager
-def _scratch_cache(folder: Path) -> Iterator[None]:
-    """Reads what the user's cache holds through links, and adds nothing to it."""
-    if cache_root().is_dir():
-        shutil.copytree(cache_root().absolute(), folder, copy_function=os.symlink)
-    before = os.environ.get(CACHE_VARIABLE)
-    os.environ[CACHE_VARIABLE] = str(folder)
-    try:
-        yield
-    finally:
-        if before is None:
-            del os.environ[CACHE_VARIABLE]
-        else:
-            os.environ[CACHE_VARIABLE] = before
 
 
 @contextmanager

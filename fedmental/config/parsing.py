@@ -5,11 +5,11 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import yaml
 from jsonargparse import SUPPRESS, ArgumentError, ArgumentParser, Namespace
@@ -61,6 +61,7 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
     files = with_recipe(config, files, given)
     arguments = [*file_arguments(files, given), f"--name={name}", *given]
     values = _parse(config, arguments, left_to_the_data(files, given))
+    _check_blanks(config, values)
     for key in PLUGIN_LISTS:
         values["trainer"][key] = _as_plugin_list(values["trainer"][key])
 
@@ -83,6 +84,22 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
         )
     except InputError as error:
         raise InputError(f"{config}: {error}") from error
+
+
+def _check_blanks(config: PathLike, values: dict[str, Any]) -> None:
+    """Raise InputError for an option that is blank or null, and needs a value."""
+    blank = [
+        key for key in ("format", "setting", "seed", "supply", *_SECTIONS) if values[key] is None
+    ]
+    blank += [
+        f"{section}.{one.name}"
+        for section, settings_class in _SECTIONS.items()
+        for one in fields(settings_class)
+        if values[section] and one.name not in PLUGIN_LISTS and values[section][one.name] is None
+        if type(None) not in get_args(one.type)
+    ]
+    if blank:
+        raise InputError(f"{config}: --{blank[0]} is blank. Give it a value, or leave it out.")
 
 
 def parse_config(text: str) -> Config:

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -40,6 +41,7 @@ _COSTS = {"error", "err", "nll", "ce", "mse", "mae", "rmse", "brier", "perplexit
 Setting = Literal["centralized", "federated", "split", "prompted"]
 FeatureKind = Literal["ngrams", "tokens", "embeddings", "markers", "prompts", "columns", "answers"]
 PathLike = str | os.PathLike[str]
+Paths = PathLike | Sequence[PathLike]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import hashlib
 import io
 import json
 import lzma
+import os
 import tarfile
 import zipfile
 import zlib
@@ -15,7 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from fedmental.config.settings import DataSettings, as_list
+from fedmental.config.settings import DataSettings, Paths, as_list
 from fedmental.data.corpus import Notes
 from fedmental.errors import InputError
 
@@ -250,3 +251,13 @@ def json_lines(lines: Iterable[str], where: object) -> Iterator[tuple[int, dict[
                 "JSON Lines has one whole object on each line; mend or remove this one."
             )
         yield number, record
+
+
+def as_paths(path: Paths) -> list[str]:
+    """Return the paths in what `--data.path` takes: one, several, or the text `[a.csv, b.csv]`."""
+    if not isinstance(path, str | os.PathLike):
+        return [text for one in path for text in as_paths(one)]
+    text = os.fspath(path)
+    if text.startswith("[") and text.endswith("]") and not Path(text).exists():
+        return [one.strip().strip("'\"") for one in text[1:-1].split(",")]
+    return [text]

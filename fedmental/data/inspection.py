@@ -1,6 +1,5 @@
 """`fedmental inspect`: what was read, what was dropped, and signs of leakage."""
 
-import os
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,7 +8,7 @@ from typing import Any
 from fedmental.config.settings import DataSettings, PathLike
 from fedmental.data.columns import NoColumn
 from fedmental.data.corpus import Corpus
-from fedmental.data.files import data_paths
+from fedmental.data.files import as_paths, data_paths
 from fedmental.data.posts.loading import load_corpus
 from fedmental.data.readers import data_settings
 from fedmental.data.surveys.inspection import summarise_surveys
@@ -22,8 +21,7 @@ _MOST_SITES_IN_GRID = 30
 
 def inspect(path: PathLike | Sequence[PathLike], **data: Any) -> dict[str, Any]:
     """Summarise a corpus or a survey, or several. Keywords are the `--data.*` options."""
-    paths = [path] if isinstance(path, str | os.PathLike) else path
-    settings = data_settings(path=[os.fspath(one) for one in paths], **data)
+    settings = data_settings(path=as_paths(path), **data)
     are_surveys = settings.schema or any(
         is_known_survey(one, settings) for one in data_paths(settings)
     )

@@ -198,12 +198,12 @@ class LabelBook:
         level, noun = label_text(cell), self._noun
         if not level:
             return
-        if noun != "group" or not re.fullmatch(r"-?[\d.,]+", level):  # Numbers are banded later.
-            self._seen.add(level)
-        if len(level) > _MAX_LABEL_CHARACTERS or len(self._seen) > MAX_CLASSES:
+        self._seen.add(level)
+        is_too_many = len(level) > _MAX_LABEL_CHARACTERS or len(self._seen) > MAX_CLASSES
+        if is_too_many and noun == "label":  # Numbers and rare words are merged into groups later.
             raise InputError(
-                f"{place}: these are not {noun}s: the limits are {MAX_CLASSES} classes and "
-                f"{_MAX_LABEL_CHARACTERS} characters. Name the column with --data.{noun}_column."
+                f"{place}: these are not labels: the limits are {MAX_CLASSES} classes and "
+                f"{_MAX_LABEL_CHARACTERS} characters. Name the column with --data.label_column."
             )
         self._places.setdefault(user, {}).setdefault(level, place)
 

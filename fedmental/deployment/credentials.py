@@ -21,7 +21,8 @@ from cryptography.hazmat.primitives.serialization import (
 
 from fedmental.config.settings import PathLike
 from fedmental.errors import InputError
-from fedmental.runs.folder import new_folder, read_json, write_json
+from fedmental.runs.folder import check_unused, read_json, write_json
+from fedmental.writing import staged
 
 COORDINATOR, ROSTER, POLICY, AUTHORITY = "coordinator", "sites.json", "site.yaml", "authority.pem"
 CERTIFICATE, SERVER_KEY, NODE_KEY, TOKEN = "server.pem", "server.key", "node.key", "token"
@@ -53,7 +54,13 @@ def deploy(sites: Sequence[str], out: PathLike, host: str = "127.0.0.1", port: i
         raise InputError("Sites need different names, of small letters, digits and hyphens.")
     if not (re.fullmatch(r"[A-Za-z0-9.-]{1,253}", host) and 0 < port < 2**16):
         raise InputError("--host must be a name or an IPv4 address, and --port 1 to 65535.")
-    folder = new_folder(out, "deployment")
+    check_unused(out)
+    with staged(Path(out)) as folder:
+        _write_credentials(folder, sites, host, port)
+    return Path(out).absolute()
+
+
+def _write_credentials(folder: Path, sites: Sequence[str], host: str, port: int) -> None:
     # The authority's key is thrown away, so nobody can issue a second certificate.
     signer, key = (ec.generate_private_key(ec.SECP384R1()) for _ in range(2))
     authority = _certificate("FedMental authority", signer, signer, None)
@@ -74,7 +81,6 @@ def deploy(sites: Sequence[str], out: PathLike, host: str = "127.0.0.1", port: i
     }
     _write(folder / COORDINATOR, "coordinate", files | {AUTHORITY: authority})
     write_json(folder / COORDINATOR / ROSTER, {"format": 1, "port": port, "sites": roster})
-    return folder
 
 
 def token_digest(token: str) -> str:

@@ -3,13 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from fedmental.data.corpus import Notes
 from fedmental.data.files import only_table
-from fedmental.data.headers import cell_text, column_key, plain
+from fedmental.data.headers import cell_text, column_key, plain, without_markup
 from fedmental.data.surveys.answers import MISSING, NO_ANSWER, YES_NO, answer_text, as_number
 from fedmental.data.surveys.matching import endings, slug
 from fedmental.data.table import open_table
@@ -23,9 +23,15 @@ _COLUMNS = {
     "label": ("label", "variable label", "field label", "wording"),
     "question": ("question", "question text", "description"),
     "answers": ("answers", "codes", "values", "choices", "choices, calculations, or slider labels"),
+    "type": ("field type",),
+    "identifier": ("identifier?", "identifier"),
     "file": ("file", "survey", "table", "dataset", "site", "cycle", "wave", "year"),
 }
 _CODED = re.compile(r"(-?\d+(?:\.\d+)?|\w+(?=\s*=))\s*(?:=|:\s|,\s)\s*(.+)")
+
+_REDCAP_CODED = re.compile(r"([\w.-]+)\s*,\s*(.+)")
+_REDCAP_CHOICES = {"yesno": "0, No | 1, Yes", "truefalse": "0, No | 1, Yes"}
+_REDCAP_LISTS = ("radio", "dropdown", "checkbox")
 
 _MOST_STEPS = 10
 _NUMBER = r"(-?\d+(?:\.\d+)?)"
@@ -43,6 +49,7 @@ class Entry:
     label: str
     question: str
     answers: tuple[tuple[str, str], ...]
+    identifies: bool = False
 
 
 class Codebook:
@@ -101,26 +108,43 @@ class Codebook:
         return columns
 
     def _add(self, row: dict[str, str], place: str) -> None:
+        kind, choices = plain(row.get("type", "")), row.get("answers", "")
+        if (
+            "type" in row and kind not in _REDCAP_LISTS
+        ):  # It may hold a formula, or a slider's ends.
+            choices = _REDCAP_CHOICES.get(
+                kind, "" if kind in ("calc", "slider", "sql") else choices
+            )
         entry = Entry(
-            " ".join(row.get("label", "").split()),
-            " ".join(row.get("question", "").split()),
-            _answers(row.get("answers", "")),
+            without_markup(row.get("label", "")),
+            without_markup(row.get("question", "")),
+            _answers(choices, _REDCAP_CODED if kind in _REDCAP_LISTS else _CODED),
+            plain(row.get("identifier", "")) in ("y", "yes", "1", "true"),
         )
+        variable = plain(row["variable"])
+        described = {variable: entry}
+        if kind == "checkbox":  # The export has a column for each box.
+            described = {
+                f"{variable}___{re.sub('[.-]', '_', code.casefold())}": replace(
+                    entry, label=f"{entry.label} - {label}", answers=()
+                )
+                for code, label in entry.answers
+            }
         entries = self._entries.setdefault(slug(row.get("file", "")), {})
-        if entries.setdefault(plain(row["variable"]), entry) != entry:
+        if any(entries.setdefault(name, own) != own for name, own in described.items()):
             raise InputError(
                 f"{place}: an earlier row describes this variable differently. Keep one row, with "
                 "all its answers as `1 = Yes | 2 = No`, or say whose each is in a column `file`."
             )
 
 
-def _answers(cell: str) -> tuple[tuple[str, str], ...]:
+def _answers(cell: str, pattern: re.Pattern[str]) -> tuple[tuple[str, str], ...]:
     """Parse a cell such as `1 = Yes | 2 = No` into pairs of a code and a label."""
     separator = r"[|\r\n]" if re.search(r"[|\r\n]", cell) else ";"
     pairs = []
     for part in re.split(separator, cell):
-        text = " ".join(part.split())
-        coded = _CODED.fullmatch(text)
+        text = without_markup(part)
+        coded = pattern.fullmatch(text)
         if coded:
             pairs.append((coded[1], coded[2]))
         elif text:

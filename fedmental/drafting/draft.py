@@ -15,6 +15,7 @@ _HEADING = (
     "# Add codes that mean no answer, such as -99, under `missing`.\n"
     "# It quotes the file. Before a private run, check its lists with `fedmental declare`.\n"
 )
+_MOST_POINTS = 8
 
 
 @dataclass(eq=False)
@@ -95,7 +96,7 @@ class Draft:
             head["id"] = self.id
         if self.missing:
             head["missing"] = self.missing
-        text = _HEADING + _yaml(head, flow=False)
+        text = _HEADING + self._summary() + _yaml(head, flow=False)
         if self.invalid_if:
             text += "# Previews and tests of the survey.\n"
             text += _yaml({"invalid_if": self.invalid_if}, flow=None)
@@ -111,6 +112,39 @@ class Draft:
             text += "scales:\n" + "".join(map(_scale, self.totals))
         outcomes = {name: self._outcome(name) for name in self.outcomes}
         return text + _yaml({"outcomes": outcomes}, flow=None if outcomes else False)
+
+    def _summary(self) -> str:
+        """Return, as comments, the few things that can change a result the most."""
+        outcomes = [one for one in self.columns if one.is_outcome]
+        points = [
+            f"The outcome {one.name[:60]!r}: {text}" for one in outcomes for text in one.comments
+        ]
+        points += [
+            f"{one.name}: {one.comment}"
+            for one in self.totals
+            if one.comment and one.name in self.outcomes
+        ]
+        if self.dropped:
+            points.append(
+                f"Dropped columns: {sum(map(len, self.dropped.values()))}. --keep COLUMN reads one."
+            )
+        if coded := [one for one in self.columns if one.guessed_missing]:
+            points.append(f"Questions with codes that were taken as no answer: {len(coded)}.")
+        if others := sum(len(one.comments) for one in self.columns if not one.is_outcome):
+            points.append(
+                f"Other comments, on single questions, which seldom change a score: {others}."
+            )
+        lines = (
+            f"# {line}\n"
+            for point in points[-_MOST_POINTS:]
+            for line in textwrap.wrap(
+                "".join(filter(str.isprintable, point)),
+                96,
+                initial_indent="- ",
+                subsequent_indent="  ",
+            )
+        )
+        return "".join(["# Check these first:\n", *lines]) if points else ""
 
     def _outcome(self, name: str) -> dict[str, Any]:
         for total in self.totals:

@@ -27,6 +27,8 @@ from fedmental.errors import InputError
 
 IDENTIFYING = "Identifying."
 TOOLS_OWN = "Dates, row numbers and the survey tool's own columns."
+DESIGN = "Sampling weights, strata and clusters, which describe the survey and not the person."
+DEMOGRAPHIC = "Demographic."
 FREE_TEXT = "Free text, which can identify people. A question with `text: true` would read it."
 
 _IDENTIFYING = re.compile(
@@ -39,8 +41,23 @@ _PHONE = re.compile(r"\b(\w*phone|mobile|cell|tel|fax|whats ?app|contact)\b")
 _DEMOGRAPHIC = re.compile(
     r"\b(age|how old|gender|sex|race|ethnic\w*|religion|nationality|citizenship|country|city|town"
     r"|county|region|province|territory|marital|married|orientation|occupation|profession"
-    r"|(which|what|us) state)\b|^state$"
+    r"|(which|what|us) state|sexo|sexe|sesso|geschlecht|geslacht|g[e\u00e9]nero|edad|idade|et\u00e0"
+    r"|\u00e2ge|leeftijd|raza|ra\u00e7a|etnia|estado civil|nacionalidad"
+    r"|religi\u00f3n)\b|^(state|alter)$"
 )
+_IDENTITY = re.compile(
+    r"^(are you|do you (identify|consider yourself|describe yourself)|is the respondent|)"
+    r"( as)?( an?| of)? ?"
+    r"(trans|transgender|non ?binary|lgbt\w*|gay|lesbian|bisexual|hispanic|latin[oax]|indigenous)\b"
+)
+_DESIGN = re.compile(
+    r"^(wt\w*(\dyr|prp)\w*|wtdr\w+|sdmv\w+|sddsrvyr|ridstatr|psu|v?psu\w*|strat(um|a)\w*|ststr|verep"
+    r"|vestr\w*|\w*(llcp|final|anal|pers|sample?|rep|psp|design|svy)(wt|wgt|wght)\w*|wtfa\w*|[pd]weight"
+    r"|wgt\d*)$|\b(sampl(e|ing)|survey|design|replicate|exam|interview|analysis) (weights?|unit)\b"
+    r"|\bpseudo (psu|stratum)\b"
+)
+_PLACE_OR_TIME = re.compile(r"\b(lat(itude)?|lon(g|gitude)?|lng|date|timestamp|dob|id|ip)\b")
+_DECIMAL = re.compile(r"-?\d{0,6}[.,]\d+(e-\d+)?|-?\de-\d+")
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b")
 _CHECKED = {"no": ["unchecked"], "yes": ["checked"]}
 _LONGEST_ANSWER, _MOST_RATINGS = 120, 12
@@ -79,8 +96,8 @@ def tally_file(file: Path, expected: Sequence[str], settings: DataSettings, note
                 seen[cell if isinstance(cell, str) else cell_text(cell)] += 1
     if preview_count:
         notes.warnings.append(
-            f"{file.name}: {preview_count:,} rows are previews or tests of the survey. The draft's "
-            "`invalid_if` leaves them out."
+            f"{file.name}: {preview_count:,} rows are previews or tests of the survey, or are "
+            "marked as spam or synthetic. The draft's `invalid_if` leaves them out."
         )
     cells = [Counter[str]() for _ in sheet.names]
     for own, seen in zip(cells, written, strict=True):
@@ -152,24 +169,34 @@ def reason_to_drop(
         return "Empty."
     if not wording or all(map(_DATE.match, counts)):
         return TOOLS_OWN
+    if any(map(_DESIGN.search, texts)):
+        return DESIGN
     # "Does your country offer care?" is no demographic, and its answers show it.
     closed = len(wording.split()) > 4 and not counts.keys().isdisjoint({"yes", "no", "agree"})
     closed |= not counts.keys().isdisjoint({"sometimes", "often", "strongly agree", "not at all"})
     closed &= answers is not None
+    is_long_choice = len(wording.split()) > 12 and "answers" in (answers or {})
+    is_measured = sum(map(is_decimal, counts)) > len(counts) / 2
     is_amount = all(len(text) < 5 for text in counts) or (in_order(list(counts)[:30]) and answers)
-    if _look_identifying(counts) or (not closed and any(map(_IDENTIFYING.search, texts))):
+    if is_measured:
+        if any(map(_PLACE_OR_TIME.search, texts)):
+            return IDENTIFYING
+    elif _look_identifying(counts):
         return IDENTIFYING
-    if (
-        any(map(_PHONE.search, texts))
-        and not closed
-        and (not is_amount or _has_long_numbers(counts))
-    ):
-        return IDENTIFYING
-    if not closed and any(map(_DEMOGRAPHIC.search, texts)):
-        return "Demographic."
+    elif not (closed or is_long_choice):
+        is_phone = any(map(_PHONE.search, texts)) and (not is_amount or _has_long_numbers(counts))
+        if is_phone or any(map(_IDENTIFYING.search, texts)):
+            return IDENTIFYING
+    if any(map(_IDENTITY.search, texts)) or (not closed and any(map(_DEMOGRAPHIC.search, texts))):
+        return DEMOGRAPHIC
     if any(map(has_doubtful_comma, counts)) and not (answers and "answers" in answers):
         return "A comma, as in 1,234, may mark decimals or thousands. Save the numbers without it."
     return FREE_TEXT if answers is None else None
+
+
+def is_decimal(text: str) -> bool:
+    """Whether a value is a number with a fraction, whose many digits identify nobody."""
+    return bool(_DECIMAL.fullmatch(text))
 
 
 def _has_long_numbers(counts: Counter[str]) -> bool:
@@ -178,7 +205,12 @@ def _has_long_numbers(counts: Counter[str]) -> bool:
 
 def _look_identifying(counts: Counter[str]) -> bool:
     """Whether the values are addresses, phone numbers or serial numbers."""
-    if sum(count for text, count in counts.items() if could_identify(text)) > counts.total() / 3:
+    if (
+        sum(
+            count for text, count in counts.items() if could_identify(text) and not is_decimal(text)
+        )
+        > counts.total() / 3
+    ):
         # A few round sums, such as incomes, are no phone numbers.
         return not all(text.endswith("000") for text in counts)
     if len(counts) < _FEWEST_TO_TELL or len(counts) < 0.8 * counts.total():

@@ -118,16 +118,56 @@ def _recognised(columns: Sequence[Column]) -> dict[Item, Column]:
 
     An item that is asked twice, as before and after a treatment, is left out.
     """
-    pairs = [(item, one) for one in columns if (item := _by_wording(one) or _by_name(one))]
+    pairs = _candidates(columns, may_be_total=False)
     uses = Counter(item for item, _ in pairs)
     found = {item: column for item, column in pairs if uses[item] == 1}
     numbers = sorted(number for family, number in uses if family == "phq")
-    if numbers[-1:] > [10]:  # The PHQ-15 asks other things.
+    if numbers[-1:] > [12]:  # The PHQ-15 asks other things.
         return {item: column for item, column in found.items() if item[0] != "phq"}
     if numbers == [1, 2, 3, 4] and not any(map(_by_wording, found.values())):
         # Which two are on depression differs from form to form.
         return {("phq-4" if f == "phq" else f, n): column for (f, n), column in found.items()}
     return found
+
+
+def _candidates(columns: Sequence[Column], may_be_total: bool) -> list[tuple[Item, Column]]:
+    """Pair columns with the items that their wordings or names suggest.
+
+    Among numbered items, a lettered one such as `GADE` is the question on difficulty.
+    """
+    numbered = {match[1] for one in columns if (match := _NAME.fullmatch(plain(one.name)))}
+    pairs = []
+    for column in columns:
+        item = _by_wording(column)
+        lettered = _LETTERED.fullmatch(plain(column.name))
+        is_short = may_be_total or len(column.counts) <= len(_ANSWERS)  # `phq9` may be the total.
+        if not item and is_short and not (lettered and lettered[1] in numbered):
+            item = _by_name(column)
+        if item:
+            pairs.append((item, column))
+    return pairs
+
+
+def why_no_total(columns: Sequence[Column], name: str) -> str | None:
+    """Say why the columns make no total of this name. Returns None if it is no known instrument."""
+    form = next((one for one in _FORMS if column_key(name).startswith(column_key(one.name))), None)
+    if form is None:
+        return None
+    pairs = _candidates(columns, may_be_total=True)
+    first_code = int(
+        sum("4" in one.counts for _, one in pairs) > sum("0" in one.counts for _, one in pairs)
+    )
+    for item in form.items:
+        own = [column for found, column in pairs if found == item]
+        if not own:
+            return f"no column is named or worded as its item {item[1]}"
+        if len(own) > 1:
+            return f"its item {item[1]} is both {own[0].name!r} and {own[1].name!r}; --drop one"
+        if not _coding(own[0], first_code):
+            codes = [str(first_code + at) for at in range(len(_ANSWERS))]
+            odd = sorted(own[0].counts.keys() - {*codes, *_ANSWERS}, key=own[0].counts.__getitem__)
+            return f"its item {own[0].name!r} has an unknown answer, {odd[0][:40]!r}"
+    return "there are over 12 numbered items, as in the PHQ-15; --drop those that are not its own"
 
 
 def _by_wording(column: Column) -> Item | None:
@@ -143,8 +183,6 @@ def _by_wording(column: Column) -> Item | None:
 
 def _by_name(column: Column) -> Item | None:
     name = plain(column.name)
-    if len(column.counts) > len(_ANSWERS):  # `phq9` may be the total.
-        return None
     if match := _NHANES.fullmatch(name):
         return "phq", int(match[1])
     if match := _NAME.fullmatch(name):

@@ -1,14 +1,16 @@
 """Resolve `--outcome` in a draft: to a column, a cut-off, a tick box or an instrument's total."""
 
+import difflib
 import re
 from collections.abc import Sequence
 
 from fedmental.data.corpus import Notes
 from fedmental.data.headers import column_key, plain
+from fedmental.data.surveys.answers import is_score
 from fedmental.data.surveys.schema import MAX_OUTCOME_ANSWERS
 from fedmental.data.surveys.sheet import Sheet
 from fedmental.drafting.draft import Column, Draft, Total
-from fedmental.drafting.instruments import find_totals, is_ready_made_total
+from fedmental.drafting.instruments import find_totals, is_ready_made_total, why_no_total
 from fedmental.drafting.questions import box_named
 from fedmental.errors import InputError
 
@@ -32,11 +34,12 @@ def choose_outcomes(
         _add_totals(draft, totals, notes)
     for name in names:
         if all(name in own for own in absent):
-            others = " or of the other files" if len(drafts) > 1 else ""
-            raise InputError(
-                f"{drafts[0].file}, header{others}: no one column is named {name!r}. Check "
-                "--outcome; `fedmental schema PATH` with no options lists the names."
-            )
+            cause = why_no_total(drafts[0].columns, name)
+            if cause:
+                raise InputError(
+                    f"{drafts[0].file}: cannot add up {name}, since {cause}. Correct that."
+                )
+            raise no_such_column(sheets, without_cut_off(name), "--outcome")
     for draft, own in zip(drafts, absent, strict=True):
         if own and not draft.outcomes:
             raise InputError(
@@ -51,6 +54,22 @@ def choose_outcomes(
         for column in draft.columns:
             if column.is_outcome and not (column.counts and column.coding):
                 raise _unfit_outcome(column)
+
+
+def no_such_column(sheets: Sequence[Sheet], name: str, option: str) -> InputError:
+    """Return the error for a name that no file has, with the columns that come nearest to it."""
+    names = {plain(one): one for sheet in sheets for one in sheet.names}
+    words = plain(name).split()
+    near = [one for one in names if all(word in one for word in words)]
+    near = near or difflib.get_close_matches(plain(name), names)
+    others = " or of the other files" if len(sheets) > 1 else ""
+    remedy = "`fedmental schema PATH` with no options lists the names"
+    if near:
+        remedy = f"the nearest are {', '.join(repr(names[one]) for one in near[:3])}"
+    return InputError(
+        f"{sheets[0].path}, header{others}: no one column is named {name!r}. Check {option}; "
+        f"{remedy}."
+    )
 
 
 def _outcome_field(draft: Draft, sheet: Sheet, totals: Sequence[Total], name: str) -> str | None:
@@ -101,6 +120,12 @@ def check_outcomes(drafts: Sequence[Draft], notes: Notes) -> None:
         given = {answer for one in same for answer in one.counts}
         if len(given) < 2 or not 2 <= len(column.coding) <= MAX_OUTCOME_ANSWERS:
             raise _unfit_outcome(column)
+        if is_score(column.coding):
+            notes.warnings.append(
+                f"{column.file.name}: {column.name!r} looks like a score, and its "
+                f"{len(column.coding)} values become separate classes. Cut it in two, as in "
+                f"--outcome '{column.name}>=10', or model the number with `fedmental regress`."
+            )
         if len(same) == 1 and len(drafts) > 1:
             notes.warnings.append(
                 f"{column.file.name}: no other file has the outcome {column.name!r} with like "
@@ -119,7 +144,7 @@ def _unfit_outcome(column: Column) -> InputError:
     return InputError(
         f"{column.file}, column {column.name!r}: has {count} different answers, and an outcome "
         f"needs 2 to {MAX_OUTCOME_ANSWERS}. Name another, or cut numbers in two, as in --outcome "
-        f"'{column.name}>=10'."
+        f"'{column.name}>=10'. To model a number, use `fedmental regress`."
     )
 
 

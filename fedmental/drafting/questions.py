@@ -25,10 +25,23 @@ from fedmental.data.surveys.sheet import (
 )
 from fedmental.drafting.codebook import Entry, describe
 from fedmental.drafting.draft import Column, Draft
-from fedmental.drafting.guessing import FREE_TEXT, TOOLS_OWN, Tally, guess_answers, reason_to_drop
+from fedmental.drafting.guessing import (
+    DEMOGRAPHIC,
+    FREE_TEXT,
+    TOOLS_OWN,
+    Tally,
+    guess_answers,
+    reason_to_drop,
+)
 from fedmental.drafting.owners import Owners
 
 _OTHER = "other"
+# REDCap's missing data codes, such as "asked but unknown" and "not asked".
+_REDCAP_MISSING = frozenset(
+    "ni inv unk nask asku nav msk navu np qs qi trc unc der pinf ninf".split()
+)
+_COPING = re.compile(r"humou?r|denial|venting|self.?blame|reframing|disengagement|cop(e|ing)\b")
+_COUNT = re.compile(r"how many|number of")
 _FEWEST_TO_SHOW_RARITY = 20
 _MOST_WRITTEN_IN = 0.3
 
@@ -63,6 +76,9 @@ def sort_columns(draft: Draft, tally: Tally, wishes: Wishes, owners: Owners) -> 
         ):
             _hide_write_ins(column, owners)
         reason = wishes.unwanted.get(at)
+        entry = wishes.entries.get(plain(name))
+        if entry and entry.identifies and not (reason or column.is_outcome or at in wishes.kept):
+            reason = "Identifying, as the codebook says."
         if not (reason or column.is_outcome or at in wishes.kept):
             reason = (
                 TOOLS_OWN
@@ -92,6 +108,8 @@ def _drop_reason(tally: Tally, at: int, column: Column, boxes: list[str]) -> str
         counts = Counter(dict.fromkeys(boxes, 2))
         return reason_to_drop(column.name, column.wording, counts, {"answers": boxes})
     reason = reason_to_drop(column.name, column.wording, column.counts, column.kind)
+    if reason == DEMOGRAPHIC and _is_coping_score(column, tally):
+        return None
     given = tally.counts[at]
     is_closed = len(given) < given.total() and all(map(is_on_a_scale, given))
     is_closed |= column.is_described
@@ -99,6 +117,12 @@ def _drop_reason(tally: Tally, at: int, column: Column, boxes: list[str]) -> str
     if not reason and not is_closed and is_write_in(tally.sheet, at):
         return FREE_TEXT
     return reason
+
+
+def _is_coping_score(column: Column, tally: Tally) -> bool:
+    """Whether a column such as `Religion` is a scale of the COPE, and not a person's faith."""
+    is_named = "religion" in plain(column.wording) and bool(column.numbers)
+    return is_named and any(_COPING.search(plain(one)) for one in tally.sheet.wordings)
 
 
 def _column(tally: Tally, at: int, wishes: Wishes) -> Column:
@@ -109,6 +133,10 @@ def _column(tally: Tally, at: int, wishes: Wishes) -> Column:
     wording = " ".join(sheet.wordings[at].replace("_", " ").split())[:500]
     counts = tally.counts[at].copy()
     column = Column(sheet.path, sheet.names[at], wording, counts, None, is_outcome)
+    if is_from_redcap(sheet):
+        column.missing += sorted(_REDCAP_MISSING.intersection(counts))
+        for code in column.missing:
+            del counts[code]
     column.kind = guess_answers(counts, is_outcome)
     entry = wishes.entries.get(plain(column.name))
     if entry is None and sheet.variables:
@@ -128,6 +156,8 @@ def _column(tally: Tally, at: int, wishes: Wishes) -> Column:
 def _take_out_codes(column: Column) -> None:
     """Move likely no-answer codes to the column's `missing`, and guess its kind again."""
     codes = likely_no_answers(column.counts, column.is_outcome)
+    if _COUNT.search(plain(column.wording)):  # Somebody may well have 7 of them.
+        codes = [code for code in codes if not (code.isdecimal() and len(code) == 1)]
     if not codes:
         return
     column.missing += codes

@@ -3,24 +3,28 @@
 import logging
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from fedmental.config.settings import DataSettings, PathLike, as_list
 from fedmental.data.corpus import Notes
+from fedmental.data.files import as_paths
 from fedmental.data.headers import plain
 from fedmental.data.readers import data_settings
 from fedmental.data.surveys.answers import NO_ANSWER
 from fedmental.data.surveys.ids import counts_upwards, find_id, own_id
-from fedmental.data.surveys.matching import file_names, slug, survey_tables
-from fedmental.data.surveys.sheet import Sheet, is_from_redcap, open_sheet
+from fedmental.data.surveys.loading import known_schemas
+from fedmental.data.surveys.matching import Header, file_names, slug, survey_tables
+from fedmental.data.surveys.sheet import Sheet, is_from_redcap, is_tools_own, open_sheet
 from fedmental.drafting.codebook import Codebook, Entry
 from fedmental.drafting.draft import Draft
 from fedmental.drafting.guessing import Tally, tally_file
 from fedmental.drafting.outcomes import (
     check_outcomes,
     choose_outcomes,
+    no_such_column,
     outcome_columns,
     without_cut_off,
 )
@@ -28,6 +32,7 @@ from fedmental.drafting.owners import Owners
 from fedmental.drafting.questions import Wishes, sort_columns
 from fedmental.drafting.shared_items import share_items
 from fedmental.errors import InputError
+from fedmental.writing import write_files
 
 log = logging.getLogger(__name__)
 
@@ -53,8 +58,7 @@ def schema(
     keywords are `--data.sheet`, `--data.encoding`, `--data.site_column` and `--data.reader`.
     """
     notes = Notes()
-    paths = [path] if isinstance(path, str | os.PathLike) else path
-    settings = data_settings(path=[os.fspath(one) for one in paths], **data)
+    settings = data_settings(path=as_paths(path), **data)
     outcomes, drop, keep = (
         as_list(names if isinstance(names, str) else list(names))
         for names in (outcomes, drop, keep)
@@ -64,6 +68,9 @@ def schema(
     expected = [*outcomes, *map(without_cut_off, outcomes), *drop, *keep]
     expected += [*as_list(id_column), *(book.variables if book else ())]
     tallies = [tally_file(file, expected, settings, notes) for file in files]
+    chosen = {plain(name) for name in (*map(without_cut_off, outcomes), *keep, *as_list(id_column))}
+    drop = [one for one in _with_patterns(drop, tallies) if one in drop or plain(one) not in chosen]
+    keep = _with_patterns(keep, tallies)
     for names, option in ((drop, "--drop"), (keep, "--keep"), (as_list(id_column), "--id")):
         _check_names(tallies, names, option)
 
@@ -88,6 +95,7 @@ def schema(
         asked.append(wishes)
     for draft, tally, wishes in zip(drafts, tallies, asked, strict=True):
         sort_columns(draft, tally, wishes, owners)
+        _take_known_wordings(draft, tally.sheet)
         _warn_of_codes(draft, notes)
     choose_outcomes(drafts, [tally.sheet for tally in tallies], outcomes, notes)
     if len(drafts) > 1:
@@ -116,12 +124,18 @@ def _name_of(file: Path) -> str:
 
 def _entries(book: Codebook, sheet: Sheet, notes: Notes) -> dict[str, Entry]:
     entries = book.entries_for(sheet.path)
-    absent = [name[:40] for name in sheet.names if plain(name) not in entries]
+    absent = [name for name in sheet.names if plain(name) not in entries]
     if len(absent) == len(sheet.names):
         raise InputError(
             f"{book.path}: describes no column of {sheet.path}. Check its variables' names, and "
             "that its column of files has this file's name or a part of it."
         )
+    is_redcap = is_from_redcap(sheet)
+    absent = [
+        name[:40]
+        for name in absent
+        if not (is_tools_own(name, is_redcap) or name.endswith("_timestamp"))
+    ]
     if absent:
         notes.warnings.append(
             f"{sheet.path.name}: {len(absent)} columns are not in the codebook: "
@@ -146,11 +160,29 @@ def _take_out_no_answers(tally: Tally) -> list[str]:
 def _check_names(tallies: Sequence[Tally], names: Sequence[str], option: str) -> None:
     for name in names:
         if all(tally.sheet.find(name) is None for tally in tallies):
-            others = " or of the other files" if len(tallies) > 1 else ""
-            raise InputError(
-                f"{tallies[0].sheet.path}, header{others}: no one column is named {name!r}. Check "
-                f"{option}; `fedmental schema PATH` with no options lists the names."
-            )
+            raise no_such_column([tally.sheet for tally in tallies], name, option)
+
+
+def _with_patterns(names: Sequence[str], tallies: Sequence[Tally]) -> list[str]:
+    """Replace each pattern such as `*diagnosed*` with the columns that it matches, if any."""
+    columns = list(dict.fromkeys(name for tally in tallies for name in tally.sheet.names))
+    found = []
+    for name in names:
+        is_pattern = "*" in name and plain(name) not in map(plain, columns)
+        pattern = ".*".join(map(re.escape, plain(name).split("*")))
+        matches = [one for one in columns if is_pattern and re.fullmatch(pattern, plain(one))]
+        found += matches or [name]
+    return found
+
+
+def _take_known_wordings(draft: Draft, sheet: Sheet) -> None:
+    """Word the columns that have only a code as a shipped schema does, if the file fits one."""
+    header = Header(sheet.path, sheet.keys)
+    for known in filter(header.fits, known_schemas()):
+        wordings = {plain(name): one.wording for name, one in known.questions.items()}
+        for column in draft.columns:
+            if " " not in column.name and column.wording == column.name.replace("_", " "):
+                column.wording = wordings.get(plain(column.name), column.wording)
 
 
 def _unwanted_columns(sheet: Sheet, drop: Sequence[str], site: str | None) -> dict[int, str]:
@@ -222,8 +254,7 @@ def _write(drafts: Sequence[Draft], folder: Path) -> None:
             raise InputError(f"{target}: already exists. Give another --out, or remove it.")
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file. Give --out a folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    for draft, target in zip(drafts, targets, strict=True):
-        with target.open("x", encoding="utf-8") as file:
-            file.write(draft.text())
-    log.info("Read the drafts, then give --data.schema '[%s]'.", ", ".join(map(str, targets)))
+    write_files({path: draft.text().encode() for draft, path in zip(drafts, targets, strict=True)})
+    is_whole = len(list(folder.glob("*.y*ml"))) == len(targets)
+    given = str(folder) if is_whole else f"[{', '.join(map(str, targets))}]"
+    log.info("Read the drafts, then give --data.schema %s.", shlex.quote(given))

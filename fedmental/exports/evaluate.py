@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from fedmental.config.parsing import Overrides, as_arguments, load_config
-from fedmental.config.settings import PathLike, as_list
+from fedmental.config.settings import PathLike, Paths, as_list
 from fedmental.data.corpus import Corpus, Notes
+from fedmental.data.files import as_paths
 from fedmental.data.headers import column_key
 from fedmental.data.labels import label_text
 from fedmental.data.partition import FEWEST, count_classes
@@ -19,7 +20,7 @@ from fedmental.data.surveys.schema import Schema
 from fedmental.data.surveys.survey import Sample, Survey
 from fedmental.errors import InputError
 from fedmental.exports.label_classes import map_labels
-from fedmental.exports.loading import Paths, as_paths, is_given, open_model
+from fedmental.exports.loading import is_given, open_model
 from fedmental.exports.predict import classify_users
 from fedmental.exports.questionnaires import decision_name
 from fedmental.exports.respondents import SurveyModel

@@ -1,9 +1,7 @@
 """Open a run or an export, to answer for the people in another file."""
 
 import logging
-import os
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +17,6 @@ from fedmental.runs.stored_model import StoredModel, read_decisions, stored_conf
 
 log = logging.getLogger(__name__)
 
-Paths = PathLike | Sequence[PathLike]
 
 # These described the training file or machine, and not the model.
 _AFRESH = {
@@ -116,13 +113,3 @@ def _check_has_threshold(stored: StoredModel) -> None:
             f"--threshold: {stored.folder} does not know which class is at risk. Leave it out, or "
             "train again with --data.at_risk."
         )
-
-
-def as_paths(path: Paths) -> list[str]:
-    """Return the paths in what `--data.path` takes: one, several, or the text `[a.csv, b.csv]`."""
-    if not isinstance(path, str | os.PathLike):
-        return [os.fspath(one) for one in path]
-    text = os.fspath(path)
-    if text.startswith("[") and text.endswith("]") and not Path(text).exists():
-        return [one.strip().strip("'\"") for one in text[1:-1].split(",")]
-    return [text]

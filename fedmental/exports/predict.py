@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from fedmental.config.parsing import Overrides
-from fedmental.config.settings import PathLike
+from fedmental.config.settings import PathLike, Paths
 from fedmental.data.corpus import User
+from fedmental.data.files import as_paths
 from fedmental.data.posts.loading import load_unlabelled
 from fedmental.data.surveys.survey import Sample
 from fedmental.errors import InputError
-from fedmental.exports.loading import Paths, as_paths, open_model
+from fedmental.exports.loading import open_model
 from fedmental.exports.respondents import SurveyModel
 from fedmental.features.posts import featurise
 from fedmental.metrics.answering import logits_of

@@ -10,7 +10,7 @@ import numpy as np
 
 from fedmental.config.parsing import Overrides, as_arguments, load_config
 from fedmental.config.sections import DecisionSettings
-from fedmental.config.settings import PathLike
+from fedmental.config.settings import PathLike, Paths
 from fedmental.data.surveys.schema import dump_schema
 from fedmental.errors import InputError
 from fedmental.exports.evaluate import calibration_scores, labelled_people
@@ -24,7 +24,7 @@ from fedmental.exports.layout import (
     Manifest,
     decision_tensors,
 )
-from fedmental.exports.loading import Paths, open_model
+from fedmental.exports.loading import open_model
 from fedmental.exports.wording import section
 from fedmental.metrics.calibration import choose_decision
 from fedmental.metrics.decision import Array, Decision

@@ -9,6 +9,7 @@ from fedmental.exports.data_flows import what_leaves, who_is_trusted
 from fedmental.exports.wording import as_text, not_covered, section
 from fedmental.privacy.caveats import partition_caveats
 from fedmental.privacy.public import PublicFacts
+from fedmental.writing import write_files
 from strategies.distributed import with_less_noise
 
 
@@ -36,9 +37,7 @@ def statement(config: PathLike, overrides: Overrides = (), *, out: PathLike | No
     ]
     page = "\n".join(parts)
     if out is not None:
-        Path(out).parent.mkdir(parents=True, exist_ok=True)
-        with Path(out).open("x", encoding="utf-8") as file:
-            file.write(page)
+        write_files({Path(out): page.encode()})
     return page
 
 

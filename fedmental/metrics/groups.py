@@ -1,5 +1,6 @@
 """Score a model within groups of people, with intervals, and see how well it is calibrated."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any
@@ -14,6 +15,7 @@ FEWEST_IN_A_GROUP = 20
 """The scores of a group with fewer people are withheld."""
 _FEWEST_IN_A_CLASS = 5
 _MOST_UNBANDED = 8
+_MOST_NAMED = 20
 _BANDS = 4
 _Z = float(norm.ppf(0.975))
 
@@ -22,11 +24,17 @@ Estimate = dict[str, float] | None
 
 
 def banded(values: Iterable[str]) -> dict[str, str]:
-    """Map each value to its group: itself, or for a column of many numbers, its quartile."""
+    """Map each value to its group: itself, or for a column of many numbers, its quartile.
+
+    In a column of many words, the rare ones share a group, since they may be people's own.
+    """
     given = list(values)
     numbers = {one: _number(one) for one in set(given)}
     known = {one: number for one, number in numbers.items() if np.isfinite(number)}
-    groups = {one: one for one in numbers}
+    counts, has_many = Counter(given), len(numbers) - len(known) > _MOST_NAMED
+    groups = {
+        one: "(other)" if has_many and counts[one] < _FEWEST_IN_A_CLASS else one for one in numbers
+    }
     if len(known) <= _MOST_UNBANDED:
         return groups
     each = [known[one] for one in given if one in known]

@@ -25,6 +25,7 @@ from fedmental.reports.participant_flow import flow_tables
 from fedmental.reports.score_tables import part_tables, score_tables, site_tables, tuning_tables
 from fedmental.reports.screening import confusion_tables, screening_tables
 from fedmental.runs.folder import CONFIG
+from fedmental.writing import write_files
 
 FILES = "report-files"
 
@@ -71,7 +72,7 @@ def report(folder: PathLike) -> Path:
         versions=results[0].get("versions", {}),
     )
     path = Path(folder, "report.html")
-    path.write_text(page, encoding="utf-8")
+    write_files({path: page.encode()})
     return path
 
 

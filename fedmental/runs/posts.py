@@ -23,6 +23,7 @@ from fedmental.features.surveys import Shards
 from fedmental.metrics.answering import class_weights_of, logits_of
 from fedmental.metrics.calibration import check_target, choose_decision, servable
 from fedmental.metrics.decision import Array, Decision
+from fedmental.metrics.groups import banded
 from fedmental.metrics.predictions import Predictions, concatenate
 from fedmental.metrics.scores import POSTS_TEST, POSTS_VALIDATION, known, score
 from fedmental.privacy.caveats import privacy_warnings
@@ -31,7 +32,13 @@ from fedmental.runs.evaluation import commonest_label, evaluate_posts, posts_sco
 from fedmental.runs.folder import LABEL, MARKERS
 from fedmental.runs.predictions import pseudonym, user_columns, write_predictions
 from fedmental.runs.result import cost_record, data_record, history_record
-from fedmental.runs.sites import site_models, site_record, site_sizes, with_site_clients
+from fedmental.runs.sites import (
+    check_own_models,
+    site_models,
+    site_record,
+    site_sizes,
+    with_site_clients,
+)
 from fedmental.runs.stored_model import write_decisions
 from fedmental.training.components import build_model
 from fedmental.training.monitor import Row
@@ -56,6 +63,7 @@ class PostsTask:
             self.fingerprint += f" of {len(data.train)}"
         training_sites = [user.site for user in data.split.train]
         self.config = with_site_clients(config, training_sites)
+        check_own_models(config, training_sites, (user.site for user in self.split.test))
         self.train: Any = replace(data.train, site_sizes=site_sizes(config, training_sites))
         if config.sites_train_batches:
             shards = list(rows_by_site(training_sites).values())
@@ -218,6 +226,7 @@ class PostsTask:
             raise InputError(f"{name}: gave the shape {tuple(shape)}. {remedy}.")
 
     def _write_predictions(self, folder: Path, predictions: Predictions) -> None:
+        band = banded(user.group for user in self.corpus.users)
         rows = [
             {
                 "id": pseudonym([user.source, user.id], self.corpus.secret),

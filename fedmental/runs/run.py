@@ -12,6 +12,7 @@ from fedmental.config.alone import as_run
 from fedmental.config.parsing import Overrides, changed_options, dump_config, load_config
 from fedmental.config.settings import Config, PathLike, StoppingSettings
 from fedmental.data.corpus import log as notes_log
+from fedmental.data.posts.partition import Split
 from fedmental.data.surveys.partition import SurveySplit
 from fedmental.errors import InputError, reporting_memory
 from fedmental.features.prepared import featurise, load, partition, privatise
@@ -23,6 +24,7 @@ from fedmental.runs.folder import CHECKPOINTS, CONFIG, PREDICTIONS, RESULT, SYNT
 from fedmental.runs.posts import PostsTask
 from fedmental.runs.progress import recording
 from fedmental.runs.result import versions
+from fedmental.runs.sites import check_own_models, with_site_clients
 from fedmental.runs.stored_model import write_model
 from fedmental.runs.surveys import SurveysTask
 from fedmental.runs.tracking import tracking
@@ -114,6 +116,25 @@ def execute(
         checkpoints.save(None)  # Optimisers' state is several times the model's size.
         shutil.rmtree(folder / CLIENT_STATES, ignore_errors=True)
     return result
+
+
+def check(config: Config) -> None:
+    """Raise the InputError that would refuse a run, without training or writing anything.
+
+    A config with a pretrained model is checked as far as its split, so that nothing is downloaded.
+    """
+    records = load(config)
+    people = partition(records, config)
+    is_pretrained = config.features.kind == "prompts" or (
+        config.task == "posts" and config.features.encoder
+    )
+    if not (is_pretrained or config.mechanism.draws_respondents):
+        data = featurise(records, privatise(records, people, config), config)
+        Fit(task_class(config)(config, data))
+    elif isinstance(people, Split):
+        training = [user.site for user in people.train]
+        with_site_clients(config, training)
+        check_own_models(config, training, (user.site for user in people.test))
 
 
 def task_class(config: Config) -> Callable[..., Task]:

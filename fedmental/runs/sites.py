@@ -54,6 +54,17 @@ def with_site_clients(config: Config, training_sites: Iterable[str]) -> Config:
     return replace(config, federation=replace(config.federation, nodes=len(sites)))
 
 
+def check_own_models(config: Config, training: Iterable[str], tested: Iterable[str]) -> None:
+    """Raise InputError if a site would be tested on a model of its own that nobody trained."""
+    untrained = sorted(set(tested) - set(training))
+    if config.sites.model == "alone" and untrained:
+        remedy = "Leave out --data.left_out" if config.data.left_out else "Merge it with another"
+        raise InputError(
+            f"--sites.model alone: the site {untrained[0]} has nobody to train on. {remedy}, or "
+            "give --sites.model joint."
+        )
+
+
 def site_sizes(config: Config, training_sites: Iterable[str]) -> tuple[int, ...]:
     """Return each site's number of clients, where each site is a node."""
     return tuple(Counter(training_sites).values()) if config.sites.as_clients else ()

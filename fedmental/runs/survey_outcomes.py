@@ -9,6 +9,7 @@ import numpy as np
 
 from fedmental.config.settings import Config
 from fedmental.data.partition import ClassCounts, count_classes, scarcity_warnings
+from fedmental.data.surveys.answers import is_score
 from fedmental.data.surveys.partition import SurveySplit
 from fedmental.data.surveys.survey import Sample, Topic
 from fedmental.errors import InputError
@@ -43,6 +44,17 @@ def scarce_answers(classes: Classes, split: SurveySplit, config: Config) -> list
         for group in classes.groups
         if any(topic.survey.name in split.train_pools for topic in group)  # Or another site's.
         for warning in scarcity_warnings(count_answers(group, split), config.data, group[0].name)
+    ]
+
+
+def score_warnings(classes: Classes) -> list[str]:
+    """Warn of each outcome that looks like a score, and would be taken as unordered classes."""
+    return [
+        f"{topic.name} looks like a score, and its {len(topic.answers)} values are predicted as "
+        f"separate classes. Draft it with a cut-off, as in --outcome '{topic.outcome}>=10', or "
+        "model the number with `fedmental regress`."
+        for topic, *_ in classes.groups
+        if is_score(topic.answers)
     ]
 
 

@@ -42,7 +42,13 @@ from fedmental.runs.folder import SCHEMAS
 from fedmental.runs.left_out import carry_to_left_out, unshared_warnings
 from fedmental.runs.predictions import pseudonym, sample_columns, write_predictions
 from fedmental.runs.result import cost_record, data_record
-from fedmental.runs.sites import site_models, site_record, site_sizes, with_site_clients
+from fedmental.runs.sites import (
+    check_own_models,
+    site_models,
+    site_record,
+    site_sizes,
+    with_site_clients,
+)
 from fedmental.runs.stored_model import write_decisions
 from fedmental.runs.survey_outcomes import (
     SIDES,
@@ -50,6 +56,7 @@ from fedmental.runs.survey_outcomes import (
     count_answers,
     decide_outcomes,
     scarce_answers,
+    score_warnings,
     training_counts,
 )
 from fedmental.training.components import build_model
@@ -70,6 +77,8 @@ class SurveysTask:
         self.surveys, self.split, self._schemas = data.records, data.split, data.schemas
         self.featurise, self.validation, self._test = data.featurise, data.validation, data.test
         self.config = with_site_clients(config, self._training_sites)
+        tested = (sample.respondent.site for sample in self.split.test)
+        check_own_models(config, self._training_sites, tested)
         is_idle = config.trains_by_person or config.sites.as_clients
         if is_idle and config.shards != ShardSettings():
             log.warning("--shards.* does nothing: the clients are people, or sites.")
@@ -82,7 +91,7 @@ class SurveysTask:
         self._shared = shared_outcomes(self._schemas)
         self.class_counts: list[Array] | None = training_counts(self._classes, self.split, config)
         self._warnings = scarce_answers(self._classes, self.split, config)
-        self._warnings += unshared_warnings(self._schemas, config)
+        self._warnings += score_warnings(self._classes) + unshared_warnings(self._schemas, config)
         hiding = config.data.hide_outcomes, config.data.hide_own_items
         key = ("give away", self.fingerprint, hiding)
         self._warnings += shared(key, lambda: give_away_warnings(self.surveys, config.data))

@@ -16,6 +16,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
+from fedmental.cache import sharing
 from fedmental.config.alone import as_run
 from fedmental.config.old_formats import sweep_format
 from fedmental.config.parsing import Overrides, as_arguments, load_config
@@ -29,6 +30,7 @@ from fedmental.runs import folder as run_folder
 from fedmental.runs.folder import RESULT, STUDY
 from fedmental.studies.by_data import suited_to_data
 from fedmental.studies.cluster import check_address, on_cluster
+from fedmental.studies.inputs import input_checksums
 from fedmental.studies.jobs import Job, Outcomes, in_this_process, threads_for
 from fedmental.studies.processes import in_processes
 from fedmental.studies.study_file import MAX_RUNS, Point, Study, load_study, points_of
@@ -50,6 +52,8 @@ def sweep(
     Each run has a `label`, `seed`, `fold`, `folder` and `error`. `overrides` apply to every run.
     Finished runs in `out` are skipped, and others resumed. `total_spent` has the most that one
     person can have spent over all the private runs.
+
+    `dry_run` trains nothing, and gives each run the `error` that would refuse it.
 
     `workers` runs go at once: in processes here, or on the Ray cluster at `ray_address`
     (HOST:PORT). Neither changes a result.
@@ -73,6 +77,7 @@ def sweep(
         for fold in _folds(configs[name])
     ]
     if dry_run:
+        _note_refusals(runs, configs)
         return {"runs": runs, "report": None}
 
     if not (valid := [one for one in configs.values() if isinstance(one, Config)]):
@@ -92,6 +97,7 @@ def sweep(
                 as_before = [f"--format={manifest['config_format']}", *given]
                 configs = {name: _config(one, as_before, path.stem) for name, one in points.items()}
             _check_same_study(folder, data, configs)
+            manifest["inputs"] = _same_inputs(folder, configs)
             run_folder.write_json(folder / STUDY, manifest)
             jobs = _jobs_left(folder, runs, configs, plan)
             if jobs and ray_address is not None:
@@ -208,6 +214,46 @@ def _check_same_study(folder: Path, data: str, configs: dict[str, Any]) -> None:
             stored = _with_seed_and_fold(stored, config.seed, config.data.fold)
             if config != replace(stored.on_hardware_of(config), wandb=config.wandb):
                 raise changed
+
+
+def _same_inputs(folder: Path, configs: dict[str, Any]) -> dict[str, dict[str, str]]:
+    """Return each setting's `input_checksums`.
+
+    Raises InputError if one with results has changed.
+    """
+    inputs = (
+        run_folder.read_json(folder / STUDY).get("inputs", {}) if (folder / STUDY).exists() else {}
+    )
+    for name, config in configs.items():
+        if not isinstance(config, Config):
+            continue
+        before, inputs[name] = inputs.get(name, {}), input_checksums(config)
+        edited = [path for path, own in inputs[name].items() if before.get(path, own) != own]
+        if edited and any((folder / name).glob(f"seed-*/{RESULT}")):
+            raise InputError(
+                f"{edited[0]}: has changed since the sweep in {folder} ran with it. Restore it, or "
+                "change --out."
+            )
+    return inputs
+
+
+def _note_refusals(runs: list[dict[str, Any]], configs: dict[str, Any]) -> None:
+    """Give each run the `error` with which its setting's first run would be refused."""
+    from fedmental.runs.run import check
+
+    errors: dict[str, str | None] = {}
+    with sharing(), _notes_on_data_once():
+        for run in runs:
+            name = Path(run["folder"]).parent.name
+            if name not in errors:
+                try:
+                    if isinstance(configs[name], InputError):
+                        raise configs[name]
+                    check(_with_seed_and_fold(configs[name], run["seed"], run["fold"]))
+                    errors[name] = None
+                except InputError as error:
+                    errors[name] = str(error)
+            run["error"] = errors[name]
 
 
 def _jobs_left(

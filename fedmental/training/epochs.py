@@ -16,6 +16,7 @@ from torch.utils.data import BatchSampler, DataLoader
 from fedmental.patching import overriding
 from fedmental.training.monitor import Monitor, Row, State, validation_row
 from fedmental.training.plugins import Plugins, as_callbacks, joins_in_training
+from fedmental.training.state import digest
 from fedmental.training.task import Task
 from fedmental.training.trainers import (
     EpochProgress,
@@ -105,6 +106,7 @@ class Epochs(Checkpoint):
         self.own_state: Callable[[], State] = dict
         self._scores = _Scores(session.monitor)
         self._loss = TrainLoss()
+        self._at_end: bytes | None = None
 
     def fit(
         self,
@@ -139,6 +141,9 @@ class Epochs(Checkpoint):
             )
             skip_to(trainer, self.current, (self._resumed or {}).get("steps", 0))
             trainer.fit(session.task.model, batches, self._validation_batches())
+        # Weight averaging, for one, puts its result in place only as training ends.
+        if session.monitor and self._at_end not in (None, digest(session.task.model)):
+            session.monitor.keep_present()
 
     def _validation_batches(self) -> DataLoader | None:
         task = self._session.task
@@ -190,6 +195,8 @@ class Epochs(Checkpoint):
             for logger in trainer.loggers:
                 logger.log_metrics(row, max(trainer.global_step, self.current) - 1)
         trainer.should_stop = not trainer.strategy.broadcast(go_on)
+        if trainer.should_stop or self.current == trainer.max_epochs:
+            self._at_end = digest(pl_module)
 
     def _state(self, trainer: Trainer) -> State:
         on_gpu = trainer.strategy.root_device.type == "cuda"

@@ -97,6 +97,11 @@ class Monitor:
         gain = self._best_merit - self._merit(earlier, self.rows[earlier - 1])
         return gain > 0.01 * abs(self._best_merit)
 
+    def keep_present(self) -> None:
+        """Keep the model's present weights in place of the best step's, and validate them."""
+        self.best_step, self.best_scores = self.steps, self.validate()
+        self._best_state = snapshot(self._changing())
+
     def restore_best(self) -> None:
         """Put the best step's weights back in the model."""
         overwrite(self._changing(), self._best_state)

@@ -79,7 +79,8 @@ def _shared_text_warning(users: Sequence[User]) -> str | None:
 
 def _shared_id_warning(users: Sequence[User]) -> str | None:
     """Warn of ids that recur in another source or in another letter case."""
-    repeated = sum(count > 1 for count in Counter(user.id.casefold() for user in users).values())
+    ids = Counter(user.id.casefold() for user in users if not user.row)  # A row has no id.
+    repeated = sum(count > 1 for count in ids.values())
     if not repeated:
         return None
     return (

@@ -69,13 +69,14 @@ def split_users(
     else:
         left_out = left_out_sources(corpus, settings)
         held_out = [user for user in users if user.source in left_out]
-    if left_out and settings.folds:
-        raise InputError(
-            "--data.folds: a corpus that is left out is tested whole. Give only one of them."
-        )
     held_out_ids = set(map(id, held_out))
     kept = tuple(user for user in users if id(user) not in held_out_ids)
     splits = partition(replace(corpus, users=kept), settings, seed)
+    if left_out and settings.folds:  # Each is tested in their own fold, as in any other run.
+        in_fold = partition(
+            replace(corpus, users=tuple(users)), replace(settings, test_samples=None), seed
+        )
+        held_out = [user for user in in_fold["test"] if id(user) in held_out_ids]
     if left_out:
         held_out.sort(key=lambda user: draw(seed, "order", user.key))
         splits["test"] = held_out[: settings.test_samples]

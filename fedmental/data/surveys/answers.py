@@ -14,7 +14,7 @@ from fedmental.data.headers import plain
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-"}
 YES_NO = {"no": ["n", "false", "0"], "yes": ["y", "true", "1"]}
 
-_NUMBER = re.compile(r"[+-]?(\d{1,15}([.,]\d{0,20})?|[.,]\d{1,20})(e[+-]?\d{1,2})?")
+_NUMBER = re.compile(r"[+-]?(\d{1,15}([.,]\d{0,40})?|[.,]\d{1,40})(e[+-]?\d{1,2})?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")  # 1,234 may be a thousand, or may be one.
 _GROUPED_BY_COMMAS = re.compile(r"[+-]?[1-9]\d{0,2}((,\d{3}){1,4}\.\d{1,20}|(,\d{3}){2,4})")
 _GROUPED_BY_POINTS = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3}){1,4},\d{1,20}")
@@ -76,6 +76,8 @@ _AMOUNT_WORDS = {
 _BELOW = re.compile(r"\b(less|fewer|under|below|younger|up to|at most)\b|<|\u2264")
 _ABOVE = re.compile(r"\b(more|over|above|older|at least|greater|plus)\b|>|\+|\u2265")
 
+_MOST_STEPS = 7
+
 Rank = Callable[[str], float | None]
 
 NO_ANSWER = frozenset(
@@ -115,6 +117,11 @@ def as_number(text: str) -> float | None:
     if not _NUMBER.fullmatch(text) or has_doubtful_comma(text):
         return None
     return float(text.replace(",", "."))
+
+
+def is_score(answers: Collection[str]) -> bool:
+    """Whether an outcome's answers are more numbers than a rating usually has."""
+    return len(answers) > _MOST_STEPS and all(as_number(one) is not None for one in answers)
 
 
 def has_doubtful_comma(text: str) -> bool:
@@ -253,6 +260,7 @@ def _missing_codes(numbers: dict[str, float]) -> list[str]:
             is_apart = (low >= 0 and (code < low - 1 or high > 2)) or code < 5 * min(low, -high)
         else:
             is_apart = high <= (min(code - 2, 5) if code < 10 else code * 0.6)
+            is_apart &= (low, high, code) != (0, 5, 7)  # A count that happens to have no 6.
         if is_apart:
             codes.append(text)
         elif code > 0:

@@ -130,7 +130,7 @@ def _read_files(
     paths = survey_tables(settings, notes)
     if not labelled:
         given = _chosen_schemas(given, as_list(settings.surveys))
-    known = _known_schemas() if len(given) < len(paths) else []
+    known = known_schemas() if len(given) < len(paths) else []
     expected = _columns([*given, *known])
     if len(given) == len(paths) == 1:
         schemas = given
@@ -223,7 +223,7 @@ def _warn_of_copies(surveys: Sequence[Survey], notes: Notes) -> None:
 
 def is_known_survey(path: Path, settings: DataSettings) -> bool:
     """Whether a file, or any table in a folder, has the columns of a shipped schema."""
-    schemas = _known_schemas()
+    schemas = known_schemas()
     try:
         tables = tables_in(path, settings, Notes())
     except InputError:
@@ -235,7 +235,8 @@ def is_known_survey(path: Path, settings: DataSettings) -> bool:
     return False
 
 
-def _known_schemas() -> list[Schema]:
+def known_schemas() -> list[Schema]:
+    """Load the shipped schemas of real surveys, which are recognised by their headers."""
     return [
         load_schema(str(path))
         for name, path in shipped_schemas().items()

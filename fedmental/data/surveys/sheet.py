@@ -37,6 +37,8 @@ _OWN_COLUMN = re.compile(
     r"|distributionchannel|userlanguage|responseset|starttime|completiontime|unnamed0"
     r"|lastmodifiedtime|collectorid|customdata\d*|redcap\w+|eventname|repeatinst(rument|ance)\d*"
     r"|dataaccessgroup|surveyidentifier|qrecaptcha\w*|qrelevantid\w*|qballotboxstuffing"
+    r"|q(totalduration|duplicaterespondent|straightlining\w*|unanswered\w*|ambiguoustext\w*|url|chl)"
+    r"|q(language|terminateflag|datapolicyviolations|populateresponse|qualityscore)"
 )
 _TIMING = re.compile(r"[_ ](first click|last click|page submit|click count)$|_do(_\w+)?$")
 _FORM_STATE = re.compile(r"_complete$|^\w+ complete$|^complete\?( \(\d+\))?$")
@@ -46,7 +48,11 @@ _WRITE_IN = re.compile(
     r"|^if other|\bspecify\W*$|\[other\]$"
 )
 _PREVIEWS = {
-    "Status": ["survey preview", "survey test", "1", "2"],
+    "Status": [
+        *("survey preview", "survey test", "survey preview spam", "offline survey preview"),
+        *("spam", "imported spam", "ex spam", "synthetic"),
+        *("1", "2", "8", "9", "12", "17", "40", "256"),
+    ],
     "DistributionChannel": ["preview", "test"],
 }
 
@@ -190,7 +196,7 @@ def is_write_in(sheet: Sheet, at: int) -> bool:
 
 
 class Previews:
-    """Finds the rows that Qualtrics records when a survey's author tries it."""
+    """Finds the rows that Qualtrics marks as the author's trials, as spam or as synthetic."""
 
     def __init__(self, sheet: Sheet) -> None:
         self.invalid_if: dict[str, list[str]] = {}
