@@ -12,6 +12,7 @@ from fedmental.offline import switch_off_telemetry
 switch_off_telemetry()
 
 if TYPE_CHECKING:
+    from fedmental.analysing import describe, regress
     from fedmental.auditing.audit import audit
     from fedmental.data.inspection import inspect
     from fedmental.data.readers import Reader
@@ -53,6 +54,7 @@ __all__ = [
     "declare",
     "demo",
     "deploy",
+    "describe",
     "evaluate",
     "explain",
     "export",
@@ -61,6 +63,7 @@ __all__ = [
     "offline_ray",
     "predict",
     "recalibrate",
+    "regress",
     "report",
     "run",
     "save_tiny_llama",
@@ -83,6 +86,8 @@ _MODULES = {
     "declare": "declaring",
     "demo": "studies.demo",
     "deploy": "deployment.credentials",
+    "describe": "analysing",
+    "regress": "analysing",
     "evaluate": "exports.evaluate",
     "explain": "explaining.explain",
     "export": "exports.export",

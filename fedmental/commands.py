@@ -9,6 +9,7 @@ import json
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, NoReturn
 
 from jsonargparse import ArgumentError, ArgumentParser
@@ -18,13 +19,14 @@ from fedmental.config.files import check_options, config_chain
 from fedmental.config.parsing import add_run_options, dump_config, load_config
 from fedmental.config.settings import DataSettings
 from fedmental.errors import InputError, TrainingError
-from fedmental.printing import print_answer_weights, print_evaluation, print_scores
+from fedmental.printing import print_analysis, print_answer_weights, print_evaluation, print_scores
 from fedmental.reports.audit_findings import audit_summary
 from fedmental.reports.comparison import find_runs
 from fedmental.reports.totals import total_in_words
 from fedmental.studies.study_file import load_study
 
 _FLAGS = ("--print_config", "--resume", "--dry-run", "--dry_run", "--json", "--confirm")
+_ANALYSIS_HELP = "--seed, --data.* and --privacy.* are as for `run`. The figures are unweighted."
 _SITE_HELP = "take this site's own model, where the run has one for each"
 _THRESHOLD_HELP = "flag those whose at-risk probability is above this"
 
@@ -232,6 +234,42 @@ def _schema(arguments: list[str]) -> None:
         print(text, end="")
 
 
+def _describe(arguments: list[str]) -> None:
+    """Give each answer's share, each number's mean and what is missing, with intervals."""
+    parser = _Parser("describe", _describe.__doc__, epilog=_ANALYSIS_HELP)
+    parser.add_argument(
+        "--by", metavar="COLUMN", help="also describe each of its groups; or `site`"
+    )
+    _analysed(parser, "describe", arguments)
+
+
+def _regress(arguments: list[str]) -> None:
+    """Give odds ratios or linear coefficients, with intervals."""
+    parser = _Parser("regress", _regress.__doc__, epilog=_ANALYSIS_HELP)
+    parser.add_argument(
+        "--outcome", metavar="NAME", required=True, help="a yes/no question, a number or a total"
+    )
+    parser.add_argument(
+        "--predictors", metavar="LIST", required=True, help="such as '[age, sleep]'"
+    )
+    _analysed(parser, "regress", arguments)
+
+
+def _analysed(parser: _Parser, function: str, arguments: list[str]) -> None:
+    """Add the options that `describe` and `regress` share, call one, and print its table."""
+    parser.add_argument("path", metavar="PATH", nargs="*", help="a survey, or a folder of them")
+    parser.add_argument("--out", metavar="DIR", required=True, help="a new folder")
+    parser.add_argument(
+        "--coordinator", metavar="DIR", help="its folder from `deploy`, in place of PATH"
+    )
+    parser.add_argument("--listen", default="127.0.0.1", help="0.0.0.0 lets other machines in")
+    parser.add_argument("--timeout", type=float, default=600, help="seconds to wait for a site")
+    joined = sorted(_values_joined(arguments), key=lambda argument: argument.startswith("-"))
+    options, overrides = parser.parse_known_args(joined)
+    print_analysis(getattr(fedmental, function)(overrides=overrides, **vars(options)))
+    print(f"Report: {Path(options.out, 'report.html').absolute()}")
+
+
 def _report(arguments: list[str]) -> None:
     """Write DIR/report.html, for one run or a folder of runs."""
     parser = _Parser("report", _report.__doc__)
@@ -373,6 +411,8 @@ _COMMANDS: dict[str, Callable[[list[str]], None]] = {
     "declare": _declare,
     "statement": _statement,
     "schema": _schema,
+    "describe": _describe,
+    "regress": _regress,
     "sweep": _sweep,
     "report": _report,
     "explain": _explain,

@@ -6,6 +6,7 @@ from typing import Any
 from fedmental.metrics.groups import FEWEST_IN_A_GROUP
 from fedmental.reports.comparison import score_tables
 
+_MOST_LINES, _MOST_COLUMNS = 40, 6
 _GROUP_SCORES = ("auroc", "sensitivity", "specificity", "mean_risk", "prevalence")
 
 
@@ -70,6 +71,29 @@ def print_evaluation(result: dict[str, Any]) -> None:
     if "export" in result:
         print("Each person's score after is from a fit on other people.")
         print(f"Export: {result['export']}")
+
+
+def print_analysis(record: dict[str, Any]) -> None:
+    """Print the table of `describe` or `regress`, and its notes."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    from fedmental.statistics.output import shown_table
+
+    headings, lines = shown_table(record)
+    table = Table(*headings[:_MOST_COLUMNS], box=box.SIMPLE_HEAD)
+    for line in lines[:_MOST_LINES]:
+        table.add_row(*line[:_MOST_COLUMNS])
+    Console(markup=False, emoji=False, width=200).print(table)
+    if len(lines) > _MOST_LINES or len(headings) > _MOST_COLUMNS:
+        print("The report has the whole table.")
+    print(*record["notes"], sep="\n")
+    if record["privacy"]:
+        print(
+            f"This spent an epsilon of {record['privacy']['epsilon']:.3g}. The intervals include "
+            "the noise."
+        )
 
 
 def _print_groups(column: str, rows: list[dict[str, Any]]) -> None:

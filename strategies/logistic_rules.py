@@ -124,7 +124,10 @@ class SendGradient(SumOfProducts):
         return residuals / (repeats * np.sqrt(outcomes)), _unit(scaled)
 
 
-OWN_RULES = frozenset(f"{__name__}.{rule.__name__}" for rule in (SendMean, SendGradient))
+OWN_RULES = frozenset(
+    [f"{__name__}.{rule.__name__}" for rule in (SendMean, SendGradient)]
+    + [f"strategies.survey_sums.{name}" for name in ("SendAnswers", "SendTerms")]
+)
 
 
 def directions(inputs: Any, centre: Array, blocks: Sequence[int]) -> Array:

@@ -14,6 +14,7 @@ from fedmental.auditing.replay import PlannedSurveys, PlannedTask
 from fedmental.auditing.same_bytes import same_bytes
 from fedmental.auditing.sensitivity import sensitivity_ratio
 from fedmental.auditing.synthetic import nearest_recovery
+from fedmental.auditing.tables import audit_analysis
 from fedmental.auditing.updates import MOST_USERS, label_recovery, not_attacked
 from fedmental.config.parsing import Overrides
 from fedmental.config.settings import Config, PathLike
@@ -21,6 +22,7 @@ from fedmental.errors import InputError
 from fedmental.features.prompts import Prompts
 from fedmental.runs.folder import AUDIT, FinishedRun, read_run, write_extra
 from fedmental.runs.stored_model import read_model, stored_config
+from fedmental.statistics.output import RECORD
 from fedmental.training.synthetic import survey_models
 from lightning_modules import SplitLanguageModel
 from strategies.auditing import CONFIDENCE
@@ -34,10 +36,12 @@ _POOLED = "the data is pooled, so whoever trains sees all that was collected"
 
 
 def audit(run: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
-    """Attack a finished run, and return what `audit.json` holds.
+    """Attack a finished run, table or regression, and return what `audit.json` holds.
 
     `overrides` can say where the run's data now is.
     """
+    if Path(run, RECORD).is_file():
+        return audit_analysis(Path(run), overrides)
     finished = read_run(run)
     finished.check_joint()
     config = stored_config(run, overrides)

@@ -55,7 +55,7 @@ def same_bytes(run: FinishedRun, config: Config) -> dict[str, Any]:
             changes: dict[str, Any] = dict(_posts_changes(records, copy, config))
         else:
             copy = SurveysCopy(config.data, records, folder)
-            changes = dict(_survey_changes(records, config))
+            changes = dict(revealing_changes(records, config))
 
         def exported(change: Any) -> dict[str, bytes]:
             with copy.written(change) as data, tempfile.TemporaryDirectory(dir=folder) as out:
@@ -125,7 +125,8 @@ def _posts_changes(
         yield "a site of their own", PostsChange(person, site="own site")
 
 
-def _survey_changes(surveys: Surveys, config: Config) -> Iterator[tuple[str, SurveyChange]]:
+def revealing_changes(surveys: Surveys, config: Config) -> Iterator[tuple[str, SurveyChange]]:
+    """Yield named changes to one respondent that could show outside the noised numbers."""
     survey = surveys.surveys[0]
     schema = survey.schema
     train = split_respondents(surveys, config)[survey.name]["train"]

@@ -137,8 +137,11 @@ class Policy(Document):
         return bool(self.epsilon) or not self.exact_evaluation or needs_company
 
 
-def recipe_of(config: Config) -> str:
-    """Return the options of a config that sites need, as JSON."""
+def recipe_of(config: Config, has_everybody: bool = False) -> str:
+    """Return the options of a config that sites need, as JSON.
+
+    `has_everybody` asks for a table or a regression, for which nobody is held out.
+    """
     whole = asdict(config)
     chosen = {
         name: {key: whole[name][key] for key in keys.split()} for name, keys in _RECIPE.items()
@@ -151,7 +154,12 @@ def recipe_of(config: Config) -> str:
     chosen |= {key: whole[key] for key in ("seed", "setting", "model")}
     if config.supply:
         chosen["supply"] = config.supply
-    return json.dumps(chosen)
+    return json.dumps(chosen | ({"everybody": True} if has_everybody else {}))
+
+
+def asks_for_everybody(recipe: str) -> bool:
+    """Whether a recipe, which a site has checked, is that of a table or a regression."""
+    return json.loads(recipe[:MAX_RECIPE_BYTES]).get("everybody") is True
 
 
 def _unlisted(value: Any, key: str) -> Refused:

@@ -100,6 +100,7 @@ class Study(Body):
     at_risk: list[str] = []
     class_of: dict[str, dict[str, str]] = {}
     surveys: list[Schema] = []
+    has_everybody: bool = False
 
 
 class Rounds(Body):

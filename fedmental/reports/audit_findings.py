@@ -41,6 +41,12 @@ def baseline_name(audit: dict[str, Any]) -> str:
 
 def audit_summary(audit: dict[str, Any]) -> list[str]:
     """Describe what an audit found, in a few sentences."""
+    if "command" in audit:  # A table or a regression has no model to attack.
+        of_files = (
+            one.replace("export", "output").replace("its weights' values", "its noisy figures")
+            for one in _export(audit)
+        )
+        return [*_sensitivity(audit), *of_files]
     audit = measured(audit)
     return [
         *_recovery(audit),

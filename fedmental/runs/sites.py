@@ -81,7 +81,7 @@ def site_models(
             set_weights(site.model, get_weights(task.model))
         own = folder / SITES / f"{number:03d}"
         own.mkdir(parents=True, exist_ok=True)
-        lean = adapt(site, is_personal, own)
+        lean = adapt(site, is_personal, own, task.config.noises_training)
         decisions = site.decide()
         write_model(own, site.model, task.config)
         write_decisions(own, decisions)

@@ -5,13 +5,16 @@ They are averaged by their cross-validated likelihoods, which is steadier at a s
 taking the best one.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.linalg import block_diag
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, softmax
 
@@ -26,8 +29,20 @@ from fedmental.training.state import get_weights, set_weights
 from fedmental.training.task import Task
 from lightning_modules import CentredClassifier, LinearClassifier
 
-_SHRINKAGES = (0.0, 0.5, 1.0)
-_RIDGES = (0.15, 0.8, 4.0)
+
+@dataclass(frozen=True)
+class Choices:
+    """The candidates' shrinkages, and their ridges, each with the loss that it starts behind by."""
+
+    shrinkages: tuple[float, ...]
+    ridges: dict[float, float]
+
+
+_ANY_FEATURES = Choices((0.0, 0.5, 1.0), {0.15: 0.0, 0.8: 0.0, 4.0: 0.0})
+# At a small site cross-validation is too noisy to find the strong ridge that suits answers.
+_ANSWERS = Choices((0.0, 0.5, 1.0), {0.2: 5.0, 0.8: 2.5, 3.0: 0.0, 8.0: 0.0})
+_ANSWER_PART, _BLANK_PART = 0.5, 0.3
+_NOISY_DIRECTIONS = 3.0
 _BIAS_RIDGE = 0.1  # Keeps a site with one class from being sure of it.
 _FOLDS = 4
 _LEAST_SHARE = 0.02
@@ -65,15 +80,17 @@ class Problem:
         return -float(self.log_probabilities(logits)[range(len(logits)), self.labels].sum())
 
 
-def fit_site(problem: Problem, joint: Array | None) -> tuple[Array, float]:
+def fit_site(
+    problem: Problem, joint: Array | None, choices: Choices = _ANY_FEATURES
+) -> tuple[Array, float]:
     """Return the site's weights, and their shrinkage towards the `joint` ones, from 0 to 1."""
     prior = np.zeros((problem.allowed.shape[1], problem.features.shape[1] + 1))
     scale = 0.0
     if joint is not None:
         scale = _best_scale(joint, problem)
         prior = scale * joint
-    candidates = list(product(_SHRINKAGES if joint is not None else _SHRINKAGES[:1], _RIDGES))
-    losses = np.zeros(len(candidates))
+    candidates = list(product(choices.shrinkages if joint is not None else [0.0], choices.ridges))
+    losses = np.array([choices.ridges[ridge] for _, ridge in candidates])
     for fold in range(_FOLDS):
         is_held_out = problem.people % _FOLDS == fold
         if is_held_out.all() or not is_held_out.any():
@@ -90,6 +107,41 @@ def fit_site(problem: Problem, joint: Array | None) -> tuple[Array, float]:
         if share:
             weights += share * _solve(problem, shrinkage * prior, ridge)
     return weights, min(scale, 1.0) * float(shares @ [shrinkage for shrinkage, _ in candidates])
+
+
+def fit_answers(
+    problem: Problem, joint: Array | None, sizes: list[int], is_noised: bool
+) -> tuple[Array, float]:
+    """Do as `fit_site` on one-hot answers, expecting a question's weights to follow their order.
+
+    `sizes` has each question's number of columns. A noised joint model is kept mostly along the
+    directions in which this site's people differ, since its noise falls on all directions alike.
+    """
+    basis = block_diag(*map(_ordered_basis, sizes))
+    if joint is not None:
+        weights = joint[:, :-1].T
+        if is_noised:
+            spread = problem.features.T.astype(np.float64) @ problem.features
+            spread = 0.7 * spread + 0.3 * np.diag(np.diag(spread))
+            level = np.trace(spread) / max(np.count_nonzero(np.diag(spread)), 1) or 1.0
+            kept = spread @ np.linalg.solve(
+                spread + _NOISY_DIRECTIONS * level * np.eye(len(spread)), weights
+            )
+            sizes_before, sizes_after = (
+                np.linalg.norm(problem.features @ one) for one in (weights, kept)
+            )
+            weights = kept * sizes_before / (sizes_after or 1.0)
+        joint = np.column_stack([np.linalg.solve(basis, weights).T, joint[:, -1]])
+    features = problem.features @ basis.astype(problem.features.dtype)
+    found, shrinkage = fit_site(replace(problem, features=features), joint, _ANSWERS)
+    return np.column_stack([found[:, :-1] @ basis.T, found[:, -1]]), shrinkage
+
+
+def _ordered_basis(size: int) -> Array:
+    """Return a root of the prior covariance of one question's weights: a slope, and a little each."""
+    slope = np.append(np.linspace(-1, 1, size - 1), 0)
+    own = np.append(np.full(size - 1, _ANSWER_PART), _BLANK_PART)
+    return np.linalg.cholesky(np.outer(slope, slope) + np.diag(own**2))
 
 
 def _best_scale(joint: Array, problem: Problem) -> float:
@@ -142,7 +194,7 @@ def site_config(config: Config) -> Config:
     return replace(as_pooled(config), stopping=stopping, trainer=trainer, sites=sites)
 
 
-def adapt(site: Task, from_joint: bool, folder: Path) -> float | None:
+def adapt(site: Task, from_joint: bool, folder: Path, is_noised: bool = False) -> float | None:
     """Train `site.model` in place on the site's own people.
 
     Returns its shrinkage towards the joint model, or None where that has no meaning.
@@ -152,14 +204,26 @@ def adapt(site: Task, from_joint: bool, folder: Path) -> float | None:
         return 1.0 if from_joint else None
     if type(site.model) in (CentredClassifier, LinearClassifier):
         assert isinstance(train, Examples | Columns)
-        shrinkage = _fit_linear(site.model.cpu(), train, from_joint)
+        shrinkage = _fit_linear(site.model.cpu(), train, from_joint, _solver(site, is_noised))
         return round(shrinkage, 3) if from_joint else None
     _fine_tune(site, from_joint, folder)
     return None
 
 
+def _solver(site: Task, is_noised: bool) -> Callable[..., tuple[Array, float]]:
+    sizes = site.model_arguments.get("answer_groups")
+    if sizes and site.config.format >= 3:
+        return partial(fit_answers, sizes=sizes, is_noised=is_noised)
+    return fit_site
+
+
 @torch.no_grad()
-def _fit_linear(model: Any, train: Examples | Columns, from_joint: bool) -> float:
+def _fit_linear(
+    model: Any,
+    train: Examples | Columns,
+    from_joint: bool,
+    solve: Callable[..., tuple[Array, float]],
+) -> float:
     layer = model if isinstance(model, CentredClassifier) else model.linear
     people = np.arange(len(train))
     allowed = np.ones((len(train), len(layer.bias)), dtype=bool)
@@ -168,7 +232,7 @@ def _fit_linear(model: Any, train: Examples | Columns, from_joint: bool) -> floa
         allowed = train.tensors["allowed"].numpy()
     problem = Problem(_features(model, train, from_joint), train.labels.numpy(), allowed, people)
     joint = torch.column_stack([layer.weight, layer.bias]).double().numpy()
-    weights, shrinkage = fit_site(problem, joint if from_joint else None)
+    weights, shrinkage = solve(problem, joint if from_joint else None)
     layer.weight.copy_(torch.from_numpy(weights[:, :-1]))
     layer.bias.copy_(torch.from_numpy(weights[:, -1]))
     return shrinkage

@@ -46,7 +46,9 @@ _READING_OPTIONS = (
 )
 
 
-def load_surveys(settings: DataSettings, labelled: bool = True) -> Surveys:
+def load_surveys(
+    settings: DataSettings, labelled: bool = True, needs_outcomes: bool = True
+) -> Surveys:
     """Load the surveys that `--data.*` describes, or synthetic ones if there is no path.
 
     Unless `labelled`, a file may lack any column.
@@ -55,7 +57,17 @@ def load_surveys(settings: DataSettings, labelled: bool = True) -> Surveys:
     # The reader sees only what the key holds, so no option can be served another's reading.
     reading = DataSettings(**options)
     loaded = shared(("surveys", reading, labelled), lambda: _load(reading, labelled))
+    for survey in loaded.surveys:
+        if needs_outcomes and not survey.schema.outcomes:
+            raise _no_outcomes(survey.name)
     return loaded.copied()
+
+
+def _no_outcomes(name: str) -> InputError:
+    return InputError(
+        f"The schema {name} has no `outcomes`. Draft it again, with `fedmental schema PATH "
+        "--outcome COLUMN`."
+    )
 
 
 def load_respondents(settings: DataSettings) -> Surveys:

@@ -82,7 +82,7 @@ class Header:
     def share(self, schema: Schema) -> float:
         """Return the fraction of the schema's required questions that the file has."""
         required = schema.required
-        return sum(self._has(schema, name) for name in required) / len(required)
+        return sum(self._has(schema, name) for name in required) / max(len(required), 1)
 
     def best(self, schemas: Sequence[Schema]) -> list[Schema]:
         """Return the schemas that match the file best, ties included.

@@ -119,7 +119,7 @@ class Schema(Document):
     crossed_with: list[str] = []
     questions: dict[str, Question] = Field(min_length=1)
     scales: dict[str, Scale] = {}
-    outcomes: dict[Words, Outcome] = Field(min_length=1)
+    outcomes: dict[Words, Outcome]
 
     @model_validator(mode="before")
     @classmethod

@@ -211,7 +211,7 @@ class Consortium:
             if own.unscored
         }
         scoring = [name for name, own in self.told.items() if own.counts["test"]]
-        if self._unscored.keys() >= set(scoring):
+        if self._unscored.keys() >= set(scoring) and not self.study.has_everybody:
             raise TrainingError(" ".join(self._unscored.values()))
         for warning in self._unscored.values():
             log.warning("Warning: %s", warning)

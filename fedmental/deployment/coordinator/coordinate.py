@@ -2,6 +2,8 @@
 
 import logging
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,7 @@ from fedmental.deployment.transport.https import listening, serving_https
 from fedmental.deployment.transport.superlink import HELD_SECONDS, SuperLink
 from fedmental.errors import InputError
 from fedmental.runs.folder import CHECKPOINTS, check_unused
+from fedmental.training.federated.grids import SiteGrid
 from fedmental.training.plugins import configured_client_callbacks
 from fedmental.training.trainers import hushed
 from strategies import FedAvg
@@ -139,17 +142,15 @@ def coordinate(
     with listening(listen, roster["port"]) as listener:
         if settings.setting == "split":
             return coordinate_split(folder, listener, settings, run, timeout)
-        return _on_superlink(folder, listener, settings, run, resume, timeout)
+        with super_link(folder, listener, recipe_of(settings), timeout) as (grid, gate):
+            return run_on_grid(settings, grid, run, resume, gate.turned_away)
 
 
-def _on_superlink(
-    folder: Path,
-    listener: socket.socket,
-    config: Config,
-    out: Path | None,
-    resume: bool,
-    timeout: float,
-) -> dict[str, Any]:
+@contextmanager
+def super_link(
+    folder: Path, listener: socket.socket, recipe: str, timeout: float
+) -> Iterator[tuple[SiteGrid, Gate]]:
+    """Serve the sites over HTTPS within a block, and yield the grid that reaches them."""
     roster = read_roster(folder)
     gate = Gate(roster)
 
@@ -161,7 +162,7 @@ def _on_superlink(
 
     keys = {name: site["public_key"] for name, site in roster["sites"].items()}
     with hushed("flwr", logging.CRITICAL):
-        link = SuperLink(keys, recipe_of(config), timeout, answer_other_route)
+        link = SuperLink(keys, recipe, timeout, answer_other_route)
         credentials = folder / CERTIFICATE, folder / SERVER_KEY
         with serving_https(link, listener, *credentials, grace=HELD_SECONDS + 1):
-            return run_on_grid(config, link.grid, out, resume, gate.turned_away)
+            yield link.grid, gate

@@ -7,7 +7,7 @@ from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 
 from fedmental.config.settings import Config
-from fedmental.deployment.policy import Refused, Site
+from fedmental.deployment.policy import Refused, Site, asks_for_everybody
 from fedmental.deployment.protocol import (
     BODY,
     CLASS_WEIGHTS,
@@ -32,6 +32,7 @@ from fedmental.deployment.site.requests import (
 from fedmental.deployment.site.states import forget_withdrawn
 from fedmental.deployment.site.sums import site_sum
 from fedmental.deployment.site.surveys import SiteSurvey, SurveyHoldings
+from fedmental.deployment.site.tables import TableHoldings, describe_everybody
 from strategies import Instructions, Quorum, Randomness, UpdateSum
 from strategies.randomness import Purpose, Vector
 
@@ -44,6 +45,8 @@ def description_of(site: Site, recipe: str, asks_class_counts: bool) -> Descript
     _, own = _read(site, recipe)
     if isinstance(own, People):
         told = describe_people(own, tells_counts)
+    elif asks_for_everybody(recipe):
+        told = describe_everybody(own)
     else:
         told = own.described(tells_counts)
     fewest = policy.fewest_people or 1
@@ -66,7 +69,8 @@ def holdings_at(site: Site, recipe: str, study_text: str = "") -> Holdings:
         study = Study.read(study_text or "{}")
         if isinstance(own, People):
             return PostHoldings(site, config, study, own)
-        return SurveyHoldings(site, config, study, own)
+        kind = TableHoldings if asks_for_everybody(recipe) else SurveyHoldings
+        return kind(site, config, study, own)
 
     return remembered(site, "holdings", (site.policy, recipe, study_text), hold)
 

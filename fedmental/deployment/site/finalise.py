@@ -113,9 +113,9 @@ def _export_joint(received: Received, out: Path) -> None:
     with tempfile.TemporaryDirectory(dir=out.parent) as name:
         run = Path(name)
         (run / CONFIG).write_text(dump_config(config), "utf-8")
-        write_result(run, result | received.own_survey)
         write_model(run, holdings.model_with(received.weights), config)
         write_schemas(run, holdings.study.surveys)
+        write_result(run, result | received.own_survey)
         _export(run, out, not privacy or bool(privacy.get("rests_on_partition")))
 
 

@@ -1,0 +1,138 @@
+"""Read the surveys of a table or a regression, drafting schemas for files that have none."""
+
+import logging
+import re
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import yaml
+
+from fedmental.config.settings import Config, DataSettings, as_list
+from fedmental.data.corpus import Notes
+from fedmental.data.headers import column_key
+from fedmental.data.sites import site_key
+from fedmental.data.surveys.loading import as_counted, is_known_survey, load_surveys
+from fedmental.data.surveys.matching import survey_tables
+from fedmental.data.surveys.sheet import open_sheet
+from fedmental.data.surveys.survey import Respondent, Survey, Surveys
+from fedmental.drafting.guessing import DEMOGRAPHIC
+from fedmental.drafting.outcomes import without_cut_off
+from fedmental.drafting.schema import schema as draft
+from fedmental.errors import InputError
+from fedmental.features.surveys import People
+from fedmental.metrics.groups import banded
+from fedmental.privacy.caveats import partition_caveats
+from fedmental.privacy.public import PublicFacts, check_site_names
+from fedmental.statistics.request import Request
+from fedmental.statistics.variables import SITE, Layout, Variable, first_rows
+from fedmental.training.trainers import hushed
+
+
+@dataclass(frozen=True)
+class Everybody:
+    """All the people of some surveys, as clients. `caveats` say why an epsilon might not hold."""
+
+    surveys: Surveys
+    layout: Layout
+    people: People
+    request: Request
+    facts: PublicFacts
+    caveats: list[str]
+
+
+def read_everybody(config: Config, request: Request) -> Everybody:
+    """Read the files with one row a person, and lay out their answers."""
+    data, is_private = config.data, config.privacy.epsilon is not None
+    if data.site_column and request.by and column_key(request.by) == column_key(data.site_column):
+        request = replace(request, by=SITE)
+    surveys = _load(data, request)
+    if request.outcome:  # A drafted cut-off keeps its column's name.
+        request = replace(
+            request, outcome=without_cut_off(request.outcome) if _drafts(data) else request.outcome
+        )
+    extra = []
+    if request.by and not is_private and _needs_column(request.by, surveys):
+        surveys = _load(replace(data, group_column=request.by), request)
+        extra = [_grouping(surveys)]
+        request = replace(request, by=extra[0].name)
+    if is_private:
+        surveys = surveys.copied(as_counted(one, data) for one in surveys.surveys)
+    else:
+        surveys = surveys.copied(
+            as_counted(one, replace(data, count_everybody=False)) for one in surveys.surveys
+        )
+    check_site_names(surveys, config)
+    rows = first_rows(surveys.surveys)
+    surveys.notes.drop(
+        "further rows of a person who has one",
+        sum(len(one.counted) for one in surveys.surveys) - len(rows),
+    )
+    facts = PublicFacts.of_data(surveys, config)
+    sites: list[str] = []
+    if data.site_column and SITE in map(column_key, request.named):
+        sites = list(map(str, config.sites.names or sorted({one.site for _, one in rows})))
+        spelt = {site_key(name): name for name in sites}
+        rows = [(survey, replace(one, site=spelt[site_key(one.site)])) for survey, one in rows]
+        if not config.sites.names:
+            facts = replace(facts, undeclared=facts.undeclared | {"sites"})
+    layout = Layout([one.schema for one in surveys.surveys], sites, extra)
+    caveats = [*facts.warnings, *partition_caveats(config, surveys)] if is_private else []
+    return Everybody(surveys, layout, layout.people(rows), request, facts, caveats)
+
+
+def _drafts(data: DataSettings) -> bool:
+    return not (data.schema or any(is_known_survey(Path(one), data) for one in as_list(data.path)))
+
+
+def _load(data: DataSettings, request: Request) -> Surveys:
+    if not _drafts(data):
+        return load_surveys(data, needs_outcomes=False)
+    with tempfile.TemporaryDirectory() as folder, hushed("fedmental.drafting", logging.WARNING):
+        _draft(data, request, Path(folder))
+        return load_surveys(replace(data, schema=folder), needs_outcomes=False)
+
+
+def _draft(data: DataSettings, request: Request, folder: Path) -> None:
+    """Draft schemas that read the named columns, and for a table also the demographic ones."""
+    cut = (
+        [request.outcome]
+        if request.outcome and without_cut_off(request.outcome) != request.outcome
+        else []
+    )
+    named = [name for name in request.named if name not in cut and name != data.group_column]
+    keep = set()
+    for table in survey_tables(data, Notes()):
+        with open_sheet(table, named, data, Notes()) as sheet:
+            keep |= {
+                name
+                for name in named
+                if sheet.find(name) is not None and not re.fullmatch(r"(?i)(phq|gad)-\d", name)
+            }
+    options = {name: getattr(data, name) for name in ("sheet", "encoding", "site_column", "reader")}
+    paths = as_list(data.path)
+    if request.command == "describe":
+        with hushed("fedmental", logging.ERROR):
+            text = draft(paths, **options)
+        for block in re.findall(rf"(?m)^# {re.escape(DEMOGRAPHIC)}\n((?:[- ] .*\n)+)", text):
+            keep |= set(map(str, yaml.safe_load(block)))
+    draft(paths, cut, keep=sorted(keep), out=folder, **options)
+
+
+def _needs_column(by: str, surveys: Surveys) -> bool:
+    """Whether to group by the file's own column: it is no question, or a number with no range."""
+    try:
+        variable = Layout([one.schema for one in surveys.surveys]).find(by, "--by")
+    except InputError:
+        return True
+    return bool(variable.bounds) and not variable.scaling
+
+
+def _grouping(surveys: Surveys) -> Variable:
+    band = banded(one.group for survey in surveys.surveys for one in survey.respondents)
+
+    def read(survey: Survey, one: Respondent) -> str | None:
+        return band[one.group] if one.group else None
+
+    names = sorted({band[value] for value in band if value})
+    return Variable("(by)", (), tuple(names), None, read)

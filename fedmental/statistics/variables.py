@@ -1,0 +1,210 @@
+"""Lay out everybody's answers as one table of numbers. The schemas alone fix its columns."""
+
+import difflib
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from fedmental.data.headers import column_key
+from fedmental.data.surveys.answers import answer_text, as_number
+from fedmental.data.surveys.items import items_of
+from fedmental.data.surveys.schema import Schema
+from fedmental.data.surveys.survey import Respondent, Survey
+from fedmental.errors import InputError
+from fedmental.features.surveys import People
+from fedmental.metrics.decision import Array
+
+SITE = "site"
+
+Reader = Callable[[Survey, Respondent], str | float | None]
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A question, a scale's total, or a column to group by.
+
+    It has a column for each of its `answers`. A number has one for its value and one that says
+    whether it was given. Both end with a column for a blank.
+    """
+
+    name: str
+    other_names: tuple[str, ...]
+    answers: tuple[str, ...]
+    bounds: tuple[float, float] | None
+    read: Reader
+
+    @property
+    def width(self) -> int:
+        """How many columns it has."""
+        return (len(self.answers) or 2) + 1
+
+    @property
+    def values(self) -> list[float] | None:
+        """The numbers that its answers are, if it is a rating or a count with over two of them."""
+        numbers = [as_number(answer_text(one)) for one in self.answers]
+        return (
+            [one for one in numbers if one is not None]
+            if len(numbers) > 2 and None not in numbers
+            else None
+        )
+
+    @property
+    def scaling(self) -> tuple[float, float] | None:
+        """The middle of its range and half that range's length, if it is a number with one."""
+        low, high = self.bounds or (min(self.values or [-np.inf]), max(self.values or [np.inf]))
+        return ((low + high) / 2, (high - low) / 2) if np.isfinite([low, high]).all() else None
+
+    def encode(self, given: Sequence[str | float | None]) -> Array:
+        """Return these answers' rows."""
+        if self.bounds:
+            return np.array(
+                [(0, 0, 1) if one is None else (float(one), 1, 0) for one in given], float
+            )
+        spelt = {answer_text(one): at for at, one in enumerate(self.answers)}
+        place = {one: -1 if one is None else spelt[answer_text(one)] for one in set(given)}
+        return np.eye(self.width)[[place[one] for one in given]]
+
+
+class Layout:
+    """The variables of some surveys, and where each one's columns are.
+
+    `questions` are those of the schemas. `sites` are the names that the variable `site` may have,
+    and by default the surveys'. `extra` are further variables.
+    """
+
+    def __init__(
+        self, schemas: Sequence[Schema], sites: Sequence[str] = (), extra: Sequence[Variable] = ()
+    ) -> None:
+        self.questions = [*_questions(schemas), *_totals(schemas)]
+        names = tuple(sites or (schema.name for schema in schemas))
+        self.site = Variable(
+            SITE, (), names, None, lambda survey, one: (one.site or None) if sites else survey.name
+        )
+        self.variables = [*self.questions, *extra, self.site]
+        stops = np.cumsum([one.width for one in self.variables]).tolist()
+        self._columns = {
+            id(one): slice(stop - one.width, stop)
+            for one, stop in zip(self.variables, stops, strict=True)
+        }
+        self.width = stops[-1]
+
+    def columns(self, variable: Variable) -> slice:
+        """Return a variable's columns."""
+        return self._columns[id(variable)]
+
+    def vector(self, variable: Variable, values: Sequence[float]) -> Array:
+        """Return a vector as wide as the table, with these values at a variable's columns."""
+        vector = np.zeros(self.width)
+        vector[self.columns(variable)] = values
+        return vector
+
+    def find(self, name: str, option: str) -> Variable:
+        """Return the variable with this name.
+
+        Raises InputError, with the nearest, if there is none.
+        """
+        for key in (str.casefold, column_key):
+            found = [
+                one for one in self.variables if key(name) in map(key, (one.name, *one.other_names))
+            ]
+            found = [one for one in found if one is not self.site] or found
+            if len(found) == 1:
+                return found[0]
+            if found:
+                raise InputError(
+                    f"{option}: the surveys ask {name!r} in different ways. If it is one question, "
+                    "give it the same `item` in their schemas, or draft those together."
+                )
+        near = difflib.get_close_matches(name, [one.name for one in self.variables])
+        hint = f" The nearest are {', '.join(map(repr, near))}." if near else ""
+        raise InputError(
+            f"{option}: no schema has a closed question or a number named {name!r}.{hint} If the "
+            "schema drops that column, draft it again with --keep."
+        )
+
+    def people(self, rows: Sequence[tuple[Survey, Respondent]]) -> People:
+        """Return these respondents as clients. One who gave no answer at all sends nothing."""
+        table = np.hstack(
+            [
+                one.encode([one.read(*row) for row in rows]).reshape(len(rows), -1)
+                for one in self.variables
+            ]
+        )
+        held = [[at] if any(one.answers) else [] for at, (_, one) in enumerate(rows)]
+        inputs: Any = _Table(torch.from_numpy(table))
+        return People(inputs, held, [f"{survey.name}:{one.key}" for survey, one in rows])
+
+
+@dataclass(frozen=True)
+class _Table:
+    rows: torch.Tensor
+
+    def __getitem__(self, rows: list[int]) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.rows[rows], torch.zeros(len(rows), dtype=torch.int64)
+
+
+def first_rows(surveys: Sequence[Survey]) -> list[tuple[Survey, Respondent]]:
+    """Return one row for each person: the first that has an answer, if any has."""
+    found: dict[str, tuple[Survey, Respondent]] = {}
+    for survey in surveys:
+        for one in survey.counted:
+            if one.person not in found or not any(found[one.person][1].answers):
+                found[one.person] = survey, one
+    return list(found.values())
+
+
+def _questions(schemas: Sequence[Schema]) -> list[Variable]:
+    by_name = {schema.name: schema for schema in schemas}
+    items = [item for item in items_of(schemas) if item.answers or item.number]
+    names = [item.name for item in items]
+    variables = []
+    for item in items:
+
+        def read(
+            survey: Survey, one: Respondent, fields: dict[str, str] = item.fields
+        ) -> str | None:
+            field = fields.get(survey.name)
+            return None if field is None else one.answers[survey.positions[field]]
+
+        outcomes = (
+            name
+            for survey, field in item.fields.items()
+            for name in by_name[survey].outcomes
+            if by_name[survey].field_of(name) == field
+        )
+        name = (
+            item.name if names.count(item.name) == 1 else f"{item.name} ({', '.join(item.fields)})"
+        )
+        others = (item.name, *item.fields.values(), *outcomes)
+        variables.append(Variable(name, others, item.answers, item.number, read))
+    return variables
+
+
+def _totals(schemas: Sequence[Schema]) -> list[Variable]:
+    """Return each scale's sum of its items' positions. `PHQ-9 positive` gives `PHQ-9 total`."""
+    items: dict[str, dict[str, dict[str, list[str]]]] = {}
+    for schema in schemas:
+        for name, scale in schema.scales.items():
+            own = items.setdefault(re.sub(r" (positive|severity)$", "", name), {})
+            own[schema.name] = {item: schema.answers_of(item) for item in scale.items}
+    fields = {field for schema in schemas for field in schema.fields}
+    variables = []
+    for name, by_survey in items.items():
+
+        def read(survey: Survey, one: Respondent, by_survey: Any = by_survey) -> float | None:
+            given = [
+                (one.answers[survey.positions[item]], own)
+                for item, own in by_survey.get(survey.name, {}).items()
+            ]
+            is_whole = given and all(answer is not None for answer, _ in given)
+            return sum(own.index(answer) for answer, own in given) if is_whole else None
+
+        most = max(sum(len(one) - 1 for one in own.values()) for own in by_survey.values())
+        variables.append(
+            Variable(f"{name} total", () if name in fields else (name,), (), (0, most), read)
+        )
+    return variables
