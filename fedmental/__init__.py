@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fedmental.deployment.site.budget import spent
     from fedmental.deployment.site.join import join
     from fedmental.drafting.schema import schema
+    from fedmental.example_files import examples
     from fedmental.explaining.explain import explain
     from fedmental.exports.evaluate import evaluate
     from fedmental.exports.export import export
@@ -56,6 +57,7 @@ __all__ = [
     "deploy",
     "describe",
     "evaluate",
+    "examples",
     "explain",
     "export",
     "inspect",
@@ -89,6 +91,7 @@ _MODULES = {
     "describe": "analysing",
     "regress": "analysing",
     "evaluate": "exports.evaluate",
+    "examples": "example_files",
     "explain": "explaining.explain",
     "export": "exports.export",
     "inspect": "data.inspection",

@@ -26,6 +26,17 @@ from fedmental.reports.totals import total_in_words
 from fedmental.studies.study_file import load_study
 
 _FLAGS = ("--print_config", "--resume", "--dry-run", "--dry_run", "--json", "--confirm")
+_USUAL_OPTIONS = {
+    "--data.path": ("PATH", "your posts or survey (default: synthetic data)"),
+    "--data.schema": ("FILE", "a survey's schema, which `fedmental schema` drafts"),
+    "--data.labels": ("LIST", "every label that posts may have, declared for a private export"),
+    "--data.site_column": ("COLUMN", "which institution each row is from"),
+    "--privacy.epsilon": ("E", "the privacy budget; smaller protects more, and null adds no noise"),
+    "--privacy.trust": ("WHO", "who adds the noise: central, distributed or local"),
+    "--privacy.noise": ("KIND", "seeded, which repeats, or secure, for a model to release"),
+    "--seed": ("N", "decides who trains and who is tested (default: 0)"),
+    "--trainer.device": ("DEVICE", "cpu or cuda"),
+}
 _ANALYSIS_HELP = "--seed, --data.* and --privacy.* are as for `run`. The figures are unweighted."
 _SITE_HELP = "take this site's own model, where the run has one for each"
 _THRESHOLD_HELP = "flag those whose at-risk probability is above this"
@@ -66,6 +77,18 @@ def _demo(arguments: list[str]) -> None:
     print(f"Report: {page}")
 
 
+def _examples(arguments: list[str]) -> None:
+    """Write the synthetic posts and surveys that the tutorials use."""
+    parser = _Parser("examples", _examples.__doc__)
+    parser.add_argument("--out", metavar="DIR", required=True, help="a new folder")
+    folder = fedmental.examples(parser.parse_args(arguments).out)
+    print("Wrote these synthetic files:")
+    print(
+        *sorted(path.relative_to(folder.parent).as_posix() for path in folder.rglob("*.csv")),
+        sep="\n",
+    )
+
+
 def _inspect(arguments: list[str]) -> None:
     """Say what was read, what was dropped and why, and whether labels leak."""
     from fedmental.data.inspection import format_summary
@@ -88,9 +111,15 @@ def _inspect(arguments: list[str]) -> None:
 
 def _run(arguments: list[str]) -> None:
     """Train and test one config, and write a run folder."""
-    wants_help = bool({"-h", "--help"}.intersection(arguments))
-    parser: Any = _Parser("run", _run.__doc__)
-    if wants_help:
+    wants_all = "--help-all" in arguments
+    wants_help = wants_all or bool({"-h", "--help"}.intersection(arguments))
+    epilog = "`fedmental run --help-all` lists every option."
+    parser: Any = _Parser("run", _run.__doc__, epilog=epilog)
+    if wants_help and not wants_all:
+        parser.usage = "%(prog)s CONFIG [OPTION VALUE]..."
+        for option, (value, meaning) in _USUAL_OPTIONS.items():
+            parser.add_argument(option, metavar=value, help=meaning)
+    if wants_all:
         parser = ArgumentParser(
             prog=parser.prog,
             usage="%(prog)s CONFIG [--out DIR] [--resume] [--print_config] [--section.option X]...",
@@ -402,6 +431,7 @@ def _spent(arguments: list[str]) -> None:
 
 _COMMANDS: dict[str, Callable[[list[str]], None]] = {
     "demo": _demo,
+    "examples": _examples,
     "inspect": _inspect,
     "run": _run,
     "predict": _predict,

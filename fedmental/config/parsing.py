@@ -183,7 +183,9 @@ def _parse(config: PathLike, arguments: list[str], skipped: set[str]) -> dict[st
             return _config_parser(frozenset(skipped), stock).parse_args(arguments).as_dict()
         except ArgumentError as error:
             if stock or not re.search(r"subclass of (\w+\.)*FedAvg", str(error)):
-                cause = f"{' '.join(str(error).split())}. `fedmental run --help` lists the options."
+                cause = (
+                    f"{' '.join(str(error).split())}. `fedmental run --help-all` lists the options."
+                )
                 raise InputError(explain_refusal(error) or f"{config}: {cause}") from error
     raise AssertionError("the second attempt returns or raises")
 

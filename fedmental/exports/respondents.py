@@ -135,21 +135,21 @@ class SurveyModel:
         shares: dict[str, float] = {}
         if self._is_linear and not self.is_new(survey):
             shares = self._learnt.reliance(topic)
-        listed = ", ".join(
-            f"{survey.schema.column_of(name)!r}"
-            + (f" ({shares.get(name, 0):.0%} of what it relies on)" if shares else "")
-            for name in sorted(missed, key=lambda name: -shares.get(name, 0))
+        missed.sort(key=lambda name: -shares.get(name, 0))
+        columns = {name: repr(survey.schema.column_of(name)) for name in missed}
+        lacking = (
+            f"{survey.file} has no column {', '.join(columns.values())}, which the model reads to "
+            f"predict {topic.outcome}."
         )
-        lacking = f"{survey.file} has no column {listed}, which the model reads to predict "
-        lacking += f"{topic.outcome}."
         lost = sum(shares.get(name, 0) for name in missed) if shares else len(missed) / len(read)
         if lost > 1 - LEAST_CARRIED:
             remedy = ", or if it is another questionnaire, give its --data.schema" * self._is_linear
             raise InputError(f"{lacking} Too little is left. Add the columns{remedy}.")
-        unknown = (
-            "" if shares else " How much this model relies on it cannot be read from its weights."
-        )
-        self._warn(f"{lacking} It is treated as never asked.{unknown}")
+        relied = "How much this model relies on it cannot be read from its weights."
+        if shares:
+            each = ", ".join(f"{own} ({shares.get(name, 0):.0%})" for name, own in columns.items())
+            relied = f"Its share of what the model relies on is: {each}."
+        self._warn(f"{lacking} It is treated as never asked. {relied}")
 
     def _warn(self, warning: str) -> None:
         if warning not in self.notes.warnings:

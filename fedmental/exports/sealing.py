@@ -1,61 +1,48 @@
-"""Keep an export's checksums in the metadata of its weights.
+"""Keep an export's checksums as one more tensor among its weights.
 
-They are not in a file of their own, so that the weights stay the only file that depends on what the
-training people said.
+They are not in a file of their own, so that the tensors' values stay the only bytes that depend on
+what the training people said.
 """
 
-import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 
 from fedmental.errors import InputError
 from fedmental.runs.checksums import changed, checksum, verify
 from fedmental.runs.folder import MODEL
-
-_KEY = "fedmental.checksums"
-_LENGTH_BYTES = 8
+from fedmental.runs.stored_model import CHECKSUMS_TENSOR, METADATA
 
 
 def sealed(files: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Return an export's files, with every one's checksum added to the weights' header."""
-    header, data = _parts(files[MODEL])
-    recorded = {name: checksum(name, own) for name, own in files.items() if name != MODEL}
-    recorded[MODEL] = _tensors_checksum(header, data)
-    header["__metadata__"] = {"format": "pt", _KEY: json.dumps(recorded, sort_keys=True)}
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % _LENGTH_BYTES)
-    return {**files, MODEL: len(text).to_bytes(_LENGTH_BYTES, "little") + text + data}
+    """Return an export's files, with every one's checksum added to the weights."""
+    tensors = load(files[MODEL])
+    # No answer depends on the card, which its holder may add to.
+    checked = {name: own for name, own in files.items() if not name.endswith(".md")}
+    recorded = {
+        name: checksum(name, own) for name, own in (checked | {MODEL: save(tensors)}).items()
+    }
+    text = json.dumps(recorded, sort_keys=True).encode()
+    tensors[CHECKSUMS_TENSOR] = torch.tensor(list(text), dtype=torch.uint8)
+    return {**files, MODEL: save(tensors, METADATA)}
 
 
 def verify_export(folder: Path) -> bool:
     """Raise InputError if a file has changed. Returns False for an export with no checksums."""
     path = folder / MODEL
     try:
-        header, data = _parts(path.read_bytes())
-        if _KEY not in header.get("__metadata__", {}):
+        tensors = load(path.read_bytes())
+        if CHECKSUMS_TENSOR not in tensors:
             return False
-        recorded = json.loads(header["__metadata__"][_KEY])
-        is_whole = recorded.pop(MODEL) == _tensors_checksum(header, data)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        recorded = json.loads(tensors.pop(CHECKSUMS_TENSOR).numpy().tobytes())
+        is_whole = recorded.pop(MODEL) == checksum(MODEL, save(tensors))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
         raise InputError(f"{path}: missing or damaged. Restore it.") from error
     if not is_whole:
-        raise changed(path, "its own header")
-    # No answer depends on the card, which its holder may add to.
-    recorded = {name: own for name, own in recorded.items() if not name.endswith(".md")}
+        raise changed(path, "that file")
     verify(folder, recorded, MODEL, lambda name: False)
     return True
-
-
-def _parts(content: bytes) -> tuple[dict[str, Any], bytes]:
-    """Split a safetensors file into its header and its tensors' bytes."""
-    end = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")
-    return json.loads(content[_LENGTH_BYTES:end]), content[end:]
-
-
-def _tensors_checksum(header: dict[str, Any], data: bytes) -> str:
-    layout = {name: own for name, own in header.items() if name != "__metadata__"}
-    digest = hashlib.sha256(json.dumps(layout, sort_keys=True).encode())
-    digest.update(data)
-    return digest.hexdigest()

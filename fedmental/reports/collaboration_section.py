@@ -224,6 +224,10 @@ def _note(joining: Joining, shown: int, ways: int, has_too_few: bool) -> Iterato
 _LEAST_GAIN = 0.01
 # Two models that agree on fewer agree in every resample, which rules out no gain.
 _CASES_TO_RULE_OUT = 50
+_TRY_FOLDS = (
+    " Only a fifth of each site's people were tested. A sweep with --data.folds 5 tests them all, "
+    "which about halves these intervals."
+)
 _CANNOT_TELL = "the data cannot tell whether joining helps"
 _OPEN = {
     "centralized": "By pooling the data, with no guarantee",
@@ -244,6 +248,8 @@ def joining_findings(joinings: Sequence[Joining]) -> Iterator[Finding]:
         opening = " ".join(map(_sentence, leading))
         if not private:
             opening += " Joining with privacy is not measured."
+        if _CANNOT_TELL in opening and not any(way.first.folds for way in ways):
+            opening += _TRY_FOLDS
         where = scope(joining, joinings)
         if where:
             opening = f"{where[0].upper()}{where[1:]}. {opening}"

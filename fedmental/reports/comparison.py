@@ -69,6 +69,11 @@ def score_tables(results: Sequence[dict[str, Any]], labels: Sequence[str]) -> li
                     *map(result.get, ("seed", "counts", "constant")),
                 ]
                 groups.setdefault(repr(same), []).append((label, result))
+        shown = [result for group in groups.values() for _, result in group]
+        if all(
+            (one["test"] or {}).get("anls") == (one["test"] or {}).get("accuracy") for one in shown
+        ):
+            scores = {name: heading for name, heading in scores.items() if name != "anls"}
         lines = [line for group in groups.values() for line in _lines(group, list(scores))]
         if lines:
             tables.append(ScoreTable(tested, ["Run", "Privacy", *scores.values()], lines))

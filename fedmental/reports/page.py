@@ -21,9 +21,12 @@ from fedmental.reports.curves import curve_charts
 from fedmental.reports.differences import difference_tables
 from fedmental.reports.files import Chart, Table, export
 from fedmental.reports.findings import TRUSTS, findings
+from fedmental.reports.group_costs import group_cost_tables
+from fedmental.reports.opening import overview, summary
 from fedmental.reports.participant_flow import flow_tables
 from fedmental.reports.score_tables import part_tables, score_tables, site_tables, tuning_tables
 from fedmental.reports.screening import confusion_tables, screening_tables
+from fedmental.reports.terms import Glossary, anls_adds_nothing, as_accuracy, without_anls
 from fedmental.runs.folder import CONFIG
 from fedmental.writing import write_files
 
@@ -44,7 +47,14 @@ def report(folder: PathLike) -> Path:
         opening: list[Table | Chart] = [*forest_plots(joinings), *joining_tables(joinings)]
         parts = _parts(rest, list(site_tables(study)))
         notes = caveats.exported_caveats(study, missing)
+        if not any(isinstance(part, Chart) for part in opening):
+            opening.insert(0, overview(rest))
         images = export([*opening, *parts], Path(folder, FILES), notes)
+    shown = [*opening[1:], *(part for part in parts if isinstance(part, Chart) or part.is_shown)]
+    found = list(findings(rest))
+    if anls_adds_nothing(study):
+        shown = without_anls(shown)
+        found = [(as_accuracy(lead), list(map(as_accuracy, own))) for lead, own in found]
     results = [run.result for cell in study.cells for run in cell.runs]
     privacies = [result["privacy"] for result in results]
     templates = Environment(
@@ -56,12 +66,14 @@ def report(folder: PathLike) -> Path:
         unfinished=missing,
         joining=list(joining_findings(joinings)),
         not_compared=not_compared(study, joinings),
-        opening=opening,
-        findings=list(findings(rest)),
+        summary=summary(rest),
+        chart=opening[0],
+        glossary=Glossary(),
+        findings=found,
         fold_notes=list(caveats.fold_notes(study)),
         caveats=caveats.privacy_caveats(study),
         warnings=caveats.data_warnings(study),
-        parts=[part for part in parts if isinstance(part, Chart) or part.is_shown],
+        parts=shown,
         images=images,
         ledgers=[one | {"trust": trust_of(one)} for one in privacies if one],
         is_open=any(not cell.trust for cell in study.cells),
@@ -88,6 +100,7 @@ def _parts(study: StudyResults, by_site: list[Table]) -> list[Table | Chart]:
         *curve_charts(study),
         *confusion_tables(study),
         *part_tables(study),
+        *group_cost_tables(study),
         *tuning_tables(study),
         *charts.learning_curves(study),
         *charts.history_lengths(study),

@@ -24,19 +24,21 @@ from fedmental.runs.folder import (
     write_json,
 )
 
-_METADATA = {"format": "pt"}
+METADATA = {"format": "pt"}
 
 DECISION_PREFIX = "fedmental.decision."
-"""Starts the names of an export's tensors that are not the model's."""
+"""Starts the names of the tensors that hold an export's calibration and thresholds."""
+CHECKSUMS_TENSOR = "fedmental.checksums"
+_NOT_THE_MODELS = (DECISION_PREFIX, CHECKSUMS_TENSOR)
 
 
 def write_model(folder: Path, model: torch.nn.Module, config: Config) -> None:
     """Save the weights as safetensors. Of a language model, only the adapters are saved."""
     try:
         if config.features.kind == "prompts":
-            save_file(_adapters(model), folder / MODEL, _METADATA)
+            save_file(_adapters(model), folder / MODEL, METADATA)
         else:
-            save_model(model, str(folder / MODEL), _METADATA)
+            save_model(model, str(folder / MODEL), METADATA)
     except SafetensorError as error:  # Its name for a full disk too.
         raise OSError(f"{folder / MODEL}: {error}") from error
 
@@ -46,13 +48,13 @@ def read_model(folder: PathLike, model: torch.nn.Module, config: Config) -> None
     path = Path(folder, MODEL)
     try:
         if config.features.kind == "prompts":
-            stored = {k: v for k, v in load_file(path).items() if not k.startswith(DECISION_PREFIX)}
+            stored = {k: v for k, v in load_file(path).items() if not k.startswith(_NOT_THE_MODELS)}
             if stored.keys() != _adapters(model).keys():
                 raise RuntimeError("other adapters")
             model.load_state_dict(stored, strict=False)
         else:
             missing, unexpected = load_model(model, path, strict=False)
-            if missing or not all(name.startswith(DECISION_PREFIX) for name in unexpected):
+            if missing or not all(name.startswith(_NOT_THE_MODELS) for name in unexpected):
                 raise RuntimeError("other weights")
     except (OSError, RuntimeError, SafetensorError) as error:
         raise InputError(
@@ -65,8 +67,8 @@ def model_bytes(folder: Path, further: dict[str, torch.Tensor]) -> bytes:
     """Serialise the folder's weights and the `further` tensors, with no metadata of the run."""
     try:
         stored = load_file(folder / MODEL)
-        weights = {k: v for k, v in stored.items() if not k.startswith(DECISION_PREFIX)}
-        return save(weights | further, _METADATA)
+        weights = {k: v for k, v in stored.items() if not k.startswith(_NOT_THE_MODELS)}
+        return save(weights | further, METADATA)
     except (OSError, SafetensorError) as error:
         raise InputError(f"{folder / MODEL}: missing or damaged. Restore it.") from error
 

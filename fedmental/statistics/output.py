@@ -137,7 +137,8 @@ def _coefficient_plot(rows: list[Row]) -> tuple[Figure, str]:
     drawn = [row for row in rows if row["term"] != INTERCEPT and row["estimate"] is not None]
     figure, axes = _forest([row["term"] for row in drawn], 1)
     for at, row in enumerate(drawn):
-        _draw(axes, at, *(row[key] for key in keys), 0)
+        value, low, high = (row[key] for key in keys)
+        _draw(axes, at, value, low, high, 0)
     axes.axvline(int(is_odds), color="#555555", linewidth=0.8)
     axes.set_xlabel("Odds ratio" if is_odds else "Change in the outcome")
     if is_odds:

@@ -138,7 +138,7 @@ def fit_answers(
 
 
 def _ordered_basis(size: int) -> Array:
-    """Return a root of the prior covariance of one question's weights: a slope, and a little each."""
+    """Return a root of the prior covariance of a question's weights, which favours a slope."""
     slope = np.append(np.linspace(-1, 1, size - 1), 0)
     own = np.append(np.full(size - 1, _ANSWER_PART), _BLANK_PART)
     return np.linalg.cholesky(np.outer(slope, slope) + np.diag(own**2))

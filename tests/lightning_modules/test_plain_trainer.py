@@ -42,6 +42,7 @@ def test_it_trains_scores_predicts_and_reloads(name, tmp_path, tiny_encoder, tin
         "MarkerClassifier": ("posts/dp-closed-form", posts | {"features.encoder": None}),
         "CentredClassifier": ("surveys/linear", surveys),
         "EncoderClassifier": ("posts/encoder", posts | encoder_options(tiny_encoder)),
+        "HeadFirstEncoder": ("posts/encoder", posts | encoder_options(tiny_encoder)),
         "TabularClassifier": ("surveys/ft-transformer", surveys),
         "LoraLanguageModel": ("surveys/lora", prompts),
         "SplitLanguageModel": ("surveys/split", prompts),

@@ -372,7 +372,7 @@ def test_nothing_is_left_behind_or_logged(
     config = posts_config("posts/dp", encoder_options(tiny_encoder))
     PlannedTask(config)
     before = sorted(tmp_path.rglob("*"))
-    assert any(path.parent.name == "embeddings-2" for path in before)
+    assert any(path.parent.name == "sentences" for path in before)
     caplog.clear()
     with caplog.at_level(logging.DEBUG):
         assert 0 < sensitivity_ratio(config) <= 1

@@ -11,11 +11,11 @@ import torch
 
 import fedmental
 from fedmental import InputError, TrainingError
-from fedmental.commands import _print_scores
 from fedmental.deployment.policy import Site
 from fedmental.deployment.site import split as split_site
 from fedmental.deployment.site.join import connection
 from fedmental.deployment.split_protocol import STEP_ROUTE
+from fedmental.printing import print_scores
 from lightning_modules.boundary import pack
 from tests.fedmental.deployment.made_up_sites import OFFICE, office
 from tests.fedmental.metrics.reference import assert_scores, pooled_macro_f1
@@ -114,7 +114,7 @@ def test_synthetic_respondents_train_unscored_where_no_real_answer_may_leave(
     assert errors == [None]
     assert result["steps"] == {"done": 2, "kept": 2}
     assert set(result["test"].values()) == {None}
-    _print_scores([result])
+    print_scores([result])
     assert "n/a" in capsys.readouterr().out
     with pytest.raises(InputError, match="nothing to report"):
         fedmental.report(tmp_path / "run")

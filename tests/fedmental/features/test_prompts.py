@@ -37,8 +37,9 @@ def test_no_room_for_the_input_is_refused(tiny_llama):
 @pytest.mark.parametrize(
     ("options", "shown"),
     [
-        ({}, {"In counselling:", "Sad:"}),
-        ({"split.labels": "client"}, {"Sad:"}),
+        ({}, {"Sad:"}),
+        ({"data.hide_outcomes": False}, {"In counselling:", "Sad:"}),
+        ({"split.labels": "client", "data.hide_outcomes": False}, {"Sad:"}),
         ({"data.hide_outcomes": True, "data.hide_own_items": True}, set()),
     ],
 )

@@ -113,6 +113,7 @@ def test_the_report_pools_them_too_also_from_an_older_run(uneven, tmp_path):
         stored[part][name] = np.mean([one[part][name] for one in stored["by_outcome"].values()])
         assert stored[part][name] != pytest.approx(result[part][name])
     (older / "result.json").write_text(json.dumps(stored))
+    (older / "checksums.json").unlink()
 
     risk = np.array([float(row["score_yes"]) for row in rows])
     gaps = risk - [row["label"] == "yes" for row in rows]

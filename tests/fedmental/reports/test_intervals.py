@@ -23,6 +23,7 @@ def test_subgroups_and_small_ones_withheld(small_run, tmp_path):
     )
     with (folder / "predictions.csv").open("a") as file:
         file.write("u0,control,control,1,0,posts.csv,control,rare\n")
+    (folder / "checksums.json").unlink()
     fedmental.report(folder)
     groups = {
         row["Group"]: row["Score"] for row in read_csv(folder / "report-files" / "groups.csv")

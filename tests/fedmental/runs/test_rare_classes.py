@@ -63,7 +63,7 @@ def test_balanced_weights_on_paper_and_for_clients_of_one_example(small_run, rar
     assert saved_weights(pooled)["linear.bias"].abs().max() < 1e-5
     share = result["class_counts"]["label"]["train"]["1"] / result["counts"]["train"]
     plain, _ = small_run("posts/fedavg", once | {"trainer.class_weights": "none"})
-    assert saved_weights(plain)["linear.bias"][1] == pytest.approx(1.5 * (share - 0.5), abs=1e-5)
+    assert saved_weights(plain)["linear.bias"][1] == pytest.approx(2 * (share - 0.5), abs=1e-5)
 
 
 def test_a_private_count_of_the_classes_is_in_the_ledger_and_is_drawn_once(

@@ -200,7 +200,7 @@ def test_predict_scores_new_users_and_their_text_stays_text(small_run, tmp_path)
         ("result.json", '{"format": 4}', "Upgrade FedMental"),
         ("result.json", '{"format": 1}', "damaged"),
         ("result.json", "{", "damaged"),
-        ("model.safetensors", "", "missing, damaged"),
+        ("model.safetensors", "", "model.safetensors: damaged"),
     ],
 )
 def test_a_damaged_or_newer_run_is_refused(small_run, tmp_path, name, content, message):

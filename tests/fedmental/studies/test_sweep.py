@@ -104,6 +104,7 @@ def test_features_are_shared_and_tuning_looks_at_validation_only(tmp_path, monke
         result = json.loads(path.read_text())
         result["validation"]["macro_f1"], result["test"]["macro_f1"] = is_short, not is_short
         path.write_text(json.dumps(result))
+        path.with_name("checksums.json").unlink()
     fedmental.report(tmp_path / "out")
     kept, _ = read_csv(tmp_path / "out" / "report-files" / "scores-posts.csv")
     assert kept["Run"] == "posts/centralized, epochs 1 (one answer for all in 3 of 3)"

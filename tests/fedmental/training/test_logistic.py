@@ -114,8 +114,9 @@ def test_the_open_twin_and_the_private_learner_are_near_scikit_learn(run):
 
 
 def test_the_twins_centre_is_the_mean(run):
-    folder, _ = run("posts/linear", WORDS_ONLY | {"data.synthetic_users": 60})
-    data = fedmental.datamodule("posts/linear", WORDS_ONLY | {"data.synthetic_users": 60})
+    options = WORDS_ONLY | {"data.synthetic_users": 60, "features.word_buckets": 0}
+    folder, _ = run("posts/linear", options)
+    data = fedmental.datamodule("posts/linear", options)
     inputs = torch.stack([row for row, _ in data.train_dataset])
     mean = (inputs / inputs.norm(dim=1, keepdim=True).clamp(min=1)).mean(dim=0)
     torch.testing.assert_close(saved_weights(folder)["centre"], mean)

@@ -170,11 +170,13 @@ def test_cycles_are_recognised_pruned_and_share_renamed_items(tmp_path):
     assert "  .  x  MCQ080" in format_summary(summary).splitlines()
 
 
-def test_a_stored_schema_needs_the_optional_questions_that_it_learnt(tmp_path):
+def test_a_file_to_predict_for_may_lack_a_question_that_was_learnt(tmp_path):
     (survey,) = load(cycle(tmp_path / "old.csv", "MCQ080")).surveys
     (tmp_path / "stored.yaml").write_text(dump_document(survey.schema))
-    with pytest.raises(InputError, match="no column of its own for 'MCQ080'"):
-        load(cycle(tmp_path / "new.csv"), str(tmp_path / "stored.yaml"), labelled=False)
+    (new,) = load(
+        cycle(tmp_path / "new.csv"), str(tmp_path / "stored.yaml"), labelled=False
+    ).surveys
+    assert new.absent == ("MCQ080",)
 
 
 def test_joined_cycles_keep_both_names_of_an_item(tmp_path):
