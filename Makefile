@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-slow test-gpu lint install
+.PHONY: demo test test-slow test-gpu lint docs install
 
 demo: $(READY)
 	$(BIN)/fedmental demo
@@ -23,6 +23,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(READY)
+	$(BIN)/python docs/tools/reference.py
+	$(BIN)/mkdocs build
 
 install: $(READY)
 

@@ -1,4 +1,4 @@
-"""Mean test scores over seeds, a row a command. The figures in docs/results.md come from this.
+"""Mean test scores over seeds, a row a command. The manual's results come from this.
 
 python benchmarks/accuracy.py PATH posts/centralized "posts/dp --privacy.epsilon 8" --seeds 10
 """

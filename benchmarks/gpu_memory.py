@@ -3,7 +3,7 @@
 python -m benchmarks.gpu_memory
 
 It measures what one layer of the real shape keeps for backward, on a row of the greatest length.
-docs/gpu.md has the sum. It exits with 1 if a config needs more than 80 GB.
+docs/how-to/gpu.md has the sum. It exits with 1 if a config needs more than 80 GB.
 """
 
 import inspect

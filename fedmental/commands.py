@@ -47,13 +47,13 @@ def dispatch(arguments: list[str]) -> None:
     parser = _Parser(
         "",
         "What it costs to protect mental health data. For research, not diagnosis.",
-        epilog="\n".join(f"{name:12}{command.__doc__}" for name, command in _COMMANDS.items()),
+        epilog="\n".join(f"{name:12}{command.__doc__}" for name, command in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=version("fedmental"))
-    parser.add_argument("command", choices=_COMMANDS)
+    parser.add_argument("command", choices=COMMANDS)
     check_options(arguments)
-    _COMMANDS[parser.parse_args(arguments[:1]).command](arguments[1:])
+    COMMANDS[parser.parse_args(arguments[:1]).command](arguments[1:])
 
 
 class _Parser(argparse.ArgumentParser):
@@ -429,7 +429,7 @@ def _spent(arguments: list[str]) -> None:
     print(json.dumps(found, indent=2) if options.json else format_spent(found))
 
 
-_COMMANDS: dict[str, Callable[[list[str]], None]] = {
+COMMANDS: dict[str, Callable[[list[str]], None]] = {
     "demo": _demo,
     "examples": _examples,
     "inspect": _inspect,

@@ -32,7 +32,7 @@ Overrides = Mapping[str, Any] | Sequence[str]
 # Each names a model on Hugging Face, or a folder.
 MODEL_OPTIONS = [("features", "encoder"), ("prompts", "model"), ("prompts", "tokenizer")]
 
-_SECTIONS = {
+SECTIONS = {
     "data": settings.DataSettings,
     "features": settings.FeatureSettings,
     "trainer": settings.TrainerSettings,
@@ -80,7 +80,7 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
         return Config(
             **{key: values[key] for key in ("format", "name", "setting", "seed", "supply")},
             **{key: _component(key, values[key]) for key in ("model", "strategy")},
-            **{key: _section(key, values[key]) for key in _SECTIONS},
+            **{key: _section(key, values[key]) for key in SECTIONS},
         )
     except InputError as error:
         raise InputError(f"{config}: {error}") from error
@@ -89,11 +89,11 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
 def _check_blanks(config: PathLike, values: dict[str, Any]) -> None:
     """Raise InputError for an option that is blank or null, and needs a value."""
     blank = [
-        key for key in ("format", "setting", "seed", "supply", *_SECTIONS) if values[key] is None
+        key for key in ("format", "setting", "seed", "supply", *SECTIONS) if values[key] is None
     ]
     blank += [
         f"{section}.{one.name}"
-        for section, settings_class in _SECTIONS.items()
+        for section, settings_class in SECTIONS.items()
         for one in fields(settings_class)
         if values[section] and one.name not in PLUGIN_LISTS and values[section][one.name] is None
         if type(None) not in get_args(one.type)
@@ -157,7 +157,7 @@ def add_run_options(parser: ArgumentParser, skipped: Sequence[str] = ()) -> None
         default={},
         help="Model arguments that the data gives under other names: '{width: num_features}'.",
     )
-    for section, settings_class in _SECTIONS.items():
+    for section, settings_class in SECTIONS.items():
         skip = set(skipped) if section == "trainer" else None
         parser.add_class_arguments(settings_class, section, skip=skip)
 
@@ -228,4 +228,4 @@ def _component(key: str, value: dict[str, Any] | None) -> Any:
 
 
 def _section(key: str, values: dict[str, Any]) -> Any:
-    return _SECTIONS[key](**values)
+    return SECTIONS[key](**values)

@@ -84,7 +84,7 @@ class DataSettings:
         test_sets: Named mixes of surveys, each tested on its own `test_samples`.
         folds: Cross-validate: each person is tested in one of this many folds.
         fold: Which of them, from 0. A sweep runs them all.
-        reader: Your own class, which reads each path as rows: see docs/own-data.md.
+        reader: Your own class, which reads each path as rows: see docs/how-to/own-data.md.
         site_column: The column that says whose each row is. Without it, each path is a site.
         conflicting_labels: A user with two labels is an `error`, or `drop` counts them out.
         labels: Every label that a posts file may hold. A private model's export has a guarantee
@@ -188,7 +188,8 @@ class FeatureSettings:
         max_chunks: Chunks kept for each user, or for `markers` of each post; null keeps all.
         markers: A markers file or a shipped name. Its sentences are read only with an encoder.
         projection: For `markers`, add this many fixed, random directions of the mean embedding.
-        class_path: Your own featuriser, in place of the one that `kind` names: docs/own-data.md.
+        class_path: Your own featuriser, in place of the one that `kind` names:
+            docs/how-to/own-data.md.
         init_args: Its arguments.
         blocks: Scale `markers` to a length of about 1, and add the mean embedding as a second
             block: all of it, unless `projection` is set.
@@ -358,7 +359,8 @@ class FederationSettings:
         runtime: Flower's simulation engine (`ray`), or the same apps `in-process`.
         ray_address: A running Ray cluster's head, as host:port. Null starts Ray on this machine.
         client_loop: `trainer` builds a Lightning Trainer for each user; `auto` only if needed.
-        client_rule: Your own class, which says what each client sends: see docs/extending.md.
+        client_rule: Your own class, which says what each client sends: see
+            docs/how-to/extending.md.
     """
 
     rounds: int = 100

@@ -29,7 +29,7 @@ CERTIFICATE, SERVER_KEY, NODE_KEY, TOKEN = "server.pem", "server.key", "node.key
 _DAYS = 825
 
 _POLICY = """\
-# This site's own rules, which hold whatever the coordinator asks. See docs/deployment.md.
+# This site's own rules, which hold whatever the coordinator asks. See docs/how-to/deployment.md.
 format: 1
 name: {name}
 coordinator: {host}:{port}

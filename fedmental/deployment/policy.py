@@ -75,7 +75,7 @@ class RefusedInPrivate(Refused):
 
 
 class Policy(Document):
-    """A site's `site.yaml`. docs/deployment.md describes each key."""
+    """A site's `site.yaml`. docs/how-to/deployment.md describes each key."""
 
     name: str
     coordinator: str

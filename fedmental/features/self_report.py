@@ -22,6 +22,7 @@ _ENGLISH = frozenset(
     "the and to of that it you my is was with this have not but for be are just they she".split()
 )
 _LEAST_ENGLISH_SHARE = 0.04
+_PASSAGE_WORDS, _LEAST_PASSAGE_SHARE = 200, 0.4
 _NEAREST = 3
 _USUAL_COSINE, _USUAL_SPREAD = 0.2, 0.15
 
@@ -30,15 +31,40 @@ def sentence_features(users: Sequence[User], public: list[str], config: Config) 
     """Return a row a user: a similarity to each `public` sentence, then the mean embeddings.
 
     The middle layers' mean comes before the last layer's, unless `--features.layers` is empty.
+    For a short history, the last layer reads it as one passage.
     """
     histories = [read_sentences(user, config.features) for user in users]
-    embedded = SentenceEncoder(config.features, config.trainer).embed([public or [""], *histories])
+    encoder = SentenceEncoder(config.features, config.trainer)
+    passages = list(map(_opening_passage, histories))
+    wholes = iter([own[0, -1] for own in encoder.embed([[text] for text, _ in passages if text])])
+    embedded = encoder.embed([public or [""], *histories])
     anchors = next(embedded)[: len(public), -1].astype(np.float32)
-    rows = [
-        np.append(_similarities(own, vectors, anchors), side_by_side(vectors, config).mean(axis=0))
-        for own, vectors in zip(histories, embedded, strict=True)
-    ]
+    rows = []
+    for own, vectors, (text, share) in zip(histories, embedded, passages, strict=True):
+        means = vectors.mean(axis=0, dtype=np.float32)
+        means[-1] /= max(np.linalg.norm(means[-1]), 1e-6)
+        if text:
+            means[-1] += share * (next(wholes) - means[-1])
+        rows.append(
+            np.append(_similarities(own, vectors, anchors), side_by_side(means[None], config))
+        )
     return torch.from_numpy(np.array(rows, dtype=np.float32))
+
+
+def _opening_passage(sentences: list[str]) -> tuple[str, float]:
+    """Return a history's first sentences as one text, and their share of its words.
+
+    A passage's embedding keeps its topic better than the mean of its sentences' does. The text is
+    empty where it would be one sentence, or too small a share to repay its time.
+    """
+    words = np.cumsum([len(one.split()) for one in sentences])
+    count = int(np.searchsorted(words, _PASSAGE_WORDS, "right"))
+    share = float(words[count - 1] / max(words[-1], 1))
+    return (
+        (" ".join(sentences[:count]), share)
+        if count > 1 and share >= _LEAST_PASSAGE_SHARE
+        else ("", 0.0)
+    )
 
 
 def read_sentences(user: User, settings: FeatureSettings) -> list[str]:

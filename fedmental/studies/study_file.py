@@ -1,4 +1,4 @@
-"""Read a study file, and expand it into its settings. docs/studies.md describes the file."""
+"""Read a study file, and expand it into its settings. docs/how-to/studies.md describes the file."""
 
 import itertools
 import math
@@ -62,7 +62,7 @@ def load_study(name: PathLike) -> tuple[Study, Path]:
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         place = "".join(f", {part}" for part in first["loc"][:3])
-        raise InputError(f"{path}{place}: {first['msg']}. See docs/studies.md.") from error
+        raise InputError(f"{path}{place}: {first['msg']}. See docs/how-to/studies.md.") from error
     sizes = [len(b.configs) * math.prod(map(len, b.grid.values())) for b in _blocks(study)]
     if not (sizes and min(sizes) > 0 and sum(sizes) * len(study.seeds) <= MAX_RUNS):
         raise InputError(f"{path}: needs `configs`, no empty axis and at most {MAX_RUNS:,} runs.")

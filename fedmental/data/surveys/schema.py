@@ -1,4 +1,7 @@
-"""The schema, which says what a survey's columns mean. docs/surveys.md describes the file."""
+"""The schema, which says what a survey's columns mean.
+
+docs/reference/surveys.md describes the file.
+"""
 
 import math
 from collections.abc import Sequence

@@ -243,7 +243,7 @@ def _upgraded(ledger: dict[str, Any], site: Site) -> dict[str, Any]:
         if any('"skellam"' in name for name in names):
             log.warning(
                 "%s is of format 1. If a distributed round was ever asked for twice, it "
-                "understates what was spent: see docs/upgrading.md.",
+                "understates what was spent: see docs/how-to/upgrading.md.",
                 site.folder / LEDGER,
             )
         # Only masked replies are whole numbers.

@@ -20,7 +20,7 @@ SITES = ("north", "south", "west")
 
 
 def follow_the_manual(section, folder, port):
-    page = (ROOT / "docs" / "deployment.md").read_text()
+    page = (ROOT / "docs" / "how-to" / "deployment.md").read_text()
     text = page.split(f"\n## {section}\n")[1].split("\n## ")[0]
     script = "".join(re.findall(r"```sh\n(.*?)```", text, re.S))
     environment = os.environ | {"PORT": str(port), "PATH": PATH, "OMP_NUM_THREADS": "1"}

@@ -1,6 +1,7 @@
 import json
 import socket
-import threading
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -258,6 +259,7 @@ def test_the_audit_finds_a_note_that_counts_people(tmp_path, monkeypatch):
     assert fedmental.audit(private_pair(tmp_path)[0])["export_differences"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_private", [False, True])
 def test_three_sites_on_loopback(tmp_path, is_private):
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -277,12 +279,8 @@ def test_three_sites_on_loopback(tmp_path, is_private):
     options = PRIVATE | {"privacy.trust": "distributed"} if is_private else {}
 
     def across(command, out, **more):
-        sites = [
-            threading.Thread(target=fedmental.join, args=[net / name], kwargs={"timeout": 30})
-            for name in names
-        ]
-        for site in sites:
-            site.start()
+        join = [sys.executable, "-m", "fedmental", "join", "--timeout", "60"]
+        sites = [subprocess.Popen([*join, net / name]) for name in names]
         try:
             return command(
                 (),
@@ -294,7 +292,7 @@ def test_three_sites_on_loopback(tmp_path, is_private):
             )
         finally:
             for site in sites:
-                site.join()
+                site.wait(90)
 
     found = as_array(
         across(fedmental.regress, "odds", outcome="ill", predictors=PREDICTORS)["rows"]

@@ -115,7 +115,7 @@ def test_ctrl_c_ends_a_ray_run(watched, tmp_path):
 
 @pytest.mark.slow
 def test_flwr_run_agrees_with_the_switches_that_the_docs_give(watched, in_process, tmp_path):
-    exports = re.findall(r"(?m)^export .*", (ROOT / "docs" / "training.md").read_text())
+    exports = re.findall(r"(?m)^export .*", (ROOT / "docs" / "how-to" / "training.md").read_text())
     documented = re.findall(r"(\w+)=(\d)", " ".join(exports))
     assert len(documented) == 5
     with (
