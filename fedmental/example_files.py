@@ -29,7 +29,7 @@ _CLINIC: list[Question] = [
     ("I drink coffee", _OFTEN, 0.0),
 ]
 _NEW_SITE: list[Question] = [
-    ("Lately I have been unhappy and low", _AGREE, 0.75),
+    ("I have been feeling unhappy", _AGREE, 0.75),
     ("I am exhausted most days", _AGREE, 0.55),
     ("I sleep well", _AGREE, -0.6),
     ("I often feel anxious", _AGREE, 0.6),
@@ -57,7 +57,7 @@ def examples(out: PathLike) -> Path:
         # As files really arrive: under a title, with semicolons, or in capitals.
         "clinics/south.csv": _csv([["South clinic, synthetic"], *south]).replace(b",", b";"),
         "clinics/west.csv": _csv([west[0], *([cell.upper() for cell in row] for row in west[1:])]),
-        "new-site.csv": _csv(_survey("new", 500, _NEW_SITE, "Was offered help", -0.6)),
+        "new-site.csv": _csv(_survey("new", 500, _NEW_SITE, "Was offered help", -1.1)),
     }
     write_folder(Path(out), files)
     return Path(out).absolute()

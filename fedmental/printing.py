@@ -49,7 +49,8 @@ def print_evaluation(result: dict[str, Any]) -> None:
     title = f"Scores on {result['counts']['test']} {unit}"
     print(f"{title:28}" + "".join(f"{name:>10}" for name in columns))
     for name, score in result["test"].items():
-        if score is not None:
+        is_idle = score == {"anls": result["test"]["accuracy"], "not_allowed": 0}.get(name)
+        if score is not None and not is_idle:
             print(
                 f"{name:28}"
                 + "".join(f"{_shown(result[key].get(name)):>10}" for key in columns.values())

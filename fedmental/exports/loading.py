@@ -57,7 +57,7 @@ def open_model(
     warn_of_slow_bfloat16(stored.config)
     if threshold is not None:
         _check_has_threshold(stored)
-    return replace(stored, threshold=threshold)
+    return replace(stored, threshold=threshold, is_being_recalibrated=fits_decisions)
 
 
 def is_given(option: str, arguments: list[str]) -> bool:

@@ -110,7 +110,7 @@ class SurveyModel:
             predictions, records = answer_by_meaning(stored, self._learnt, samples, labelled)
             self.borrowed |= records
             log.info("%s", borrowing_in_words(records))
-            if not (stored.folder / QUESTIONNAIRE).exists():
+            if not (stored.is_being_recalibrated or (stored.folder / QUESTIONNAIRE).exists()):
                 self._warn(
                     "On another questionnaire a model's ranking carries over better than its "
                     "probabilities and threshold. Fit those with `fedmental recalibrate`."
@@ -134,7 +134,7 @@ class SurveyModel:
             return
         shares: dict[str, float] = {}
         if self._is_linear and not self.is_new(survey):
-            shares = self._learnt.reliance(topic)
+            shares = self._learnt.reliance(whole)
         missed.sort(key=lambda name: -shares.get(name, 0))
         columns = {name: repr(survey.schema.column_of(name)) for name in missed}
         lacking = (

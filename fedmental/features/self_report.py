@@ -42,9 +42,8 @@ def sentence_features(users: Sequence[User], public: list[str], config: Config) 
     rows = []
     for own, vectors, (text, share) in zip(histories, embedded, passages, strict=True):
         means = vectors.mean(axis=0, dtype=np.float32)
-        means[-1] /= max(np.linalg.norm(means[-1]), 1e-6)
-        if text:
-            means[-1] += share * (next(wholes) - means[-1])
+        if text:  # At the mean's own length, so that short histories do not stand apart.
+            means[-1] += share * (np.linalg.norm(means[-1]) * next(wholes) - means[-1])
         rows.append(
             np.append(_similarities(own, vectors, anchors), side_by_side(means[None], config))
         )

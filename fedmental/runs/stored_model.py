@@ -134,6 +134,7 @@ class StoredModel:
     bounded_only: bool = False
     threshold: float | None = None
     site_folder: Path | None = None
+    is_being_recalibrated: bool = False
 
     @property
     def weights_folder(self) -> Path:
