@@ -1,5 +1,5 @@
 # fedmental run surveys/linear --data.path survey.csv
-# The open twin of surveys/dp: one-hot answers, pooled, with no noise.
+# Logistic regression on one-hot answers, pooled. It is surveys/dp without the noise.
 setting: centralized
 features: {kind: answers}
 model:
