@@ -1,7 +1,7 @@
 """Average Normalized Levenshtein Similarity (ANLS), the score of a generated answer.
 
 It follows "LLM-Based Schema-Aware Split Learning for Privacy-Preserving Mental Distress Prediction
-Across Heterogeneous Surveys", section IV.
+Across Heterogeneous Surveys".
 """
 
 import re

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from fedmental.reports.cells import Cell, Cohort
+from fedmental.reports.comparability import extra_blocks_key
 
 
 def non_private_baseline(cell: Cell, cohort: Cohort) -> Cell | None:
@@ -18,6 +19,7 @@ def non_private_baseline(cell: Cell, cohort: Cohort) -> Cell | None:
     def preference(baseline: Cell) -> tuple[Any, ...]:
         return (
             not baseline.is_constant,
+            has_same_blocks(baseline, cell),
             baseline.setting == "centralized",
             _training_cap(baseline) == _training_cap(cell),
             rare_class_options(baseline) == rare_class_options(cell),
@@ -53,6 +55,11 @@ def best_open(cohort: Cohort) -> Cell | None:
 
     rivals = [cell for cell in cohort.cells if cell.is_joint and not cell.trust]
     return max(rivals, key=merit, default=None)
+
+
+def has_same_blocks(one: Cell, other: Cell) -> bool:
+    """Whether two settings of one model also read the same optional blocks of features."""
+    return extra_blocks_key(one.config) == extra_blocks_key(other.config)
 
 
 def rare_class_options(cell: Cell) -> tuple[Any, str]:

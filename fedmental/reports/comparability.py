@@ -20,8 +20,10 @@ _PLACING = ("partition", "test_samples", "folds")
 _PLACING_RESPONDENTS = ("split", "test_sets", "duplicates")
 _PLACING_LISTS = ("left_out", "split_keys", "outcomes", "surveys")
 _MADE_UP_SITES = ("count", "label_skew", "size_skew")
-_NGRAM_OPTIONS = ("buckets", "longest_ngram", "count_power")
-_ENCODER_OPTIONS = ("encoder", "chunk_tokens", "max_chunks", "projection")
+_WORD_OPTIONS = ("longest_ngram", "count_power", "characters", "common_weight", "phrase_weight")
+_ENCODER_OPTIONS = ("encoder", "chunk_tokens", "max_chunks", "projection", "unit")
+# int8 changes only rounding. For the other two, see `extra_blocks_key`.
+_SAME_MODEL_OPTIONS = ("int8", "layers", "word_buckets")
 # Arguments that say how a model is trained, and not what it is.
 _TRAINING = re.compile(
     r"(^|_)(learning_rate|lr|optimi[sz]er|momentum|betas?|eps|decay|scheduler?|warmup|dropout"
@@ -74,14 +76,33 @@ def model_key(run: FinishedRun, config: Config) -> str:
     return _key(_features(run, config), _model(config["model"]))
 
 
+def extra_blocks_key(config: Config) -> str:
+    """Return a key for the optional blocks of a model of markers: middle layers, and words.
+
+    `posts/dp` leaves out what `posts/linear` reads, since every weight gets noise. That is part of
+    what privacy costs it, so the two still count as one model.
+    """
+    features = _feature_options(config)
+    if features["kind"] != "markers" or not features["blocks"]:
+        return ""
+    has_layers = features["encoder"] and features["unit"] == "sentences"
+    words = features["word_buckets"] and [features[name] for name in _WORD_OPTIONS]
+    return _key(features["layers"] if has_layers else [], features["word_buckets"], words)
+
+
+def _feature_options(config: Config) -> dict[str, Any]:
+    return asdict(FeatureSettings(characters=False)) | config["features"]
+
+
 def _data_options(config: Config) -> dict[str, Any]:
     return asdict(DataSettings()) | _FORMAT_1 | config["data"]
 
 
 def _features(run: FinishedRun, config: Config) -> dict[str, Any]:
-    features = asdict(FeatureSettings()) | config["features"]
+    features = _feature_options(config)
     if not features["class_path"]:
-        for name in _ENCODER_OPTIONS if features["kind"] == "ngrams" else _NGRAM_OPTIONS:
+        unread = _ENCODER_OPTIONS if features["kind"] == "ngrams" else ("buckets", *_WORD_OPTIONS)
+        for name in (*unread, *_SAME_MODEL_OPTIONS):
             del features[name]
     if features["kind"] == "prompts":
         features["prompts"] = config["prompts"] | {"answer_batch_size": None}

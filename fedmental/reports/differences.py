@@ -11,7 +11,12 @@ import numpy as np
 from fedmental.metrics.decision import Array
 from fedmental.metrics.predictions import Predictions, pool_shared
 from fedmental.reports import bootstrap, intervals
-from fedmental.reports.baselines import best_open, non_private_baseline, rare_class_options
+from fedmental.reports.baselines import (
+    best_open,
+    has_same_blocks,
+    non_private_baseline,
+    rare_class_options,
+)
 from fedmental.reports.cells import Cell, Cohort, StudyResults
 from fedmental.reports.files import CAVEAT, Table
 from fedmental.reports.formatting import NOT_TESTABLE, NOTHING, number, p_value, span, with_span
@@ -149,6 +154,8 @@ class Difference:
             yield f"it trained on {ours:,.0f} examples, against {theirs:,.0f}"
         if rare_class_options(self.cell) != rare_class_options(self.other):
             yield "class weights or the decision rule differ too"
+        if not has_same_blocks(self.cell, self.other):
+            yield "the two also differ in the words or encoder layers that they read"
         if self.cell.setting == "split" and self.other.setting != "split":
             yield "split learning also adds layers at the clients"
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fedmental.reports import plot_style
-from fedmental.reports.baselines import best_open
+from fedmental.reports.baselines import best_open, has_same_blocks
 from fedmental.reports.cells import Cell, Cohort, StudyResults
 from fedmental.reports.differences import cost
 from fedmental.reports.files import Chart
@@ -54,7 +54,8 @@ def _private(cells: list[Cell], cohort: Cohort) -> Iterator[str]:
     found = cost(cell, cohort) if cell.is_joint else None
     if found and found.is_testable:
         without = found.other.mean("test", "macro_f1")
-        yield f"{lead}, against {without:.2f} for the same model without noise."
+        which = "the same model" if has_same_blocks(cell, found.other) else found.other.label
+        yield f"{lead}, against {without:.2f} for {which} without noise."
     else:
         yield f"{lead}."
         yield "To see what that costs, run the same model without noise, and report on both."

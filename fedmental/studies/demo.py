@@ -19,7 +19,7 @@ _RUNS: dict[str, dict[str, Any]] = {
     "posts/fedavg": _STEADY,
     "posts/fedprox": _STEADY,
     "posts/fedopt": _STEADY,
-    "posts/linear": {"features.encoder": None},
+    "posts/linear": {"features.encoder": None, "features.word_buckets": 0},
     "posts/dp": {"privacy.epsilon": 1, "features.encoder": None},
     "posts/dp-paper": _SHORT | {"privacy.epsilon": 8, "features.buckets": 2048},
 }

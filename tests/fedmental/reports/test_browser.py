@@ -32,7 +32,10 @@ def check(browser, path, sections):
     assert [one for one in events if not str(one).startswith("data:")] == [path.as_uri()]
     assert set(page.eval_on_selector_all("section", "all => all.map(s => s.id)")) >= sections
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 300)")
-    assert page.locator("#findings").bounding_box()["y"] < 400
+    page.set_viewport_size({"width": 1280, "height": 800})
+    for on_the_first_screen in ("#summary", "#first img", "nav"):
+        assert page.locator(on_the_first_screen).bounding_box()["y"] < 700
+    page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
     for width in (1280, 400):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width

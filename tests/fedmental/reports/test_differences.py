@@ -70,6 +70,19 @@ def test_without_a_baseline_no_cost_is_claimed(tmp_path, other):
     assert not next(difference_tables(read_study(tmp_path))).is_shown
 
 
+def test_a_baseline_may_read_more_blocks_but_one_that_reads_the_same_is_preferred(tmp_path):
+    few = {"kind": "markers", "blocks": True}
+    write_run(tmp_path / "words", TRUTHS, GOOD, features=few | {"word_buckets": 64})
+    write_run(tmp_path / "private", TRUTHS, FAIR, **PRIVATE, features=few)
+    row = costs(tmp_path)[0]["private"]
+    assert row["Against"] == "words"
+    assert "differ in the words" in row["Caveat"]
+    write_run(tmp_path / "same", TRUTHS, GOOD, setting="federated", features=few)
+    row = costs(tmp_path)[0]["private"]
+    assert row["Against"] == "same"
+    assert "differ in the words" not in row.get("Caveat", "")
+
+
 def test_the_same_setting_without_noise_is_a_baseline(tmp_path):
     write_run(tmp_path / "open", TRUTHS, GOOD, setting="federated")
     write_run(tmp_path / "private", TRUTHS, FAIR, **PRIVATE)
