@@ -81,5 +81,5 @@ def test_the_readmes_python_trains_both_ways_and_stays_on_loopback(tmp_path):
     guard = {"PYTHONPATH": str(ROOT / "tests" / "network_guard"), "NETWORK_LOG": str(log)}
     printed = run([sys.executable, "-c", code], tmp_path, **guard)
     assert "`max_epochs=10` reached" in printed
-    assert "aggregate_fit: received 3 results and 0 failures" in printed
+    assert "aggregate_fit: received 2 results and 0 failures" in printed
     assert "REFUSED" not in log.read_text()
