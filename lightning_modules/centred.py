@@ -11,6 +11,8 @@ from lightning_modules.traits import PLAIN_CLASSIFIER
 _MOMENTUM = 0.9
 LARGE_BATCH = 4096
 """From this many survey samples on, a batch is worked out without being copied."""
+WIDE_INPUTS = 4096
+"""So is a batch of plain inputs, from this many features on."""
 
 
 class CentredClassifier(Classifier):
@@ -46,7 +48,9 @@ class CentredClassifier(Classifier):
 
     def forward(self, inputs: Any) -> torch.Tensor:
         """Return the logits. Classes that a survey sample does not allow get -1e4."""
-        if self._is_large(inputs):
+        if self._is_wide(inputs):
+            logits = self._wide_logits(inputs)
+        elif self._is_large(inputs):
             products, squares = _expanded(inputs, self.centre.detach(), self.weight)
             logits = products / squares.clamp(min=1e-6).sqrt()[:, None] + self.bias
         else:
@@ -70,7 +74,11 @@ class CentredClassifier(Classifier):
 
     def training_step(self, batch: Batch, batch_idx: int) -> torch.Tensor:
         """Return the cross-entropy, with a gradient that also moves the centre."""
-        if self._is_large(batch[0]):
+        if self._is_wide(batch[0]):
+            blocks = batch[0].split(self.blocks, dim=-1)
+            mean = torch.cat([_clipped(block)[0] @ block for block in blocks]) / len(batch[0])
+            spread = (self.centre.square() / 2 - mean * self.centre).sum()
+        elif self._is_large(batch[0]):
             vectors, shown = batch[0]["vectors"], batch[0]["shown"]
             patterns, pattern_of = _patterns(shown)
             share = pattern_of.bincount().to(patterns.dtype) @ patterns / len(shown)
@@ -90,16 +98,37 @@ class CentredClassifier(Classifier):
         groups = [linear, centre]
         return self.optimizer_class(groups, lr=self.learning_rate, weight_decay=self.weight_decay)
 
-    def _is_large(self, inputs: Any) -> bool:
+    @property
+    def _can_expand(self) -> bool:
         # A subclass may have other directions, and half precision would round the squares away.
-        is_plain = type(self) is CentredClassifier and len(self.blocks) == 1
         is_exact = not torch.is_autocast_enabled(self.centre.device.type)
-        return (
-            is_plain
-            and is_exact
-            and isinstance(inputs, dict)
-            and len(inputs["shown"]) >= LARGE_BATCH
+        return type(self) is CentredClassifier and is_exact
+
+    def _is_large(self, inputs: Any) -> bool:
+        is_large = isinstance(inputs, dict) and len(inputs["shown"]) >= LARGE_BATCH
+        return is_large and len(self.blocks) == 1 and self._can_expand
+
+    def _is_wide(self, inputs: Any) -> bool:
+        is_wide = (
+            isinstance(inputs, torch.Tensor) and inputs.ndim == 2 and inputs.shape[1] >= WIDE_INPUTS
         )
+        # Explanations need the inputs' gradient, which this leaves out.
+        return is_wide and not inputs.requires_grad and self._can_expand
+
+    def _wide_logits(self, inputs: torch.Tensor) -> torch.Tensor:
+        """Return the logits, by expanding each block's products and squared lengths."""
+        total = torch.zeros_like(self.bias)
+        parts = (
+            one.split(self.blocks, dim=-1) for one in (inputs, self.centre.detach(), self.weight)
+        )
+        for block, centre, weight in zip(*parts, strict=True):
+            factors, lengths = _clipped(block)
+            own = (block @ torch.cat([weight, centre[None]]).T) * factors[:, None]
+            squares = lengths.square() - 2 * own[:, -1].detach() + centre @ centre
+            total = (
+                total + (own[:, :-1] - weight @ centre) / squares.clamp(min=1e-6).sqrt()[:, None]
+            )
+        return total / len(self.blocks) ** 0.5 + self.bias
 
     def _offsets(self, inputs: Any, centre: torch.Tensor) -> torch.Tensor:
         if isinstance(inputs, dict):
@@ -107,6 +136,12 @@ class CentredClassifier(Classifier):
         blocks = inputs.split(self.blocks, dim=-1)
         clipped = [block / block.norm(dim=-1, keepdim=True).clamp(min=1) for block in blocks]
         return torch.cat(clipped, dim=-1) - centre
+
+
+def _clipped(block: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the factor that clips each row to length 1, and its length after that."""
+    lengths = torch.linalg.vector_norm(block, dim=-1)
+    return 1 / lengths.clamp(min=1), lengths.clamp(max=1)
 
 
 def _expanded(

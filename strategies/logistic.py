@@ -60,6 +60,8 @@ class CentredLogistic(FedAvg):
     takes_class_weights = True
     class_weights: ClassWeights = "auto"
     """`auto` weighs a class up by the root of its rarity, if the release shows it to be rare."""
+    rescales_questions = True
+    """Whether later steps favour the questions whose weights have grown."""
 
     def __init__(
         self,
@@ -243,7 +245,8 @@ class CentredLogistic(FedAvg):
         averaged = math.ceil(_AVERAGED_SHARE * self._steps)
         if self.rounds_done > self._steps - averaged:
             self._average = self._average + self._iterate / averaged
-        if self._answer_groups and self.rounds_done >= _UNSCALED_SHARE * self._steps:
+        is_late = self.rounds_done >= _UNSCALED_SHARE * self._steps
+        if self._answer_groups and self.rescales_questions and is_late:
             self._rescale_questions(self._answer_groups)
 
     def _rescale_questions(self, sizes: Sequence[int]) -> None:

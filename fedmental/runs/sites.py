@@ -71,7 +71,7 @@ def site_sizes(config: Config, training_sites: Iterable[str]) -> tuple[int, ...]
 
 
 def site_models(
-    task: Sited, names: Sequence[str], folder: Path, records: dict[str, Any]
+    task: Sited, names: Sequence[str], folder: Path, records: dict[str, Any], noise: float = 0.0
 ) -> Iterator[tuple[str, Sited, dict[str, Decision]]]:
     """Trains and stores each site's model in turn, and notes where in `records`."""
     is_personal = task.config.sites.model == "personal"
@@ -81,7 +81,7 @@ def site_models(
             set_weights(site.model, get_weights(task.model))
         own = folder / SITES / f"{number:03d}"
         own.mkdir(parents=True, exist_ok=True)
-        lean = adapt(site, is_personal, own, task.config.noises_training)
+        lean = adapt(site, is_personal, own, noise)
         decisions = site.decide()
         write_model(own, site.model, task.config)
         write_decisions(own, decisions)

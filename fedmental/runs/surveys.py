@@ -61,7 +61,7 @@ from fedmental.runs.survey_outcomes import (
 )
 from fedmental.training.components import build_model
 from fedmental.training.monitor import Row
-from fedmental.training.site_models import site_config
+from fedmental.training.site_models import site_config, whole_noise
 from fedmental.training.state import trainable
 from fedmental.training.task import FitResult
 from lightning_modules import SplitLanguageModel
@@ -189,7 +189,7 @@ class SurveysTask:
         if self.config.sites.model == "joint":
             predictions = self._predict(self._test, decisions)
         else:
-            predictions = self._predict_by_site(folder, stored)
+            predictions = self._predict_by_site(folder, stored, whole_noise(outcome.plan))
         self._write_predictions(folder, predictions)
         write_schemas(folder, self._schemas)
         data = data_record(self.surveys)
@@ -211,12 +211,16 @@ class SurveysTask:
             "data": data | {"warnings": [*data["warnings"], *self._warnings]},
         }
 
-    def _predict_by_site(self, folder: Path, stored: dict[str, Any]) -> list[Predictions]:
+    def _predict_by_site(
+        self, folder: Path, stored: dict[str, Any], noise: float
+    ) -> list[Predictions]:
         """Train each site's own model, and have it predict that site's test samples."""
         rows = rows_by_site(sample.respondent.site for sample in self.split.test)
         return concatenate(
             outcome.with_columns(row=np.array(rows[name])[outcome.columns["row"]])
-            for name, site, decisions in site_models(self, self._site_names(), folder, stored)
+            for name, site, decisions in site_models(
+                self, self._site_names(), folder, stored, noise
+            )
             if name in rows
             for outcome in site._predict(site._test, decisions)
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
+from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from fedmental.features.surveys import Shards
 from fedmental.privacy.planning import plan_rounds
@@ -21,9 +22,14 @@ from fedmental.training.plugins import build_plugins
 from fedmental.training.split import train_split
 from fedmental.training.state import digest, trainable
 from fedmental.training.task import FitResult, RemoteClients, Runtime, Task
-from strategies import FedAvg, PrivacyPlan
+from strategies import CentredLogistic, FedAvg, PrivacyPlan
 
 log = logging.getLogger(__name__)
+
+
+def _sites_correct_for_noise(config: Config) -> bool:
+    """Whether sites will correct the joint model for its noise, which must then be even."""
+    return config.sites.model == "personal" and config.noises_training and config.format >= 3
 
 
 class Fit:
@@ -69,6 +75,8 @@ class Fit:
             plan_rounds(config, self.strategy, len(task.train))
         if self.strategy and self.strategy.takes_class_weights:
             self.strategy.class_weights = config.trainer.class_weights
+        if isinstance(self.strategy, CentredLogistic) and _sites_correct_for_noise(config):
+            self.strategy.rescales_questions = False
         # Randomised and synthetic respondents are private already, and need no plan.
         if config.noises_training and isinstance(task.train, Sized):
             size = sum(weight.numel() for weight in trainable(task.model))

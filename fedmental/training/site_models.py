@@ -28,21 +28,35 @@ from fedmental.training.monitor import Monitor, Row
 from fedmental.training.state import get_weights, set_weights
 from fedmental.training.task import Task
 from lightning_modules import CentredClassifier, LinearClassifier
+from strategies import PrivacyPlan
 
 
 @dataclass(frozen=True)
 class Choices:
-    """The candidates' shrinkages, and their ridges, each with the loss that it starts behind by."""
+    """The candidates' shrinkages and ridges, each with the loss that it starts behind by.
 
-    shrinkages: tuple[float, ...]
+    With `fits_scale`, the joint model is first scaled to fit the site.
+    """
+
+    shrinkages: dict[float, float]
     ridges: dict[float, float]
+    fits_scale: bool = True
 
 
-_ANY_FEATURES = Choices((0.0, 0.5, 1.0), {0.15: 0.0, 0.8: 0.0, 4.0: 0.0})
+_SHRINKAGES = {0.0: 0.0, 0.5: 0.0, 1.0: 0.0}
+_USUAL_RIDGE = 3.0
+_ANY_FEATURES = Choices(_SHRINKAGES, {0.15: 0.0, 0.8: 0.0, 4.0: 0.0})
 # At a small site cross-validation is too noisy to find the strong ridge that suits answers.
-_ANSWERS = Choices((0.0, 0.5, 1.0), {0.2: 5.0, 0.8: 2.5, 3.0: 0.0, 8.0: 0.0})
+_ANSWERS = Choices(_SHRINKAGES, {0.2: 5.0, 0.8: 2.5, _USUAL_RIDGE: 0.0, 8.0: 0.0})
+_AFTER_NOISE = Choices(
+    {0.0: 3.0, 1.0: 0.0, 2.0: 2.0}, {0.2: 5.0, 0.8: 2.5, _USUAL_RIDGE: 0.0}, False
+)
 _ANSWER_PART, _BLANK_PART = 0.5, 0.3
-_NOISY_DIRECTIONS = 3.0
+# How a noised model is read. These were chosen on NHANES's training people.
+_EVEN_SIGNAL = 370  # With even classes, the score is as large as its noise at 1 / this.
+_JOINT_RIDGE, _LARGEST_JOINT_RIDGE = 2.5, 5.0
+_ACROSS_QUESTIONS = 0.7  # A small site's correlations between questions are shrunk by this.
+_SAMPLING_ERROR = 0.3
 _BIAS_RIDGE = 0.1  # Keeps a site with one class from being sure of it.
 _FOLDS = 4
 _LEAST_SHARE = 0.02
@@ -87,10 +101,12 @@ def fit_site(
     prior = np.zeros((problem.allowed.shape[1], problem.features.shape[1] + 1))
     scale = 0.0
     if joint is not None:
-        scale = _best_scale(joint, problem)
+        scale = _best_scale(joint, problem) if choices.fits_scale else 1.0
         prior = scale * joint
     candidates = list(product(choices.shrinkages if joint is not None else [0.0], choices.ridges))
-    losses = np.array([choices.ridges[ridge] for _, ridge in candidates])
+    losses = np.array(
+        [choices.shrinkages[one] + choices.ridges[ridge] for one, ridge in candidates]
+    )
     for fold in range(_FOLDS):
         is_held_out = problem.people % _FOLDS == fold
         if is_held_out.all() or not is_held_out.any():
@@ -106,35 +122,73 @@ def fit_site(
     for share, (shrinkage, ridge) in zip(shares, candidates, strict=True):
         if share:
             weights += share * _solve(problem, shrinkage * prior, ridge)
-    return weights, min(scale, 1.0) * float(shares @ [shrinkage for shrinkage, _ in candidates])
+    kept = [min(shrinkage, 1.0) for shrinkage, _ in candidates]
+    return weights, min(scale, 1.0) * float(shares @ kept)
 
 
 def fit_answers(
-    problem: Problem, joint: Array | None, sizes: list[int], is_noised: bool
+    problem: Problem, joint: Array | None, sizes: list[int], noise: float = 0.0
 ) -> tuple[Array, float]:
     """Do as `fit_site` on one-hot answers, expecting a question's weights to follow their order.
 
-    `sizes` has each question's number of columns. A noised joint model is kept mostly along the
-    directions in which this site's people differ, since its noise falls on all directions alike.
+    `sizes` has each question's number of columns. `noise` is the joint model's, as `whole_noise`
+    gives it.
     """
     basis = block_diag(*map(_ordered_basis, sizes))
+    choices = _ANSWERS
     if joint is not None:
-        weights = joint[:, :-1].T
-        if is_noised:
-            spread = problem.features.T.astype(np.float64) @ problem.features
-            spread = 0.7 * spread + 0.3 * np.diag(np.diag(spread))
-            level = np.trace(spread) / max(np.count_nonzero(np.diag(spread)), 1) or 1.0
-            kept = spread @ np.linalg.solve(
-                spread + _NOISY_DIRECTIONS * level * np.eye(len(spread)), weights
-            )
-            sizes_before, sizes_after = (
-                np.linalg.norm(problem.features @ one) for one in (weights, kept)
-            )
-            weights = kept * sizes_before / (sizes_after or 1.0)
+        if noise:
+            weights, basis = _posterior(problem, joint[:, :-1].T, sizes, basis, noise)
+            choices = _AFTER_NOISE
+        else:
+            weights = joint[:, :-1].T
         joint = np.column_stack([np.linalg.solve(basis, weights).T, joint[:, -1]])
     features = problem.features @ basis.astype(problem.features.dtype)
-    found, shrinkage = fit_site(replace(problem, features=features), joint, _ANSWERS)
+    found, shrinkage = fit_site(replace(problem, features=features), joint, choices)
     return np.column_stack([found[:, :-1] @ basis.T, found[:, -1]]), shrinkage
+
+
+def _posterior(
+    problem: Problem, joint: Array, sizes: list[int], basis: Array, noise: float
+) -> tuple[Array, Array]:
+    """Return the weights' mean, and a root of their covariance, once a noised model has been seen.
+
+    Training that stopped early is like a ridge regression. Undoing that ridge gives the noised
+    score: the features' covariance times the true weights, plus noise. The site estimates the
+    covariance from its own people, and updates the prior, whose root is `basis`, by Bayes' rule.
+    """
+    centred = problem.features - problem.features.mean(axis=0, dtype=np.float64)
+    same_question = block_diag(*(np.ones((size, size)) for size in sizes))
+    spread = centred.T @ centred * np.where(same_question, 1, _ACROSS_QUESTIONS)
+    is_seen = np.diag(spread) > 1e-12
+    if not is_seen.any():
+        return joint, basis
+    spread /= np.diag(spread)[is_seen].mean()
+
+    asked = problem.allowed.sum(axis=0)
+    shares = (np.bincount(problem.labels, minlength=len(asked)) + 1) / (asked + 2)
+    rivals = (problem.allowed.sum(axis=1) @ problem.allowed)[asked > 0] / asked[asked > 0]
+    ratio = min(1.0, 2 * (shares[asked > 0] * rivals).min()) / noise / _EVEN_SIGNAL
+    ridge = min(_JOINT_RIDGE / ratio, _LARGEST_JOINT_RIDGE)
+    score = (spread @ joint + ridge * joint)[is_seen] * (asked > 0)
+
+    seen = spread[is_seen] @ basis
+    errors = np.eye(len(seen)) + _SAMPLING_ERROR * spread[np.ix_(is_seen, is_seen)]
+    total = seen @ seen.T + errors * np.square(seen).sum() / np.trace(errors) / ratio
+    # Clipping leaves the score on no known scale, so it is given the size that the prior expects.
+    expected = np.trace(total) * (1 - 1 / rivals).sum() / _USUAL_RIDGE
+    score *= np.sqrt(expected / (np.square(score).sum() or 1.0))
+    gain = np.linalg.solve(total, seen).T
+    left = np.linalg.cholesky(np.eye(len(basis)) * (1 + 1e-9) - gain @ seen)
+    return basis @ gain @ score, basis @ left
+
+
+def whole_noise(plan: PrivacyPlan | None) -> float:
+    """Return the noise in a mean update, in clip norms, had one round spent the whole budget."""
+    noises = [plan.noise_in_mean(at + 1) for at in range(plan.rounds)] if plan else []
+    if not (plan and all(noises)):
+        return 0.0
+    return float(sum(noise**-2 for noise in noises) ** -0.5 / plan.clip_norm)
 
 
 def _ordered_basis(size: int) -> Array:
@@ -194,7 +248,7 @@ def site_config(config: Config) -> Config:
     return replace(as_pooled(config), stopping=stopping, trainer=trainer, sites=sites)
 
 
-def adapt(site: Task, from_joint: bool, folder: Path, is_noised: bool = False) -> float | None:
+def adapt(site: Task, from_joint: bool, folder: Path, noise: float = 0.0) -> float | None:
     """Train `site.model` in place on the site's own people.
 
     Returns its shrinkage towards the joint model, or None where that has no meaning.
@@ -204,16 +258,16 @@ def adapt(site: Task, from_joint: bool, folder: Path, is_noised: bool = False) -
         return 1.0 if from_joint else None
     if type(site.model) in (CentredClassifier, LinearClassifier):
         assert isinstance(train, Examples | Columns)
-        shrinkage = _fit_linear(site.model.cpu(), train, from_joint, _solver(site, is_noised))
+        shrinkage = _fit_linear(site.model.cpu(), train, from_joint, _solver(site, noise))
         return round(shrinkage, 3) if from_joint else None
     _fine_tune(site, from_joint, folder)
     return None
 
 
-def _solver(site: Task, is_noised: bool) -> Callable[..., tuple[Array, float]]:
+def _solver(site: Task, noise: float) -> Callable[..., tuple[Array, float]]:
     sizes = site.model_arguments.get("answer_groups")
     if sizes and site.config.format >= 3:
-        return partial(fit_answers, sizes=sizes, is_noised=is_noised)
+        return partial(fit_answers, sizes=sizes, noise=noise)
     return fit_site
 
 

@@ -23,6 +23,20 @@ def test_a_large_survey_batch_has_the_loss_and_gradients_of_the_plain_formula(mo
     torch.testing.assert_close(*found)
 
 
+def test_wide_inputs_give_the_same_loss_and_gradients(monkeypatch):
+    torch.manual_seed(0)
+    inputs = torch.randn(30, 9) * torch.rand(30, 1) * 2  # Some blocks are clipped, and some not.
+    inputs[0] = 0
+    batch, model, found = (inputs, torch.randint(3, (30,))), CentredClassifier(9, 3, [4, 5]), []
+    for weight in model.parameters():
+        torch.nn.init.normal_(weight, std=0.3)
+    for wide in (10**6, 1):
+        monkeypatch.setattr(centred, "WIDE_INPUTS", wide)
+        loss = model.training_step(batch, 0)
+        found.append([loss, *torch.autograd.grad(loss, list(model.parameters()))])
+    torch.testing.assert_close(*found)
+
+
 def test_a_zero_head_sends_nothing_into_the_encoder(tiny_encoder):
     model = HeadFirstEncoder(tiny_encoder, 2)
     ids = torch.randint(5, 30, (2, 1, 6))

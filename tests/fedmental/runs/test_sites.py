@@ -131,14 +131,39 @@ def test_a_site_that_differs_leans_less_on_the_joint_model(run, tmp_path):
     assert by_site["west"]["test"]["auroc"] > 0.85
 
 
+def test_a_site_that_differs_is_not_misled_by_a_private_joint_model(run, tmp_path):
+    sizes = {"north": 3000, "south": 40, "west": 400}
+    options = write_sites(tmp_path, sizes, flipped=["west"]) | {"sites.model": "personal"}
+    by_site = run("surveys/dp", options)[1]["by_site"]
+    assert by_site["west"]["lean"] < by_site["south"]["lean"]
+    assert by_site["west"]["test"]["auroc"] > 0.85
+
+
+def test_a_small_site_gains_from_a_noised_joint_model():
+    generator, gains = np.random.default_rng(0), []
+    for _ in range(8):
+        slopes = generator.normal(size=(20, 1)) * [-1, 0, 1, 0]
+        features = np.eye(4)[generator.integers(3, size=(1060, 20))].reshape(1060, -1)
+        features = (features - features.mean(axis=0)) / 20**0.5
+        labels = (features @ slopes.ravel() + generator.normal(size=1060) / 2 > 0).astype(int)
+        noised = np.append(slopes.ravel() + generator.normal(size=80), 0)
+        problem = ridge.Problem(features[:60], labels[:60], np.ones((60, 2), bool), np.arange(60))
+        alone, personal = (
+            roc_auc_score(labels[60:], features[60:] @ (weights[1] - weights[0])[:-1])
+            for joint in (None, np.array([-noised, noised]))
+            for weights, _ in [ridge.fit_answers(problem, joint, [4] * 20, 1 / 300)]
+        )
+        gains.append(personal - alone)
+    assert np.mean(gains) > 0.02
+
+
 def test_one_candidate_is_scikit_learns_ridge(monkeypatch):
-    monkeypatch.setattr(ridge, "_RIDGES", (2.0,))
     monkeypatch.setattr(ridge, "_BIAS_RIDGE", 0.0)
     generator = np.random.default_rng(0)
     features = generator.normal(size=(90, 4))
     labels = (features[:, :3] + generator.normal(size=(90, 3))).argmax(axis=1)
     problem = ridge.Problem(features, labels, np.ones((90, 3), dtype=bool), np.arange(90))
-    weights, _ = ridge.fit_site(problem, None)
+    weights, _ = ridge.fit_site(problem, None, ridge.Choices({0.0: 0.0}, {2.0: 0.0}))
     reference = LogisticRegression(C=0.5, tol=1e-8).fit(features, labels)
     assert weights[:, :-1] == pytest.approx(reference.coef_, abs=0.01)
 
