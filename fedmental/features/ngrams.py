@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -94,12 +94,10 @@ def _hashed(users: Sequence[User], settings: FeatureSettings) -> csr_matrix:
 
 def _weighted(counts: Counter[str], settings: FeatureSettings) -> dict[str, float]:
     """Damp a user's counts, and lower those of common words and of phrases."""
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
-    values, lowered = {}, 1 - settings.common_weight
+    values, lowered, common = {}, 1 - settings.common_weight, _common_words()
     for ngram, count in counts.items():
         words = ngram.split(" ")
-        weight = 1 - lowered * sum(map(ENGLISH_STOP_WORDS.__contains__, words)) / len(words)
+        weight = 1 - lowered * sum(map(common.__contains__, words)) / len(words)
         values[ngram] = count**settings.count_power * weight
         if len(words) > 1:
             values[ngram] *= settings.phrase_weight
@@ -119,3 +117,12 @@ def ngrams_of(user: User, longest: int, characters: bool = False) -> list[str]:
             ngrams = [f"{head} {last}" for head, last in zip(ngrams, words[skip:], strict=False)]
             found += ngrams
     return found
+
+
+@cache
+def _common_words() -> frozenset[str]:
+    """Return scikit-learn's English stop words, without those that speak of how somebody is."""
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    telling = "alone always cry empty everything interest myself never nobody noone nothing serious"
+    return frozenset(ENGLISH_STOP_WORDS - set(telling.split()))

@@ -66,19 +66,21 @@ def overview(study: StudyResults) -> Chart:
     cohort = _chief(study)
     cells = cohort.cells[:_MOST_DRAWN]
     figure, (panel,) = plot_style.panels(1, 0.9 + 0.24 * len(cells))
+    has_intervals = False
     for at, cell in enumerate(cells):
         colour = plot_style.colour(int(bool(cell.epsilon)))
         interval = None if cell.is_constant else cohort.interval(cell, "macro_f1")
         if interval:
+            has_intervals = True
             panel.plot(interval, [at, at], color=colour)
         panel.plot(cell.mean("test", "macro_f1"), at, "os"[bool(cell.epsilon)], color=colour)
     panel.axvline(cells[0].mean("constant", "macro_f1"), color="grey", linestyle=":")
     panel.set_yticks(range(len(cells)), [plot_style.shortened(cell.label, 50) for cell in cells])
     panel.set(xlim=(0, 1), ylim=(len(cells) - 0.5, -0.5), xlabel="Macro-F1 on test people")
-    note = (
-        "Orange squares have an epsilon, and blue dots have none. A line is the 95% interval: the "
-        "range that other test people might give. The dotted line is the commonest answer."
-    )
+    note = "Orange squares have an epsilon, and blue dots have none."
+    if has_intervals:
+        note += " A line is the 95% interval: the range that other test people might give."
+    note += " The dotted line is the commonest answer."
     if len(cells) < len(study.cells):
         note += f" It shows {len(cells)} of the {len(study.cells)} settings."
     return Chart("overview", "Scores at a glance", note, figure)

@@ -53,8 +53,8 @@ _AFTER_NOISE = Choices(
 )
 _ANSWER_PART, _BLANK_PART = 0.5, 0.3
 # How a noised model is read. These were chosen on NHANES's training people.
-_EVEN_SIGNAL = 370  # With even classes, the score is as large as its noise at 1 / this.
-_JOINT_RIDGE, _LARGEST_JOINT_RIDGE = 2.5, 5.0
+_EVEN_SIGNAL = 450  # With even classes, the score is as large as its noise at 1 / this.
+_JOINT_RIDGE, _LARGEST_JOINT_RIDGE = 3.0, 30.0
 _ACROSS_QUESTIONS = 0.7  # A small site's correlations between questions are shrunk by this.
 _SAMPLING_ERROR = 0.3
 _BIAS_RIDGE = 0.1  # Keeps a site with one class from being sure of it.
@@ -168,7 +168,8 @@ def _posterior(
     asked = problem.allowed.sum(axis=0)
     shares = (np.bincount(problem.labels, minlength=len(asked)) + 1) / (asked + 2)
     rivals = (problem.allowed.sum(axis=1) @ problem.allowed)[asked > 0] / asked[asked > 0]
-    ratio = min(1.0, 2 * (shares[asked > 0] * rivals).min()) / noise / _EVEN_SIGNAL
+    evenness = min(1.0, 2 * (shares[asked > 0] * rivals).min())
+    ratio = (evenness / noise / _EVEN_SIGNAL) ** 1.5  # Of the score's signal to its noise.
     ridge = min(_JOINT_RIDGE / ratio, _LARGEST_JOINT_RIDGE)
     score = (spread @ joint + ridge * joint)[is_seen] * (asked > 0)
 

@@ -165,9 +165,11 @@ def test_outcomes_are_hidden_from_each_other_except_in_the_papers_configs():
 
 def test_recalibrating_mends_the_mean_risk_and_meets_a_target(files, tmp_path):
     options = {"data.schema": files / "new-site.yaml", "decision.sensitivity": 0.9}
-    found = fedmental.recalibrate(
-        files / "model", files / "new-site.csv", options, out=tmp_path / "own"
-    )
+    # Every other "no" is left out, so that the prevalence is not what the model expects.
+    header, *rows = (files / "new-site.csv").read_text().splitlines()
+    kept = [row for at, row in enumerate(rows) if row.endswith("Yes") or at % 2]
+    (people := tmp_path / "new-site.csv").write_text("\n".join([header, *kept]))
+    found = fedmental.recalibrate(files / "model", people, options, out=tmp_path / "own")
     (before,), (after,) = (found[key].values() for key in ("calibration_before", "calibration"))
     assert (
         abs(after["mean_risk"] - after["prevalence"])
@@ -175,7 +177,7 @@ def test_recalibrating_mends_the_mean_risk_and_meets_a_target(files, tmp_path):
         < abs(before["mean_risk"] - before["prevalence"])
     )
     assert found["test"]["sensitivity"] == pytest.approx(0.9, abs=0.06)
-    again = fedmental.evaluate(tmp_path / "own", files / "new-site.csv")
+    again = fedmental.evaluate(tmp_path / "own", people)
     assert again["test"]["sensitivity"] == pytest.approx(0.9, abs=0.03)
     assert again["test"]["auroc"] == pytest.approx(found["before"]["auroc"])
     assert not json.loads((tmp_path / "own/export.json").read_text())["guarantee"]

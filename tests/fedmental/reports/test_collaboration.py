@@ -106,7 +106,8 @@ def test_the_sentence_claims_only_what_is_shown(tmp_path, scores, said):
     write(tmp_path / "alone", ALONE, "alone")
     write(tmp_path / "pooled", scores)
     assert said in answer(tmp_path)
-    assert answer(tmp_path).endswith("Joining with privacy is not measured.")
+    assert "Joining with privacy is not measured." in answer(tmp_path)
+    assert ("--data.folds 5" in answer(tmp_path)) == ("cannot tell" in said)
 
 
 def test_a_few_people_show_neither_a_gain_nor_that_there_is_none(tmp_path):
@@ -219,7 +220,7 @@ def test_the_page_opens_with_the_answer_and_left_out_runs_stay_there(tmp_path, m
         folder = tmp_path / f"without-{len(site)}"
         write(folder, WORSE, sites=sites, rows=sites == site, data={"left_out": site})
     page = fedmental.report(tmp_path).read_text()
-    marks = ("Does joining help?", 'id="joining-forest"', 'id="joining"', 'id="findings"')
+    marks = ("Does joining help?", 'id="joining-forest"', 'id="findings"', 'id="joining"')
     assert sorted(marks, key=page.index) == list(marks)
     assert "<b>" not in page
     assert "it must stay at its site" in page

@@ -31,9 +31,9 @@ def test_a_report_is_self_contained_and_names_stay_text(small_run, tmp_path):
     assert "<li>broken</li>" in page
     assert "do not release this model" in page
     assert "synthetic" not in page
-    images = re.findall(r'(?:src|href)="([^"]*)"', page)
+    images = re.findall(r'(?:src|href)="([^"#][^"]*)"', page)
     files = tmp_path / "study" / "report-files"
-    assert len(images) == len(list(files.glob("*.pdf"))) == 7
+    assert len(images) == len(list(files.glob("*.pdf"))) == 8
     for image in images:
         svg = base64.b64decode(image.removeprefix("data:image/svg+xml;base64,"))
         assert not any(node.tag.endswith("script") for node in ElementTree.fromstring(svg).iter())
