@@ -81,7 +81,8 @@ def format_declaration(found: Mapping[str, Any]) -> str:
             "",
             f"Entries that fewer than {FEW} people gave: {len(found['few']):,}. Each is public "
             "only if it would be on the list whoever had answered, like a printed choice. If it is "
-            "somebody's own words, take it off the list and train again.",
+            "somebody's own words, take it off the list. A model that was trained with it must be "
+            "trained again.",
         ]
     lead = "Done:" if found["confirmed"] else "If all of this is public, add --confirm:"
     return "\n".join([*lines, "", f"{lead} {found['action']}"])

@@ -70,7 +70,7 @@ def print_evaluation(result: dict[str, Any]) -> None:
     for column, rows in result.get("by_group", {}).items():
         _print_groups(column, rows)
     if "export" in result:
-        print("Each person's score after is from a fit on other people.")
+        print("The scores after are cross-validated: nobody is scored by a fit on themselves.")
         print(f"Export: {result['export']}")
 
 

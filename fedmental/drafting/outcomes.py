@@ -62,12 +62,12 @@ def no_such_column(sheets: Sequence[Sheet], name: str, option: str) -> InputErro
     words = plain(name).split()
     near = [one for one in names if all(word in one for word in words)]
     near = near or difflib.get_close_matches(plain(name), names)
-    others = " or of the other files" if len(sheets) > 1 else ""
+    others = ", here or in the other files" if len(sheets) > 1 else ""
     remedy = "`fedmental schema PATH` with no options lists the names"
     if near:
         remedy = f"the nearest are {', '.join(repr(names[one]) for one in near[:3])}"
     return InputError(
-        f"{sheets[0].path}, header{others}: no one column is named {name!r}. Check {option}; "
+        f"{sheets[0].path}, header: no one column is named {name!r}{others}. Check {option}; "
         f"{remedy}."
     )
 

@@ -20,10 +20,9 @@ NO_GUARANTEE = (
     "what they said, so share it only with those who may see the data."
 )
 OWN_ANSWER = (
-    "A private export gives the model's own answer, its likeliest class. The run's threshold and "
-    "calibration were fitted on validation people, and are left out. So it may find few or none "
-    "of a rare class, and its probabilities may be far off. Fit both on labelled people of your "
-    "own with `fedmental recalibrate`, or give a --threshold."
+    "A private export predicts the likeliest class, since the run's threshold and calibration are "
+    "not private. Before you rely on its probabilities, or use it to find a rare class, run "
+    "`fedmental recalibrate` or give a --threshold."
 )
 _LEAKS_WITHHELD = (
     "A run also warns of columns that give an outcome away in its data. That is outside the "

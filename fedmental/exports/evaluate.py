@@ -15,6 +15,7 @@ from fedmental.data.labels import label_text
 from fedmental.data.partition import FEWEST, count_classes
 from fedmental.data.posts.leakage import leakage_warnings
 from fedmental.data.posts.loading import _users, read_sources
+from fedmental.data.surveys.leakage import give_away_warnings
 from fedmental.data.surveys.loading import with_usable_keys
 from fedmental.data.surveys.schema import Schema
 from fedmental.data.surveys.survey import Sample, Survey
@@ -185,6 +186,10 @@ def _labelled_respondents(stored: StoredModel, paths: list[str]) -> Labelled:
         (survey,) = with_usable_keys(list(loaded.surveys))
         found.checksums.append(replace(loaded, surveys=(survey,)).checksum)
         samples = _answered(survey, model.notes)
+        if model.is_new(survey):  # The run warned of those in its own surveys.
+            leaks = give_away_warnings(replace(loaded, surveys=(survey,)), stored.config.data)
+            Notes(warnings=leaks).log()
+            found.notes.warnings.extend(leaks)
         for own in model.answer(samples, labelled=True):
             people = [samples[row].respondent for row in own.columns["row"]]
             ids = [f"{len(found.checksums)}:{one.person}" for one in people]

@@ -22,7 +22,7 @@ from lightning_modules import CentredClassifier
 
 log = logging.getLogger(__name__)
 
-_MOST_CHARACTERS = 60
+_MOST_CHARACTERS, _WIDEST_LINE = 200, 120
 
 
 def learnt_model(stored: StoredModel) -> LearntModel:
@@ -114,8 +114,8 @@ def borrowing_in_words(records: dict[str, Any]) -> str:
     lines = []
     for outcome, record in records.items():
         lines.append(
-            f"{outcome} is predicted as the model's {record['outcome']}. Its questions come near "
-            f"{record['carried']:.0%} of what the model relies on."
+            f"Predicting {outcome} with the model of {record['outcome']}. Each question is listed "
+            "with the training questions that it was matched to, and their similarity from 0 to 1."
         )
         for question, loans in record["questions"].items():
             sources = (
@@ -123,7 +123,11 @@ def borrowing_in_words(records: dict[str, Any]) -> str:
                 f"({one['similarity']:.2f}{', reversed' * one['reversed']})"
                 for one in loans
             )
-            lines.append(f"  {_short(question)} <- {'; '.join(sources) or 'nothing near'}")
+            matched = list(sources) or ["nothing near"]
+            line = f"  {_short(question)} <- {'; '.join(matched)}"
+            if len(line) > _WIDEST_LINE:
+                line = "\n      <- ".join([f"  {_short(question)}", *matched])
+            lines.append(line)
     return "\n".join(lines)
 
 

@@ -49,6 +49,7 @@ def audit_summary(audit: dict[str, Any]) -> list[str]:
         return [*_sensitivity(audit), *of_files]
     audit = measured(audit)
     return [
+        *_verdict(audit),
         *_recovery(audit),
         _membership(audit),
         _epsilon(audit),
@@ -56,6 +57,18 @@ def audit_summary(audit: dict[str, Any]) -> list[str]:
         *_export(audit),
         "These figures are lower bounds: a better attack may recover more.",
     ]
+
+
+def _verdict(audit: dict[str, Any]) -> Iterator[str]:
+    """Say first whether the tests of a claimed epsilon passed, if any was made."""
+    claimed, bound = audit["claimed_epsilon"], audit["epsilon_lower_bound"]
+    ratio, differences = audit.get("sensitivity_ratio"), audit.get("export_differences")
+    if claimed is None or (bound is None and ratio is None):
+        return
+    if (bound or 0) > claimed or breaks_sensitivity(ratio or 0) or differences:
+        yield "The audit found that this run's guarantee does not hold."
+    else:
+        yield f"The audit found no sign that the epsilon of {claimed:.3g} is wrong."
 
 
 def _recovery(audit: dict[str, Any]) -> Iterator[str]:
@@ -91,7 +104,7 @@ def _membership(audit: dict[str, Any]) -> str:
         f"Attacked by {attack}, the released model tells training from test data with an AUC of "
         f"{auc}, where 0.50 is chance. At 1% false alarms it finds "
         f"{audit['membership_tpr_at_1_percent_fpr']:.0%} of those it was trained on, where chance "
-        f"finds {chance_found(audit):.0%}."
+        f"finds {chance_found(audit):.0%} with this many test people."
     )
 
 
@@ -133,6 +146,6 @@ def _export(audit: dict[str, Any]) -> Iterator[str]:
         yield f"One person's data shows in the export, which BREAKS its guarantee: {shown}."
     else:
         yield (
-            f"In {audit['export_changes']} changes to one person, the export stayed the same but "
-            "for its weights' values."
+            f"One person's data was changed in {audit['export_changes']} ways, and in the export "
+            "only its weights' values changed."
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fedmental.reports.audit_findings import audit_summary, baseline_name, measured
-from fedmental.reports.baselines import best_open, non_private_baseline
+from fedmental.reports.baselines import best_open, has_same_blocks, non_private_baseline
 from fedmental.reports.cells import Cell, Cohort, StudyResults
 from fedmental.reports.comparison import when_replaced
 from fedmental.reports.differences import Difference, cost, why_no_cost
@@ -127,7 +127,8 @@ def _found(cell: Cell, cohort: Cohort) -> Iterator[str]:
 
 
 def _cost(found: Difference, margin: float) -> Iterator[str]:
-    baseline = f"{found.other.label}, the same model without the protection"
+    which = "same" if has_same_blocks(found.cell, found.other) else "nearest"
+    baseline = f"{found.other.label}, the {which} model without the protection"
     caveats = "; ".join(found.cost_caveats())
     if not found.is_testable or found.has_weak_reference:
         yield f"Its cost is {NOT_TESTABLE}: {caveats}."

@@ -3,6 +3,7 @@
 import logging
 import re
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,8 +13,9 @@ from fedmental.config.settings import Config, DataSettings, as_list
 from fedmental.data.corpus import Notes
 from fedmental.data.headers import column_key
 from fedmental.data.sites import site_key
-from fedmental.data.surveys.loading import as_counted, is_known_survey, load_surveys
+from fedmental.data.surveys.loading import NO_ANSWER, as_counted, is_known_survey, load_surveys
 from fedmental.data.surveys.matching import survey_tables
+from fedmental.data.surveys.outliers import outlier_warnings
 from fedmental.data.surveys.sheet import open_sheet
 from fedmental.data.surveys.survey import Respondent, Survey, Surveys
 from fedmental.drafting.guessing import DEMOGRAPHIC
@@ -31,7 +33,7 @@ from fedmental.training.trainers import hushed
 
 @dataclass(frozen=True)
 class Everybody:
-    """All the people of some surveys, as clients. `caveats` say why an epsilon might not hold."""
+    """All the people of some surveys, as clients. `caveats` are warnings for the output."""
 
     surveys: Surveys
     layout: Layout
@@ -46,14 +48,13 @@ def read_everybody(config: Config, request: Request) -> Everybody:
     data, is_private = config.data, config.privacy.epsilon is not None
     if data.site_column and request.by and column_key(request.by) == column_key(data.site_column):
         request = replace(request, by=SITE)
-    surveys = _load(data, request)
-    if request.outcome:  # A drafted cut-off keeps its column's name.
-        request = replace(
-            request, outcome=without_cut_off(request.outcome) if _drafts(data) else request.outcome
-        )
+    drafts = _drafts(data, request)
+    surveys = _load(data, request, drafts)
+    if request.outcome and drafts:  # A drafted cut-off keeps its column's name.
+        request = replace(request, outcome=without_cut_off(request.outcome))
     extra = []
     if request.by and not is_private and _needs_column(request.by, surveys):
-        surveys = _load(replace(data, group_column=request.by), request)
+        surveys = _load(replace(data, group_column=request.by), request, drafts)
         extra = [_grouping(surveys)]
         request = replace(request, by=extra[0].name)
     if is_private:
@@ -63,6 +64,8 @@ def read_everybody(config: Config, request: Request) -> Everybody:
             as_counted(one, replace(data, count_everybody=False)) for one in surveys.surveys
         )
     check_site_names(surveys, config)
+    for reason in [one for one in surveys.notes.dropped if one.startswith(NO_ANSWER)]:
+        del surveys.notes.dropped[reason]  # Only a model's samples need the schema's outcomes.
     rows = first_rows(surveys.surveys)
     surveys.notes.drop(
         "further rows of a person who has one",
@@ -77,16 +80,37 @@ def read_everybody(config: Config, request: Request) -> Everybody:
         if not config.sites.names:
             facts = replace(facts, undeclared=facts.undeclared | {"sites"})
     layout = Layout([one.schema for one in surveys.surveys], sites, extra)
-    caveats = [*facts.warnings, *partition_caveats(config, surveys)] if is_private else []
+    if is_private:
+        caveats = [*facts.warnings, *partition_caveats(config, surveys)]
+    else:
+        caveats = [warning for one in surveys.surveys for warning in _outliers(one, request)]
     return Everybody(surveys, layout, layout.people(rows), request, facts, caveats)
 
 
-def _drafts(data: DataSettings) -> bool:
-    return not (data.schema or any(is_known_survey(Path(one), data) for one in as_list(data.path)))
+def _outliers(survey: Survey, request: Request) -> Iterator[str]:
+    named = set(map(column_key, request.named))
+    is_table = request.command == "describe"
+    return outlier_warnings(
+        survey, [field for field in survey.positions if is_table or column_key(field) in named]
+    )
 
 
-def _load(data: DataSettings, request: Request) -> Surveys:
-    if not _drafts(data):
+def _drafts(data: DataSettings, request: Request) -> bool:
+    """Whether no schema is given, and no known one reads every column of a regression."""
+    if data.schema:
+        return False
+    if not any(is_known_survey(Path(one), data) for one in as_list(data.path)):
+        return True
+    if not request.outcome:
+        return False
+    known = load_surveys(data, needs_outcomes=False).surveys
+    dropped = {column_key(name) for one in known for name in one.schema.drop}
+    named = (without_cut_off(request.outcome), *request.predictors)
+    return not dropped.isdisjoint(map(column_key, named))
+
+
+def _load(data: DataSettings, request: Request, drafts: bool) -> Surveys:
+    if not drafts:
         return load_surveys(data, needs_outcomes=False)
     with tempfile.TemporaryDirectory() as folder, hushed("fedmental.drafting", logging.WARNING):
         _draft(data, request, Path(folder))

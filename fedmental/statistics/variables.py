@@ -148,12 +148,22 @@ class _Table:
 
 
 def first_rows(surveys: Sequence[Survey]) -> list[tuple[Survey, Respondent]]:
-    """Return one row for each person: the first that has an answer, if any has."""
-    found: dict[str, tuple[Survey, Respondent]] = {}
+    """Return one row for each person: the first that has an answer, if any has.
+
+    A schema's `same_person` links people between surveys. Within one it can join different people
+    by chance, so there they are told apart by their ids, unless its rows are a cross join.
+    """
+    found: dict[tuple[str, str], tuple[Survey, Respondent]] = {}
+    first_survey: dict[str, Survey] = {}
+    first_key: dict[str, tuple[str, str]] = {}
     for survey in surveys:
+        by_id = bool(survey.schema.same_person) and not survey.schema.crossed_with
         for one in survey.counted:
-            if one.person not in found or not any(found[one.person][1].answers):
-                found[one.person] = survey, one
+            key = first_key.setdefault(one.person, (one.person, one.id))
+            if first_survey.setdefault(one.person, survey) is survey and by_id:
+                key = one.person, one.id
+            if key not in found or not any(found[key][1].answers):
+                found[key] = survey, one
     return list(found.values())
 
 

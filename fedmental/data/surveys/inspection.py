@@ -8,6 +8,7 @@ from fedmental.config.settings import DataSettings
 from fedmental.data.surveys.items import items_of, outcome_groups
 from fedmental.data.surveys.leakage import survey_warnings
 from fedmental.data.surveys.loading import load_surveys
+from fedmental.data.surveys.outliers import outlier_warnings
 from fedmental.data.surveys.survey import Survey, Surveys, Topic
 
 
@@ -33,7 +34,11 @@ def summarise_surveys(settings: DataSettings) -> dict[str, Any]:
         "sites": _sites(loaded),
         **({"items": _items(loaded.surveys)} if len(sources) > 1 else {}),
         "dropped": dict(sorted(loaded.notes.dropped.items())),
-        "warnings": [*loaded.notes.warnings, *survey_warnings(loaded, settings)],
+        "warnings": [
+            *loaded.notes.warnings,
+            *survey_warnings(loaded, settings),
+            *(text for one in loaded.surveys for text in outlier_warnings(one, one.positions)),
+        ],
     }
 
 

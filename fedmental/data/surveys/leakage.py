@@ -108,7 +108,8 @@ def _leaking_inputs(topic: Topic, settings: DataSettings) -> Iterator[str]:
             which = "a missing answer" if list(predictive) == [None] else "the answer"
             yield (
                 f"{survey.name}: {which} in the column {field!r} gives away {topic.outcome} for "
-                f"{hits:,} of {covered:,} rows that have it."
+                f"{hits:,} of {covered:,} rows that have it. If it would not be known in real use, "
+                "move it to the schema's `drop`."
             )
 
 

@@ -45,6 +45,8 @@ _READING_OPTIONS = (
     "synthetic_users",
 )
 
+NO_ANSWER = "samples with no answer to"
+
 
 def load_surveys(
     settings: DataSettings, labelled: bool = True, needs_outcomes: bool = True
@@ -212,7 +214,7 @@ def _count_dropped(survey: Survey, notes: Notes) -> None:
     notes.drop(f"rows of {survey.name} whose answers duplicate another row's", duplicates)
     for topic in survey.topics:
         unanswered = sum(one.answers[topic.position] is None for one in survey.counted)
-        notes.drop(f"samples with no answer to {topic.name}", unanswered)
+        notes.drop(f"{NO_ANSWER} {topic.name}", unanswered)
 
 
 def _warn_of_copies(surveys: Sequence[Survey], notes: Notes) -> None:

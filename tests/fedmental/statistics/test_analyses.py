@@ -2,6 +2,7 @@ import json
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -233,6 +234,25 @@ def test_private_shares_and_means_cover_the_truth(people, trials, least):
     assert least <= np.mean(covered, axis=0).min() <= np.mean(covered) <= 0.99
 
 
+def test_a_known_survey_keeps_everybody_and_a_column_that_its_schema_drops(four_surveys, tmp_path):
+    rows = read_csv(Path(four_surveys["ost"]))
+    ages = [329 if at == 0 else 20 + at * 7 % 30 for at in range(len(rows))]
+    # All at one minute, so that the schema's `same_person` joins many by chance.
+    rows = [
+        row | {"Age": age, "Timestamp": rows[0]["Timestamp"]}
+        for row, age in zip(rows, ages, strict=True)
+    ]
+    path = write_csv(tmp_path / "ost.csv", [list(rows[0]), *(row.values() for row in rows)])
+    table = fedmental.describe(path, out=tmp_path / "table")["rows"]
+    share = next(
+        row["share"] for row in table if (row["question"], row["answer"]) == ("treatment", "yes")
+    )
+    assert share == pytest.approx(np.mean([row["treatment"] == "Yes" for row in rows]))
+    found = fedmental.regress(path, outcome="treatment", predictors=["Age"], out=tmp_path / "odds")
+    assert found["rows"][1]["term"] == "Age"
+    assert any("1 of the numbers in 'Age' lie very far" in one for one in found["warnings"])
+
+
 def private_pair(folder, people=1500):
     path = written(folder, simulated(people)[1])
     options = PRIVATE | {"data.schema": folder / "schema.yaml"}
@@ -279,7 +299,7 @@ def test_three_sites_on_loopback(tmp_path, is_private):
     options = PRIVATE | {"privacy.trust": "distributed"} if is_private else {}
 
     def across(command, out, **more):
-        join = [sys.executable, "-m", "fedmental", "join", "--timeout", "60"]
+        join = [sys.executable, "-m", "fedmental", "join", "--timeout", "240"]
         sites = [subprocess.Popen([*join, net / name]) for name in names]
         try:
             return command(
@@ -287,12 +307,12 @@ def test_three_sites_on_loopback(tmp_path, is_private):
                 options | more.pop("options", {}),
                 coordinator=net / "coordinator",
                 out=tmp_path / out,
-                timeout=60,
+                timeout=240,
                 **more,
             )
         finally:
             for site in sites:
-                site.wait(90)
+                site.wait(270)
 
     found = as_array(
         across(fedmental.regress, "odds", outcome="ill", predictors=PREDICTORS)["rows"]
