@@ -247,7 +247,7 @@ def test_a_known_survey_keeps_everybody_and_a_column_that_its_schema_drops(four_
     share = next(
         row["share"] for row in table if (row["question"], row["answer"]) == ("treatment", "yes")
     )
-    assert share == pytest.approx(np.mean([row["treatment"] == "Yes" for row in rows]))
+    assert share == pytest.approx(np.mean([row["treatment"].lower() == "yes" for row in rows]))
     found = fedmental.regress(path, outcome="treatment", predictors=["Age"], out=tmp_path / "odds")
     assert found["rows"][1]["term"] == "Age"
     assert any("1 of the numbers in 'Age' lie very far" in one for one in found["warnings"])
