@@ -236,18 +236,16 @@ def test_private_shares_and_means_cover_the_truth(people, trials, least):
 
 def test_a_known_survey_keeps_everybody_and_a_column_that_its_schema_drops(four_surveys, tmp_path):
     rows = read_csv(Path(four_surveys["ost"]))
-    ages = [329 if at == 0 else 20 + at * 7 % 30 for at in range(len(rows))]
-    # All at one minute, so that the schema's `same_person` joins many by chance.
-    rows = [
-        row | {"Age": age, "Timestamp": rows[0]["Timestamp"]}
-        for row, age in zip(rows, ages, strict=True)
-    ]
+    for at, row in enumerate(rows):
+        # All at one minute, so that the schema's `same_person` joins many by chance.
+        row |= {"Timestamp": rows[0]["Timestamp"], "treatment": "No" if at % 3 else "Yes"}
+        row["Age"] = 20 + at * 7 % 30 if at else 329
     path = write_csv(tmp_path / "ost.csv", [list(rows[0]), *(row.values() for row in rows)])
     table = fedmental.describe(path, out=tmp_path / "table")["rows"]
     share = next(
         row["share"] for row in table if (row["question"], row["answer"]) == ("treatment", "yes")
     )
-    assert share == pytest.approx(np.mean([row["treatment"].lower() == "yes" for row in rows]))
+    assert share == pytest.approx(1 / 3)
     found = fedmental.regress(path, outcome="treatment", predictors=["Age"], out=tmp_path / "odds")
     assert found["rows"][1]["term"] == "Age"
     assert any("1 of the numbers in 'Age' lie very far" in one for one in found["warnings"])
