@@ -33,7 +33,7 @@ SETTINGS = (
         "clipped\nupdates",
         "Trains on\nits data",
     ),
-    ("Split", "Trains the rest\nof the model", "that layer's\noutput", "Trains the\nfirst layer"),
+    ("Split", "Trains the rest\nof the model", "first layer's\noutput", "Trains the\nfirst layer"),
 )
 
 
@@ -51,7 +51,7 @@ def privacy_cost() -> Figure:
         if row["line"] in LEVELS:
             score = float(row["macro_f1"])
             panel.axhline(score, color=GREY, linestyle=":")
-            panel.text(max(epsilons), score + 0.012, LEVELS[row["line"]], color=GREY, ha="right")
+            panel.text(min(epsilons), score + 0.012, LEVELS[row["line"]], color=GREY)
     panel.set(xscale="log", ylim=(0.3, 0.85), ylabel="Macro-F1 (higher is better)")
     panel.set_xlabel("Epsilon (lower is more private)")
     panel.set_xticks(epsilons, [f"{epsilon:g}" for epsilon in epsilons])
