@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -14,6 +15,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # A background job ignores Ctrl-C, and so would the runs that tests start and interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# At the default threshold, walking torch's and transformers' objects takes a tenth of the suite.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

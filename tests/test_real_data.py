@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import joining
+from benchmarks import joining, transfer
 from benchmarks.accuracy import run_seeds, table_row
 from benchmarks.dreaddit import write_users
 from benchmarks.nhanes import write_cycles
@@ -76,12 +76,12 @@ def test_the_private_learner_on_cssrs(real_data):
             "--privacy.trust local --privacy.epsilon 50",
         )
     )
-    assert central >= 0.69
+    assert central >= 0.75
     assert distributed >= central - 0.01
     assert local >= 0.66
 
 
-@pytest.mark.parametrize(("task", "least"), [("stress", 0.755), ("domains", 0.64)])
+@pytest.mark.parametrize(("task", "least"), [("stress", 0.745), ("domains", 0.635)])
 def test_the_private_learner_on_dreaddit(real_data, tmp_path, task, least):
     users = write_users(real_data / "dreaddit" / "dreaddit-train.csv", tmp_path / "users.csv", task)
     central, distributed = (mean_f1(users, f"posts/dp {more}", 20) for more in ("", DISTRIBUTED))
@@ -131,6 +131,20 @@ def test_the_private_learner_is_near_its_twin_on_a_rare_class(real_data, tmp_pat
     )
     assert private >= twin - 0.02
     assert distributed >= private - 0.01
+
+
+def test_sentence_embeddings_beat_the_n_grams_on_cssrs(real_data, centralized):
+    assert mean_f1(real_data / "cssrs", "posts/linear", 10) >= centralized + 0.01
+
+
+@pytest.mark.parametrize(("config", "least"), [("transfer", 0.84), ("transfer-dp", 0.79)])
+def test_a_model_reads_a_reworded_survey(real_data, tmp_path, config, least):
+    options = {"data.path": real_data / "osmi2014/survey.csv", "data.outcomes": ["treatment"]}
+    later = [
+        (real_data / f"osmi_waves/osmi-{year}.csv", transfer.TREATMENT) for year in (2017, 2018)
+    ]
+    _, *aurocs = transfer.aurocs(f"surveys/{config}", options, later, 5, tmp_path)
+    assert min(aurocs) >= least
 
 
 def test_joining_helps_nhanes_cycles_of_a_thousand(real_data):

@@ -138,6 +138,7 @@ def test_predict_writes_whole_or_not_at_all(small_run, tmp_path, monkeypatch):
     assert {path.name for path in tmp_path.iterdir()} == {"posts.csv", "out.csv"}
 
 
+@pytest.mark.slow
 def test_ctrl_c_exits_with_130_and_no_traceback(tmp_path):
     command = [sys.executable, "-m", "fedmental", "run", "posts/centralized", f"--out={tmp_path}"]
     command += ["--trainer.epochs=100000", "--stopping.monitor=none", "--data.synthetic_users=60"]

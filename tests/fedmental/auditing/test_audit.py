@@ -71,6 +71,7 @@ def test_a_sensitivity_ratio_above_one_is_called_broken(ratio, broken):
     assert ("BREAKS" in summary) == broken
 
 
+@pytest.mark.slow
 def test_membership_shows_in_an_overfitted_model_and_not_in_a_private_one(small_run):
     long = {"features.buckets": 4096, "trainer.epochs": 60}
     long |= {"model.optimizer": "adam", "model.learning_rate": 0.05, "stopping.patience": None}

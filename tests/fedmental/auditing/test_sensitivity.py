@@ -291,7 +291,9 @@ def test_features_that_are_fitted_on_users_are_found(posts_config, monkeypatch):
     assert sensitivity_ratio(posts_config("posts/dp")) > 1
 
 
-@pytest.mark.parametrize("trust", ["central", "local", "distributed"])
+@pytest.mark.parametrize(
+    "trust", ["central", "local", pytest.param("distributed", marks=pytest.mark.slow)]
+)
 def test_a_loose_clip_is_measured(posts_config, monkeypatch, trust):
     def loose(rows, norm):
         return clipping.clip(rows, 3 * norm)

@@ -169,6 +169,7 @@ def test_a_site_that_leaves_does_not_stall_the_other(net, port, options, tmp_pat
     assert "The site ost left" in result["data"]["warnings"][0]
 
 
+@pytest.mark.slow
 def test_when_every_site_leaves_the_run_resumes_to_the_same_weights(
     net, port, options, tmp_path, monkeypatch
 ):

@@ -79,6 +79,7 @@ def test_it_survives_failing_runs_and_reports_them(tmp_path, capsys):
     assert "learning_rate must be above 0" in (tmp_path / "out" / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_warning_on_the_data_is_given_once(tmp_path, caplog):
     rows = made_up_posts()
     rows[1][1] = "I was diagnosed with depression"
