@@ -1,4 +1,4 @@
-"""Run a frozen encoder's linear layers in 8-bit integers, which about doubles a CPU's speed.
+"""Run a frozen encoder's linear layers in 8-bit integers, which are faster on a CPU.
 
 Each token is scaled by its own largest value. The usual dynamic quantisation takes one scale from
 the whole batch, so that one person's text would change another's embedding.
