@@ -81,12 +81,19 @@ def test_the_private_learner_on_cssrs(real_data):
     assert local >= 0.66
 
 
-@pytest.mark.parametrize(("task", "least"), [("stress", 0.745), ("domains", 0.635)])
-def test_the_private_learner_on_dreaddit(real_data, tmp_path, task, least):
+@pytest.mark.parametrize(
+    ("task", "least", "cost"), [("stress", 0.745, 0.01), ("domains", 0.635, 0.02)]
+)
+def test_the_private_learner_on_dreaddit(real_data, tmp_path, task, least, cost):
     users = write_users(real_data / "dreaddit" / "dreaddit-train.csv", tmp_path / "users.csv", task)
-    central, distributed = (mean_f1(users, f"posts/dp {more}", 20) for more in ("", DISTRIBUTED))
+    central, counting_every_node, distributed = (
+        mean_f1(users, f"posts/dp {more}", 20)
+        for more in ("", f"{DISTRIBUTED} --aggregation.colluding_nodes 0", DISTRIBUTED)
+    )
     assert central >= least
-    assert distributed >= central - 0.01
+    assert counting_every_node >= central - 0.01
+    # By default one node's noise is not counted, so three nodes add 22% more.
+    assert distributed >= central - cost
 
 
 @pytest.mark.parametrize(
