@@ -82,9 +82,9 @@ def test_the_private_learner_on_cssrs(real_data):
 
 
 @pytest.mark.parametrize(
-    ("task", "least", "cost"), [("stress", 0.745, 0.01), ("domains", 0.635, 0.02)]
+    ("task", "least", "allowed_gap"), [("stress", 0.745, 0.01), ("domains", 0.635, 0.02)]
 )
-def test_the_private_learner_on_dreaddit(real_data, tmp_path, task, least, cost):
+def test_the_private_learner_on_dreaddit(real_data, tmp_path, task, least, allowed_gap):
     users = write_users(real_data / "dreaddit" / "dreaddit-train.csv", tmp_path / "users.csv", task)
     central, counting_every_node, distributed = (
         mean_f1(users, f"posts/dp {more}", 20)
@@ -92,8 +92,8 @@ def test_the_private_learner_on_dreaddit(real_data, tmp_path, task, least, cost)
     )
     assert central >= least
     assert counting_every_node >= central - 0.01
-    # By default one node's noise is not counted, so three nodes add 22% more.
-    assert distributed >= central - cost
+    # By default any two of the three nodes must add enough noise, which makes 22% more in all.
+    assert distributed >= central - allowed_gap
 
 
 @pytest.mark.parametrize(
