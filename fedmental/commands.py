@@ -33,7 +33,7 @@ _USUAL_OPTIONS = {
     "--data.site_column": ("COLUMN", "which institution each row is from"),
     "--privacy.epsilon": ("E", "the privacy budget; smaller protects more, and null adds no noise"),
     "--privacy.trust": ("WHO", "who adds the noise: central, distributed or local"),
-    "--privacy.noise": ("KIND", "seeded, which repeats, or secure, for a model to release"),
+    "--privacy.noise": ("KIND", "secure, or seeded for a simulation that protects nobody"),
     "--seed": ("N", "decides who trains and who is tested (default: 0)"),
     "--trainer.device": ("DEVICE", "cpu or cuda"),
 }

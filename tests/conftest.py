@@ -63,6 +63,7 @@ def survey_run(tmp_path_factory, tiny_llama):
             "shards.clients": 3,
             "prompts.model": tiny_llama,
             "prompts.max_new_tokens": 3,
+            "privacy.noise": "seeded",
         }
         return out, fedmental.run(config, small | (overrides or {}), out=out)
 
@@ -81,6 +82,7 @@ def small_run(tmp_path_factory):
             "trainer.epochs": 3,
             "federation.rounds": 3,
             "stopping.monitor": "none",
+            "privacy.noise": "seeded",
         }
         return out, fedmental.run(config, small | (overrides or {}), out=out)
 

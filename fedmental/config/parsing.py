@@ -21,7 +21,7 @@ from fedmental.config.classes import (
     explain_refusal,
     left_to_the_data,
 )
-from fedmental.config.files import check_options, config_chain, schemas_in
+from fedmental.config.files import check_options, config_chain, given_options, schemas_in
 from fedmental.config.old_formats import file_arguments, with_recipe
 from fedmental.config.sections import DecisionSettings, SiteSettings, class_path_of
 from fedmental.config.settings import Component, Config, PathLike, as_list
@@ -62,6 +62,7 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
     arguments = [*file_arguments(files, given), f"--name={name}", *given]
     values = _parse(config, arguments, left_to_the_data(files, given))
     _check_blanks(config, values)
+    values["privacy"]["noise"] = _noise(values["privacy"], files, given)
     for key in PLUGIN_LISTS:
         values["trainer"][key] = _as_plugin_list(values["trainer"][key])
 
@@ -84,6 +85,20 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
         )
     except InputError as error:
         raise InputError(f"{config}: {error}") from error
+
+
+def _noise(privacy: dict[str, Any], files: Sequence[Path], given: Sequence[str]) -> str:
+    """Return `secure`, unless seeded noise was asked for.
+
+    A resolved config lists every option, so its `noise` asks for nothing beside `epsilon: null`.
+    """
+    own = [given_options([file], ()) for file in files]
+    asking = [one for one in own if one.get("privacy.epsilon", "inherited") is not None]
+    asked = [one.get("privacy.noise") for one in (*asking, given_options((), given))]
+    noise = next(filter(None, reversed(asked)), None)
+    if privacy["epsilon"] is None and noise == "secure" == asked[-1]:
+        raise InputError("--privacy.noise secure adds no noise alone. Give --privacy.epsilon.")
+    return "seeded" if privacy["epsilon"] is not None and noise == "seeded" else "secure"
 
 
 def _check_blanks(config: PathLike, values: dict[str, Any]) -> None:
@@ -169,7 +184,7 @@ def _config_parser(skipped: frozenset[str], stock: bool) -> ArgumentParser:
     parser.add_argument("--config", action="config", help=SUPPRESS)
     parser.add_argument("--base", type=str, help=SUPPRESS)
     parser.add_argument(
-        "--format", type=Literal[1, 2, 3], default=settings.CONFIG_FORMAT, help=SUPPRESS
+        "--format", type=Literal[1, 2, 3, 4], default=settings.CONFIG_FORMAT, help=SUPPRESS
     )
     add_run_options(parser, PLUGIN_LISTS)
     add_class_options(parser, set(skipped), stock)

@@ -27,7 +27,8 @@ class PrivacySettings:
         trust: Who adds the noise: the server, once (`central`); each user (`local`); or each
             node a share, under secure aggregation (`distributed`).
         clip_norm: The bound on one user's update, or under DP-SGD their gradient.
-        noise: `seeded` repeats, but the seed undoes it; `secure` is for a model to be released.
+        noise: `secure` noise is secret. `seeded` noise repeats and protects nobody, so its epsilon
+            is only simulated.
         noise_decay: Under `local` trust, round t's noise is the first round's times t**-decay.
         mechanism: For surveys. Respondents change their own answers (`randomised-response`); each
             survey's site trains on `synthetic` respondents from a private model of it; or, for a
@@ -39,7 +40,7 @@ class PrivacySettings:
     delta: float = 1e-5
     trust: Literal["central", "local", "distributed"] = "central"
     clip_norm: float = 1.0
-    noise: Literal["seeded", "secure"] = "seeded"
+    noise: Literal["secure", "seeded"] = "secure"
     noise_decay: float = 0.0
     mechanism: str = DEFAULT_MECHANISM
 
@@ -60,10 +61,10 @@ class PrivacySettings:
         require(1e-12 <= self.delta < 1, "privacy.delta", self.delta, "in [1e-12, 1)")
         require(abs(self.noise_decay) <= 2, "privacy.noise_decay", self.noise_decay, "in [-2, 2]")
         require(
-            self.epsilon is not None or (self.trust, self.noise) == ("central", "seeded"),
+            self.epsilon is not None or self.trust == "central",
             "privacy.epsilon",
             "not set",
-            "given with --privacy.trust or --privacy.noise, which do nothing without it",
+            "given with --privacy.trust, which does nothing without it",
         )
         require(
             self.noise_decay == 0 or self.trust == "local",
@@ -71,6 +72,16 @@ class PrivacySettings:
             self.noise_decay,
             "0 unless --privacy.trust is local",
         )
+
+    @property
+    def is_secret(self) -> bool:
+        """Whether there is noise, and it and the sampling come from the system's generator."""
+        return self.epsilon is not None and self.noise == "secure"
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether there is noise, and whoever knows the seed can subtract it."""
+        return self.epsilon is not None and self.noise == "seeded"
 
 
 @dataclass(frozen=True)

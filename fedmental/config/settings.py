@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 _MECHANISM = "fedmental.privacy.mechanism.Mechanism"
 _NO_PRIVACY = "fedmental.privacy.mechanism.NoPrivacy"
 
-CONFIG_FORMAT = 3
-KNOWN_FORMATS = (1, 2, 3)
+CONFIG_FORMAT = 4
+KNOWN_FORMATS = (1, 2, 3, 4)
 DEVICE_PATTERN = r"cpu|cuda(:[0-9]{1,3})?"
 
 # Logged values with these words are better when lower.

@@ -8,8 +8,8 @@ from fedmental.data.surveys.loading import is_linked, links_by_answers
 from fedmental.data.surveys.survey import Survey, Surveys
 
 SEEDED = (
-    "The noise is seeded, and whoever knows the seed can undo it. For a model that will leave your "
-    "hands, give --privacy.noise secure."
+    "This epsilon is simulated: the noise is seeded, and whoever knows the seed can subtract it. "
+    "To protect anybody, leave out --privacy.noise seeded."
 )
 SCORED_ACROSS_THE_CUT = (
     "Validation and test respondents are real, and the server can read the answers of whoever is "

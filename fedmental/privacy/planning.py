@@ -33,13 +33,13 @@ Counting = Literal["never", "if useful", "always"]
 
 
 def noise_source(config: Config) -> Randomness:
-    """The source of a run's noise: its seed, or else the system's secure generator."""
-    return Randomness(config.seed if config.privacy.noise == "seeded" else None)
+    """The source of a run's noise: the system's secure generator, or else its seed."""
+    return Randomness(None if config.privacy.is_secret else config.seed)
 
 
 def training_seed(config: Config) -> int:
     """What users' own seeds, for dropout and the like, are derived from."""
-    return config.seed if config.privacy.noise == "seeded" else secrets.randbits(128)
+    return secrets.randbits(128) if config.privacy.is_secret else config.seed
 
 
 def node_count(config: Config, users: int) -> int:

@@ -15,7 +15,7 @@ from typing import Any, Literal, Self
 from fedmental.config.settings import Config, as_list
 from fedmental.data.corpus import Corpus
 from fedmental.data.sites import site_key
-from fedmental.data.surveys.loading import has_id, links_by_answers
+from fedmental.data.surveys.loading import links_by_answers
 from fedmental.data.surveys.schema import Schema, load_schema
 from fedmental.data.surveys.survey import Survey, Surveys
 from fedmental.errors import InputError
@@ -75,7 +75,6 @@ class PublicFacts:
             unit: Unit = "row" if any(user.row for user in everybody) else "user"
             facts = cls(unit, len(everybody), records.classes, records.at_risk)
             lacks = {"labels": not records.labels_declared, "people": bool(records.silent)}
-            ids = [user.id for user in everybody if not user.row]
         else:
             surveys = records.surveys
             unit = "row" if any(map(_has_only_rows, surveys)) else "respondent"
@@ -84,9 +83,7 @@ class PublicFacts:
                 "schemas": not all(survey.schema.public for survey in surveys),
                 "people": any(survey.silent for survey in surveys),
             }
-            ids = [own for survey in surveys for own in _unlinked_ids(survey)]
         lacks["people"] &= not config.data.count_everybody
-        lacks["same_people"] = config.data.same_people is None and len(set(ids)) < len(ids)
         lacks["sites"] = _counts_sites(config)
         if records.synthetic:
             return facts
@@ -107,7 +104,6 @@ class PublicFacts:
             "labels": config.task == "posts" and not data.labels,
             "schemas": config.task == "surveys"
             and not (schemas and all(s.public for s in schemas)),
-            "same_people": data.same_people is None and len(as_list(data.path)) > 1,
             "sites": _counts_sites(config),
         }
         unit: Unit = "row" if has_rows else "user" if config.task == "posts" else "respondent"
@@ -123,6 +119,11 @@ class PublicFacts:
     def reasons(self) -> list[str]:
         """Why each undeclared fact is not public, and how to declare it."""
         return [reason for kind, reason in UNDECLARED.items() if kind in self.undeclared]
+
+    def require_declared(self, what: str) -> None:
+        """Raise InputError if `what`, which is meant for others, would carry an undeclared fact."""
+        if self.undeclared:
+            raise InputError(f"{what} would tell what no epsilon covers. {' '.join(self.reasons)}")
 
     def recorded_in(self, privacy: Mapping[str, Any]) -> dict[str, Any]:
         """Return a run's privacy record with these facts in it."""
@@ -183,10 +184,3 @@ def _counts_sites(config: Config) -> bool:
 def _has_only_rows(survey: Survey) -> bool:
     schema = survey.schema
     return not schema.id and (not schema.same_person or links_by_answers(survey))
-
-
-def _unlinked_ids(survey: Survey) -> set[str]:
-    """Return a survey's ids, unless its `same_person` already says who is who."""
-    if survey.schema.same_person:
-        return set()
-    return {one.id for one in (*survey.respondents, *survey.silent) if has_id(one)}

@@ -59,7 +59,7 @@ def seeds_each_user(config: Config) -> bool:
     Format 1 drew all users' dropout from one stream. Its runs have the stratified partition, and
     those with seeded noise must repeat.
     """
-    return config.data.partition == "keyed" or config.privacy.noise == "secure"
+    return config.data.partition == "keyed" or config.privacy.is_secret
 
 
 def keep_attention(model: torch.nn.Module, config: Config) -> None:
