@@ -11,11 +11,11 @@ from typing import Any
 
 from fedmental.cache import replacing
 from fedmental.config.old_formats import corrected_privacy
-from fedmental.config.settings import KNOWN_FORMATS, PathLike
+from fedmental.config.settings import CONFIG_FORMAT, KNOWN_FORMATS, PathLike
 from fedmental.errors import InputError
 from fedmental.runs.checksums import checksum, file_checksum, verify
 
-RUN_FORMAT = 3
+RUN_FORMAT = CONFIG_FORMAT
 CONFIG, METRICS, PREDICTIONS = "config.yaml", "metrics.csv", "predictions.csv"
 MODEL, RESULT, SCHEMAS = "model.safetensors", "result.json", "schemas"
 MARKERS, AUDIT = "markers.yaml", "audit.json"
