@@ -39,10 +39,11 @@ class Predictions:
         outcome: `survey/outcome`, or empty for posts.
         classes: The class names, in the order of their numbers.
         at_risk: The classes that are screened for. It may be empty.
-        columns: Arrays with a row a person. `truth` and `prediction` are class numbers, and a
+        columns: Arrays of equal length. `truth` and `prediction` are class numbers, and a
             prediction may be `NOT_ALLOWED`. Optional are `probabilities` (a column a class),
             `loss` (the cross-entropy), `anls` (surveys only), `weight` (how many people the row
-            stands for), and any that describe the person, such as `id` and `site`.
+            stands for), `person` (whose row it is; without it, each row is a person), and any
+            that describe the person, such as `group` and `site`.
         is_severity: Whether the classes are ordered levels, whose neighbours earn half in ANLS.
         shared_as: A name that the same outcome has in every survey or site that asks it. Their
             people are scored together. It is empty if no other asks it.
@@ -57,6 +58,11 @@ class Predictions:
 
     def __len__(self) -> int:
         return len(self.columns["prediction"])
+
+    @property
+    def people(self) -> Array:
+        """Whose each row is."""
+        return self.columns.get("person", np.arange(len(self)))
 
     @property
     def has_probabilities(self) -> bool:
