@@ -32,7 +32,6 @@ nav:
       - how-to/lightning.md
       - how-to/extending.md
       - how-to/own-data.md
-      - how-to/upgrading.md
   - Explanations:
       - explanation/epsilon.md
       - explanation/privacy.md

@@ -30,7 +30,11 @@ def run_seeds(path: str, command: str, seeds: int) -> list[dict[str, Any]]:
     options += [f"--data.path={path}", "--wandb.mode=disabled"]
     with tempfile.TemporaryDirectory() as folder, sharing():
         return [
-            fedmental.run(config, [*options, f"--seed={seed}"], out=f"{folder}/{seed}")
+            fedmental.run(
+                config,
+                [*options, f"--seed={seed}", "--privacy.noise=seeded"],
+                out=f"{folder}/{seed}",
+            )
             for seed in range(seeds)
         ]
 

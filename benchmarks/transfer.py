@@ -70,7 +70,9 @@ def aurocs(
     for seed in range(seeds):
         out = Path(tempfile.mkdtemp(dir=folder))
         own = fedmental.run(
-            config, options | {"seed": seed, "wandb.mode": "disabled"}, out=out / "run"
+            config,
+            options | {"seed": seed, "wandb.mode": "disabled", "privacy.noise": "seeded"},
+            out=out / "run",
         )
         model = fedmental.export(out / "run", out=out / "model", no_guarantee=True)
         others = (

@@ -54,6 +54,7 @@ def audit(run: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
         "trust": privacy and privacy["trust"],
         "secure_aggregation": config.is_masked,
         "claimed_epsilon": privacy and privacy["epsilon"],
+        "noise": privacy and privacy["noise"],
         "confidence": CONFIDENCE,
         "canaries": None,
         "epsilon_lower_bound": None,

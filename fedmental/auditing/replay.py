@@ -18,7 +18,7 @@ from fedmental.features.posts import Examples
 from fedmental.features.prepared import prepare
 from fedmental.metrics.answering import logits_of
 from fedmental.privacy.planning import node_count, noise_source, planned_rounds
-from fedmental.runs.checkpoints import read_draw
+from fedmental.runs.checkpoints import stored_draw
 from fedmental.runs.posts import PostsTask
 from fedmental.runs.surveys import SurveysTask
 from fedmental.training.federated.cohort import run_rounds, sum_updates
@@ -59,8 +59,7 @@ class PlannedSurveys(SurveysTask):
     """A survey task with its strategy and privacy plan, untrained."""
 
     def __init__(self, config: Config, begun: Path | None = None) -> None:
-        is_stored = begun and config.mechanism.draws_respondents
-        super().__init__(config, prepare(config, read_draw(begun) if begun and is_stored else None))
+        super().__init__(config, prepare(config, stored_draw(begun, config) if begun else None))
         fit = Fit(self) if config.trains_by_person else None
         self.strategy = fit.strategy if fit else None
         self.plan = fit.plan if fit else None

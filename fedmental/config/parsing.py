@@ -62,7 +62,7 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
     arguments = [*file_arguments(files, given), f"--name={name}", *given]
     values = _parse(config, arguments, left_to_the_data(files, given))
     _check_blanks(config, values)
-    values["privacy"]["noise"] = _noise(values["privacy"], files, given)
+    values["privacy"]["noise"] = _noise(files, given)
     for key in PLUGIN_LISTS:
         values["trainer"][key] = _as_plugin_list(values["trainer"][key])
 
@@ -87,18 +87,21 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
         raise InputError(f"{config}: {error}") from error
 
 
-def _noise(privacy: dict[str, Any], files: Sequence[Path], given: Sequence[str]) -> str:
-    """Return `secure`, unless seeded noise was asked for.
+def _noise(files: Sequence[Path], given: Sequence[str]) -> str:
+    """Return `secure`, unless there is noise and the user asked for it to be seeded.
 
-    A resolved config lists every option, so its `noise` asks for nothing beside `epsilon: null`.
+    A resolved config lists every option, so the `noise` of one that adds none asks for nothing.
     """
-    own = [given_options([file], ()) for file in files]
-    asking = [one for one in own if one.get("privacy.epsilon", "inherited") is not None]
-    asked = [one.get("privacy.noise") for one in (*asking, given_options((), given))]
-    noise = next(filter(None, reversed(asked)), None)
-    if privacy["epsilon"] is None and noise == "secure" == asked[-1]:
-        raise InputError("--privacy.noise secure adds no noise alone. Give --privacy.epsilon.")
-    return "seeded" if privacy["epsilon"] is not None and noise == "seeded" else "secure"
+
+    def adds_noise(options: dict[str, Any], unless_told: bool) -> bool:
+        return bool(options.get("privacy.epsilon", unless_told) or options.get("split.noise_ratio"))
+
+    if not adds_noise(given_options(files, given), False):
+        if given_options((), given).get("privacy.noise") == "secure":
+            raise InputError("--privacy.noise secure adds no noise alone. Give --privacy.epsilon.")
+        return "secure"
+    asking = [file for file in files if adds_noise(given_options([file], ()), True)]
+    return "seeded" if given_options(asking, given).get("privacy.noise") == "seeded" else "secure"
 
 
 def _check_blanks(config: PathLike, values: dict[str, Any]) -> None:

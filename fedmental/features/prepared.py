@@ -130,7 +130,7 @@ def featurise(records: Records, split: Split | SurveySplit, config: Config) -> P
 def _count_unread_questions(surveys: Surveys, split: SurveySplit, config: Config) -> None:
     for survey in surveys.surveys:
         questions = survey.schema.questions.values()
-        if split.draw:
+        if split.real:
             unread = sum(not question.is_bounded for question in questions)
             surveys.notes.drop(f"free-text or unbounded questions of {survey.name}", unread)
         elif config.features.kind == "answers" and not config.features.class_path:

@@ -4,6 +4,7 @@ import torch
 
 from fedmental.config.settings import Config
 from lightning_modules import SplitLanguageModel
+from strategies.randomness import Purpose, Randomness
 
 
 def clip_tokens(states: torch.Tensor, bound: float | None) -> torch.Tensor:
@@ -14,7 +15,7 @@ def clip_tokens(states: torch.Tensor, bound: float | None) -> torch.Tensor:
 
 
 def noise_generator(model: SplitLanguageModel) -> torch.Generator:
-    """Return the generator of the noise. It is kept on the model, for checkpoints."""
+    """Return the generator of seeded noise. It is kept on the model, for checkpoints."""
     return vars(model).setdefault("_noise_generator", torch.Generator())
 
 
@@ -22,17 +23,20 @@ def protect_activations(model: SplitLanguageModel, config: Config) -> None:
     """Clip and noise what every client of a split model sends."""
     generator = noise_generator(model).manual_seed(config.seed)
     for client in (model.client, *model.copies):
-        protect(client, config, generator)
+        protect(client, config, generator if config.privacy.noise == "seeded" else None)
 
 
-def protect(client: torch.nn.Module, config: Config, generator: torch.Generator) -> None:
-    """Clip and noise one client's output, in training and in answering."""
+def protect(client: torch.nn.Module, config: Config, generator: torch.Generator | None) -> None:
+    """Clip and noise one client's output. Without a generator, the noise is secret."""
     if (bound := config.split.clip_norm) is None:
         return
 
     def protected(client: torch.nn.Module, ids: object, states: torch.Tensor) -> torch.Tensor:
         deviation = config.split.noise_ratio * bound / states.shape[-1] ** 0.5
-        noise = torch.randn(states.shape, generator=generator).to(states)
-        return clip_tokens(states, bound) + deviation * noise
+        if generator:
+            noise = torch.randn(states.shape, generator=generator)
+        else:
+            noise = torch.tensor(Randomness(None).gaussian(states.numel(), Purpose.USER_NOISE, 0))
+        return clip_tokens(states, bound) + deviation * noise.view_as(states).to(states)
 
     client.register_forward_hook(protected)

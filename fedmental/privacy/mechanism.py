@@ -1,7 +1,7 @@
 """The interface of a privacy mechanism. A run, a site and the statement all go through it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,7 @@ class Mechanism:
     bounds_each_person = False
     """Whether all of a person's rows share one clip norm."""
     draws_respondents = False
-    """Whether the stand-ins are synthetic people, whom the run folder must store."""
+    """Whether the stand-ins are synthetic people."""
     trained_on = "randomised"
     """One word for the answers that training reads."""
 
@@ -72,9 +72,6 @@ class Mechanism:
         require(config.task == "surveys", "privacy.mechanism", privacy.mechanism, rule)
         rule = "local when respondents randomise their own answers. Try surveys/dp"
         require(privacy.trust != "distributed", "privacy.trust", privacy.trust, rule)
-        redrawn = config.prompts.shots or config.federation.runtime == "ray"
-        rule = "seeded with ray or few-shot examples, which would draw the answers again"
-        require(privacy.noise == "seeded" or not redrawn, "privacy.noise", "secure", rule)
 
     def perturb(
         self,
@@ -94,9 +91,24 @@ class Mechanism:
     ) -> SurveySplit:
         """Take the samples of each split, with the training ones as the model may see them.
 
-        `stored` is the `draw` of an earlier start of this run.
+        `stored` is the `draw` of an earlier start of this run. To draw again would spend epsilon
+        again.
         """
-        return take_samples(surveys, respondents, self.config, self.randomise(surveys, respondents))
+        draw = dict(stored or {})
+
+        def respond_once(survey: Survey, number: int, names: Mapping[int, str]) -> Responses:
+            table, releases = self._respond(survey, number, names)
+            # Stored by name, since the rows' own order follows from their true answers.
+            drawn = dict(zip(names, table, strict=True))
+            rows = sorted(names, key=names.__getitem__)
+            kept = draw.setdefault(survey.name, [drawn[row] for row in rows])
+            told = dict(zip(rows, kept, strict=True))
+            return [told[row] for row in names], releases
+
+        randomised = change_answers(surveys, respondents, self.config, respond_once)
+        split = take_samples(surveys, respondents, self.config, randomised)
+        # Seeded answers can be drawn again, and stored ones would give the true ones away.
+        return replace(split, draw=draw) if self.config.privacy.is_secret else split
 
     def randomise(self, surveys: Surveys, respondents: Mapping[str, Sides]) -> Randomised:
         """The training respondents, after each has changed their own answers."""

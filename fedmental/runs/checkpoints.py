@@ -1,4 +1,4 @@
-"""What a run needs to go on after it was stopped: its last state, and its synthetic respondents."""
+"""What a run needs to go on after it was stopped: its last state, and its private answers."""
 
 import hashlib
 import io
@@ -14,10 +14,12 @@ import torch
 from filelock import FileLock, Timeout
 
 from fedmental.cache import replacing
-from fedmental.config.settings import KNOWN_FORMATS
+from fedmental.config.settings import KNOWN_FORMATS, Config
 from fedmental.errors import InputError
 from fedmental.runs.folder import (
     CHECKPOINTS,
+    CONFIG,
+    RESULT,
     RUN_FORMAT,
     SYNTHETIC,
     read_json,
@@ -89,22 +91,40 @@ def holding(folder: Path) -> Iterator[None]:
         yield
 
 
-def write_draw(folder: Path, draw: dict[str, Any]) -> None:
-    """Store a run's synthetic respondents, unless an earlier start did."""
-    if not (folder / SYNTHETIC).exists():
-        write_json(folder / SYNTHETIC, {"format": 1, "checksum": _checksum(draw), "surveys": draw})
+def _draw_file(folder: Path, config: Config) -> Path:
+    is_synthetic = config.mechanism.draws_respondents
+    return folder / SYNTHETIC if is_synthetic else folder / CHECKPOINTS / "responses.json"
 
 
-def read_draw(folder: Path) -> dict[str, Any]:
-    """Read a run's synthetic respondents. Raises InputError if they are damaged."""
-    path = folder / SYNTHETIC
+def write_draw(folder: Path, config: Config, draw: dict[str, Any]) -> None:
+    """Store a run's synthetic or randomised answers, unless an earlier start did."""
+    if not (path := _draw_file(folder, config)).exists():
+        write_json(path, {"format": 1, "checksum": _checksum(draw), "surveys": draw})
+
+
+def stored_draw(folder: Path, config: Config) -> dict[str, Any] | None:
+    """Read the synthetic or randomised answers that a run trains on. None if it stores none.
+
+    Raises InputError if they are needed and lost, since new ones would spend epsilon again.
+    """
+    mechanism, path = config.mechanism, _draw_file(folder, config)
+    if not mechanism.replaces_answers:
+        return None
+    if not path.exists():
+        is_read_again = config.prompts.shots or not (folder / RESULT).exists()
+        is_needed = mechanism.draws_respondents or (config.privacy.is_secret and is_read_again)
+        if not (is_needed and (folder / CONFIG).exists()):
+            return None
     content = read_json(path) if path.is_file() else {}
     if not content or content.get("checksum") != _checksum(content.get("surveys")):
         raise InputError(
-            f"{path}: missing or damaged, and new respondents would spend epsilon again. Restore "
-            "it, or change --out."
+            f"{path}: missing or damaged, and new answers would spend epsilon again. Restore it, "
+            "or change --out."
         )
     return content["surveys"]
+
+
+read_draw = lambda folder: read_json(folder / SYNTHETIC)["surveys"]  # TEMPORARY
 
 
 def _checksum(draw: Any) -> str:

@@ -11,8 +11,6 @@ from fedmental.runs.folder import METRICS
 from fedmental.runs.predictions import write_cells
 from fedmental.training.monitor import Row
 
-_SHOWN = {"validation_macro_f1": "F1 {:.3f}", "epsilon": "epsilon {:.3g}"}
-
 
 @contextmanager
 def recording(
@@ -25,6 +23,8 @@ def recording(
     unit = step_name(config)
     total = (rounds or config.federation.rounds) if unit == "round" else config.trainer.epochs
     total = total if config.trains_a_joint_model else 1
+    epsilon = "simulated epsilon" if config.privacy.is_simulated else "epsilon"
+    texts = {"validation_macro_f1": "F1 {:.3f}", "epsilon": epsilon + " {:.3g}"}
     with (
         (folder / METRICS).open("w", newline="", encoding="utf-8") as file,
         tqdm(total=total, desc=config.name, unit=unit, mininterval=0.5) as bar,
@@ -45,7 +45,7 @@ def recording(
             write_cells(file, [[one.get(name, "") for name in columns] for one in new])
             file.flush()
             forward(row)
-            shown = (text.format(row[key]) for key, text in _SHOWN.items() if key in row)
+            shown = (text.format(row[key]) for key, text in texts.items() if key in row)
             bar.set_postfix_str(", ".join(shown), refresh=False)
             bar.update()
 

@@ -19,8 +19,8 @@ from fedmental.features.prepared import featurise, load, partition, privatise
 from fedmental.hardware import check_device, warn_of_slow_bfloat16
 from fedmental.privacy.planning import planned_rounds
 from fedmental.runs import folder as run_folder
-from fedmental.runs.checkpoints import Checkpoints, holding, read_draw, write_draw
-from fedmental.runs.folder import CHECKPOINTS, CONFIG, PREDICTIONS, RESULT, SYNTHETIC
+from fedmental.runs.checkpoints import Checkpoints, holding, stored_draw, write_draw
+from fedmental.runs.folder import CHECKPOINTS, CONFIG, PREDICTIONS, RESULT
 from fedmental.runs.posts import PostsTask
 from fedmental.runs.progress import recording
 from fedmental.runs.result import versions
@@ -78,7 +78,7 @@ def execute(
 
     draw = None
     if task is None:
-        draw = _stored_draw(begun, config)
+        draw = stored_draw(begun, config) if begun else None
         _warn_of_data_options(config)
         records = load(config)
         people = partition(records, config)
@@ -156,27 +156,13 @@ def _begun_folder(out: PathLike | None, config: Config, resume: bool) -> Path | 
 def _check_resumable(folder: Path, config: Config) -> None:
     stored = replace(load_config(folder / CONFIG), name=config.name, wandb=config.wandb)
     stored = stored.on_hardware_of(config)
+    if stored.data.same_people is None and config.data.same_people is False:
+        stored = replace(stored, data=replace(stored.data, same_people=False))  # It began so.
     if changed := changed_options(stored, config):
         raise InputError(
             f"{folder}: was begun with another {', '.join(changed)}. Resume it with its own "
             f"{CONFIG}, or change --out."
         )
-
-
-def _stored_draw(begun: Path | None, config: Config) -> dict[str, Any] | None:
-    """The synthetic respondents of an earlier start. To draw again would spend epsilon again."""
-    mechanism = config.mechanism
-    if not (begun and mechanism.replaces_answers):
-        return None
-    has_trained = (begun / CONFIG).exists()
-    if mechanism.draws_respondents:
-        return read_draw(begun) if has_trained or (begun / SYNTHETIC).exists() else None
-    if has_trained and config.privacy.noise == "secure" and not (begun / RESULT).exists():
-        raise InputError(
-            f"{begun}: its secure responses were not stored, and new ones would spend epsilon "
-            "again. Delete what it has sent or saved, and change --out."
-        )
-    return None
 
 
 def _warn_of_data_options(config: Config) -> None:
@@ -200,7 +186,7 @@ def _warn_of_data_options(config: Config) -> None:
 def _write_start(folder: Path, config: Config, draw: dict[str, Any] | None) -> None:
     """Store what a stopped run needs to go on."""
     if draw:
-        write_draw(folder, draw)
+        write_draw(folder, config, draw)
     with replacing(folder / CONFIG) as file:
         file.write(dump_config(config).encode())
     (folder / PREDICTIONS).write_text("id,label,prediction\n")  # A coordinator gets none.

@@ -18,13 +18,14 @@ from fedmental.training.monitor import validation_row
 class Tracker:
     """Logs to one W&B run, or does nothing if W&B is disabled."""
 
-    def __init__(self, run: Any) -> None:
+    def __init__(self, run: Any, is_simulated: bool) -> None:
         self._run = run
+        self._epsilon = "simulated_epsilon" if is_simulated else "epsilon"
 
     def log(self, row: dict[str, float]) -> None:
         """Log one epoch's or round's scores."""
         if self._run:
-            self._run.log(row)
+            self._run.log({self._epsilon if k == "epsilon" else k: v for k, v in row.items()})
 
     def log_result(self, result: dict[str, Any], config: Config) -> None:
         """Log the test scores, the baselines and any privacy releases."""
@@ -45,8 +46,8 @@ class Tracker:
         tables = {"scores": [{"answers": key, **scores} for key, scores in rows.items()]}
         if result["privacy"]:
             ledger = public_ledger(result["privacy"], config)
-            self._run.summary["epsilon"] = ledger["epsilon"]
-            self._run.summary["epsilon_replace"] = ledger["epsilon_replace"]
+            self._run.summary[self._epsilon] = ledger["epsilon"]
+            self._run.summary[f"{self._epsilon}_replace"] = ledger["epsilon_replace"]
             tables["releases"] = ledger["releases"]
         self._run.log(
             {
@@ -72,7 +73,7 @@ def tracking(folder: Path, config: Config) -> Iterator[Tracker]:
     with wandb_run(folder, config.wandb, config.name, hyperparameters) as run:
         if run:
             run.define_metric("*", step_metric=step_name(config))
-        yield Tracker(run)
+        yield Tracker(run, config.privacy.is_simulated)
 
 
 @contextmanager

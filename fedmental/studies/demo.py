@@ -13,7 +13,8 @@ from fedmental.tiny_llama import save_tiny_llama
 _SHORT = {"federation.rounds": 40, "federation.fraction": 0.3}
 # Synthetic users are much alike, so a sampled cohort's mix of classes would swing the answers.
 _STEADY = {"federation.rounds": 80, "federation.fraction": 1.0, "features.buckets": 2048}
-_SMALL = {"data.synthetic_users": 400}
+_SEEDED = {"privacy.noise": "seeded"}  # Nobody here is real, and the demo should repeat.
+_SMALL = _SEEDED | {"data.synthetic_users": 400}
 _RUNS: dict[str, dict[str, Any]] = {
     "posts/centralized": {"features.buckets": 2048},
     "posts/fedavg": _STEADY,
@@ -26,7 +27,7 @@ _RUNS: dict[str, dict[str, Any]] = {
 _TINY_LLAMA = {"model.learning_rate": 0.003, "trainer.epochs": 3, "federation.rounds": 3}
 _SURVEY_RUNS = ("surveys/lora", "surveys/split")
 _PRIVATE_SURVEY_RUNS = ("surveys/linear", "surveys/dp")
-_MANY_RESPONDENTS = {"data.synthetic_users": 1500}
+_MANY_RESPONDENTS = _SEEDED | {"data.synthetic_users": 1500}
 
 
 def demo(out: PathLike | None = None) -> Path:

@@ -95,7 +95,10 @@ def sweep(
             manifest["config_format"] = _config_format(folder)
             if manifest["config_format"] != CONFIG_FORMAT:
                 as_before = [f"--format={manifest['config_format']}", *given]
-                configs = {name: _config(one, as_before, path.stem) for name, one in points.items()}
+                configs = {
+                    name: _config(one, [*_noise_so_far(folder / name), *as_before], path.stem)
+                    for name, one in points.items()
+                }
             _check_same_study(folder, data, configs)
             manifest["inputs"] = _same_inputs(folder, configs)
             run_folder.write_json(folder / STUDY, manifest)
@@ -199,6 +202,12 @@ def _config_format(folder: Path) -> int:
     if not (folder / STUDY).exists():
         return CONFIG_FORMAT
     return sweep_format(run_folder.read_json(folder / STUDY))
+
+
+def _noise_so_far(setting: Path) -> list[str]:
+    """Return the option that continues a setting with seeded noise, if it began so by default."""
+    begun = sorted(setting.glob(f"seed-*/{run_folder.CONFIG}"))[:1]
+    return ["--privacy.noise=seeded" for one in begun if load_config(one).privacy.is_simulated]
 
 
 def _check_same_study(folder: Path, data: str, configs: dict[str, Any]) -> None:

@@ -19,7 +19,7 @@ def log_summary(folder: Path, options: WandbSettings) -> None:
 
         cells = read_study(folder).cells
         columns: list[str | int] = ["run", "family", "epsilon", "seeds", "score", "constant"]
-        columns.append("epsilon_replace")
+        columns += ["epsilon_replace", "simulated"]
         rows = [
             [
                 one.label,
@@ -29,14 +29,16 @@ def log_summary(folder: Path, options: WandbSettings) -> None:
                 one.mean(),
                 _public_constant(one),
                 one.epsilon_replace,
+                (one.runs[0].result["privacy"] or {}).get("noise") == "seeded",
             ]
             for one in cells
         ]
         logged: dict[str, Any] = {"summary": wandb.Table(columns, rows)}
         if private := [row for row in rows if row[2] is not None]:
             table = wandb.Table(columns, private)
+            title = "Trade-off" + ", simulated epsilon" * any(row[-1] for row in private)
             logged["trade_off"] = wandb.plot.line(
-                table, "epsilon_replace", "score", "family", "Trade-off"
+                table, "epsilon_replace", "score", "family", title
             )
         run.log(logged)
 

@@ -64,9 +64,6 @@ class SyntheticRespondents(Mechanism):
         require(privacy.epsilon is not None, "privacy.epsilon", "not set", rule)
         rule = "central for synthetic respondents, whose site adds the noise"
         require(privacy.trust == "central", "privacy.trust", privacy.trust, rule)
-        rule = "seeded with ray, whose workers would draw the respondents again"
-        is_redrawn = self.config.federation.runtime == "ray" and privacy.noise == "secure"
-        require(not is_redrawn, "privacy.noise", "secure", rule)
 
     def privatise(
         self, surveys: Surveys, respondents: Mapping[str, Sides], stored: Record | None = None
@@ -151,7 +148,7 @@ class SurveyModel:
                 epsilon=float(config.privacy.epsilon or 0),
                 delta=config.privacy.delta,
                 clip_norm=1.0,
-                randomness=Randomness(seed if config.privacy.noise == "seeded" else None),
+                randomness=Randomness(None if config.privacy.is_secret else seed),
                 budget_shares=[*shares, _COUNTS_SHARE],
             )
         except ValueError as error:

@@ -1,5 +1,6 @@
 """The Flower client: a node that hosts a block of users."""
 
+import json
 import logging
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -15,6 +16,7 @@ from lightning import LightningModule
 from fedmental.config.parsing import parse_config
 from fedmental.config.settings import Config
 from fedmental.features.posts import Clients
+from fedmental.features.prepared import prepare
 from fedmental.privacy.planning import noise_source, training_seed
 from fedmental.training.federated.cohort import sum_updates
 from fedmental.training.federated.local import LocalTrainer
@@ -58,12 +60,13 @@ class Worker:
 
 
 @lru_cache(maxsize=1)
-def load_worker(task_class: Any, config_text: str) -> Worker:
+def load_worker(task_class: Any, config_text: str, draw_text: str = "null") -> Worker:
     """Build a worker in another process, which reads the data itself.
 
-    No user's data goes in a message.
+    No user's true data goes in a message. `draw_text` has the run's private answers, as JSON.
     """
-    task = task_class(parse_config(config_text))
+    config = parse_config(config_text)
+    task = task_class(config, prepare(config, json.loads(draw_text)))
     return Worker(task.config, task.train, task.model)
 
 
@@ -86,7 +89,7 @@ class UsersClient(NumPyClient):
             raise ValueError("asked to train a user whom this node does not host")
         summed = self._worker.sum_updates(parameters, instructions)
         if not instructions.scale:
-            return summed.to_reply()
+            return summed.to_reply(instructions)
         if summed.failed:
             log.error("%d users failed on this node. First cause: %s", summed.failed, summed.cause)
         return summed.to_masked_reply(instructions, self._worker.noise, self._hosted.start)

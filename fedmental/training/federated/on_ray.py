@@ -1,5 +1,6 @@
 """Run a server and its nodes on Flower's simulation engine: here, or on a named cluster."""
 
+import json
 import os
 import threading
 from collections.abc import Iterable
@@ -9,7 +10,6 @@ from flwr.app import Context, Message
 from flwr.serverapp import Grid, ServerApp
 
 from fedmental.config.parsing import dump_config
-from fedmental.config.settings import Config
 from fedmental.errors import TrainingError
 from fedmental.patching import overriding
 from fedmental.ray_home import offline_ray
@@ -17,10 +17,11 @@ from fedmental.training.federated.grids import ServerMain
 from fedmental.training.federated.nodes import load_worker, make_client_app
 
 
-def run_on_ray(server_main: ServerMain, task_class: type, config: Config, nodes: int) -> None:
+def run_on_ray(server_main: ServerMain, task: Any, nodes: int) -> None:
     """Run the server's main function against `nodes` simulated nodes on Ray."""
     from flwr.simulation import run_simulation
 
+    config, task_class = task.config, type(task)
     server_app, engine_stopped = ServerApp(), threading.Event()
 
     @server_app.main()
@@ -40,12 +41,12 @@ def run_on_ray(server_main: ServerMain, task_class: type, config: Config, nodes:
     start: dict[str, Any] = {"address": "local", "num_cpus": min(nodes, os.cpu_count() or 1)}
     if config.federation.ray_address:
         start = {"address": config.federation.ray_address}
-    config_text = dump_config(config)
+    texts = dump_config(config), json.dumps(getattr(task.split, "draw", None))
     with offline_ray():
         try:
             run_simulation(
                 server_app,
-                make_client_app(lambda _: load_worker(task_class, config_text)),
+                make_client_app(lambda _: load_worker(task_class, *texts)),
                 nodes,
                 backend_config={
                     "init_args": start | {"log_to_driver": False},

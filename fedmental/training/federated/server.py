@@ -151,7 +151,7 @@ class Federation:
         if config.sites.as_clients:
             nodes = node_count(config, len(clients))
         if config.federation.runtime == "ray":
-            return partial(run_on_ray, task_class=type(self._task), config=config, nodes=nodes)
+            return partial(run_on_ray, task=self._task, nodes=nodes)
         worker = Worker(config, clients, self._task.build_model())
         return partial(run_in_process, client_app=make_client_app(lambda _: worker), nodes=nodes)
 

@@ -24,8 +24,8 @@ def test_dropping_duplicates_rests_on_the_partition(survey_run, duplicates):
 @pytest.mark.parametrize(
     ("text", "overrides", "expected"),
     [
-        ("base: posts/dp", {}, (3, "keyed", "keep")),
-        ("base: paper/llama-split", {}, (3, "stratified", "drop")),
+        ("base: posts/dp", {}, (4, "keyed", "keep")),
+        ("base: paper/llama-split", {}, (4, "stratified", "drop")),
         ("base: posts/dp\nformat: 1", {}, (1, "stratified", "drop")),
         ("base: posts/dp", {"format": 1}, (1, "stratified", "drop")),
         ("format: 1\ndata: {duplicates: keep}", {"data.partition": "keyed"}, (1, "keyed", "keep")),

@@ -14,6 +14,7 @@ import fedmental
 from fedmental import InputError
 from fedmental.cli import main
 from fedmental.runs import checkpoints
+from fedmental.runs.surveys import SurveysTask
 from strategies import Ledger
 from tests.support import ROOT, assert_same_model, made_up_posts, read_csv, write_csv
 
@@ -46,7 +47,7 @@ def options_of(tiny_llama):
     def options_of(kind):
         config, own = KINDS[kind]
         small = POSTS if config.startswith("posts") else SURVEYS | {"prompts.model": tiny_llama}
-        return config, small | own
+        return config, small | {"privacy.noise": "seeded"} | own
 
     return options_of
 
@@ -96,7 +97,6 @@ def test_stopped_after_every_step_it_ends_as_an_unbroken_run(
 @pytest.mark.parametrize("trust", ["central", "local", "distributed"])
 def test_a_secure_run_keeps_its_schedule_and_its_budget(trust, tmp_path, monkeypatch):
     options = POSTS | {
-        "privacy.noise": "secure",
         "privacy.trust": trust,
         "federation.fraction": 0.3,
     }
@@ -159,10 +159,29 @@ def test_changes_and_a_second_run_are_refused(tmp_path, monkeypatch):
     assert again({}) == again({})
 
 
-def test_secure_responses_are_never_drawn_again(options_of, tmp_path, monkeypatch):
-    config, options = options_of("split")
-    stops = with_a_disk_that_fills(
-        monkeypatch, config, options | {"privacy.noise": "secure"}, tmp_path
-    )
+SECRET_ANSWERS = {"privacy.epsilon": 3, "trainer.epochs": 4, "data.synthetic_users": 200}
+
+
+def test_secret_responses_are_drawn_once_however_often_a_run_stops(tmp_path, monkeypatch):
+    trained_on, build = [], SurveysTask.__init__
+
+    def watched(task, config, data):
+        trained_on.append([(one.respondent.id, one.respondent.answers) for one in data.split.train])
+        build(task, config, data)
+
+    monkeypatch.setattr(SurveysTask, "__init__", watched)
+    fedmental.run("surveys/ft-transformer", SECRET_ANSWERS, out=tmp_path / "other")
+    out = tmp_path / "run"
+    list(with_a_disk_that_fills(monkeypatch, "surveys/ft-transformer", SECRET_ANSWERS, out))
+    other, first, *later = trained_on
+    assert other != first
+    assert all(again == first for again in later)
+    assert fedmental.audit(out)["noise"] == "secure"
+
+
+def test_lost_responses_are_not_drawn_again(tmp_path, monkeypatch):
+    stops = with_a_disk_that_fills(monkeypatch, "surveys/ft-transformer", SECRET_ANSWERS, tmp_path)
+    next(stops)
+    (tmp_path / "checkpoints" / "responses.json").unlink()
     with pytest.raises(InputError, match="spend epsilon again"):
         list(stops)
