@@ -4,7 +4,6 @@ Each test starts from a stored file, so it holds whatever today's defaults are. 
 those files is that the split run names its tiny LLaMA by a relative path.
 """
 
-import json
 import logging
 import shutil
 from statistics import mean
@@ -15,9 +14,9 @@ import yaml
 
 import fedmental
 from fedmental.config.parsing import dump_config, load_config
-from tests.support import ROOT, assert_same_model, read_csv, saved_weights
+from tests.fedmental.runs.stored import STORED, assert_keeps, assert_same_run, read_json, read_rows
+from tests.support import saved_weights
 
-STORED = ROOT / "tests" / "stored"
 FINISHED = STORED / "format-2"
 POSTS = ["centralized", "fedopt", "dp-sgd", "dp", "dp-local", "dp-distributed"]
 SURVEYS = ["linear", "dp", "randomised-response", "synthetic"]
@@ -26,56 +25,10 @@ STOPPED = ["posts-fedopt", "posts-dp-sgd", "posts-dp"]
 STOPPED += ["surveys-dp", "surveys-randomised-response", "surveys-synthetic"]
 EXPORTS = ["posts-centralized", "posts-dp", "surveys-linear", "surveys-dp"]
 
-# Room for another processor's rounding, and no more.
-TOLERANCE = 1e-4
-# Wording, timings and versions may change from release to release.
-NOT_PINNED = ("warnings", "constant_from", "train_seconds", "versions")
-
 
 @pytest.fixture(autouse=True)
 def _beside_the_stored_llama(monkeypatch):
     monkeypatch.chdir(FINISHED)
-
-
-def read_json(path):
-    return json.loads(path.read_text())
-
-
-def read_rows(path):
-    def parsed(cell):
-        try:
-            return float(cell)
-        except ValueError:
-            return cell
-
-    return [{key: parsed(cell) for key, cell in row.items()} for row in read_csv(path)]
-
-
-def assert_keeps(found, stored, tolerance=TOLERANCE, place=""):
-    """Everything that was stored is still there, with its value. New keys may stand beside it."""
-    if isinstance(stored, dict):
-        for key in stored.keys() - set(NOT_PINNED):
-            assert key in found, f"{place}.{key}"
-            assert_keeps(found[key], stored[key], tolerance, f"{place}.{key}")
-    elif isinstance(stored, list):
-        assert len(found) == len(stored), place
-        for number, pair in enumerate(zip(found, stored, strict=True)):
-            assert_keeps(*pair, tolerance, f"{place}[{number}]")
-    elif isinstance(stored, float):
-        # The relative part alone holds a small number, such as delta.
-        assert found == pytest.approx(stored, rel=tolerance, abs=tolerance / 10), place
-    else:
-        assert found == stored, place
-
-
-def assert_same_run(folder, stored):
-    assert_same_model(folder, stored, atol=TOLERANCE)
-    found, expected = read_json(folder / "result.json"), read_json(stored / "result.json")
-    assert_keeps(found["privacy"], expected["privacy"], tolerance=1e-7)
-    del expected["format"]  # That of the folder, which today's release wrote.
-    assert_keeps(found, expected)
-    for table in ("predictions.csv", "metrics.csv"):
-        assert_keeps(read_rows(folder / table), read_rows(stored / table), place=table)
 
 
 def assert_predicts(model, name, expected, tmp_path):
