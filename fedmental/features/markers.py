@@ -67,11 +67,14 @@ def _sentence_features(
     users: Sequence[User], sentences: list[str], projection: int, config: Config
 ) -> torch.Tensor:
     """Return each user's self-report similarities, and their mean embedding or its projection."""
-    rows = sentence_features(users, sentences, config)
+    # Each history once, so that equal ones cannot be rounded apart by their places in a batch.
+    distinct = {user.posts: user for user in users}
+    row_of = {posts: row for row, posts in enumerate(distinct)}
+    rows = sentence_features(list(distinct.values()), sentences, config)
     similarities, means = rows[:, : len(sentences)], rows[:, len(sentences) :]
     if projection < means.shape[1]:
         means = means @ _projection_matrix(means.shape[1], projection)
-    return torch.cat([similarities, means], dim=1)
+    return torch.cat([similarities, means], dim=1)[[row_of[user.posts] for user in users]]
 
 
 def _word_rates(user: User, lists: Sequence[WordList]) -> list[float]:

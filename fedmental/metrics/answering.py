@@ -1,6 +1,7 @@
 """Run a model to get its predictions. This is the only module here that needs torch."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import hashlib
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
@@ -46,7 +47,11 @@ def evaluating(model: torch.nn.Module, hardware: TrainerSettings) -> Iterator[to
 def logits_of(
     model: torch.nn.Module, inputs: Inputs, hardware: TrainerSettings, users: int | None = None
 ) -> torch.Tensor:
-    """Compute a model's logits in batches, for everybody or for the first `users`."""
+    """Compute a model's logits in batches, for everybody or for the first `users`.
+
+    People with the same inputs get exactly the same logits. A matrix product may round a row by
+    its place in the batch, which would break their tie one way on one processor and not on another.
+    """
     with evaluating(model, hardware) as device:
         batches = [
             model(move_data_to_device(inputs.take(batch.tolist()), device)).cpu().double()
@@ -55,7 +60,29 @@ def logits_of(
     logits = torch.cat(batches)
     if not logits.isfinite().all():
         raise TrainingError("The model's outputs are no longer finite. Lower a learning rate.")
-    return logits
+    if "_first_alike" not in vars(inputs):  # Kept, since validation people are scored every round.
+        digests = (_digest(inputs.take([row])) for row in range(len(inputs)))
+        vars(inputs)["_first_alike"] = torch.tensor(_first_alike(digests))
+    return logits[vars(inputs)["_first_alike"][:users]]
+
+
+def _digest(batch: torch.Tensor | Mapping[str, torch.Tensor]) -> bytes:
+    tensors = batch.values() if isinstance(batch, Mapping) else [batch]
+    return hashlib.sha256(b"".join(one.numpy(force=True).tobytes() for one in tensors)).digest()
+
+
+def _first_alike(keys: Iterable[Hashable]) -> list[int]:
+    """Return, for each key, the place of the first that equals it."""
+    first: dict[Hashable, int] = {}
+    return [first.setdefault(key, row) for row, key in enumerate(keys)]
+
+
+def _first_alike_prompts(prompts: Prompts, config: Config) -> Sequence[int]:
+    """Return the row whose answer each prompt takes, so that equal prompts tie as inputs do."""
+    if config.split.noise_ratio:  # Each has noise of its own.
+        return range(len(prompts))
+    topics = (sample.topic for sample in prompts.samples)
+    return _first_alike(zip(topics, map(tuple, prompts.tokens), strict=True))
 
 
 def predict_outcomes(
@@ -117,7 +144,7 @@ def outcome_logits(model: Any, inputs: SurveyInputs, config: Config) -> list[Arr
                 model.answer_logits(move_data_to_device(batch, device)), answers
             )
             found.update(zip(rows, scores.cpu().double().numpy(), strict=True))
-    return [found[row] for row in range(len(inputs))]
+    return [found[row] for row in _first_alike_prompts(inputs, config)]
 
 
 def _batches(prompts: Prompts, config: Config) -> list[list[int]]:
@@ -189,4 +216,4 @@ def generate_answers(model: Any, prompts: Prompts, config: Config) -> list[str]:
             inputs = move_data_to_device(prompts.take(rows), device)
             for row, tokens in zip(rows, model.generate(inputs, chat.stop_ids, room), strict=True):
                 found[row] = canonical(chat.decode(tokens), allowed)
-    return [found[row] for row in range(len(prompts))]
+    return [found[row] for row in _first_alike_prompts(prompts, config)]
