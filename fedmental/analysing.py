@@ -13,7 +13,7 @@ from fedmental.errors import InputError
 from fedmental.exports.export import check_empty
 from fedmental.privacy.public import public_ledger
 from fedmental.runs.folder import CONFIG, SCHEMAS
-from fedmental.statistics.analysis import run_analysis
+from fedmental.statistics.analysis import require_covered, run_analysis
 from fedmental.statistics.output import files_of, record_of
 from fedmental.statistics.reading import read_everybody
 from fedmental.statistics.request import Request
@@ -106,20 +106,22 @@ def _analyse(
     if coordinator:
         from fedmental.deployment.coordinator.tables import analyse_at_sites  # Slow.
 
-        analysis, privacy, caveats = analyse_at_sites(
+        analysis, privacy, notes, warnings = analyse_at_sites(
             request, config, Path(coordinator), Path(out).name, listen, timeout
         )
     else:
         read = read_everybody(config, request)
         read.surveys.notes.log()
+        require_covered(config, read.facts, read.caveats)
         analysis = read.request.analysis(read.layout, config.privacy.epsilon is not None)
-        privacy, caveats = run_analysis(analysis, read.people, config), read.caveats
+        privacy = run_analysis(analysis, read.people, config)
+        notes, warnings = read.notes, read.warnings
         privacy = privacy and privacy | {"unit": read.facts.unit}
         stored[CONFIG] = dump_config(config).encode()
         for number, schema in enumerate(read.facts.schemas, 1):
             stored[f"{SCHEMAS}/{number:03d}.yaml"] = dump_schema(schema).encode()
     record = record_of(
-        request, analysis.findings(), privacy and public_ledger(privacy, config), caveats
+        request, analysis.findings(), privacy and public_ledger(privacy, config), notes, warnings
     )
     write_folder(Path(out), files_of(record) | stored)
     for warning in record["warnings"]:

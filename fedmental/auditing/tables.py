@@ -72,7 +72,8 @@ def audit_analysis(folder: Path, overrides: Overrides) -> dict[str, Any]:
                 changed, own_sums, own_files = replayed(change)
             except InputError:  # A file that is refused releases nothing.
                 continue
-            ratios.append(_ratio(sums, own_sums, is_zeroed=not any(change.answers or ())))
+            speakers = [np.count_nonzero(one.people.sizes) for one in (changed, original)]
+            ratios.append(_ratio(sums, own_sums, is_zeroed=speakers[0] < speakers[1]))
             differing = sorted(
                 one for one in files | own_files if files.get(one) != own_files.get(one)
             )
@@ -83,11 +84,12 @@ def audit_analysis(folder: Path, overrides: Overrides) -> dict[str, Any]:
         "format": 2,
         "command": request.command,
         "claimed_epsilon": record["privacy"]["epsilon"],
+        "noise": record["privacy"]["noise"],
         "sensitivity_ratio": round(max(ratios), 4) if ratios else None,
         "export_changes": len(ratios),
         "export_differences": differences,
     }
-    if read.facts.undeclared or not ratios:
+    if read.facts.undeclared or read.caveats or not ratios:
         reason = "it claims no guarantee" if ratios else "every changed file is refused"
         found |= {"export_changes": 0, "export_differences": None, "export_not_attacked": reason}
     write_json(folder / AUDIT, found)
@@ -122,7 +124,8 @@ def _replay(
         (config.mechanism.record(plan, None, None) or {}) | {"unit": read.facts.unit}, config
     )
     try:
-        return sums, files_of(record_of(request, analysis.findings(), privacy, read.caveats))
+        record = record_of(request, analysis.findings(), privacy, read.notes, read.warnings)
+        return sums, files_of(record)
     except InputError as refusal:  # This audit's own noise may hide what the run's did not.
         return sums, {"the refusal": str(refusal).encode()}
 

@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from fedmental.config.settings import Config
+from fedmental.errors import InputError
 from fedmental.features.surveys import People
+from fedmental.privacy.public import PublicFacts
 from fedmental.statistics.variables import Layout
 from fedmental.training.components import build_model
 from fedmental.training.epochs import Session
@@ -110,6 +113,15 @@ class _UntilDone:
     def observe(self, *_: Any) -> bool:
         """Return whether another round is needed."""
         return not self._analysis.is_done
+
+
+def require_covered(config: Config, facts: PublicFacts, caveats: Sequence[str]) -> None:
+    """Raise InputError if a private analysis would tell what its epsilon does not cover."""
+    if config.privacy.epsilon is None:
+        return
+    facts.require_declared("This private analysis")
+    if caveats:
+        raise InputError(" ".join(["The epsilon would not be true.", *dict.fromkeys(caveats)]))
 
 
 def run_analysis(

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-from fedmental.privacy.caveats import meaning
+from fedmental.privacy.caveats import SEEDED, meaning
 from fedmental.reports import plot_style
 from fedmental.runs.predictions import write_rows
 from fedmental.statistics.analysis import Findings, Row
@@ -27,25 +27,23 @@ UNWEIGHTED = (
     "a population that was sampled with weights, strata or clusters."
 )
 _NO_GUARANTEE = "There is no noise, so nothing here has a guarantee of privacy."
-_SEEDED = (
-    "The noise is seeded, and whoever knows the seed can undo it. For figures that will leave your "
-    "hands, give --privacy.noise secure."
-)
 _MOST_PLOTTED = 60
 
 
 def record_of(
-    request: Request, found: Findings, privacy: dict[str, Any] | None, caveats: Sequence[str]
+    request: Request,
+    found: Findings,
+    privacy: dict[str, Any] | None,
+    notes: Sequence[str],
+    warnings: Sequence[str],
 ) -> dict[str, Any]:
-    """Return what `analysis.json` holds."""
-    warnings = [*caveats, *[_SEEDED] * bool(privacy and privacy["noise"] == "seeded")]
-    notes = [UNWEIGHTED, *found.notes]
+    """Return what `analysis.json` holds. `notes` and `warnings` are those of reading the data."""
     return {
         "format": 1,
         **asdict(request),
         "rows": found.rows,
-        "notes": notes,
-        "warnings": warnings,
+        "notes": [UNWEIGHTED, *found.notes, *notes],
+        "warnings": [*warnings, *[SEEDED] * bool(privacy and privacy["noise"] == "seeded")],
         "privacy": privacy,
     }
 
@@ -93,7 +91,12 @@ def _interval(row: Row, value: str, low: str, high: str, form: str = "{:.3g}") -
 def _page(record: dict[str, Any]) -> str:
     privacy = record["privacy"]
     protection = [_NO_GUARANTEE]
-    if privacy:
+    if privacy and privacy["noise"] == "seeded":
+        protection = [
+            f"The intervals include the noise of epsilon {privacy['epsilon']:.3g} (simulated).",
+            "That noise is seeded, so nothing here has a guarantee of privacy.",
+        ]
+    elif privacy:
         protection = [
             "The intervals include the noise.",
             *meaning(privacy["epsilon"], privacy["delta"], privacy["unit"], privacy["trust"]),

@@ -27,24 +27,31 @@ from fedmental.metrics.groups import banded
 from fedmental.privacy.caveats import partition_caveats
 from fedmental.privacy.public import PublicFacts, check_site_names
 from fedmental.statistics.request import Request
-from fedmental.statistics.variables import SITE, Layout, Variable, first_rows
+from fedmental.statistics.variables import SITE, Layout, Variable, rows_by_person
 from fedmental.training.trainers import hushed
+
+UNCOUNTED = "Rows that are invalid or empty, if there are any, are left out and not counted here."
 
 
 @dataclass(frozen=True)
 class Everybody:
-    """All the people of some surveys, as clients. `caveats` are warnings for the output."""
+    """All the people of some surveys, as clients.
+
+    `notes` and `warnings` are for the output. `caveats` say why an epsilon would not hold.
+    """
 
     surveys: Surveys
     layout: Layout
     people: People
     request: Request
     facts: PublicFacts
+    notes: list[str]
+    warnings: list[str]
     caveats: list[str]
 
 
 def read_everybody(config: Config, request: Request) -> Everybody:
-    """Read the files with one row a person, and lay out their answers."""
+    """Read the files, and lay out every person's rows."""
     data, is_private = config.data, config.privacy.epsilon is not None
     if data.site_column and request.by and column_key(request.by) == column_key(data.site_column):
         request = replace(request, by=SITE)
@@ -52,39 +59,53 @@ def read_everybody(config: Config, request: Request) -> Everybody:
     surveys = _load(data, request, drafts)
     if request.outcome and drafts:  # A drafted cut-off keeps its column's name.
         request = replace(request, outcome=without_cut_off(request.outcome))
-    extra = []
-    if request.by and not is_private and _needs_column(request.by, surveys):
+    by = _question(request.by, surveys) if request.by else None
+    is_banded = bool(request.by) and not is_private and not (by and (by.answers or by.scaling))
+    if is_banded and not by:
         surveys = _load(replace(data, group_column=request.by), request, drafts)
-        extra = [_grouping(surveys)]
+    counting = data if is_private else replace(data, count_everybody=False)
+    surveys = surveys.copied(as_counted(one, counting) for one in surveys.surveys)
+    extra = [_grouping(surveys, by)] if is_banded else []
+    if extra:
         request = replace(request, by=extra[0].name)
-    if is_private:
-        surveys = surveys.copied(as_counted(one, data) for one in surveys.surveys)
-    else:
-        surveys = surveys.copied(
-            as_counted(one, replace(data, count_everybody=False)) for one in surveys.surveys
-        )
     check_site_names(surveys, config)
     for reason in [one for one in surveys.notes.dropped if one.startswith(NO_ANSWER)]:
         del surveys.notes.dropped[reason]  # Only a model's samples need the schema's outcomes.
-    rows = first_rows(surveys.surveys)
+    everybody = rows_by_person(surveys.surveys)
     surveys.notes.drop(
-        "further rows of a person who has one",
-        sum(len(one.counted) for one in surveys.surveys) - len(rows),
+        "further rows of a cross join",
+        sum(len(one.counted) for one in surveys.surveys) - sum(map(len, everybody)),
     )
     facts = PublicFacts.of_data(surveys, config)
     sites: list[str] = []
     if data.site_column and SITE in map(column_key, request.named):
-        sites = list(map(str, config.sites.names or sorted({one.site for _, one in rows})))
+        found = sorted({one.site for rows in everybody for _, one in rows})
+        sites = list(map(str, config.sites.names or found))
         spelt = {site_key(name): name for name in sites}
-        rows = [(survey, replace(one, site=spelt[site_key(one.site)])) for survey, one in rows]
+        everybody = [
+            [(survey, replace(one, site=spelt[site_key(one.site)])) for survey, one in rows]
+            for rows in everybody
+        ]
         if not config.sites.names:
             facts = replace(facts, undeclared=facts.undeclared | {"sites"})
     layout = Layout([one.schema for one in surveys.surveys], sites, extra)
+    people = layout.people(everybody, request.joined(layout))
     if is_private:
-        caveats = [*facts.warnings, *partition_caveats(config, surveys)]
+        notes, warnings, caveats = [UNCOUNTED], facts.warnings, partition_caveats(config, surveys)
     else:
-        caveats = [warning for one in surveys.surveys for warning in _outliers(one, request)]
-    return Everybody(surveys, layout, layout.people(rows), request, facts, caveats)
+        notes, caveats = _left_out(surveys, request), []
+        warnings = [warning for one in surveys.surveys for warning in _outliers(one, request)]
+    return Everybody(surveys, layout, people, request, facts, notes, warnings, caveats)
+
+
+def _left_out(surveys: Surveys, request: Request) -> list[str]:
+    """Say which rows, files and columns the figures do not rest on."""
+    notes = [f"Left out: {count:,} {what}." for what, count in surveys.notes.dropped.items()]
+    for survey in surveys.surveys if request.command == "describe" else ():
+        texts = [name for name, one in survey.schema.questions.items() if one.text]
+        if unread := [*survey.schema.drop, *texts]:
+            notes.append(f"These columns of {survey.name} are not described: {', '.join(unread)}.")
+    return [*notes, *surveys.notes.warnings]
 
 
 def _outliers(survey: Survey, request: Request) -> Iterator[str]:
@@ -143,20 +164,25 @@ def _draft(data: DataSettings, request: Request, folder: Path) -> None:
     draft(paths, cut, keep=sorted(keep), out=folder, **options)
 
 
-def _needs_column(by: str, surveys: Surveys) -> bool:
-    """Whether to group by the file's own column: it is no question, or a number with no range."""
+def _question(name: str, surveys: Surveys) -> Variable | None:
+    """Return the schemas' variable of this name, or None if only the files have that column."""
     try:
-        variable = Layout([one.schema for one in surveys.surveys]).find(by, "--by")
+        return Layout([one.schema for one in surveys.surveys]).find(name, "--by")
     except InputError:
-        return True
-    return bool(variable.bounds) and not variable.scaling
+        return None
 
 
-def _grouping(surveys: Surveys) -> Variable:
-    band = banded(one.group for survey in surveys.surveys for one in survey.respondents)
+def _grouping(surveys: Surveys, number: Variable | None) -> Variable:
+    """Return groups read from the data: of a number with no range, or else of the group column."""
+
+    def value(survey: Survey, one: Respondent) -> str:
+        return str(number.read(survey, one) or "") if number else one.group
+
+    held = {(one.person, value(own, one)) for own in surveys.surveys for one in own.respondents}
+    band = banded(text for _, text in held if text)
 
     def read(survey: Survey, one: Respondent) -> str | None:
-        return band[one.group] if one.group else None
+        return band.get(value(survey, one))
 
-    names = sorted({band[value] for value in band if value})
-    return Variable("(by)", (), tuple(names), None, read)
+    names, asking = ((number.name,), number.surveys) if number else ((), ())
+    return Variable("(by)", names, tuple(sorted(set(band.values()))), None, read, asking)

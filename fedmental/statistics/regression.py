@@ -1,10 +1,13 @@
 """Logistic and linear regression by Newton's method, on sums over everybody.
 
-Without noise, the steps go on until they converge, and the intervals are the usual ones.
+Without noise, the steps go on until they converge, and the intervals are the usual ones. If
+anybody has rows that differ, every row counts and the intervals are clustered by person (Liang and
+Zeger 1986).
 
 With noise there are six steps. Each also turns the terms into uncorrelated ones of equal spread,
 so that the next step's noise falls evenly on them. The last gets most of the budget. Its noise is
-known, and is added to the sampling variance (Avella-Medina et al. 2023).
+known, and is added to the sampling variance (Avella-Medina et al. 2023). A person sends the mean of
+their rows' parts, whose variance is at most that of one row, however alike the rows are.
 """
 
 import numpy as np
@@ -21,7 +24,8 @@ from strategies.client_rules import Rule
 from strategies.randomness import Vector
 from strategies.survey_sums import SendTerms, triangle
 
-_MOST_STEPS = 25
+_MOST_STEPS = 26
+_MOST_WEIGHT = 5  # Nobody's rows weigh more than those of this many average people.
 _CONVERGED = 1e-5
 _COLLINEAR = 1e-11
 
@@ -41,10 +45,12 @@ class Regression(Analysis):
         self._coefficients = np.zeros(self.size)
         self._basis = np.eye(self.size)
         self._limits, self._parts = (0.0, 0.0), np.ones(4)
+        self._most, self._watched = 1.0, np.zeros(0, dtype=int)
+        self._half = self.size * (self.size + 1) // 2
 
     def update_size(self, number: int) -> int:
         """Return the length of the score and of half the information matrix, plus two."""
-        return self.size * (self.size + 3) // 2 + 2
+        return self.size + self._half + 2
 
     def client_rule(self, number: int) -> Rule:
         """Ask for the score and the information."""
@@ -53,20 +59,26 @@ class Regression(Analysis):
     def broadcast(self, number: int) -> NDArrays:
         """Send the terms and the coefficients, both in the present basis."""
         terms, own = self.terms, np.linalg.solve(self._basis, self._coefficients)
-        settings = np.array([terms.is_logistic, *self._limits], dtype=float)
-        return [terms.design @ self._basis, terms.outcome, terms.blanks, own, settings, self._parts]
+        settings = np.array([terms.is_logistic, *self._limits, self._most], dtype=float)
+        design = terms.design @ self._basis
+        return [design, terms.outcome, terms.blanks, own, settings, self._parts, self._watched]
 
     def _unpacked(self, total: Vector) -> tuple[Array, Array]:
         """Return a round's score and information matrix."""
-        first, second, lengths = triangle(self.size)
-        information = np.zeros((self.size, self.size))
-        information[first, second] = information[second, first] = total[self.size : -2] / lengths
+        information = self._symmetric(total[self.size : self.size + self._half])
         return total[: self.size] / self._parts[0], information / self._parts[1]
+
+    def _symmetric(self, half: Vector) -> Array:
+        first, second, lengths = triangle(self.size)
+        matrix = np.zeros((self.size, self.size))
+        matrix[first, second] = matrix[second, first] = half / lengths
+        return matrix
 
     def _rows(self, covariance: Array, quantile: float, is_shown: Array) -> list[Row]:
         terms = self.terms
         estimates = terms.to_units @ self._coefficients + terms.offset
-        halves = quantile * np.sqrt(np.diag(terms.to_units @ covariance @ terms.to_units.T))
+        variances = np.diag(terms.to_units @ covariance @ terms.to_units.T)
+        halves = quantile * np.sqrt(variances.clip(min=0))
         rows = []
         for name, estimate, half, shown in zip(
             terms.names, estimates, halves, is_shown, strict=True
@@ -90,16 +102,28 @@ class OpenRegression(Regression):
     def __init__(self, layout: Layout, terms: Terms) -> None:
         super().__init__(layout, terms, is_private=False)
         self.budget_shares = (1 / _MOST_STEPS,) * _MOST_STEPS
-        self._is_fitted = np.ones(self.size, dtype=bool)
+        self._is_fitted, self._is_shown = np.ones((2, self.size), dtype=bool)
+        columns = np.arange(layout.width)
+        self._watched = np.concatenate([columns[layout.columns(one)] for one in terms.variables])
         self._notes: list[str] = []
         self._fault = ""
 
+    def update_size(self, number: int) -> int:
+        """Return the length with half the scores' outer product, and the counts of people."""
+        return super().update_size(number) + self._half + 3 + len(self._watched)
+
     def receive(self, total: Vector, noise: float) -> None:
-        """Take a step, and stop once it is negligible."""
+        """Count the people in the first round. Then take steps, and stop once one is negligible."""
         score, information = self._unpacked(total)
-        self._squares, self._people = total[-2], round(total[-1])
-        if len(self.released) == 1:
-            self._leave_out_unused(information)
+        (self._squares, people), outer, counts = np.split(
+            total[self.size + self._half :], [2, 2 + self._half]
+        )
+        self._outer, steps = self._symmetric(outer), len(self.released) - 1
+        if not steps:
+            self._people = round(people)
+            self._count(*counts[:3].round(), counts[3:].round())
+            return
+        if steps == 1:
             self._fault = self._why_unfit(information)
         if self._fault:
             self.is_done = True
@@ -109,35 +133,53 @@ class OpenRegression(Regression):
         scale = np.outer(spread, spread).clip(min=1e-300)
         self._covariance = np.zeros_like(information)
         self._covariance[fitted] = np.linalg.pinv(information[fitted] / scale, 1e-15) / scale
-        if len(self.released) == 1:
+        if steps == 1:
             self._first_errors = np.sqrt(np.diag(self._covariance)).clip(min=1e-300)
         step = self._covariance @ score
         self._coefficients = self._coefficients + step
-        self._is_moving = np.abs(step) > _CONVERGED * self._first_errors
-        is_solved = not self.terms.is_logistic and len(self.released) == 2
-        self.is_done = is_solved or (len(self.released) > 1 and not self._is_moving.any())
+        self._is_moving = (np.abs(step) > _CONVERGED * self._first_errors) & self._is_shown
+        self.is_done = steps > 1 and not (self.terms.is_logistic and self._is_moving.any())
 
-    def _leave_out_unused(self, information: Array) -> None:
-        """Leave out the answers that nobody gave.
-
-        If the reference is one, the next takes its place.
-        """
-        owners = np.array(self.terms.owners)
-        for owner in dict.fromkeys(self.terms.owners[1:]):
-            own = np.flatnonzero(owners == owner)
-            if self.terms.names[own[0]] == owner:
-                continue
-            self._is_fitted[own] = np.diag(information)[own] > 1e-3
-            used = own[self._is_fitted[own]]
-            if len(used) and information[0, 0] - information[0, used].sum() < 1e-3:
-                self._is_fitted[used[0]] = False
-                self._notes.append(
-                    f"Nobody gave that reference, so {self.terms.names[used[0]]} takes its place."
-                )
-        if not self._is_fitted.all():
+    def _count(self, everybody: float, rows: float, differing: float, having: Array) -> None:
+        """Choose the rows' weights, and the terms that enough people stand behind."""
+        self._notes.append(
+            f"It uses the {self._people:,} people who answered the outcome and every predictor."
+            + f" It leaves out {everybody - self._people:,.0f}." * bool(everybody > self._people)
+        )
+        self._is_clustered = bool(differing)
+        if differing:
+            self._most = _MOST_WEIGHT * rows / self._people
             self._notes.append(
-                "Nobody, or no other group, stands to be compared with: "
-                f"{self._named(~self._is_fitted)}."
+                "Each of their rows that has all of these is used. The intervals are clustered by "
+                "person."
+            )
+        self._notes += self.terms.notes
+        people = np.zeros(self.layout.width)
+        people[self._watched] = having
+        for one in self.terms.variables[1:]:
+            own = np.flatnonzero(np.array(self.terms.owners) == one.name)
+            counts = people[self.layout.columns(one)][:-1]
+            if one.bounds or one.values:
+                # A number that nearly everybody shares is a group of the others.
+                others = counts[0] if one.bounds else counts.sum() - counts.max()
+                self._is_shown[[0, *own]] &= others >= FEWEST_IN_A_GROUP
+                continue
+            is_large = counts >= FEWEST_IN_A_GROUP
+            if at := int((is_large if is_large.any() else counts > 0).argmax()):
+                # The old reference takes that answer's term, which is then blank.
+                self.terms.design[:, own[at - 1]] = self.layout.vector(one, np.eye(one.width)[0])
+                counts[at] = counts[0]
+                self._notes.append(
+                    f"Too few gave that reference, so {self.terms.names[own[at - 1]]} takes its "
+                    "place."
+                )
+            self._is_fitted[own] = counts[1:] > 0
+            self._is_shown[own] = counts[1:] >= FEWEST_IN_A_GROUP
+            self._is_shown[0] &= is_large.any()
+        if not self._is_shown.all():
+            self._notes.append(
+                f"A term is blank if it is a reference, or rests on under {FEWEST_IN_A_GROUP} "
+                f"people: {self._named(~self._is_shown)}."
             )
 
     def _why_unfit(self, information: Array) -> str:
@@ -145,6 +187,12 @@ class OpenRegression(Regression):
             return (
                 "Too few people answered the outcome and every predictor: a regression needs at "
                 f"least {FEWEST_IN_A_GROUP}, and more than its terms. Name fewer predictors."
+            )
+        if not self._is_shown[1:].any():
+            return (
+                f"Every term rests on under {FEWEST_IN_A_GROUP} people, and would tell their "
+                f"outcomes: {self._named(~self._is_shown)}. Merge rare answers in the schema, or "
+                "name other --predictors."
             )
         own = information[np.ix_(self._is_fitted, self._is_fitted)]
         spread = np.sqrt(np.diag(own)).clip(min=1e-150)
@@ -163,7 +211,7 @@ class OpenRegression(Regression):
         if self._fault:
             raise InputError(self._fault)
         # Under separation a coefficient grows without end, and its standard error faster still.
-        is_lost = np.sqrt(np.diag(self._covariance)) > 1e3 * self._first_errors
+        is_lost = (np.sqrt(np.diag(self._covariance)) > 1e3 * self._first_errors) & self._is_shown
         if not self.is_done or is_lost.any():
             raise InputError(
                 "There is separation: these terms predict the outcome perfectly for some people, "
@@ -171,15 +219,14 @@ class OpenRegression(Regression):
                 f"{self._named(is_lost if is_lost.any() else self._is_moving)}. Leave them out of "
                 "--predictors, or merge their rare answers in the schema."
             )
-        freedom = self._people - self._is_fitted.sum()
-        covariance, quantile = self._covariance, stats.norm.ppf(0.975)
-        if not self.terms.is_logistic:
-            covariance, quantile = covariance * self._squares / freedom, stats.t.ppf(0.975, freedom)
-        used = f"It uses the {self._people:,} people who answered the outcome and every predictor."
-        return Findings(
-            self._rows(covariance, quantile, self._is_fitted),
-            [used, *self.terms.notes, *self._notes],
-        )
+        covariance, freedom = self._covariance, self._people - self._is_fitted.sum()
+        if self._is_clustered:
+            freedom = self._people - 1
+            covariance = covariance @ self._outer @ covariance * self._people / freedom
+        elif not self.terms.is_logistic:
+            covariance = covariance * self._squares / freedom
+        quantile = stats.norm.ppf(0.975) if self.terms.is_logistic else stats.t.ppf(0.975, freedom)
+        return Findings(self._rows(covariance, quantile, self._is_shown), self._notes)
 
 
 class PrivateRegression(Regression):
@@ -259,14 +306,12 @@ class PrivateRegression(Regression):
                 f"separate the outcome. {remedy}"
             )
         notes = [
-            "It uses the people who answered the outcome and every predictor.",
+            "It uses the people who answered the outcome and every predictor. Each weighs the "
+            "same, however many rows they have.",
             *self.terms.notes,
+            "A term is blank if there is too much noise for it, or it is collinear or separates "
+            "the outcome.",
         ]
-        if not is_shown.all():
-            notes.append(
-                "These terms are blank, since there is too much noise for them, or they are "
-                f"collinear or separate the outcome: {self._named(~is_shown)}. {remedy}"
-            )
         return Findings(self._rows(self._covariance, stats.norm.ppf(0.975), is_shown), notes)
 
 

@@ -8,7 +8,7 @@ from fedmental.statistics.analysis import Analysis
 from fedmental.statistics.description import Description
 from fedmental.statistics.regression import OpenRegression, PrivateRegression
 from fedmental.statistics.terms import Terms
-from fedmental.statistics.variables import Layout
+from fedmental.statistics.variables import Layout, Variable
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,11 @@ class Request:
     def named(self) -> list[str]:
         """Every column that it names."""
         return [name for name in (self.by, self.outcome, *self.predictors) if name]
+
+    def joined(self, layout: Layout) -> list[Variable]:
+        """Return the variables that a person's other files supply, where one does not ask them."""
+        by = [layout.find(self.by, "--by")] if self.by else []
+        return [*by, *(layout.find(name, "--predictors") for name in self.predictors)]
 
     def analysis(self, layout: Layout, is_private: bool) -> Analysis:
         """Build the analysis.

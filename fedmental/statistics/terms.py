@@ -19,7 +19,8 @@ class Terms:
 
     A table's row times `design` gives the terms, times `outcome` the outcome, and times `blanks`
     the number of them that are missing. `to_units` and `offset` turn coefficients of the scaled
-    terms into those of the answers as given. `owners` has each term's variable.
+    terms into those of the answers as given. `owners` has each term's variable, and `variables`
+    the outcome and the predictors.
     """
 
     names: list[str]
@@ -31,6 +32,7 @@ class Terms:
     to_units: Array
     offset: Array
     notes: list[str]
+    variables: list[Variable]
 
     @classmethod
     def of(
@@ -87,6 +89,7 @@ class Terms:
             to_units * half,
             offset,
             notes,
+            [outcome, *predictors],
         )
 
 

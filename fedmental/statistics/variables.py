@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ import torch
 from fedmental.data.headers import column_key
 from fedmental.data.surveys.answers import answer_text, as_number
 from fedmental.data.surveys.items import items_of
+from fedmental.data.surveys.loading import links_by_answers
 from fedmental.data.surveys.schema import Schema
 from fedmental.data.surveys.survey import Respondent, Survey
 from fedmental.errors import InputError
@@ -21,6 +22,8 @@ from fedmental.metrics.decision import Array
 SITE = "site"
 
 Reader = Callable[[Survey, Respondent], str | float | None]
+Rows = list[tuple[Survey, Respondent]]
+_Values = list[str | float | None]
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,8 @@ class Variable:
     """A question, a scale's total, or a column to group by.
 
     It has a column for each of its `answers`. A number has one for its value and one that says
-    whether it was given. Both end with a column for a blank.
+    whether it was given. Both end with a column for a blank. `surveys` are those that ask it, or
+    empty if all do.
     """
 
     name: str
@@ -36,6 +40,11 @@ class Variable:
     answers: tuple[str, ...]
     bounds: tuple[float, float] | None
     read: Reader
+    surveys: Collection[str] = ()
+
+    def is_in(self, survey: Survey) -> bool:
+        """Whether a survey asks it."""
+        return not self.surveys or survey.name in self.surveys
 
     @property
     def width(self) -> int:
@@ -126,17 +135,53 @@ class Layout:
             "schema drops that column, draft it again with --keep."
         )
 
-    def people(self, rows: Sequence[tuple[Survey, Respondent]]) -> People:
-        """Return these respondents as clients. One who gave no answer at all sends nothing."""
-        table = np.hstack(
-            [
-                one.encode([one.read(*row) for row in rows]).reshape(len(rows), -1)
-                for one in self.variables
+    def people(self, everybody: Sequence[Rows], joined: Sequence[Variable] = ()) -> People:
+        """Return these people as clients. One who gave no answer at all sends nothing.
+
+        Where a row's survey does not ask one of `joined`, the person's other surveys supply it.
+        """
+        wanted = [at for at, one in enumerate(self.variables) if any(one is own for own in joined)]
+        lines: list[_Values] = [[None] * len(self.variables)]
+        held = []
+        for rows in everybody:
+            read = [
+                (survey, [variable.read(survey, one) for variable in self.variables])
+                for survey, one in rows
+                if any(one.answers)
             ]
+            start = len(lines)
+            for survey, values in read:
+                lacking = [at for at in wanted if not self.variables[at].is_in(survey)]
+                lines += self._filled(values, lacking, read)
+            # The blank first line carries what somebody sends for all their rows together.
+            held.append([*range(start, len(lines)), *[0] * (len(lines) - start > 1)])
+        columns = zip(self.variables, zip(*lines, strict=True), strict=True)
+        inputs: Any = _Table(torch.from_numpy(np.hstack([one.encode(own) for one, own in columns])))
+        return People(inputs, held, [f"{rows[0][0].name}:{rows[0][1].key}" for rows in everybody])
+
+    def _filled(
+        self, values: _Values, lacking: list[int], read: list[tuple[Survey, _Values]]
+    ) -> Iterator[_Values]:
+        """Yield a row once for each way in which its person's other rows give what it lacks.
+
+        Rows that agree with it on every question that both answer, such as the visit, come first.
+        """
+        if not lacking:
+            yield values
+            return
+        others = [(survey, own) for survey, own in read if own[lacking[0]] is not None]
+        agreeing = [
+            (survey, own)
+            for survey, own in others
+            if all(a == b or None in (a, b) for a, b in zip(values[:-1], own, strict=False))
+        ]
+        ways = dict.fromkeys(
+            tuple((at, own[at]) for at in lacking if self.variables[at].is_in(survey))
+            for survey, own in agreeing or others
         )
-        held = [[at] if any(one.answers) else [] for at, (_, one) in enumerate(rows)]
-        inputs: Any = _Table(torch.from_numpy(table))
-        return People(inputs, held, [f"{survey.name}:{one.key}" for survey, one in rows])
+        for way in map(dict, ways or [((lacking[0], None),)]):
+            filled = [way.get(at, value) for at, value in enumerate(values)]
+            yield from self._filled(filled, [at for at in lacking if at not in way], read)
 
 
 @dataclass(frozen=True)
@@ -147,23 +192,23 @@ class _Table:
         return self.rows[rows], torch.zeros(len(rows), dtype=torch.int64)
 
 
-def first_rows(surveys: Sequence[Survey]) -> list[tuple[Survey, Respondent]]:
-    """Return one row for each person: the first that has an answer, if any has.
+def rows_by_person(surveys: Sequence[Survey]) -> list[Rows]:
+    """Return each person's rows. A cross join's further rows are no further answers, and are left.
 
-    A schema's `same_person` links people between surveys. Within one it can join different people
-    by chance, so there they are told apart by their ids, unless its rows are a cross join.
+    A `same_person` that names questions links people between surveys. Within one it can join
+    different people by chance, so there they are told apart by their ids.
     """
-    found: dict[tuple[str, str], tuple[Survey, Respondent]] = {}
-    first_survey: dict[str, Survey] = {}
-    first_key: dict[str, tuple[str, str]] = {}
+    found: dict[object, Rows] = {}
+    first_seen: dict[str, tuple[Survey, object]] = {}
     for survey in surveys:
-        by_id = bool(survey.schema.same_person) and not survey.schema.crossed_with
+        is_crossed = bool(survey.schema.crossed_with)
+        by_id = links_by_answers(survey) and not is_crossed
         for one in survey.counted:
-            key = first_key.setdefault(one.person, (one.person, one.id))
-            if first_survey.setdefault(one.person, survey) is survey and by_id:
-                key = one.person, one.id
-            if key not in found or not any(found[key][1].answers):
-                found[key] = survey, one
+            own = (survey.name, one.id) if by_id else one.person
+            first, key = first_seen.setdefault(one.person, (survey, own))
+            rows = found.setdefault(own if first is survey else key, [])
+            if not (is_crossed and rows and rows[-1][0] is survey):
+                rows.append((survey, one))
     return list(found.values())
 
 
@@ -190,7 +235,7 @@ def _questions(schemas: Sequence[Schema]) -> list[Variable]:
             item.name if names.count(item.name) == 1 else f"{item.name} ({', '.join(item.fields)})"
         )
         others = (item.name, *item.fields.values(), *outcomes)
-        variables.append(Variable(name, others, item.answers, item.number, read))
+        variables.append(Variable(name, others, item.answers, item.number, read, item.fields))
     return variables
 
 
@@ -214,7 +259,6 @@ def _totals(schemas: Sequence[Schema]) -> list[Variable]:
             return sum(own.index(answer) for answer, own in given) if is_whole else None
 
         most = max(sum(len(one) - 1 for one in own.values()) for own in by_survey.values())
-        variables.append(
-            Variable(f"{name} total", () if name in fields else (name,), (), (0, most), read)
-        )
+        others = () if name in fields else (name,)
+        variables.append(Variable(f"{name} total", others, (), (0, most), read, by_survey))
     return variables

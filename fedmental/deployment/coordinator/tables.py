@@ -17,14 +17,15 @@ from fedmental.deployment.transport.https import listening
 from fedmental.errors import TrainingError
 from fedmental.privacy.noised_updates import against_one_site
 from fedmental.runs.folder import CHECKPOINTS
-from fedmental.statistics.analysis import Analysis, run_analysis
+from fedmental.statistics.analysis import Analysis, require_covered, run_analysis
+from fedmental.statistics.reading import UNCOUNTED
 from fedmental.statistics.request import Request
 from fedmental.statistics.variables import Layout
 from fedmental.training.federated.grids import SiteGrid
 from fedmental.training.task import RemoteClients
 
-Analysed = tuple[Analysis, dict[str, Any] | None, list[str]]
-"""A finished analysis, its privacy record, and why its epsilon might not hold."""
+Analysed = tuple[Analysis, dict[str, Any] | None, list[str], list[str]]
+"""A finished analysis, its privacy record, and notes and warnings for its output."""
 
 
 def analyse_at_sites(
@@ -57,6 +58,9 @@ def analyse_on_grid(
             schemas = [own.survey for own in sites.told.values() if own.survey]
             if [schema.name for schema in schemas] != list(sites.told):
                 raise TrainingError("A site did not tell its schema.")
+            facts = facts_of_sites(sites.told.values())
+            caveats = [caveat for own in sites.told.values() for caveat in own.caveats]
+            require_covered(config, facts, caveats)
             sites.study = Study(run=sites.run, surveys=schemas, has_everybody=True)
             analysis = request.analysis(Layout(schemas), config.privacy.epsilon is not None)
             privacy = run_analysis(
@@ -65,9 +69,7 @@ def analyse_on_grid(
         finally:
             say_farewell(grid)
     if not privacy:
-        return analysis, None, []
+        return analysis, None, [UNCOUNTED], []
     if config.privacy.trust == "distributed" and not config.aggregation.colluding_nodes:
         privacy = against_one_site(privacy)
-    facts = facts_of_sites(sites.told.values())
-    caveats = [caveat for own in sites.told.values() for caveat in own.caveats]
-    return analysis, privacy | {"unit": facts.unit}, [*facts.warnings, *caveats]
+    return analysis, privacy | {"unit": facts.unit}, [UNCOUNTED], facts.warnings

@@ -12,13 +12,13 @@ from fedmental.deployment.protocol import Study, told_facts
 from fedmental.deployment.site.data import Holdings, Trainees
 from fedmental.deployment.site.surveys import SiteSurvey, answering
 from fedmental.statistics.analysis import model_arguments
-from fedmental.statistics.variables import Layout, first_rows
+from fedmental.statistics.variables import Layout, rows_by_person
 from strategies.randomness import Vector
 
 
 def describe_everybody(own: SiteSurvey) -> dict[str, Any]:
     """Return the fields of a site's `Description`, with everybody counted as training."""
-    people = len(first_rows([own.survey]))
+    people = len(rows_by_person([own.survey]))
     return {
         "people": people,
         "counts": {"train": people, "validation": 0, "test": 0},
@@ -30,7 +30,7 @@ def describe_everybody(own: SiteSurvey) -> dict[str, Any]:
 
 
 class TableHoldings(Holdings):
-    """Everybody at a survey site, each as a client with one row."""
+    """Everybody at a survey site, each as a client with all their rows."""
 
     unbounded_sums = 0
     may_be_silent = False
@@ -43,13 +43,13 @@ class TableHoldings(Holdings):
         if self.is_drawn or study.site_is_client:
             raise Refused("the request is malformed.")
         self.variant = hashlib.sha256(repr(("everybody", schemas)).encode()).hexdigest()
-        rows = first_rows([own.survey])
-        self.hosted = [[one.id] for _, one in rows]
+        everybody = rows_by_person([own.survey])
+        self.hosted = [list(dict.fromkeys(one.id for _, one in rows)) for rows in everybody]
         self.held_out = {"validation": [], "test": []}
         self._layout = Layout(study.surveys)
         made_up = answering(Respondent("", "", (None,) * len(own.survey.positions)), own.survey)
-        people = self._layout.people([*rows, (own.survey, made_up)])
-        self._trainees = Trainees(people, list(people.sizes[:-1]))
+        people = self._layout.people([*everybody, [(own.survey, made_up)]])
+        self._trainees = Trainees(people, [bool(size) for size in people.sizes[:-1]])
 
     @property
     def model_arguments(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@ import json
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,7 @@ SCHEMA = {
 }
 PREDICTORS = ["age", "sleep", "work"]
 TRUTH = {"ill": np.array([0.5, 0.015, -0.3, 0.4, 0.8]), "score": np.array([12, 0.02, -0.5, 1, 2])}
-PRIVATE = {"privacy.epsilon": 1}
+PRIVATE = {"privacy.epsilon": 1, "privacy.noise": "seeded"}
 
 
 def simulated(people, seed=0):
@@ -152,7 +153,7 @@ def test_an_open_table_matches_statsmodels(tmp_path):
         (lambda c: {"sleep": 2 + c["age"] / 10}, {}, "collinear.*age, sleep"),
         (lambda c: {"ill": np.where(c["work"] == 1, 1, c["ill"])}, {}, "separation.*work: part"),
         (lambda c: {"ill": (c["age"] > 50) * 1}, {}, "separation"),
-        (lambda c: {}, {"privacy.epsilon": 0.1}, "too much noise"),
+        (lambda c: {}, PRIVATE | {"privacy.epsilon": 0.1}, "too much noise"),
     ],
 )
 def test_what_cannot_be_estimated_gets_a_message_and_no_folder(tmp_path, change, options, message):
@@ -187,7 +188,7 @@ def noised(request, columns, generator):
         left, right = (
             analysis.client_rule(number)
             .build()
-            .factors([], analysis.broadcast(number), Samples(table, ones, ones))
+            .factors([], analysis.broadcast(number), Samples(table, ones, np.arange(len(ones))))
         )
         assert (np.linalg.norm(left, axis=1) * np.linalg.norm(right, axis=1)).max() <= 1 + 1e-9
         total, noise = (left.T @ right).ravel(), 3.73 / share**0.5
@@ -270,10 +271,12 @@ def test_the_audit_passes_both_commands(tmp_path):
 
 
 def test_the_audit_finds_a_note_that_counts_people(tmp_path, monkeypatch):
-    def counting(config, surveys):
-        return [f"{sum(one.answers[3] == 'yes' for one in surveys.surveys[0].respondents)} are ill"]
+    def counting(config, request):
+        read = reading.read_everybody(config, request)
+        ill = sum(one.answers[3] == "yes" for one in read.surveys.surveys[0].respondents)
+        return replace(read, notes=[f"{ill} are ill"])
 
-    monkeypatch.setattr(reading, "partition_caveats", counting)
+    monkeypatch.setattr("fedmental.auditing.tables.read_everybody", counting)
     assert fedmental.audit(private_pair(tmp_path)[0])["export_differences"]
 
 
@@ -291,10 +294,10 @@ def test_three_sites_on_loopback(tmp_path, is_private):
         policy |= (
             {"epsilon": 2.2, "honest_nodes": 3}
             if is_private
-            else {"epsilon": None, "honest_nodes": None}
+            else {"epsilon": None, "honest_nodes": None, "exact_sums": True}
         )
         (net / name / "site.yaml").write_text(yaml.safe_dump(policy))
-    options = PRIVATE | {"privacy.trust": "distributed"} if is_private else {}
+    options = {"privacy.epsilon": 1, "privacy.trust": "distributed"} if is_private else {}
 
     def across(command, out, **more):
         join = [sys.executable, "-m", "fedmental", "join", "--timeout", "240"]
@@ -323,5 +326,5 @@ def test_three_sites_on_loopback(tmp_path, is_private):
         np.testing.assert_allclose(found, expected, atol=1e-6)
         return
     assert (abs(found[:, 0] - expected[:, 0]) < 1.2 * (found[:, 2] - found[:, 1])).all()
-    with pytest.raises(fedmental.TrainingError, match="Nobody was charged"):
+    with pytest.raises(InputError, match="Nobody was charged"):
         across(fedmental.describe, "too much", options={"privacy.epsilon": 2})
