@@ -1,5 +1,6 @@
 """An export's model card. It is written from the config, and tells no score."""
 
+import re
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
@@ -23,6 +24,18 @@ OWN_ANSWER = (
     "A private export predicts the likeliest class, since the run's threshold and calibration are "
     "not private. Before you rely on its probabilities, or use it to find a rare class, run "
     "`fedmental recalibrate` or give a --threshold."
+)
+_SEEDED = "Its run's privacy was simulated: whoever knows the seed can subtract the noise."
+_RECALIBRATED = [
+    "Its calibration and threshold were fitted again, on a recipient's own people and with no "
+    "noise. They are stored with the weights. --threshold sets another threshold.",
+    "Nothing protects those people, and they may include people whom it was trained on. So this "
+    "export claims no guarantee for anybody.",
+]
+_NOT_COVERED = "What the guarantee does not cover"
+_AS_ITS_RUN = (
+    "It answers as its run did. Any threshold and calibration were fitted on validation "
+    "people, and are stored with the weights. --threshold sets another threshold."
 )
 _LEAKS_WITHHELD = (
     "A run also warns of columns that give an outcome away in its data. That is outside the "
@@ -48,21 +61,34 @@ def model_card(
     facts: PublicFacts,
     synthetic: bool,
     warnings: Sequence[str] = (),
+    is_seeded: bool = False,
 ) -> str:
     """Write the card as Markdown. Of the data, it says only what `facts` and `warnings` hold."""
+    unprotected = [NO_GUARANTEE, *[_SEEDED] * is_seeded]
     parts = [
         "# Model card\n",
         "For research. This is not a medical device, and its answers are not diagnoses.\n",
         section("Model", _model(config, manifest, facts, synthetic)),
-        section("Privacy", _guarantee(config, ledger) if ledger else [NO_GUARANTEE]),
+        section("Privacy", _guarantee(config, ledger) if ledger else unprotected),
     ]
     if ledger:
-        parts.append(section("What the guarantee does not cover", not_covered(config)))
+        parts.append(section(_NOT_COVERED, not_covered(config)))
     parts.append(section("Answers and performance", _answers(config, manifest)))
     if leaks := _leaks(config, manifest, facts, warnings):
         parts.append(section("Inputs that give an outcome away", leaks))
     parts.append(section("Use", _use(config, manifest, facts.schemas)))
     return "\n".join(parts)
+
+
+def recalibrated_card(card: str, notes: Sequence[str]) -> str:
+    """Rewrite an export's card for a new calibration, without any guarantee that it gave."""
+    privacy = section("Privacy", [NO_GUARANTEE, *[_SEEDED] * (_SEEDED in card)])
+    card = re.sub(rf"(?ms)^## (Recalibrated|Privacy|{_NOT_COVERED})$.*?(?=^## |\Z)", "", card)
+    for stale in (OWN_ANSWER, _AS_ITS_RUN):
+        card = card.replace(f"- {stale}\n", "")
+    opening, mark, rest = card.partition("## ")
+    notice = section("Recalibrated", [*_RECALIBRATED, *notes])
+    return f"{opening}{notice}\n{privacy}\n{mark}{rest}"
 
 
 def _model(
@@ -128,10 +154,7 @@ def _answers(config: Config, manifest: Manifest) -> list[str]:
     elif manifest.guarantee:
         decided = OWN_ANSWER
     else:
-        decided = (
-            "It answers as its run did. Any threshold and calibration were fitted on validation "
-            "people, and are stored with the weights. --threshold sets another threshold."
-        )
+        decided = _AS_ITS_RUN
     return [
         decided,
         "This card gives no score, since scores are facts about the people tested. Measure it on "

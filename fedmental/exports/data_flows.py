@@ -46,6 +46,10 @@ def _federated(config: Config) -> list[str]:
         )
     else:
         points.append(f"Each round, a site sends {sent}. The server can read it.")
+    if config.privacy.epsilon is None or (
+        config.noises_training and config.privacy.trust == "central"
+    ):
+        points.append("A site sends sums without noise only if its policy sets `exact_sums`.")
     points.append("The server sends the current model to every site that takes part.")
     told = "its number of people or samples, and its labels' names or its survey's schema"
     if config.privacy.epsilon is None:

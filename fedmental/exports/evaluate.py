@@ -1,25 +1,25 @@
 """`fedmental evaluate`: score a run or an export on another labelled file."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from fedmental.config.parsing import Overrides, as_arguments, load_config
-from fedmental.config.settings import PathLike, Paths, as_list
+from fedmental.config.settings import DataSettings, PathLike, Paths, as_list
 from fedmental.data.corpus import Corpus, Notes
 from fedmental.data.files import as_paths
-from fedmental.data.headers import column_key
 from fedmental.data.labels import label_text
 from fedmental.data.partition import FEWEST, count_classes
 from fedmental.data.posts.leakage import leakage_warnings
-from fedmental.data.posts.loading import _users, read_sources
+from fedmental.data.posts.loading import _users, merged_by_id, read_sources
 from fedmental.data.surveys.leakage import give_away_warnings
-from fedmental.data.surveys.loading import with_usable_keys
+from fedmental.data.surveys.loading import as_counted, with_people, with_usable_keys
 from fedmental.data.surveys.schema import Schema
-from fedmental.data.surveys.survey import Sample, Survey
+from fedmental.data.surveys.survey import Sample, Survey, Surveys
 from fedmental.errors import InputError
+from fedmental.exports.held_out import HeldOut
 from fedmental.exports.label_classes import map_labels
 from fedmental.exports.loading import is_given, open_model
 from fedmental.exports.predict import classify_users
@@ -27,8 +27,10 @@ from fedmental.exports.questionnaires import decision_name
 from fedmental.exports.respondents import SurveyModel
 from fedmental.metrics.groups import banded, calibration_of, group_rows
 from fedmental.metrics.predictions import Predictions, commonest, concatenate, pool_shared
-from fedmental.runs.evaluation import posts_scores, recall_by_label, survey_scores
+from fedmental.metrics.withholding import withheld_parts
+from fedmental.runs.evaluation import posts_scores, recall_by_label, survey_scores, withhold
 from fedmental.runs.folder import CONFIG, LABEL
+from fedmental.runs.people import user_as_person
 from fedmental.runs.stored_model import StoredModel
 
 _FROM_TRAINING = "the commonest training answer"
@@ -47,7 +49,6 @@ class Labelled:
     outcomes: list[Predictions]
     scores: dict[str, Any]
     notes: Notes
-    checksums: list[str]
     decision_names: dict[str, str]
     new_schemas: list[Schema] = field(default_factory=list)
 
@@ -61,8 +62,9 @@ def evaluate(
     site: str | None = None,
     by: Sequence[str] | str = (),
 ) -> dict[str, Any]:
-    """Score everybody in `path`. The keys are those of `result.json`, and `calibration`.
+    """Score the people in `path`. The keys are those of `result.json`, and `calibration`.
 
+    A run's training and validation people are not scored, and `left_out` counts them.
     `overrides` can name other columns. `threshold` flags those whose at-risk probability is
     above it. `constant_from` says which answer `constant` always gives. `site` takes
     that site's own model. `by` names columns, whose groups are scored apart in `by_group`.
@@ -70,39 +72,74 @@ def evaluate(
     given = as_arguments(overrides)
     stored = open_model(run, given, threshold, site)
     warnings = [
-        f"--data.{name} does nothing here: everybody in the file is scored."
+        f"--data.{name} does nothing here: the file is not split."
         for name in _UNUSED.split()
         if is_given(f"data.{name}", given)
     ]
     found = labelled_people(stored, path, given)
-    scores = found.scores | {"calibration": calibration_scores(found.outcomes)}
+    hidden = withheld_parts(
+        (person, "", one.outcome.partition("/")[0], one.outcome)
+        for one in found.outcomes
+        for person in one.people.tolist()
+    )
+    # With one outcome, the total is that outcome's, and is what was asked for.
+    hidden = hidden if len(found.outcomes) > 1 else {"outcome": set()}
+    shown = [one for one in found.outcomes if one.outcome not in hidden["outcome"]]
+    scores = withhold(found.scores, hidden) | {"calibration": calibration_scores(shown)}
     columns = [*([by] if isinstance(by, str) else by), *as_list(stored.config.data.group_column)]
     if columns:
         scores["by_group"] = {name: _by_group(stored, path, given, name) for name in columns}
-    if _is_own_data(stored, as_paths(path), found.checksums):
-        warnings.append(
-            "This is the run's own data, so the model has been trained on many of these people "
-            "and the scores are too good. Its held-out scores are in result.json."
-        )
     for outcome, counts in scores["class_counts"].items():
-        warnings += _too_few(counts["test"], outcome)
+        warnings += [] if outcome in hidden["outcome"] else _too_few(counts["test"], outcome)
     Notes(warnings=warnings).log()
-    data = {"dropped": dict(found.notes.dropped), "warnings": [*found.notes.warnings, *warnings]}
-    return {"format": 1, "task": stored.config.task, "threshold": threshold, **scores, "data": data}
+    scores["data"]["warnings"] += warnings
+    return {"format": 1, "task": stored.config.task, "threshold": threshold, **scores}
 
 
 def labelled_people(
     stored: StoredModel, path: Paths, given: list[str], is_quiet: bool = False
 ) -> Labelled:
-    """Read labelled files, and predict their people. `is_quiet` is for a second reading."""
+    """Read labelled files, and predict the people whom the model has not learnt from.
+
+    `is_quiet` is for a second reading.
+    """
     level = logging.root.manager.disable
     logging.disable(logging.WARNING if is_quiet else level)
     try:
+        held_out = HeldOut(stored, paths := as_paths(path))
+        stored = _by_site(stored, paths)
         if stored.config.task == "surveys":
-            return _labelled_respondents(stored, as_paths(path))
-        return _labelled_users(stored, as_paths(path), given)
+            found = _labelled_respondents(stored, paths, held_out)
+        else:
+            found = _labelled_users(stored, paths, given, held_out)
+        Notes(Counter(held_out.dropped)).log()
     finally:
         logging.disable(level)
+    dropped = dict(found.notes.dropped) | held_out.dropped
+    found.scores |= {
+        "people": len({person for one in found.outcomes for person in one.people.tolist()}),
+        "left_out": held_out.counts,
+        "notes": held_out.notes,
+        "data": {"dropped": dropped, "warnings": list(found.notes.warnings)},
+    }
+    return found
+
+
+def _by_site(stored: StoredModel, paths: list[str]) -> StoredModel:
+    """Read the run's site column, if its sites numbered their own people and the file has it."""
+    own, data = load_config(stored.folder / CONFIG).data, stored.config.data
+    if data.site_column or not (own.site_column and own.same_people is False):
+        return stored
+    data = replace(data, site_column=own.site_column)
+    sited = replace(stored, config=replace(stored.config, data=data))
+    try:
+        if stored.config.task == "surveys":
+            list(SurveyModel(sited).read(paths))
+        else:
+            read_sources(replace(data, path=paths), Notes(), labelled=False)
+    except InputError:
+        return stored
+    return sited
 
 
 def calibration_scores(outcomes: Sequence[Predictions]) -> dict[str, Any]:
@@ -124,19 +161,27 @@ def _by_group(
     except InputError as error:
         raise InputError(str(error).replace("--data.group_column", "--by")) from error
     outcomes = pool_shared(found.outcomes)
-    band = banded(group for one in outcomes for group in one.columns["group"].tolist())
+    groups = [group for one in outcomes for group in one.columns["group"].tolist()]
+    band = banded(groups, [person for one in outcomes for person in one.people.tolist()])
     return group_rows(
         [one.with_columns(group=[band[g] for g in one.columns["group"]]) for one in outcomes]
     )
 
 
-def _labelled_users(stored: StoredModel, paths: list[str], given: list[str]) -> Labelled:
+def _labelled_users(
+    stored: StoredModel, paths: list[str], given: list[str], held_out: HeldOut
+) -> Labelled:
     corpus = _read_posts(stored, paths, given)
     corpus.notes.log()
-    classes, users = stored.classes, corpus.users
+    people = {f"{user.source}:{user.id}": user for user in corpus.users}
+    for source in dict.fromkeys(user.source for user in corpus.users):
+        held_out.look_in({k: user_as_person(u) for k, u in people.items() if u.source == source})
+    people = {key: user for key, user in people.items() if key not in held_out.sides}
+    classes, users = stored.classes, list(people.values())
+    held_out.require_somebody(users)
     predictions = classify_users(stored, users).with_columns(
         truth=[classes.index(user.label) for user in users],
-        person=[f"{user.source}:{user.id}" for user in users],
+        person=list(people),
         group=[user.group for user in users],
     )
     counts = count_classes({"test": [user.label for user in users]}, classes)
@@ -152,7 +197,7 @@ def _labelled_users(stored: StoredModel, paths: list[str], given: list[str]) -> 
         "constant_from": _FROM_TRAINING if training else _FROM_THIS_FILE,
         "recall_by_label": recall_by_label(predictions, users),
     }
-    return Labelled([predictions], scores, corpus.notes, [corpus.checksum], {"": LABEL})
+    return Labelled([predictions], scores, corpus.notes, {"": LABEL})
 
 
 def _read_posts(stored: StoredModel, paths: list[str], given: list[str]) -> Corpus:
@@ -174,35 +219,57 @@ def _read_posts(stored: StoredModel, paths: list[str], given: list[str]) -> Corp
         levels = {user.level for user in own}
         class_of = map_labels(stored, name, source, levels, is_given("data.at_risk", given))
         users += [replace(user, label=class_of[user.level]) for user in own]
+    if settings.same_people:
+        users.sort(key=lambda user: (user.id, user.source))
+        _, users = merged_by_id(users, users, settings, notes)
     if len({user.label for user in users}) > 1:
         notes.warnings.extend(leakage_warnings(users))
     return Corpus(tuple(users), tuple(stored.classes), tuple(stored.at_risk), {}, notes, False)
 
 
-def _labelled_respondents(stored: StoredModel, paths: list[str]) -> Labelled:
+def _labelled_respondents(stored: StoredModel, paths: list[str], held_out: HeldOut) -> Labelled:
     model = SurveyModel(stored)
-    found = Labelled([], {}, model.notes, [], {})
-    for loaded in model.read(paths):
-        (survey,) = with_usable_keys(list(loaded.surveys))
-        found.checksums.append(replace(loaded, surveys=(survey,)).checksum)
-        samples = _answered(survey, model.notes)
+    found = Labelled([], {}, model.notes, {})
+    tables = [loaded.surveys[0] for loaded in model.read(paths)]
+    surveys = _as_people(tables, stored.config.data, model.notes)
+    for survey in surveys:
+        held_out.look_in_survey(survey)
+    for survey in surveys:
+        answered = _answered(survey, model.notes)
+        if not (samples := [s for s in answered if s.respondent.person not in held_out.sides]):
+            continue
         if model.is_new(survey):  # The run warned of those in its own surveys.
-            leaks = give_away_warnings(replace(loaded, surveys=(survey,)), stored.config.data)
+            leaks = give_away_warnings(Surveys((survey,), Notes(), False), stored.config.data)
             Notes(warnings=leaks).log()
             found.notes.warnings.extend(leaks)
         for own in model.answer(samples, labelled=True):
             people = [samples[row].respondent for row in own.columns["row"]]
-            ids = [f"{len(found.checksums)}:{one.person}" for one in people]
-            found.outcomes.append(own.with_columns(person=ids, group=[one.group for one in people]))
+            ids, groups = [one.person for one in people], [one.group for one in people]
+            found.outcomes.append(own.with_columns(person=ids, group=groups))
         is_new = model.is_new(survey)
         found.decision_names |= {
             t.name: decision_name(t) if is_new else t.name for t in survey.topics
         }
         found.new_schemas += [survey.schema] * is_new
+    held_out.require_somebody(found.outcomes)
     found.outcomes = concatenate(found.outcomes)
     found.scores = _survey_scores(stored, found.outcomes)
     if model.borrowed:
         found.scores["borrowed"] = model.borrowed
+    return found
+
+
+def _as_people(surveys: list[Survey], settings: DataSettings, notes: Notes) -> list[Survey]:
+    """Decide who is one person, as a run does. Here several files can have one survey's name."""
+    settings, found = replace(settings, count_everybody=False), []
+    for number, survey in enumerate(with_usable_keys(with_people(surveys, settings, notes)), 1):
+        rows = [
+            replace(one, person=f"{number}:{one.person}")
+            if one.person.startswith(f"{survey.name}:")
+            else one
+            for one in as_counted(survey, settings).respondents
+        ]
+        found.append(replace(survey, respondents=rows))
     return found
 
 
@@ -227,11 +294,16 @@ def _answered(survey: Survey, notes: Notes) -> list[Sample]:
     return samples
 
 
+def people_by_class(outcome: Predictions) -> dict[str, int]:
+    """Count the people with each true class. Somebody whose rows differ counts in each."""
+    truth = outcome.columns["truth"]
+    return {name: outcome.count_people(truth == at) for at, name in enumerate(outcome.classes)}
+
+
 def _survey_scores(stored: StoredModel, outcomes: list[Predictions]) -> dict[str, Any]:
     constant, class_counts, by_outcome, origins = [], {}, {}, set()
     for own in outcomes:
-        truths = [own.classes[label] for label in own.columns["truth"]]
-        counts = count_classes({"test": truths}, own.classes)
+        counts = {"test": people_by_class(own)}
         # A private run counted randomised answers.
         is_private = stored.run is not None and stored.run.result["privacy"]
         training = {} if is_private else _training_counts(stored, own.outcome)
@@ -240,7 +312,7 @@ def _survey_scores(stored: StoredModel, outcomes: list[Predictions]) -> dict[str
         class_counts[own.outcome] = counts
         by_outcome[own.outcome] = {"samples": len(own), **survey_scores([own], constant[-1:])}
     return {
-        "counts": {"test": sum(map(len, outcomes))},
+        "counts": {"test": sum(len(set(one.people.tolist())) for one in outcomes)},
         "class_counts": class_counts,
         **survey_scores(outcomes, constant),
         "constant_from": "; or ".join(sorted(origins, reverse=True)),
@@ -256,23 +328,6 @@ def _training_counts(stored: StoredModel, outcome: str) -> dict[str, int]:
     result = stored.run.result if stored.run else {}
     counts = result.get("class_counts", {}).get(outcome, {}).get("train", {})
     return counts if any(counts.values()) else {}
-
-
-def _is_own_data(stored: StoredModel, paths: list[str], checksums: list[str]) -> bool:
-    """Whether any of the files is one that the run trained on, by its content or by its path."""
-    if stored.run is None:
-        return False
-    if stored.run.result.get("data", {}).get("checksum") in checksums:
-        return True
-    data = load_config(stored.folder / CONFIG).data
-    own = [Path(one).resolve() for one in as_list(data.path)]
-    left_out = set(map(column_key, as_list(data.left_out)))
-    return any(
-        one == other or other == one.parent or one == other.parent
-        for one in (Path(path).expanduser().resolve() for path in paths)
-        if column_key(one.stem) not in left_out
-        for other in own
-    )
 
 
 def _too_few(counts: Mapping[str, int], outcome: str) -> list[str]:

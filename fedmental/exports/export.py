@@ -46,10 +46,9 @@ def export(
 ) -> Path:
     """Write the model, what `predict` and `evaluate` need, the ledger and a card into `out`.
 
-    `no_guarantee` lets a run go that has no epsilon, or one that would not hold. Its export
-    claims none. A run whose epsilon holds keeps it either way. `site` exports that site's own
-    model, which has no guarantee. A run whose labels or schemas are not declared public is exported
-    without a guarantee, and a warning says how to declare them.
+    `no_guarantee` lets a run go that has no epsilon, one that would not hold, or labels or schemas
+    that are not declared public. Its export claims none. A run whose epsilon holds keeps it either
+    way. `site` exports that site's own model, which has no guarantee.
     """
     target = Path(out).absolute()
     check_empty(out)
@@ -57,24 +56,19 @@ def export(
     config = load_config(finished.folder / CONFIG)
     check_exportable(config, run)
     own = finished.site_folder(site)
-    objection = _OWN_MODEL if own else _objection(finished, config)
-    if objection and not no_guarantee:
-        raise InputError(f"{run}: {objection} To export it as it is, give --no-guarantee.")
     facts = facts_of(finished, config)
-    has_guarantee = not (objection or facts.undeclared)
+    objections = [_OWN_MODEL] if own else _objections(finished, config, facts)
+    if objections and not no_guarantee:
+        raise InputError(
+            f"{run}: {' '.join(objections)} To export it as it is, give --no-guarantee."
+        )
+    has_guarantee = not objections
     write_export(target, export_files(finished, config, facts, has_guarantee, own))
 
     if not has_guarantee:
         log.warning("Warning: %s", NO_GUARANTEE)
     elif no_guarantee:
         log.warning("Warning: --no-guarantee was not needed. The export states the run's epsilon.")
-    if facts.undeclared and not objection:
-        log.warning(
-            "The run has an epsilon, but: %s To declare these without training again, run "
-            "`fedmental declare %s`.",
-            " ".join(facts.reasons),
-            shlex.quote(str(run)),
-        )
     if has_guarantee and config.has_probabilities:
         log.warning("%s", OWN_ANSWER)
     if not has_guarantee and not all(schema.public for schema in facts.schemas):
@@ -102,23 +96,34 @@ def check_exportable(config: Config, run: PathLike) -> None:
         )
 
 
-def _objection(run: FinishedRun, config: Config) -> str:
-    """Why the model has no guarantee, and how to get one. Empty if it has one."""
+def _objections(run: FinishedRun, config: Config, facts: PublicFacts) -> list[str]:
+    """Every reason why an export would have no guarantee, each with its remedy."""
+    found = [cause] if (cause := _unsound_epsilon(run, config)) else []
+    if facts.undeclared and run.result["privacy"]:
+        found += ["An export would tell what no epsilon covers.", *facts.reasons]
+        if "noised_scores" in run.result.get("data", {}):
+            found.append("Have each site run `fedmental declare` on its folder, and train again.")
+        elif not cause:
+            command = f"fedmental declare {shlex.quote(str(run.folder))}"
+            found.append(f"To declare these without training again, run `{command}`.")
+    return found
+
+
+def _unsound_epsilon(run: FinishedRun, config: Config) -> str:
+    """Why the run has no epsilon that holds, and how to get one. Empty if it has one."""
     privacy = run.result["privacy"]
     if not privacy:
         return (
             "has no epsilon, so its model may give its people away. Train a private config, such "
-            "as posts/dp, or give --privacy.epsilon, with --privacy.noise secure."
+            "as posts/dp, or give --privacy.epsilon."
         )
     if config.mechanism.is_users_own:
         return f"its epsilon is the claim of {config.privacy.mechanism}, which nothing has checked."
     causes = []
     options = []
     if privacy.get("noise") != "secure":
-        causes.append("its noise is seeded, and whoever knows the seed can undo it")
+        causes.append("its epsilon is simulated: whoever knows the seed can undo its seeded noise")
         options.append("--privacy.noise secure")
-        if hides_unbounded(config) and config.federation.runtime == "ray":
-            options.append("--federation.runtime in-process --federation.ray_address null")
     further = []
     if privacy.get("rests_on_partition"):
         causes.append("its epsilon holds only if the partition is public")
@@ -164,11 +169,12 @@ def export_files(
     ledger = public_ledger(_privacy(result, config, facts), config) if guarantee else None
     synthetic = bool(result.get("data", {}).get("synthetic"))
     warnings = [] if guarantee else result.get("data", {}).get("warnings", [])
+    is_seeded = bool(result["privacy"]) and result["privacy"].get("noise") != "secure"
     texts = {
         MANIFEST: manifest.model_dump_json(indent=2) + "\n",
         CONFIG: yaml.safe_dump(content, sort_keys=False, allow_unicode=True),
         LEDGER: json.dumps({"format": 1, "privacy": ledger}, indent=2) + "\n",
-        CARD: model_card(config, manifest, ledger, facts, synthetic, warnings),
+        CARD: model_card(config, manifest, ledger, facts, synthetic, warnings, is_seeded),
     }
     for number, schema in enumerate(facts.schemas, 1):
         declared = schema.model_copy(update={"public": guarantee or schema.public})

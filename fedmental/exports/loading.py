@@ -28,6 +28,7 @@ _AFRESH = {
     "data.group_column": None,
     "data.left_out": None,
     "data.site_column": None,
+    "data.same_people": None,
     "trainer.device": "cpu",
     "trainer.processes": 1,
 }

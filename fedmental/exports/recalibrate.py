@@ -13,7 +13,8 @@ from fedmental.config.sections import DecisionSettings
 from fedmental.config.settings import PathLike, Paths
 from fedmental.data.surveys.schema import dump_schema
 from fedmental.errors import InputError
-from fedmental.exports.evaluate import calibration_scores, labelled_people
+from fedmental.exports.card import recalibrated_card
+from fedmental.exports.evaluate import calibration_scores, labelled_people, people_by_class
 from fedmental.exports.export import check_empty, check_exportable, export_files, write_export
 from fedmental.exports.facts import facts_of
 from fedmental.exports.layout import (
@@ -25,8 +26,7 @@ from fedmental.exports.layout import (
     decision_tensors,
 )
 from fedmental.exports.loading import open_model
-from fedmental.exports.wording import section
-from fedmental.metrics.calibration import choose_decision
+from fedmental.metrics.calibration import between_scores, choose_decision
 from fedmental.metrics.decision import Array, Decision
 from fedmental.metrics.predictions import Predictions, concatenate
 from fedmental.metrics.scores import POSTS_TEST, SURVEY_TEST, score
@@ -35,12 +35,6 @@ from fedmental.runs.stored_model import StoredModel, model_bytes
 
 _FOLDS = 5
 _FEWEST_IN_A_CLASS = 10
-_RECALIBRATED = [
-    "Its calibration and threshold were fitted again, on a recipient's own people and with no "
-    "noise. They are stored with the weights, and replace any that the sections below describe.",
-    "No guarantee covers those people. The model's own weights are unchanged, so any guarantee "
-    "below still holds for the people that it was trained on.",
-]
 
 
 def recalibrate(
@@ -55,7 +49,8 @@ def recalibrate(
 
     `--decision.sensitivity` or `--decision.specificity` in `overrides` sets the threshold. Returns
     the scores `before` and after (`test`). For the latter, each fifth of the people is scored by a
-    fit on the other four. The export is fitted on all of them.
+    fit on the other four. The export is fitted on all of them, and claims no guarantee. A
+    run's training and validation people are left out, as by `evaluate`.
     """
     check_empty(out)
     given = as_arguments(overrides)
@@ -73,7 +68,7 @@ def recalibrate(
     fitted, held_out = dict(stored.decisions), []
     for outcome in raw.outcomes:
         logits = np.log(outcome.columns["probabilities"].clip(min=1e-300))
-        _check_counts(outcome, path)
+        _check_counts(outcome, path, before.scores["notes"] if stored.run else [])
         held_out += _cross_fitted(outcome, logits, settings)
         fitted[raw.decision_names[outcome.outcome]] = _fit(outcome, logits, settings)
 
@@ -85,13 +80,9 @@ def recalibrate(
         files[QUESTIONNAIRE] = dump_schema(raw.new_schemas[0]).encode()
     changes = {"guarantee": False, "decisions": list(sizes), "checksummed": True}
     files[MANIFEST] = manifest.model_copy(update=changes).model_dump_json(indent=2).encode() + b"\n"
-    ledger = json.loads(files[LEDGER])
-    ledger |= {"privacy": None, "of_training": ledger["privacy"] or ledger.get("of_training")}
-    files[LEDGER] = json.dumps(ledger, indent=2).encode() + b"\n"
-    notice = section("Recalibrated", _RECALIBRATED).encode()
-    files[CARD] = (
-        files.get(CARD, b"\n").replace(notice + b"\n", b"").replace(b"\n", b"\n\n" + notice, 1)
-    )
+    files[LEDGER] = json.dumps({"format": 1, "privacy": None}, indent=2).encode() + b"\n"
+    card = files.get(CARD, b"# Model card\n\n").decode(errors="replace").replace("\r\n", "\n")
+    files[CARD] = recalibrated_card(card, before.scores["notes"]).encode()
     files[MODEL] = model_bytes(stored.weights_folder, decision_tensors(fitted, sizes))
     write_export(Path(out).absolute(), files)
 
@@ -111,22 +102,23 @@ def recalibrate(
     }
 
 
-def _check_counts(outcome: Predictions, path: Paths) -> None:
-    name, count = min(outcome.true_counts().items(), key=lambda pair: pair[1])
+def _check_counts(outcome: Predictions, path: Paths, notes: list[str]) -> None:
+    name, count = min(people_by_class(outcome).items(), key=lambda pair: pair[1])
     if count < _FEWEST_IN_A_CLASS:
         raise InputError(
-            f"{path}: has {count:g} people with {name!r}, and recalibrating needs at least "
+            f"{path}: has {count} people with {name!r}, and recalibrating needs at least "
             f"{_FEWEST_IN_A_CLASS} in each class. Label more people, or give `predict` a "
-            "--threshold."
+            f"--threshold. {' '.join(notes)}".strip()
         )
 
 
 def _fit(outcome: Predictions, logits: Array, settings: DecisionSettings) -> Decision:
     # Another site's prevalence differs, so a bias is always fitted.
     at_risk = outcome.numbers(outcome.at_risk)
-    decision = choose_decision(
-        logits, outcome.columns["truth"], replace(settings, rule="auto"), at_risk, weighted=True
-    )
+    labels, rule = outcome.columns["truth"], replace(settings, rule="auto")
+    _, person, rows = np.unique(outcome.people, return_inverse=True, return_counts=True)
+    decision = choose_decision(logits, labels, rule, at_risk, weighted=True, rows=rows[person])
+    decision = between_scores(decision, logits)
     return replace(decision, offsets=None) if settings.rule == "likeliest" else decision
 
 

@@ -28,7 +28,7 @@ from fedmental.features.transfer import LEAST_CARRIED, LearntModel, is_linear
 from fedmental.metrics.answering import predict_outcomes
 from fedmental.metrics.outcomes import shared_outcomes
 from fedmental.metrics.predictions import Predictions
-from fedmental.runs.checkpoints import read_draw
+from fedmental.runs.checkpoints import stored_draw
 from fedmental.runs.folder import CONFIG, FinishedRun, schema_files
 from fedmental.runs.stored_model import StoredModel, read_model
 from fedmental.training.components import build_model
@@ -191,5 +191,5 @@ def _training_samples(run: FinishedRun | None) -> list[Sample]:
     config = load_config(run.folder / CONFIG)
     surveys = load_respondents(replace(config.data, schema=schema_files(run.folder)))
     run.check_data(surveys.checksum)
-    stored = read_draw(run.folder) if config.mechanism.draws_respondents else None
+    stored = stored_draw(run.folder, config)
     return config.mechanism.privatise(surveys, split_respondents(surveys, config), stored).train

@@ -7,7 +7,7 @@ from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
 from fedmental.exports.data_flows import what_leaves, who_is_trusted
 from fedmental.exports.wording import as_text, not_covered, section
-from fedmental.privacy.caveats import partition_caveats
+from fedmental.privacy.caveats import SEEDED, partition_caveats
 from fedmental.privacy.public import PublicFacts
 from fedmental.writing import write_files
 from strategies.distributed import with_less_noise
@@ -46,12 +46,8 @@ def _guarantee(config: Config) -> list[str]:
     if privacy.epsilon is None:
         return config.mechanism.describe()
     points = []
-    if privacy.noise == "seeded":
-        points.append(
-            "**As configured, the noise is seeded: there is no guarantee against anybody who "
-            "knows or guesses the seed.** What follows holds with `--privacy.noise secure`, which "
-            "`fedmental coordinate` always uses. `fedmental export` refuses a seeded run."
-        )
+    if privacy.is_simulated:
+        points.append(f"**{SEEDED}** `fedmental export` refuses such a run.")
     caveats = partition_caveats(config)
     if config.task == "surveys" and config.data.duplicates == "drop":
         caveats.append(
@@ -68,10 +64,12 @@ def _guarantee(config: Config) -> list[str]:
     facts = PublicFacts.of_config(config)
     if facts.undeclared:
         points.append(
-            "**As configured, an export would have no guarantee, unless the data is a corpus or "
+            "**As configured, `fedmental export` refuses the run, unless the data is a corpus or "
             "survey that FedMental knows.** " + " ".join(facts.reasons)
         )
     points += config.mechanism.describe()
+    if privacy.is_secret:
+        points.append("The noise is secret: it comes from the operating system, and not the seed.")
     if facts.unit != "row" and config.task == "surveys" and not config.data.schema:
         points.append("If the survey has no id column, the unit is one row, and not one person.")
     return [*points, *_against_another_site(config), *_over_all_folds(config)]
@@ -111,8 +109,12 @@ def _stored(config: Config) -> list[str]:
         "encrypted, and only its owner's account can enter it.",
         "After `fedmental run`, it also holds each test person's label and prediction under a "
         "pseudonym, exact counts of each class, a checksum of the data, and any threshold and "
-        "calibration.",
+        "calibration. It holds salted hashes of each person's id and posts or answers, so that "
+        "`evaluate` can leave out those who trained. Whoever has the folder can test a guess "
+        "against them, and so work out the answers to a short survey.",
     ]
+    if config.mechanism.replaces_answers and not config.mechanism.draws_respondents:
+        points.append("It may hold the randomised answers too, which epsilon covers.")
     if config.task == "posts":
         points.append(
             "A cache on each machine that reads posts may hold their cleaned text, n-grams and "
@@ -128,7 +130,8 @@ def _stored(config: Config) -> list[str]:
         )
     points.append(
         "`fedmental export` writes a folder to hand on: the model, its classes, markers or "
-        "schemas, the ledger and a card. It holds no score, and no count but the number of people."
+        "schemas, the ledger and a card. It holds no score, and no count but the number of people. "
+        "It stops if that would have no guarantee, unless it is given `--no-guarantee`."
     )
     return points
 

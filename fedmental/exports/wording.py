@@ -60,4 +60,9 @@ def _held_out_share(config: Config) -> float:
 def _recurring(config: Config) -> str:
     if config.data.same_people:
         return "An id that is in several files is protected as one person."
+    if config.data.same_people is None:
+        return (
+            "A run stops if an id recurs in its files. Somebody who has several ids, or is at "
+            "several institutions, spends the epsilon for each."
+        )
     return "Somebody who is at several sites, or in several files, spends the epsilon at each."

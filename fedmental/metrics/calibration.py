@@ -21,23 +21,29 @@ _ANCHOR = 3  # Training's class shares count as this many times the validation p
 _SIGNIFICANCE = 0.01
 
 
-def calibrated(logits: Array, labels: Array, shares: Array | None, needs_bias: bool) -> Decision:
+def calibrated(
+    logits: Array,
+    labels: Array,
+    shares: Array | None,
+    needs_bias: bool,
+    weights: Array | float = 1.0,
+) -> Decision:
     """Fit a scale for the logits, and a bias if needed (Guo et al. 2017, section 4.2).
 
     A scale alone keeps the model's answers. A bias is added if `needs_bias`, or if a
     likelihood-ratio test shows that it helps. `shares` are the class shares among training people,
     where those are not private.
     """
-    plain, plain_loss = _fit(logits, labels, None, with_bias=False)
+    plain, plain_loss = _fit(logits, labels, weights, None, with_bias=False)
     if not needs_bias:
-        _, loss = _fit(logits, labels, None, with_bias=True)
+        _, loss = _fit(logits, labels, weights, None, with_bias=True)
         if 2 * (plain_loss - loss) < chi2.isf(_SIGNIFICANCE, logits.shape[1] - 1):
             return plain
-    return _fit(logits, labels, shares, with_bias=True)[0]
+    return _fit(logits, labels, weights, shares, with_bias=True)[0]
 
 
 def _fit(
-    logits: Array, labels: Array, shares: Array | None, with_bias: bool
+    logits: Array, labels: Array, weights: Array | float, shares: Array | None, with_bias: bool
 ) -> tuple[Decision, float]:
     people, classes = logits.shape
     # Centred, so that the bias's prior is about the classes' shares and not the model's lean.
@@ -47,7 +53,7 @@ def _fit(
     def loss(values: Array) -> float:
         bias = values[1:] if with_bias else np.zeros(classes)
         logs = log_softmax(np.exp(values[0]) * centred + bias, axis=1)
-        total = -logs[np.arange(people), labels].sum()
+        total = -(weights * logs[np.arange(people), labels]).sum()
         total += (values[0] / _SCALE_PRIOR) ** 2 / 2 + np.square(bias / _BIAS_PRIOR).sum() / 2
         if shares is not None:
             total -= _ANCHOR * people * shares @ (logsumexp(logs, axis=0) - np.log(people))
@@ -66,6 +72,7 @@ log = logging.getLogger(__name__)
 
 _MOST_CANDIDATES = 200
 _PASSES = 2
+_ROUNDING, _BEYOND_THE_LAST = 1e-6, 0.01  # In log odds.
 
 
 def has_rare_class(counts: Array) -> bool:
@@ -106,12 +113,15 @@ def choose_decision(
     at_risk: Sequence[int],
     training_counts: Array | None = None,
     weighted: bool = False,
+    rows: Array | None = None,
 ) -> Decision:
     """Fit the calibration and the operating point on validation people's logits and labels.
 
     `training_counts` are by class, and None where they are private. `weighted` says that the model
-    was trained with class weights, which bias its probabilities.
+    was trained with class weights, which bias its probabilities. `rows` says how many rows each
+    row's person has, so that each person counts once.
     """
+    weights = np.ones(len(labels)) if rows is None else 1 / rows
     if settings.rule == "likeliest" and not (settings.calibrate or settings.target):
         return Decision()
     counts = np.bincount(labels, minlength=logits.shape[1])
@@ -122,29 +132,29 @@ def choose_decision(
         known = counts if training_counts is None else training_counts
         shares = None if training_counts is None else training_counts / training_counts.sum()
         needs_bias = weighted or (is_informed and has_rare_class(known))
-        fitted = calibrated(logits, labels, shares, bool(needs_bias))
+        fitted = calibrated(logits, labels, shares, bool(needs_bias), weights)
     shown = fitted if settings.calibrate else Decision()
 
     if settings.target and at_risk:
-        return _at_target(shown, logits, labels, settings, list(at_risk))
+        return _at_target(shown, logits, labels, weights, settings, list(at_risk))
     if fitted.bias is None:
         return shown
     offsets = np.zeros(logits.shape[1]) - np.array(fitted.bias)
     rule = "likeliest"
     if settings.rule == "auto":
-        offsets = _offsets_for_macro_f1(fitted.log_probabilities(logits))
+        offsets = _offsets_for_macro_f1(fitted.log_probabilities(logits), weights)
         rule = "macro_f1"
     if not settings.calibrate:  # The same answers, from the model's own scores.
         offsets = (offsets + np.array(fitted.bias)) / fitted.scale
     return replace(shown, rule=rule, offsets=offsets.tolist())
 
 
-def _offsets_for_macro_f1(logs: Array) -> Array:
+def _offsets_for_macro_f1(logs: Array, weights: Array) -> Array:
     """Find the offsets that maximise the expected macro-F1 under the model's probabilities.
 
     That varies far less between samples than the macro-F1 on the labels.
     """
-    probabilities = np.exp(logs)
+    probabilities = np.exp(logs) * weights[:, None]
     classes = logs.shape[1]
     offsets = np.zeros(classes)
 
@@ -167,7 +177,12 @@ def _offsets_for_macro_f1(logs: Array) -> Array:
 
 
 def _at_target(
-    decision: Decision, logits: Array, labels: Array, settings: DecisionSettings, at_risk: list[int]
+    decision: Decision,
+    logits: Array,
+    labels: Array,
+    weights: Array,
+    settings: DecisionSettings,
+    at_risk: list[int],
 ) -> Decision:
     """Set the threshold that reaches the asked sensitivity or specificity on new people.
 
@@ -178,15 +193,34 @@ def _at_target(
     # Sensitivity is the same problem, mirrored.
     for_specificity = settings.specificity is not None
     target = settings.specificity or settings.sensitivity or 0.0
-    scores = np.sort(odds[~is_at_risk] if for_specificity else -odds[is_at_risk])
-    rank = math.ceil(round(target * (len(scores) + 1), 9))
-    if rank > len(scores):
+    of_kind = is_at_risk != for_specificity
+    scores = odds[of_kind] if for_specificity else -odds[of_kind]
+    order = scores.argsort()
+    ranks = weights[of_kind][order].cumsum().round(9)
+    people = ranks[-1]
+    rank = math.ceil(round(target * (people + 1), 9))
+    if rank > people:
         log.warning(
             "Warning: a %s of %g needs %d validation people of that kind, and there are %d. Expect "
             "less on new people.",
-            *(settings.target, target, math.ceil(round(target / (1 - target), 9)), len(scores)),
+            *(settings.target, target, math.ceil(round(target / (1 - target), 9)), people),
         )
     # A hair beyond, so that the person at the threshold stays on their side after rounding.
-    edge = float(scores[min(rank, len(scores)) - 1]) + 1e-9
+    edge = float(scores[order[ranks.searchsorted(min(rank, people))]]) + 1e-9
     threshold = edge if for_specificity else -edge
     return replace(decision, rule=str(settings.target), flagged=at_risk, threshold=threshold)
+
+
+def between_scores(decision: Decision, logits: Array) -> Decision:
+    """Move a threshold halfway to the next score, so that it is nobody's own.
+
+    These people keep their answers.
+    """
+    if decision.threshold is None or decision.flagged is None:
+        return decision
+    odds = log_odds(decision.log_probabilities(logits), decision.flagged)
+    outwards = 1 if decision.rule == "specificity" else -1
+    gaps = outwards * (odds - decision.threshold)
+    further = gaps[gaps > _ROUNDING]
+    step = float(further.min()) / 2 if len(further) else _BEYOND_THE_LAST
+    return replace(decision, threshold=decision.threshold + outwards * step)

@@ -22,6 +22,7 @@ MARKERS, AUDIT = "markers.yaml", "audit.json"
 EXPLANATION, STUDY = "explanation.json", "study.json"
 DECISION = "decision.json"
 DECLARED = "declared.json"
+PEOPLE = "people.json"
 SITES = "sites"
 SYNTHETIC = "synthetic.json"
 CHECKPOINTS = "checkpoints"
@@ -34,6 +35,7 @@ _CHECKED = (
     MARKERS,
     DECISION,
     SYNTHETIC,
+    PEOPLE,
     f"{SCHEMAS}/*",
     f"{SITES}/*/*.*",
 )

@@ -28,8 +28,14 @@ from fedmental.metrics.predictions import Predictions, concatenate
 from fedmental.metrics.scores import POSTS_TEST, POSTS_VALIDATION, known, score
 from fedmental.privacy.caveats import privacy_warnings
 from fedmental.privacy.public import PublicFacts
-from fedmental.runs.evaluation import commonest_label, evaluate_posts, posts_scores
+from fedmental.runs.evaluation import (
+    commonest_label,
+    evaluate_posts,
+    posts_scores,
+    without_small_parts,
+)
 from fedmental.runs.folder import LABEL, MARKERS
+from fedmental.runs.people import users_of_run, write_people
 from fedmental.runs.predictions import pseudonym, user_columns, write_predictions
 from fedmental.runs.result import cost_record, data_record, history_record
 from fedmental.runs.sites import (
@@ -120,11 +126,12 @@ class PostsTask:
         else:
             predictions = self._predict_by_site(folder, stored)
         self._write_predictions(folder, predictions)
+        write_people(folder, users_of_run(self.split, corpus.secret))
         if self._markers:
             (folder / MARKERS).write_text(self._markers, "utf-8")
         held_out = commonest_label(self.split.validation or self.split.test)
         data = data_record(corpus) | {"history_words": history_record(corpus)}
-        return {
+        scores = {
             **decided,
             "counts": {side: len(users) for side, users in vars(self.split).items()},
             "class_counts": {LABEL: self._counts},
@@ -137,6 +144,7 @@ class PostsTask:
             "privacy": self.config.mechanism.record(outcome.plan, None, None),
             "data": data | {"warnings": [*data["warnings"], *self._warnings]},
         }
+        return without_small_parts(scores, self.split)
 
     def _predict(self, examples: Examples, logits: Array, decision: Decision) -> Predictions:
         empty = Predictions("", self.corpus.classes, self.corpus.at_risk)

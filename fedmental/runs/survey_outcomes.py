@@ -26,14 +26,12 @@ SIDES = ("train", "validation", "test")
 
 
 def count_answers(topics: Sequence[Topic], split: SurveySplit) -> ClassCounts:
-    """Count each answer in each split, over the surveys that share these outcomes."""
-    names = {topic.name for topic in topics}
-    answers = {
-        side: [
-            topics[0].answers[one.label] for one in getattr(split, side) if one.topic.name in names
-        ]
-        for side in SIDES
-    }
+    """Count the people with each answer in each split, over the surveys that share an outcome."""
+    names, answers = {topic.name for topic in topics}, {}
+    for side in SIDES:
+        samples = (one for one in getattr(split, side) if one.topic.name in names)
+        given = {(one.respondent.person, one.label) for one in samples}
+        answers[side] = [topics[0].answers[label] for _, label in given]
     return count_classes(answers, topics[0].answers)
 
 

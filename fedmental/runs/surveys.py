@@ -37,9 +37,11 @@ from fedmental.runs.evaluation import (
     evaluate_surveys,
     survey_scores,
     validation_constant,
+    without_small_parts,
 )
 from fedmental.runs.folder import SCHEMAS
 from fedmental.runs.left_out import carry_to_left_out, unshared_warnings
+from fedmental.runs.people import respondents_of_run, write_people
 from fedmental.runs.predictions import pseudonym, sample_columns, write_predictions
 from fedmental.runs.result import cost_record, data_record
 from fedmental.runs.sites import (
@@ -190,10 +192,13 @@ class SurveysTask:
             predictions = self._predict(self._test, decisions)
         else:
             predictions = self._predict_by_site(folder, stored, whole_noise(outcome.plan))
+        people = np.array([sample.respondent.person for sample in split.test])
+        predictions = [one.with_columns(person=people[one.columns["row"]]) for one in predictions]
         self._write_predictions(folder, predictions)
+        write_people(folder, respondents_of_run(self.surveys, split, self.config))
         write_schemas(folder, self._schemas)
         data = data_record(self.surveys)
-        return {
+        scores = {
             **decided,
             "counts": {side: len(getattr(split, side)) for side in SIDES},
             "class_counts": {
@@ -210,6 +215,7 @@ class SurveysTask:
             "privacy": self.config.mechanism.record(outcome.plan, self.surveys, split),
             "data": data | {"warnings": [*data["warnings"], *self._warnings]},
         }
+        return without_small_parts(scores, split)
 
     def _predict_by_site(
         self, folder: Path, stored: dict[str, Any], noise: float
@@ -253,7 +259,8 @@ class SurveysTask:
         samples = self.split.test
         secret = self.surveys.secret
         grouped = self.config.data.group_column
-        band = banded(one.group for survey in self.surveys.surveys for one in survey.respondents)
+        everybody = [one for survey in self.surveys.surveys for one in survey.respondents]
+        band = banded([one.group for one in everybody], [one.person for one in everybody])
         rows = [
             {
                 "id": pseudonym([sample.respondent.person], secret),

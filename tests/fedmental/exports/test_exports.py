@@ -83,7 +83,11 @@ def run(tmp_path_factory):
             {"privacy.epsilon": 8, "privacy.noise": "secure", "privacy.mechanism": "synthetic"},
             True,
         ),
-        ("surveys/ft-transformer", TABULAR | {"privacy.epsilon": 8}, False),
+        (
+            "surveys/ft-transformer",
+            TABULAR | {"privacy.epsilon": 8, "privacy.noise": "seeded"},
+            False,
+        ),
         (
             "surveys/ft-transformer",
             TABULAR | {"privacy.epsilon": 8, "privacy.noise": "secure"},
@@ -115,6 +119,7 @@ def test_exports_differ_only_in_weights_and_outlive_their_runs(
     everything = b"".join(files.values())
     assert b"secret" not in everything
     assert (b"epsilon" in everything.lower()) == private
+    assert (b"was simulated" in everything) == (options.get("privacy.noise") == "seeded")
     assert (b"fedmental.decision" in everything) != private
     monkeypatch.chdir(out)
     rows = fedmental.predict(".", new)
@@ -195,19 +200,14 @@ def test_an_unknown_label_is_named_and_can_be_placed(run, tmp_path):
     assert found["label_classes"]["blue"] == "treatment"
 
 
-def test_a_copy_of_the_runs_own_data_is_noticed(run, tmp_path):
-    for seed in (0, 1):
-        warnings = fedmental.evaluate(run, posts(tmp_path / "b.csv", seed))["data"]["warnings"]
-        assert any("own data" in warning for warning in warnings) == (seed == 0)
-
-
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_shipped_config_has_a_statement(name):
     config = load_config(name)
     page = fedmental.statement(name, {"data.path": "absent.csv"})
     private = config.privacy.epsilon is not None
     assert ("There is no guarantee" in page) != private
-    assert ("the noise is seeded" in page) == (private and config.privacy.noise == "seeded")
+    assert ("The noise is secret" in page) == private
+    assert "epsilon is simulated" not in page
     assert ("the data is pooled" in page) == (config.setting in ("centralized", "prompted"))
     assert ("masked by secure aggregation" in page) == config.is_masked
 
@@ -216,6 +216,8 @@ def test_every_shipped_config_has_a_statement(name):
     ("name", "options", "said"),
     [
         ("posts/dp", {}, "at most 73.2%"),
+        ("posts/dp", {"privacy.noise": "seeded"}, "This epsilon is simulated"),
+        ("posts/dp", {}, "`fedmental export` refuses the run"),
         ("surveys/dp", {}, "the server sees each site's sum before noise"),
         (
             "surveys/split",

@@ -28,7 +28,7 @@ from fedmental.runs.folder import read_run
 from strategies import FedAvg
 from tests.fedmental.deployment.made_up_sites import Sites, write_site
 from tests.fedmental.exports.test_exports import all_but_weights
-from tests.support import ROOT, write_csv
+from tests.support import ROOT, saved_weights, write_csv
 
 SECURE = {"privacy.noise": "secure"}
 WORDS = "my aunt in the hostel"
@@ -122,7 +122,18 @@ def exported(folder, config, options, rows):
 
 
 def has_guarantee(run, out):
-    return json.loads((fedmental.export(run, out=out) / "export.json").read_text())["guarantee"]
+    """Whether a plain export is written. If not, the way round must claim nothing."""
+    try:
+        fedmental.export(run, out=out)
+        is_written = True
+    except InputError as refusal:
+        is_written, message = False, str(refusal)
+    if not is_written:
+        assert "fedmental declare" in message
+        assert not out.exists()
+        fedmental.export(run, out=out, no_guarantee=True)
+    assert json.loads((out / "export.json").read_text())["guarantee"] == is_written
+    return is_written
 
 
 TRAINEE = next(n for n in range(60) if draw(0, "side", f"P{n}") < 0.7)
@@ -250,6 +261,14 @@ def test_a_drafted_schema_gives_no_guarantee_until_it_is_declared(tmp_path, capl
     assert (tmp_path / "schema.yaml").read_text() == draft + "public: true\n"
 
 
+def test_a_default_model_cannot_be_replayed_from_its_data_and_seed(tmp_path):
+    options = POSTS | {"data.path": write_csv(tmp_path / "a.csv", table(people("posts")))}
+    for name in "ab":
+        fedmental.run("posts/dp", options, out=tmp_path / name)
+    first, second = (saved_weights(tmp_path / name)["weight"] for name in "ab")
+    assert (first != second).all()
+
+
 def test_labels_are_declared_by_an_option_or_a_known_corpus(tmp_path):
     rows, options = people("posts"), {"features.encoder": None}
     assert not has_guarantee(trained(tmp_path / "a", "posts/dp", options, rows), tmp_path / "x")
@@ -297,26 +316,27 @@ def first_sum(monkeypatch, folder, config, options):
 
 
 @pytest.mark.parametrize("task", ["posts", "surveys"])
-@pytest.mark.parametrize("same", [None, True, False])
-def test_an_id_in_four_waves_has_one_clip_norm_or_no_guarantee(task, same, tmp_path, monkeypatch):
+@pytest.mark.parametrize("same", [True, False])
+def test_an_id_in_four_waves_has_one_clip_norm_if_it_is_one_person(
+    task, same, tmp_path, monkeypatch
+):
     (tmp_path / "schema.yaml").write_text(SCHEMA)
     options = POSTS if task == "posts" else {"data.schema": tmp_path / "schema.yaml"}
     sums = []
     for world, change in enumerate([{}, {"label": ""} if task == "posts" else {"ill": ""}]):
-        rows = table(changed(people(task), TRAINEE, change))
-        paths = [write_csv(tmp_path / str(world) / f"wave{n}.csv", rows) for n in range(4)]
+        waves = [people(task, seed=n) for n in range(4)]
+        for wave in waves:
+            wave[TRAINEE] = waves[0][TRAINEE] | change
+        paths = [write_csv(tmp_path / str(world) / f"{n}.csv", table(waves[n])) for n in range(4)]
         given = options | {"data.path": paths, "data.same_people": same}
         total, privacy = first_sum(monkeypatch, tmp_path / f"run{world}", f"{task}/dp", given)
         sums.append(total)
     moved = np.linalg.norm(sums[0] - sums[1])
     assert 0.3 < moved <= 1 + 1e-6 if same else moved > 1.2
-    assert privacy["undeclared"] == (["same_people"] if same is None else [])
-    assert has_guarantee(tmp_path / "run0", tmp_path / "export") == (same is not None)
+    assert privacy["undeclared"] == []
+    assert has_guarantee(tmp_path / "run0", tmp_path / "export")
     if same:
         assert fedmental.audit(tmp_path / "run0")["sensitivity_ratio"] <= 1
-    if same is None:
-        with pytest.raises(InputError, match=r"--data\.same_people false"):
-            fedmental.declare(tmp_path / "run0", confirm=True)
 
 
 def test_a_folder_of_surveys_is_audited(tmp_path):
