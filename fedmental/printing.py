@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fedmental.metrics.groups import FEWEST_IN_A_GROUP
+from fedmental.metrics.groups import FEWEST_IN_A_CLASS, FEWEST_IN_A_GROUP
 from fedmental.reports.comparison import score_tables
+from fedmental.reports.formatting import WITHHELD, epsilon_text, with_span
 
 _MOST_LINES, _MOST_COLUMNS = 40, 6
 _GROUP_SCORES = ("auroc", "sensitivity", "specificity", "mean_risk", "prevalence")
@@ -42,11 +43,10 @@ def print_scores(results: Sequence[dict[str, Any]]) -> None:
 
 def print_evaluation(result: dict[str, Any]) -> None:
     """Print the result of `evaluate` or `recalibrate`, beside the constant baseline's scores."""
-    unit = "users" if result["task"] == "posts" else "samples"
     columns = {"model": "test", "constant": "constant"}
     if "before" in result:
         columns = {"before": "before", "after": "test", "constant": "constant"}
-    title = f"Scores on {result['counts']['test']} {unit}"
+    title = f"Scores on {result['people']:,} people"
     print(f"{title:28}" + "".join(f"{name:>10}" for name in columns))
     for name, score in result["test"].items():
         is_idle = score == {"anls": result["test"]["accuracy"], "not_allowed": 0}.get(name)
@@ -55,7 +55,7 @@ def print_evaluation(result: dict[str, Any]) -> None:
                 f"{name:28}"
                 + "".join(f"{_shown(result[key].get(name)):>10}" for key in columns.values())
             )
-    print(f"The constant is {result['constant_from']}.")
+    print(f"The constant is {result['constant_from']}.", *result["notes"], sep="\n")
     for label, name in result.get("label_classes", {}).items():
         if label != name:
             print(f"The label {label!r} counts as {name!r}.")
@@ -91,27 +91,28 @@ def print_analysis(record: dict[str, Any]) -> None:
         print("The report has the whole table.")
     print(*record["notes"], sep="\n")
     if record["privacy"]:
-        print(
-            f"This spent an epsilon of {record['privacy']['epsilon']:.3g}. The intervals include "
-            "the noise."
-        )
+        epsilon = epsilon_text(record["privacy"]["epsilon"], record["privacy"])
+        print(f"This spent an epsilon of {epsilon}. The intervals include the noise.")
 
 
 def _print_groups(column: str, rows: list[dict[str, Any]]) -> None:
     print(f"By {column}, with 95% intervals:")
     for row in rows:
         if "withheld" in row:
-            print(
-                f"  Groups withheld, with under {FEWEST_IN_A_GROUP} people each: {row['withheld']}."
-            )
+            print(f"  Groups withheld: {row['withheld']}, for {row['target']}")
             continue
         print(f"  {row['group']} ({row['people']:,} people), {row['target']}")
         for name in _GROUP_SCORES:
             own = row[name]
-            text = (
-                f"{own['value']:.3f} ({own['low']:.3f} to {own['high']:.3f})" if own else "too few"
-            )
+            if not row["mean_risk"] and name in ("auroc", "mean_risk"):
+                continue  # The model gives no probabilities.
+            text = with_span(own["value"], (own["low"], own["high"])) if own else WITHHELD
             print(f"    {name:14}{text}")
+    if any("withheld" in row or not row["prevalence"] for row in rows):
+        print(
+            f"  Withheld are groups of under {FEWEST_IN_A_GROUP} people, figures on under "
+            f"{FEWEST_IN_A_CLASS} people of a class, and whatever would give those by subtraction."
+        )
 
 
 def _shown(score: float | None) -> str:

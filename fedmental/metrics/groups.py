@@ -1,8 +1,8 @@
 """Score a model within groups of people, with intervals, and see how well it is calibrated."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,12 @@ from scipy.stats import norm, rankdata
 
 from fedmental.metrics.decision import Array
 from fedmental.metrics.predictions import Predictions, Target
+from fedmental.metrics.withholding import withheld, withheld_in_all
 
 FEWEST_IN_A_GROUP = 20
 """The scores of a group with fewer people are withheld."""
-_FEWEST_IN_A_CLASS = 5
+FEWEST_IN_A_CLASS = 5
+"""So is whatever counts a group's cases, if it has fewer of them or of others."""
 _MOST_UNBANDED = 8
 _MOST_NAMED = 20
 _BANDS = 4
@@ -23,17 +25,20 @@ Estimate = dict[str, float] | None
 """A `value` and its 95% interval, `low` to `high`. None if there are too few people for it."""
 
 
-def banded(values: Iterable[str]) -> dict[str, str]:
+def banded(values: Iterable[str], people: Iterable[Hashable] | None = None) -> dict[str, str]:
     """Map each value to its group: itself, or for a column of many numbers, its quartile.
 
     In a column of many words, the rare ones share a group, since they may be people's own.
+    `people` says whose each value is, where somebody may have several rows.
     """
     given = list(values)
+    if people is not None:
+        given = [value for value, _ in set(zip(given, people, strict=True))]
     numbers = {one: _number(one) for one in set(given)}
     known = {one: number for one, number in numbers.items() if np.isfinite(number)}
     counts, has_many = Counter(given), len(numbers) - len(known) > _MOST_NAMED
     groups = {
-        one: "(other)" if has_many and counts[one] < _FEWEST_IN_A_CLASS else one for one in numbers
+        one: "(other)" if has_many and counts[one] < FEWEST_IN_A_CLASS else one for one in numbers
     }
     if len(known) <= _MOST_UNBANDED:
         return groups
@@ -55,19 +60,21 @@ def _number(text: str) -> float:
 def calibration_of(predictions: Predictions, target: Target) -> dict[str, Any]:
     """Compare predicted risks with what happened: overall, and in fifths of the people by risk."""
     risk, is_case = predictions.risk(target), predictions.is_case(target)
-    parts = min(5, len(risk) // FEWEST_IN_A_GROUP)
-    fifths = np.array_split(np.argsort(risk, kind="stable"), parts) if parts else []
+    _, firsts, person = np.unique(predictions.people, return_index=True, return_inverse=True)
+    usual = (np.bincount(person, risk) / np.bincount(person)).round(12)
+    parts = min(5, len(usual) // FEWEST_IN_A_GROUP)
+    fifths = np.array_split(np.lexsort((firsts, usual)), parts) if parts else []
     return {
         "mean_risk": float(risk.mean()),
         "prevalence": float(is_case.mean()),
         "brier": float(np.square(risk - is_case).mean()),
         "bins": [
             {
-                "people": len(rows),
-                "mean_risk": float(risk[rows].mean()),
-                "prevalence": float(is_case[rows].mean()),
+                "people": len(own),
+                "mean_risk": float(risk[np.isin(person, own)].mean()),
+                "prevalence": float(is_case[np.isin(person, own)].mean()),
             }
-            for rows in fifths
+            for own in fifths
         ],
     }
 
@@ -75,73 +82,140 @@ def calibration_of(predictions: Predictions, target: Target) -> dict[str, Any]:
 def group_rows(outcomes: Sequence[Predictions]) -> list[dict[str, Any]]:
     """Score each value of the `group` column, for each outcome's targets.
 
-    Groups that are too small share one row, which names none of them and has no scores.
+    Withheld groups share one row, which names none of them and has no scores.
     """
     rows: list[dict[str, Any]] = []
     for outcome in outcomes:
         groups = outcome.columns["group"]
-        people = outcome.columns["person"]
-        sizes = {name: len(set(people[groups == name])) for name in sorted(set(groups.tolist()))}
-        large = [name for name, size in sizes.items() if size >= FEWEST_IN_A_GROUP]
+        own = {name: outcome.take(groups == name) for name in sorted(set(groups.tolist()))}
+        hidden = withheld({name: one.people for name, one in own.items()}, FEWEST_IN_A_GROUP)
+        shown = {name: one for name, one in own.items() if name not in hidden}
+        rest = {None: outcome.take(np.isin(groups, list(hidden)))} if hidden else {}
+        uncounted = _uncounted(outcome, {**shown, **rest})
         for target in outcome.targets:
             rows += (
-                {"target": target.name, "group": name or "(blank)", "people": sizes[name]}
-                | _group_scores(outcome.take(groups == name), target)
-                for name in large
+                {"target": target.name, "group": name or "(blank)", "people": one.count_people()}
+                | _group_scores(one, target, (name, target) not in uncounted)
+                for name, one in shown.items()
             )
-            if len(large) < len(sizes):
-                rows.append({"target": target.name, "withheld": len(sizes) - len(large)})
+            if hidden:
+                rows.append({"target": target.name, "withheld": len(hidden)})
     return rows
 
 
-def _group_scores(own: Predictions, target: Target) -> dict[str, Estimate]:
-    is_case, is_flagged = own.is_case(target), own.is_flagged(target)
-    scores = {
-        "sensitivity": _wilson(is_flagged[is_case]),
-        "specificity": _wilson(~is_flagged[~is_case]),
+def _uncounted(outcome: Predictions, groups: dict[Any, Predictions]) -> set[tuple[Any, Target]]:
+    """Find the groups and targets whose cases must not be counted. None is the withheld groups.
+
+    Counts add up over groups and over classes, so whole rows of whole columns are withheld.
+    """
+    targets = outcome.targets
+    others = Target(outcome.outcome, tuple(set(outcome.classes) - set(targets[0].classes)))
+    classes = [*targets, others] if len(targets) == 1 else targets
+    met = {
+        target: {name: set(one.people[one.is_case(target)]) for name, one in groups.items()}
+        for target in classes
+        if outcome.is_case(target).any()
     }
-    # With a handful of cases, or of others, the prevalence would nearly name them.
-    has_both = None not in scores.values()
-    scores["prevalence"] = _wilson(is_case) if has_both else None
-    scores |= dict.fromkeys(("auroc", "mean_risk", "calibration_gap"))
-    if own.has_probabilities:
-        risk = own.risk(target)
-        scores["mean_risk"] = _mean(risk)
-        if has_both:
-            scores |= {"auroc": _auroc(risk, is_case), "calibration_gap": _mean(risk - is_case)}
+    if len(met) < 2:
+        return set(product(groups, targets))
+    names = groups.keys() & {None}
+    hidden = {one for one in met if min(map(len, met[one].values())) < FEWEST_IN_A_CLASS}
+    size = -1
+    while size < len(names) + len(hidden):
+        size = len(names) + len(hidden)
+        names = withheld_in_all([met[one] for one in hidden], FEWEST_IN_A_CLASS, names)
+        lines = [{one: met[one][name] for one in met} for name in names]
+        hidden = withheld_in_all(lines, FEWEST_IN_A_CLASS, hidden)
+    return {*product(names, hidden), *product(groups, set(targets) - met.keys())}
+
+
+def _group_scores(own: Predictions, target: Target, is_counted: bool) -> dict[str, Estimate]:
+    """An interval tells how many people are behind it, so the shares go or stay together."""
+    is_case, is_flagged, people = own.is_case(target), own.is_flagged(target), own.people
+    names = ("sensitivity", "specificity", "prevalence", "auroc", "mean_risk", "calibration_gap")
+    scores: dict[str, Estimate] = dict.fromkeys(names)
+    if is_counted:
+        scores["sensitivity"] = _share(is_flagged[is_case], people[is_case])
+        scores["specificity"] = _share(~is_flagged[~is_case], people[~is_case])
+        scores["prevalence"] = _share(is_case, people)
+    if not own.has_probabilities:
+        return scores
+    risk = own.risk(target)
+    scores["mean_risk"] = _mean(risk, people)
+    if is_counted:
+        scores["auroc"] = _auroc(risk, is_case, people)
+        scores["calibration_gap"] = _mean(risk - is_case, people)
+    elif min(own.count_people(is_case), own.count_people(~is_case)) >= FEWEST_IN_A_CLASS:
+        # AUROCs do not add up to the total's. But more digits, or the rule of three, would give
+        # away the number of cases.
+        area = _auroc(risk, is_case, people)
+        if 0 < area["value"] < 1:
+            scores["auroc"] = {name: round(value, 2) for name, value in area.items()}
     return scores
 
 
-def _wilson(hits: Array) -> Estimate:
-    """Return a share with Wilson's (1927) interval."""
-    count = len(hits)
-    if count < _FEWEST_IN_A_CLASS:
-        return None
+def effective_people(seeds: Sequence[Array]) -> float:
+    """Return Kish's effective sample size for a mean over rows, and then over seeds.
+
+    Each seed is an array that says whose each row is. A person is taken to fare alike in all
+    their rows and seeds, so no repeat adds anything.
+    """
+    weights = [np.full(len(people), 1 / len(people) / len(seeds)) for people in seeds]
+    return float(1 / (_by_person(np.concatenate(weights), np.concatenate(seeds)) ** 2).sum())
+
+
+def wilson_interval(share: float, people: float) -> tuple[float, float]:
+    """Return Wilson's (1927) 95% interval for a share. `people` need not be a whole number.
+
+    Unlike a bootstrap's, it has width even for ten hits in ten.
+    """
+    extra = _Z**2 / people
+    centre = (share + extra / 2) / (1 + extra)
+    half = np.sqrt(extra * share * (1 - share) + extra**2 / 4) / (1 + extra)
+    return max(float(centre - half), 0.0), min(float(centre + half), 1.0)
+
+
+def _by_person(values: Array, people: Array) -> Array:
+    return np.bincount(np.unique(people, return_inverse=True)[1], values)
+
+
+def _share(hits: Array, people: Array) -> Estimate:
     share = float(hits.mean())
-    middle = (share + _Z**2 / (2 * count)) / (1 + _Z**2 / count)
-    half = _Z * np.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2) / (1 + _Z**2 / count)
-    return {
-        "value": share,
-        "low": max(float(middle - half), 0),
-        "high": min(float(middle + half), 1),
-    }
+    low, high = wilson_interval(share, effective_people([people]))
+    return {"value": share, "low": low, "high": high}
 
 
-def _mean(values: Array) -> Estimate:
-    mean, half = float(values.mean()), _Z * float(values.std(ddof=1)) / len(values) ** 0.5
+def _variance(shifts: Array, people: Array) -> float:
+    """Return a mean's cluster-robust variance, from each row's part in its error."""
+    summed = _by_person(shifts, people)
+    return float(summed @ summed) * len(summed) / (len(summed) - 1)
+
+
+def _mean(values: Array, people: Array) -> Estimate:
+    mean = float(values.mean())
+    half = _Z * _variance((values - mean) / len(values), people) ** 0.5
     return {"value": mean, "low": mean - half, "high": mean + half}
 
 
-def _auroc(risk: Array, is_case: Array) -> Estimate:
-    """Return the AUROC, with DeLong's (1988) interval on the logit scale."""
+def _auroc(risk: Array, is_case: Array, people: Array) -> dict[str, float]:
+    """Return the AUROC, with DeLong's (1988) interval on the logit scale.
+
+    A person's rows are one cluster, as in Obuchowski (1997).
+    """
     ranks, cases, others = rankdata(risk), risk[is_case], risk[~is_case]
     above = (ranks[is_case] - rankdata(cases)) / len(others)
     below = 1 - (ranks[~is_case] - rankdata(others)) / len(cases)
     area = float(above.mean())
-    error = np.sqrt(above.var(ddof=1) / len(cases) + below.var(ddof=1) / len(others))
     if area in (0, 1):  # Perfect separation has no variance, so the rule of three stands in.
-        gap = 3 / min(len(cases), len(others))
+        gap = 3 / min(effective_people([people[side]]) for side in (is_case, ~is_case))
         return {"value": area, "low": max(area - gap, 0), "high": min(area + gap, 1)}
+    shifts = np.empty(len(risk))
+    shifts[is_case], shifts[~is_case] = (above - area) / len(cases), (below - area) / len(others)
+    variance = sum(_variance(shifts[side], people[side]) for side in (is_case, ~is_case))
+    # Somebody may be a case in one row and not in another.
+    as_case, as_other = (_by_person(shifts * side, people) for side in (is_case, ~is_case))
+    variance += 2 * float(as_case @ as_other) * len(as_case) / (len(as_case) - 1)
+    error = np.sqrt(max(variance, 0))
     odds = area / (1 - area) * np.exp(np.array([-_Z, _Z]) * error / (area * (1 - area)))
     low, high = (odds / (1 + odds)).tolist()
     return {"value": area, "low": low, "high": high}

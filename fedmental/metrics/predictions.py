@@ -64,6 +64,10 @@ class Predictions:
         """Whose each row is."""
         return self.columns.get("person", np.arange(len(self)))
 
+    def count_people(self, rows: Array | slice = slice(None)) -> int:
+        """Count the different people in these rows, or in all."""
+        return len(np.unique(self.people[rows]))
+
     @property
     def has_probabilities(self) -> bool:
         """Whether each class has a probability. Generated answers and counts have none."""

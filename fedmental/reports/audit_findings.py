@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from fedmental.reports.formatting import epsilon_text
+
 NOT_ATTACKED = "not attacked"
 _SENSITIVITY_TOLERANCE = 1e-4  # For floating point's own error.
 
@@ -68,7 +70,8 @@ def _verdict(audit: dict[str, Any]) -> Iterator[str]:
     if (bound or 0) > claimed or breaks_sensitivity(ratio or 0) or differences:
         yield "The audit found that this run's guarantee does not hold."
     else:
-        yield f"The audit found no sign that the epsilon of {claimed:.3g} is wrong."
+        epsilon = epsilon_text(claimed, audit)
+        yield f"The audit found no sign that the epsilon of {epsilon} is wrong."
 
 
 def _recovery(audit: dict[str, Any]) -> Iterator[str]:
@@ -113,11 +116,11 @@ def _epsilon(audit: dict[str, Any]) -> str:
     if claimed is None:
         return "The run has no privacy guarantee."
     if bound is None:
-        return f"The claimed epsilon of {claimed:.3g} was {NOT_ATTACKED}."
+        return f"The claimed epsilon of {epsilon_text(claimed, audit)} was {NOT_ATTACKED}."
     verdict = "which is within" if bound <= claimed else "which BREAKS"
     text = (
         f"Canaries show that epsilon is at least {bound:.2f}, at 95% confidence, {verdict} the "
-        f"claim of {claimed:.3g}."
+        f"claim of {epsilon_text(claimed, audit)}."
     )
     if audit.get("epsilon_assumption"):
         text += f" This assumes that {audit['epsilon_assumption']}."

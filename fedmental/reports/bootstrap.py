@@ -31,7 +31,7 @@ class Bootstrap:
     def __init__(self, tested: Iterable[Predictions]) -> None:
         people: set[bytes] = set()
         for predictions in tested:
-            people.update(predictions.columns["id"].tolist())
+            people.update(predictions.people.tolist())
         self._people = np.array(sorted(people))
         self._places: WeakKeyDictionary[Predictions, Array] = WeakKeyDictionary()
         random = np.random.default_rng(0)
@@ -42,7 +42,7 @@ class Bootstrap:
     def places(self, predictions: Predictions) -> Array:
         """Return the number of each row's person."""
         if predictions not in self._places:
-            places = np.searchsorted(self._people, predictions.columns["id"])
+            places = np.searchsorted(self._people, predictions.people)
             self._places[predictions] = places.astype(np.int32)
         return self._places[predictions]
 
@@ -104,9 +104,7 @@ class _OutcomeScorer:
         if "anls" in columns:
             self._credit = _summing(np.zeros(len(predictions), dtype=int), 1, columns["anls"])
         targets = predictions.targets if ranked and predictions.has_probabilities else []
-        self._rankings = {
-            one: _ranking(predictions.is_case(one), predictions.risk(one)) for one in targets
-        }
+        self._rankings = {one: _ranking(predictions, one) for one in targets}
 
     def __call__(self, weights: Array) -> Draws:
         weights = weights.astype(np.float32)
@@ -175,8 +173,9 @@ class _Placements:
         return (self._auroc + case_shifts / cases + other_shifts / others).clip(0, 1)
 
 
-def _ranking(is_case: Array, risk: Array) -> _Ranking | _Placements:
-    is_large = min(is_case.sum(), (~is_case).sum()) >= _MANY
+def _ranking(predictions: Predictions, target: Target) -> _Ranking | _Placements:
+    is_case, risk = predictions.is_case(target), predictions.risk(target)
+    is_large = min(map(predictions.count_people, (is_case, ~is_case))) >= _MANY
     return _Placements(is_case, risk) if is_large else _Ranking(is_case, risk)
 
 

@@ -53,8 +53,10 @@ def privacy_caveats(study: StudyResults) -> list[str]:
     """List the assumptions that the runs' epsilons rest on, each once."""
     ledgers = [result["privacy"] for result in _results(study) if result["privacy"]]
     caveats = list(dict.fromkeys(text for ledger in ledgers for text in ledger.get("warnings", ())))
-    total = total_spent(_results(study)) if len(ledgers) > 1 else None
-    return [total_in_words(total), *caveats] if total else caveats
+    # A setting that lost on validation has spent its epsilon all the same.
+    tried = [run.result for cell in study.tried for run in cell.runs]
+    total = total_spent(tried) if sum(bool(one["privacy"]) for one in tried) > 1 else None
+    return [total_in_words(total), *caveats] if total and total["runs"] > 1 else caveats
 
 
 def data_warnings(study: StudyResults) -> list[str]:

@@ -14,10 +14,10 @@ from fedmental.metrics.predictions import Predictions, Target, concatenate
 from fedmental.reports.bootstrap import Bootstrap, Draws, mean_draws, percentile_interval
 from fedmental.reports.comparability import model_key, people_key, site_options
 from fedmental.reports.comparison import find_runs, run_labels, trust_of
+from fedmental.reports.formatting import SIMULATED, epsilon_label, epsilon_text, is_simulated
 from fedmental.reports.intervals import Interval
-from fedmental.reports.predictions import LEAST_PEOPLE, count_people
 from fedmental.reports.seeds import Seed
-from fedmental.runs.folder import CONFIG, RESULT, STUDY, FinishedRun, read_json
+from fedmental.runs.folder import AUDIT, CONFIG, RESULT, STUDY, FinishedRun, read_json
 
 
 @dataclass(eq=False)
@@ -86,7 +86,7 @@ class Cell:
         shown = [
             predictions
             for predictions in self.predictions
-            if predictions.outcome not in self.withheld
+            if predictions.outcome not in self.withheld["outcome"]
         ]
         return list(dict.fromkeys(one for predictions in shown for one in predictions.targets))
 
@@ -127,18 +127,10 @@ class Cell:
         return as_list(self.config["data"].get("left_out"))
 
     @cached_property
-    def withheld(self) -> set[str]:
-        """The sources and outcomes whose scores would be those of one small site."""
-        sites_of: dict[str, set[str]] = {}
-        large = set()
-        for seed in self.seeds.values():
-            for site, tested in seed.by_site.items():
-                if count_people(tested) >= LEAST_PEOPLE:
-                    large.add(site)
-                for predictions in tested:
-                    for part in {predictions.outcome, *predictions.columns.get("source", ())}:
-                        sites_of.setdefault(part, set()).add(site)
-        return {part for part, sites in sites_of.items() if len(sites) == 1 and not sites & large}
+    def withheld(self) -> dict[str, set[str]]:
+        """Each `site`, `source` and `outcome` whose scores some seed must withhold."""
+        each = [seed.withheld for seed in self.seeds.values()]
+        return {kind: set().union(*(own[kind] for own in each)) for kind in each[0]}
 
     @property
     def is_protected(self) -> bool:
@@ -161,6 +153,16 @@ class Cell:
         return self.config["privacy"]["epsilon"]
 
     @property
+    def is_simulated(self) -> bool:
+        """Whether it has an epsilon, but seeded noise."""
+        return is_simulated(self.first["privacy"])
+
+    @property
+    def epsilon_text(self) -> str:
+        """Its epsilon, as the report prints it."""
+        return epsilon_text(self.epsilon, self.first["privacy"], "g")
+
+    @property
     def epsilon_replace(self) -> float | None:
         """Its epsilon for one person's data replaced, which alone compares across trusts."""
         return self.first["privacy"] and self.first["privacy"].get("epsilon_replace")
@@ -177,7 +179,7 @@ class Cell:
         name = ", ".join(parts) if self.axes else self.first["name"]
         if self.site_model not in ("joint", *name.split()):
             name += f", {self.site_model}"
-        return f"{name}, {self.trust}" if self.trust else name
+        return f"{name}, {self.trust}{SIMULATED * self.is_simulated}" if self.trust else name
 
     @cached_property
     def model(self) -> str:
@@ -204,9 +206,21 @@ class Cell:
         """The mean validation score, or zero if none is stored, as when sites train alone."""
         return self.mean("validation") if self.scores("validation") else 0.0
 
+    @property
+    def audit(self) -> Any:
+        """The stored audit, if any, with the run's kind of noise."""
+        audit = self.extra(AUDIT)
+        return audit and audit | {"noise": (self.first["privacy"] or {}).get("noise")}
+
     def extra(self, name: str) -> Any:
         """Return the stored audit or explanation of the first run that has that file."""
         return next(filter(None, (run.extra(name) for run in self.runs)), None)
+
+
+def simulated_mark(cells: Collection[Cell]) -> str:
+    """Return what follows the word "epsilon" where it stands for all of these settings'."""
+    marks = {cell.is_simulated for cell in cells if cell.trust}
+    return " (some simulated)" if len(marks) > 1 else SIMULATED * any(marks)
 
 
 class Cohort:
@@ -298,6 +312,8 @@ def read_study(folder: PathLike) -> StudyResults:
         )
     manifest = read_json(Path(folder, STUDY)) if Path(folder, STUDY).exists() else {}
     tried = _as_planned(runs, folder, manifest) if manifest else _by_config(runs, folder)
+    for cell in tried:
+        cell.label = epsilon_label(cell.label, cell.first["privacy"])
     return StudyResults(_best_on_validation(tried), tried, manifest)
 
 
@@ -319,7 +335,7 @@ def _as_planned(runs: list[FinishedRun], folder: PathLike, manifest: dict[str, A
 def _by_config(runs: list[FinishedRun], folder: PathLike) -> list[Cell]:
     """Group runs whose configs differ only in seed and fold.
 
-    A run that repeats another's seed and fold is no new evidence, so it gets a cell of its own.
+    A run that repeats another's seed and fold tests no new people, so it gets a cell of its own.
     """
     cells: dict[Any, Cell] = {}
     seen = set()

@@ -8,7 +8,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatt
 
 from fedmental.reports import plot_style
 from fedmental.reports.baselines import best_open, non_private_baseline
-from fedmental.reports.cells import Cell, StudyResults
+from fedmental.reports.cells import Cell, StudyResults, simulated_mark
 from fedmental.reports.cost_tables import drift
 from fedmental.reports.files import Chart
 
@@ -24,14 +24,14 @@ def _epsilon_axis(panel: Any, cells: Sequence[Cell]) -> dict[Cell, float]:
     if len({cell.trust for cell in places}) == 1:
         ticks = sorted(set(places.values()))
         panel.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
-        panel.set_xlabel("Epsilon")
+        panel.set_xlabel(f"Epsilon{simulated_mark(places)}")
         return places
     replaced = {cell: cell.epsilon_replace or np.nan for cell in places}
     known = [value for value in replaced.values() if np.isfinite(value)] or [1.0]
     is_wide = max(known) > 10 * min(known)
     panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)) if is_wide else MaxNLocator(6))
     panel.xaxis.set_major_formatter("{x:g}")
-    panel.set_xlabel("Epsilon, one person replaced")
+    panel.set_xlabel(f"Epsilon{simulated_mark(places)}, one person replaced")
     return replaced
 
 

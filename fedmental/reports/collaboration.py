@@ -27,7 +27,7 @@ def way_name(cell: Cell) -> str:
     """Name the way in which a setting's sites collaborate, such as "Federated" or "Alone"."""
     if cell.site_model == "alone":
         return "Alone"
-    privacy = f"epsilon {cell.epsilon:g}, {cell.trust} trust" if cell.trust else ""
+    privacy = f"epsilon {cell.epsilon_text}, {cell.trust} trust" if cell.trust else ""
     if cell.left_out:
         return "Trained on the others only" + (f" ({privacy})" if privacy else "")
     name = f"Private ({privacy})" if privacy else _SETTINGS.get(cell.setting, "Prompted")
@@ -52,7 +52,7 @@ class Way:
 
     @property
     def is_private(self) -> bool:
-        """Whether a site that joins this way has a guarantee."""
+        """Whether a site that joins this way has an epsilon, simulated or not."""
         return bool(self.first.trust) and not self.first.left_out
 
     @cached_property

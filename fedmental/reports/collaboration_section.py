@@ -17,6 +17,7 @@ from fedmental.reports.formatting import (
     NOT_TESTABLE,
     NOTHING,
     WITHHELD,
+    WITHHELD_NOTE,
     counted,
     has_spread,
     number,
@@ -32,7 +33,6 @@ from fedmental.reports.gains import (
     Gain,
     verdict_of,
 )
-from fedmental.reports.predictions import LEAST_PEOPLE
 
 MEAN = "Mean over sites"
 _CAP = "Training people a site"
@@ -44,8 +44,7 @@ _NOTE = (
     f"{NOT_TESTABLE}. The interval is a paired bootstrap over people: it leaves out the luck of "
     "training and of noise, and is not corrected for the number of sites. A verdict needs "
     f"{LEAST_CASES} people of the rarer class. The mean weighs sites equally, is of one kind of "
-    "score, and leaves out sites with too few people unless most are such. Sites of under "
-    f"{LEAST_PEOPLE} test people are withheld."
+    f"score, and leaves out sites with too few people unless most are such. {WITHHELD_NOTE}"
 )
 
 
@@ -211,7 +210,7 @@ def _note(joining: Joining, shown: int, ways: int, has_too_few: bool) -> Iterato
         yield f"With under {LEAST_CASES} people of the rarer class, no bar is drawn."
     withheld = len(joining.sites) - shown
     if withheld:
-        yield f"Withheld, with under {LEAST_PEOPLE} test people: {counted(withheld, 'site')}."
+        yield f"Withheld: {counted(withheld, 'site')}. {WITHHELD_NOTE}"
     if shown > _MOST_SITES:
         yield (
             f"Only the {_MOST_SITES} largest of {shown:,} sites are drawn. The others still "
@@ -280,7 +279,7 @@ def _sentence(way: Way) -> str:
     lead = _lead(way)
     mean = way.mean
     if mean is None:
-        return f"{lead}, {_CANNOT_TELL}: every site has under {LEAST_PEOPLE} test people."
+        return f"{lead}, {_CANNOT_TELL}: every site is withheld. {WITHHELD_NOTE}"
     if not mean.is_testable:
         return (
             f"{lead}, {_CANNOT_TELL}: it is {NOT_TESTABLE} by macro-F1, since at each site one of "
@@ -296,7 +295,7 @@ def _sentence(way: Way) -> str:
 
 def _privacy(way: Way) -> str:
     cell = way.first
-    return f"privacy (epsilon {cell.epsilon:g}, {cell.trust} trust)" if cell.trust else ""
+    return f"privacy (epsilon {cell.epsilon_text}, {cell.trust} trust)" if cell.trust else ""
 
 
 def _lead(way: Way) -> str:
@@ -340,7 +339,7 @@ def _counts(sites: Counter[str]) -> str:
         f"{unclear:,} {'is' if unclear == 1 else 'are'} unclear",
     ]
     if withheld:
-        parts.append(f"{withheld:,} {'is' if withheld == 1 else 'are'} too small to show")
+        parts.append(f"{withheld:,} {'is' if withheld == 1 else 'are'} withheld")
     return f"of {counted(sites.total(), 'site')}, {', '.join(parts[:-1])} and {parts[-1]}"
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from fedmental.config.settings import PathLike
 from fedmental.errors import InputError
+from fedmental.reports.formatting import epsilon_label, epsilon_text
 from fedmental.runs.folder import RESULT, FinishedRun, read_run
 
 POSTS_SCORES = {
@@ -68,7 +69,8 @@ def score_tables(results: Sequence[dict[str, Any]], labels: Sequence[str]) -> li
                     result["data"]["checksum"],
                     *map(result.get, ("seed", "counts", "constant")),
                 ]
-                groups.setdefault(repr(same), []).append((label, result))
+                shown_label = epsilon_label(label, result["privacy"])
+                groups.setdefault(repr(same), []).append((shown_label, result))
         shown = [result for group in groups.values() for _, result in group]
         if all(
             (one["test"] or {}).get("anls") == (one["test"] or {}).get("accuracy") for one in shown
@@ -95,15 +97,13 @@ def _lines(group: Sequence[tuple[str, dict[str, Any]]], keys: Sequence[str]) -> 
 
 
 def _parts(result: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """The whole test set, then its named mixes, or else its sources if there are several.
-
-    A source that is a small site is withheld.
-    """
+    """The whole test set, then any named mixes, or else several sources, that are not withheld."""
     sources = result.get("by_source", {})
     parts = result.get("test_sets") or (sources if len(sources) > 1 else {})
     small = [name for name, site in (result.get("by_site") or {}).items() if not site["test"]]
-    shown = {f", on {name}": part for name, part in parts.items() if name not in small}
-    return {"": result, **shown}
+    if any(parts[name]["test"] for name in small if name in parts):
+        parts = {}  # An older run stored a small site's scores as a source's.
+    return {"": result, **{f", on {name}": part for name, part in parts.items() if part["test"]}}
 
 
 def _privacy(result: dict[str, Any]) -> str:
@@ -111,15 +111,16 @@ def _privacy(result: dict[str, Any]) -> str:
     if not privacy:
         return "none"
     whose = "the joint model's " if result.get("site_model") == "personal" else ""
-    return f"{whose}epsilon {privacy['epsilon']:.3g}{when_replaced(privacy)}, {trust_of(privacy)}"
+    epsilon = epsilon_text(privacy["epsilon"], privacy)
+    return f"{whose}epsilon {with_replaced(epsilon, privacy)}, {trust_of(privacy)}"
 
 
-def when_replaced(privacy: dict[str, Any]) -> str:
-    """Word the epsilon for one person replaced. It is empty where that is the same epsilon."""
+def with_replaced(epsilon: str, privacy: dict[str, Any]) -> str:
+    """Follow a formatted epsilon with that for one person replaced, where the two differ."""
     replaced = privacy.get("epsilon_replace")
     if replaced is None or privacy["trust"] == "local":
-        return ""
-    return f" ({replaced:.3g} for one person replaced)"
+        return epsilon
+    return f"{epsilon} ({replaced:.3g} for one person replaced)".replace(") (", "; ")
 
 
 def trust_of(privacy: dict[str, Any]) -> str:

@@ -15,9 +15,9 @@ from fedmental.reports.audit_findings import (
 )
 from fedmental.reports.cells import Cell, StudyResults
 from fedmental.reports.files import Table
-from fedmental.reports.formatting import NOTHING, number
+from fedmental.reports.formatting import NOTHING, WITHHELD, epsilon_text, number
 from fedmental.reports.screening import calibration_error
-from fedmental.runs.folder import AUDIT, EXPLANATION
+from fedmental.runs.folder import EXPLANATION
 
 _AUDITED = {
     "claimed_epsilon": "Epsilon claimed",
@@ -46,8 +46,8 @@ def cost_table(study: StudyResults) -> Table:
             [
                 cell.label,
                 " / ".join(map(str, cell.first["counts"].values())),
-                f"{fmean(updates):,.0f}" if updates else "withheld",
-                do_filesizeformat(fmean(sent)) if sent else "withheld",
+                f"{fmean(updates):,.0f}" if updates else WITHHELD,
+                do_filesizeformat(fmean(sent)) if sent else WITHHELD,
                 number(calibration_error(cell)),
             ]
         )
@@ -59,6 +59,8 @@ def cost_table(study: StudyResults) -> Table:
     if is_sent:
         titles.append("traffic")
         notes.append("Bytes are what would travel if each client were a device of its own.")
+    if any(WITHHELD in row[2:] for row in rows):
+        notes.append("With secure noise, traffic is withheld: it would tell how many were sampled.")
     if is_scored:
         titles.append("calibration error")
         notes.append(
@@ -78,7 +80,7 @@ def cost_table(study: StudyResults) -> Table:
 
 def audit_tables(study: StudyResults) -> Iterator[Table]:
     """Tabulate what attacks recovered, if any run was audited."""
-    stored = {cell.label: cell.extra(AUDIT) for cell in study.cells}
+    stored = {cell.label: cell.audit for cell in study.cells}
     audits = {label: measured(audit) for label, audit in stored.items() if audit}
     if not audits:
         return
@@ -111,6 +113,8 @@ def _audited(audit: dict[str, Any], key: str) -> str:
     text = number(value, ".2f")
     if value is None:
         return NOT_ATTACKED if key.endswith(("_recovery", "_lower_bound")) else text
+    if key == "claimed_epsilon":
+        return epsilon_text(value, audit, ".2f")
     if key == "sensitivity_ratio" and breaks_sensitivity(value):
         return f"{value:.4f} (BROKEN)"
     if key == "epsilon_lower_bound" and value > (audit["claimed_epsilon"] or math.inf):

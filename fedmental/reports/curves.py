@@ -53,9 +53,12 @@ def _at_or_above(risk: Array, thresholds: Array) -> Array:
     return len(risk) - np.searchsorted(np.sort(risk), thresholds)
 
 
-def reliability(is_case: Array, risk: Array, seeds: int) -> tuple[Array, Array]:
-    """Return the mean risk and the observed share of cases, in bins of equally many people."""
-    rarer = min(is_case.sum(), (~is_case).sum()) / seeds
+def reliability(is_case: Array, risk: Array, repeats: float) -> tuple[Array, Array]:
+    """Return the mean risk and the observed share of cases, in bins of equally many people.
+
+    `repeats` is how many rows stand for one person of one seed.
+    """
+    rarer = min(is_case.sum(), (~is_case).sum()) / repeats
     bins = int(np.clip(rarer // _CASES_A_BIN, 3, _MOST_BINS))
     observed, claimed = calibration_curve(is_case, risk, n_bins=bins, strategy="quantile")
     return claimed, observed
@@ -122,7 +125,8 @@ def _calibration(panel: Any, lines: list[_Line]) -> Lines:
     for line in lines:
         is_case = np.concatenate([predictions.is_case(line.target) for predictions in line.seeds])
         risk = np.concatenate([predictions.risk(line.target) for predictions in line.seeds])
-        claimed, observed = curves.reliability(is_case, risk, len(line.seeds))
+        repeats = len(risk) / fmean(one.count_people() for one in line.seeds)
+        claimed, observed = curves.reliability(is_case, risk, repeats)
         (drawn[line.label],) = panel.plot(claimed, observed, marker=".", **line.style)
         top = max(top, claimed.max(), observed.max())
     top = min(1.0, 1.1 * top)

@@ -9,6 +9,7 @@ from statistics import fmean
 import numpy as np
 
 from fedmental.metrics.decision import Array
+from fedmental.metrics.groups import effective_people
 from fedmental.metrics.predictions import Predictions, pool_shared
 from fedmental.reports import bootstrap, intervals
 from fedmental.reports.baselines import (
@@ -19,7 +20,15 @@ from fedmental.reports.baselines import (
 )
 from fedmental.reports.cells import Cell, Cohort, StudyResults
 from fedmental.reports.files import CAVEAT, Table
-from fedmental.reports.formatting import NOT_TESTABLE, NOTHING, number, p_value, span, with_span
+from fedmental.reports.formatting import (
+    NOT_TESTABLE,
+    NOTHING,
+    epsilon_text,
+    number,
+    p_value,
+    span,
+    with_span,
+)
 from fedmental.reports.intervals import Interval
 from fedmental.reports.seeds import Seed
 
@@ -100,7 +109,7 @@ class Difference:
         """
         steps = [_one_persons_worth(pool_shared(seed.predictions)) for seed in self.ours]
         people = [self._people(seed) for seed in self.ours]
-        gain = intervals.effective_people(people) / fmean(map(len, people))
+        gain = effective_people(people) / fmean(map(len, people))
         return _UNSEEN_PEOPLE * fmean(steps) / gain < margin
 
     def _people(self, seed: Seed) -> Array:
@@ -198,8 +207,8 @@ def _same_people(ours: Sequence[Predictions], theirs: Sequence[Predictions]) -> 
 
 
 def _same_ids(one: Predictions, two: Predictions) -> bool:
-    ours = one.columns["id"]
-    theirs = two.columns["id"]
+    ours = one.people
+    theirs = two.people
     return np.array_equal(ours, theirs) or np.array_equal(np.sort(ours), np.sort(theirs))
 
 
@@ -207,9 +216,9 @@ def _one_persons_worth(tested: Sequence[Predictions]) -> float:
     """About how far macro-F1 moves with the answer for one person of the rarest class."""
     worths = []
     for predictions in tested:
-        sizes = predictions.matrix.sum(axis=1)
-        sizes = sizes[sizes > 0]
-        worths.append(1 / (len(tested) * len(sizes) * sizes.min()))
+        truths = predictions.columns["truth"]
+        sizes = [predictions.count_people(truths == number) for number in np.unique(truths)]
+        worths.append(1 / (len(tested) * len(sizes) * min(sizes)))
     return max(worths)
 
 
@@ -249,7 +258,10 @@ def _cost_table(study: StudyResults, costs: dict[Cell, Difference | None]) -> Ta
     headings += ["Equivalent", "95% over seeds", _MACRO_F1, _EPSILON, CAVEAT]
     rows = []
     for cell, found in costs.items():
-        row = {"Run": cell.label, _EPSILON: number(cell.epsilon_replace, ".3g")}
+        row = {
+            "Run": cell.label,
+            _EPSILON: epsilon_text(cell.epsilon_replace, cell.first["privacy"]),
+        }
         if found:
             p = p_value(found.equivalence_p(margin))
             row |= _compared(found) | {"Against": found.other.label, "p": p, equivalence: p}

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from fedmental.reports.audit_findings import audit_summary, baseline_name, measured
 from fedmental.reports.baselines import best_open, has_same_blocks, non_private_baseline
 from fedmental.reports.cells import Cell, Cohort, StudyResults
-from fedmental.reports.comparison import when_replaced
+from fedmental.reports.comparison import with_replaced
 from fedmental.reports.differences import Difference, cost, why_no_cost
 from fedmental.reports.formatting import NOT_TESTABLE, has_spread, span
 from fedmental.reports.screening import screening
-from fedmental.runs.folder import AUDIT
 
 TRUSTS = {
     "central": "a trusted server",
@@ -40,7 +39,7 @@ def findings(study: StudyResults) -> Iterator[Finding]:
             cell = _best_rival(rivals, cohort)
             sentences.append(" ".join(_about(lead, cell, study)))
         yield " ".join(_opening(cohort)), sentences
-    audit = study.cells[0].extra(AUDIT) if len(study.cells) == 1 else None
+    audit = study.cells[0].audit if len(study.cells) == 1 else None
     if audit:
         yield "What attacks found:", audit_summary(audit)
 
@@ -89,8 +88,10 @@ def _jobs_among(cells: Sequence[Cell]) -> Iterator[tuple[str, Sequence[Cell]]]:
             ends.append(epsilons[-1])  # Local noise seldom works at the smallest epsilon.
         for end in ends:
             alike = [cell for cell in own if (cell.epsilon or 0) == end]
-            replaced = when_replaced(alike[0].first["privacy"])
-            yield f"At epsilon {end:g}{replaced}, with {words}", alike
+            for text in dict.fromkeys(cell.epsilon_text for cell in alike):  # Secure or simulated.
+                rivals = [cell for cell in alike if cell.epsilon_text == text]
+                epsilon = with_replaced(text, rivals[0].first["privacy"])
+                yield f"At epsilon {epsilon}, with {words}", rivals
 
 
 def _about(lead: str, cell: Cell, study: StudyResults) -> Iterator[str]:
@@ -106,7 +107,7 @@ def _about(lead: str, cell: Cell, study: StudyResults) -> Iterator[str]:
             yield from _cost(found, study.margin)
         else:
             yield f"Its cost is not measured: {why_no_cost(cell, cohort)}."
-    audit = cell.extra(AUDIT)
+    audit = cell.audit
     if audit and measured(audit)["label_recovery"] is not None and len(study.cells) > 1:
         yield (
             f"The server read {audit['label_recovery']:.0%} of labels, where "

@@ -9,11 +9,12 @@ import numpy as np
 
 from fedmental.metrics.decision import Array
 from fedmental.metrics.predictions import Predictions, Target
+from fedmental.metrics.withholding import FEWEST_SCORED
 from fedmental.reports.bootstrap import Bootstrap, Draws, known_mean, percentile_interval
 from fedmental.reports.cells import Cell
 from fedmental.reports.formatting import NOT_TESTABLE, WITHHELD, has_spread
 from fedmental.reports.intervals import Interval
-from fedmental.reports.predictions import LEAST_PEOPLE, count_people
+from fedmental.reports.predictions import count_people
 from fedmental.reports.seeds import Seed, scores_of
 
 METRICS = {"auroc": "AUROC", "macro_f1": "macro-F1"}
@@ -129,8 +130,9 @@ class Baseline:
         self._whole_sites: dict[tuple[Seed, str], _Tested] = {}
 
     def gain(self, joined: Cell, site: str) -> Gain | None:
-        """Return what a site gains by joining, or None if no seed has enough of its people."""
-        pairs = self._pairs(joined, site)
+        """Return what a site gains by joining, or None if it is withheld."""
+        is_withheld = any(site in cell.withheld["site"] for cell in (joined, self.cell))
+        pairs = {} if is_withheld else self._pairs(joined, site)
         if not pairs:
             return None
         metric = "macro_f1"
@@ -161,7 +163,7 @@ class Baseline:
             seed = joined.seeds[number]
             alone = self.cell.seeds[number]
             ours = _shared(seed.by_site.get(site, []), alone.by_site.get(site, []))
-            if count_people(ours) >= LEAST_PEOPLE:
+            if count_people(ours) >= FEWEST_SCORED:
                 pairs[number] = (self._tested(seed, site, ours), self._alone(alone, site, ours))
         return pairs
 
@@ -200,14 +202,14 @@ def is_comparable(joined: Cell, alone: Cell) -> bool:
 def _facts(predictions: Predictions) -> set[tuple[bytes, str, str]]:
     columns = predictions.columns
     truths = np.array(predictions.classes, dtype=object)[columns["truth"]]
-    return set(zip(columns["id"].tolist(), columns["site"], truths, strict=True))
+    return set(zip(predictions.people.tolist(), columns["site"], truths, strict=True))
 
 
 def _shared(tested: Sequence[Predictions], others: Sequence[Predictions]) -> list[Predictions]:
     """The rows of people whom the others tested on the same outcome."""
-    people = {predictions.outcome: predictions.columns["id"] for predictions in others}
+    people = {predictions.outcome: predictions.people for predictions in others}
     parts = [
-        predictions.take(np.isin(predictions.columns["id"], people[predictions.outcome]))
+        predictions.take(np.isin(predictions.people, people[predictions.outcome]))
         for predictions in tested
         if predictions.outcome in people
     ]
@@ -225,8 +227,8 @@ def _cases(seeds: Sequence[Sequence[Predictions]]) -> float:
             for target in predictions.targets:
                 cases, others = sides.setdefault(target, (set(), set()))
                 is_case = predictions.is_case(target)
-                cases.update(predictions.columns["id"][is_case].tolist())
-                others.update(predictions.columns["id"][~is_case].tolist())
+                cases.update(predictions.people[is_case].tolist())
+                others.update(predictions.people[~is_case].tolist())
     rarer = [min(len(cases), len(others)) for cases, others in sides.values() if cases and others]
     if rarer:
         return median(rarer)

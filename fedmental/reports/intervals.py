@@ -25,27 +25,6 @@ def mean_interval(values: Sequence[float], reach: Interval = (-np.inf, np.inf)) 
     return float(low), float(high)
 
 
-def wilson_interval(share: float, people: float) -> Interval:
-    """Return Wilson's 95% interval for a share. `people` need not be a whole number.
-
-    Unlike a bootstrap's, it has width even for ten hits in ten.
-    """
-    extra = stats.norm.ppf(0.975) ** 2 / people
-    centre = (share + extra / 2) / (1 + extra)
-    half = np.sqrt(extra * share * (1 - share) + extra**2 / 4) / (1 + extra)
-    return max(float(centre - half), 0.0), min(float(centre + half), 1.0)
-
-
-def effective_people(seeds: Sequence[Any]) -> float:
-    """Return Kish's effective sample size for a mean over seeds that share some people.
-
-    Each seed is an array of its people's numbers. A person is taken to fare alike in every seed.
-    """
-    weights = [np.full(len(people), 1 / len(people) / len(seeds)) for people in seeds]
-    by_person = np.bincount(np.concatenate(seeds), np.concatenate(weights))
-    return float(1 / (by_person**2).sum())
-
-
 def equivalence_p(differences: Sequence[float], margin: float) -> float | None:
     """Return the larger p-value of two one-sided t-tests that the mean is beyond the margin."""
     if len(differences) < 2:

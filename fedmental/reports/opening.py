@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fedmental.reports import plot_style
 from fedmental.reports.baselines import best_open, has_same_blocks
-from fedmental.reports.cells import Cell, Cohort, StudyResults
+from fedmental.reports.cells import Cell, Cohort, StudyResults, simulated_mark
 from fedmental.reports.differences import cost
 from fedmental.reports.files import Chart
 
@@ -48,8 +48,8 @@ def _scores(cell: Cell) -> str:
 def _private(cells: list[Cell], cohort: Cohort) -> Iterator[str]:
     cell = min(cells, key=lambda one: (not one.is_joint, one.epsilon, -one.validation))
     lead = (
-        f"At an epsilon of {cell.epsilon:g}, where a smaller epsilon means that one person's data "
-        f"changes the model less, {cell.label} {_scores(cell)}"
+        f"At an epsilon of {cell.epsilon_text}, where a smaller epsilon means that one person's "
+        f"data changes the model less, {cell.label} {_scores(cell)}"
     )
     found = cost(cell, cohort) if cell.is_joint else None
     if found and found.is_testable:
@@ -77,7 +77,7 @@ def overview(study: StudyResults) -> Chart:
     panel.axvline(cells[0].mean("constant", "macro_f1"), color="grey", linestyle=":")
     panel.set_yticks(range(len(cells)), [plot_style.shortened(cell.label, 50) for cell in cells])
     panel.set(xlim=(0, 1), ylim=(len(cells) - 0.5, -0.5), xlabel="Macro-F1 on test people")
-    note = "Orange squares have an epsilon, and blue dots have none."
+    note = f"Orange squares have an epsilon{simulated_mark(cells)}, and blue dots have none."
     if has_intervals:
         note += " A line is the 95% interval: the range that other test people might give."
     note += " The dotted line is the commonest answer."

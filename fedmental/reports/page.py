@@ -21,6 +21,7 @@ from fedmental.reports.curves import curve_charts
 from fedmental.reports.differences import difference_tables
 from fedmental.reports.files import Chart, Table, export
 from fedmental.reports.findings import TRUSTS, findings
+from fedmental.reports.formatting import is_simulated
 from fedmental.reports.group_costs import group_cost_tables
 from fedmental.reports.opening import overview, summary
 from fedmental.reports.participant_flow import flow_tables
@@ -75,7 +76,10 @@ def report(folder: PathLike) -> Path:
         warnings=caveats.data_warnings(study),
         parts=shown,
         images=images,
-        ledgers=[one | {"trust": trust_of(one)} for one in privacies if one],
+        ledgers=[
+            one | {"trust": trust_of(one)} for one in privacies if one and not is_simulated(one)
+        ],
+        is_simulated=any(map(is_simulated, privacies)),
         is_open=any(not cell.trust for cell in study.cells),
         settings={cell.setting for cell in study.cells},
         site_models={cell.site_model for cell in study.cells},

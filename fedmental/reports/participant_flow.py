@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fedmental.metrics.predictions import Predictions, concatenate
+from fedmental.metrics.predictions import concatenate
 from fedmental.reports.cells import Cell, StudyResults
 from fedmental.reports.files import Table
-from fedmental.reports.formatting import NOTHING
+from fedmental.reports.formatting import NOTHING, WITHHELD
 from fedmental.runs.folder import LABEL
 
 _SIDES = {"train": "Training", "validation": "Validation", "test": "Test"}
@@ -60,19 +60,18 @@ def _flow_rows(cells: Sequence[Cell]) -> Iterator[list[str]]:
     seeds = {(at, frozenset(seed.folds)): seed for cell in cells for at, seed in cell.seeds.items()}
     tested = concatenate(predictions for seed in seeds.values() for predictions in seed.predictions)
     totals = [_range([result["counts"].get(side) for result in results]) for side in _SIDES]
-    ever = sum(_people(predictions) for predictions in tested)
+    ever = sum(predictions.count_people() for predictions in tested)
     who = "all samples" if cells[0].metric == "anls" else "everybody"
     yield ["", who, *totals, f"{ever:,}" if tested else NOTHING]
     for predictions in tested:
+        if any(predictions.outcome in cell.withheld["outcome"] for cell in cells):
+            yield [predictions.outcome, "each class", *[WITHHELD] * (len(_SIDES) + 1)]
+            continue
         for number, name in enumerate(predictions.classes):
             own = predictions.take(predictions.columns["truth"] == number)
             counts = [_class_counts(cells, predictions.outcome, side, name) for side in _SIDES]
             who = f"{name} (at risk)" if name in predictions.at_risk else name
-            yield [predictions.outcome, who, *counts, f"{_people(own):,}"]
-
-
-def _people(predictions: Predictions) -> int:
-    return len(np.unique(predictions.columns["id"]))
+            yield [predictions.outcome, who, *counts, f"{own.count_people():,}"]
 
 
 def _class_counts(cells: Sequence[Cell], outcome: str, side: str, name: str) -> str:
@@ -89,9 +88,11 @@ def _class_counts(cells: Sequence[Cell], outcome: str, side: str, name: str) -> 
             own = [
                 predictions for predictions in cell.predictions if predictions.outcome == outcome
             ]
-            counts += [int(np.isin(one.columns["truth"], one.numbers([name])).sum()) for one in own]
+            counts += [
+                one.count_people(np.isin(one.columns["truth"], one.numbers([name]))) for one in own
+            ]
     if not counts:
-        return "withheld"
+        return WITHHELD
     return _range(counts)
 
 

@@ -17,9 +17,6 @@ from fedmental.metrics.outcomes import empty_predictions, shared_outcomes
 from fedmental.metrics.predictions import Columns, Predictions
 from fedmental.runs.folder import PREDICTIONS, FinishedRun, schema_files
 
-LEAST_PEOPLE = 5
-"""The scores of a group or a site with fewer test people are withheld."""
-
 _CARRIED = ("source", "site", "group", "file_label", "anls", "probability")
 # What keeps a spreadsheet from running a cell as a formula.
 _APOSTROPHE = re.compile(r"^'(?=[=+@\t\r-])")
@@ -27,7 +24,7 @@ _APOSTROPHE = re.compile(r"^'(?=[=+@\t\r-])")
 
 def count_people(tested: Iterable[Predictions]) -> int:
     """Count the different people, each of whom may have answered several outcomes."""
-    return len({person for predictions in tested for person in predictions.columns["id"].tolist()})
+    return len({person for predictions in tested for person in predictions.people.tolist()})
 
 
 def as_read(name: str) -> str:
@@ -131,7 +128,7 @@ def _filled(outcome: Predictions, columns: Columns) -> Predictions:
     classes = outcome.classes
     numbers = {as_read(name): number for number, name in enumerate(classes)}
     allowed = {"": NOT_ALLOWED} | numbers
-    own = {name: columns[name] for name in ("id", *_CARRIED) if name in columns}
+    own = {name: columns[name] for name in _CARRIED if name in columns} | {"person": columns["id"]}
     own["truth"] = np.array([numbers[text] for text in columns["label"]], dtype=np.int32)
     own["prediction"] = np.array([allowed[text] for text in columns["prediction"]], dtype=np.int32)
     scores = [f"score_{name}" for name in classes]

@@ -11,8 +11,17 @@ from fedmental.reports.cells import Cell, StudyResults
 from fedmental.reports.collaboration import way_name
 from fedmental.reports.comparison import BASELINES, TASKS
 from fedmental.reports.files import Table
-from fedmental.reports.formatting import NOT_TESTABLE, NOTHING, WITHHELD, mean, number, span
-from fedmental.reports.predictions import LEAST_PEOPLE, count_people
+from fedmental.reports.formatting import (
+    NOT_TESTABLE,
+    NOTHING,
+    WITHHELD,
+    WITHHELD_NOTE,
+    mean,
+    number,
+    span,
+)
+from fedmental.reports.group_costs import GROUPS_NOTE, shown_groups
+from fedmental.reports.predictions import as_read, count_people
 from fedmental.reports.seeds import Seed, scores_of
 
 
@@ -139,7 +148,7 @@ def _by_source_and_outcome(study: StudyResults) -> Iterator[Table]:
     score = "The score is ANLS for surveys and macro-F1 for posts. " if has_anls else ""
     note = f"{score}A part's constant answer is the commonest in training for that part."
     if any(WITHHELD in row[2:] for row in rows):
-        note += f" Sites of under {LEAST_PEOPLE} test people are withheld."
+        note += f" {WITHHELD_NOTE}"
     headings = ["Run", "Part", "Score", "Accuracy", "Constant answer's score"]
     headings += ["Macro-F1", "Constant answer's macro-F1"]
     repeats = set() if has_anls else {"Score", "Constant answer's score"}
@@ -147,7 +156,11 @@ def _by_source_and_outcome(study: StudyResults) -> Iterator[Table]:
 
 
 def _part_row(cell: Cell, key: str, name: str) -> list[str]:
-    if name in cell.withheld:
+    if key == "test_sets":  # Only the run knows who is in them.
+        is_withheld = not all(run.result[key].get(name, {}).get("test") for run in cell.runs)
+    else:
+        is_withheld = as_read(name) in cell.withheld[key.removeprefix("by_")]
+    if is_withheld:
         return [cell.label, name, *[WITHHELD] * 5]
     seeds = cell.seeds.values()
     baseline = "constant" if cell.metric == "anls" else "source_only"
@@ -181,7 +194,7 @@ def _part_scores(seed: Seed, key: str, name: str) -> dict[str, float]:
 
 def _stored_scores(seed: Seed, key: str, name: str, part: str) -> dict[str, float]:
     def stored(metric: str) -> float | None:
-        return seed.stored(lambda result: result[key].get(name, {}).get(part, {}).get(metric))
+        return seed.stored(lambda result: (result[key].get(name, {}).get(part) or {}).get(metric))
 
     found = {metric: stored(metric) for metric in ("anls", "accuracy", "macro_f1")}
     return {metric: value for metric, value in found.items() if value is not None}
@@ -214,10 +227,7 @@ def _by_group(study: StudyResults) -> Iterator[Table]:
         return
     has_anls = any(cell.metric == "anls" for cell in grouped)
     score = "The score is ANLS for surveys and macro-F1 for posts. " if has_anls else ""
-    note = (
-        f"{score}Test rows of all seeds together, with a bootstrap over people. Groups of under "
-        f"{LEAST_PEOPLE} people are withheld."
-    )
+    note = f"{score}Test rows of all seeds together, with a bootstrap over people. {GROUPS_NOTE}"
     headings = ["Run", "Group", "People", "Score", "95% interval"]
     headings += ["Macro-F1", "Macro-F1, 95% interval", "Sensitivity", "Specificity"]
     repeats = set() if has_anls else {"Score", "95% interval"}
@@ -231,16 +241,11 @@ def _has_groups(cell: Cell) -> bool:
 
 
 def _group_rows(cell: Cell, study: StudyResults) -> Iterator[list[str]]:
-    tested = cell.all_seeds_predictions()
-    for group in sorted(
-        {group for predictions in tested for group in predictions.columns["group"]}
-    ):
-        own = where(tested, "group", group)
-        people = count_people(own)
-        shown = [WITHHELD, "", WITHHELD, "", NOTHING, NOTHING]
-        if people >= LEAST_PEOPLE:
-            shown = _group_scores(own, cell, study)
-        yield [cell.label, group or "(none given)", str(people), *shown]
+    for group, own in shown_groups(cell.all_seeds_predictions()).items():
+        shown = [WITHHELD, WITHHELD, "", WITHHELD, "", NOTHING, NOTHING]
+        if own:
+            shown = [str(count_people(own)), *_group_scores(own, cell, study)]
+        yield [cell.label, group or "(none given)", *shown]
 
 
 def _group_scores(own: Sequence[Predictions], cell: Cell, study: StudyResults) -> list[Any]:
@@ -273,7 +278,7 @@ def _site_note(cells: Sequence[Cell]) -> Iterator[str]:
         yield "All are means over seeds."
     if any(cell.site_model == "personal" for cell in cells):
         yield "Lean is how far a site's personal model leans on the joint one, from 0 to 1."
-    yield f"Sites of under {LEAST_PEOPLE} test people are withheld."
+    yield WITHHELD_NOTE
 
 
 def _sites(cell: Cell) -> list[str]:
@@ -294,7 +299,7 @@ def _row(cell: Cell, site: str) -> list[str]:
     ours = [_test_scores(seed, site) for seed in seeds]
     constant = [fold.get("constant") for fold in folds]
     scores = [NOTHING, WITHHELD, NOTHING, NOTHING, NOTHING]
-    if any(ours):
+    if any(ours) and site not in cell.withheld["site"]:
         scores = [_mean(ours, "auroc")]
         for metric in ("macro_f1", "anls"):
             scores += [_mean(ours, metric), _mean(constant, metric)]
@@ -305,7 +310,7 @@ def _test_scores(seed: Seed, site: str) -> Scores | None:
     if not seed.is_pooled:
         return seed.stored_sites[site][0]["test"]
     tested = seed.by_site.get(site, [])
-    return scores_of(tested) if count_people(tested) >= LEAST_PEOPLE else None
+    return scores_of(tested) if tested else None
 
 
 def _mean(each: Sequence[Scores | None], key: str) -> str:

@@ -4,18 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
+import numpy as np
+
 from fedmental.metrics.decision import Array
-from fedmental.metrics.predictions import Predictions, Target, pool_shared
+from fedmental.metrics.groups import effective_people, wilson_interval
+from fedmental.metrics.predictions import Predictions, Target, concatenate, pool_shared
 from fedmental.metrics.ranking import curve_areas
 from fedmental.reports.cells import Cell, Cohort, StudyResults
 from fedmental.reports.files import Table
 from fedmental.reports.formatting import NOTHING, with_span
-from fedmental.reports.intervals import (
-    Interval,
-    binned_calibration,
-    effective_people,
-    wilson_interval,
-)
+from fedmental.reports.intervals import Interval, binned_calibration
 from fedmental.reports.score_tables import marked_label
 
 
@@ -121,12 +119,12 @@ def screening_tables(study: StudyResults) -> Iterator[Table]:
 
 def _screening_row(cell: Cell, target: Target, cohort: Cohort) -> list[str]:
     seeds = cell.predictions_on(target)
-    cases = fmean(predictions.is_case(target).sum() for predictions in seeds)
+    cases = fmean(one.count_people(one.is_case(target)) for one in seeds)
     found = screening(cell, target, cohort)
     return [
         target.name,
         marked_label(cell),
-        f"{_count(cases)} of {_count(fmean(map(len, seeds)))}",
+        f"{_count(cases)} of {_count(fmean(one.count_people() for one in seeds))}",
         *map(_shown, (found.sensitivity, found.specificity, found.precision)),
         with_span(auroc(cell, target), cohort.interval(cell, target)),
     ]
@@ -145,8 +143,8 @@ def confusion_tables(study: StudyResults) -> Iterator[Table]:
     """Tabulate the confusion matrices, in one table for each set of classes."""
     rows_of: dict[tuple[str, ...], list[list[str]]] = {}
     for cell in study.cells:
-        for predictions in cell.all_seeds_predictions():
-            if predictions.outcome not in cell.withheld:
+        for predictions in concatenate(map(_weighted_by_person, cell.predictions)):
+            if predictions.outcome not in cell.withheld["outcome"]:
                 rows_of.setdefault(predictions.classes, []).extend(
                     _confusion_rows(cell, predictions)
                 )
@@ -163,6 +161,12 @@ def confusion_tables(study: StudyResults) -> Iterator[Table]:
             csv_only={"No allowed answer"} if all(row[-1] == "0" for row in rows) else set(),
             grouped=2,
         )
+
+
+def _weighted_by_person(predictions: Predictions) -> Predictions:
+    """Share each person out over their rows."""
+    _, person, rows = np.unique(predictions.people, return_inverse=True, return_counts=True)
+    return predictions.with_columns(weight=1 / rows[person])
 
 
 def _confusion_rows(cell: Cell, predictions: Predictions) -> Iterator[list[str]]:

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from math import isclose
 from statistics import fmean
 from typing import Any
 
 from fedmental.metrics.predictions import Predictions, commonest, concatenate, split_by
 from fedmental.metrics.scores import known, score
+from fedmental.metrics.withholding import withheld_parts
 from fedmental.reports.predictions import as_read, read_predictions
 from fedmental.runs.folder import FinishedRun
 
@@ -48,6 +50,20 @@ class Seed:
     def by_site(self) -> dict[str, list[Predictions]]:
         """The test predictions at each site."""
         return split_by(self.predictions, "site")
+
+    @cached_property
+    def withheld(self) -> dict[str, set[str]]:
+        """Each `site`, `source` and `outcome` to withhold, whatever an older run stored of it."""
+        return withheld_parts(
+            row
+            for one in self.predictions
+            for row in zip(
+                one.people.tolist(),
+                *(one.columns.get(name, repeat("")) for name in ("site", "source")),
+                repeat(one.outcome),
+                strict=False,
+            )
+        )
 
     @cached_property
     def stored_sites(self) -> dict[str, list[dict[str, Any]]]:
@@ -120,7 +136,9 @@ def _constant_score(run: FinishedRun, tested: Sequence[Predictions], metric: str
     """
     stored = run.result["constant"].get(metric)
     parts = {as_read(name): part["constant"] for name, part in run.result["by_outcome"].items()}
-    if metric != "macro_f1" or not isclose(stored, fmean(one[metric] for one in parts.values())):
+    if metric != "macro_f1" or None in parts.values():  # No older run withheld a part.
+        return stored
+    if not isclose(stored, fmean(one[metric] for one in parts.values())):
         return stored
     guesses = [one.baseline(_guess(run, one, parts[one.outcome]["accuracy"])) for one in tested]
     return score(guesses)[metric]

@@ -1,7 +1,8 @@
 """A run's test scores, whole and in parts, each beside the constant answer's."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,39 @@ from fedmental.data.surveys.partition import SurveySplit
 from fedmental.data.surveys.survey import Sample, Topic
 from fedmental.metrics.predictions import Predictions, commonest
 from fedmental.metrics.scores import POSTS_TEST, SURVEY_TEST, Scores, score
+from fedmental.metrics.withholding import FEWEST_SCORED, withheld_parts
+
+
+def without_small_parts(scores: dict[str, Any], split: Split | SurveySplit) -> dict[str, Any]:
+    """Withhold the scores of small sites, sources and outcomes, and those that would give them."""
+    if isinstance(split, Split):
+        rows = [(at, user.site, user.source, "") for at, user in enumerate(split.test)]
+        return withhold(scores, withheld_parts(rows))
+    places = [
+        (one.respondent.person, one.respondent.site, one.topic.survey.name, one.topic.name)
+        for one in split.test
+    ]
+    hidden = withheld_parts(places)
+    mixes = {
+        name
+        for name, own in split.test_sets.items()
+        if len({places[at][0] for at in own}) < FEWEST_SCORED
+        or any(places[at][2] in hidden["source"] for at in own)
+    }
+    return withhold(scores, hidden | {"test_sets": mixes})
+
+
+def withhold(scores: dict[str, Any], hidden: Mapping[str, Set[str]]) -> dict[str, Any]:
+    """Put None for the scores of these parts, and for their test people's class counts."""
+    scores = deepcopy(scores)
+    for kind, names in hidden.items():
+        parts = scores.get(kind if kind == "test_sets" else f"by_{kind}", {})
+        for name in names & parts.keys():
+            parts[name] |= dict.fromkeys(parts[name].keys() & {"test", "constant", "source_only"})
+    for name in hidden["outcome"] & scores["class_counts"].keys():
+        counts = scores["class_counts"][name]
+        counts["test"] = dict.fromkeys(counts["test"])
+    return scores
 
 
 def posts_scores(predictions: Predictions, constant: str) -> dict[str, Scores]:

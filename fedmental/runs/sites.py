@@ -12,6 +12,7 @@ from tqdm import tqdm
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from fedmental.metrics.decision import Decision
+from fedmental.metrics.withholding import FEWEST_SCORED
 from fedmental.runs.folder import SITES
 from fedmental.runs.stored_model import write_decisions, write_model
 from fedmental.training.site_models import adapt
@@ -19,8 +20,6 @@ from fedmental.training.state import get_weights, set_weights
 from fedmental.training.task import Task
 
 log = logging.getLogger(__name__)
-
-FEWEST_SCORED = 5  # With fewer test people, a site's scores would tell of each.
 
 
 class SitedTask(Task, Protocol):

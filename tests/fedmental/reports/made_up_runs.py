@@ -25,7 +25,7 @@ def risks(truths, skill=2.0, seed=0):
 
 
 def write_run(folder, truths, probabilities, ids=None, classes=CLASSES, columns=None, **options):
-    """`options` are `name`, `setting`, `seed`, `epsilon`, `trust` and sections of the config."""
+    """`options` are `name`, `setting`, `seed`, `epsilon`, `trust`, `noise` and config sections."""
     answers = probabilities.argmax(axis=1)
     ids = range(len(truths)) if ids is None else ids
     rows = [
@@ -52,6 +52,7 @@ def write_run(folder, truths, probabilities, ids=None, classes=CLASSES, columns=
 def write_folder(folder, rows, result, name=None, setting="centralized", seed=0, **sections):
     epsilon = sections.pop("epsilon", None)
     trust = sections.pop("trust", "central")
+    noise = sections.pop("noise", "seeded")
     config = {
         "name": name or folder.name,
         "setting": setting,
@@ -70,8 +71,9 @@ def write_folder(folder, rows, result, name=None, setting="centralized", seed=0,
         "trust": trust,
         "delta": 1e-5,
         "unit": "user",
-        "noise": "seeded",
-        "warnings": ["The noise is seeded."],
+        "noise": noise,
+        "warnings": ["The noise is seeded."] if noise == "seeded" else [],
+        "releases": [{"epsilon": epsilon, "count": 1}],
     }
     whole = {
         "format": 2,

@@ -16,7 +16,7 @@ ROWS = st.tuples(st.integers(0, 2), st.integers(-1, 2), st.integers(0, 6), st.in
 
 def answers_of(truths, predictions, outcome="", classes=("a", "b"), **columns):
     ids = np.arange(len(truths)).astype("S8")
-    own = {"id": ids, "truth": np.array(truths), "prediction": np.array(predictions)}
+    own = {"person": ids, "truth": np.array(truths), "prediction": np.array(predictions)}
     return Predictions(outcome, classes, classes[-1:], own | columns)
 
 

@@ -20,6 +20,7 @@ from fedmental.reports.collaboration_section import (
 )
 from fedmental.reports.differences import difference_tables
 from fedmental.reports.findings import findings
+from fedmental.reports.participant_flow import flow_tables
 from fedmental.reports.score_tables import part_tables, site_tables
 from fedmental.reports.screening import confusion_tables, screening_tables
 from tests.fedmental.reports.made_up_runs import people, records, risks, write_folder
@@ -86,8 +87,8 @@ def test_the_private_way_leads_and_is_said_to_hurt_though_pooling_helps(tmp_path
     write(tmp_path / "4", BETTER, "personal", **PRIVATE)
     ((opening, (pooled,)),) = joining_findings(joinings(tmp_path))
     assert opening.startswith(
-        "With privacy (epsilon 1, distributed trust), joining hurts: of 3 sites, 0 gain, 3 lose "
-        "and 0 are unclear. Mean AUROC is"
+        "With privacy (epsilon 1 (simulated), distributed trust), joining hurts: of 3 sites, "
+        "0 gain, 3 lose and 0 are unclear. Mean AUROC is"
     )
     assert "then made personal, joining helps: of 3 sites, 3 gain" in opening
     assert pooled.startswith("By pooling the data, with no guarantee, joining helps:")
@@ -130,10 +131,11 @@ def test_the_mean_leaves_out_small_and_one_class_sites(tmp_path):
     well = BETTER[sites == "well"].argmax(axis=1)
     assert rows["well"]["Scored by"] == "macro-F1"
     assert rows["well"]["Joined"] == f"{metrics.f1_score([0] * 30, well, average='macro'):.3f}"
-    assert (rows["tiny"]["Verdict"], rows["tiny"]["Joined"]) == ("withheld", "n/a")
+    for site in ("tiny", "one case"):
+        assert (rows[site]["Verdict"], rows[site]["Joined"]) == ("withheld", "n/a")
     assert rows[MEAN]["Sites"] == "3 of 6"
     assert rows[MEAN]["Difference"] == f"{np.mean([gap(BETTER, sites == s) for s in 'abc']):.3f}"
-    assert "1 is too small to show. Mean AUROC over 3 of them" in answer(tmp_path)
+    assert "2 are withheld. Mean AUROC over 3 of them" in answer(tmp_path)
 
 
 def test_without_probabilities_the_score_is_macro_f1_and_a_constant_is_not_testable(tmp_path):
@@ -268,6 +270,7 @@ def write_surveys(folder, scores, model):
     """A file for each site, of which `tiny` has four people who answer two outcomes."""
     outcomes = {"big/mood": range(200), "big/sleep": range(200, 400)}
     outcomes |= {"tiny/mood": range(4), "tiny/sleep": range(4, 8)}
+    outcomes |= {"next/mood": range(30)}
     rows = []
     for name, own in outcomes.items():
         site, outcome = name.split("/")
@@ -280,9 +283,9 @@ def write_surveys(folder, scores, model):
     unused = dict.fromkeys(comparison.SURVEY_SCORES, 0.5)
     stored = {"samples": 8, "test": unused, "constant": unused}
     write_folder(folder, rows, stored | {"task": "surveys"}, sites={"model": model})
-    parts = {"by_source": dict.fromkeys(("big", "tiny"), stored)}
+    parts = {"by_source": dict.fromkeys(("big", "next", "tiny"), stored)}
     parts["by_outcome"] = dict.fromkeys(outcomes, stored)
-    sites = {"big": stored, "tiny": stored | {"test": None, "constant": None}}
+    sites = {"big": stored, "next": stored, "tiny": stored | {"test": None, "constant": None}}
     amend(folder, site_model=model, by_site=sites, **parts)
 
 
@@ -296,8 +299,13 @@ def test_a_surveys_site_is_a_mean_over_outcomes_and_a_small_one_shows_nowhere(tm
     study = read_study(tmp_path)
     parts = records(part_tables(study), "parts")
     withheld = {row["Part"] for row in parts if row["Macro-F1"] == "withheld"}
-    assert withheld == {"tiny", "tiny/mood", "tiny/sleep"}
-    terminal = comparison.score_tables([study.cells[0].first], ["alone"])
-    for tables in (list(screening_tables(study)), list(confusion_tables(study)), terminal):
+    assert withheld == {"tiny", "tiny/mood", "tiny/sleep", "next", "next/mood"}
+    sites = records(site_tables(study), "sites")
+    assert {row["Site"] for row in sites if row["Macro-F1"] == "withheld"} == {"tiny", "next"}
+    flow = [row for row in records(flow_tables(study), "flow") if row["Outcome"] in withheld]
+    assert {row["Test"] for row in flow} == {"withheld"}
+    for tables in (list(screening_tables(study)), list(confusion_tables(study))):
         assert "big" in repr(tables)
         assert "tiny" not in repr(tables)
+        assert "next" not in repr(tables)
+    assert ", on " not in repr(comparison.score_tables([study.cells[0].first], ["alone"]))

@@ -36,7 +36,7 @@ def test_the_cost_is_against_the_baseline_and_the_best_open_model_stands_beside(
     low, high = map(float, row["95% interval"].split(" to "))
     assert low < gap < high < -0.03
     assert (row["p, against no difference"], row["Equivalent"]) == ("0.002", "no")
-    assert row["Epsilon, one person replaced"] == "2.5"
+    assert row["Epsilon, one person replaced"] == "2.5 (simulated)"
     assert "Against baseline" in said
     assert "The best open model on validation is best" in said
     beside = {row["Run"]: row for row in records(difference_tables(study), "best-open")}

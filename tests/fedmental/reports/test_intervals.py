@@ -18,9 +18,7 @@ def test_subgroups_and_small_ones_withheld(small_run, tmp_path):
     head, *rows = made_up_posts(200)
     rows = [[*row, "Rare" if int(row[0][6:]) < 4 else "Many"] for row in rows]
     path = write_csv(tmp_path / "posts.csv", [[*head, "site"], *rows])
-    folder, result = small_run(
-        "posts/centralized", {"data.path": path, "data.group_column": "Site"}
-    )
+    folder, _ = small_run("posts/centralized", {"data.path": path, "data.group_column": "Site"})
     with (folder / "predictions.csv").open("a") as file:
         file.write("u0,control,control,1,0,posts.csv,control,rare\n")
     (folder / "checksums.json").unlink()
@@ -28,4 +26,4 @@ def test_subgroups_and_small_ones_withheld(small_run, tmp_path):
     groups = {
         row["Group"]: row["Score"] for row in read_csv(folder / "report-files" / "groups.csv")
     }
-    assert groups == {"many": f"{result['test']['macro_f1']:.3f}", "rare": "withheld"}
+    assert groups == {"many": "withheld", "rare": "withheld"}

@@ -6,8 +6,9 @@ from sklearn.calibration import calibration_curve
 
 from fedmental.reports import curves
 from fedmental.reports.cells import read_study
+from fedmental.reports.differences import difference_tables
 from fedmental.reports.participant_flow import flow_tables
-from fedmental.reports.score_tables import part_tables
+from fedmental.reports.score_tables import part_tables, score_tables
 from fedmental.reports.screening import calibration_error, confusion_tables, screening_tables
 from tests.fedmental.reports.made_up_runs import people, records, risks, write_run
 
@@ -100,10 +101,25 @@ def test_the_flow_counts_events_and_leaves_a_gap_for_what_is_withheld(tmp_path):
 
 
 def test_subgroups_have_scikit_learns_macro_f1(tmp_path):
-    groups = np.array(["few"] * 4 + ["odd", "even"] * 98)
+    groups = np.array(["few"] * 4 + ["odd", "even"] * 80 + ["next"] * 36)
     write_run(tmp_path / "run", TRUTHS, SCORES, columns={"group": groups.tolist()})
     rows = {row["Group"]: row for row in records(part_tables(read_study(tmp_path)), "groups")}
     own = groups == "odd"
     expected = metrics.f1_score(TRUTHS[own], ANSWERS[own], average="macro")
     assert rows["odd"]["Macro-F1"] == f"{expected:.3f}"
-    assert not any("0." in cell for cell in rows["few"].values())
+    for name in ("few", "next"):
+        assert not any(letter.isdigit() for cell in rows[name].values() for letter in cell)
+
+
+def test_repeating_each_row_changes_no_count_and_no_interval(tmp_path):
+    found = []
+    for times in (1, 30):
+        rows = np.tile(np.arange(len(TRUTHS)), times)
+        columns = {"group": np.array(["few"] * 10 + ["odd", "even"] * 95)[rows].tolist()}
+        folder = tmp_path / str(times)
+        write_run(folder / "open", TRUTHS[rows], SCORES[rows], rows, columns=columns)
+        write_run(folder / "dp", TRUTHS[rows], risks(TRUTHS, 1)[rows], rows, epsilon=1)
+        study = read_study(folder)
+        makers = (score_tables, screening_tables, confusion_tables, part_tables, difference_tables)
+        found.append([table.rows for make in makers for table in make(study)])
+    assert found[0] == found[1]
