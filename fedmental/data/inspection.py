@@ -138,8 +138,8 @@ def _item_lines(items: list[dict[str, Any]], surveys: list[str]) -> list[str]:
 
 def _survey_lines(summary: dict[str, Any]) -> list[str]:
     counted = f"{summary['respondents']:,} respondents"
-    if summary["people"] < summary["respondents"]:
-        counted = f"{summary['people']:,} people in {summary['respondents']:,} rows"
+    if summary["people"] < summary["rows"]:
+        counted = f"{summary['people']:,} people in {summary['rows']:,} rows"
     return [
         f"{counted}, {summary['samples']:,} samples",
         *(

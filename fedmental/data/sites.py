@@ -47,29 +47,6 @@ class SiteNames:
         return self._names[key]
 
 
-class SiteBook:
-    """Collects one site for each id of a file, and refuses a second."""
-
-    def __init__(self, names: SiteNames) -> None:
-        self.sites: dict[str, str] = {}
-        self._names = names
-        self._places: dict[str, str] = {}
-
-    def note(self, person: str, cell: object, place: str) -> str:
-        """Record a row's site, and return it. `person` is empty where the row has no id."""
-        site = self._names.of(cell, place)
-        if not person:
-            return site
-        first_place = self._places.setdefault(person, place)
-        if self.sites.setdefault(person, site) != site:
-            raise InputError(
-                f"{place}: this id is at another site at {first_place}. Give each person one "
-                "site. If each site numbers its own people, put the site's name in their ids, or "
-                "give a file a site."
-            )
-        return site
-
-
 def made_up_sites(settings: SiteSettings, seed: int) -> Callable[[str, str], str]:
     """Return a function that assigns a person to a simulated site, by their key and label.
 

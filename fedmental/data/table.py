@@ -34,6 +34,7 @@ from fedmental.data.table_formats import (
     json_records,
     read_stat_file,
 )
+from fedmental.data.totals import without_totals
 from fedmental.errors import InputError
 
 _OTHER_FORMATS = set(
@@ -49,6 +50,7 @@ class Table:
     `rows` are numbered as an editor shows them, in `unit`s, and are as wide as `header`.
 
     `parts` is SurveyMonkey's second header row, and `variables` are a statistics package's.
+    `under_blank` collects the numbers of the rows that follow a blank one.
     """
 
     header: list[str]
@@ -57,23 +59,26 @@ class Table:
     separator: str = ""
     parts: list[str] = field(default_factory=list)
     variables: list[Variable] = field(default_factory=list)
+    under_blank: set[int] = field(default_factory=set)
 
 
 @contextmanager
 def open_data(
     path: Path, expected: Collection[str], settings: DataSettings, notes: Notes
 ) -> Iterator[Table]:
-    """Open a path of `--data.path` as a table, through the user's own reader if there is one."""
+    """Open a path of `--data.path` as a table of people's rows, by the user's reader if any."""
     sheet = settings.sheet
     encoding = settings.encoding
     if not settings.reader:
         with open_table(path, expected, notes, sheet=sheet, encoding=encoding) as table:
-            yield table
+            rows = without_totals(table.rows, len(table.header), table.under_blank, notes)
+            yield replace(table, rows=rows)
         return
     if sheet or encoding != DataSettings.encoding:
         notes.warnings.append("--data.sheet and --data.encoding do nothing with --data.reader.")
-    header, rows = read_rows(settings.reader, path)
-    yield Table(header, _body(enumerate(rows, 1), header, f"{path}, row", notes), "row")
+    header, cells = read_rows(settings.reader, path)
+    rows = _body(enumerate(cells, 1), header, f"{path}, row", notes)
+    yield Table(header, without_totals(rows, len(header), (), notes), "row")
 
 
 @contextmanager
@@ -113,7 +118,8 @@ def _below_header(
     rows: Iterator[Row], path: Path, keys: set[str], notes: Notes, unit: str
 ) -> Table:
     """Find the header among the first rows, and return the table that starts there."""
-    head = [row for row in islice(rows, HEADER_SEARCH_ROWS) if any(map(cell_text, row[1]))]
+    under_blank: set[int] = set()
+    head = list(_filled(islice(rows, HEADER_SEARCH_ROWS), under_blank))
     if not head:
         raise InputError(f"{path}: the file is empty. It needs a header row, then the data.")
     position = header_position(head, keys)
@@ -125,8 +131,17 @@ def _below_header(
         parts = [cell_text(cell) for cell in below.pop(0)[1]]
         notes.drop("extra header rows")
         header += [""] * (len(parts) - len(header))
-    body = _body(chain(below, rows), header, f"{path}, {unit}", notes, parts)
-    return Table(header, body, unit, parts=parts)
+    body = _body(chain(below, _filled(rows, under_blank)), header, f"{path}, {unit}", notes, parts)
+    return Table(header, body, unit, parts=parts, under_blank=under_blank)
+
+
+def _filled(rows: Iterable[Row], under_blank: set[int]) -> Iterator[Row]:
+    """Skip the blank rows, and add the number after each to `under_blank`."""
+    for number, cells in rows:
+        if any(map(cell_text, cells)):
+            yield number, cells
+        else:
+            under_blank.add(number + 1)
 
 
 def _body(

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from fedmental.config.settings import DataSettings, PathLike, as_list
+from fedmental.data.authors import is_trait
 from fedmental.data.corpus import Notes
 from fedmental.data.files import as_paths
 from fedmental.data.headers import plain
+from fedmental.data.people import comparable_id
 from fedmental.data.readers import data_settings
 from fedmental.data.surveys.answers import NO_ANSWER
-from fedmental.data.surveys.ids import counts_upwards, find_id, own_id
+from fedmental.data.surveys.ids import counts_upwards, find_id, id_counts, own_id, rivals_of
 from fedmental.data.surveys.loading import known_schemas
 from fedmental.data.surveys.matching import Header, file_names, slug, survey_tables
 from fedmental.data.surveys.sheet import Sheet, is_from_redcap, is_tools_own, open_sheet
@@ -91,6 +93,9 @@ def schema(
         draft.id = _id(tally, wishes, id_column, notes)
         with open_sheet(sheet.path, expected, settings, Notes()) as again:
             owners.add(again, draft.id, tally.dated)
+        if not id_column and settings.same_people is not False:
+            with open_sheet(sheet.path, expected, settings, Notes()) as again:
+                _check_id(again, draft.id, tally, wishes)
         drafts.append(draft)
         asked.append(wishes)
     for draft, tally, wishes in zip(drafts, tallies, asked, strict=True):
@@ -220,20 +225,36 @@ def _id(tally: Tally, wishes: Wishes, id_column: str | None, notes: Notes) -> st
         first = tally.counts[0]
         if is_from_redcap(sheet) and len(first) > 2 and not re.match("redcap_", sheet.names[0]):
             at = 0  # Whatever a project calls it, REDCap puts the record's id first.
-        elif counts_upwards(first) and len(first) < first.total():
-            notes.warnings.append(
-                f"{sheet.path.name}: {sheet.names[0]!r} counts upwards, with repeats. If it names "
-                "people, draft again with --id, or one can be in both training and test."
-            )
     if at is None:
         return None
-    ids = {text: rows for text, rows in tally.counts[at].items() if own_id(text)}
+    ids = id_counts(tally.counts[at])
     if several := sum(rows > 1 for rows in ids.values()):
         notes.warnings.append(
             f"{sheet.path.name}: {sheet.names[at]!r} is taken as the id, and {several:,} of its "
             f"{len(ids):,} people have several rows. If that is wrong, give --id or --drop."
         )
     return sheet.names[at]
+
+
+def _check_id(sheet: Sheet, guess: str | None, tally: Tally, wishes: Wishes) -> None:
+    """Raise InputError if each row would be a person, while a column could say otherwise."""
+    id_at = sheet.find(guess) if guess else None
+    chosen = {*wishes.outcomes, *wishes.unwanted, *wishes.kept}
+    rivals = rivals_of(sheet, id_at, chosen)
+    for number, cells in sheet.rows:
+        own = "" if id_at is None else comparable_id(own_id(cells[id_at]))
+        rivals.note(own or number, repr(cells), cells)
+    names = [name for name in rivals.found() if sheet.find(name) not in chosen]
+    first = tally.counts[0]
+    if id_at is None and 0 not in chosen and counts_upwards(first) and len(first) < first.total():
+        names += [sheet.names[0]] * (not is_trait(sheet.names[0]))
+    if names:
+        name = shlex.quote(names[0])
+        raise InputError(
+            f"{sheet.path}, column {names[0]!r}: its values recur on rows that would count as "
+            f"different people. If it names people, run `fedmental schema PATH --id {name}`. "
+            f"If not, draft with --drop {name} or --keep {name}. Give the draft as --data.schema."
+        )
 
 
 def _warn_of_codes(draft: Draft, notes: Notes) -> None:

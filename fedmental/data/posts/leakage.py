@@ -1,4 +1,4 @@
-"""Look for leakage in posts: users who state their label, and text or ids that users share."""
+"""Look for leakage in posts: users who state their label, and text that users share."""
 
 import re
 from collections import Counter
@@ -32,7 +32,7 @@ _DISCLOSURE = re.compile(
 
 def leakage_warnings(users: Sequence[User]) -> list[str]:
     """Return a warning for each kind of leakage that is found among the users."""
-    checks = (_disclosure_warning, _shared_text_warning, _shared_id_warning)
+    checks = (_disclosure_warning, _shared_text_warning)
     return [warning for check in checks if (warning := check(users))]
 
 
@@ -74,16 +74,4 @@ def _shared_text_warning(users: Sequence[User]) -> str | None:
         f"Shared text: {len(shared)} posts appear under more than one user "
         f"({len(sharers)} users in all). Such duplicates can put the same text, "
         "or the same person, in both training and test."
-    )
-
-
-def _shared_id_warning(users: Sequence[User]) -> str | None:
-    """Warn of ids that recur in another source or in another letter case."""
-    ids = Counter(user.id.casefold() for user in users if not user.row)  # A row has no id.
-    repeated = sum(count > 1 for count in ids.values())
-    if not repeated:
-        return None
-    return (
-        f"{repeated} user ids recur in another source or in another letter case, and are taken "
-        "as different people. If they are the same, give them one id in one table."
     )

@@ -22,8 +22,9 @@ from fedmental.data.posts.clpsych import is_clpsych, read_clpsych
 from fedmental.data.posts.leakage import is_disclosure, leakage_warnings
 from fedmental.data.posts.mtld import is_mtld, read_mtld
 from fedmental.data.posts.synthetic import generate_users
-from fedmental.data.posts.table import read_posts_tables
+from fedmental.data.posts.table import PostsFile, PostsRow, read_posts_tables
 from fedmental.data.posts.umd import is_umd, read_umd
+from fedmental.data.posts.users import joined, with_users
 from fedmental.data.sites import SiteNames
 from fedmental.errors import InputError
 
@@ -95,7 +96,7 @@ def _read_corpus(settings: DataSettings) -> Corpus:
     # Sorted, so that the order of rows and paths cannot change a run.
     users.sort(key=_order)
     if settings.same_people:
-        everybody, users = _merged_by_id(everybody, users, settings, notes)
+        everybody, users = merged_by_id(everybody, users, settings, notes)
     notes.warnings.extend(leakage_warnings(users))
     described = {name: {"layout": s.layout, **s.columns} for name, s in sources.items()}
     return Corpus(
@@ -129,7 +130,7 @@ def _others(everybody: list[User], users: list[User]) -> tuple[User, ...]:
     return tuple(one for one in everybody if _order(one) not in present)
 
 
-def _merged_by_id(
+def merged_by_id(
     everybody: list[User], users: list[User], settings: DataSettings, notes: Notes
 ) -> tuple[list[User], list[User]]:
     """Make one user of each id that recurs in several files. They belong to the first file.
@@ -144,8 +145,10 @@ def _merged_by_id(
     for user_id, same in groupby((user for user in users if not user.row), lambda user: user.id):
         own, home = list(same), first[user_id]
         if len({user.label for user in own}) == 1:
-            posts = tuple(post for user in own for post in user.posts)
-            merged.append(replace(own[0], source=home.source, site=home.site, posts=posts))
+            posts: list[str] = []
+            for user in own:
+                posts = joined(posts, user.posts, notes)
+            merged.append(replace(own[0], source=home.source, site=home.site, posts=tuple(posts)))
         elif settings.conflicting_labels == "drop":
             notes.drop("users with two labels")
         else:
@@ -189,17 +192,18 @@ def read_sources(settings: DataSettings, notes: Notes, labelled: bool) -> dict[s
     while len({path.parts[-depth:] for path in paths}) < len(paths):
         depth += 1
     site_names = SiteNames()
-    return {
+    read = {
         Path(*path.parts[-depth:]).as_posix(): _read_source(
             path, settings, notes, labelled, site_names
         )
         for path in paths
     }
+    return with_users(read, settings, notes, labelled)
 
 
 def _read_source(
     path: Path, settings: DataSettings, notes: Notes, labelled: bool, site_names: SiteNames
-) -> Source:
+) -> tuple[Source, list[PostsFile]]:
     """Read one path, as a known corpus if it has that layout, and otherwise as tables."""
     layouts = _FOLDER_LAYOUTS if path.is_dir() and not settings.reader else ()
     readers = [read for matches, read in layouts if matches(path)]
@@ -213,7 +217,12 @@ def _read_source(
     if readers and settings.site_column:
         raise InputError(f"{path}: this corpus has no columns. Leave out --data.site_column.")
     if readers:
-        return readers[0](path, settings, notes)
+        source = readers[0](path, settings, notes)
+        rows = [
+            PostsRow(user, own, source.levels.get(user), number=number)
+            for number, (user, own) in enumerate(source.posts.items(), 1)
+        ]
+        return source, [PostsFile(path, f"{path}, user", rows)]
     return read_posts_tables(path, settings, notes, labelled, site_names)
 
 

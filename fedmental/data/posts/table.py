@@ -4,17 +4,19 @@ A text cell may hold a list of posts, also as JSON, Python, NumPy or pandas prin
 """
 
 import ast
-import hashlib
 import json
 import re
+import shlex
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedmental.config.settings import DataSettings, as_list
+from fedmental.data.authors import Rivals
 from fedmental.data.columns import (
     GROUP,
     LABEL,
@@ -28,8 +30,9 @@ from fedmental.data.columns import (
 from fedmental.data.corpus import Notes, Source
 from fedmental.data.files import posts_tables
 from fedmental.data.headers import cell_text, column_key, unique_names
-from fedmental.data.labels import LabelBook, settled_labels
-from fedmental.data.sites import SiteBook, SiteNames
+from fedmental.data.labels import label_text
+from fedmental.data.people import comparable_id
+from fedmental.data.sites import SiteNames
 from fedmental.data.table import Table, open_data
 from fedmental.errors import InputError
 
@@ -59,25 +62,51 @@ _PLACEHOLDER_ROWS = "rows whose user is a placeholder, such as [deleted], or a s
 _AUTHOR_KEYS = set(map(column_key, USER.names)) - {"id"}
 
 
+class PostsRow(NamedTuple):
+    """A row's user and posts, and its other cells. `count` numbers the rows that have no id."""
+
+    user: str
+    posts: list[str]
+    label: object
+    group: object = None
+    site: str = ""
+    number: int = 0
+    count: int = 0
+
+
+@dataclass(frozen=True)
+class PostsFile:
+    """One file's rows. `place` precedes a row's number, and `part` is its path in a folder."""
+
+    path: Path
+    place: str
+    rows: list[PostsRow]
+    doubts: Sequence[str] = ()
+    part: str = ""
+
+
 def read_posts_tables(
     path: Path, settings: DataSettings, notes: Notes, labelled: bool, site_names: SiteNames
-) -> Source:
-    """Read the table or tables at `path` into one source."""
+) -> tuple[Source, list[PostsFile]]:
+    """Read the table or tables at `path`. The source is still without its users."""
     expected = [
         *(as_list(settings.user_column) or USER.names),
         *(as_list(settings.text_column) or TEXT.names),
         *(as_list(settings.label_column) or LABEL.names),
     ]
-    files = posts_tables(path, settings, notes)
-    builder = _SourceBuilder(settings, notes, labelled, site_names)
-    for file in files:
+    paths = posts_tables(path, settings, notes)
+    reader = _TableReader(settings, notes, labelled, site_names)
+    files = []
+    for file in paths:
         with open_data(file, expected, settings, notes) as table:
-            if len(files) > 1:
-                builder.add(_with_file_columns(table, file, path), file, path)
+            if len(paths) > 1:
+                files.append(reader.read(_with_file_columns(table, file, path), file, path))
             else:
-                builder.add(table, file)
+                files.append(reader.read(table, file))
     notes.warnings[:] = dict.fromkeys(notes.warnings)
-    return builder.source(path, f"{len(files):,} tables" if len(files) > 1 else "table")
+    reader.close(path, files)
+    layout = f"{len(files):,} tables" if len(files) > 1 else "table"
+    return Source(layout, {}, {}, columns=reader.columns), files
 
 
 def _with_file_columns(table: Table, file: Path, folder: Path) -> Table:
@@ -104,66 +133,75 @@ class _Roles:
     author: int | None
 
 
-class _SourceBuilder:
-    """Collects the posts, labels, groups and sites of one source, table by table."""
+class _TableReader:
+    """Reads the rows of one source, table by table."""
 
     def __init__(
         self, settings: DataSettings, notes: Notes, labelled: bool, site_names: SiteNames
     ) -> None:
+        self.columns: dict[str, str] = {}
         self._settings = settings
         self._notes = notes
         self._labelled = labelled
-        self._posts: dict[str, list[str]] = {}
-        self._rows: dict[str, int] = {}
         self._row_count = 0
-        self._labels = LabelBook()
-        self._groups = LabelBook("group")
-        self._sites = SiteBook(site_names)
+        self._sites = site_names
         self._ids = RoundedIds()
         self._authors = Counter[str]()
-        self._columns: dict[str, str] = {}
-        self._contents: dict[bytes, Path] = {}
 
-    def add(self, table: Table, path: Path, folder: Path | None = None) -> None:
+    def read(self, table: Table, path: Path, folder: Path | None = None) -> PostsFile:
         """Read one table's rows. `folder` is given if the table is one of several there."""
         roles = self._roles(table.header, path, folder)
         coded = dict(enumerate(one.answers for one in table.variables))
-        prefix = f"{path.relative_to(folder).as_posix()}-" if folder else ""
-        content = hashlib.sha256()
+        part = path.relative_to(folder).as_posix() if folder else ""
+        prefix = f"{part}-" if part else ""
+        rivals = self._rivals(table.header, roles)
+        rows = []
         for number, cells in table.rows:
             self._row_count += 1
             place = f"{path}, {table.unit} {number}"
             posts = _row_posts([cells[at] for at in roles.text], place, self._notes)
             user = f"{prefix}{table.unit}-{number}"
             if roles.user is not None:
-                user = cell_text(cells[roles.user])
+                user = sys.intern(cell_text(cells[roles.user]))
             if not posts:
                 self._notes.drop("rows with no text")
             if (not posts and not user) or not self._accept_user(user, cells, roles, place):
                 continue
-            self._posts.setdefault(user, []).extend(posts)
-            if folder:
-                content.update(ascii((user, posts)).encode())
-            if roles.label is not None:
-                label = cells[roles.label]
-                if roles.label in coded:
-                    label = coded[roles.label].get(cell_text(label), label)
-                self._labels.note(user, label, place)
-            if roles.group is not None:
-                self._groups.note(user, cells[roles.group], place)
-            if roles.site is not None:
-                self._sites.note(user, cells[roles.site], place)
-        first = self._contents.setdefault(content.digest(), path)
-        if first != path and content.digest() != hashlib.sha256().digest():
-            raise InputError(f"{path}: has the same rows as {first}. Move one out of the folder.")
+            label, group = (None if at is None else cells[at] for at in (roles.label, roles.group))
+            if roles.label in coded:
+                label = coded[roles.label].get(cell_text(label), label)
+            site = "" if roles.site is None else self._sites.of(cells[roles.site], place)
+            count = self._row_count if roles.user is None else 0
+            rows.append(PostsRow(user, posts, label, group, site, number, count))
+            for post in posts:
+                rivals.note((site, comparable_id(user)), post, cells, label_text(label))
+        doubts = [
+            f"{path}, header: {self.columns['user']!r} never repeats, and may number posts, "
+            f"while the values of {name!r} recur as people's would. Say which column names the "
+            f"people: --data.user_column {shlex.quote(name)}, or --data.user_column "
+            f"{shlex.quote(self.columns['user'])}."
+            for name in rivals.found()
+        ]
+        return PostsFile(path, f"{path}, {table.unit}", rows, doubts, part)
+
+    def _rivals(self, header: list[str], roles: _Roles) -> Rivals:
+        """Watch the other columns, if the user column is a guess. `id` is the weakest."""
+        if roles.user is None or self._settings.user_column or not self._labelled:
+            return Rivals({})
+        taken = {*roles.text, roles.user, roles.label, roles.group, roles.site}
+        others = {
+            at: name
+            for at, name in enumerate(unique_names(header))
+            if at not in taken and name not in (_FILE_COLUMN, _FOLDER_COLUMN)
+        }
+        return Rivals(others, () if column_key(header[roles.user]) in ("id", "uid") else others)
 
     def _accept_user(self, user: str, cells: Sequence[Any], roles: _Roles, place: str) -> bool:
         """Check and record a row's user id. Returns False if it is only a placeholder."""
         if roles.user is None:
-            self._rows[user] = self._row_count
             author = "" if roles.author is None else cell_text(cells[roles.author])
             if author and not is_placeholder(author):
-                self._authors[author] += 1
+                self._authors[comparable_id(author)] += 1
             return True
         if is_placeholder(user):
             self._notes.drop(_PLACEHOLDER_ROWS)
@@ -174,8 +212,8 @@ class _SourceBuilder:
             self._authors[user] += 1
         return True
 
-    def source(self, path: Path, layout: str) -> Source:
-        """Run the checks that need every row, and return what was collected."""
+    def close(self, path: Path, files: list[PostsFile]) -> None:
+        """Run the checks that need every row."""
         self._ids.check()
         repeated = sum(rows > 1 for rows in self._authors.values())
         if repeated and self._settings.row_per_user:
@@ -185,25 +223,14 @@ class _SourceBuilder:
             )
         elif repeated:  # On one row `NA` may be initials. On several it would merge people.
             self._notes.drop(_PLACEHOLDER_ROWS, self._authors["NA"])
-            del self._posts["NA"]
-            self._labels.forget("NA")
-            self._groups.forget("NA")
+            for file in files:
+                file.rows[:] = [row for row in file.rows if row.user != "NA"]
         marks = ("[deleted]", "[removed]")
-        if removed := sum(post in marks for own in self._posts.values() for post in own):
+        posts = (post for file in files for row in file.rows for post in row.posts)
+        if removed := sum(post in marks for post in posts):
             self._notes.warnings.append(
                 f"{path.name}: {removed:,} posts are only [deleted] or [removed]; they still count."
             )
-        levels, with_two = settled_labels(self._labels, self._settings, self._notes)
-        return Source(
-            layout,
-            self._posts,
-            levels,
-            columns=self._columns,
-            groups=self._groups.levels(),
-            rows=self._rows,
-            sites=self._sites.sites,
-            with_two_labels=with_two,
-        )
 
     def _roles(self, header: list[str], path: Path, folder: Path | None) -> _Roles:
         """Find the user, text, label, group and site columns in a header."""
@@ -230,11 +257,11 @@ class _SourceBuilder:
                     "or label. Give --data.site_column a column of its own."
                 )
         names = unique_names(header)
-        self._columns = {"text": " + ".join(names[at] for at in text)}
+        self.columns = {"text": " + ".join(names[at] for at in text)}
         for role, at in (("user", user), ("label", label), ("site", site)):
             if at is not None:
-                self._columns[role] = names[at]
-        _warn_of_doubtful_columns(folder or path, header, self._columns, settings, self._notes)
+                self.columns[role] = names[at]
+        _warn_of_titles(folder or path, header, self.columns, settings, self._notes)
         return _Roles(text, user, label, group, site, authors[0] if authors else None)
 
     def _file_as_user(self, header: list[str], folder: Path) -> str:
@@ -270,14 +297,9 @@ def _check_id(cell: object, place: str) -> None:
         )
 
 
-def _warn_of_doubtful_columns(
+def _warn_of_titles(
     path: Path, header: list[str], columns: dict[str, str], settings: DataSettings, notes: Notes
 ) -> None:
-    if settings.user_column is None and column_key(columns.get("user")) == "id":
-        notes.warnings.append(
-            f"{path.name}: the column {columns['user']!r} was taken as the user. If it numbers "
-            "posts, one person can land in two splits: give --data.user_column."
-        )
     titles = [name for name in header if column_key(name) in {"title", "posttitle"}]
     if titles and settings.text_column is None:
         notes.warnings.append(

@@ -5,28 +5,23 @@ A model wrote these English word lists.
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
+from fedmental.data.authors import MARK, PERSON, Rivals, is_code, is_person_id
 from fedmental.data.columns import RoundedIds, is_placeholder
 from fedmental.data.corpus import Notes
 from fedmental.data.headers import cell_text, column_key
-from fedmental.data.surveys.sheet import Sheet
+from fedmental.data.people import comparable_id
+from fedmental.data.surveys.sheet import Sheet, is_tools_own
 
-_PERSON = "participant|subject|subj|person|user|student|patient|client|employee|member|worker"
-_MARK = "id|identifier|identification|number|num|no|nr|code|key"
-_PERSON_ID = re.compile(
-    rf"(your|unique|anonymous|study)?({_PERSON}|respondent|record|case|resp|part|pat|ppt|panel)"
-    rf"({_MARK}|idnumber)|seqn|[psu]id|prolificp?id|mturkid|usubjid|mrn"
-)
 # These could also be a study's name, a school subject or a yes or no.
 _LIKELY_ID = re.compile(
-    rf"(study|unique|anonymous|your)?(id|idno|idnumber|identifier)|study({_MARK})"
-    rf"|external(data)?reference|{_PERSON}|respondent"
+    rf"(study|unique|anonymous|your)?(id|idno|idnumber|identifier)|study({MARK})"
+    rf"|external(data)?reference|{PERSON}|respondent"
 )
 _RESPONSE_ID = re.compile(r"(response|submission|entry)id")
 _ACCOUNT = re.compile(r"(your|recipient)?(email(address)?|username)")
-_CODE = re.compile(r"[a-z]{1,12}[-_ ]?\d+[a-z]?|[0-9a-f-]{16,}")
 _FEWEST_PEOPLE = 3
 _MOST_ANSWERS = 20
 
@@ -37,6 +32,15 @@ def own_id(cell: object) -> str:
     return "" if is_placeholder(text) or text == "NA" else text
 
 
+def id_counts(cells: Counter[str]) -> Counter[str]:
+    """Count the rows of each id, however it is spelt, from the counts of a column's cells."""
+    ids = Counter[str]()
+    for text, rows in cells.items():
+        if own_id(text):
+            ids[comparable_id(text)] += rows
+    return ids
+
+
 def find_id(sheet: Sheet, counts: Sequence[Counter[str]], free: Sequence[int]) -> int | None:
     """Return the position of the likeliest id column among the `free` ones, or None.
 
@@ -44,7 +48,7 @@ def find_id(sheet: Sheet, counts: Sequence[Counter[str]], free: Sequence[int]) -
     """
     ranked = []
     for at in free:
-        ids = Counter({text: count for text, count in counts[at].items() if own_id(text)})
+        ids = id_counts(counts[at])
         rank = _rank(column_key(sheet.names[at]), ids)
         if rank is None and sheet.wordings[at] != sheet.names[at]:
             rank = _rank(column_key(sheet.wordings[at]), ids)
@@ -59,7 +63,7 @@ def _rank(key: str, ids: Counter[str]) -> int | None:
     """Rank a column as an id by its name and values. Lower is likelier, and None is no id."""
     is_varied = len(ids) > ids.total() / 20
     has_digits = all(any(map(str.isdigit, text)) for text in ids)
-    if _PERSON_ID.fullmatch(key) and (is_varied or len(ids) >= _FEWEST_PEOPLE):
+    if is_person_id(key) and (is_varied or len(ids) >= _FEWEST_PEOPLE):
         return 0
     if _LIKELY_ID.fullmatch(key):
         is_coded = has_digits or key.endswith("id")
@@ -77,7 +81,7 @@ def _numbers_people(ids: Counter[str]) -> bool:
     """Whether the values look like ids: `P017`, or 1, 2, 3 with equally many rows each."""
     if len(ids) <= _MOST_ANSWERS:
         return False
-    if all(map(_CODE.fullmatch, ids)):
+    if all(map(is_code, ids)):
         return True
     rows_each = set(ids.values())
     return counts_upwards(ids) and len(rows_each) == 1 and rows_each != {1}
@@ -94,47 +98,45 @@ def counts_upwards(ids: Counter[str]) -> bool:
     return numbers == sorted(numbers) and numbers[-1] - numbers[0] < 2 * len(numbers)
 
 
+def rivals_of(sheet: Sheet, id_at: int | None, explained: Collection[int | None]) -> Rivals:
+    """Watch the columns that could name people in the id's place.
+
+    Those whose role is `explained` count only if their name says so. So do all beside an id that
+    is named as a person's.
+    """
+    columns = {
+        at: name
+        for at, name in enumerate(sheet.names)
+        if at != id_at and not is_tools_own(name, is_redcap=False)
+    }
+    is_sure = id_at is not None and is_person_id(sheet.names[id_at])
+    return Rivals(columns, [at for at in columns if is_sure or at in explained])
+
+
 class IdBook:
-    """Reads each row's id, and watches other columns that might be the true one."""
+    """Reads each row's id, and refuses rounded ones."""
 
     def __init__(self, sheet: Sheet, id_at: int | None) -> None:
         self._sheet = sheet
         self._at = id_at
         self._rounded = RoundedIds()
         self._without_id = 0
-        self._others: dict[int, dict[str, set[object]]] = {
-            at: {}
-            for at, key in enumerate(map(column_key, sheet.names))
-            if at != id_at and (_PERSON_ID.fullmatch(key) or key in ("id", "studyid"))
-        }
 
     def read(self, cells: Sequence[Any], place: str) -> str:
         """Return a row's id, or an empty string if it has none."""
-        found = ""
-        if self._at is not None:
-            found = own_id(cells[self._at])
-            self._without_id += not found
-            if found:
-                self._rounded.note(cells[self._at], place)
-        for at, people in self._others.items():
-            if other := own_id(cells[at]):
-                people.setdefault(other, set()).add(found or place)
+        if self._at is None:
+            return ""
+        found = own_id(cells[self._at])
+        self._without_id += not found
+        if found:
+            self._rounded.note(cells[self._at], place)
         return found
 
     def close(self, notes: Notes) -> None:
-        """After the last row, refuse rounded ids, and warn of missing ids and rival columns."""
+        """After the last row, refuse rounded ids, and warn of missing ones."""
         self._rounded.check()
-        file = self._sheet.path.name
         if self._without_id:
             notes.warnings.append(
-                f"{file}: {self._without_id:,} rows have no id, or a placeholder or a "
-                "spreadsheet's error for one. Each counts as a person of its own."
+                f"{self._sheet.path.name}: {self._without_id:,} rows have no id, or a placeholder "
+                "or a spreadsheet's error for one. Each counts as a person of its own."
             )
-        for at, people in self._others.items():
-            split = sum(len(own) > 1 for own in people.values())
-            if split and len(people) >= _FEWEST_PEOPLE:
-                notes.warnings.append(
-                    f"{file}: {split:,} values of {self._sheet.names[at]!r} are on rows that count "
-                    "as different people. If it names people, make it the schema's `id`, or one "
-                    "person can be in both training and test."
-                )

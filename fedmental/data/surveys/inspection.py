@@ -1,32 +1,36 @@
 """`fedmental inspect` on surveys."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from fedmental.config.settings import DataSettings
+from fedmental.data.sites import rows_by_site
 from fedmental.data.surveys.items import items_of, outcome_groups
 from fedmental.data.surveys.leakage import survey_warnings
-from fedmental.data.surveys.loading import load_surveys
+from fedmental.data.surveys.loading import as_counted, load_surveys
 from fedmental.data.surveys.outliers import outlier_warnings
-from fedmental.data.surveys.survey import Survey, Surveys, Topic
+from fedmental.data.surveys.survey import Respondent, Survey, Surveys, Topic
 
 
 def summarise_surveys(settings: DataSettings) -> dict[str, Any]:
     """Summarise the surveys that the settings name.
 
-    `respondents`, `samples` and `outcomes` count the rows that go on to be split.
+    `respondents` and `outcomes` count people. One whose answer changed counts for each answer.
     """
     loaded = load_surveys(settings)
+    answering = replace(settings, count_everybody=False)
+    loaded = loaded.copied(as_counted(survey, answering) for survey in loaded.surveys)
     sources = [_source(survey) for survey in loaded.surveys]
     return {
         **{
-            key: sum(source[key] for source in sources)
-            for key in ("rows", "respondents", "duplicates", "samples")
+            key: sum(source[key] for source in sources) for key in ("rows", "duplicates", "samples")
         },
+        "respondents": _count(*(survey.counted for survey in loaded.surveys)),
         "people": len({one.person for survey in loaded.surveys for one in survey.counted}),
         "outcomes": {
-            topic.name if len(sources) > 1 else topic.outcome: _answer_counts(topic)
+            topic.name if len(sources) > 1 else topic.outcome: _answer_counts(topic, survey.counted)
             for survey in loaded.surveys
             for topic in survey.topics
         },
@@ -48,7 +52,7 @@ def _source(survey: Survey) -> dict[str, Any]:
         "file": survey.file,
         "questions": len(survey.schema.questions),
         "rows": len(survey.respondents),
-        "respondents": len(survey.counted),
+        "respondents": _count(survey.counted),
         "duplicates": len(survey.respondents) - len(survey.distinct),
         "samples": sum(1 for _ in survey.samples(survey.counted)),
     }
@@ -59,16 +63,12 @@ def _sites(loaded: Surveys) -> dict[str, dict[str, Any]]:
     people: dict[str, set[str]] = {}
     outcomes: dict[str, dict[str, dict[str, int]]] = {}
     for survey in loaded.surveys:
-        for one in survey.counted:
-            site = one.site or survey.name
-            people.setdefault(site, set()).add(one.person)
-            own = outcomes.setdefault(site, {})
+        for site, at in rows_by_site(one.site or survey.name for one in survey.counted).items():
+            rows = [survey.counted[row] for row in at]
+            people.setdefault(site, set()).update(one.person for one in rows)
             for topic in survey.topics:
-                name = topic.name if one.site and len(loaded.surveys) > 1 else topic.outcome
-                counts = own.setdefault(name, dict.fromkeys(topic.answers, 0))
-                answer = one.answers[topic.position]
-                if answer is not None:
-                    counts[answer] += 1
+                name = topic.name if rows[0].site and len(loaded.surveys) > 1 else topic.outcome
+                outcomes.setdefault(site, {})[name] = _answer_counts(topic, rows)
     return {
         site: {"people": len(people[site]), "outcomes": outcomes[site]} for site in sorted(people)
     }
@@ -81,6 +81,19 @@ def _items(surveys: Sequence[Survey]) -> list[dict[str, Any]]:
     return [{"name": item.name, "columns": item.fields} for item in items_of(schemas)]
 
 
-def _answer_counts(topic: Topic) -> dict[str, int]:
-    counts = Counter(one.answers[topic.position] for one in topic.survey.counted)
-    return {answer: counts[answer] for answer in topic.answers}
+def _answer_counts(topic: Topic, rows: Sequence[Respondent]) -> dict[str, int]:
+    return {
+        answer: _count(one for one in rows if one.answers[topic.position] == answer)
+        for answer in topic.answers
+    }
+
+
+def _count(*surveys: Iterable[Respondent]) -> int:
+    """Count the people among some rows of each survey.
+
+    Within one survey, `same_person` can join different people by chance, so ids tell them apart.
+    """
+    people = Counter[str]()
+    for rows in surveys:
+        people |= Counter(person for person, _ in {(one.person, one.id) for one in rows})
+    return people.total()

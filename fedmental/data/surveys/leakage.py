@@ -49,9 +49,9 @@ def summed_inputs(topic: Topic, settings: DataSettings) -> Iterator[str]:
 
 
 def _duplicates(survey: Survey) -> Iterator[str]:
-    """Warn of rows whose answers equal another row's."""
+    """Warn of rows whose answers equal those under another id."""
     rows = len(survey.respondents)
-    duplicates = rows - len(survey.distinct)
+    duplicates = len({(one.id, one.answers) for one in survey.respondents}) - len(survey.distinct)
     if not duplicates:
         return
     fate = "Training drops them."

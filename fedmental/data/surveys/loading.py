@@ -1,7 +1,6 @@
 """Turn `--data.*` into surveys: read each file by its schema, and check the links between them."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,9 +9,11 @@ from pathlib import Path
 from fedmental.cache import shared
 from fedmental.config.files import schemas_in
 from fedmental.config.settings import DataSettings, as_list
+from fedmental.data.copies import Contents
 from fedmental.data.corpus import Notes
 from fedmental.data.files import check_synthetic
-from fedmental.data.headers import column_key
+from fedmental.data.headers import column_key, plain
+from fedmental.data.people import Roster, Written, identify
 from fedmental.data.sites import SiteNames
 from fedmental.data.surveys.matching import (
     Header,
@@ -42,6 +43,8 @@ _READING_OPTIONS = (
     "duplicates",
     "group_column",
     "site_column",
+    "same_people",
+    "split_keys",
     "synthetic_users",
 )
 
@@ -110,10 +113,12 @@ def _load(settings: DataSettings, labelled: bool) -> Surveys:
         for name in as_list(settings.outcomes):
             if not any(survey.schema.outcomes_named([name]) for survey in surveys):
                 raise InputError(f"--data.outcomes: no survey has {name!r}. Check its spelling.")
-        surveys = with_usable_keys(_chosen_surveys(surveys, as_list(settings.surveys)))
+        surveys = _chosen_surveys(surveys, as_list(settings.surveys))
+        if settings.path is not None:
+            surveys = with_people(surveys, settings, notes)
+        surveys = with_usable_keys(surveys)
         for survey in surveys:
             _count_dropped(survey, notes)
-        _warn_of_copies(surveys, notes)
     return Surveys(tuple(sorted(surveys, key=lambda s: s.name)), notes, settings.path is None)
 
 
@@ -217,22 +222,43 @@ def _count_dropped(survey: Survey, notes: Notes) -> None:
         notes.drop(f"{NO_ANSWER} {topic.name}", unanswered)
 
 
-def _warn_of_copies(surveys: Sequence[Survey], notes: Notes) -> None:
-    """Warn if most of a survey's rows are also in another survey.
+def with_people(surveys: Sequence[Survey], settings: DataSettings, notes: Notes) -> list[Survey]:
+    """Give each person one id, and leave out copies. Raises InputError if that is ambiguous."""
+    found = identify([_roster(survey, settings) for survey in surveys], settings, notes)
+    return [_renamed(one, ids) for one, ids in zip(surveys, found, strict=True) if ids is not None]
 
-    A file that was saved twice would put the same people in training and in the test.
-    """
-    first_seen: dict[object, str] = {}
-    for survey in surveys if len(surveys) > 1 else ():
-        owners = Counter(
-            first_seen.setdefault((one.id, one.answers), survey.name) for one in survey.respondents
-        )
-        for other, count in owners.items():
-            if other != survey.name and count > len(survey.respondents) / 2:
-                notes.warnings.append(
-                    f"{survey.name}: {count:,} of its {len(survey.respondents):,} rows are also in "
-                    f"{other}, and count as other people. If it is a copy, leave it out."
-                )
+
+def _roster(survey: Survey, settings: DataSettings) -> Roster:
+    schema, rows = survey.schema, survey.respondents
+    name = str(survey.path or survey.file)
+    answers = zip(*(one.answers for one in rows), strict=True)
+    contents = Contents(
+        Path(name),
+        [one.id if (one.site, one.id) in survey.places else "" for one in rows],
+        dict(zip(map(plain, schema.questions), answers, strict=False)),
+        schema.same_person.group if schema.same_person else "",
+    )
+    doubts = [
+        f"{name}, column {rival!r}: its values recur on rows that would count as different people. "
+        f"If it names people, give the schema `id: {rival}`. If not, remove it from the file, or "
+        "give --data.same_people false."
+        for rival in survey.rivals
+        if settings.same_people is not False
+    ]
+    return Roster(name, contents, survey.places, doubts)
+
+
+def _renamed(survey: Survey, ids: dict[Written, str]) -> Survey:
+    def renamed(one: Respondent) -> Respondent:
+        name = ids.get((one.site, one.id), one.id)
+        if name == one.id or one.person != f"{survey.name}:{one.id}":  # Or `same_person` links it.
+            return one if name == one.id else replace(one, id=name)
+        return replace(one, id=name, person=f"{survey.name}:{name}", key=name)
+
+    rows = list(map(renamed, survey.respondents))
+    answered = {one.id for one in rows}
+    silent = {one.id: one for one in map(renamed, survey.silent) if one.id not in answered}
+    return replace(survey, respondents=rows, silent=tuple(silent.values()))
 
 
 def is_known_survey(path: Path, settings: DataSettings) -> bool:

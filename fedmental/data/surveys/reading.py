@@ -11,10 +11,11 @@ from typing import Any
 from fedmental.data.corpus import Notes
 from fedmental.data.headers import cell_text, plain
 from fedmental.data.labels import LabelBook
-from fedmental.data.sites import SiteBook, SiteNames, site_key
+from fedmental.data.people import comparable_id
+from fedmental.data.sites import SiteNames, site_key
 from fedmental.data.surveys.answers import MISSING, answer_text
 from fedmental.data.surveys.cells import CellReaders
-from fedmental.data.surveys.ids import IdBook, own_id
+from fedmental.data.surveys.ids import IdBook, own_id, rivals_of
 from fedmental.data.surveys.schema import Schema
 from fedmental.data.surveys.sheet import Previews, Sheet
 from fedmental.data.surveys.survey import Respondent, Survey
@@ -43,8 +44,8 @@ def read_survey(
     keeps_duplicates = duplicates == "keep" and not schema.crossed_with
     columns = _question_columns(sheet, schema, labelled)
     site_at = _site_column(sheet, schema, site) if site else None
-    sites = SiteBook(site_names or SiteNames())
-    _warn_of_unknown_columns(sheet, schema, site, notes)
+    sites = site_names or SiteNames()
+    unknown = _unknown_columns(sheet, schema, site, notes)
     readers = CellReaders(schema, sheet.has_decimal_commas)
     is_box = [bool(question.box) for question in schema.questions.values()]
     is_invalid = _validity_check(sheet, schema, notes)
@@ -64,24 +65,32 @@ def read_survey(
             f"{sheet.path}, header: no column named {group!r}. Check --data.group_column."
         )
 
+    places: dict[tuple[str, str], str] = {}
+
     def blank_respondent(cells: Sequence[Any], count: int) -> Respondent:
-        name = (own_id(cells[id_at]) if id_at is not None else "") or f"row-{count}"
+        given_id = "" if id_at is None else own_id(cells[id_at])
+        name = given_id or f"row-{count}"
         linked = person_of(cells)
         has_site = site_at is not None and site_key(cells[site_at])
+        own_site = sites.of(cells[site_at or 0], place) if has_site else ""
+        if given_id and (own_site or not site):
+            places.setdefault((own_site, given_id), place)
         return Respondent(
             name,
             linked or f"{schema.name}:{name}",
             (None,) * len(schema.fields),
             key=split_key_of(cells) if linked else name,
-            site=sites.note("", cells[site_at or 0], str(sheet.path)) if has_site else "",
+            site=own_site,
         )
 
     respondents = []
     blank = []
     ids = IdBook(sheet, id_at)
+    rivals = rivals_of(sheet, id_at, set(range(len(sheet.names))) - unknown | {group_at})
     previews = Previews(sheet)
     previews_kept = 0
     for count, (number, cells) in enumerate(sheet.rows, 1):
+        place = f"{sheet.path}, {sheet.unit} {number}"
         is_preview = previews.include(cells)
         if is_invalid(cells):
             who = "previews or tests of {}" if is_preview else _FAILED
@@ -95,7 +104,7 @@ def read_survey(
             except (ValueError, TypeError) as error:
                 cause = error if isinstance(error, ValueError) else "a list is not an answer"
                 raise InputError(
-                    f"{sheet.path}, {sheet.unit} {number}, column {sheet.names[at or 0]!r}: "
+                    f"{place}, column {sheet.names[at or 0]!r}: "
                     f"{cause}. Correct the cell, or the schema's `answers`, `number` or `missing`."
                 ) from error
         given = zip(answers, is_box, strict=True)
@@ -104,7 +113,6 @@ def read_survey(
             blank.append(blank_respondent(cells, count))
             continue
         previews_kept += is_preview
-        place = f"{sheet.path}, {sheet.unit} {number}"
         given_id = ids.read(cells, place)
         row = f"row-{count}"
         name = given_id or (row if keeps_duplicates else str(answers))
@@ -116,15 +124,19 @@ def read_survey(
         if group_at is not None:
             groups.note(row, cells[group_at], place)
             own_group = site_key(cells[group_at])
-        own_site = "" if site_at is None else sites.note(given_id, cells[site_at], place)
+        own_site = "" if site_at is None else sites.of(cells[site_at], place)
+        if given_id:
+            places.setdefault((own_site, given_id), place)
+        if not linked:
+            rivals.note((own_site, comparable_id(given_id)) if given_id else row, fields, cells)
         respondents.append(Respondent(given_id or row, person, fields, own_group, key, own_site))
     ids.close(notes)
     _warn_of_readings(sheet, readers, previews_kept, notes)
     if not respondents:
         raise InputError(f"{sheet.path}: no row below the header has a valid respondent. Add some.")
     absent = tuple(name for name, at in zip(schema.questions, columns, strict=True) if at is None)
-    answered = {one.id for one in respondents}
-    silent = {one.id: one for one in blank if one.id not in answered and (one.site or not site)}
+    answered = {(one.site, one.id) for one in respondents}
+    silent = {(one.site, one.id): one for one in blank if one.site or not site}
     return Survey(
         schema,
         sheet.path.name,
@@ -132,7 +144,9 @@ def read_survey(
         keeps_duplicates,
         path=sheet.path,
         absent=absent,
-        silent=tuple(silent.values()),
+        silent=tuple(one for written, one in silent.items() if written not in answered),
+        places=places,
+        rivals=tuple(name for name in rivals.found() if sheet.find(name) != site_at),
     )
 
 
@@ -172,24 +186,26 @@ def _question_columns(sheet: Sheet, schema: Schema, labelled: bool) -> list[int 
     return list(columns.values())
 
 
-def _warn_of_unknown_columns(sheet: Sheet, schema: Schema, site: str | None, notes: Notes) -> None:
+def _unknown_columns(sheet: Sheet, schema: Schema, site: str | None, notes: Notes) -> set[int]:
+    """Warn of the columns that the schema does not mention, and return their positions."""
     person = schema.same_person.columns if schema.same_person else []
     asked = map(schema.column_of, schema.questions)
     named = [*asked, *schema.invalid_if, *schema.drop, *person, schema.id, site]
     known = set(map(sheet.find, filter(None, named)))
     patterns = [plain(name) for name in schema.drop if "*" in name or sheet.find(name) is None]
-    unknown = [
-        name[:40]
+    unknown = {
+        at: name[:40]
         for at, name in enumerate(sheet.names)
         if at not in known
         and sheet.wordings[at]
         and not any(fnmatchcase(plain(name), pattern) for pattern in patterns)
-    ]
+    }
     if unknown:
         notes.warnings.append(
             f"{sheet.path.name}: {len(unknown)} columns are not in the schema {schema.name}, and "
-            f"are not read: {', '.join(unknown[:20])}."
+            f"are not read: {', '.join(list(unknown.values())[:20])}."
         )
+    return set(unknown)
 
 
 def _warn_of_readings(sheet: Sheet, readers: CellReaders, previews: int, notes: Notes) -> None:

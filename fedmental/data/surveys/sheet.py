@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice, pairwise, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,6 @@ from fedmental.data.table_formats import Variable
 from fedmental.errors import InputError
 
 MAX_COLUMNS = 5000
-_TOTALS = {"total", "totals", "grandtotal", "sum"}
 
 _Index = tuple[Callable[[object], str], dict[str, int | None]]
 
@@ -113,7 +112,7 @@ class Sheet:
 def open_sheet(
     path: Path, expected: Collection[str], settings: DataSettings, notes: Notes
 ) -> Iterator[Sheet]:
-    """Open a survey's table, skipping extra header rows and a last row of totals."""
+    """Open a survey's table, skipping extra header rows."""
     with open_data(path, expected, settings, notes) as table:
         if len(table.header) > MAX_COLUMNS:
             raise InputError(f"{path}: over {MAX_COLUMNS:,} columns. Remove those not needed.")
@@ -128,7 +127,7 @@ def open_sheet(
             path,
             unique_names(names),
             [without_markup(one) or name for name, one in zip_longest(names, labels, fillvalue="")],
-            _without_total(chain(head[extra:], table.rows), notes),
+            chain(head[extra:], table.rows),
             table.unit,
             table.header,
             table.parts,
@@ -151,15 +150,6 @@ def _names(table: Table) -> list[str]:
         else:
             names.append(question)
     return names
-
-
-def _without_total(rows: Iterator[Row], notes: Notes) -> Iterator[Row]:
-    for row, following in pairwise(chain(rows, [None])):
-        assert row is not None
-        if following is None and column_key(next(filter(cell_text, row[1]), "")) in _TOTALS:
-            notes.drop("last rows that are a total")
-        else:
-            yield row
 
 
 def _extra_header_rows(head: list[Row]) -> int:

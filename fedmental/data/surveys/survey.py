@@ -1,6 +1,7 @@
 """The types that the survey reader produces, and how a respondent's answers become text."""
 
 import copy
+import dataclasses
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -37,7 +38,8 @@ class Survey:
     `file` is the last part of `path`, so two surveys can have the same. `known_as` is the schema's
     own name, where the survey took another. `absent` names the questions that the file has no
     column for, which only a file to predict for may lack. `silent` are the people whose rows are
-    all invalid or empty, each with no answers.
+    all invalid or empty, each with no answers. `places` says where each site's ids first stand, and
+    `rivals` names the columns that could be the people in the id's place.
     """
 
     schema: Schema
@@ -49,6 +51,8 @@ class Survey:
     known_as: str = ""
     absent: tuple[str, ...] = ()
     silent: tuple[Respondent, ...] = ()
+    places: dict[tuple[str, str], str] = dataclasses.field(default_factory=dict)
+    rivals: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:

@@ -16,7 +16,7 @@ from tests.support import made_up_posts, write_csv
 
 def posts(path, cells):
     """A user for each cell, with two rows."""
-    header, *rows = made_up_posts(len(cells))
+    header, *rows = made_up_posts(len(cells), prefix=path.stem)
     rows = [[*row, cells[number // 2]] for number, row in enumerate(rows)]
     return str(write_csv(path, [[*header, "Clinic"], *rows]))
 

@@ -21,13 +21,13 @@ from tests.support import write_csv
 HEADER = ["user_id", "text", "label"]
 ROWS = [
     ["007", 'Said "no", twice; then\nleft', "control"],
-    ["7", "café au lait", "depression"],
+    ["8", "café au lait", "depression"],
     ["007", "NA", "control"],
     ["NA", "a | b\tc", "depression"],
 ]
 EXPECTED = {
     "007": ("control", ('Said "no", twice; then\nleft', "NA")),
-    "7": ("depression", ("café au lait",)),
+    "8": ("depression", ("café au lait",)),
     "NA": ("depression", ("a | b\tc",)),
 }
 
@@ -64,7 +64,7 @@ def clean_csv(tmp_path):
         [["", "class", "id", "tweet", "author", ""], *([9, c, 1, t, u, ""] for u, t, c in ROWS)],
         [HEADER, ROWS[0], ROWS[1], ROWS[2][:2], ROWS[3]],
         [["", *row, ""] for row in [HEADER, *ROWS]],
-        [HEADER, ROWS[0], ["7", "cafe\u0301 au lait", "depression"], *ROWS[2:]],
+        [HEADER, ROWS[0], ["8", "cafe\u0301 au lait", "depression"], *ROWS[2:]],
     ],
     ids=[
         "clean",
@@ -181,7 +181,7 @@ def test_columns_by_option(tmp_path):
 
 
 def test_everything_left_out_is_counted(tmp_path):
-    extra = [["7", " ", "depression"], ["mute", "", "control"], ["unrated", "hello", "N/A"]]
+    extra = [["8", " ", "depression"], ["mute", "", "control"], ["unrated", "hello", "N/A"]]
     assert inspect(write_csv(tmp_path / "a.csv", [["Title"], HEADER, *ROWS, *extra]))[
         "dropped"
     ] == {

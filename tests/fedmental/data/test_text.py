@@ -49,15 +49,15 @@ def test_inspect_warns_of_leaks_without_quoting_them(tmp_path):
         ["PERSON002", "hello", "control"],
     ]
     path = write_csv(tmp_path / "a.csv", rows)
-    disclosure, shared, ids = inspect(path)["warnings"]
-    assert "0 of 3 in control, 1 of 2 in depression" in disclosure
+    ids, disclosure, shared = inspect(path)["warnings"]
+    assert "0 of 2 in control, 1 of 2 in depression" in disclosure
     assert "(2 users in all)" in shared
     assert "letter case" in ids
     assert "wombat" not in str(inspect(path))
 
     without = inspect(path, remove_disclosures=True)
     assert (without["posts"], without["dropped"]) == (11, {"posts with a self-disclosure": 1})
-    assert without["warnings"] == [shared, ids]
+    assert without["warnings"] == [ids, shared]
 
 
 def test_synthetic_users_are_repeatable_named_and_skewed():

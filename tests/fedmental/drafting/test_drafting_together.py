@@ -32,7 +32,8 @@ def drafted(paths, outcomes=("low",), **options):
     out = paths[0].parent / "schemas"
     fedmental.schema(paths, outcomes, out=out, **options)
     schemas = list(map(str, out.iterdir()))
-    return load_surveys(DataSettings(path=list(map(str, paths)), schema=schemas)).surveys
+    settings = DataSettings(path=list(map(str, paths)), schema=schemas, same_people=False)
+    return load_surveys(settings).surveys
 
 
 def shared_columns(surveys):

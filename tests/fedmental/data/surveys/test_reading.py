@@ -78,7 +78,7 @@ def test_a_total_row_and_a_spreadsheets_dates_change_nothing(tmp_path):
     saved.append(dict.fromkeys(rows[0], 7) | {"Timestamp": "Total"})
     first, second = (write_survey(tmp_path / f"{len(one)}.csv", one) for one in (rows, saved))
     assert respondents(first) == respondents(second)
-    assert fedmental.inspect(second)["dropped"]["last rows that are a total"] == 1
+    assert fedmental.inspect(second)["dropped"]["rows of totals"] == 1
 
 
 def test_a_missing_column_is_named(tmp_path):

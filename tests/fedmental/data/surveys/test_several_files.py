@@ -41,7 +41,7 @@ def saved(tmp_path):
 def table(tmp_path):
     def write(name, **columns):
         generator = random.Random(name)
-        rows = [{"id": n, "q": generator.randint(0, 1), "ill": n % 2} for n in range(6)]
+        rows = [{"id": f"{name} {n}", "q": generator.randint(0, 1), "ill": n % 2} for n in range(6)]
         for column, cells in columns.items():
             for row, cell in zip(rows, cells, strict=True):
                 row[column] = cell
@@ -107,12 +107,6 @@ def test_a_folder_is_its_tables_and_says_what_it_left(table, saved, tmp_path):
         load([str(tmp_path / "waves"), table("waves/a.csv")], saved("s"))
 
 
-def test_a_copy_of_a_file_is_pointed_out(table, saved):
-    paths = [table("a.csv", q="000111"), table("b.csv", q="000111"), table("c.csv", q="111000")]
-    (warning,) = load(paths, saved("s")).notes.warnings
-    assert warning.startswith("b: 6 of its 6 rows are also in a")
-
-
 def test_sharing_reads_once_and_hands_out_fresh_notes(table, saved):
     settings = DataSettings(path=table("a.csv"), schema=saved("a"))
     with sharing():
@@ -162,7 +156,7 @@ def cycle(path, *optional):
 def test_cycles_are_recognised_pruned_and_share_renamed_items(tmp_path):
     cycle(tmp_path / "old.csv", "ALQ150", "MCQ080")
     cycle(tmp_path / "new.csv", "ALQ151")
-    summary = fedmental.inspect(tmp_path)
+    summary = fedmental.inspect(tmp_path, same_people=False)
     items = {item["name"]: item["columns"] for item in summary["items"]}
     assert items["heavy drinking"] == {"new": "ALQ151", "old": "ALQ150"}
     assert items["MCQ080"] == {"old": "MCQ080"}

@@ -1,0 +1,99 @@
+"""Gather the rows of posts files into users, each with one id, label, group and site."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from fedmental.config.settings import DataSettings
+from fedmental.data.copies import Contents
+from fedmental.data.corpus import Notes, Source
+from fedmental.data.headers import plain
+from fedmental.data.labels import LabelBook, settled_labels
+from fedmental.data.people import Roster, Written, identify
+from fedmental.data.posts.table import PostsFile
+
+_COMPARED = 500  # Characters of each post.
+
+
+def with_users(
+    read: Mapping[str, tuple[Source, list[PostsFile]]],
+    settings: DataSettings,
+    notes: Notes,
+    labelled: bool,
+) -> dict[str, Source]:
+    """Fill each source with the users of its files. One that only copies another is left out."""
+    files = [(name, file) for name, (_, own) in read.items() for file in own]
+    rosters = [_roster(name, file, len(files) > 1) for name, file in files]
+    kept: dict[str, list[tuple[PostsFile, dict[Written, str]]]] = {}
+    for (name, file), ids in zip(files, identify(rosters, settings, notes, labelled), strict=True):
+        if ids is not None:
+            kept.setdefault(name, []).append((file, ids))
+    return {name: _filled(read[name][0], own, settings, notes) for name, own in kept.items()}
+
+
+def _roster(source: str, file: PostsFile, compared: bool) -> Roster:
+    """List a file's ids. Its posts matter beside other files, or where each row is a person."""
+    places: dict[Written, str] = {}
+    for row in file.rows:
+        if not row.count and (row.site, row.user) not in places:
+            places[row.site, row.user] = f"{file.place} {row.number}"
+    rows = file.rows if compared or len(places) in (0, len(file.rows)) else []
+    contents = Contents(
+        file.path,
+        ["" if row.count else row.user for row in rows for _ in row.posts],
+        {"text": [plain(post[:_COMPARED]) for row in rows for post in row.posts]},
+    )
+    return Roster(source, contents, places, file.doubts, file.part)
+
+
+def _filled(
+    source: Source,
+    files: Sequence[tuple[PostsFile, dict[Written, str]]],
+    settings: DataSettings,
+    notes: Notes,
+) -> Source:
+    posts: dict[str, list[str]] = {}
+    rows, sites = {}, {}
+    labels, groups = LabelBook(), LabelBook("group")
+    with_two = set(source.with_two_labels)
+    for file, ids in files:
+        here: dict[str, list[str]] = {}
+        for row in file.rows:
+            user, place = ids.get((row.site, row.user), row.user), f"{file.place} {row.number}"
+            here.setdefault(user, []).extend(row.posts)
+            labels.note(user, row.label, place)
+            groups.note(user, row.group, place)
+            if row.user in with_two:
+                with_two.add(user)
+            if row.count:
+                rows[user] = row.count
+            if row.site:
+                sites[user] = row.site
+        for user, own in here.items():
+            posts[user] = joined(posts.get(user, []), own, notes)
+    levels, conflicting = settled_labels(labels, settings, notes)
+    return replace(
+        source,
+        posts=posts,
+        levels=levels,
+        groups=groups.levels(),
+        rows=rows,
+        sites=sites,
+        with_two_labels=conflicting | with_two,
+    )
+
+
+def joined(earlier: Sequence[str], later: Sequence[str], notes: Notes) -> list[str]:
+    """Join a user's posts from two files. Where one is mostly a copy, each post is read once."""
+    if not earlier:
+        return list(later)
+    repeats = Counter(earlier) & Counter(later)
+    if repeats.total() <= min(len(earlier), len(later)) / 2:
+        return [*earlier, *later]
+    notes.drop("posts that their user also has in another file", repeats.total())
+    posts = list(earlier)
+    for post in later:
+        repeats[post] -= 1
+        if repeats[post] < 0:
+            posts.append(post)
+    return posts
