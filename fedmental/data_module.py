@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset, Subset, default_collate
 
 from fedmental.config.classes import supplied_to
 from fedmental.config.parsing import Overrides, load_config
+from fedmental.config.privacy import PrivacySettings
 from fedmental.config.settings import Config, PathLike
 from fedmental.data.surveys.clients import deal_shards
 from fedmental.errors import InputError
@@ -31,17 +32,29 @@ _chat = cache(Chat)  # Kept outside the DataModule, which Ray must be able to pi
 
 
 def datamodule(config: PathLike, overrides: Overrides = ()) -> "DataModule":
-    """The people, partition and features that `fedmental.run` would use. It builds no model."""
+    """The people, partition and features that `fedmental.run` would use. It builds no model.
+
+    Raises InputError for an epsilon that only noise in training would give.
+    """
     loaded = load_config(config, overrides)
+    if loaded.privacy.epsilon is not None and not loaded.mechanism.replaces_answers:
+        raise InputError(_unapplied_epsilon(loaded))
     if loaded.data.path is None:
         log.warning("No data.path was given: this DataModule holds synthetic data.")
-    if loaded.noises_training:
-        log.warning(
-            "Warning: this config has an epsilon, but a plain Trainer gives no privacy: the "
-            "DataModule holds true data, and adds no noise. Train with fedmental.run."
-        )
     kind = SurveysDataModule if loaded.task == "surveys" else PostsDataModule
     return kind(loaded, prepare(loaded))
+
+
+def _unapplied_epsilon(config: Config) -> str:
+    without: dict[str, Any] = {"privacy.epsilon": None}
+    for name in ("trust", "noise_decay"):  # These need an epsilon.
+        if getattr(config.privacy, name) != (default := getattr(PrivacySettings, name)):
+            without[f"privacy.{name}"] = default
+    return (
+        f"datamodule: {config.name} gets its epsilon from noise in training. A DataModule holds "
+        "true data, and a plain Trainer would add none. Train with fedmental.run, or give the "
+        f"overrides {without} for this data with no privacy."
+    )
 
 
 def collate(examples: Sequence[Example]) -> Example:

@@ -48,4 +48,9 @@ def _main(grid: Grid, context: Context) -> None:
     config = _config(context)
     if config.setting != "federated":
         raise InputError(f"{config.name}: is not federated. Use `fedmental run` for it.")
+    if config.mechanism.replaces_answers and config.privacy.is_secret:
+        raise InputError(
+            f"{config.name}: each of Flower's nodes would replace the answers again, and so spend "
+            "epsilon again. Use `fedmental run` with --federation.runtime ray."
+        )
     execute(config, str(context.run_config["out"]) or None, lambda main: main(grid, context))

@@ -101,12 +101,12 @@ class LightningClient(NumPyClient):
         place of the weights.
         """
         if isinstance(config.get("users"), bytes):
-            return self._update(parameters, config).to_reply()
+            asked = Instructions.from_config(config)
+            return self._update(parameters, config, asked).to_reply(asked)
         return self._train(parameters, config)
 
-    def _update(self, parameters: NDArrays, config: Metrics) -> UpdateSum:
+    def _update(self, parameters: NDArrays, config: Metrics, asked: Instructions) -> UpdateSum:
         """Answer one of our strategies. A private round tells it no loss and no size."""
-        asked = Instructions.from_config(config)
         if asked.client_rule or asked.scale:
             raise InputError(
                 "LightningClient: serves no client rule and no secure aggregation. Use FedAvg, "

@@ -4,8 +4,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import gammainccinv, gammaincinv
 
 from strategies.randomness import Vector
+
+_FALSE_ALARM = 1e-15
+_ROUNDING = 1.001  # Clients may clip in float32.
 
 
 def clip(updates: NDArray[Any], clip_norm: float) -> Vector:
@@ -24,3 +28,15 @@ def clip(updates: NDArray[Any], clip_norm: float) -> Vector:
 def clip_scales(lengths: Vector, clip_norm: float) -> Vector:
     """Return what `clip` would multiply updates of these lengths by."""
     return np.where(np.isfinite(lengths), clip_norm / np.fmax(lengths, clip_norm), 0.0)
+
+
+def plausible_lengths(size: int, clipped: float, noise_std: float) -> tuple[float, float]:
+    """Return the least and most length of a sum, at most `clipped` long, plus Gaussian noise.
+
+    The noise's squared length is chi-squared, and adding the sum makes no short length likelier.
+    """
+    least, most = (
+        noise_std * float(2 * quantile(size / 2, _FALSE_ALARM)) ** 0.5
+        for quantile in (gammaincinv, gammainccinv)
+    )
+    return least, most + clipped * _ROUNDING

@@ -3,7 +3,8 @@
 Nodes reply with the sum of their users' updates. The server adds the sums in a fixed order,
 noises them if the plan says so, divides, and only then calls `server_step`. A subclass that
 overrides `server_step` therefore only post-processes a private release, and keeps the guarantee.
-A private run refuses a subclass that overrides anything earlier in the round.
+A private run refuses a subclass that overrides anything earlier in the round, and a reply that was
+not clipped and noised as its plan asked.
 
 The FedMental paper compares it with FedProx and FedOpt in section 3.4.2.
 """
@@ -30,6 +31,7 @@ from flwr.server.strategy import Strategy
 
 from strategies.accounting import Ledger
 from strategies.client_rules import Rule
+from strategies.clipping import plausible_lengths
 from strategies.messages import LOSS_UNIT, TRAIN_LOSS, Instructions, RunFacts, UpdateSum
 from strategies.plan import PrivacyPlan
 from strategies.randomness import Vector
@@ -198,6 +200,7 @@ class FedAvg(Strategy):
         """If known, each node's id and number of users, in order. Nodes are then not asked."""
         self._hosts: list[tuple[ClientProxy, range]] = []
         self._asked: dict[str, int] = {}
+        self._protection: dict[str, Scalar] = {}
 
     def state_dict(self) -> dict[str, Any]:
         """Return what a resumed run needs: weights, ledger, counts and the plan's state."""
@@ -265,6 +268,7 @@ class FedAvg(Strategy):
         asked = []
         for node, users in shares:
             instructions = self.as_planned(self.instructions(number, users), number, users)
+            self._protection = instructions.protection
             asked.append((node, FitIns(parameters, instructions.to_config() | places[node.cid])))
         return asked
 
@@ -308,10 +312,13 @@ class FedAvg(Strategy):
     ) -> tuple[Parameters, dict[str, Scalar]]:
         """Add the nodes' replies, release their mean, and step the global weights.
 
-        Raises RoundFailed if too many clients failed, or the weights are no longer finite.
+        Raises RoundFailed if too many clients failed, one did not follow the privacy plan, or the
+        weights are no longer finite.
         """
         number = self.rounds_done + 1
         replies = {node.cid: reply for node, reply in results}
+        if not all(self._protection.items() <= one.metrics.items() for one in replies.values()):
+            raise _unprotected(number, "does not say that it was")
         asked, absent = sum(self._asked.values()), 0
         if self.secure_sum:
             summed = _unmasked(list(replies.values()), self.secure_sum, number)
@@ -378,6 +385,8 @@ class FedAvg(Strategy):
                     raise ValueError("of the wrong size, or not finite")
             except (ValueError, TypeError, EOFError) as error:
                 reply = UpdateSum(np.zeros(size), 0, asked, f"a node's reply is malformed: {error}")
+            if self.plan and not reply.failed:
+                _check_length(reply.total, asked, self.plan, self.rounds_done + 1)
             total += reply.total
             weight += reply.weight
             failed += reply.failed
@@ -426,12 +435,30 @@ def check_sealed(strategy: FedAvg) -> None:
             )
 
 
+def _check_length(total: Vector, users: int, plan: PrivacyPlan, number: int) -> None:
+    """Refuse a node's sum that its users' clipped and noised updates could not add up to."""
+    noise_std = plan.user_noise_std(number) * users**0.5
+    least, most = plausible_lengths(len(total), users * plan.clip_norm, noise_std)
+    if not least <= np.linalg.norm(total) <= most:
+        raise _unprotected(number, "is too long or too short to have been")
+
+
+def _unprotected(number: int, fault: str) -> RoundFailed:
+    return RoundFailed(
+        f"Round {number}: a client's reply {fault} clipped and noised as the privacy plan asked, "
+        "so no epsilon would hold. Nothing was released. Use fedmental.LightningClient, or follow "
+        "the round's `Instructions` and reply with `UpdateSum.to_reply(instructions)`."
+    )
+
+
 def _unmasked(replies: list[FitRes], secure_sum: SecureSum, number: int) -> UpdateSum:
     """Read the nodes' total from SecAgg+'s result. Raises RoundFailed if it is unusable."""
     quorum = secure_sum.quorum
     if len(replies) < quorum.survivors:
         raise RoundFailed(too_few_nodes(number, len(replies), quorum))
-    mean = UpdateSum.from_reply(replies[0]).total  # Flower puts the same in every reply.
+    if any(reply.parameters != replies[0].parameters for reply in replies):
+        raise RoundFailed(f"Round {number}: the replies were not masked. Run it under SecAgg+.")
+    mean = UpdateSum.from_reply(replies[0]).total  # SecAgg+ puts the same in every reply.
     integers, weight, failed, overflows = unmasked_sum(mean, len(replies))
     if overflows:
         raise RoundFailed(

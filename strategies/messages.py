@@ -83,6 +83,13 @@ class Instructions:
             return Rule.of(SendStatistic, name=self.statistic)
         return Rule.from_text(self.rule) if self.rule else None
 
+    @property
+    def protection(self) -> dict[str, Scalar]:
+        """The clipping and noise of a private round, which a reply must say that it applied."""
+        if self.clip_norm is None:
+            return {}
+        return {name: getattr(self, name) for name in ("clip_norm", "noise_std", "node_variance")}
+
     def to_config(self) -> dict[str, Scalar]:
         """Return the instructions as a Flower config."""
         config: dict[str, Scalar] = {
@@ -137,9 +144,15 @@ class UpdateSum:
     cause: str = ""
     logged: Mapping[str, float] = field(default_factory=dict)
 
-    def to_reply(self) -> tuple[NDArrays, int, dict[str, Scalar]]:
-        """Return the sum as a Flower client's `fit` returns it."""
+    def to_reply(
+        self, followed: Instructions | None = None
+    ) -> tuple[NDArrays, int, dict[str, Scalar]]:
+        """Return the sum as a Flower client's `fit` returns it.
+
+        A private round needs `followed`: the instructions by which it was clipped and noised.
+        """
         metrics: dict[str, Scalar] = {_LOGGED + name: one for name, one in self.logged.items()}
+        metrics |= followed.protection if followed else {}
         if self.failed:
             metrics |= {"failed": self.failed, "cause": self.cause}
         return [self.total], self.weight, metrics
@@ -149,7 +162,7 @@ class UpdateSum:
     ) -> tuple[NDArrays, int, dict[str, Scalar]]:
         """Return the sum as noised integers, ready for SecAgg+ to mask.
 
-        SecAgg+ masks arrays only, so counts go in the array and nothing beside it.
+        SecAgg+ masks arrays only, so counts go in the array and not beside it.
         """
         total = self.total
         if asked.masks_loss:
@@ -164,7 +177,7 @@ class UpdateSum:
             limit=asked.limit,
             noise=noise.skellam(len(total), asked.node_variance, asked.round_number, node),
         )
-        return [integers], 1, {}
+        return [integers], 1, asked.protection
 
     @classmethod
     def from_reply(cls, reply: FitRes) -> "UpdateSum":

@@ -2,8 +2,8 @@
 
 A seeded draw depends only on the seed, its purpose, the round and the user, never on what was
 drawn before, so neither the order of replies nor the number of workers can change a run.
-Whoever knows the seed can subtract such noise, so a model for release draws from the operating
-system instead.
+Whoever knows the seed can subtract such noise, so it is for simulations. With no seed, draws come
+from the operating system.
 """
 
 import os

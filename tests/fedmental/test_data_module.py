@@ -1,4 +1,6 @@
+import ast
 import pickle
+import re
 
 import pytest
 import torch
@@ -39,14 +41,38 @@ def test_it_holds_the_runs_own_people(small_run):
 
 def test_model_arguments_are_what_the_data_decides():
     options = SMALL | {"model": f"{__name__}.NeverBuilt", "model.width": 5}
-    data = fedmental.datamodule("posts/dp", options | {"features.encoder": None})
+    data = fedmental.datamodule("posts/linear", options | {"features.encoder": None})
     assert data.model_arguments == {"num_features": len(data.val_dataset[0][0]), "num_classes": 2}
 
 
-@pytest.mark.parametrize("config", ["posts/dp-fedavg", "posts/fedavg"])
-def test_an_epsilon_gets_a_warning(config, caplog):
-    fedmental.datamodule(config, SMALL)
-    assert ("gives no privacy" in caplog.text) == (config == "posts/dp-fedavg")
+@pytest.mark.parametrize(
+    ("config", "options"),
+    [
+        ("posts/dp", {"features.encoder": None}),
+        ("posts/dp-paper", SMALL | {"privacy.noise": "seeded"}),
+        ("posts/centralized", SMALL | {"privacy.epsilon": 1}),
+        ("surveys/dp", {"privacy.trust": "distributed"}),
+    ],
+)
+def test_an_epsilon_that_it_would_not_apply_is_refused_and_the_remedy_works(config, options):
+    with pytest.raises(fedmental.InputError, match="would add none") as refusal:
+        fedmental.datamodule(config, options)
+    remedy = ast.literal_eval(re.search("{.*}", str(refusal.value))[0])
+    assert fedmental.datamodule(config, options | remedy).config.privacy.epsilon is None
+
+
+@pytest.mark.parametrize("mechanism", ["randomised-response", "synthetic"])
+def test_answers_are_replaced_in_secret_for_every_training_loader(mechanism):
+    options = {"privacy.epsilon": 1, "privacy.mechanism": mechanism, "data.train_samples": 60}
+    first, second = (fedmental.datamodule("surveys/ft-transformer", options) for _ in range(2))
+
+    def labels(*datasets):
+        return [int(label) for dataset in datasets for _, label in dataset]
+
+    assert labels(first.train_dataset) != labels(second.train_dataset)
+    assert labels(first.test_dataset) == labels(second.test_dataset)
+    at_clients = labels(*(loader.dataset for loader in first.client_dataloaders(3)))
+    assert sorted(at_clients) == sorted(labels(first.train_dataset))
 
 
 def test_padded_users_give_the_logits_of_a_runs_batches(tiny_encoder):

@@ -185,5 +185,6 @@ def test_under_local_trust_a_client_adds_the_noise_and_tells_no_size():
     asked = strategies.Instructions(1, (0,), clip_norm=1.0, noise_std=50.0).to_config()
     client = LightningClient(Mean(), loader(3.0, 4.0, 5.0))
     replies = [client.fit([np.zeros((), np.float32)], asked) for _ in range(12)]
-    assert {(weight, len(metrics)) for _, weight, metrics in replies} == {(1, 0)}
+    applied = {"clip_norm": 1.0, "noise_std": 50.0, "node_variance": 0.0}
+    assert all(reply[1:] == (1, applied) for reply in replies)
     assert 10 < np.std([arrays[0] for arrays, _, _ in replies]) < 120

@@ -37,9 +37,10 @@ def test_it_trains_scores_predicts_and_reloads(name, tmp_path, tiny_encoder, tin
     posts = {"data.synthetic_users": 40}
     surveys = {"data.train_samples": 16, "data.validation_samples": 4, "data.test_samples": 4}
     prompts = surveys | {"prompts.model": tiny_llama, "shards.clients": 2}
+    no_noise = {"features.encoder": None, "privacy.epsilon": None}
     config, options = {
         "LinearClassifier": ("posts/centralized", posts),
-        "MarkerClassifier": ("posts/dp-closed-form", posts | {"features.encoder": None}),
+        "MarkerClassifier": ("posts/dp-closed-form", posts | no_noise),
         "CentredClassifier": ("surveys/linear", surveys),
         "EncoderClassifier": ("posts/encoder", posts | encoder_options(tiny_encoder)),
         "HeadFirstEncoder": ("posts/encoder", posts | encoder_options(tiny_encoder)),

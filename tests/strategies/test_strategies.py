@@ -1,6 +1,8 @@
 """The strategies against scripted nodes, with no model and no application."""
 
 import itertools
+from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,10 +15,13 @@ from strategies import (
     FedProx,
     FixedSizeSampler,
     Instructions,
+    Quorum,
     Randomness,
     RoundFailed,
+    Scaffold,
     UpdateSum,
     central_plan,
+    distributed_plan,
     local_plan,
 )
 
@@ -49,7 +54,7 @@ def play_round(strategy, answer, order=list):
         if isinstance(reply := answer(instructions), Exception):
             failures.append(reply)
         else:
-            arrays, weight, metrics = reply.to_reply()
+            arrays, weight, metrics = reply.to_reply(instructions)
             status = Status(Code.OK, "")
             results.append((host, FitRes(status, ndarrays_to_parameters(arrays), weight, metrics)))
     strategy.aggregate_fit(0, order(results), failures)
@@ -114,7 +119,7 @@ def test_a_private_round_tolerates_no_failure():
     plan = central_plan(users=10, fraction=1, rounds=2, **PRIVACY)
     strategy = start(FedAvg(), plan, hosted=(1,) * 10, max_failed_share=0.5)
     with pytest.raises(RoundFailed, match="1 of 10"):
-        play_round(strategy, crashing({3}))
+        play_round(strategy, lambda told: OSError() if told.users == (3,) else constant(0)(told))
 
 
 def test_a_non_finite_model_stops_the_run():
@@ -136,9 +141,9 @@ def test_the_private_denominator_ignores_what_nodes_claim():
     plan = central_plan(users=10, fraction=0.5, rounds=1, **PRIVACY)
     silent, moved = (
         play_round(start(FedAvg(), plan, hosted=(10,)), lambda _, reply=reply: reply)
-        for reply in (UpdateSum(np.zeros(1), 1), UpdateSum(np.ones(1), 999))
+        for reply in (UpdateSum(np.zeros(1), 1), UpdateSum(np.full(1, 0.5), 999))
     )
-    assert moved - silent == pytest.approx(1 / 5, rel=1e-5)
+    assert moved - silent == pytest.approx(0.5 / 5, rel=1e-5)
 
 
 def test_noise_goes_in_before_the_server_optimiser():
@@ -150,7 +155,7 @@ def test_noise_goes_in_before_the_server_optimiser():
 def test_under_local_trust_users_add_the_noise_and_the_server_none():
     strategy = start(FedAvg(), local_plan(users=1, fraction=1, rounds=1, **PRIVACY))
     ((_, told),) = asked(strategy)
-    assert play_round(strategy, constant(0)) == [0]
+    assert play_round(strategy, constant(0.25)) == [0.25]
     assert told.clip_norm == 0.5
     assert told.noise_std == pytest.approx(2 * 0.5 * strategy.ledger.releases[0].noise_multiplier)
 
@@ -192,3 +197,65 @@ def test_a_malformed_or_non_finite_reply_is_a_failure(bad):
     assert play_round(start(FedAvg(), hosted=(1, 9), max_failed_share=0.1), answer) == 2
     with pytest.raises(RoundFailed, match="wrong size, or not finite"):
         play_round(start(FedAvg(), hosted=(1, 9)), answer)
+
+
+DISTRIBUTED = partial(distributed_plan, quorum=Quorum(3, 3), size=100)
+
+
+def refused(strategy, plan, fit, cause):
+    """`fit(instructions, size)` is each of three clients' own reply."""
+    start(strategy, plan(users=3, fraction=1, rounds=1, **PRIVACY), 50, (1, 1, 1))
+    results = []
+    for host, told in asked(strategy):
+        arrays, weight, metrics = fit(told, strategy.update_size(1))
+        status = Status(Code.OK, "")
+        results.append((host, FitRes(status, ndarrays_to_parameters(arrays), weight, metrics)))
+    with pytest.raises(RoundFailed, match=cause):
+        strategy.aggregate_fit(0, results, [])
+    assert not (strategy.ledger.releases or strategy.weights[0].any())
+
+
+@pytest.mark.parametrize("plan", [central_plan, local_plan, DISTRIBUTED])
+@pytest.mark.parametrize("strategy", [FedAvg, partial(FedProx, 0.1), FedOpt, Scaffold])
+def test_a_private_plan_refuses_a_plain_client_however_small_its_reply(strategy, plan):
+    refused(strategy(), plan, lambda _, size: ([np.full(size, 1e-3)], 37, {}), "does not say")
+
+
+@pytest.mark.parametrize(
+    ("plan", "value", "change", "cause"),
+    [
+        (central_plan, 0.071, {}, "too long"),  # Just over the clip norm.
+        (local_plan, 1000, {}, "too long"),
+        (local_plan, 0.07, {}, "too short"),  # Clipped, with no noise.
+        (central_plan, 0, {"clip_norm": 5.0}, "does not say"),
+        (local_plan, 2, {"noise_std": 0.0}, "does not say"),
+    ],
+)
+def test_a_private_plan_checks_what_a_client_says_that_it_did(plan, value, change, cause):
+    def fit(told, size):
+        return UpdateSum(np.full(size, float(value)), 1).to_reply(replace(told, **change))
+
+    refused(FedAvg(), plan, fit, cause)
+
+
+def test_a_distributed_plan_refuses_shares_that_came_unmasked():
+    def fit(told, size):
+        return UpdateSum(np.zeros(size), 1).to_masked_reply(told, Randomness(0), told.first_user)
+
+    refused(FedAvg(), DISTRIBUTED, fit, "not masked")
+
+
+@pytest.mark.parametrize("size", [1, 3, 5000])
+@pytest.mark.parametrize("plan", [central_plan, local_plan])
+def test_honest_clients_at_the_clip_norm_are_never_refused(plan, size):
+    random = np.random.default_rng(0)
+
+    def honest(told):
+        users = len(told.users)
+        noise = random.normal(0, told.noise_std, (users, size)).sum(axis=0)
+        return UpdateSum(users * np.full(size, 0.5 / size**0.5, np.float32) + noise, users)
+
+    strategy = start(FedAvg(), plan(users=6, fraction=1, rounds=50, **PRIVACY), size, (1, 5))
+    for _ in range(50):
+        play_round(strategy, honest)
+    assert strategy.ledger.epsilon(1e-5) == pytest.approx(2, rel=0.01)

@@ -67,6 +67,7 @@ class Keeping(Perceptron):
 def test_one_users_text_moves_the_sum_by_two_clip_norms_at_most(config, where, tmp_path):
     options = {"model": f"{__name__}.Keeping", "model.where": where, "features.buckets": 16}
     options |= {"federation.rounds": 1, "trainer.epochs": 1, "privacy.clip_norm": 0.01}
+    options |= {"privacy.noise": "seeded"}  # So that it cancels.
     rows, found = made_up_posts(), []
     for name in ("before", "after"):
         options["data.path"] = write_csv(tmp_path / f"{name}.csv", rows)

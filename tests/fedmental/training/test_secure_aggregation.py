@@ -59,7 +59,8 @@ def test_the_unmasked_sum_is_exactly_that_of_the_nodes_noised_integers(
     lose_nodes(monkeypatch, lost)
     _, result = small_run("posts/dp-fedavg", DISTRIBUTED)
     assert len(sent) == 2 * (5 - lost)
-    assert all(beside == [1, {}] for _, *beside in sent)
+    public = {"clip_norm", "noise_std", "node_variance"}
+    assert all((weight, set(metrics)) == (1, public) for _, weight, metrics in sent)
     by_round = (
         np.array([arrays[0] for arrays, _, _ in sent]).astype(np.int64).reshape(2, 5 - lost, -1)
     )
