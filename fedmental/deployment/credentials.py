@@ -38,11 +38,11 @@ epsilon: null              # The most that one person may spend, over all runs
 neighbours: zero-out       # What that epsilon compares: zero-out, or the stricter replace
 fewest_people: null        # The fewest of this site's people in any sum
 honest_nodes: null         # Require secure aggregation, and count on this many nodes' noise
+exact_sums: false          # True, with no cap, waives everybody's privacy: sums leave with no noise
 exact_evaluation: false    # True waives privacy for validation and test people
 withdrawn: []              # Ids of people who withdrew consent
 already_removed: []        # Those of them who are no longer in the data
 labels: []                 # For posts, every label that the file may hold
-undeclared: refuse         # With a cap, refuse runs until the labels or schema are declared
 spellings: {{}}              # This site's labels, each with the study's word for it
 """
 

@@ -59,6 +59,7 @@ _OwnOption = Literal[
     "label_column",
     "reader",
     "conflicting_labels",
+    "same_people",
 ]
 
 
@@ -85,12 +86,13 @@ class Policy(Document):
     neighbours: Literal["zero-out", "replace"] = "zero-out"
     fewest_people: Annotated[Annotated[int, Field(ge=1)] | None, _Null] = None
     honest_nodes: Annotated[Annotated[int, Field(ge=1)] | None, _Null] = None
+    exact_sums: bool = False
     exact_evaluation: bool = False
     evaluation_epsilon: float = Field(1.0, ge=0.01, le=400)
     withdrawn: list[str] = []
     already_removed: list[str] = []
     labels: list[str] = []
-    undeclared: Literal["refuse", "warn"] = "warn"
+    undeclared: Literal["refuse", "warn"] = "refuse"  # Stored policies have it. Every site refuses.
     spellings: dict[str, str] = {}
     compare_with_alone: bool = True
     device: str = Field("cpu", pattern=f"^({DEVICE_PATTERN})$")
@@ -126,15 +128,15 @@ class Policy(Document):
         return max((self.honest_nodes or 1) - 1, 1)
 
     @property
-    def refuses_undeclared(self) -> bool:
-        """Whether the site tells others only labels and schemas that it has declared public."""
-        return bool(self.epsilon) and self.undeclared == "refuse"
+    def serves_exact(self) -> bool:
+        """Whether the site sends sums that it has not noised. A cap overrules `exact_sums`."""
+        return self.exact_sums and not self.epsilon
 
     @property
     def is_protected(self) -> bool:
         """Whether the site has kept any protection, and so must not let options move its counts."""
         needs_company = self.fewest_in_sum(noised=False) > 1
-        return bool(self.epsilon) or not self.exact_evaluation or needs_company
+        return not (self.serves_exact and self.exact_evaluation) or needs_company
 
 
 def recipe_of(config: Config, has_everybody: bool = False) -> str:
@@ -205,6 +207,10 @@ class Site:
             raise InputError(f"{self.folder / POLICY}: in `data`, only `reader` is a mapping.")
         if isinstance(data.get("reader"), dict):  # A policy is read as text, and these have types.
             data["reader"] = yaml.safe_load((self.folder / POLICY).read_bytes())["data"]["reader"]
+        if (same := data.get("same_people")) is not None:
+            if str(same).lower() not in ("true", "false"):
+                raise InputError(f"{self.folder / POLICY}: `same_people` must be true or false.")
+            data["same_people"] = str(same).lower() == "true"
         if isinstance(schema := data.get("schema"), str) and (self.folder / schema).is_file():
             data["schema"] = str(self.folder / schema)
         return data | {"path": str(self.folder / data["path"]), "split_keys": str(self.split_key)}
@@ -261,11 +267,11 @@ class Site:
         if features.class_path is not None:
             self.check_plugin(features.class_path, features.init_args)
         content["data"] |= self.own_data()
-        if self.policy.refuses_undeclared:  # Or two recipes' counts would tell who is unlabelled.
+        # Or two recipes' counts would tell who is unlabelled.
+        if not self.policy.serves_exact or content["privacy"]["epsilon"] is not None:
             content["data"]["count_everybody"] = True
         content["trainer"]["device"] = self.policy.device
-        if content["privacy"]["epsilon"] is not None:
-            content["privacy"]["noise"] = "secure"
+        content["privacy"]["noise"] = "secure"
         return content | {"shards": {"clients": 1}}
 
     def config(self, recipe: str) -> Config:

@@ -13,7 +13,7 @@ from fedmental.data.surveys.schema import Schema
 from fedmental.errors import InputError
 from fedmental.privacy.public import PublicFacts, Unit
 
-VERSION = f"FedMental {version('fedmental')}, protocol 4"
+VERSION = f"FedMental {version('fedmental')}, protocol 5"
 
 # What a joining site asks for first. A split server answers it, and a SuperLink does not.
 RECIPE_ROUTE = "/split/1/recipe"
@@ -24,6 +24,7 @@ LEAVE = "query.leave"
 # Keys of a request or a reply.
 BODY = "body"
 STUDY = "study"
+CLASS_COUNTS = "class_counts"  # Asks for them, with the name of the run.
 CLASS_WEIGHTS = "class_weights"
 WITHHOLD_LOSS = "withhold_loss"
 

@@ -24,6 +24,7 @@ from fedmental.deployment.gate import too_late, version_fault
 from fedmental.deployment.protocol import (
     BODY,
     CHECK,
+    CLASS_COUNTS,
     CLASS_WEIGHTS,
     FINISH,
     LEAVE,
@@ -162,7 +163,7 @@ class Consortium:
 
         in_the_clear = self._config.privacy.epsilon is None and not self._config.is_masked
         grid.can_spare = can_spare
-        replies = ask_properties(grid, {"class_counts": in_the_clear})
+        replies = ask_properties(grid, {CLASS_COUNTS: self.run.text() if in_the_clear else ""})
         fresh = _read(Description, replies)
         faults = [*turned_away.values(), *replies.refusals.values()]
         faults += [version_fault(name, own.version) for name, own in fresh.items()]
@@ -170,7 +171,9 @@ class Consortium:
         if late and not self._is_resumed:
             faults.append(too_late(late))
         if any(faults):
-            raise TrainingError(" ".join(filter(None, faults)))
+            raise (InputError if replies.refusals else TrainingError)(
+                " ".join(filter(None, faults))
+            )
         for name, own in fresh.items():
             if _basis(own) != _basis(self.told.get(name, own)):
                 raise InputError(
@@ -203,7 +206,8 @@ class Consortium:
             lambda asked, missing: self._is_resumed and self._is_within_share(missing),
         )
         if replies.refusals or (replies.missing and not self._is_resumed):
-            raise TrainingError(" ".join([*replies.faults, "Nobody was charged for this."]))
+            message = " ".join([*replies.faults, "Nobody was charged for this."])
+            raise (InputError if replies.refusals else TrainingError)(message)
         verdicts = _read(Verdict, replies)
         self._unscored = {
             name: f"The site {name} will not score the model: {own.unscored}"
@@ -212,7 +216,7 @@ class Consortium:
         }
         scoring = [name for name, own in self.told.items() if own.counts["test"]]
         if self._unscored.keys() >= set(scoring) and not self.study.has_everybody:
-            raise TrainingError(" ".join(self._unscored.values()))
+            raise InputError(" ".join(self._unscored.values()))
         for warning in self._unscored.values():
             log.warning("Warning: %s", warning)
         log.info("%s would serve the whole plan.", ", ".join(verdicts))

@@ -55,9 +55,11 @@ def across_sites(config: Config, sites: int) -> Config:
         _check_federated(config)
     if config.trains_by_person and config.mechanism.replaces_answers:
         config = _with_drawn_respondents(config)
+    if config.privacy.is_simulated:
+        log.warning("Warning: --privacy.noise seeded does nothing: across sites, noise is secret.")
+        config = replace(config, privacy=replace(config.privacy, noise="secure"))
     return replace(
         config,
-        privacy=replace(config.privacy, noise="secure" if config.privacy.epsilon else "seeded"),
         federation=replace(config.federation, nodes=sites),
         shards=replace(config.shards, clients=sites),
     )

@@ -25,7 +25,7 @@ from fedmental.deployment.gate import Gate, too_late
 from fedmental.deployment.policy import recipe_of
 from fedmental.deployment.protocol import facts_of_sites
 from fedmental.deployment.split_protocol import Greeting, text_in
-from fedmental.errors import TrainingError
+from fedmental.errors import InputError, TrainingError
 from fedmental.features.surveys import Shards
 from fedmental.hardware import autocast
 from fedmental.metrics.predictions import Predictions
@@ -190,7 +190,8 @@ def _greetings(
     if away:
         faults.append(too_late(away))
     if faults:
-        raise TrainingError(" ".join(faults))
+        is_refused = any(own.refusal for own in greetings.values())
+        raise (InputError if is_refused else TrainingError)(" ".join(faults))
     log.info("%s would serve the whole plan.", ", ".join(greetings))
     return greetings
 

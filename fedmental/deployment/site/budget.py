@@ -12,13 +12,16 @@ from typing import Any
 from filelock import FileLock
 
 from fedmental.config.settings import PathLike
+from fedmental.deployment.credentials import POLICY
 from fedmental.deployment.policy import Policy, Refused, RefusedInPrivate, Site
 from fedmental.deployment.protocol import RunName
 from fedmental.deployment.site.ledger import (
+    EXACT,
     NO_NOISE,
+    count_people,
     decoded,
     encoded,
-    history_of,
+    histories_of,
     most_spent,
     read_ledger,
     recover_ledger,
@@ -45,6 +48,22 @@ def once_each(people: Iterable[str], charge: Any) -> Charges:
     return dict.fromkeys(people, times)
 
 
+def exact_fault(policy: Policy) -> str:
+    """Why the site sends no sum that it has not noised, with the remedies. Empty if it does."""
+    if policy.serves_exact:
+        return ""
+    noise = (
+        "needs local or distributed noise. Give --privacy.epsilon, with --privacy.trust "
+        "distributed or local; or for a language model, with --privacy.mechanism synthetic."
+    )
+    if policy.epsilon:
+        return f"the policy caps epsilon, so it {noise}"
+    return (
+        f"exact sums could give one of its people away, so it {noise} Or have the site waive "
+        f"their privacy, with `exact_sums: true` in its {POLICY}."
+    )
+
+
 def check_cap(
     policy: Policy,
     ledger: dict[str, Any],
@@ -52,19 +71,23 @@ def check_cap(
     asked_epsilon: float | None = None,
     option: str = "--privacy.epsilon",
 ) -> None:
-    """Raise `Refused`, with a remedy, if the `further` charges would pass the site's cap.
+    """Raise `Refused`, with a remedy, if the `further` charges would pass the site's policy.
 
     `asked_epsilon` is the value of `option` from which those charges follow.
     """
+    unnoised = json.dumps(NO_NOISE)
+    if not policy.serves_exact and any(unnoised in own for own in further.values()):
+        raise Refused(exact_fault(policy))
     if not policy.epsilon:
         return
+    if unnoised in ledger["everybody"]:
+        raise Refused(
+            "it has served exact sums, so no cap on epsilon can hold. Have the site set `epsilon: "
+            "null`. It then still adds noise, unless it has `exact_sums: true`."
+        )
     most = _most_after(policy, ledger, further)
     if most == math.inf:
-        raise Refused(
-            "the policy caps epsilon, so it needs local or distributed noise. Give "
-            "--privacy.epsilon, with --privacy.trust distributed or local; or for a language "
-            "model, with --privacy.mechanism synthetic."
-        )
+        raise Refused(exact_fault(policy))
     if most <= policy.epsilon:
         return
     remedies = []
@@ -83,10 +106,8 @@ def check_cap(
 
 
 def _most_after(policy: Policy, ledger: dict[str, Any], further: Charges) -> float:
-    pairs = {
-        (tuple(history_of(ledger, person).items()), tuple(own.items()))
-        for person, own in further.items()
-    }
+    both = zip(histories_of(ledger, further), further.values(), strict=True)
+    pairs = {(tuple(old.items()), tuple(new.items())) for old, new in both}
     return most_spent((Counter(dict(old)) + Counter(dict(new)) for old, new in pairs), policy)
 
 
@@ -184,6 +205,12 @@ def released(
     reply within one secure sum. If the site was killed after paying for it and before sending it,
     it is computed again at no charge.
     """
+    if charge == NO_NOISE:
+        if not site.policy.serves_exact:
+            raise Refused(exact_fault(site.policy))
+        reply = compute()
+        record_exact(site, run, charge)
+        return reply
     name = json.dumps(charge)
     with FileLock(site.folder / ".ledger.lock"):
         ledger = read_ledger(site)
@@ -193,15 +220,7 @@ def released(
             return decoded(ledger["replies"][kept_as])
         check_cap(site.policy, ledger, once_each(people, charge))
         reply = compute()
-        begun = datetime.date.today().isoformat()
-        record = ledger["runs"].setdefault(
-            run.id, {"label": run.label, "config": run.config, "begun": begun, "charges": {}}
-        )
-        if charge == NO_NOISE:  # No cap could be met after this, so people are not listed.
-            if not record.get("has_no_noise"):
-                record["has_no_noise"] = True
-                write_ledger(site, ledger)
-            return reply
+        record = _record_of(ledger, run)
         in_this_run = record["charges"].setdefault(name, {})
         for person in people:
             spent = ledger["spent"].setdefault(person, {})
@@ -216,11 +235,30 @@ def released(
         return reply
 
 
+def record_exact(site: Site, run: RunName, charge: Any) -> None:
+    """Enter `NO_NOISE` or `EXACT_SCORES` in the ledger, before what it stands for leaves."""
+    name = json.dumps(charge)
+    with FileLock(site.folder / ".ledger.lock"):
+        ledger = read_ledger(site)
+        record = _record_of(ledger, run)
+        if not record.get(EXACT[name]):
+            record[EXACT[name]] = True
+            ledger["everybody"][name] = 1
+            write_ledger(site, ledger)
+
+
+def _record_of(ledger: dict[str, Any], run: RunName) -> dict[str, Any]:
+    begun = datetime.date.today().isoformat()
+    new = {"label": run.label, "config": run.config, "begun": begun, "charges": {}}
+    return ledger["runs"].setdefault(run.id, new)
+
+
 def spent(folder: PathLike, *, recover: bool = False) -> dict[str, Any]:
     """Report what a site's people have spent, by run. It names nobody.
 
-    Each epsilon is that of the person who has spent most. `recover` first replaces a ledger that is
-    missing, damaged or for other ids, by charging everybody the most that anyone has spent.
+    Each epsilon is that of the person who has spent most, and is infinite after exact sums. Nothing
+    is `left` after those, or after exact scores. `recover` first replaces a ledger that is missing,
+    damaged or for other ids, by charging everybody the most that anyone has spent.
     """
     site = Site.open(Path(folder))
     policy = site.policy
@@ -239,39 +277,50 @@ def spent(folder: PathLike, *, recover: bool = False) -> dict[str, Any]:
             for person, count in times.items():
                 histories.setdefault(person, Counter())[name] = count
                 unexplained.setdefault(person, Counter())[name] -= count
-        has_no_noise = record.get("has_no_noise", False)
+        exact = {name: 1 for name, key in EXACT.items() if record.get(key)}
+        named = {key: record[key] for key in ("begun", "label", "config")}
         runs.append(
-            {key: record[key] for key in ("begun", "label", "config")}
-            | {"people": len(histories), "has_no_noise": has_no_noise}
-            | {"epsilon": most_spent(histories.values(), policy)}
+            named | {"people": len(histories)} | _cost([exact, *histories.values()], policy)
         )
     earlier = [+own for own in unexplained.values() if +own]
     if earlier:
         unnamed = {"begun": "", "label": "runs that format 1 did not name", "config": ""}
-        counted = {"people": len(earlier), "epsilon": most_spent(earlier, policy)}
-        runs.insert(0, unnamed | counted | {"has_no_noise": False})
-    everybody = (history_of(ledger, person) for person in ledger["spent"])
-    most = most_spent([ledger["everybody"], *everybody], policy)
+        runs.insert(0, unnamed | {"people": len(earlier)} | _cost(earlier, policy))
+    whole = _cost([ledger["everybody"], *histories_of(ledger, ledger["spent"])], policy)
+    most = whole.pop("epsilon")
+    recovered = {name: count for name, count in ledger["everybody"].items() if name not in EXACT}
+    left = 0.0 if any(whole.values()) else max((policy.epsilon or 0) - most, 0.0)
     return {
         "site": policy.name,
         "cap": policy.epsilon,
         "delta": policy.delta,
         "neighbours": policy.neighbours,
-        "people": len(ledger["spent"]),
+        "people": count_people(ledger),
         "spent": most,
-        "charged_to_everybody": most_spent([ledger["everybody"]], policy),
-        "left": None if policy.epsilon is None else max(policy.epsilon - most, 0.0),
+        **whole,
+        "charged_to_everybody": most_spent([recovered], policy),
+        "left": None if policy.epsilon is None else left,
         "runs": runs,
     }
 
 
+def _cost(histories: Sequence[Mapping[str, int]], policy: Policy) -> dict[str, Any]:
+    exact = {key: any(name in one for one in histories) for name, key in EXACT.items()}
+    most = most_spent(histories, policy)
+    return exact | {"epsilon": math.inf if any(exact.values()) and not most else most}
+
+
 def format_spent(found: dict[str, Any]) -> str:
     """Turn the result of `spent` into text."""
-    lines = [
-        f"{found['site']}: {found['people']:,} people have been charged. The most that one has "
-        f"spent is epsilon {found['spent']:.3g} (delta {found['delta']:g}, {found['neighbours']} "
-        "neighbours)."
-    ]
+    headline = "has sent sums with no noise, so no epsilon holds for its people."
+    if math.isfinite(found["spent"]):
+        headline = (
+            f"{found['people']:,} people have been charged. The most that one has spent is epsilon "
+            f"{found['spent']:.3g} (delta {found['delta']:g}, {found['neighbours']} neighbours)."
+        )
+        if found["has_exact_scores"]:
+            headline += " No epsilon holds for those who were scored exactly."
+    lines = [f"{found['site']}: {headline}"]
     if found["charged_to_everybody"]:
         lines.append(
             "  Everybody, when the ledger was recovered: epsilon "
@@ -279,14 +328,20 @@ def format_spent(found: dict[str, Any]) -> str:
         )
     for run in found["runs"]:
         name = " ".join(filter(None, (run["begun"], run["label"], run["config"])))
-        costs = [f"epsilon {run['epsilon']:.3g}, {run['people']:,} people"] if run["people"] else []
-        if run["has_no_noise"]:
-            costs.append("updates that the site did not noise, which no epsilon here covers")
-        lines.append(f"  {name}: {'; and '.join(costs)}")
+        costs = {
+            f"epsilon {run['epsilon']:.3g}, {run['people']:,} people": run["epsilon"] < math.inf,
+            "sums with no noise": run["has_no_noise"],
+            "exact scores of validation and test people": run["has_exact_scores"],
+        }
+        lines.append(f"  {name}: {'; and '.join(cost for cost in costs if costs[cost])}")
     if found["cap"] is None:
         return "\n".join([*lines, "The policy sets no cap."])
     left = (
         f"Of the cap of {found['cap']:g}, {found['left']:.3g} is left. Epsilons add up to less "
         "than their sum, so a dearer run may fit: the coordinator's --dry-run tells."
     )
+    if found["has_no_noise"] or found["has_exact_scores"]:
+        left = f"Nothing is left of the cap of {found['cap']:g}."
+        if not found["has_no_noise"]:
+            left += " It still limits what noised replies may cost."
     return "\n".join([*lines, left])

@@ -10,16 +10,24 @@ from fedmental.config.settings import Config
 from fedmental.deployment.policy import Refused, Site, asks_for_everybody
 from fedmental.deployment.protocol import (
     BODY,
+    CLASS_COUNTS,
     CLASS_WEIGHTS,
     STUDY,
     VERSION,
     WITHHOLD_LOSS,
     Description,
+    RunName,
     Study,
 )
-from fedmental.deployment.site.budget import check_cap, evaluation_release, once_each, released
+from fedmental.deployment.site.budget import (
+    check_cap,
+    evaluation_release,
+    once_each,
+    record_exact,
+    released,
+)
 from fedmental.deployment.site.data import Holdings, remembered
-from fedmental.deployment.site.ledger import NO_NOISE, read_ledger
+from fedmental.deployment.site.ledger import EXACT_SCORES, NO_NOISE, read_ledger
 from fedmental.deployment.site.posts import People, PostHoldings, describe_people, people_at
 from fedmental.deployment.site.requests import (
     checked_class_weights,
@@ -37,11 +45,11 @@ from strategies import Instructions, Quorum, Randomness, UpdateSum
 from strategies.randomness import Purpose, Vector
 
 
-def description_of(site: Site, recipe: str, asks_class_counts: bool) -> Description:
-    """Return what a site tells the coordinator about itself."""
+def description_of(site: Site, recipe: str, counts_for: RunName | None) -> Description:
+    """Return what a site tells of itself. `counts_for` is a run that asks for class counts."""
     policy = site.policy
     # Only a site that would send its people's updates in the clear tells these.
-    tells_counts = asks_class_counts and not policy.is_protected
+    tells_counts = counts_for is not None and not policy.is_protected
     _, own = _read(site, recipe)
     if isinstance(own, People):
         told = describe_people(own, tells_counts)
@@ -49,6 +57,8 @@ def description_of(site: Site, recipe: str, asks_class_counts: bool) -> Descript
         told = describe_everybody(own)
     else:
         told = own.described(tells_counts)
+    if counts_for and told.get("class_counts") is not None:
+        record_exact(site, counts_for, NO_NOISE)
     fewest = policy.fewest_people or 1
     withheld = [side for side, people in told.pop("held_out").items() if 0 < people < fewest]
     told["counts"] = told["counts"] | dict.fromkeys(withheld, 0)
@@ -103,7 +113,8 @@ class SiteClient(NumPyClient):
         return holdings_at(self._site, self._recipe, str(config.get(STUDY, "")))
 
     def get_properties(self, config: dict[str, Scalar]) -> dict[str, Scalar]:
-        told = description_of(self._site, self._recipe, bool(config.get("class_counts")))
+        run = RunName.read(config[CLASS_COUNTS]) if config.get(CLASS_COUNTS) else None
+        told = description_of(self._site, self._recipe, run)
         return {BODY: told.text()}
 
     def fit(
@@ -144,10 +155,10 @@ class SiteClient(NumPyClient):
                 round_number=asked.round_number,
             )
         if asked.scale:
-            return [reply], 1, {}
+            return [reply], 1, asked.protection
         weight = int(reply[-2])
         failed = int(reply[-1])
-        return UpdateSum(reply[:-2], weight, failed, "see the site's log", logged).to_reply()
+        return UpdateSum(reply[:-2], weight, failed, "see the site's log", logged).to_reply(asked)
 
     def evaluate(
         self, parameters: NDArrays, config: dict[str, Scalar]
@@ -168,6 +179,7 @@ class SiteClient(NumPyClient):
         site = self._site
         exact = holdings.confusion_counts(side, holdings.model_with(weights), class_weights)
         if site.policy.exact_evaluation:
+            record_exact(site, holdings.study.run, EXACT_SCORES)
             return exact
         release = evaluation_release(site.policy)
         counts = exact[: -holdings.unbounded_sums]

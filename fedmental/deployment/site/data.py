@@ -1,6 +1,5 @@
 """A site's data set for one study, without the people who withdrew."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,19 +12,18 @@ from flwr.common import NDArrays
 from lightning import LightningModule
 
 from fedmental.config.settings import Config, DataSettings, as_list
+from fedmental.data.people import comparable_id
 from fedmental.data.surveys.survey import Survey
 from fedmental.deployment.credentials import POLICY
 from fedmental.deployment.policy import Refused, RefusedInPrivate, Site
 from fedmental.deployment.protocol import Study
+from fedmental.deployment.site.budget import exact_fault
 from fedmental.features.posts import Clients
-from fedmental.privacy.public import PublicFacts
 from fedmental.training.components import build_model
 from fedmental.training.federated.local import LocalTrainer
 from fedmental.training.state import set_weights, trainable
 from fedmental.training.task import Task
 from strategies.randomness import Vector
-
-log = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
 
@@ -58,7 +56,7 @@ def forget(site: Site) -> None:
 
 
 def left_out(site: Site, ids_in_data: Callable[[], set[str]]) -> set[str]:
-    """The ids to leave out. The data is read only if there is something to check."""
+    """The ids to leave out, however the data spells them."""
     withdrawn, removed = set(site.policy.withdrawn), set(site.policy.already_removed)
     expected = withdrawn - removed
     if expected and (unmatched := expected - ids_in_data()):
@@ -68,7 +66,8 @@ def left_out(site: Site, ids_in_data: Callable[[], set[str]]) -> set[str]:
             f"{', '.join(map(repr, sorted(unmatched)))}. Correct it, or if their rows are gone or "
             "unusable, list it under `already_removed`.",
         )
-    return withdrawn | removed
+    gone = set(map(comparable_id, withdrawn | removed))
+    return {one for one in ids_in_data() if comparable_id(one) in gone} if gone else set()
 
 
 def left_out_of_survey(site: Site, survey: Survey) -> set[str]:
@@ -81,18 +80,15 @@ def left_out_of_survey(site: Site, survey: Survey) -> set[str]:
     return left_out(site, lambda: {one.id for one in (*survey.respondents, *survey.silent)})
 
 
-def check_declared(site: Site, facts: PublicFacts) -> None:
-    """Refuse to tell others a label or schema that is not public. An older site folder warns."""
-    if not (site.policy.epsilon and facts.undeclared & {"labels", "schemas"}):
-        return
-    what = "labels are" if "labels" in facts.undeclared else "schema is"
+def undeclared(site: Site, config: Config, what: str) -> Refused:
+    """The refusal to tell others labels or a schema that were read from the site's data."""
     fault = (
         f"its {what} not declared public, and could give one of its people away. Have the site "
-        "run `fedmental declare` on its folder."
+        "read the lists with `fedmental declare` on its folder, and then add --confirm."
     )
-    if site.policy.refuses_undeclared:
-        raise Refused(fault)
-    log.warning("Warning: this site's cap does not cover all that it tells others: %s", fault)
+    if config.privacy.epsilon is None and not site.policy.serves_exact:
+        fault += f" Also, {exact_fault(site.policy)}"
+    return Refused(fault)
 
 
 @dataclass(frozen=True)

@@ -116,7 +116,8 @@ def _export_joint(received: Received, out: Path) -> None:
         write_model(run, holdings.model_with(received.weights), config)
         write_schemas(run, holdings.study.surveys)
         write_result(run, result | received.own_survey)
-        _export(run, out, not privacy or bool(privacy.get("rests_on_partition")))
+        holds = privacy and not (privacy.get("rests_on_partition") or privacy.get("undeclared"))
+        _export(run, out, not holds)
 
 
 def _export(run: Path, out: Path, no_guarantee: bool, site: str | None = None) -> None:

@@ -152,7 +152,7 @@ def _check_ids(site: Site) -> None:
     """Check the ledger and the withdrawals against the data, before calling the coordinator."""
     policy = site.policy
     try:
-        is_charged = read_ledger(site)["spent"] and policy.epsilon
+        is_charged = read_ledger(site)["spent"]
         if not (is_charged or set(policy.withdrawn) - set(policy.already_removed)):
             return
         if holds_survey(site):

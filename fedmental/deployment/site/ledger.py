@@ -1,6 +1,7 @@
 """A site's `ledger.json`: how often each person was charged what, and its last unmasked replies.
 
-A charge is a release's parameters as JSON, and a history counts one person's charges.
+A charge is a release's parameters as JSON, and a history counts one person's charges. Once
+anything has left with no noise, everybody's history says so.
 
 Beside the ledger, `ledger.mark` names nobody, and says how far the ledger has got. It shows when
 the ledger is gone or has been swapped for an older copy, either of which would refund the budget.
@@ -16,6 +17,7 @@ import shlex
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
 from fedmental.cache import replacing
 from fedmental.config.privacy import MAX_EPSILON
+from fedmental.data.people import comparable_id
 from fedmental.deployment.policy import Policy, RefusedInPrivate, Site
 from fedmental.errors import InputError
 from strategies.accounting import SkellamRelease, total_epsilon
@@ -31,10 +34,15 @@ from strategies.randomness import Vector
 log = logging.getLogger(__name__)
 
 LEDGER, MARK = "ledger.json", "ledger.mark"
-LEDGER_FORMAT = 3
+LEDGER_FORMAT = 4
 NO_NOISE: dict[str, Any] = {"mechanism": "none"}
+EXACT_SCORES: dict[str, Any] = {"mechanism": "exact-scores"}
+EXACT = {json.dumps(NO_NOISE): "has_no_noise", json.dumps(EXACT_SCORES): "has_exact_scores"}
+"""The charges that no epsilon covers, each with the key that marks its run."""
 
 History = dict[str, PositiveInt]
+
+_person = cache(comparable_id)  # Every id is looked up in every round.
 
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, ArithmeticError, EOFError)
 
@@ -45,6 +53,7 @@ class _Run(BaseModel, extra="forbid"):
     begun: str
     charges: dict[str, History]
     has_no_noise: bool = False
+    has_exact_scores: bool = False
     last_round: NonNegativeInt = 0
 
 
@@ -84,6 +93,7 @@ def read_ledger(site: Site) -> dict[str, Any]:
 
 def write_ledger(site: Site, ledger: dict[str, Any]) -> None:
     """Store the ledger, and then its mark."""
+    ledger["format"] = LEDGER_FORMAT
     ledger["writes"] += 1
     ledger["checksum"] = _checksum(ledger)
     mark = {"format": 1, "writes": ledger["writes"], "histories": _distinct(_histories(ledger))}
@@ -95,13 +105,9 @@ def write_ledger(site: Site, ledger: dict[str, Any]) -> None:
 
 def check_knows(site: Site, ids: Collection[str]) -> None:
     """Refuse data in which the ledger knows nobody. Its people may only have new ids."""
-    known = read_ledger(site)["spent"].keys()
-    if not known or not known.isdisjoint(ids):
-        return
-    error = _untrusted(site, "knows none of the ids in the data", "Restore the old ids")
-    if site.policy.epsilon:
-        raise error
-    log.warning("Warning: %s", error.detail)
+    known = set(map(_person, read_ledger(site)["spent"]))
+    if known and known.isdisjoint(map(_person, ids)):
+        raise _untrusted(site, "knows none of the ids in the data", "Restore the old ids")
 
 
 def recover_ledger(site: Site) -> None:
@@ -119,15 +125,27 @@ def recover_ledger(site: Site) -> None:
     if is_lost and (_has_served(site) or (site.folder / LEDGER).exists()):
         whole = {"mechanism": "unknown", "epsilon": site.policy.epsilon or MAX_EPSILON}
         known.append({json.dumps(whole): 1})
+    elif mark and not ledger["writes"] and not any(known):
+        known.append({json.dumps(NO_NOISE): 1})  # All that format 3 wrote without a charge.
     dearest = max(_distinct(known), key=lambda history: most_spent([history], site.policy))
+    dearest |= {name: 1 for history in known for name in history if name in EXACT}
     writes = max(ledger["writes"], mark.get("writes", 0))
     write_ledger(site, ledger | {"spent": {}, "everybody": dearest, "writes": writes})
 
 
-def history_of(ledger: Mapping[str, Any], person: str) -> Mapping[str, int]:
-    """Return all that one person has been charged."""
-    own = ledger["spent"].get(person, {})
-    return Counter(ledger["everybody"]) + Counter(own) if ledger["everybody"] else own
+def histories_of(ledger: Mapping[str, Any], people: Iterable[str]) -> list[Mapping[str, int]]:
+    """Return all that each of these people has been charged, under any spelling of their id."""
+    everybody = ledger["everybody"]
+    found: dict[str, Mapping[str, int]] = {}
+    for spelling, own in ledger["spent"].items():
+        earlier = found.get(_person(spelling), everybody)
+        found[_person(spelling)] = Counter(earlier) + Counter(own) if earlier else own
+    return [found.get(_person(one), everybody) for one in people]
+
+
+def count_people(ledger: Mapping[str, Any]) -> int:
+    """Return how many people have been charged."""
+    return len(set(map(_person, ledger["spent"])))
 
 
 def most_spent(histories: Iterable[Mapping[str, int]], policy: Policy) -> float:
@@ -137,10 +155,15 @@ def most_spent(histories: Iterable[Mapping[str, int]], policy: Policy) -> float:
 
 
 def epsilon_of(history: Mapping[str, int], delta: float, neighbours: str = "zero-out") -> float:
-    """Return one person's epsilon, with every charge under the same `neighbours`."""
+    """Return one person's epsilon, with every charge under the same `neighbours`.
+
+    Exact scores are of held-out people, whom a policy has taken out from under its cap.
+    """
     if json.dumps(NO_NOISE) in history:
         return math.inf
-    charges = (json.loads(name) | {"count": count} for name, count in history.items())
+    charges = (
+        json.loads(name) | {"count": count} for name, count in history.items() if name not in EXACT
+    )
     return total_epsilon(charges, delta, replaced=neighbours == "replace")
 
 
@@ -167,11 +190,13 @@ def _stored(site: Site) -> dict[str, Any]:
     if content["format"] > LEDGER_FORMAT:
         raise InputError(f"{path}: is of a later format. Upgrade FedMental.")
     _Stored.model_validate(content, strict=True)
-    if content["format"] == LEDGER_FORMAT or "checksum" in content:
-        if content["checksum"] != _checksum(content):
-            raise ValueError("the checksum differs")
-        return content
-    return _empty() | _upgraded(content, site)
+    if content["format"] < 3 and "checksum" not in content:
+        content = _empty() | _upgraded(content, site)
+    elif content["checksum"] != _checksum(content):
+        raise ValueError("the checksum differs")
+    if any(run.get("has_no_noise") for run in content["runs"].values()):
+        content["everybody"][json.dumps(NO_NOISE)] = 1  # Formats 2 and 3 marked only the run.
+    return content
 
 
 def _checksum(ledger: Mapping[str, Any]) -> str:
@@ -204,7 +229,7 @@ def _untrusted(site: Site, cause: str, remedy: str = "Restore its latest copy") 
 
 
 def _histories(ledger: Mapping[str, Any]) -> list[Mapping[str, int]]:
-    return [ledger["everybody"], *(history_of(ledger, person) for person in ledger["spent"])]
+    return [ledger["everybody"], *histories_of(ledger, ledger["spent"])]
 
 
 def _distinct(histories: Iterable[Mapping[str, int]]) -> list[dict[str, int]]:
@@ -243,7 +268,7 @@ def _upgraded(ledger: dict[str, Any], site: Site) -> dict[str, Any]:
         if any('"skellam"' in name for name in names):
             log.warning(
                 "%s is of format 1. If a distributed round was ever asked for twice, it "
-                "understates what was spent: see docs/how-to/upgrading.md.",
+                "understates what was spent: see CHANGELOG.md.",
                 site.folder / LEDGER,
             )
         # Only masked replies are whole numbers.

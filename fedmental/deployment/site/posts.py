@@ -22,9 +22,9 @@ from fedmental.deployment.protocol import Labels, Study, agreed_classes, told_fa
 from fedmental.deployment.site.data import (
     Holdings,
     Trainees,
-    check_declared,
     left_out,
     remembered_reading,
+    undeclared,
 )
 from fedmental.deployment.site.ledger import check_knows
 from fedmental.errors import InputError
@@ -39,8 +39,6 @@ from fedmental.runs.posts import PostsTask
 from strategies.randomness import Vector
 
 log = logging.getLogger(__name__)
-
-_LABEL_OPTIONS = "--data.classes all, --data.at_risk and --data.exclude_labels"
 
 
 @dataclass(frozen=True)
@@ -74,13 +72,13 @@ def people_at(site: Site, config: Config) -> People:
     gone = left_out(site, lambda: ids)
     spelt = {label_text(own): label_text(word) for own, word in site.policy.spellings.items()}
     found = {user.level: spelt.get(user.level, user.level) for user in corpus.users}
-    labels, told_as, is_declared = _told_labels(site, set(found.values()), source, settings)
+    labels = _declared_labels(site, set(found.values()), source, config)
     excluded = set(map(label_text, as_list(settings.exclude_labels)))
-    is_protected = site.policy.is_protected or (is_private and settings.count_everybody)
+    is_protected = site.policy.is_protected or is_private
 
     users, sizes, silent = [], {}, set()
     for user in corpus.users:
-        label = told_as[found[user.level]]
+        label = found[user.level]
         posts = user.posts
         if settings.remove_disclosures:
             posts = tuple(post for post in posts if not is_disclosure(post))
@@ -91,55 +89,29 @@ def people_at(site: Site, config: Config) -> People:
             silent.add(user.id)
         users.append(replace(user, posts=posts or ("",), label=label, site=site.policy.name))
         sizes[user.id] = len(user.posts if is_protected else posts)
-    counts_unlabelled = settings.count_everybody and bool(site.policy.epsilon or is_private)
+    counts_unlabelled = is_private or not site.policy.serves_exact
     for user in corpus.silent if counts_unlabelled else ():
         if user.id not in gone:
             silent.add(user.id)
             users.append(replace(user, site=site.policy.name))
             sizes[user.id] = 1
-    lacks = {"labels": not is_declared, "people": bool(corpus.silent) and not counts_unlabelled}
-    facts = PublicFacts("user", undeclared=frozenset(kind for kind in lacks if lacks[kind]))
-    check_declared(site, facts)
+    lacks = {"people"} if corpus.silent and not counts_unlabelled else set()
+    facts = PublicFacts("user", undeclared=frozenset(lacks))
     may_be_silent = is_protected and bool(excluded or settings.remove_disclosures)
     sides = keyed_sides(users, corpus, settings)
     return People(corpus, sides, labels, sizes, frozenset(silent), may_be_silent, facts)
 
 
-def _told_labels(
-    site: Site, found: set[str], source: Source, settings: DataSettings
-) -> tuple[Labels, dict[str, str], bool]:
-    """Return the labels that the coordinator may learn, and what each found one is told as.
-
-    The last value says whether that list was fixed beforehand, by the policy or a known corpus.
-    """
-    fixed = None if source.at_risk is None else sorted(source.at_risk)
-    as_found = {label: label for label in found}
-    if site.policy.labels:
-        listed = set(map(label_text, site.policy.labels))
-        if not found <= listed:
-            log.error("The policy's `labels` lack %s.", ", ".join(sorted(found - listed)))
-            raise Refused("its data has a label that is not in its policy's `labels`. Add it.")
-        return Labels(names=sorted(listed), at_risk=fixed), as_found, True
-    known = source.known_labels or CSSRS_LABELS
-    is_known = found <= known
-    if is_known and site.policy.refuses_undeclared:
-        return Labels(names=sorted(known), at_risk=fixed), as_found, True
-    own = Labels(names=sorted(found), at_risk=fixed)
-    if not site.policy.is_protected or len(found) <= 2:
-        return own, as_found, found == known
-    task = agreed_classes({site.policy.name: own}, DataSettings())
-    if set(task.classes) == found:
-        return own, as_found, found == known
-    if found <= CSSRS_LABELS:
-        return Labels(names=sorted(CSSRS_LABELS)), as_found, True
-    # A run with no options sees these labels only merged, so no other run sees more.
-    if settings.classes == "all" or settings.at_risk or settings.exclude_labels:
-        raise Refused(
-            f"{_LABEL_OPTIONS} would tell which labels its people have. Leave them out, or have "
-            "the site list all possible `labels` in its policy."
-        )
-    merged = Labels(names=list(task.classes), at_risk=list(task.at_risk))
-    return merged, task.class_of[site.policy.name], is_known
+def _declared_labels(site: Site, found: set[str], source: Source, config: Config) -> Labels:
+    """Return the list that the policy or a known corpus fixed, whichever of its labels occur."""
+    names = set(map(label_text, site.policy.labels)) or source.known_labels or CSSRS_LABELS
+    if found <= names:
+        fixed = None if source.at_risk is None else sorted(source.at_risk)
+        return Labels(names=sorted(names), at_risk=fixed)
+    if not site.policy.labels:
+        raise undeclared(site, config, "labels are")
+    log.error("The policy's `labels` lack %s.", ", ".join(sorted(found - names)))
+    raise Refused("its data has a label that is not in its policy's `labels`. Add it.")
 
 
 def describe_people(people: People, tells_counts: bool) -> dict[str, Any]:

@@ -18,8 +18,8 @@ from fedmental.data.surveys.survey import Sample
 from fedmental.deployment.confusion_counts import survey_counts
 from fedmental.deployment.policy import Refused, Site
 from fedmental.deployment.protocol import RunName, told_facts
-from fedmental.deployment.site.budget import check_cap, once_each, released
-from fedmental.deployment.site.ledger import NO_NOISE, read_ledger
+from fedmental.deployment.site.budget import check_cap, once_each, record_exact, released
+from fedmental.deployment.site.ledger import EXACT_SCORES, NO_NOISE, read_ledger
 from fedmental.deployment.site.surveys import SiteSurvey, draw_charge, training_samples
 from fedmental.deployment.split_protocol import STEP_ROUTE, Greeting, as_message
 from fedmental.errors import InputError, TrainingError
@@ -148,7 +148,7 @@ class _Turns:
         embedding = load_embedding(str(config.prompts.model), options["weights"])
         sizes = (options[name] for name in ("lora_rank", "lora_alpha", "head_width"))
         self._part = SplitClient(embedding, *sizes).to(self._device)
-        protect(self._part, config, torch.Generator().manual_seed(secrets.randbits(63)))
+        protect(self._part, config, None)
         self._optimizer = adam(self._part.parameters(), 1.0)
         self._featurise = survey_featuriser([], [], config)
         self._boundary = Boundary(lambda request, data: caller.call(request, data)[1])
@@ -211,6 +211,7 @@ class _Turns:
         samples = own.split.test if asked["is_test"] else own.split.validation
         predictions = []
         if samples and is_scored:
+            record_exact(own.site, self._run, EXACT_SCORES)
             self._take_weights(asked)
             model = _Answerer(self._part, self._boundary)
             predictions = predict_outcomes(model, self._featurise(samples), own.config)

@@ -17,11 +17,12 @@ from typing import Any
 import numpy as np
 from lightning import LightningModule
 
+from fedmental.config.files import schemas_in
 from fedmental.config.settings import Config, DataSettings, as_list
 from fedmental.data.corpus import Notes
 from fedmental.data.surveys.loading import as_counted, is_known_survey, load_surveys
 from fedmental.data.surveys.partition import SurveySplit, split_surveys
-from fedmental.data.surveys.schema import Schema
+from fedmental.data.surveys.schema import Schema, load_schema
 from fedmental.data.surveys.survey import Respondent, Sample, Survey, Surveys
 from fedmental.deployment.confusion_counts import survey_counts
 from fedmental.deployment.policy import Refused, Site
@@ -30,9 +31,9 @@ from fedmental.deployment.site.budget import released
 from fedmental.deployment.site.data import (
     Holdings,
     Trainees,
-    check_declared,
     left_out_of_survey,
     remembered_reading,
+    undeclared,
 )
 from fedmental.deployment.site.ledger import check_knows
 from fedmental.deployment.site.states import state_path
@@ -72,6 +73,12 @@ def surveys_at(site: Site, outcomes: Any = None) -> Surveys:
     return loaded
 
 
+def _is_public(site: Site) -> bool:
+    """Whether the site's schema is declared. With none, only a known survey can be read."""
+    names = schemas_in(as_list(site.own_data().get("schema")))
+    return all(load_schema(name).public for name in names)
+
+
 def _read(settings: DataSettings) -> Surveys:
     loaded = load_surveys(settings)
     loaded.notes.log()
@@ -84,6 +91,8 @@ class SiteSurvey:
     def __init__(self, site: Site, config: Config, name: str = "") -> None:
         self.site = site
         self.config = config
+        if not _is_public(site):  # Before any refusal can name a part of it.
+            raise undeclared(site, config, "schema is")
         self._loaded = surveys_at(site, config.data.outcomes)
         survey = as_counted(self._loaded.surveys[0], config.data)
         check_knows(site, {one.id for one in survey.respondents})
@@ -92,7 +101,6 @@ class SiteSurvey:
         schema = survey.schema.renamed(name or survey.name)
         self.survey = replace(survey, schema=schema, respondents=rows)
         self.facts = PublicFacts.of_data(self.surveys, config)
-        check_declared(site, self.facts)
         has_epsilon = config.mechanism.bounds_each_person
         self.caveats = partition_caveats(config, self.surveys) if has_epsilon else []
         if self.caveats and site.policy.epsilon:
@@ -120,7 +128,7 @@ class SiteSurvey:
         Where an epsilon applies, each id has one row, since its number of visits is private.
         """
         rows = [answering(one, self.survey) for one in self.survey.respondents]
-        if self.site.policy.epsilon or self.config.privacy.epsilon:
+        if self.config.privacy.epsilon or not self.site.policy.serves_exact:
             rows = list({one.id: one for one in rows}.values()) if self.survey.schema.id else rows
         return self._split(replace(self.survey, respondents=rows))
 

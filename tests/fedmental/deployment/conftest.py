@@ -5,6 +5,8 @@ import yaml
 
 import fedmental
 
+_CONSENT = {"exact_sums": True, "labels": ["control", "depression"]}
+
 
 @pytest.fixture
 def port():
@@ -20,7 +22,8 @@ def deployed(tmp_path, port):
         folder = fedmental.deploy(list(sites), tmp_path / name, port=port)
         for site, changes in sites.items():
             path = folder / site / "site.yaml"
-            path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | changes))
+            policy = yaml.safe_load(path.read_text()) | _CONSENT | changes
+            path.write_text(yaml.safe_dump(policy))
             # A site would draw its own, which can leave a side of a small file empty.
             (folder / site / "split.key").write_text(f"key of {site}")
         return folder

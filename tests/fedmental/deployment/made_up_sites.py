@@ -6,6 +6,7 @@ import random
 import numpy as np
 import yaml
 
+import fedmental
 from fedmental.config.parsing import load_config
 from fedmental.deployment.coordinator.coordinate import across_sites
 from fedmental.deployment.coordinator.task import run_on_grid
@@ -27,11 +28,21 @@ OFFICE = {"path": "data.csv", "schema": "synthetic-office"}
 
 
 def write_site(folder, rows=None, **policy):
+    """Unless `policy` says otherwise, it has declared its labels and allows exact sums."""
     folder.mkdir(exist_ok=True)
     write_csv(folder / "data.csv", rows or made_up_posts(60, CSSRS))
     (folder / "split.key").write_text("key")
     own = {"name": folder.name, "coordinator": "127.0.0.1:1", "data": {"path": "data.csv"}}
+    own["exact_sums"] = True
+    if rows and rows[0][-1] == "label" and not (found := {row[-1] for row in rows[1:]}) <= {*CSSRS}:
+        own["labels"] = sorted(found)
     (folder / "site.yaml").write_text(yaml.safe_dump(own | policy))
+    return folder
+
+
+def declared(folder):
+    """Take the upgrade step that a copy of a stored site needs."""
+    fedmental.declare(folder, confirm=True)
     return folder
 
 

@@ -15,6 +15,7 @@ from tests.fedmental.metrics.reference import assert_scores, scikit_learns
 from tests.support import assert_same_model, made_up_posts, read_csv, write_csv
 
 NAMES = ("east", "north", "south", "west")
+BOTH = ["control", "depression"]
 SMALL = {"features.buckets": 32, "federation.rounds": 3, "federation.fraction": 1.0}
 DISTRIBUTED = {"privacy.trust": "distributed", "federation.rounds": 4}
 SPARING = DISTRIBUTED | {"aggregation.dropout_share": 0.25, "privacy.epsilon": 8}
@@ -41,7 +42,7 @@ def stage_of(message):
         (("depression",), {}),
         (("depression",), {"exact_evaluation": False}),
         (("0", "1"), {}),
-        (("a", "b"), {"spellings": {"A": "control", "b": "depression"}}),
+        (("a", "b"), {"spellings": {"A": "control", "b": "depression"}, "labels": BOTH}),
     ],
 )
 def test_a_site_with_one_class_or_its_own_spellings_takes_part(tmp_path, labels, policy):
@@ -196,9 +197,7 @@ def test_a_refusal_comes_before_anyone_pays_and_its_remedy_works(tmp_path, trust
     write_site(folders[2], office(80, "south"), data=OFFICE, epsilon=2, exact_evaluation=True)
     options = {"privacy.trust": trust, "privacy.epsilon": 4, "federation.rounds": 3}
     for out in (None, tmp_path / "run"):
-        with pytest.raises(
-            TrainingError, match=r"^The site south refused: .* policy's 2"
-        ) as refusal:
+        with pytest.raises(InputError, match=r"^The site south refused: .* policy's 2") as refusal:
             Sites(folders).run("surveys/dp", options, out)
     assert not (tmp_path / "run").exists()
 
@@ -212,7 +211,7 @@ def test_a_refusal_comes_before_anyone_pays_and_its_remedy_works(tmp_path, trust
 def test_a_site_that_cannot_afford_to_score_still_trains(tmp_path):
     folders = survey_sites(tmp_path, epsilon=0.5, honest_nodes=3)
     options = DISTRIBUTED | {"privacy.epsilon": 0.5}
-    with pytest.raises(TrainingError, match=r"east will not score .*`evaluation_epsilon` to 0\.4"):
+    with pytest.raises(InputError, match=r"east will not score .*`evaluation_epsilon` to 0\.4"):
         Sites(folders).run("surveys/dp", options, tmp_path / "run")
     write_site(folders[0], office(80, "east"), data=OFFICE, exact_evaluation=True)
     result = Sites(folders).run("surveys/dp", options, tmp_path / "run")

@@ -11,12 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedmental
-from fedmental import InputError, TrainingError
+from fedmental import InputError
 from fedmental.deployment.policy import Refused
 from fedmental.deployment.site import join as joining
 from fedmental.deployment.site import rejoining
 from strategies.accounting import Ledger, SkellamRelease
 from tests.fedmental.deployment.made_up_sites import (
+    CSSRS,
     LOCAL,
     Sites,
     charges,
@@ -43,7 +44,7 @@ def rename_a_key(site):
 
 
 def give_new_ids(site):
-    write_csv(site / "data.csv", made_up_posts(60, prefix="renamed"))
+    write_csv(site / "data.csv", made_up_posts(60, CSSRS, prefix="renamed"))
 
 
 def restore_an_old_copy(site):
@@ -115,19 +116,15 @@ def test_cap_and_card_hold_against_the_coordinator_with_one_site(colluding, tmp_
     assert ("any one other site" if colluding else "is about 1.25") in statement
 
 
-def test_a_new_capped_site_refuses_undeclared_labels_and_an_older_one_warns(tmp_path, caplog):
-    rows = made_up_posts(60)
-    folders = three_sites(tmp_path, rows=rows, epsilon=3, undeclared="refuse")
-    with pytest.raises(TrainingError, match="labels are not declared"):
-        Sites(folders).run("posts/dp", DISTRIBUTED, tmp_path / "refused")
-    assert charges(folders[0]) == set()
+def test_a_respelt_id_has_the_same_budget(tmp_path):
+    def rows(spell):
+        return [["user", "text", "label"], *([spell(n), "words", CSSRS[n % 5]] for n in range(60))]
 
-    for folder in folders[1:]:
-        fedmental.declare(folder, confirm=True)
-    write_site(folders[0], rows, honest_nodes=3, epsilon=3)
-    result = Sites(folders).run("posts/dp", DISTRIBUTED, tmp_path / "warned")
-    assert "cap does not cover all that it tells" in caplog.text
-    assert result["privacy"]["undeclared"] == ["labels"]
+    site = write_site(tmp_path / "north", rows(str), epsilon=1)
+    fit(client_at(site), **LOCAL)
+    write_site(site, rows(lambda n: f"{n:03}" if n else "0"), epsilon=1)
+    with pytest.raises(Refused, match="past the policy's 1"):
+        fit(client_at(site), 2, users=tuple(range(10, 30)), **LOCAL)
 
 
 class Killed(BaseException):

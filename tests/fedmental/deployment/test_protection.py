@@ -29,6 +29,7 @@ from tests.fedmental.deployment.made_up_sites import (
     WEIGHTS,
     Sites,
     client_at,
+    declared,
     described,
     fit,
     sides_of,
@@ -75,13 +76,12 @@ def test_a_site_that_waives_everything_drops_whom_the_options_leave_out(tmp_path
     assert sum(found.counts.values()) == 48
 
 
-def test_labels_that_runs_see_only_merged_need_the_policys_list(tmp_path, monkeypatch):
-    monkeypatch.setattr("fedmental.deployment.site.posts.CSSRS_LABELS", frozenset())
-    options = {"data.at_risk": ["attempt"]}
-    assert "list all possible `labels`" in told(write_site(tmp_path / "s"), options)
-    listing = write_site(tmp_path / "s", labels=list(CSSRS))
-    assert told(listing, options).labels.names == sorted(CSSRS)
-    assert "attempt" not in told(write_site(tmp_path / "s", labels=list(CSSRS[:4])), {})
+def test_a_site_tells_its_whole_list_of_labels_and_no_label_beyond_it(tmp_path):
+    listing = write_site(tmp_path / "s", labels=[*CSSRS, "other"])
+    assert told(listing, {}).labels.names == sorted([*CSSRS, "other"])
+    refusal = told(write_site(tmp_path / "s", labels=list(CSSRS[:4])), {})
+    assert "not in its policy's `labels`" in refusal
+    assert "attempt" not in refusal
 
 
 def test_those_left_out_send_zero_and_keep_their_weight(tmp_path):
@@ -117,7 +117,7 @@ def test_failures_count_nobody(tmp_path, monkeypatch):
 
     monkeypatch.setattr(LocalTrainer, "updates", failing)
     client, doomed = client_at(write_site(tmp_path / "s", epsilon=9)), {1}
-    assert fit(client, users=(0, 1, 2), **LOCAL)[1:] == (3, {})
+    assert fit(client, users=(0, 1, 2), **LOCAL)[1:] == (3, LOCAL | {"node_variance": 0})
     doomed = range(1000)
     with pytest.raises(Refused, match="made-up user"):
         fit(client, 2, users=(), **LOCAL)
@@ -192,6 +192,7 @@ def test_the_cap_has_one_definition_of_neighbours(tmp_path):
 
 def test_a_stored_site_keeps_its_charges_and_replays_only_what_was_not_masked(tmp_path):
     folder = shutil.copytree(ROOT / "tests" / "stored" / "format-1-site", tmp_path / "north")
+    declared(folder)
     old = json.loads((folder / "ledger.json").read_text())
     local, *masked = map(decoded, old["replies"].values())
 
@@ -206,7 +207,7 @@ def test_a_stored_site_keeps_its_charges_and_replays_only_what_was_not_masked(tm
     assert not np.array_equal(fit(client(QUORUM), **MASKED)[0][0], masked[0])
 
     new = json.loads((folder / "ledger.json").read_text())
-    assert (new["format"], len(new["replies"])) == (3, 1)
+    assert (new["format"], len(new["replies"])) == (4, 1)
     trained = {user.id for user in sides_of(client())["train"]}
     for person, history in old["spent"].items():
         assert sum(new["spent"][person].values()) == sum(history.values()) + (person in trained)
@@ -278,10 +279,10 @@ def test_a_withdrawn_id_that_matches_nobody_is_an_error(tmp_path, caplog):
     folder = write_site(tmp_path / "s", withdrawn=["person001", "Person002"])
     with pytest.raises(InputError, match=r"site.yaml, withdrawn: .* the id 'Person002'\. "):
         fedmental.join(folder)
-    with pytest.raises(TrainingError, match="matches nobody") as sent:
+    with pytest.raises(InputError, match="matches nobody") as sent:
         run_across([folder], tmp_path / "run", {})
     assert "erson0" not in str(sent.value)
     assert "Person002" in caplog.text
 
     write_site(folder, withdrawn=["person001", "Person002"], already_removed=["Person002"])
-    assert sum(map(len, sides_of(client_at(folder)).values())) == 59
+    assert sum(map(len, sides_of(client_at(folder)).values())) == 58  # Both are gone.

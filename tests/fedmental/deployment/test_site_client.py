@@ -25,7 +25,7 @@ from tests.support import made_up_posts, write_csv
 @pytest.fixture
 def client_of(deployed):
     def client_of(quorum=None, options=None, **policy):
-        folder = deployed(north={"labels": ["control", "depression"]} | policy) / "north"
+        folder = deployed(north=policy) / "north"
         write_csv(folder / "data.csv", made_up_posts(100))
         config = load_config("posts/fedavg", {"features.buckets": 8} | (options or {}))
         return SiteClient(Site.open(folder), recipe_of(config), quorum)
@@ -124,3 +124,8 @@ def test_evaluation_is_charged_unless_waived(client_of, exact):
 def test_class_weights_that_do_not_fit_are_refused(client_of, weights):
     with pytest.raises(Refused, match=r"malformed|class weights"):
         client_of().evaluate(WEIGHTS, {"sides": "test", "class_weights": weights})
+
+
+def test_a_policy_can_say_that_ids_which_look_alike_are_different_people(deployed):
+    site = Site.open(deployed(north={"data": {"path": "data.csv", "same_people": False}}) / "north")
+    assert site.config(recipe_of(load_config("posts/fedavg"))).data.same_people is False

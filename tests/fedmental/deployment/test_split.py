@@ -186,7 +186,7 @@ def test_a_dry_run_names_a_refusal_and_synthetic_respondents_cross_the_cut(
 ):
     policy = net / "sd" / "site.yaml"
     policy.write_text(policy.read_text().replace("epsilon: null", "epsilon: 1"))
-    with pytest.raises(TrainingError, match=r"The site sd refused: .*mechanism synthetic"):
+    with pytest.raises(InputError, match=r"The site sd refused: .*mechanism synthetic"):
         run_across(net, port, options, None, dry_run=True)
 
     options |= {"privacy.epsilon": 1, "privacy.mechanism": "synthetic", "federation.rounds": 1}

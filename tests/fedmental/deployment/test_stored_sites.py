@@ -12,7 +12,7 @@ import pytest
 import fedmental
 from fedmental.deployment.policy import Refused, Site
 from fedmental.deployment.site.client import SiteClient
-from tests.fedmental.deployment.made_up_sites import LOCAL, WEIGHTS, Sites, charges, fit
+from tests.fedmental.deployment.made_up_sites import LOCAL, WEIGHTS, Sites, charges, declared, fit
 from tests.support import ROOT, read_csv
 
 STORED = ROOT / "tests" / "stored"
@@ -21,7 +21,7 @@ STORED = ROOT / "tests" / "stored"
 @pytest.fixture
 def site(tmp_path):
     """It has spent its whole cap on one round and one test, and stored both replies."""
-    return shutil.copytree(STORED / "format-2-site", tmp_path / "north")
+    return declared(shutil.copytree(STORED / "format-2-site", tmp_path / "north"))
 
 
 def client_of(site):
@@ -52,7 +52,7 @@ def test_a_stored_ledger_still_counts_against_the_cap(site):
 def test_an_interrupted_coordinator_resumes_without_paying_for_a_round_twice(tmp_path):
     """Both sites had answered round 2 of 3, which the coordinator had not yet stored."""
     stored = shutil.copytree(STORED / "format-2-deployed", tmp_path / "stored")
-    folders, run = [stored / "north", stored / "south"], stored / "run"
+    folders, run = [declared(stored / "north"), declared(stored / "south")], stored / "run"
     assert len(read_csv(run / "metrics.csv")) == 1
     assert [charges(folder) for folder in folders] == [{2}, {2}]
 
