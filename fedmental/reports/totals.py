@@ -45,11 +45,12 @@ def total_spent(results: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
 def _adapts_a_received_model(result: dict[str, Any], results: Sequence[dict[str, Any]]) -> bool:
     """Whether it is a site's personal model, beside the joint one that the site was sent.
 
-    Neither took a step of training there, and both carry the coordinator's one ledger.
+    No client sent an update for either in its own run, and both carry the same ledger.
     """
 
     def is_received(one: dict[str, Any], kind: str) -> bool:
-        return one.get("site_model") == kind and one.get("steps", {}).get("done") == 0
+        is_idle = one["setting"] in ("federated", "split") and one["cost"]["client_updates"] == 0
+        return is_idle and one.get("site_model") == kind
 
     return is_received(result, "personal") and any(
         is_received(one, "joint") and one["privacy"] == result["privacy"] for one in results

@@ -21,7 +21,7 @@ from fedmental.reports.cells import read_study
 from fedmental.reports.screening import calibration_error
 from tests.fedmental.metrics.reference import assert_scores, scikit_learns
 from tests.fedmental.runs.test_sites import answers, schema_of, write_sites
-from tests.support import read_csv
+from tests.support import read_csv, write_csv
 
 ROWS = st.tuples(st.integers(0, 4), st.integers(NOT_ALLOWED, 4), st.integers(1, 3))
 FIVE = Predictions("", tuple("abcde"), ("d", "e"))
@@ -131,9 +131,10 @@ def test_the_report_pools_them_too_also_from_an_older_run(uneven, tmp_path):
         assert cohort.interval(cell, west)[1] < 0.5
 
 
-def test_evaluate_scores_a_sites_file_as_scikit_learn_does(uneven):
+def test_evaluate_scores_a_sites_file_as_scikit_learn_does(uneven, tmp_path):
     folder = uneven[0]
-    path = folder.parent / "west.csv"
-    truth = {row[0]: row[-1] for row in answers("west", 61, flipped=True)}
+    later = [[f"new-{name}", *rest] for name, *rest in answers("later", 61, flipped=True)]
+    path = write_csv(tmp_path / "west.csv", [["id", "sad", "tired", "ill"], *later])
+    truth = {row[0]: row[-1] for row in later}
     rows = [row | {"label": truth[row["id"]]} for row in fedmental.predict(folder, path)]
     assert_scores(fedmental.evaluate(folder, path)["test"], scikit_learns(rows, "yes"))

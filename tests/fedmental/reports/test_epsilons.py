@@ -67,10 +67,10 @@ def test_two_draws_of_secure_noise_are_two_releases_each_paired_with_the_baselin
     assert sent == ["withheld", "withheld", "0 Bytes"]
 
 
-@pytest.mark.parametrize(("steps", "is_one_run"), [(0, True), (20, False)])
-def test_a_sites_joint_and_personal_models_spend_once(steps, is_one_run, tmp_path):
+@pytest.mark.parametrize(("updates", "is_one_run"), [(0, True), (None, False)])
+def test_a_sites_joint_and_personal_models_spend_once(updates, is_one_run, tmp_path):
     for model in ("joint", "personal"):
-        options = {"name": "dp", "epsilon": 1, "noise": "secure"}
+        options = {"name": "dp", "epsilon": 1, "noise": "secure", "setting": "federated"}
         folder = write_sites(tmp_path / model, TRUTHS, risks(TRUTHS), SITES, model, **options)
-        amend(folder, steps={"done": steps, "kept": steps})
+        amend(folder, cost={"client_updates": updates})
     assert (privacy_caveats(read_study(tmp_path)) == []) == is_one_run

@@ -45,7 +45,7 @@ def answers(name, count, flipped=False):
 
 def write_sites(folder, sizes=SIZES, flipped=()):
     """South calls the question `low`, and codes it from 1."""
-    options = {"data.path": [], "data.schema": []}
+    options = {"data.path": [], "data.schema": [], "data.same_people": False}
     for name, count in sizes.items():
         rows = list(answers(name, count, name in flipped))
         schema = schema_of(name)
