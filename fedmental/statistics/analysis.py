@@ -119,7 +119,10 @@ def require_covered(config: Config, facts: PublicFacts, caveats: Sequence[str]) 
     """Raise InputError if a private analysis would tell what its epsilon does not cover."""
     if config.privacy.epsilon is None:
         return
-    facts.require_declared("This private analysis")
+    what = "This private analysis"
+    if "schemas" in facts.undeclared and config.data.path and not config.data.schema:
+        what = "Without --data.schema, which `fedmental schema PATH` drafts, this private analysis"
+    facts.require_declared(what)
     if caveats:
         raise InputError(" ".join(["The epsilon would not be true.", *dict.fromkeys(caveats)]))
 

@@ -154,7 +154,8 @@ def _draft(data: DataSettings, request: Request, folder: Path) -> None:
                 for name in named
                 if sheet.find(name) is not None and not re.fullmatch(r"(?i)(phq|gad)-\d", name)
             }
-    options = {name: getattr(data, name) for name in ("sheet", "encoding", "site_column", "reader")}
+    passed_on = ("sheet", "encoding", "site_column", "reader", "same_people")
+    options = {name: getattr(data, name) for name in passed_on}
     paths = as_list(data.path)
     if request.command == "describe":
         with hushed("fedmental", logging.ERROR):

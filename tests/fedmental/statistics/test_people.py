@@ -139,7 +139,7 @@ def test_repeating_every_row_changes_nothing(study, rows, by, options):
     thrice = pd.concat([rows] * 3)
     for found in (
         lambda own: study.table(own, by, options),
-        lambda own: study.terms(own, "ill", ["gender", "sleep"], options),
+        lambda own: study.terms(own, "ill", ["mood", "sleep"], options),
     ):
         np.testing.assert_allclose(
             found(thrice).astype(float), found(rows).astype(float), atol=1e-6
