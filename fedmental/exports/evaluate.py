@@ -127,6 +127,8 @@ def labelled_people(
 
 def _by_site(stored: StoredModel, paths: list[str]) -> StoredModel:
     """Read the run's site column, if its sites numbered their own people and the file has it."""
+    if stored.run is None:
+        return stored
     own, data = load_config(stored.folder / CONFIG).data, stored.config.data
     if data.site_column or not (own.site_column and own.same_people is False):
         return stored

@@ -8,17 +8,18 @@ each kind of match counts only if the file has far more of them than chance woul
 import math
 import random
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import starmap, zip_longest
 from operator import ne
 
 from scipy.stats import binom
 
-from fedmental.runs.people import Hashed, Person, RunPeople, hashed, salted
+from fedmental.runs.people import SEPARATOR, Hashed, Person, RunPeople, hashed, salted
 
 _SIGNIFICANCE = 1e-3
 _TRIALS = 10_000  # Pairs of strangers, to measure how often two people agree by chance.
 _SURE_BITS = 64  # So rare that it allows for answers and words that depend on each other.
+_SAMPLE_ROWS, _SAMPLE_PARTS = 10, 200  # Enough to tell how common each word or answer is.
 _ENOUGH_ROWS = 5
 _FEWEST_DIFFERENCES = 4
 _FEWEST_IN_A_COPY = 20
@@ -34,6 +35,11 @@ def sides_in_run(people: Mapping[str, Person], run: RunPeople, ids_prove: bool) 
 
 def _beyond_chance(hits: int, tries: int, chance: float) -> bool:
     return bool(hits and binom.sf(hits - 1, tries, chance) < _SIGNIFICANCE)
+
+
+def _parts(row: str) -> Iterator[tuple[int, str]]:
+    """Number a row's first words or answers."""
+    return enumerate(row.split(SEPARATOR, _SAMPLE_PARTS)[:_SAMPLE_PARTS])
 
 
 def _first_side(people: Sequence[Hashed]) -> str:
@@ -52,8 +58,8 @@ class _Comparison:
             self.with_id[one.id].append(one)
             for row in set(one.rows):
                 self.holders[row].append(at)
-        rows = [row for one in people.values() for row in {row for row, _ in one.rows}]
-        self.rows, self.parts = len(rows), Counter(p for row in rows for p in enumerate(row))
+        rows = [row for one in people.values() for row in dict(one.rows[:_SAMPLE_ROWS])]
+        self.rows, self.parts = len(rows), Counter(p for row in rows for p in _parts(row))
 
     def by_id(self, ids_prove: bool) -> dict[str, str]:
         """Recognise those who have both the id and the rows of one of the run's people."""
@@ -160,7 +166,7 @@ class _Comparison:
     def _is_unlike_others(self, key: str) -> bool:
         """Whether nobody else in the file has nearly this row, as many have at a scale's end."""
         return all(
-            sum(starmap(ne, zip_longest(row, theirs))) >= _FEWEST_DIFFERENCES
+            sum(starmap(ne, zip_longest(_parts(row), _parts(theirs)))) >= _FEWEST_DIFFERENCES
             for other, person in self.people.items()
             if other != key
             for theirs, _ in person.rows[:1]
@@ -169,7 +175,7 @@ class _Comparison:
 
     def _is_rare(self, key: str, other: Hashed, pairs: float) -> bool:
         """Whether the rows that two people share would not recur in so many pairs of strangers."""
-        shared = {row for row, _ in self.people[key].rows if salted(self.salt, *row) in other.rows}
-        counts = (self.parts[part] for row in shared for part in enumerate(row))
+        shared = {row for row, _ in self.people[key].rows if salted(self.salt, row) in other.rows}
+        counts = (self.parts[part] for row in shared for part in _parts(row))
         bits = sum(math.log2((self.rows + 2) / (count + 1)) for count in counts)
         return bits >= min(math.log2(pairs / _SIGNIFICANCE), _SURE_BITS)

@@ -189,7 +189,8 @@ def _training_samples(run: FinishedRun | None) -> list[Sample]:
     if run is None:
         raise InputError("--prompts.shots: an export has no examples to show. Leave it out.")
     config = load_config(run.folder / CONFIG)
-    surveys = load_respondents(replace(config.data, schema=schema_files(run.folder)))
+    data = replace(config.data, same_people=bool(config.data.same_people))  # As it was read then.
+    surveys = load_respondents(replace(data, schema=schema_files(run.folder)))
     run.check_data(surveys.checksum)
     stored = stored_draw(run.folder, config)
     return config.mechanism.privatise(surveys, split_respondents(surveys, config), stored).train

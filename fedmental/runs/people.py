@@ -24,8 +24,8 @@ from fedmental.runs.folder import PEOPLE, read_json
 
 _MOST_ROWS = 128  # A person's smallest hashes are a sample that two files agree on.
 
-Row = tuple[str, ...]
-"""A post's words, or a survey row's answers to the questions that are not outcomes."""
+SEPARATOR = "\0"
+"""Joins a post's words, or a survey row's answers to the questions that are not outcomes."""
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Person:
 
     id: str
     has_id: bool
-    rows: list[tuple[Row, str]] = field(default_factory=list)
+    rows: list[tuple[str, str]] = field(default_factory=list)
 
 
 class Hashed(NamedTuple):
@@ -56,13 +56,13 @@ class RunPeople(NamedTuple):
 
 def salted(salt: str, *parts: str) -> str:
     """Return a short hash of the parts."""
-    text = "\0".join(parts).encode(errors="replace")
+    text = SEPARATOR.join(parts).encode(errors="replace")
     return hashlib.blake2b(text, digest_size=8, key=salt.encode()).hexdigest()
 
 
 def hashed(person: Person, salt: str, side: str = "test", site: str = "") -> Hashed:
     """Return what is stored of a person."""
-    rows = sorted((salted(salt, *row), label) for row, label in person.rows if row)
+    rows = sorted((salted(salt, row), label) for row, label in person.rows if row)
     whole = salted(salt, *dict.fromkeys(row + label for row, label in rows))
     kept = [row for row, _ in rows[:_MOST_ROWS]]
     return Hashed(salted(salt, person.id), kept, whole, side, site and salted(salt, site))
@@ -75,7 +75,7 @@ def _own_id(name: str, site: str) -> str:
 
 def user_as_person(user: User) -> Person:
     """Describe a user by their posts, whatever their letter case and spacing."""
-    rows = [(tuple(post.casefold().split()), user.label) for post in user.posts]
+    rows = [(SEPARATOR.join(post.casefold().split()), user.label) for post in user.posts]
     return Person(_own_id(user.key, user.site), not user.row, rows)
 
 
@@ -93,7 +93,9 @@ def respondents_as_people(
         read = sorted(name for name in inputs_of(survey.schema) if only is None or name in only)
         for one in survey.counted:
             answers = ((name, one.answers[survey.positions[name]]) for name in read)
-            row = tuple(f"{name}={answer}" for name, answer in answers if answer is not None)
+            row = SEPARATOR.join(
+                f"{name}={answer}" for name, answer in answers if answer is not None
+            )
             label = repr([one.answers[topic.position] for topic in survey.topics])
             person = people.setdefault(one.person, Person(_own_id(one.id, one.site), has_id(one)))
             person.rows.append((row, label))

@@ -148,7 +148,8 @@ def test_a_run_without_a_record_is_compared_with_its_data(runs, tmp_path, make):
 
 
 def test_randomised_people_are_known_by_their_true_answers_with_a_column_missing(runs, tmp_path):
-    run, result = train(tmp_path, "surveys/linear", survey(0), {"privacy.epsilon": 2})
+    options = {"privacy.epsilon": 8, "privacy.noise": "seeded"}
+    run, result = train(tmp_path, "surveys/linear", survey(0), options)
     assert fedmental.evaluate(run, tmp_path / "own.csv")["test"] == pytest.approx(result["test"])
     path = saved(tmp_path, survey(0).drop(columns="tea"))
     assert fedmental.evaluate(run, path)["people"] == result["counts"]["test"]

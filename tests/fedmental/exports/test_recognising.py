@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from fedmental.exports.recognising import sides_in_run
-from fedmental.runs.people import Person, RunPeople, hashed
+from fedmental.runs.people import SEPARATOR, Person, RunPeople, hashed
 
 SIZE = 400
 WORDS = [f"w{at}" for at in range(500)]
@@ -18,7 +18,7 @@ def respondents(questions, seed, count=SIZE, lean=0.0):
     draw, people = random.Random(seed), []
     for number in range(count):
         share = min(draw.betavariate(2, 3) + lean, 1)
-        row = tuple(f"q{at}={draw.random() < share}" for at in range(questions))
+        row = SEPARATOR.join(f"q{at}={draw.random() < share}" for at in range(questions))
         people.append(Person(str(number), True, [(row, str(draw.random() < share))]))
     return people
 
@@ -26,9 +26,9 @@ def respondents(questions, seed, count=SIZE, lean=0.0):
 def users(seed, count=SIZE, posts=4):
     """Each also writes what everybody writes."""
     draw = random.Random(seed)
-    own = [[tuple(draw.choices(WORDS, k=12)) for _ in range(posts)] for _ in range(count)]
+    own = [[SEPARATOR.join(draw.choices(WORDS, k=12)) for _ in range(posts)] for _ in range(count)]
     return [
-        Person(str(number), True, [(row, "ill") for row in [*rows, ("thank", "you")]])
+        Person(str(number), True, [(row, "ill") for row in [*rows, "thanks"]])
         for number, rows in enumerate(own)
     ]
 

@@ -201,8 +201,10 @@ def test_a_folder_is_predicted_file_by_file(files):
     rows = fedmental.predict(files / "linear", files / "clinics")
     assert len(rows) == 2200
     assert len({row["file"] for row in rows}) == 3
-    warnings = fedmental.evaluate(files / "linear", files / "clinics")["data"]["warnings"]
-    assert any("own data" in one for one in warnings)
+    found = fedmental.evaluate(files / "linear", files / "clinics")
+    assert (
+        0 < found["left_out"]["train"] == 2200 - found["people"] - found["left_out"]["validation"]
+    )
 
 
 def test_a_give_away_follows_the_run_into_its_report_and_card(files, tmp_path):
@@ -221,10 +223,15 @@ def test_a_give_away_follows_the_run_into_its_report_and_card(files, tmp_path):
 
 def test_groups_match_scikit_learn_and_statsmodels(files, tmp_path, capsys):
     ages = iter(np.random.default_rng(0).integers(18, 80, 900))
-    rare = lambda row: {"Gender": "other"} if row["Participant ID"] < "north-0007" else {}  # noqa: E731
+
+    def rare(row):
+        number = int(row["Participant ID"][-4:])
+        return {"Gender": "other" if number < 7 else "not given"} if number < 90 else {}
+
     path = changed(files, tmp_path, lambda row: row | {"Age": next(ages)} | rare(row))
     found = fedmental.evaluate(files / "model", path, by=["Gender", "Age"])["by_group"]
     assert [row.get("group") for row in found["Gender"]] == ["man", "woman", None]
+    assert found["Gender"][-1]["withheld"] == 2
     assert [row["people"] > 150 for row in found["Age"]] == [True] * 4
     pairs = zip(read_csv(path), fedmental.predict(files / "model", path), strict=True)
     men = [(row[OUTCOME] == "Yes", own) for row, own in pairs if row["Gender"] == "man"]

@@ -373,7 +373,7 @@ def test_wandb_gets_nothing_that_follows_from_a_training_label(tmp_path, monkeyp
             pass
 
     real = tracking.Tracker
-    monkeypatch.setattr(tracking, "Tracker", lambda run: real(Run()))
+    monkeypatch.setattr(tracking, "Tracker", lambda _, *rest: real(Run(), *rest))
     rows = [row | {"label": "control"} for row in people("posts", 100)]
     train = [at for at in range(100) if draw(0, "side", f"P{at}") < 0.7]
     for at in [*train[1 : len(train) // 2 + 1], *sorted({*range(100)} - {*train})[:8]]:

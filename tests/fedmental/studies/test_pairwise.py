@@ -150,7 +150,10 @@ def test_options_work_together_or_are_refused(row, sites, tmp_path):
     own = {"site": "north"} if row["sites.model"] else {}
     export = fedmental.export(run, out=tmp_path / "export", no_guarantee=True, **own)
     path = options["data.path"][0]
-    assert fedmental.evaluate(export, path)["test"] == fedmental.evaluate(run, path, **own)["test"]
+    assert fedmental.predict(export, path) == fedmental.predict(run, path, **own)
+    assert (
+        fedmental.evaluate(run, path, **own)["people"] < fedmental.evaluate(export, path)["people"]
+    )
 
 
 def test_folds_test_each_person_of_a_left_out_site_once(sites, tmp_path):
