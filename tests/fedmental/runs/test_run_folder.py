@@ -197,7 +197,7 @@ def test_predict_scores_new_users_and_their_text_stays_text(small_run, tmp_path)
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("result.json", '{"format": 4}', "Upgrade FedMental"),
+        ("result.json", '{"format": 99}', "Upgrade FedMental"),
         ("result.json", '{"format": 1}', "damaged"),
         ("result.json", "{", "damaged"),
         ("model.safetensors", "", "model.safetensors: damaged"),
