@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from jsonargparse import ArgumentError, ArgumentParser
+from pydantic_core import to_json
 
 import fedmental
 from fedmental.config.files import check_options, config_chain
@@ -212,7 +213,7 @@ def _export(arguments: list[str]) -> None:
         "--no-guarantee",
         "--no_guarantee",
         action="store_true",
-        help="export a run that has no epsilon, or one that would not hold",
+        help="export a run with no epsilon, one that would not hold, or undeclared lists",
     )
     print(fedmental.export(**vars(parser.parse_args(arguments))))
 
@@ -426,7 +427,8 @@ def _spent(arguments: list[str]) -> None:
     )
     options = parser.parse_args(arguments)
     found = fedmental.spent(options.folder, recover=options.recover)
-    print(json.dumps(found, indent=2) if options.json else format_spent(found))
+    as_json = to_json(found, indent=2, inf_nan_mode="strings").decode()  # JSON has no infinity.
+    print(as_json if options.json else format_spent(found))
 
 
 COMMANDS: dict[str, Callable[[list[str]], None]] = {

@@ -129,6 +129,7 @@ def _of_site(folder: Path, confirm: bool) -> _Declaration:
 
 def _of_run(folder: Path, given: list[str], confirm: bool) -> _Declaration:
     from fedmental.exports.facts import facts_of
+    from fedmental.runs.stored_model import stored_config
 
     run = read_run(folder)
     config = load_config(folder / CONFIG)
@@ -139,7 +140,7 @@ def _of_run(folder: Path, given: list[str], confirm: bool) -> _Declaration:
             f"{folder}: is a coordinator's run, and only a site can declare its own lists. Have "
             "each run `fedmental declare` on its folder, and train again."
         )
-    as_trained = replace(data, same_people=config.data.same_people)
+    as_trained = replace(data, same_people=stored_config(folder).data.same_people)
     records: Corpus | Surveys
     if config.task == "posts":
         records = load_corpus(as_trained)

@@ -12,6 +12,7 @@ from pathlib import Path
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.data.corpus import Corpus, Notes, User
 from fedmental.data.headers import cell_text, column_key
+from fedmental.data.people import comparable_id
 from fedmental.data.posts.loading import read_sources
 from fedmental.data.posts.partition import left_out_sources
 from fedmental.data.surveys.ids import own_id
@@ -208,7 +209,7 @@ def _survey_rows(table: _SurveyTable, change: SurveyChange | None) -> Iterator[l
     for count, row in enumerate(table.rows, 1):
         name = "" if table.id_column is None else own_id(row[table.id_column])
         cells = [*row, str(count)]
-        if change and change.person[1] == (name or f"row-{count}"):
+        if change and comparable_id(change.person[1]) == comparable_id(name or f"row-{count}"):
             if change.answers is None:
                 continue
             told = _cells(table.survey.schema.questions, change.answers)

@@ -87,10 +87,10 @@ class DataSettings:
         reader: Your own class, which reads each path as rows: see docs/how-to/own-data.md.
         site_column: The column that says whose each row is. Without it, each path is a site.
         conflicting_labels: A user with two labels is an `error`, or `drop` counts them out.
-        labels: Every label that a posts file may hold. A private model's export has a guarantee
-            only if you declare them, since a list that is read from the data can give someone away.
-        same_people: Whether an id that recurs in several files is one person. A private run on
-            such files has no guarantee until you say.
+        labels: Every label that a posts file may hold. A private model is exported only if you
+            declare them, since a list that is read from the data can give someone away.
+        same_people: Whether an id that recurs in several files or sites, or a row that a copied
+            file repeats, is one person. Such files stop a command until you say.
         count_everybody: Unlabelled and invalid people stay in a private run's count and send
             zero, so that the number of people tells nothing about them.
     """

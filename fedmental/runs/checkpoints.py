@@ -124,8 +124,5 @@ def stored_draw(folder: Path, config: Config) -> dict[str, Any] | None:
     return content["surveys"]
 
 
-read_draw = lambda folder: read_json(folder / SYNTHETIC)["surveys"]  # TEMPORARY
-
-
 def _checksum(draw: Any) -> str:
     return hashlib.sha256(json.dumps(draw).encode()).hexdigest()

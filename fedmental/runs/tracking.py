@@ -42,7 +42,8 @@ class Tracker:
         self._run.summary.update(validation_row(result["validation"]))
         # Numbered, because a source's name is a file's.
         for number, source in enumerate(result.get("by_source", {}).values(), 1):
-            rows[f"test, source {number}"] = source["test"]
+            if source["test"]:  # Or it is withheld.
+                rows[f"test, source {number}"] = source["test"]
         tables = {"scores": [{"answers": key, **scores} for key, scores in rows.items()]}
         if result["privacy"]:
             ledger = public_ledger(result["privacy"], config)
