@@ -1,12 +1,15 @@
 """`fedmental describe` and `fedmental regress`, on files here or across deployed sites."""
 
 import logging
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from fedmental.config.parsing import Overrides, as_arguments, dump_config, load_config
 from fedmental.config.settings import Config, PathLike, Paths
+from fedmental.data.corpus import Notes
 from fedmental.data.files import as_paths
 from fedmental.data.surveys.schema import dump_schema
 from fedmental.errors import InputError
@@ -110,15 +113,19 @@ def _analyse(
             request, config, Path(coordinator), Path(out).name, listen, timeout
         )
     else:
-        read = read_everybody(config, request)
-        read.surveys.notes.log()
+        with _each_note_once():
+            read = read_everybody(config, request)
+            read.surveys.notes.log()
         require_covered(config, read.facts, read.caveats)
         analysis = read.request.analysis(read.layout, config.privacy.epsilon is not None)
         privacy = run_analysis(analysis, read.people, config)
         notes, warnings = read.notes, read.warnings
         privacy = privacy and privacy | {"unit": read.facts.unit}
         stored[CONFIG] = dump_config(config).encode()
-        for number, schema in enumerate(read.facts.schemas, 1):
+        # A schema that was drafted here lists withheld answers too.
+        for number, schema in enumerate(
+            read.facts.schemas if privacy or config.data.schema else (), 1
+        ):
             stored[f"{SCHEMAS}/{number:03d}.yaml"] = dump_schema(schema).encode()
     record = record_of(
         request, analysis.findings(), privacy and public_ledger(privacy, config), notes, warnings
@@ -127,6 +134,22 @@ def _analyse(
     for warning in record["warnings"]:
         log.warning("Warning: %s", warning)
     return record
+
+
+@contextmanager
+def _each_note_once() -> Iterator[None]:
+    """Drafting a schema reads the files too, and would log the same notes."""
+    logger, said = logging.getLogger(Notes.__module__), Counter[str]()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        said[record.getMessage()] += 1
+        return said[record.getMessage()] == 1
+
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)
 
 
 def _config(paths: list[str], given: list[str]) -> Config:

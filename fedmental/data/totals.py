@@ -88,11 +88,16 @@ def _is_total(
         return computed > len(figures) / 2
     if is_apart:
         return computed > len(figures) / 2 and not any(filled[at] in column(at) for at in words)
+    if len(filled) == computed == 1 < len(cells):
+        return all(_is_computed(text, column(at), is_alone=True) for at, text in filled.items())
     return computed == len(figures) > 1 and not words
 
 
-def _is_computed(text: str, column: Counter[str]) -> bool:
-    """Whether a figure is no answer in its column, but a count of words, a sum, count or mean."""
+def _is_computed(text: str, column: Counter[str], is_alone: bool = False) -> bool:
+    """Whether a figure is no answer in its column, but a count of words, a sum, count or mean.
+
+    One that `is_alone` in its row, with no other sign of a total, must be the sum or the mean.
+    """
     if text in column or column.total() < _FEWEST_ROWS:
         return False
     numbers = Counter[float]()
@@ -101,14 +106,17 @@ def _is_computed(text: str, column: Counter[str]) -> bool:
             numbers[float(found[1].replace(",", "."))] += count
     figure = _FIGURE.fullmatch(text)
     if not figure or not figure[1] or figure[3]:
-        return sum(column[cell] for cell in column if _FIGURE.fullmatch(cell)) == numbers.total()
+        figures = sum(column[cell] for cell in column if _FIGURE.fullmatch(cell))
+        return figures == numbers.total() and not is_alone
     if numbers.total() < column.total() / 2:
-        return not numbers
+        return not (numbers or is_alone)
     value = float(figure[1].replace(",", "."))
     if value in numbers or value == max(numbers) + 1:  # The next id is also the count.
         return False
     total = sum(number * count for number, count in numbers.items())
     rounding = max(0.51 * 10 ** -len(figure[2] or ""), 1e-9 * abs(value))
     exact = [total, total / numbers.total(), numbers.total(), *numbers.values()]
+    if is_alone:
+        return any(abs(value - one) <= rounding for one in exact[: 2 if figure[2] else 1])
     is_fraction = not value.is_integer() and all(number.is_integer() for number in numbers)
     return is_fraction or any(abs(value - one) <= rounding for one in exact)

@@ -106,7 +106,10 @@ def _add_totals(draft: Draft, totals: Sequence[Total], notes: Notes) -> None:
         )
     elif draft.totals:
         offered = ", ".join(repr(total.name) for total in draft.totals)
-        notes.warnings.append(f"{draft.file.name}: --outcome can also name its totals: {offered}.")
+        notes.warnings.append(
+            f"{draft.file.name}: in `fedmental schema`, --outcome can also name its totals: "
+            f"{offered}."
+        )
 
 
 def check_outcomes(drafts: Sequence[Draft], notes: Notes) -> None:

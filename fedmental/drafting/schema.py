@@ -231,7 +231,8 @@ def _id(tally: Tally, wishes: Wishes, id_column: str | None, notes: Notes) -> st
     if several := sum(rows > 1 for rows in ids.values()):
         notes.warnings.append(
             f"{sheet.path.name}: {sheet.names[at]!r} is taken as the id, and {several:,} of its "
-            f"{len(ids):,} people have several rows. If that is wrong, give --id or --drop."
+            f"{len(ids):,} people have several rows. If that is wrong, run `fedmental schema PATH` "
+            "with --id COLUMN or --drop COLUMN, and give the draft as --data.schema."
         )
     return sheet.names[at]
 

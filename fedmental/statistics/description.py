@@ -35,6 +35,10 @@ _VALUE_PART, _GIVEN_PART, _SQUARE_PART = 0.78, 0.55, 0.29
 _BANDS = 4
 _BLANK_GROUP = 1e18
 _NOISES_IN_SEVERAL = 3  # Fewer people in several groups would add more noise than answers.
+_NO_TOTAL = (
+    f"`{EVERYBODY}` is withheld wherever a group is: some people are in several groups, and their "
+    "weights would give the withheld answers away."
+)
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,8 @@ class Description(Analysis):
 
         self._within = [sums(own, more, noise) for own, more in zip(alone, several, strict=False)]
         self._overall = sums(alone.sum(axis=0), several[-1], noise * groups**0.5)
+        # Exact sums over people in several groups have fractions that tell the groups apart.
+        self._is_weighted = not self.is_private and bool(several.any())
 
     def _has_people(self, sums: Array, noise: float) -> bool:
         """Whether a place has more people than its noise could make it seem."""
@@ -130,30 +136,46 @@ class Description(Analysis):
         questions = self.layout.questions
         hidden = self._withheld(questions[0], slice(None), set()) if self._by else set()
         rows: dict[int, list[Row]] = {at: [] for at in range(-1, len(self._groups))}
+        found = Findings([])
+        unlisted: set[tuple[str, str]] = set()
         for number, one in enumerate(questions):
             blank = hidden | self._withheld(one, slice(-1), hidden)
             is_small = 0 < len(self._people(one, self._overall, slice(-1))) < FEWEST_IN_A_GROUP
+            is_marked = self._is_weighted and bool(blank)
             for row in self._rows(one, number, EVERYBODY, self._unlinked(one, number)):
-                is_blank = is_small or self._tells_size(one, row, hidden)
+                is_blank = is_small or is_marked or self._tells_size(one, row, hidden)
                 rows[-1].append(_blanked(row) if is_blank else row)
             for at, name in enumerate(self._groups if self._by else ()):
                 own = self._rows(one, number, name, self._within[at])
                 rows[at] += map(_blanked, own) if at in blank else own
-        found = Findings([])
+            if is_marked:
+                found.notes = [_NO_TOTAL]
+            if (blank or is_small) and not (self.is_private or self.layout.is_public):
+                # A drafted list quotes the data, so it could name what only the withheld gave.
+                every = (row for own_rows in rows.values() for row in own_rows)
+                shown = {
+                    row["answer"] for row in every if row["question"] == one.name and row["share"]
+                }
+                unlisted |= {(one.name, answer) for answer in set(one.answers) - shown}
         for at, own_rows in rows.items():
             # A private table has every declared group, whatever its size.
             is_declared = self.is_private and at < len(self._groups) - 1
             if is_declared or any(row["share"] is not None for row in own_rows):
-                found.rows += own_rows
+                found.rows += (
+                    row for row in own_rows if (row["question"], row["answer"]) not in unlisted
+                )
         too_few = (
             f"under {FEWEST_IN_A_GROUP} people" + ", or too few for the noise" * self.is_private
         )
         if all(row["share"] is None for row in found.rows):
             remedy = " Raise --privacy.epsilon, or describe fewer questions." * self.is_private
+            remedy += " Leave out --by." * (_NO_TOTAL in found.notes)
             raise InputError(f"Nothing can be described: there are {too_few}.{remedy}")
         why = f"{too_few}, or would give away such a figure by subtraction"
         if hidden and not self.is_private:
             found.notes.append(f"Groups withheld: {len(hidden)}. Each has {why}.")
+        if unlisted:
+            found.notes.append("Answers that only the withheld may have given are not listed.")
         if self.is_private or any(row["share"] is None for row in found.rows):
             found.notes.append(f"A blank row rests on {why}.")
         found.notes.append(
@@ -185,18 +207,33 @@ class Description(Analysis):
         """Return the groups to withhold, by their people in some of a question's counts."""
         each = (self._people(variable, sums, columns) for sums in self._within)
         groups = {at: people for at, people in enumerate(each) if people}
+        if self._is_weighted:  # The total is then withheld, so no further group need be.
+            return {at for at, people in groups.items() if len(people) < FEWEST_IN_A_GROUP}
         hidden = withheld(groups, FEWEST_IN_A_GROUP, also & groups.keys())
         if len(hidden) == 1 < len(groups):  # Alone, it would be the total less the others.
             hidden.add(min(groups.keys() - hidden, key=lambda at: len(groups[at])))
         return hidden
 
     def _tells_size(self, variable: Variable, row: Row, hidden: set[int]) -> bool:
-        """Whether an overall row is of the grouping itself, and tells a withheld group's size."""
+        """Whether an overall row tells a withheld group's size: it is of `by`, or matches it."""
         by = self._by
-        if not (by and hidden and (variable is by or variable.name in by.other_names)):
+        if not (by and hidden):
             return False
+        if variable is not by and variable.name not in by.other_names:
+            return not self.is_private and self._matches_groups(variable)
         answers = [variable.answers[at] for at in hidden if at < len(variable.answers)]
         return len(self._groups) - 1 in hidden or row["answer"] in answers + [MEAN] * bool(answers)
+
+    def _matches_groups(self, variable: Variable) -> bool:
+        """Whether the large groups each give one answer, or leave some answer to the small ones.
+
+        The small groups have no say, or else the blank itself would tell what they answered.
+        """
+        counts = np.array([self._counts(variable, one.answers, 0)[0] for one in self._within])
+        is_given = counts[counts.sum(axis=1).round() >= FEWEST_IN_A_GROUP, :-1] > 1e-9
+        if not (variable.answers and len(is_given)):
+            return False
+        return bool(is_given.sum(axis=1).max() == 1 or not is_given.any(axis=0).all())
 
     def _unlinked(self, variable: Variable, number: int) -> _Sums:
         """Return everybody's sums for a question, such that the groups' do not single anybody out.

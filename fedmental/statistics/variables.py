@@ -89,6 +89,7 @@ class Layout:
         self, schemas: Sequence[Schema], sites: Sequence[str] = (), extra: Sequence[Variable] = ()
     ) -> None:
         self.questions = [*_questions(schemas), *_totals(schemas)]
+        self.is_public = all(schema.public for schema in schemas)
         names = tuple(sites or (schema.name for schema in schemas))
         self.site = Variable(
             SITE, (), names, None, lambda survey, one: (one.site or None) if sites else survey.name

@@ -35,6 +35,9 @@ def read(path):
         [[], ["", "", "", "33.3%", "50%"]],
         [[], ["", "", round(AGES / 60, 1), 0.33, ""], ["", "", 6.52, 0.47, ""]],
         [["", "", AGES, 20, ""]],
+        [["", "", AGES, "", ""]],
+        [["", "", AGES / 60, "", ""]],
+        [["", "", "", 0.33, ""]],
         [["", "", "Total", 20, 30], ["", "", "Mean", 0.33, ""], ["", "", "Max", 1, ""]],
     ],
 )
@@ -73,6 +76,11 @@ def test_the_sums_of_pandas(tmp_path):
 )
 def test_a_respondent_with_many_blanks_is_kept(tmp_path, gap, row):
     assert read(write_csv(tmp_path / "a.csv", [HEADER, *PEOPLE, *gap, row])) == (61, 0)
+
+
+@pytest.mark.parametrize("age", [60, 20.5], ids=["the count", "a fraction"])
+def test_a_lone_figure_that_is_no_sum_or_mean_is_kept(tmp_path, age):
+    assert read(write_csv(tmp_path / "a.csv", [HEADER, *PEOPLE, ["", "", age, "", ""]])) == (61, 0)
 
 
 def test_an_answer_that_sounds_like_a_total_is_kept(tmp_path):

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from scipy.special import expit
 import fedmental
 from fedmental import InputError
 from fedmental.analysing import _config
+from fedmental.deployment.coordinator import tables
 from fedmental.statistics.reading import read_everybody
 from fedmental.statistics.request import Request
 from strategies.logistic_rules import Samples
@@ -281,7 +283,46 @@ def test_nor_does_a_question_that_few_of_a_large_group_answered(study):
 def test_two_small_groups_of_the_same_people_do_not_hide_each_other(study):
     rows = wide(112).assign(visit=["middle"] * 12 + ["baseline"] * 100)
     rows = pd.concat([rows, rows[:12].assign(visit="follow-up")])
-    assert set(study.table(rows, "visit").index.get_level_values("group")) == {"all"}
+    assert set(study.table(rows, "visit").index.get_level_values("group")) == {"baseline"}
+
+
+@pytest.mark.parametrize("person", [0, 999], ids=["came before", "came only then"])
+def test_nothing_written_depends_on_the_one_person_at_a_visit(study, person):
+    written = []
+    for answers in ({"ill": "yes", "score": 27}, {"ill": "no", "score": 3}):
+        third = panel()[:1].assign(id=person, visit="middle", **answers)
+        table = study.table(pd.concat([panel(100, 1), third]), "visit")
+        written.append((study.folder / "out/analysis.json").read_text())
+    assert written[0] == written[1]
+    assert set(table.index.get_level_values("group")) == {"baseline", "follow-up"}
+    assert "`all` is withheld" in written[0]
+
+
+@pytest.mark.parametrize("rare", [1, 3], ids=["an answer of its own", "a shown group's answer"])
+def test_a_matching_column_does_not_tell_a_withheld_groups_size(study, rare):
+    rows = with_a_group_of_one()
+    rows["mood"] = rows.gender.map({"agender": rare, "female": 2, "male": 3})
+    assert study.table(rows, "gender").loc["mood", :, "all"].isna().all(axis=None)
+    assert study.table(rows, "ill").loc["mood", :, "all"].notna().all(axis=None)
+
+
+def test_answers_drafted_from_a_withheld_site_are_written_nowhere(study, tmp_path):
+    rows = wide(203).assign(pet=["cat", "dog"] * 100 + ["newt"] * 3)
+    parts = [rows[:100], rows[100:200], rows[200:].assign(drink=["mead", "mead", "kvass"])]
+    for name, part in zip("abc", parts, strict=True):
+        part.to_csv(tmp_path / f"{name}.csv", index=False)
+    fedmental.describe(sorted(tmp_path.glob("*.csv")), by="site", out=tmp_path / "out")
+    written = "".join(one.read_text() for one in (tmp_path / "out").rglob("*.*"))
+    assert ",dog," in written
+    assert not [word for word in ("newt", "mead", "kvass") if word in written]
+
+
+def test_drafting_says_each_thing_once_in_words_that_work(study, tmp_path, caplog):
+    rows = pd.concat([panel(), pd.DataFrame({"id": ["Total"], "score": [panel().score.sum()]})])
+    rows.to_csv(tmp_path / "a.csv", index=False)
+    fedmental.describe(tmp_path / "a.csv", by="sleep", out=tmp_path / "out")
+    assert caplog.text.count("rows of totals") == 1
+    assert caplog.text.count("`fedmental schema PATH` with --id") == 1
 
 
 def test_the_one_who_missed_a_visit_cannot_be_singled_out(study):
@@ -349,4 +390,19 @@ def test_a_seeded_table_promises_nothing(study):
     assert "simulated" in study.run(fedmental.describe, wide(), SEEDED)["warnings"][0]
     page = (study.folder / "out/report.html").read_text()
     assert "(simulated)" in page
+    assert "epsilon" not in (study.folder / "out/table.csv").read_text()
     assert "can be right at most" not in page
+
+
+def test_a_coordinator_stops_on_an_undeclared_list_before_any_round(study, monkeypatch):
+    paths, schemas = study.files(wide(), public=False)
+    config = _config(paths, [f"--data.schema={schemas['data.schema'][0]}", "--privacy.epsilon=1"])
+    read = read_everybody(config, Request("describe"))
+    sites = Mock(told={"file0": Mock(survey=read.facts.schemas[0], caveats=[])})
+    monkeypatch.setattr(tables, "Consortium", lambda *_: sites)
+    monkeypatch.setattr(tables, "facts_of_sites", lambda _: read.facts)
+    monkeypatch.setattr(tables, "say_farewell", farewell := Mock())
+    monkeypatch.setattr(tables, "run_analysis", None)
+    with pytest.raises(InputError, match="public: true"):
+        tables.analyse_on_grid(Request("describe"), config, None, "table", {})
+    farewell.assert_called_once()
