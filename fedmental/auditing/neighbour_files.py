@@ -80,6 +80,7 @@ class PostsCopy:
             sheet=None,
             encoding="utf-8",
             reader=None,
+            same_people=bool(data.same_people),  # The run has settled who is who.
         )
         # A table has no layout to say which labels are at risk.
         if any(source.at_risk for source in self._sources.values()):
@@ -147,7 +148,8 @@ class SurveysCopy:
 
     def __init__(self, data: DataSettings, surveys: Surveys, folder: Path) -> None:
         self._folder = folder
-        self._data = replace(data, sheet=None, encoding="utf-8", reader=None)
+        same = bool(data.same_people)  # The run has settled who is who.
+        self._data = replace(data, sheet=None, encoding="utf-8", reader=None, same_people=same)
         self._tables: dict[int, _SurveyTable] = {}
         self._keys: list[str] = []
         keys = as_list(data.split_keys)

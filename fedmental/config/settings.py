@@ -138,7 +138,7 @@ class DataSettings:
         keys, paths = len(as_list(self.split_keys)), len(as_list(self.path))
         require(keys in (0, paths), "data.split_keys", self.split_keys, "one file for each path")
         rule = "left out with --data.split_keys, since each site splits its own people"
-        require(not (keys and self.same_people), "data.same_people", "true", rule)
+        require(not (keys > 1 and self.same_people), "data.same_people", "true", rule)
         require(self.folds is None or 2 <= self.folds <= 100, "data.folds", self.folds, "2 to 100")
         rule = f"0 to {self.folds - 1}" if self.folds else "left out unless --data.folds is given"
         require(

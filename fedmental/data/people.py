@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from fedmental.config.settings import DataSettings
+from fedmental.config.settings import DataSettings, as_list
 from fedmental.data.copies import Contents, Overlap, overlaps, times_repeated
 from fedmental.data.corpus import Notes
 from fedmental.data.headers import plain
@@ -64,7 +64,8 @@ def identify(
     InputError, with every cause, where the files are ambiguous, unless `asks` is false.
     """
     same = settings.same_people
-    across = False if settings.split_keys else same  # Each site's key splits its own people.
+    # Several keys are several sites', and each splits its own people.
+    across = False if len(as_list(settings.split_keys)) > 1 else same
     causes = [doubt for roster in rosters for doubt in roster.doubts]
     for roster in rosters if asks and same is not False and settings.duplicates == "keep" else ():
         if (times := times_repeated(roster.contents, comparable_id)) > 1:

@@ -63,7 +63,7 @@ _AUTHOR_KEYS = set(map(column_key, USER.names)) - {"id"}
 
 
 class PostsRow(NamedTuple):
-    """A row's user and posts, and its other cells. `count` numbers the rows that have no id."""
+    """A row's user and posts, and its other cells. `position` counts rows with no id."""
 
     user: str
     posts: list[str]
@@ -71,7 +71,7 @@ class PostsRow(NamedTuple):
     group: object = None
     site: str = ""
     number: int = 0
-    count: int = 0
+    position: int = 0
 
 
 @dataclass(frozen=True)
@@ -171,8 +171,8 @@ class _TableReader:
             if roles.label in coded:
                 label = coded[roles.label].get(cell_text(label), label)
             site = "" if roles.site is None else self._sites.of(cells[roles.site], place)
-            count = self._row_count if roles.user is None else 0
-            rows.append(PostsRow(user, posts, label, group, site, number, count))
+            position = self._row_count if roles.user is None else 0
+            rows.append(PostsRow(user, posts, label, group, site, number, position))
             for post in posts:
                 rivals.note((site, comparable_id(user)), post, cells, label_text(label))
         doubts = [

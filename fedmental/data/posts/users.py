@@ -35,12 +35,12 @@ def _roster(source: str, file: PostsFile, compared: bool) -> Roster:
     """List a file's ids. Its posts matter beside other files, or where each row is a person."""
     places: dict[Written, str] = {}
     for row in file.rows:
-        if not row.count and (row.site, row.user) not in places:
+        if not row.position and (row.site, row.user) not in places:
             places[row.site, row.user] = f"{file.place} {row.number}"
     rows = file.rows if compared or len(places) in (0, len(file.rows)) else []
     contents = Contents(
         file.path,
-        ["" if row.count else row.user for row in rows for _ in row.posts],
+        ["" if row.position else row.user for row in rows for _ in row.posts],
         {"text": [plain(post[:_COMPARED]) for row in rows for post in row.posts]},
     )
     return Roster(source, contents, places, file.doubts, file.part)
@@ -65,8 +65,8 @@ def _filled(
             groups.note(user, row.group, place)
             if row.user in with_two:
                 with_two.add(user)
-            if row.count:
-                rows[user] = row.count
+            if row.position:
+                rows[user] = row.position
             if row.site:
                 sites[user] = row.site
         for user, own in here.items():

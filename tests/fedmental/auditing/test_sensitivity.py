@@ -332,7 +332,7 @@ def two_formats(folder):
     lines = [json.dumps(dict(zip(header, row, strict=True))) for row in rows]
     (folder / "z.jsonl").write_text("\n".join(lines))
     same_ids = write_csv(folder / "a.csv", made_up_posts(20, ("no", "yes")))
-    return {"data.path": [str(folder / "z.jsonl"), str(same_ids)]}
+    return {"data.path": [str(folder / "z.jsonl"), str(same_ids)], "data.same_people": False}
 
 
 def umd_folder(folder):

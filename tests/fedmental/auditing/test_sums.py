@@ -10,7 +10,7 @@ from fedmental.config.parsing import load_config
 from strategies import FedAvg
 
 SECURE = {"aggregation.secure": True, "data.synthetic_users": 200, "features.buckets": 4096}
-NOISED = {"privacy.epsilon": 1, "privacy.trust": "distributed"}
+NOISED = {"privacy.epsilon": 1, "privacy.trust": "distributed", "privacy.noise": "seeded"}
 
 
 def attack(options, rounds=40):

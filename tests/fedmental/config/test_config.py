@@ -106,7 +106,7 @@ def test_bad_options(config, options, message):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("format: 4", "Upgrade FedMental"),
+        ("format: 99", "Upgrade FedMental"),
         ("base: bad.yaml", "its own base"),
         ("seed: 1\n  SECRET: [", "line 2: not valid YAML"),
         ("user,text,label\na,SECRET,1", "not a config"),

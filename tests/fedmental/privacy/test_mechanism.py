@@ -10,7 +10,12 @@ from fedmental.config.parsing import load_config
 from fedmental.features.prepared import prepare
 
 UNIFORM = {"privacy.mechanism": "tests.outside.UniformAnswers", "privacy.epsilon": 40}
-QUICK = {"trainer.epochs": 1, "data.train_samples": 60, "data.test_samples": 20}
+QUICK = {
+    "trainer.epochs": 1,
+    "data.train_samples": 60,
+    "data.test_samples": 20,
+    "privacy.noise": "seeded",
+}
 
 
 def test_an_outside_mechanism_runs_and_is_recorded(tmp_path):
@@ -52,7 +57,7 @@ def test_an_outside_mechanism_needs_an_epsilon():
 
 
 def test_training_follows_an_outside_mechanisms_plan(tmp_path):
-    options = {"privacy.epsilon": 8, "federation.rounds": 2}
+    options = {"privacy.epsilon": 8, "federation.rounds": 2, "privacy.noise": "seeded"}
     own = options | {"privacy.mechanism": "tests.outside.HalfBudget"}
     halved = fedmental.run("posts/fedavg", own, out=tmp_path / "own")["privacy"]
     plain = fedmental.run("posts/fedavg", options | {"privacy.epsilon": 4}, out=tmp_path / "plain")

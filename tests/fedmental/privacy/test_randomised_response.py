@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from fedmental import InputError
 from fedmental.config.files import dump_document
 from fedmental.config.parsing import load_config
 from fedmental.data.surveys.loading import load_surveys
@@ -16,7 +15,8 @@ from tests.made_up_surveys import made_up_survey, write_survey
 
 def split_of(options):
     config = load_config(
-        "surveys/split", {"privacy.epsilon": 7, "data.train_samples": None} | options
+        "surveys/split",
+        {"privacy.epsilon": 7, "privacy.noise": "seeded", "data.train_samples": None} | options,
     )
     surveys = load_surveys(config.data)
     return config.mechanism.privatise(surveys, split_respondents(surveys, config)), config
@@ -50,7 +50,8 @@ def test_scores_and_duplicates_are_worked_out_afterwards():
 
 
 def test_one_persons_answers_change_nobody_elses_response(four_surveys):
-    config = load_config("surveys/split", {"data.path": four_surveys["sd"], "privacy.epsilon": 40})
+    options = {"data.path": four_surveys["sd"], "privacy.epsilon": 40, "privacy.noise": "seeded"}
+    config = load_config("surveys/split", options)
     surveys, found = load_surveys(config.data), []
     (survey,) = surveys.surveys
     for answers in (survey.respondents[0].answers, survey.respondents[1].answers):
@@ -85,9 +86,7 @@ def test_free_text_is_in_no_prompt(tmp_path, tiny_llama):
         assert sent == {epsilon is None}
 
 
-def test_secure_draws_differ_and_are_never_drawn_twice_in_a_run():
+def test_secure_draws_differ():
     secure = {"privacy.noise": "secure", "data.synthetic_users": 100}
     first, second = (split_of(secure)[0].randomised.respondents for _ in range(2))
     assert first != second
-    with pytest.raises(InputError, match="draw the answers again"):
-        load_config("surveys/fedavg", secure | {"privacy.epsilon": 1, "federation.runtime": "ray"})

@@ -12,6 +12,7 @@ import fedmental
 from tests.fedmental.runs.stored import STORED, assert_keeps, read_json, read_rows
 
 RECORDINGS = STORED / "recordings"
+FEW = 20
 RECORDED = yaml.safe_load((RECORDINGS / "options.yaml").read_text())
 TOLERANCE = 1e-3
 # Attention ignores its keys' bias, so its gradient is all rounding, which Adam turns into steps.
@@ -32,6 +33,12 @@ def weights_in(folder):
     }
 
 
+def as_withheld(recorded, found):
+    if isinstance(recorded, dict) and found is not None:
+        return {key: as_withheld(own, found[key]) for key, own in recorded.items()}
+    return None if found is None else recorded
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", RECORDED)
 def test_a_seeded_run_is_as_it_was_recorded(name, tmp_path, monkeypatch):
@@ -48,4 +55,7 @@ def test_a_seeded_run_is_as_it_was_recorded(name, tmp_path, monkeypatch):
     for table in ("predictions.csv", "metrics.csv"):
         assert_keeps(read_rows(run / table), read_rows(recording / table), TOLERANCE, table)
     del recorded["format"]
+    for parts in ("class_counts", "by_source", "by_outcome", "test_sets", "by_site"):
+        if parts in recorded and result["counts"]["test"] < FEW:  # Small parts are now withheld.
+            recorded[parts] = as_withheld(recorded[parts], result[parts])
     assert_keeps(result, recorded, TOLERANCE)

@@ -122,7 +122,7 @@ def test_wandb_gets_one_run_with_every_round_and_the_final_tables(small_run):
         for record in records
         if record.HasField("history")
     ]
-    assert [row["round"] for row in history if "epsilon" in row] == ["1", "2", "3"]
+    assert [row["round"] for row in history if "simulated_epsilon" in row] == ["1", "2", "3"]
     assert "round" in {record.metric.step_metric for record in records}
     (table,) = folder.glob("wandb/offline-run-*/files/media/table/scores*")
     table = json.loads(table.read_text())

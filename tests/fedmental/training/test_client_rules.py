@@ -78,7 +78,7 @@ def test_scaffold_beats_fedavg_on_skewed_clients_with_many_local_steps():
 )
 def test_it_resumes_exactly(options, tmp_path, monkeypatch):
     options = options | {"data.synthetic_users": 30, "features.buckets": 16}
-    options |= {"federation.rounds": 3, "federation.local_epochs": 2}
+    options |= {"federation.rounds": 3, "federation.local_epochs": 2, "privacy.noise": "seeded"}
     fedmental.run("posts/fedavg", options, out=tmp_path / "whole")
     list(with_a_disk_that_fills(monkeypatch, "posts/fedavg", options, tmp_path / "broken"))
     assert_same_run(tmp_path / "whole", tmp_path / "broken")

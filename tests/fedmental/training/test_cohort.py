@@ -102,7 +102,7 @@ def test_a_private_reply_holds_nothing_but_the_sum(extreme_users):
     worker, weights = extreme_users
     told = Instructions(1, tuple(range(7)), clip_norm=1.0)
     _, count, metrics = UsersClient(worker, range(7)).fit(weights, told.to_config())
-    assert (count, metrics) == (7, {})
+    assert (count, metrics) == (7, {"clip_norm": 1.0, "noise_std": 0.0, "node_variance": 0.0})
     assert worker.sum_updates(weights, replace(told, clip_norm=None)).failed == 2
 
 

@@ -84,7 +84,11 @@ def test_products_are_the_updates_that_they_stand_for(owners, seed):
 
 @pytest.mark.parametrize(("config", "options"), [("posts/dp", WORDS_ONLY), ("surveys/dp", {})])
 def test_a_block_at_once_equals_each_person_in_turn(run, monkeypatch, config, options):
-    options = options | {"data.synthetic_users": 40, "privacy.epsilon": 8}
+    options = options | {
+        "data.synthetic_users": 40,
+        "privacy.epsilon": 8,
+        "privacy.noise": "seeded",
+    }
     at_once, _ = run(config, options)
     monkeypatch.setattr(rule_client, "OWN_RULES", ())
     in_turn, result = run(config, options)

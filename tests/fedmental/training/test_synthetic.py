@@ -15,7 +15,7 @@ from fedmental.training import synthetic
 from fedmental.training.synthetic import SurveyModel
 from tests.support import assert_same_model, write_csv
 
-SYNTHETIC = {"privacy.epsilon": 1, "privacy.mechanism": "synthetic"}
+SYNTHETIC = {"privacy.epsilon": 1, "privacy.mechanism": "synthetic", "privacy.noise": "seeded"}
 
 
 def test_a_model_of_synthetic_respondents_answers_for_real_ones(tmp_path):
@@ -45,7 +45,12 @@ def test_with_little_noise_the_draw_has_the_surveys_shares_and_keeps_a_rare_clas
     path = write_csv(tmp_path / "s.csv", [["id", "sleep", "mood", "ill"], *rows])
     schema = tmp_path / "s.yaml"
     schema.write_text(fedmental.schema(path, ["ill"]))
-    options = SYNTHETIC | {"data.path": path, "data.schema": schema, "privacy.epsilon": 20}
+    options = SYNTHETIC | {
+        "data.path": path,
+        "data.schema": schema,
+        "privacy.epsilon": 20,
+        "data.same_people": False,
+    }
     train = SurveysTask(load_config("surveys/linear", options)).split.train
     assert Counter(one.respondent.answers[0] for one in train)["a"] == pytest.approx(
         0.75 * len(train), rel=0.07
