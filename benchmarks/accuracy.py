@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import fedmental
-from fedmental.cache import sharing
+from fedmental.system.cache import sharing
 
 SCORES = [
     "macro_f1",

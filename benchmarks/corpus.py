@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measuring import alone, timed
-from fedmental.cache import CACHE_VARIABLE
+from fedmental.system.cache import CACHE_VARIABLE
 
 USERS, POSTS, WORDS = 5700, 500, 14
 _COMMON = "I the to a and you my it is of don't I'm @friend RT http://example.org/x 42 that's so"

@@ -13,10 +13,10 @@ import numpy as np
 from sentence_transformers import SentenceTransformer
 
 from benchmarks.measuring import timed
-from fedmental.cache import CACHE_VARIABLE
 from fedmental.config.parsing import load_config
 from fedmental.data.posts.loading import load_corpus
 from fedmental.features.sentences import SentenceEncoder, sentences_of
+from fedmental.system.cache import CACHE_VARIABLE
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.accuracy import run_seeds
-from fedmental.cache import sharing
+from fedmental.system.cache import sharing
 
 SIZES = [100, 300, 1000, None]
 FEDERATED = "surveys/dp --privacy.epsilon null --sites.as_clients true"

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from benchmarks.measuring import timed
-from fedmental.ray_home import offline_ray
+from fedmental.system.ray_home import offline_ray
 from fedmental.training.state import get_weights, set_weights
 from fedmental.training.trainers import hushed
 from lightning_modules import LinearClassifier

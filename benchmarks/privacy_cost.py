@@ -7,7 +7,7 @@ import argparse
 from statistics import fmean, stdev
 
 from benchmarks.accuracy import run_seeds
-from fedmental.cache import sharing
+from fedmental.system.cache import sharing
 
 EPSILONS = (0.3, 1, 3, 10, 30)
 PRIVATE = {

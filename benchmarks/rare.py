@@ -11,9 +11,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 
 from benchmarks.accuracy import run_seeds
-from fedmental.cache import sharing
 from fedmental.config.parsing import load_config
 from fedmental.runs.posts import PostsTask
+from fedmental.system.cache import sharing
 
 COMMANDS = [
     "posts/centralized",

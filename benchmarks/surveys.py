@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import fedmental
-from fedmental.reports.cells import read_study
-from fedmental.reports.formatting import span
+from fedmental.tools.reports.cells import read_study
+from fedmental.tools.reports.formatting import span
 
 METHODS = ["zero-shot", "few-shot", "lora", "fedavg", "split", "ft-transformer"]
 

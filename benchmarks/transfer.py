@@ -16,7 +16,7 @@ from typing import Any
 from sklearn.metrics import roc_auc_score
 
 import fedmental
-from fedmental.cache import sharing
+from fedmental.system.cache import sharing
 
 TREATMENT = (
     "Have you ever sought treatment for a mental health disorder from a mental health professional?"

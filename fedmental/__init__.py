@@ -7,39 +7,39 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from fedmental.errors import InputError, TrainingError
-from fedmental.offline import switch_off_telemetry
+from fedmental.system.offline import switch_off_telemetry
 
 switch_off_telemetry()
 
 if TYPE_CHECKING:
-    from fedmental.analysing import describe, regress
-    from fedmental.auditing.audit import audit
     from fedmental.data.inspection import inspect
     from fedmental.data.readers import Reader
-    from fedmental.data_module import datamodule
-    from fedmental.declaring import declare
-    from fedmental.deployment.coordinator.coordinate import coordinate
-    from fedmental.deployment.credentials import deploy
-    from fedmental.deployment.site.budget import spent
-    from fedmental.deployment.site.join import join
-    from fedmental.drafting.schema import schema
-    from fedmental.example_files import examples
-    from fedmental.explaining.explain import explain
-    from fedmental.exports.evaluate import evaluate
-    from fedmental.exports.export import export
-    from fedmental.exports.predict import predict
-    from fedmental.exports.recalibrate import recalibrate
-    from fedmental.exports.statement import statement
     from fedmental.features.featurisers import Featuriser
-    from fedmental.lightning_client import LightningClient
     from fedmental.privacy.mechanism import Mechanism
     from fedmental.privacy.noised_updates import NoisedUpdates
-    from fedmental.ray_home import offline_ray
-    from fedmental.reports.page import report
     from fedmental.runs.run import run
-    from fedmental.studies.demo import demo
-    from fedmental.studies.sweep import sweep
-    from fedmental.tiny_llama import save_tiny_llama
+    from fedmental.system.ray_home import offline_ray
+    from fedmental.tools.analysing import describe, regress
+    from fedmental.tools.auditing.audit import audit
+    from fedmental.tools.declaring import declare
+    from fedmental.tools.deployment.coordinator.coordinate import coordinate
+    from fedmental.tools.deployment.credentials import deploy
+    from fedmental.tools.deployment.site.budget import spent
+    from fedmental.tools.deployment.site.join import join
+    from fedmental.tools.drafting.schema import schema
+    from fedmental.tools.example_files import examples
+    from fedmental.tools.explaining.explain import explain
+    from fedmental.tools.exports.export import export
+    from fedmental.tools.exports.statement import statement
+    from fedmental.tools.inference.evaluate import evaluate
+    from fedmental.tools.inference.predict import predict
+    from fedmental.tools.inference.recalibrate import recalibrate
+    from fedmental.tools.reports.page import report
+    from fedmental.tools.studies.demo import demo
+    from fedmental.tools.studies.sweep import sweep
+    from fedmental.tools.tiny_llama import save_tiny_llama
+    from fedmental.training.data_module import datamodule
+    from fedmental.training.lightning_client import LightningClient
 
 __all__ = [
     "Featuriser",
@@ -81,31 +81,31 @@ _MODULES = {
     "Mechanism": "privacy.mechanism",
     "NoisedUpdates": "privacy.noised_updates",
     "Reader": "data.readers",
-    "LightningClient": "lightning_client",
-    "audit": "auditing.audit",
-    "coordinate": "deployment.coordinator.coordinate",
-    "datamodule": "data_module",
-    "declare": "declaring",
-    "demo": "studies.demo",
-    "deploy": "deployment.credentials",
-    "describe": "analysing",
-    "regress": "analysing",
-    "evaluate": "exports.evaluate",
-    "examples": "example_files",
-    "explain": "explaining.explain",
-    "export": "exports.export",
+    "LightningClient": "training.lightning_client",
+    "audit": "tools.auditing.audit",
+    "coordinate": "tools.deployment.coordinator.coordinate",
+    "datamodule": "training.data_module",
+    "declare": "tools.declaring",
+    "demo": "tools.studies.demo",
+    "deploy": "tools.deployment.credentials",
+    "describe": "tools.analysing",
+    "regress": "tools.analysing",
+    "evaluate": "tools.inference.evaluate",
+    "examples": "tools.example_files",
+    "explain": "tools.explaining.explain",
+    "export": "tools.exports.export",
     "inspect": "data.inspection",
-    "join": "deployment.site.join",
-    "offline_ray": "ray_home",
-    "predict": "exports.predict",
-    "recalibrate": "exports.recalibrate",
-    "report": "reports.page",
+    "join": "tools.deployment.site.join",
+    "offline_ray": "system.ray_home",
+    "predict": "tools.inference.predict",
+    "recalibrate": "tools.inference.recalibrate",
+    "report": "tools.reports.page",
     "run": "runs.run",
-    "save_tiny_llama": "tiny_llama",
-    "schema": "drafting.schema",
-    "spent": "deployment.site.budget",
-    "statement": "exports.statement",
-    "sweep": "studies.sweep",
+    "save_tiny_llama": "tools.tiny_llama",
+    "schema": "tools.drafting.schema",
+    "spent": "tools.deployment.site.budget",
+    "statement": "tools.exports.statement",
+    "sweep": "tools.studies.sweep",
 }
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 import fedmental  # Switches telemetry off before any test imports Flower or Ray.
-from fedmental.tiny_llama import save_tiny_llama
+from fedmental.tools.tiny_llama import save_tiny_llama
 from tests.made_up_surveys import write_four_surveys
 from tests.support import save_tiny_encoder
 

@@ -19,7 +19,7 @@ import yaml
 import fedmental
 import lightning_modules
 import strategies
-from fedmental.commands import COMMANDS, dispatch
+from fedmental.cli.commands import COMMANDS, dispatch
 from fedmental.config.files import shipped_configs
 from fedmental.config.parsing import SECTIONS
 

@@ -12,12 +12,12 @@ from lightning.fabric.utilities import move_data_to_device
 from torch.nn import functional
 from tqdm import tqdm
 
-from fedmental.cache import cached
 from fedmental.config.settings import TrainerSettings
 from fedmental.errors import InputError
 from fedmental.features.featurisers import Vectors
 from fedmental.features.tokens import TokenChunks
-from fedmental.hardware import autocast
+from fedmental.system.cache import cached
+from fedmental.system.hardware import autocast
 from lightning_modules.pretrained import (
     PretrainedError,
     load_encoder,

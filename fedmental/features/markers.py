@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from fedmental.cache import shared
 from fedmental.config.markers import WordList, load_markers
 from fedmental.config.settings import Config, FeatureSettings
 from fedmental.data.corpus import User
@@ -21,6 +20,7 @@ from fedmental.features.featurisers import Vectors
 from fedmental.features.ngrams import WORD, hash_ngrams
 from fedmental.features.self_report import sentence_features
 from fedmental.features.tokens import tokenize_posts
+from fedmental.system.cache import shared
 
 _TYPICAL_WORDS = 20  # Added to every history, so that a very short one has no extreme rates.
 _GROUP_GAINS = (2.0, 1.5, 0.8)

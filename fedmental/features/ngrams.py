@@ -18,9 +18,9 @@ import torch
 from scipy import sparse
 from scipy.sparse import csr_matrix
 
-from fedmental.cache import cached
 from fedmental.config.settings import FeatureSettings
 from fedmental.data.corpus import User
+from fedmental.system.cache import cached
 
 WORD = re.compile(r"\w+")  # One letter is enough: "I" is among the best-known markers.
 # Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words.

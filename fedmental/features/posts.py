@@ -9,12 +9,12 @@ import torch
 from scipy.sparse import csr_matrix
 from torch.utils.data import Dataset
 
-from fedmental.cache import shared
 from fedmental.config.settings import Config
 from fedmental.data.corpus import Corpus, User
 from fedmental.data.partition import seed_key
 from fedmental.features.featurisers import Vectors, own_arguments, own_vectors
 from fedmental.features.ngrams import NgramRows, hash_ngrams
+from fedmental.system.cache import shared
 
 
 class Inputs(Protocol):

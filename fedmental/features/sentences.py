@@ -22,11 +22,11 @@ from numpy.typing import NDArray
 from torch.nn import functional
 from tqdm import tqdm
 
-from fedmental.cache import read_cached, write_cached
 from fedmental.config.settings import FeatureSettings, TrainerSettings
 from fedmental.errors import InputError
 from fedmental.features.tokens import Tokenizer
-from fedmental.hardware import autocast
+from fedmental.system.cache import read_cached, write_cached
+from fedmental.system.hardware import autocast
 from lightning_modules.int8 import has_int8, quantise_linear_layers
 from lightning_modules.pretrained import PretrainedError, encode, load_encoder
 

@@ -19,12 +19,12 @@ from fedmental.features.posts import Inputs
 from fedmental.features.prompts import Prompts
 from fedmental.features.survey_columns import Columns
 from fedmental.features.surveys import SurveyInputs
-from fedmental.hardware import autocast
 from fedmental.metrics.anls import anls, canonical
 from fedmental.metrics.confusion import NOT_ALLOWED
 from fedmental.metrics.decision import Array, Decision
 from fedmental.metrics.outcomes import Shared, empty_predictions
 from fedmental.metrics.predictions import Predictions
+from fedmental.system.hardware import autocast
 from lightning_modules import Classifier
 from lightning_modules.segments import answer_likelihoods
 

@@ -13,7 +13,6 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
-from fedmental.cache import replacing
 from fedmental.config.settings import KNOWN_FORMATS, Config
 from fedmental.errors import InputError
 from fedmental.runs.folder import (
@@ -25,6 +24,7 @@ from fedmental.runs.folder import (
     read_json,
     write_json,
 )
+from fedmental.system.cache import replacing
 
 
 class Checkpoints:

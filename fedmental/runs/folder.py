@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedmental.cache import replacing
 from fedmental.config.old_formats import corrected_privacy
 from fedmental.config.settings import CONFIG_FORMAT, KNOWN_FORMATS, PathLike
 from fedmental.errors import InputError
 from fedmental.runs.checksums import checksum, file_checksum, verify
+from fedmental.system.cache import replacing
 
 RUN_FORMAT = CONFIG_FORMAT
 CONFIG, METRICS, PREDICTIONS = "config.yaml", "metrics.csv", "predictions.csv"

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from fedmental.cache import replacing
 from fedmental.config.settings import Config
 from fedmental.data.corpus import User
 from fedmental.data.people import comparable_id
@@ -21,6 +20,7 @@ from fedmental.data.surveys.partition import SurveySplit
 from fedmental.data.surveys.schema import Schema
 from fedmental.data.surveys.survey import Survey, Surveys
 from fedmental.runs.folder import PEOPLE, read_json
+from fedmental.system.cache import replacing
 
 _MOST_ROWS = 128  # A person's smallest hashes are a sample that two files agree on.
 

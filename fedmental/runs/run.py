@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fedmental.cache import replacing
 from fedmental.config.alone import as_run
 from fedmental.config.parsing import Overrides, changed_options, dump_config, load_config
 from fedmental.config.settings import Config, PathLike, StoppingSettings
@@ -16,7 +15,6 @@ from fedmental.data.posts.partition import Split
 from fedmental.data.surveys.partition import SurveySplit
 from fedmental.errors import InputError, reporting_memory
 from fedmental.features.prepared import featurise, load, partition, privatise
-from fedmental.hardware import check_device, warn_of_slow_bfloat16
 from fedmental.privacy.planning import planned_rounds
 from fedmental.runs import folder as run_folder
 from fedmental.runs.checkpoints import Checkpoints, holding, stored_draw, write_draw
@@ -28,6 +26,8 @@ from fedmental.runs.sites import check_own_models, with_site_clients
 from fedmental.runs.stored_model import write_model
 from fedmental.runs.surveys import SurveysTask
 from fedmental.runs.tracking import tracking
+from fedmental.system.cache import replacing
+from fedmental.system.hardware import check_device, warn_of_slow_bfloat16
 from fedmental.training.federated.rule_client import CLIENT_STATES
 from fedmental.training.fit import Fit
 from fedmental.training.monitor import Monitor

@@ -13,7 +13,6 @@ from fedmental.config.files import given_options
 from fedmental.config.parsing import Overrides, as_arguments, load_config
 from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
-from fedmental.hardware import check_device
 from fedmental.metrics.decision import Decision
 from fedmental.runs.folder import (
     CONFIG,
@@ -24,6 +23,7 @@ from fedmental.runs.folder import (
     read_json,
     write_json,
 )
+from fedmental.system.hardware import check_device
 
 METADATA = {"format": "pt"}
 

@@ -12,7 +12,6 @@ from typing import Any, Self
 import numpy as np
 from lightning import LightningModule
 
-from fedmental.cache import shared
 from fedmental.config.files import dump_document
 from fedmental.config.settings import Config
 from fedmental.config.surveys import ShardSettings
@@ -61,6 +60,7 @@ from fedmental.runs.survey_outcomes import (
     score_warnings,
     training_counts,
 )
+from fedmental.system.cache import shared
 from fedmental.training.components import build_model
 from fedmental.training.monitor import Row
 from fedmental.training.site_models import site_config, whole_noise

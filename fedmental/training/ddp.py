@@ -21,7 +21,7 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from fedmental.config.parsing import dump_config
 from fedmental.config.settings import Config
-from fedmental.patching import environment_variables
+from fedmental.system.patching import environment_variables
 from fedmental.training.epochs import Session
 from lightning_modules.segments import IGNORED
 

@@ -21,9 +21,9 @@ from opacus.optimizers import DPOptimizer
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from fedmental.features.posts import Clients
-from fedmental.hardware import autocast
-from fedmental.patching import overriding
 from fedmental.privacy.planning import training_seed
+from fedmental.system.hardware import autocast
+from fedmental.system.patching import overriding
 from fedmental.training.class_weights import acting_weights
 from fedmental.training.epochs import Epochs, Session
 from fedmental.training.old_formats import seeds_each_user

@@ -13,7 +13,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.utils.data import BatchSampler, DataLoader
 
-from fedmental.patching import overriding
+from fedmental.system.patching import overriding
 from fedmental.training.monitor import Monitor, Row, State, validation_row
 from fedmental.training.plugins import Plugins, as_callbacks, joins_in_training
 from fedmental.training.state import digest

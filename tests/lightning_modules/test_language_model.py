@@ -5,7 +5,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from fedmental.tiny_llama import save_tiny_llama
+from fedmental.tools.tiny_llama import save_tiny_llama
 from lightning_modules import LoraLanguageModel, SplitLanguageModel
 from lightning_modules.pretrained import PretrainedError
 from lightning_modules.segments import IGNORED

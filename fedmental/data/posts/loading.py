@@ -13,7 +13,6 @@ from itertools import groupby
 from pathlib import Path
 from typing import IO
 
-from fedmental.cache import cache_root, cached, shared
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.data.corpus import Corpus, Notes, Source, User
 from fedmental.data.files import check_synthetic, content_digest, data_paths, files_in
@@ -27,6 +26,7 @@ from fedmental.data.posts.umd import is_umd, read_umd
 from fedmental.data.posts.users import joined, with_users
 from fedmental.data.sites import SiteNames
 from fedmental.errors import InputError
+from fedmental.system.cache import cache_root, cached, shared
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from fedmental.cache import shared
 from fedmental.config.files import schemas_in
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.data.copies import Contents
@@ -29,6 +28,7 @@ from fedmental.data.surveys.sheet import open_sheet
 from fedmental.data.surveys.survey import Respondent, Survey, Surveys
 from fedmental.data.surveys.synthetic import SYNTHETIC_SCHEMAS, generate_survey
 from fedmental.errors import InputError
+from fedmental.system.cache import shared
 
 _MOST_PEOPLE_A_KEY = 4  # On average. Larger clusters would make the sides' sizes erratic.
 

@@ -10,7 +10,7 @@ import torch
 from lightning import LightningModule
 
 from fedmental.config.settings import Config
-from fedmental.patching import overriding
+from fedmental.system.patching import overriding
 from fedmental.training.federated.gradient_terms import GradientTerms
 from fedmental.training.trainers import capturing, loss_of
 from strategies.messages import TRAIN_LOSS

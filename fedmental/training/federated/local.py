@@ -18,8 +18,8 @@ from torch.utils.data import DataLoader
 
 from fedmental.config.settings import Config
 from fedmental.features.posts import Clients, Examples
-from fedmental.hardware import autocast
-from fedmental.patching import overriding
+from fedmental.system.hardware import autocast
+from fedmental.system.patching import overriding
 from fedmental.training.class_weights import acting_weights, set_class_weights
 from fedmental.training.federated.batched import BatchedTrainer
 from fedmental.training.federated.factored_updates import FactoredUpdates

@@ -11,8 +11,8 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedmental.config.parsing import dump_config
 from fedmental.errors import TrainingError
-from fedmental.patching import overriding
-from fedmental.ray_home import offline_ray
+from fedmental.system.patching import overriding
+from fedmental.system.ray_home import offline_ray
 from fedmental.training.federated.grids import ServerMain
 from fedmental.training.federated.nodes import load_worker, make_client_app
 

@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from safetensors.numpy import load, save
 from torch.utils._pytree import tree_map_only
 
-from fedmental.cache import replacing
 from fedmental.errors import InputError
 from fedmental.features.posts import Clients, Examples
 from fedmental.features.surveys import People
+from fedmental.system.cache import replacing
 from fedmental.training.federated.factored_updates import FactoredUpdates, Products
 from fedmental.training.federated.local import LocalTrainer, Round, Rows
 from strategies.client_rules import Rule, Training

@@ -12,13 +12,13 @@ from sklearn import metrics
 import fedmental
 from fedmental.data.surveys.schema import load_schema
 from fedmental.data.surveys.survey import Survey
-from fedmental.deployment.confusion_counts import SurveyCounts, survey_counts
 from fedmental.metrics.confusion import NOT_ALLOWED
 from fedmental.metrics.outcomes import empty_predictions, shared_outcomes
 from fedmental.metrics.predictions import Predictions
 from fedmental.metrics.scores import known, score
-from fedmental.reports.cells import read_study
-from fedmental.reports.screening import calibration_error
+from fedmental.tools.deployment.confusion_counts import SurveyCounts, survey_counts
+from fedmental.tools.reports.cells import read_study
+from fedmental.tools.reports.screening import calibration_error
 from tests.fedmental.metrics.reference import assert_scores, scikit_learns
 from tests.fedmental.runs.test_sites import answers, schema_of, write_sites
 from tests.support import read_csv, write_csv

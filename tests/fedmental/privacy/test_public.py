@@ -19,15 +19,15 @@ from fedmental.config.parsing import load_config
 from fedmental.data import labels
 from fedmental.data.partition import draw
 from fedmental.data.surveys import loading
-from fedmental.exports import export as exporting
-from fedmental.exports.facts import facts_of
 from fedmental.features.prepared import prepare
 from fedmental.privacy import public
 from fedmental.runs import tracking
 from fedmental.runs.folder import read_run
+from fedmental.tools.exports import export as exporting
+from fedmental.tools.exports.facts import facts_of
 from strategies import FedAvg
-from tests.fedmental.deployment.made_up_sites import Sites, write_site
-from tests.fedmental.exports.test_exports import all_but_weights
+from tests.fedmental.tools.deployment.made_up_sites import Sites, write_site
+from tests.fedmental.tools.exports.test_exports import all_but_weights
 from tests.support import ROOT, saved_weights, write_csv
 
 SECURE = {"privacy.noise": "secure"}

@@ -11,8 +11,8 @@ import shutil
 import pytest
 
 import fedmental
-from tests.fedmental.deployment.made_up_sites import Sites, charges
 from tests.fedmental.runs.stored import STORED, assert_keeps, assert_same_run, read_json, read_rows
+from tests.fedmental.tools.deployment.made_up_sites import Sites, charges
 
 FILES = STORED / "format-3"
 RUNS = sorted(path.name for path in FILES.glob("runs/*"))

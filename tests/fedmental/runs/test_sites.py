@@ -12,12 +12,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import fedmental
-from fedmental.auditing.sensitivity import sensitivity_ratio
 from fedmental.config.parsing import load_config
 from fedmental.config.sections import SiteSettings
 from fedmental.data.sites import made_up_sites
 from fedmental.errors import InputError
 from fedmental.runs.surveys import SurveysTask
+from fedmental.tools.auditing.sensitivity import sensitivity_ratio
 from fedmental.training import site_models as ridge
 from strategies.robust import median, trimmed_mean
 from tests.support import assert_same_model, made_up_posts, read_csv, write_csv

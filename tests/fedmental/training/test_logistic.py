@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 import fedmental
-from fedmental.auditing.replay import PlannedSurveys
 from fedmental.config.parsing import load_config
+from fedmental.tools.auditing.replay import PlannedSurveys
 from fedmental.training.federated import rule_client
 from fedmental.training.federated.factored_updates import Products
 from lightning_modules import CentredClassifier

@@ -138,7 +138,7 @@ def test_flwr_run_agrees_with_the_switches_that_the_docs_give(watched, in_proces
 
 _CLUSTER = """
 import sys, fedmental
-from fedmental.ray_home import offline_ray
+from fedmental.system.ray_home import offline_ray
 
 with offline_ray():
     from ray.cluster_utils import Cluster

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from fedmental.auditing.replay import PlannedTask
 from fedmental.config.parsing import load_config
 from fedmental.features.posts import make_examples
+from fedmental.tools.auditing.replay import PlannedTask
 from fedmental.training.federated.cohort import sum_updates
 from fedmental.training.federated.local import LocalTrainer
 from strategies import Randomness

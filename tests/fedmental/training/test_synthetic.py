@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 
 import fedmental
-from fedmental.auditing.synthetic import nearest_recovery
 from fedmental.config.parsing import load_config
 from fedmental.errors import InputError
 from fedmental.runs.surveys import SurveysTask
+from fedmental.tools.auditing.synthetic import nearest_recovery
 from fedmental.training import synthetic
 from fedmental.training.synthetic import SurveyModel
 from tests.support import assert_same_model, write_csv

@@ -6,13 +6,13 @@ import yaml
 
 import fedmental
 from fedmental import InputError
-from fedmental.cache import sharing
 from fedmental.config.files import dump_document
 from fedmental.config.settings import DataSettings
 from fedmental.data.inspection import format_summary
 from fedmental.data.surveys.items import items_of, outcome_groups
 from fedmental.data.surveys.loading import load_surveys
 from fedmental.data.surveys.schema import Schema, load_schema
+from fedmental.system.cache import sharing
 from tests.made_up_surveys import made_up_survey, write_survey
 
 YES_NO = {"wording": "W", "answers": "yes_no"}

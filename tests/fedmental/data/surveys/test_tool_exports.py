@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import fedmental
 from fedmental import InputError
-from tests.fedmental.drafting.drafts import OFTEN, OUTCOME, beside_an_outcome, draft
+from tests.fedmental.tools.drafting.drafts import OFTEN, OUTCOME, beside_an_outcome, draft
 from tests.support import write_csv
 
 BOXES = ["Friends", "Family", "Counsellor, on campus", "Helpline"]

@@ -1,0 +1,50 @@
+"""The commands. Each parses its options and calls one public function.
+
+A command's docstring is its line in `--help`.
+"""
+
+import argparse
+from collections.abc import Callable
+from importlib.metadata import version
+
+from fedmental.cli import data, experiments, models, sites
+from fedmental.cli.arguments import Parser
+from fedmental.config.files import check_options
+
+COMMANDS: dict[str, Callable[[list[str]], None]] = {
+    "demo": experiments.demo,
+    "examples": data.examples,
+    "inspect": data.inspect,
+    "run": experiments.run,
+    "predict": models.predict,
+    "evaluate": models.evaluate,
+    "recalibrate": models.recalibrate,
+    "export": models.export,
+    "declare": data.declare,
+    "statement": models.statement,
+    "schema": data.schema,
+    "describe": data.describe,
+    "regress": data.regress,
+    "sweep": experiments.sweep,
+    "report": experiments.report,
+    "explain": experiments.explain,
+    "audit": experiments.audit,
+    "deploy": sites.deploy,
+    "coordinate": sites.coordinate,
+    "join": sites.join,
+    "spent": sites.spent,
+}
+
+
+def dispatch(arguments: list[str]) -> None:
+    """Run the command that the first argument names."""
+    parser = Parser(
+        "",
+        "What it costs to protect mental health data. For research, not diagnosis.",
+        epilog="\n".join(f"{name:12}{command.__doc__}" for name, command in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=version("fedmental"))
+    parser.add_argument("command", choices=COMMANDS)
+    check_options(arguments)
+    COMMANDS[parser.parse_args(arguments[:1]).command](arguments[1:])

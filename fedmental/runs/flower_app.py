@@ -1,0 +1,56 @@
+"""The apps that `flwr run` starts. Importing this changes HOME, so nothing else imports it."""
+
+import atexit
+import shlex
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from fedmental.config.parsing import dump_config, load_config
+from fedmental.config.settings import Config
+from fedmental.errors import InputError
+from fedmental.runs.run import execute, task_class
+from fedmental.system.ray_home import offline_ray
+from fedmental.training.federated.nodes import Worker, load_worker, make_client_app
+
+# Flower starts Ray right after it imports the ClientApp, with no hook in between.
+_until_exit = ExitStack()
+_until_exit.enter_context(offline_ray())
+atexit.register(_until_exit.close)
+server_app = ServerApp()
+
+
+@cache
+def _parsed(name: str, options: str) -> Config:
+    return load_config(name, [*shlex.split(options), "--federation.runtime=ray"])
+
+
+def _config(context: Context) -> Config:
+    return _parsed(str(context.run_config["config"]), str(context.run_config["options"]))
+
+
+def _worker(context: Context) -> Worker:
+    """Load the data and model that a ClientApp trains with."""
+    config = _config(context)
+    task: Any = task_class(config)
+    return load_worker(task, dump_config(config))
+
+
+client_app = make_client_app(_worker)
+
+
+@server_app.main()
+def _main(grid: Grid, context: Context) -> None:
+    """Run the federated config that the Flower run names, on its grid of nodes."""
+    config = _config(context)
+    if config.setting != "federated":
+        raise InputError(f"{config.name}: is not federated. Use `fedmental run` for it.")
+    if config.mechanism.replaces_answers and config.privacy.is_secret:
+        raise InputError(
+            f"{config.name}: each of Flower's nodes would replace the answers again, and so spend "
+            "epsilon again. Use `fedmental run` with --federation.runtime ray."
+        )
+    execute(config, str(context.run_config["out"]) or None, lambda main: main(grid, context))

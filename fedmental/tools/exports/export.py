@@ -1,0 +1,213 @@
+"""`fedmental export`: a run's model, fit to hand on."""
+
+import json
+import logging
+import shlex
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fedmental.config.files import dump_document
+from fedmental.config.markers import load_markers
+from fedmental.config.parsing import load_config
+from fedmental.config.settings import Config, PathLike
+from fedmental.data.surveys.schema import dump_schema
+from fedmental.data.surveys.survey import Survey
+from fedmental.errors import InputError
+from fedmental.features.survey_columns import hides_unbounded
+from fedmental.privacy.caveats import PUBLIC_PARTITION
+from fedmental.privacy.noised_updates import against_one_site
+from fedmental.privacy.public import PublicFacts, public_ledger
+from fedmental.runs.folder import (
+    CONFIG,
+    LABEL,
+    MARKERS,
+    MODEL,
+    SCHEMAS,
+    FinishedRun,
+    read_run,
+)
+from fedmental.runs.stored_model import model_bytes, read_decisions
+from fedmental.system.writing import write_folder
+from fedmental.tools.exports.card import NO_GUARANTEE, OWN_ANSWER, model_card
+from fedmental.tools.exports.facts import facts_of
+from fedmental.tools.exports.layout import CARD, LEDGER, MANIFEST, Manifest, decision_tensors
+from fedmental.tools.exports.minimal_config import minimal_config
+from fedmental.tools.exports.sealing import sealed
+
+log = logging.getLogger(__name__)
+
+_OWN_MODEL = "a site's own model is fitted to its people with no noise, and may give them away."
+
+
+def export(
+    run: PathLike, *, out: PathLike, no_guarantee: bool = False, site: str | None = None
+) -> Path:
+    """Write the model, what `predict` and `evaluate` need, the ledger and a card into `out`.
+
+    `no_guarantee` lets a run go that has no epsilon, one that would not hold, or labels or schemas
+    that are not declared public. Its export claims none. A run whose epsilon holds keeps it either
+    way. `site` exports that site's own model, which has no guarantee.
+    """
+    target = Path(out).absolute()
+    check_empty(out)
+    finished = read_run(run)
+    config = load_config(finished.folder / CONFIG)
+    check_exportable(config, run)
+    own = finished.site_folder(site)
+    facts = facts_of(finished, config)
+    objections = [_OWN_MODEL] if own else _objections(finished, config, facts)
+    if objections and not no_guarantee:
+        raise InputError(
+            f"{run}: {' '.join(objections)} To export it as it is, give --no-guarantee."
+        )
+    has_guarantee = not objections
+    write_export(target, export_files(finished, config, facts, has_guarantee, own))
+
+    if not has_guarantee:
+        log.warning("Warning: %s", NO_GUARANTEE)
+    elif no_guarantee:
+        log.warning("Warning: --no-guarantee was not needed. The export states the run's epsilon.")
+    if has_guarantee and config.has_probabilities:
+        log.warning("%s", OWN_ANSWER)
+    if not has_guarantee and not all(schema.public for schema in facts.schemas):
+        log.warning(
+            "Read %s before you hand it on: a drafted schema has its file's name, and the answers "
+            "and ranges that were found there.",
+            target / SCHEMAS,
+        )
+    return target
+
+
+def check_empty(out: PathLike) -> None:
+    """Raise InputError unless `out` is new, or an empty folder."""
+    target = Path(out)
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(f"{out}: already holds something, and is never overwritten. Change --out.")
+
+
+def check_exportable(config: Config, run: PathLike) -> None:
+    """Raise InputError for a model that cannot answer without its training data."""
+    if config.prompts.shots:
+        raise InputError(
+            f"{run}: a few-shot model answers by reading training respondents' answers, which an "
+            "export never holds. Train one instead, such as surveys/lora."
+        )
+
+
+def _objections(run: FinishedRun, config: Config, facts: PublicFacts) -> list[str]:
+    """Every reason why an export would have no guarantee, each with its remedy."""
+    found = [cause] if (cause := _unsound_epsilon(run, config)) else []
+    if facts.undeclared and run.result["privacy"]:
+        found += ["An export would tell what no epsilon covers.", *facts.reasons]
+        if "noised_scores" in run.result.get("data", {}):
+            found.append("Have each site run `fedmental declare` on its folder, and train again.")
+        elif not cause:
+            command = f"fedmental declare {shlex.quote(str(run.folder))}"
+            found.append(f"To declare these without training again, run `{command}`.")
+    return found
+
+
+def _unsound_epsilon(run: FinishedRun, config: Config) -> str:
+    """Why the run has no epsilon that holds, and how to get one. Empty if it has one."""
+    privacy = run.result["privacy"]
+    if not privacy:
+        return (
+            "has no epsilon, so its model may give its people away. Train a private config, such "
+            "as posts/dp, or give --privacy.epsilon."
+        )
+    if config.mechanism.is_users_own:
+        return f"its epsilon is the claim of {config.privacy.mechanism}, which nothing has checked."
+    causes = []
+    options = []
+    if privacy.get("noise") != "secure":
+        causes.append("its epsilon is simulated: whoever knows the seed can undo its seeded noise")
+        options.append("--privacy.noise secure")
+    further = []
+    if privacy.get("rests_on_partition"):
+        causes.append("its epsilon holds only if the partition is public")
+        if config.data.partition != "keyed" or run.result["format"] == 1:
+            options.append("--data.partition keyed")
+        if config.task == "surveys" and config.data.duplicates != "keep":
+            options.append("--data.duplicates keep")
+        # No option mends these: the survey or its schema has to change.
+        further = [
+            warning
+            for warning in privacy.get("warnings", [])
+            if warning.startswith(PUBLIC_PARTITION) and "Give --" not in warning
+        ]
+    if not causes:
+        return ""
+    remedy = [f"Train again from its {CONFIG} with {' '.join(options)}."] if options else []
+    return " ".join([f"{', and '.join(causes)}.", *remedy, *further])
+
+
+def export_files(
+    run: FinishedRun, config: Config, facts: PublicFacts, guarantee: bool, own: Path | None = None
+) -> dict[str, bytes]:
+    """Return an export's files by name.
+
+    With a `guarantee`, they are made from the weights, the ledger, the config and the `facts`
+    alone.
+    """
+    result = run.result
+    content, needs = minimal_config(config)
+    sizes = {} if guarantee else _decision_sizes(facts, config)
+    manifest = Manifest(
+        task=config.task,
+        kind=config.sites.model if own else "joint",
+        guarantee=guarantee,
+        classes=list(facts.classes),
+        at_risk=list(facts.at_risk),
+        decisions=list(sizes),
+        needs=needs,
+        bounded_only=hides_unbounded(config),
+        survey=result.get("own_survey"),
+        checksummed=True,
+    )
+    ledger = public_ledger(_privacy(result, config, facts), config) if guarantee else None
+    synthetic = bool(result.get("data", {}).get("synthetic"))
+    warnings = [] if guarantee else result.get("data", {}).get("warnings", [])
+    is_seeded = bool(result["privacy"]) and result["privacy"].get("noise") != "secure"
+    texts = {
+        MANIFEST: manifest.model_dump_json(indent=2) + "\n",
+        CONFIG: yaml.safe_dump(content, sort_keys=False, allow_unicode=True),
+        LEDGER: json.dumps({"format": 1, "privacy": ledger}, indent=2) + "\n",
+        CARD: model_card(config, manifest, ledger, facts, synthetic, warnings, is_seeded),
+    }
+    for number, schema in enumerate(facts.schemas, 1):
+        declared = schema.model_copy(update={"public": guarantee or schema.public})
+        texts[f"{SCHEMAS}/{number:03d}.yaml"] = dump_schema(declared)
+    if config.features.kind == "markers":
+        stored = run.folder / MARKERS
+        markers = load_markers(str(stored) if stored.is_file() else config.features.markers)
+        texts[MARKERS] = dump_document(markers)
+    decisions = (
+        read_decisions(own or run.folder, bool(own) or "decision" in result) if sizes else {}
+    )
+    weights = model_bytes(own or run.folder, decision_tensors(decisions, sizes))
+    return {name: text.encode() for name, text in texts.items()} | {MODEL: weights}
+
+
+def _privacy(result: dict[str, Any], config: Config, facts: PublicFacts) -> dict[str, Any]:
+    """Return a run's privacy record. A coordinator of format 2 counted on every site's noise."""
+    privacy = result["privacy"] | {"unit": facts.unit}
+    was_deployed = "noised_scores" in result.get("data", {}) and result["format"] < 3
+    counts_all = privacy["trust"] == "distributed" and not config.aggregation.colluding_nodes
+    return against_one_site(privacy) if was_deployed and counts_all else privacy
+
+
+def _decision_sizes(facts: PublicFacts, config: Config) -> dict[str, int]:
+    """Each decision that the model could have, and its number of classes."""
+    if config.task == "posts":
+        return {LABEL: len(facts.classes)}
+    if not config.has_probabilities:
+        return {}
+    topics = [topic for schema in facts.schemas for topic in Survey(schema, "", []).topics]
+    return {topic.name: len(topic.answers) for topic in topics}
+
+
+def write_export(target: Path, files: dict[str, bytes]) -> None:
+    """Add the checksums, and write an export's folder whole or not at all."""
+    write_folder(target, sealed(files))

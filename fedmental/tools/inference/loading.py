@@ -1,0 +1,121 @@
+"""Open a run or an export, to answer for the people in another file."""
+
+import logging
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from fedmental.config.parsing import Overrides, as_arguments
+from fedmental.config.sections import require
+from fedmental.config.settings import PathLike
+from fedmental.errors import InputError
+from fedmental.runs.folder import read_run
+from fedmental.runs.stored_model import StoredModel, read_decisions, stored_config
+from fedmental.system.hardware import warn_of_slow_bfloat16
+from fedmental.tools.exports.card import OWN_ANSWER
+from fedmental.tools.exports.layout import (
+    MANIFEST,
+    QUESTIONNAIRE,
+    exported_decisions,
+    read_manifest,
+)
+
+log = logging.getLogger(__name__)
+
+
+# These described the training file or machine, and not the model.
+_AFRESH = {
+    "data.sheet": None,
+    "data.encoding": "utf-8-sig",
+    "data.schema": None,
+    "data.surveys": None,
+    "data.split_keys": None,
+    "data.group_column": None,
+    "data.left_out": None,
+    "data.site_column": None,
+    "data.same_people": None,
+    "trainer.device": "cpu",
+    "trainer.processes": 1,
+}
+
+
+def open_model(
+    folder: PathLike,
+    overrides: Overrides,
+    threshold: float | None,
+    site: str | None = None,
+    fits_decisions: bool = False,
+) -> StoredModel:
+    """Open a run or an export, with the options that describe the new file."""
+    require(threshold is None or 0 < threshold < 1, "threshold", threshold, "in (0, 1)")
+    given = as_arguments(overrides)
+    if is_given("decision", given) and not fits_decisions:
+        log.warning(
+            "Warning: --decision.* acts in training and in `recalibrate`. Give --threshold."
+        )
+    own = {"data.schema": path} if (path := Path(folder, QUESTIONNAIRE)).is_file() else {}
+    arguments = as_arguments(_AFRESH | own) + given
+    if Path(folder, MANIFEST).is_file():
+        require(site is None, "site", site, "left out for an export, which holds one model")
+        stored = _open_export(Path(folder), arguments, threshold is None and not fits_decisions)
+    else:
+        stored = _open_run(folder, arguments, site)
+    warn_of_slow_bfloat16(stored.config)
+    if threshold is not None:
+        _check_has_threshold(stored)
+    return replace(stored, threshold=threshold, is_being_recalibrated=fits_decisions)
+
+
+def is_given(option: str, arguments: list[str]) -> bool:
+    """Whether the arguments set this option, or a part of it."""
+    pattern = rf"--{re.escape(option)}($|[=.+])"
+    spellings = [*arguments, *(one.replace(".init_args.", ".", 1) for one in arguments)]
+    return any(re.match(pattern, argument) for argument in spellings)
+
+
+def _open_run(folder: PathLike, arguments: list[str], site: str | None) -> StoredModel:
+    run = read_run(folder)
+    own = run.site_folder(site)
+    if own is None and run.result.get("site_model") == "personal":
+        log.warning("This is the joint model. For a site's personal one, give --site.")
+    return StoredModel(
+        run.folder,
+        stored_config(folder, arguments),
+        run.result.get("classes", []),
+        run.result.get("at_risk", []),
+        read_decisions(own or folder, bool(own) or "decision" in run.result),
+        run,
+        site_folder=own,
+    )
+
+
+def _open_export(folder: Path, arguments: list[str], warns: bool) -> StoredModel:
+    manifest = read_manifest(folder)
+    for option in manifest.needs:
+        if not is_given(option, arguments):
+            raise InputError(
+                f"{folder}: its model was built on a local file or folder, which an export does "
+                f"not name. Get a copy from whoever trained it, and give it as --{option}."
+            )
+    config = stored_config(folder, arguments)
+    if manifest.survey and not config.data.surveys:
+        config = replace(config, data=replace(config.data, surveys=manifest.survey))
+    if manifest.guarantee and warns and config.has_probabilities:
+        log.warning("%s", OWN_ANSWER)
+    decisions = exported_decisions(folder, manifest.decisions)
+    return StoredModel(
+        folder, config, manifest.classes, manifest.at_risk, decisions, None, manifest.bounded_only
+    )
+
+
+def _check_has_threshold(stored: StoredModel) -> None:
+    if not stored.config.has_probabilities:
+        raise InputError(
+            "--threshold: a language model from before format 3 has no threshold to move. "
+            "Leave it out."
+        )
+    if stored.config.task == "posts" and not stored.at_risk:
+        raise InputError(
+            f"--threshold: {stored.folder} does not know which class is at risk. Leave it out, or "
+            "train again with --data.at_risk."
+        )

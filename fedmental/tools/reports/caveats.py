@@ -1,0 +1,79 @@
+"""What qualifies every number of a study. The page and each exported table carry it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from fedmental.tools.reports.cells import StudyResults
+from fedmental.tools.reports.formatting import counted
+from fedmental.tools.reports.totals import total_in_words, total_spent
+
+_MOST_EXPORTED_WARNINGS = 4
+
+
+def _results(study: StudyResults) -> list[dict[str, Any]]:
+    return [run.result for cell in study.cells for run in cell.runs]
+
+
+def synthetic_caveats(study: StudyResults) -> Iterator[str]:
+    """Say so if any run used synthetic data."""
+    synthetic = [result["data"]["synthetic"] for result in _results(study)]
+    if any(synthetic):
+        share = "All" if all(synthetic) else "Some"
+        yield (
+            f"{share} of these runs used synthetic users, whose scores say nothing about real "
+            "people."
+        )
+
+
+def missing_fold_caveats(study: StudyResults) -> Iterator[str]:
+    """Name the settings that lack some of their folds."""
+    labels = [cell.label for cell in study.cells if cell.missing_folds]
+    if labels:
+        yield (
+            f"Folds are missing, so not everybody was tested, in: {'; '.join(labels)}. "
+            "`fedmental sweep` runs every fold."
+        )
+
+
+def fold_notes(study: StudyResults) -> Iterator[str]:
+    """Explain how cross-validated runs are scored, if there are any."""
+    folded = [cell for cell in study.cells if cell.folds]
+    if not folded:
+        return
+    folds = " or ".join(map(str, sorted({cell.folds or 0 for cell in folded})))
+    yield (
+        f"Cross-validation in {folds} folds: a seed's folds are pooled and scored as one test "
+        "set, in which nobody is tested twice. Baselines are means over the folds."
+    )
+    if any(cell.config["data"].get("test_samples") for cell in folded):
+        yield "--data.test_samples caps each fold, so not everybody may have been tested."
+
+
+def privacy_caveats(study: StudyResults) -> list[str]:
+    """List the assumptions that the runs' epsilons rest on, each once."""
+    ledgers = [result["privacy"] for result in _results(study) if result["privacy"]]
+    caveats = list(dict.fromkeys(text for ledger in ledgers for text in ledger.get("warnings", ())))
+    # A setting that lost on validation has spent its epsilon all the same.
+    tried = [run.result for cell in study.tried for run in cell.runs]
+    total = total_spent(tried) if sum(bool(one["privacy"]) for one in tried) > 1 else None
+    return [total_in_words(total), *caveats] if total and total["runs"] > 1 else caveats
+
+
+def data_warnings(study: StudyResults) -> list[str]:
+    """List the runs' warnings about their data, each once."""
+    results = _results(study)
+    return list(dict.fromkeys(text for result in results for text in result["data"]["warnings"]))
+
+
+def exported_caveats(study: StudyResults, unfinished: Sequence[str]) -> list[str]:
+    """List the caveats that go with every CSV and LaTeX table."""
+    caveats = [*synthetic_caveats(study), *missing_fold_caveats(study), *fold_notes(study)]
+    if unfinished:
+        caveats.append(f"Left out, as failed or not finished: {counted(len(unfinished), 'run')}.")
+    caveats += privacy_caveats(study)
+    warnings = data_warnings(study)
+    caveats += warnings[:_MOST_EXPORTED_WARNINGS]
+    more = len(warnings) - _MOST_EXPORTED_WARNINGS
+    if more > 0:
+        caveats.append(f"See report.html for {counted(more, 'more warning')} about the data.")
+    return caveats

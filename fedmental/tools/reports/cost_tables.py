@@ -1,0 +1,193 @@
+"""The report's tables of cost, audits and explanations."""
+
+import math
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+from jinja2.filters import do_filesizeformat
+
+from fedmental.runs.folder import EXPLANATION
+from fedmental.tools.reports.audit_findings import (
+    NOT_ATTACKED,
+    breaks_sensitivity,
+    chance_found,
+    measured,
+)
+from fedmental.tools.reports.cells import Cell, StudyResults
+from fedmental.tools.reports.files import Table
+from fedmental.tools.reports.formatting import NOTHING, WITHHELD, epsilon_text, number
+from fedmental.tools.reports.screening import calibration_error
+
+_AUDITED = {
+    "claimed_epsilon": "Epsilon claimed",
+    "epsilon_lower_bound": "Epsilon at least",
+    "sensitivity_ratio": "Sensitivity ratio",
+    "label_recovery": "Labels read",
+    "label_baseline": "Commonest label",
+    "token_recovery": "Tokens read",
+    "token_baseline": "Commonest token",
+    "answer_recovery": "Answers read",
+    "answer_baseline": "Commonest answer",
+    "membership_auc": "Membership AUC",
+    "membership_tpr_at_1_percent_fpr": "Members found at 1% false alarms",
+}
+
+
+def cost_table(study: StudyResults) -> Table:
+    """Tabulate each setting's client updates, traffic and calibration error."""
+    rows = []
+    is_sent = False
+    for cell in study.cells:
+        updates = cell.scores("cost", "client_updates").values()
+        sent = cell.scores("cost", "bytes_up").values()
+        is_sent |= any(sent)
+        rows.append(
+            [
+                cell.label,
+                " / ".join(map(str, cell.first["counts"].values())),
+                f"{fmean(updates):,.0f}" if updates else WITHHELD,
+                do_filesizeformat(fmean(sent)) if sent else WITHHELD,
+                number(calibration_error(cell)),
+            ]
+        )
+    sizes = "Train / validation / test"
+    traffic = ["Client updates", "Sent up"]
+    is_scored = any(row[-1] != NOTHING for row in rows)
+    titles = []
+    notes = ["Means over runs."] if any(len(cell.runs) > 1 for cell in study.cells) else []
+    if is_sent:
+        titles.append("traffic")
+        notes.append("Bytes are what would travel if each client were a device of its own.")
+    if any(WITHHELD in row[2:] for row in rows):
+        notes.append("With secure noise, traffic is withheld: it would tell how many were sampled.")
+    if is_scored:
+        titles.append("calibration error")
+        notes.append(
+            "Calibration error is the mean gap between predicted probability and observed share, "
+            "in ten equal bins. Few people make it larger."
+        )
+    return Table(
+        "cost",
+        " and ".join(titles).capitalize(),
+        " ".join(notes),
+        ["Run", sizes, *traffic, "Calibration error"],
+        rows,
+        csv_only={sizes} if is_sent else {sizes, *traffic},  # The participant flow has the sizes.
+        is_shown=bool(titles),
+    )
+
+
+def audit_tables(study: StudyResults) -> Iterator[Table]:
+    """Tabulate what attacks recovered, if any run was audited."""
+    stored = {cell.label: cell.audit for cell in study.cells}
+    audits = {label: measured(audit) for label, audit in stored.items() if audit}
+    if not audits:
+        return
+    keys = [
+        key
+        for key in _AUDITED
+        if key == "label_recovery" or any(one.get(key) is not None for one in audits.values())
+    ]
+    rows = [[label, *(_audited(one, key) for key in keys)] for label, one in audits.items()]
+    note = (
+        "What attacks recovered from one seed of each run. These are lower bounds: a better "
+        "attack may recover more, and what was not attacked may still leak. A membership AUC of "
+        "0.50 is chance. Its interval, and the bound on epsilon, are at 95% confidence."
+    )
+    if "sensitivity_ratio" in keys:
+        note += " A sensitivity ratio above 1 breaks the claimed epsilon."
+    if any(one.get("label_attack") == "nearest" for one in audits.values()):
+        note += (
+            " With synthetic respondents, the commonest label and answer give way to the same "
+            "attack on people outside training."
+        )
+    assumptions = {one.get("epsilon_assumption") or "" for one in audits.values()} - {""}
+    if assumptions:
+        note += f" The bound assumes that {'; or that '.join(sorted(assumptions))}."
+    yield Table("audit", "What leaks", note, ["Run", *(_AUDITED[key] for key in keys)], rows)
+
+
+def _audited(audit: dict[str, Any], key: str) -> str:
+    value = audit.get(key)
+    text = number(value, ".2f")
+    if value is None:
+        return NOT_ATTACKED if key.endswith(("_recovery", "_lower_bound")) else text
+    if key == "claimed_epsilon":
+        return epsilon_text(value, audit, ".2f")
+    if key == "sensitivity_ratio" and breaks_sensitivity(value):
+        return f"{value:.4f} (BROKEN)"
+    if key == "epsilon_lower_bound" and value > (audit["claimed_epsilon"] or math.inf):
+        return f"{text} (BROKEN)"
+    if key == "membership_auc" and "membership_auc_interval" in audit:
+        low, high = audit["membership_auc_interval"]
+        attack = "LiRA" if audit["membership_attack"] == "lira" else "loss"
+        return f"{text} ({low:.2f} to {high:.2f}, {attack})"
+    if key == "membership_tpr_at_1_percent_fpr":
+        return f"{text} (chance {chance_found(audit):.2f})"
+    return text
+
+
+def _at_risk_words(cell: Cell) -> Any:
+    """Return the explanation of the last class, which is the one at risk where that is known."""
+    explained = cell.extra(EXPLANATION)
+    return explained and "classes" in explained and list(explained["classes"].values())[-1]
+
+
+def drift(study: StudyResults) -> dict[Cell, dict[str, Any]]:
+    """Compare each explained setting's top words with those of its model without noise."""
+    explained = {cell: own for cell in study.cells if (own := _at_risk_words(cell))}
+    found = {}
+    for cell, own in explained.items():
+        plain = [
+            one
+            for one in explained
+            if one.is_joint and not one.trust and (one.model, one.data) == (cell.model, cell.data)
+        ]
+        kept = None
+        if plain:
+            reference = max(plain, key=lambda one: one.first["setting"] == "centralized")
+            ours, theirs = (
+                {w["word"] for w in explained[one]["words"]} for one in (cell, reference)
+            )
+            kept = len(ours & theirs) / max(len(theirs), 1)
+        found[cell] = own | {"kept": kept}
+    return found
+
+
+def explanation_tables(study: StudyResults) -> Iterator[Table]:
+    """Tabulate the top words and their drift, if any run was explained."""
+    if not (drifts := drift(study)):
+        return
+    rows = [
+        [
+            cell.label,
+            number(
+                cell.config["federation"]["fraction"]
+                if cell.first["setting"] == "federated"
+                else None,
+                "g",
+            ),
+            *(number(own[key], ".0%") for key in ("kept", "health_share", "emotion_share")),
+        ]
+        for cell, own in drifts.items()
+    ]
+    note = (
+        "Of the 50 words that push hardest towards the last class. A marker model can only name "
+        "words from its own lists. "
+    )
+    notice = next(iter(drifts)).extra(EXPLANATION)["notice"]
+    headings = ["Run", "Client fraction", "Top words kept", "Health words", "Emotion words"]
+    yield Table(
+        "drift",
+        "How the top words drift from the model without noise",
+        note + notice,
+        headings,
+        rows,
+    )
+    rows = [
+        [cell.label, name, ", ".join(word["word"] for word in own["words"])]
+        for cell in drifts
+        for name, own in cell.extra(EXPLANATION)["classes"].items()
+    ]
+    yield Table("words", "Top words by class", notice, ["Run", "Class", "Words"], rows, grouped=1)

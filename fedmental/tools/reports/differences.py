@@ -1,0 +1,400 @@
+"""The report's section on paired differences between settings."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+
+import numpy as np
+
+from fedmental.metrics.decision import Array
+from fedmental.metrics.groups import effective_people
+from fedmental.metrics.predictions import Predictions, pool_shared
+from fedmental.tools.reports import bootstrap, intervals
+from fedmental.tools.reports.baselines import (
+    best_open,
+    has_same_blocks,
+    non_private_baseline,
+    rare_class_options,
+)
+from fedmental.tools.reports.cells import Cell, Cohort, StudyResults
+from fedmental.tools.reports.files import CAVEAT, Table
+from fedmental.tools.reports.formatting import (
+    NOT_TESTABLE,
+    NOTHING,
+    epsilon_text,
+    number,
+    p_value,
+    span,
+    with_span,
+)
+from fedmental.tools.reports.intervals import Interval
+from fedmental.tools.reports.seeds import Seed
+
+LEVEL = 0.05
+# What is never seen in a sample may still be expected three times in it, at 95% confidence.
+_UNSEEN_PEOPLE = 3
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The paired difference in score between two settings on the same test people.
+
+    `ours` and `theirs` are the seeds that `cell` and `other` have in common.
+    """
+
+    cell: Cell
+    other: Cell
+    cohort: Cohort
+    ours: list[Seed]
+    theirs: list[Seed]
+
+    @property
+    def metrics(self) -> list[str]:
+        """The scores to compare. Surveys add macro-F1, since ANLS hardly notices a rare answer."""
+        return list(dict.fromkeys([self.cell.metric, "macro_f1"]))
+
+    @property
+    def is_testable(self) -> bool:
+        """Whether neither setting gives everybody the same answer."""
+        return not (_is_constant(self.ours) or _is_constant(self.theirs))
+
+    @property
+    def has_weak_reference(self) -> bool:
+        """Whether the other setting is not clearly better than chance."""
+        return self.cohort.is_near_chance(self.other)
+
+    def by_seed(self, metric: str | None = None) -> list[float]:
+        """Return the difference at each seed."""
+        metric = metric or self.cell.metric
+        pairs = zip(self.ours, self.theirs, strict=True)
+        scores = [(one.score("test", metric), two.score("test", metric)) for one, two in pairs]
+        return [one - two for one, two in scores if one is not None and two is not None]
+
+    def mean(self, metric: str | None = None) -> float:
+        """Return the mean difference over seeds."""
+        return fmean(self.by_seed(metric))
+
+    @cached_property
+    def _gaps(self) -> dict[str, Array]:
+        """The difference in each resample, or none if there is nothing to resample or test."""
+        if not self.is_testable:
+            return {}
+        ours = self.cohort.draws(self.ours)
+        theirs = self.cohort.draws(self.theirs)
+        if not (ours and theirs):
+            return {}
+        return {metric: ours[metric] - theirs[metric] for metric in self.metrics}
+
+    def interval(self, metric: str | None = None) -> Interval | None:
+        """Return the paired bootstrap's 95% interval over people."""
+        return bootstrap.percentile_interval(self._gaps.get(metric or self.cell.metric))
+
+    def seed_interval(self) -> Interval | None:
+        """Return Student's 95% interval over seeds."""
+        if not self.is_testable:
+            return None
+        return intervals.mean_interval(self.by_seed(), intervals.DIFFERENCE_REACH)
+
+    def difference_p(self) -> float | None:
+        """Return the paired bootstrap's p-value against no difference."""
+        return bootstrap.difference_p(self._gaps[self.cell.metric]) if self._gaps else None
+
+    def is_within_reach(self, margin: float) -> bool:
+        """Whether there are people enough to show equivalence.
+
+        Two models that agree on a few people agree in every resample of them, and that shows
+        nothing if a few more, on whom they differ, would carry the score past the margin.
+        """
+        steps = [_one_persons_worth(pool_shared(seed.predictions)) for seed in self.ours]
+        people = [self._people(seed) for seed in self.ours]
+        gain = effective_people(people) / fmean(map(len, people))
+        return _UNSEEN_PEOPLE * fmean(steps) / gain < margin
+
+    def _people(self, seed: Seed) -> Array:
+        places = [self.cohort.bootstrap.places(predictions) for predictions in seed.predictions]
+        return np.unique(np.concatenate(places))
+
+    def equivalence_p(self, margin: float) -> float | None:
+        """Return the p-value against a gap of `margin`, or None if it cannot be tested.
+
+        It is the largest over people and over seeds, since training has its own luck.
+        """
+        if not self._gaps or self.has_weak_reference or not self.is_within_reach(margin):
+            return None
+        found = [bootstrap.margin_p(self._gaps[metric], margin) for metric in self.metrics]
+        over_seeds = [intervals.equivalence_p(self.by_seed(one), margin) for one in self.metrics]
+        return max(found + [p for p in over_seeds if p is not None])
+
+    def is_equivalent(self, margin: float) -> bool:
+        """Whether the difference is shown to lie within the margin."""
+        p = self.equivalence_p(margin)
+        return p is not None and p < LEVEL
+
+    def is_clear(self, metric: str | None = None) -> bool:
+        """Whether the interval over people leaves out zero."""
+        interval = self.interval(metric)
+        return interval is not None and not interval[0] <= 0 <= interval[1]
+
+    def caveats(self) -> Iterator[str]:
+        """List what makes this difference mean less."""
+        for cell, seeds in ((self.cell, self.ours), (self.other, self.theirs)):
+            constant = sum(seed.constant_runs for seed in seeds)
+            if _is_constant(seeds):
+                yield f"{cell.label} gives everyone the same answer"
+            elif constant:
+                yield f"{cell.label} gives one answer for all in {constant} of {_runs(seeds)} runs"
+        if self.is_testable and self.has_weak_reference:
+            yield f"the answers of {self.other.label} are not clearly better than chance"
+        if _runs(self.ours) < max(len(self.cell.runs), len(self.other.runs)):
+            yield f"only the {_runs(self.ours)} runs that both have finished are compared"
+        if self.is_clear() and min(self.by_seed()) < 0 < max(self.by_seed()):
+            yield "the seeds disagree on its sign"
+
+    def cost_caveats(self) -> Iterator[str]:
+        """List those caveats, and what else may be behind a difference from the baseline."""
+        yield from self.caveats()
+        if any(self.is_clear(metric) and self.mean(metric) > 0 for metric in self.metrics):
+            yield "the gain is not from the protection: it is chance, or the baseline needs tuning"
+        ours = _trained_on(self.ours)
+        theirs = _trained_on(self.theirs)
+        if ours and theirs and not math.isclose(ours, theirs, rel_tol=0.02):
+            yield f"it trained on {ours:,.0f} examples, against {theirs:,.0f}"
+        if rare_class_options(self.cell) != rare_class_options(self.other):
+            yield "class weights or the decision rule differ too"
+        if not has_same_blocks(self.cell, self.other):
+            yield "the two also differ in the words or encoder layers that they read"
+        if self.cell.setting == "split" and self.other.setting != "split":
+            yield "split learning also adds layers at the clients"
+
+
+def difference(cell: Cell, other: Cell | None, cohort: Cohort) -> Difference | None:
+    """Pair two settings by seed and fold. Returns None if they never tested the same people."""
+    if other is None or other is cell:
+        return None
+    ours = []
+    theirs = []
+    for seed in sorted(cell.seeds.keys() & other.seeds.keys()):
+        folds = cell.seeds[seed].folds & other.seeds[seed].folds
+        one = cell.seeds[seed].only(folds)
+        two = other.seeds[seed].only(folds)
+        if folds and _same_people(one.predictions, two.predictions):
+            ours.append(one)
+            theirs.append(two)
+    return Difference(cell, other, cohort, ours, theirs) if ours else None
+
+
+def cost(cell: Cell, cohort: Cohort) -> Difference | None:
+    """Return what a setting's protection costs: its difference from its non-private baseline."""
+    return difference(cell, non_private_baseline(cell, cohort), cohort)
+
+
+def why_no_cost(cell: Cell, cohort: Cohort) -> str:
+    """Say why `cost` found nothing to compare with."""
+    baseline = non_private_baseline(cell, cohort)
+    if baseline:
+        return f"{baseline.label} was not tested on the same people"
+    return "no run has the same model, features and people without the protection"
+
+
+def _same_people(ours: Sequence[Predictions], theirs: Sequence[Predictions]) -> bool:
+    if [predictions.outcome for predictions in ours] != [
+        predictions.outcome for predictions in theirs
+    ]:
+        return False
+    return all(_same_ids(one, two) for one, two in zip(ours, theirs, strict=True))
+
+
+def _same_ids(one: Predictions, two: Predictions) -> bool:
+    ours = one.people
+    theirs = two.people
+    return np.array_equal(ours, theirs) or np.array_equal(np.sort(ours), np.sort(theirs))
+
+
+def _one_persons_worth(tested: Sequence[Predictions]) -> float:
+    """About how far macro-F1 moves with the answer for one person of the rarest class."""
+    worths = []
+    for predictions in tested:
+        truths = predictions.columns["truth"]
+        sizes = [predictions.count_people(truths == number) for number in np.unique(truths)]
+        worths.append(1 / (len(tested) * len(sizes) * min(sizes)))
+    return max(worths)
+
+
+def _runs(seeds: Sequence[Seed]) -> int:
+    return sum(len(seed.runs) for seed in seeds)
+
+
+def _is_constant(seeds: Sequence[Seed]) -> bool:
+    return sum(seed.constant_runs for seed in seeds) == _runs(seeds)
+
+
+def _trained_on(seeds: Sequence[Seed]) -> float:
+    return fmean(seed.score("counts", "train") or 0 for seed in seeds)
+
+
+Row = dict[str, str]
+
+_EPSILON = "Epsilon, one person replaced"
+_MACRO_F1 = "Macro-F1 difference"
+_NO_DIFFERENCE = "p, against no difference"
+
+
+def difference_tables(study: StudyResults) -> Iterator[Table]:
+    """Tabulate each protection's cost, the gaps to the best open model, and Wilcoxon's test."""
+    protected = [cell for cell in study.cells if cell.is_protected and cell.is_joint]
+    costs = {cell: cost(cell, study.cohort(cell)) for cell in protected}
+    if costs:
+        yield _cost_table(study, costs)
+    yield from _best_open_tables(study)
+    yield from _wilcoxon_tables([found for found in costs.values() if found])
+
+
+def _cost_table(study: StudyResults, costs: dict[Cell, Difference | None]) -> Table:
+    margin = study.margin
+    equivalence = f"p, against a gap of {margin:g} or more"
+    headings = ["Run", "Against", "Difference", "95% interval", "p", _NO_DIFFERENCE, equivalence]
+    headings += ["Equivalent", "95% over seeds", _MACRO_F1, _EPSILON, CAVEAT]
+    rows = []
+    for cell, found in costs.items():
+        row = {
+            "Run": cell.label,
+            _EPSILON: epsilon_text(cell.epsilon_replace, cell.first["privacy"]),
+        }
+        if found:
+            p = p_value(found.equivalence_p(margin))
+            row |= _compared(found) | {"Against": found.other.label, "p": p, equivalence: p}
+            row[_NO_DIFFERENCE] = p_value(found.difference_p())
+            row["Equivalent"] = _verdict(found, margin)
+            row["95% over seeds"] = span(found.seed_interval())
+            row[CAVEAT] = "; ".join(found.cost_caveats())
+        else:
+            row["Against"] = ""
+            row["Difference"] = "not measured"
+            row[CAVEAT] = why_no_cost(cell, study.cohort(cell))
+        rows.append(row)
+    note = (
+        f"{_scores_compared(costs)}, less that of the same model and features without the "
+        "protection. The interval is a paired bootstrap over test people, and takes the models as "
+        "trained. No p is corrected for the number of comparisons. The p against no difference "
+        "tests that the true difference is zero."
+    )
+    if any(row.get("p", NOTHING) != NOTHING for row in rows):
+        note += (
+            f" The p against a gap (plain p in the CSV) tests that it is {margin:g} or more either "
+            "way, over people and over any seeds. Under 0.05, the two runs are equivalent."
+        )
+    else:
+        note += f" Equivalent would mean that it is shown to be within {margin:g} either way."
+    return Table(
+        "differences",
+        "What each protection costs",
+        note,
+        headings,
+        _cells(rows, headings),
+        csv_only={"p"},
+        is_shown=any(costs.values()),
+    )
+
+
+def _scores_compared(cells: Iterable[Cell]) -> str:
+    names = {cell.metric_name for cell in cells}
+    if len(names) > 1:
+        return "A run's score (macro-F1 for posts, ANLS for surveys)"
+    return "A run's ANLS" if names == {"ANLS"} else "A run's macro-F1"
+
+
+def _compared(found: Difference) -> Row:
+    row = {
+        "Difference": number(found.mean()),
+        "95% interval": span(found.interval()) if found.is_testable else NOT_TESTABLE,
+    }
+    if found.cell.metric != "macro_f1":
+        row[_MACRO_F1] = with_span(found.mean("macro_f1"), found.interval("macro_f1"))
+    return row
+
+
+def _verdict(found: Difference, margin: float) -> str:
+    intervals = list(filter(None, map(found.interval, found.metrics)))
+    if not intervals or found.has_weak_reference:
+        return NOT_TESTABLE
+    if found.is_equivalent(margin):
+        return "yes"
+    if any(low > margin or high < -margin for low, high in intervals):
+        return "no"
+    return "not shown" if found.is_within_reach(margin) else "too few people"
+
+
+def _cells(rows: list[Row], headings: list[str]) -> list[list[str]]:
+    return [[row.get(heading, NOTHING) for heading in headings] for row in rows]
+
+
+def _best_open_tables(study: StudyResults) -> Iterator[Table]:
+    rows = []
+    compared = []
+    for cohort in study.cohorts:
+        best = best_open(cohort)
+        for cell in cohort.cells:
+            if best is None or best is non_private_baseline(cell, cohort):
+                continue  # Its cost says the same.
+            if cell.model == best.model and not cell.trust:
+                continue  # It differs only in training, and gives up nothing for privacy.
+            found = difference(cell, best, cohort)
+            if found:
+                compared.append(cell)
+                rows.append(_best_open_row(found))
+    if not rows:
+        return
+    headings = ["Run", "Best open model", "Difference", "95% interval", _MACRO_F1, CAVEAT]
+    note = (
+        f"{_scores_compared(compared)}, less that of the run with no epsilon that is best on "
+        "validation. This is what the choice of a run gives up in all, and not the cost of its "
+        "protection. The interval is a paired bootstrap over test people."
+    )
+    yield Table("best-open", "Beside the best open model", note, headings, _cells(rows, headings))
+
+
+def _best_open_row(found: Difference) -> Row:
+    caveats = list(found.caveats())
+    if found.cell.model != found.other.model:
+        caveats.insert(0, "another model or other features")
+    if not found.cell.is_joint:
+        caveats.insert(0, "each site has a model of its own")
+    row = {"Run": found.cell.label, "Best open model": found.other.label}
+    return row | _compared(found) | {CAVEAT: "; ".join(caveats)}
+
+
+def _wilcoxon_tables(costs: list[Difference]) -> Iterator[Table]:
+    by_strategy: dict[str, dict[str, list[Difference]]] = {}
+    for found in costs:
+        cell = found.cell
+        if cell.setting == "federated" and not cell.trust and found.is_testable:
+            for name in (cell.config["strategy"]["class_path"].rpartition(".")[2], "Any"):
+                models = by_strategy.setdefault(name, {})
+                models.setdefault(cell.model + cell.data, []).append(found)
+    if not by_strategy:
+        return
+    rows = [_wilcoxon_row(name, by_strategy[name].values()) for name in sorted(by_strategy)]
+    note = (
+        "A pair is one model: its federated setting that is best on validation, against its "
+        "centralized one. The p tests that, over models, the differences are centred on zero. "
+        "No significant difference is not proof of no difference."
+    )
+    yield Table(
+        "wilcoxon",
+        "Wilcoxon test of federated against centralized",
+        note,
+        ["Strategy", "Pairs", "Mean difference", "p", _NO_DIFFERENCE, "Warning"],
+        rows,
+        csv_only={"p"},
+        is_shown=not all(row[-1] for row in rows),
+    )
+
+
+def _wilcoxon_row(name: str, models: Iterable[list[Difference]]) -> list[str]:
+    gaps = [max(own, key=lambda found: found.cell.mean("validation")).mean() for own in models]
+    p = p_value(intervals.wilcoxon_p(gaps))
+    is_few = np.count_nonzero(gaps) < intervals.LEAST_WILCOXON_PAIRS
+    warning = "too few pairs to ever reach significance" if is_few else ""
+    return [name, str(len(gaps)), number(fmean(gaps)), p, p, warning]

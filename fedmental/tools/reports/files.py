@@ -1,0 +1,161 @@
+"""Tables and figures as files. Names from users' files stay text in each format."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from fedmental.runs.predictions import write_cells
+from fedmental.tools.reports.formatting import NO_SPREAD, NO_SPREAD_NOTE, NOTHING
+
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {character: f"{{{character}}}" for character in "[]*"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
+    | {'"': "''"}
+)
+_TEXT_COLUMNS = {
+    *("Run", "Against", "Data", "Outcome", "Who", "Part", "Group", "Class", "Words"),
+    *("Screening for", "Truth", "Cause", "Warning", "Strategy", "Best open model"),
+    *("Site", "Way"),
+}
+_IDLE = {"", NOTHING, "0", "0 Bytes"}
+CAVEAT = "Caveat"
+"""As a table's last heading, what must be read with a row. It is shown under it."""
+
+
+@dataclass(frozen=True)
+class Line:
+    """One row as a reader sees it, with any caveat that stands under it."""
+
+    cells: list[str]
+    caveat: str
+    is_baseline: bool
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A table as the page and LaTeX show it."""
+
+    headings: list[str]
+    is_text: list[bool]
+    lines: list[Line]
+
+
+@dataclass(frozen=True)
+class Table:
+    """One table of the report.
+
+    `baselines` are the numbers of rows to set apart. The CSV has everything, for scripts. The page
+    and LaTeX leave out empty rows and columns, and those that are `csv_only`. The page leaves out
+    the whole table unless it `is_shown`. The first `grouped` columns do not repeat a value.
+    """
+
+    name: str
+    title: str
+    note: str
+    headings: list[str]
+    rows: list[list[str]]
+    baselines: set[int] = field(default_factory=set)
+    csv_only: set[str] = field(default_factory=set)
+    grouped: int = 0
+    is_shown: bool = True
+
+    @property
+    def full_note(self) -> str:
+        """The table's note, which also explains "no spread" if a cell says that."""
+        cells = (cell for row in self.rows for cell in row)
+        is_flat = any(cell == NO_SPREAD or cell.endswith(f"({NO_SPREAD})") for cell in cells)
+        return f"{self.note} {NO_SPREAD_NOTE}" if is_flat else self.note
+
+    def for_reading(self) -> Reading:
+        """Return the rows and columns that the page and LaTeX show."""
+        columns = [
+            at
+            for at, heading in enumerate(self.headings)
+            if heading not in {CAVEAT, *self.csv_only}
+            and any(self._shown(at, one) for one in self.rows)
+        ]
+        numbers = [at for at in columns if self.headings[at] not in _TEXT_COLUMNS]
+        lines = []
+        above: list[str] = []
+        for number, row in enumerate(self.rows):
+            if numbers and all(row[at] in _IDLE for at in numbers):
+                continue
+            cells = [self._shown(at, row, above) for at in columns]
+            caveat = row[-1] if self.headings[-1] == CAVEAT else ""
+            lines.append(Line(cells, caveat, number in self.baselines))
+            above = row
+        headings = [self.headings[at] for at in columns]
+        return Reading(headings, [at not in numbers for at in columns], lines)
+
+    def _shown(self, at: int, row: list[str], above: Sequence[str] = ()) -> str:
+        if at < self.grouped and row[: at + 1] == above[: at + 1]:
+            return ""
+        # Text columns hold users' names, and somebody may call a class "n/a".
+        is_empty = row[at] == NOTHING and self.headings[at] not in _TEXT_COLUMNS
+        return "" if is_empty else row[at]
+
+
+@dataclass(frozen=True)
+class Chart:
+    """One figure of the report. Two that are `is_narrow` stand side by side."""
+
+    name: str
+    title: str
+    note: str
+    figure: Figure
+    is_narrow: bool = False
+
+
+def export(
+    parts: Sequence[Table | Chart], folder: Path, caveats: Sequence[str] = ()
+) -> dict[str, str]:
+    """Write tables as CSV and LaTeX, and figures as SVG and PDF.
+
+    Each table carries its note and the `caveats`. Returns each figure's SVG, in base64.
+    """
+    folder.mkdir(exist_ok=True)
+    images = {}
+    for part in parts:
+        path = folder / part.name
+        if isinstance(part, Table):
+            notes = " ".join([part.full_note, *caveats])
+            # On every row, so that sorting or copying some rows does not shed them.
+            rows = [[*part.headings, "Notes"], *([*row, notes] for row in part.rows)]
+            with path.with_suffix(".csv").open("w", newline="", encoding="utf-8") as file:
+                write_cells(file, rows)
+            path.with_suffix(".tex").write_text(_latex(part.for_reading(), notes), encoding="utf-8")
+        else:
+            part.figure.savefig(path.with_suffix(".svg"), metadata={"Date": None})
+            part.figure.set_layout_engine("none")  # It is laid out, which is half of the work.
+            part.figure.savefig(path.with_suffix(".pdf"), metadata={"CreationDate": None})
+            images[part.name] = base64.b64encode(path.with_suffix(".svg").read_bytes()).decode()
+    return images
+
+
+def _latex(table: Reading, notes: str) -> str:
+    columns = "".join("l" if is_text else "r" for is_text in table.is_text)
+
+    def row(cells: Sequence[str]) -> str:
+        return " & ".join(map(_escaped, cells)) + r" \\"
+
+    def across(text: str) -> str:
+        small = rf"\footnotesize {_escaped(text)}"
+        return rf"\multicolumn{{{len(columns)}}}{{p{{0.95\linewidth}}}}{{{small}}} \\"
+
+    lines = [r"% Needs \usepackage{booktabs}.", rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
+    lines += [row(table.headings), r"\midrule"]
+    for line in table.lines:
+        lines.append(row(line.cells))
+        if line.caveat:
+            lines.append(across(f"Note: {line.caveat}."))
+    lines += [r"\bottomrule", across(notes), r"\end{tabular}"]
+    return "\n".join(lines) + "\n"
+
+
+def _escaped(text: str) -> str:
+    return " ".join(text.split()).translate(_LATEX)

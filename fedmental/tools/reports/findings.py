@@ -1,0 +1,155 @@
+"""The report's opening: what the runs found, in plain words."""
+
+from collections.abc import Iterator, Sequence
+
+from fedmental.tools.reports.audit_findings import audit_summary, baseline_name, measured
+from fedmental.tools.reports.baselines import best_open, has_same_blocks, non_private_baseline
+from fedmental.tools.reports.cells import Cell, Cohort, StudyResults
+from fedmental.tools.reports.comparison import with_replaced
+from fedmental.tools.reports.differences import Difference, cost, why_no_cost
+from fedmental.tools.reports.formatting import NOT_TESTABLE, has_spread, span
+from fedmental.tools.reports.screening import screening
+
+TRUSTS = {
+    "central": "a trusted server",
+    "site": "only each survey's own site trusted",
+    "distributed": "no trusted server, but enough honest nodes",
+    "local": "nobody trusted",
+}
+_SETTINGS = {
+    "centralized": "Pooling the data",
+    "federated": "Federating, with no guarantee",
+    "split": "Split learning, with no guarantee",
+    "prompted": "Prompting, with no training",
+}
+
+Finding = tuple[str, list[str]]
+"""A sentence, and those that stand under it."""
+
+
+def findings(study: StudyResults) -> Iterator[Finding]:
+    """Say what the runs found, in a sentence for each kind of training.
+
+    Among runs of one kind, the best on validation is described, and one that has a non-private
+    baseline is preferred.
+    """
+    for cohort in study.cohorts:
+        sentences = []
+        for lead, rivals in _jobs(cohort):
+            cell = _best_rival(rivals, cohort)
+            sentences.append(" ".join(_about(lead, cell, study)))
+        yield " ".join(_opening(cohort)), sentences
+    audit = study.cells[0].audit if len(study.cells) == 1 else None
+    if audit:
+        yield "What attacks found:", audit_summary(audit)
+
+
+def _best_rival(rivals: Sequence[Cell], cohort: Cohort) -> Cell:
+    def merit(cell: Cell) -> tuple[bool, bool, float]:
+        return not cell.is_constant, non_private_baseline(cell, cohort) is not None, cell.validation
+
+    return max(rivals, key=merit)
+
+
+def _opening(cohort: Cohort) -> Iterator[str]:
+    first = cohort.cells[0]
+    yield f"On {cohort.name}, a constant answer scores {_score(first, 'constant', named=True)}."
+    best = best_open(cohort)
+    if best and len(cohort.cells) > 1 and not best.is_constant:
+        yield f"The best open model on validation is {best.label}, which scores {_score(best)}."
+
+
+def _score(cell: Cell, part: str = "test", named: bool = False) -> str:
+    if cell.metric == "anls":
+        return f"{cell.mean(part):.2f} ANLS and {cell.mean(part, 'macro_f1'):.2f} macro-F1"
+    return f"{cell.mean(part):.2f} (macro-F1)" if named else f"{cell.mean(part):.2f}"
+
+
+def _jobs(cohort: Cohort) -> Iterator[tuple[str, Sequence[Cell]]]:
+    alone = [cell for cell in cohort.cells if cell.site_model == "alone"]
+    if alone:
+        yield "Each site training alone", alone
+    yield from _jobs_among([cell for cell in cohort.cells if cell.is_joint])
+    personal = [cell for cell in cohort.cells if cell.site_model == "personal"]
+    for lead, rivals in _jobs_among(personal):
+        yield f"{lead}, then made personal at each site", rivals
+
+
+def _jobs_among(cells: Sequence[Cell]) -> Iterator[tuple[str, Sequence[Cell]]]:
+    for setting, lead in _SETTINGS.items():
+        own = [cell for cell in cells if cell.setting == setting and not cell.trust]
+        if own:
+            yield lead, own
+    for trust, words in TRUSTS.items():
+        own = [cell for cell in cells if cell.trust == trust]
+        epsilons = sorted({cell.epsilon or 0 for cell in own})
+        ends = epsilons[:1]
+        if trust == "local" and len(epsilons) > 1:
+            ends.append(epsilons[-1])  # Local noise seldom works at the smallest epsilon.
+        for end in ends:
+            alike = [cell for cell in own if (cell.epsilon or 0) == end]
+            for text in dict.fromkeys(cell.epsilon_text for cell in alike):  # Secure or simulated.
+                rivals = [cell for cell in alike if cell.epsilon_text == text]
+                epsilon = with_replaced(text, rivals[0].first["privacy"])
+                yield f"At epsilon {epsilon}, with {words}", rivals
+
+
+def _about(lead: str, cell: Cell, study: StudyResults) -> Iterator[str]:
+    cohort = study.cohort(cell)
+    yield f"{lead}: {_score(cell)} ({cell.label})."
+    if cell.is_constant:
+        yield "It gives everyone the same answer."
+    else:
+        yield from _found(cell, cohort)
+    if cell.is_protected and cell.is_joint:
+        found = cost(cell, cohort)
+        if found:
+            yield from _cost(found, study.margin)
+        else:
+            yield f"Its cost is not measured: {why_no_cost(cell, cohort)}."
+    audit = cell.audit
+    if audit and measured(audit)["label_recovery"] is not None and len(study.cells) > 1:
+        yield (
+            f"The server read {audit['label_recovery']:.0%} of labels, where "
+            f"{baseline_name(audit)} gets {audit['label_baseline']:.0%}."
+        )
+
+
+def _found(cell: Cell, cohort: Cohort) -> Iterator[str]:
+    if len(cell.targets) == 1 and cell.predictions[0].at_risk:
+        shares = screening(cell, cell.targets[0], cohort)
+        if shares.sensitivity and shares.specificity:
+            yield (
+                f"It flags {shares.sensitivity.value:.0%} of those at risk, and "
+                f"{1 - shares.specificity.value:.0%} of the others."
+            )
+    if cohort.is_near_chance(cell):
+        yield "Its answers are not clearly better than chance."
+
+
+def _cost(found: Difference, margin: float) -> Iterator[str]:
+    which = "same" if has_same_blocks(found.cell, found.other) else "nearest"
+    baseline = f"{found.other.label}, the {which} model without the protection"
+    caveats = "; ".join(found.cost_caveats())
+    if not found.is_testable or found.has_weak_reference:
+        yield f"Its cost is {NOT_TESTABLE}: {caveats}."
+        return
+    gap = _gap(found, found.cell.metric)
+    if found.cell.metric == "anls":
+        gap += f" in ANLS and {_gap(found, 'macro_f1')} in macro-F1"
+    verdict = ""
+    if found.is_equivalent(margin):
+        verdict = f": equivalent within {margin:g}"
+    elif found.interval() and not any(map(found.is_clear, found.metrics)):
+        verdict = ": neither a difference nor equivalence is shown"
+    yield f"Against {baseline}, the difference is {gap}{verdict}."
+    if caveats:
+        yield f"Note: {caveats}."
+
+
+def _gap(found: Difference, metric: str) -> str:
+    gap = f"{found.mean(metric):+z.3f}"
+    interval = found.interval(metric)
+    if interval and has_spread(interval):
+        return f"{gap} (95% interval {span(interval)})"
+    return gap

@@ -1,0 +1,77 @@
+"""Numbers as the report's tables show them."""
+
+import re
+from collections.abc import Collection, Mapping
+from statistics import fmean
+from typing import Any
+
+from fedmental.metrics.withholding import FEWEST_SCORED
+from fedmental.tools.reports.intervals import Interval
+
+NOTHING = "n/a"
+NOT_TESTABLE = "not testable"
+WITHHELD = "withheld"
+WITHHELD_NOTE = (
+    f"A site, source or outcome of under {FEWEST_SCORED} test people is withheld, and so is any "
+    "that would give it away by subtraction."
+)
+SIMULATED = " (simulated)"
+NO_SPREAD = "no spread"
+NO_SPREAD_NOTE = f'"{NO_SPREAD.capitalize()}": the resamples agree, which is not certainty.'
+_IN_LABEL = re.compile(r"\bepsilon \d[\d.e+-]*+(?! \(simulated)")
+
+
+def number(value: float | None, form: str = ".3f") -> str:
+    """Format a number, or "n/a" for None."""
+    return NOTHING if value is None else format(value, f"z{form}")  # Never "-0.000".
+
+
+def is_simulated(privacy: Mapping[str, Any] | None) -> bool:
+    """Whether a privacy record, an audit or a total is of seeded noise, which protects nobody."""
+    return privacy is not None and privacy.get("noise") == "seeded"
+
+
+def epsilon_text(value: float | None, privacy: Mapping[str, Any] | None, form: str = ".3g") -> str:
+    """Format an epsilon of this privacy record, as "1 (simulated)" if its noise is seeded."""
+    return number(value, form) + SIMULATED * (value is not None and is_simulated(privacy))
+
+
+def epsilon_label(label: str, privacy: Mapping[str, Any] | None) -> str:
+    """Do the same for an epsilon in a run's label, which a sweep puts there."""
+    return _IN_LABEL.sub(rf"\g<0>{SIMULATED}", label) if is_simulated(privacy) else label
+
+
+def mean(values: Collection[float]) -> str:
+    """Format the mean of some values, or "n/a" if there are none."""
+    return number(fmean(values) if values else None)
+
+
+def has_spread(interval: Interval) -> bool:
+    """Whether an interval has any width."""
+    return interval[1] - interval[0] > 1e-9
+
+
+def span(interval: Interval | None, form: str = ".3f") -> str:
+    """Format an interval. One with no width is "no spread", since it is not certainty."""
+    if interval is None:
+        return NOTHING
+    if not has_spread(interval):
+        return NO_SPREAD
+    return f"{number(interval[0], form)} to {number(interval[1], form)}"
+
+
+def with_span(value: float | None, interval: Interval | None) -> str:
+    """Format a number, with its interval in brackets if it has one."""
+    if value is None or interval is None:
+        return number(value)
+    return f"{number(value)} ({span(interval)})"
+
+
+def p_value(p: float | None) -> str:
+    """Format a p-value, as "<0.001" if it is smaller."""
+    return "<0.001" if p is not None and p < 0.001 else number(p)
+
+
+def counted(count: int, thing: str) -> str:
+    """Format a count with its noun, such as "1 run" or "3 runs"."""
+    return f"{count:,} {thing}" if count == 1 else f"{count:,} {thing}s"

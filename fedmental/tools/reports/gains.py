@@ -1,0 +1,235 @@
+"""What a site gains by joining: its score less its score alone, on the people whom both tested."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean, harmonic_mean, median
+
+import numpy as np
+
+from fedmental.metrics.decision import Array
+from fedmental.metrics.predictions import Predictions, Target
+from fedmental.metrics.withholding import FEWEST_SCORED
+from fedmental.tools.reports.bootstrap import Bootstrap, Draws, known_mean, percentile_interval
+from fedmental.tools.reports.cells import Cell
+from fedmental.tools.reports.formatting import NOT_TESTABLE, WITHHELD, has_spread
+from fedmental.tools.reports.intervals import Interval
+from fedmental.tools.reports.predictions import count_people
+from fedmental.tools.reports.seeds import Seed, scores_of
+
+METRICS = {"auroc": "AUROC", "macro_f1": "macro-F1"}
+GAINS = "gains"
+LOSES = "loses"
+UNCLEAR = "unclear"
+TOO_FEW = "too few people"
+LEAST_CASES = 10
+"""Resampling a handful of cases gives an interval that is far too narrow."""
+
+
+@dataclass(frozen=True)
+class Gain:
+    """The score after joining less the score alone, at one site or as a mean over several.
+
+    `gaps` has the difference in each resample, and `by_seed` at each seed. `cases` is the size of
+    the rarer class, or its effective size in a mean.
+    """
+
+    metric: str
+    people: int
+    cases: float
+    alone: float
+    joined: float
+    by_seed: dict[int, float]
+    gaps: Array
+    is_testable: bool = True
+
+    @property
+    def difference(self) -> float:
+        """The score after joining, less the score alone."""
+        return self.joined - self.alone
+
+    @cached_property
+    def interval(self) -> Interval | None:
+        """The paired bootstrap's 95% interval, or None if the gain cannot be tested."""
+        return percentile_interval(self.gaps) if self.is_testable else None
+
+    @property
+    def verdict(self) -> str:
+        """Whether the site gains or loses, or else why that cannot be told."""
+        if not self.is_testable:
+            return NOT_TESTABLE
+        if self.cases < LEAST_CASES:
+            return TOO_FEW
+        if self.interval is None:
+            return UNCLEAR
+        low, high = self.interval
+        if low <= 0 <= high or not has_spread(self.interval):
+            return UNCLEAR
+        return GAINS if low > 0 else LOSES
+
+    @property
+    def seeds_disagree(self) -> bool:
+        """Whether the verdict is clear, though some seeds have the opposite sign."""
+        differences = self.by_seed.values()
+        return self.verdict in (GAINS, LOSES) and min(differences) < 0 < max(differences)
+
+
+def verdict_of(gain: Gain | None) -> str:
+    """Return a gain's verdict, or "withheld" for None."""
+    return gain.verdict if gain else WITHHELD
+
+
+def mean_gain(gains: Sequence[Gain]) -> Gain:
+    """Average gains in the same score, with an equal weight for each site."""
+    seeds = {seed for gain in gains for seed in gain.by_seed}
+    by_seed = {
+        seed: fmean(gain.by_seed[seed] for gain in gains if seed in gain.by_seed) for seed in seeds
+    }
+    return Gain(
+        metric=gains[0].metric,
+        people=sum(gain.people for gain in gains),
+        # Each site's variance goes as one over its cases, so the small ones count for most.
+        cases=len(gains) * harmonic_mean([gain.cases for gain in gains]),
+        alone=fmean(gain.alone for gain in gains),
+        joined=fmean(gain.joined for gain in gains),
+        by_seed=by_seed,
+        gaps=known_mean([gain.gaps for gain in gains]),
+        is_testable=all(gain.is_testable for gain in gains),
+    )
+
+
+@dataclass(eq=False)
+class _Tested:
+    """One seed's answers at one site."""
+
+    predictions: list[Predictions]
+    is_constant: bool
+    bootstrap: Bootstrap
+
+    @cached_property
+    def scores(self) -> dict[str, float]:
+        """Its scores."""
+        return scores_of(self.predictions)
+
+    @cached_property
+    def draws(self) -> Draws:
+        """Its scores in each resample."""
+        return self.bootstrap.draws(self.predictions)
+
+
+class Baseline:
+    """Training alone, against which each site's gains are measured.
+
+    `bootstrap` must know its test people. With `is_ranked`, AUROC is used wherever it exists.
+    """
+
+    def __init__(self, cell: Cell, bootstrap: Bootstrap, is_ranked: bool) -> None:
+        self.cell = cell
+        self._bootstrap = bootstrap
+        self._is_ranked = is_ranked
+        self._whole_sites: dict[tuple[Seed, str], _Tested] = {}
+
+    def gain(self, joined: Cell, site: str) -> Gain | None:
+        """Return what a site gains by joining, or None if it is withheld."""
+        is_withheld = any(site in cell.withheld["site"] for cell in (joined, self.cell))
+        pairs = {} if is_withheld else self._pairs(joined, site)
+        if not pairs:
+            return None
+        metric = "macro_f1"
+        ranked = {seed: pair for seed, pair in pairs.items() if "auroc" in pair[0].scores}
+        if self._is_ranked and ranked:
+            metric = "auroc"
+            pairs = ranked
+        ours = [pair[0] for pair in pairs.values()]
+        theirs = [pair[1] for pair in pairs.values()]
+        is_constant = any(all(one.is_constant for one in side) for side in (ours, theirs))
+        return Gain(
+            metric=metric,
+            people=count_people(predictions for one in ours for predictions in one.predictions),
+            cases=_cases([one.predictions for one in ours]),
+            alone=fmean(one.scores[metric] for one in theirs),
+            joined=fmean(one.scores[metric] for one in ours),
+            by_seed={
+                seed: one.scores[metric] - two.scores[metric] for seed, (one, two) in pairs.items()
+            },
+            gaps=known_mean([one.draws[metric] - two.draws[metric] for one, two in pairs.values()]),
+            is_testable=metric == "auroc" or not is_constant,
+        )
+
+    def _pairs(self, joined: Cell, site: str) -> dict[int, tuple[_Tested, _Tested]]:
+        """By seed, the joined run's answers and those from training alone."""
+        pairs = {}
+        for number in sorted(joined.seeds.keys() & self.cell.seeds.keys()):
+            seed = joined.seeds[number]
+            alone = self.cell.seeds[number]
+            ours = _shared(seed.by_site.get(site, []), alone.by_site.get(site, []))
+            if count_people(ours) >= FEWEST_SCORED:
+                pairs[number] = (self._tested(seed, site, ours), self._alone(alone, site, ours))
+        return pairs
+
+    def _alone(self, seed: Seed, site: str, others: Sequence[Predictions]) -> _Tested:
+        """Return the alone run's predictions for the same people.
+
+        Most ways test all of a site's people, so those resampled scores are kept and shared.
+        """
+        whole = seed.by_site[site]
+        shared = _shared(whole, others)
+        tested = self._tested(seed, site, shared)
+        if sum(map(len, shared)) < sum(map(len, whole)):
+            return tested
+        return self._whole_sites.setdefault((seed, site), tested)
+
+    def _tested(self, seed: Seed, site: str, tested: list[Predictions]) -> _Tested:
+        is_constant = site in seed.constant_sites or all(one.is_constant for one in tested)
+        return _Tested(tested, is_constant, self._bootstrap)
+
+
+def is_comparable(joined: Cell, alone: Cell) -> bool:
+    """Whether two settings share a seed and test people, with the same sites and true classes."""
+    is_shared = False
+    for number in joined.seeds.keys() & alone.seeds.keys():
+        ours = _shared(joined.seeds[number].predictions, alone.seeds[number].predictions)
+        theirs = _shared(alone.seeds[number].predictions, ours)
+        for one, two in zip(ours, theirs, strict=True):
+            if "site" not in one.columns or "site" not in two.columns:
+                return False
+            if set(one.at_risk) != set(two.at_risk) or _facts(one) != _facts(two):
+                return False
+            is_shared = True
+    return is_shared
+
+
+def _facts(predictions: Predictions) -> set[tuple[bytes, str, str]]:
+    columns = predictions.columns
+    truths = np.array(predictions.classes, dtype=object)[columns["truth"]]
+    return set(zip(predictions.people.tolist(), columns["site"], truths, strict=True))
+
+
+def _shared(tested: Sequence[Predictions], others: Sequence[Predictions]) -> list[Predictions]:
+    """The rows of people whom the others tested on the same outcome."""
+    people = {predictions.outcome: predictions.people for predictions in others}
+    parts = [
+        predictions.take(np.isin(predictions.people, people[predictions.outcome]))
+        for predictions in tested
+        if predictions.outcome in people
+    ]
+    return [part for part in parts if len(part)]
+
+
+def _cases(seeds: Sequence[Sequence[Predictions]]) -> float:
+    """People on the rarer side of a target, or on its only one; the median over targets.
+
+    A mean over many classes or outcomes does not hang on the rarest of them.
+    """
+    sides: dict[Target, tuple[set[bytes], set[bytes]]] = {}
+    for tested in seeds:
+        for predictions in tested:
+            for target in predictions.targets:
+                cases, others = sides.setdefault(target, (set(), set()))
+                is_case = predictions.is_case(target)
+                cases.update(predictions.people[is_case].tolist())
+                others.update(predictions.people[~is_case].tolist())
+    rarer = [min(len(cases), len(others)) for cases, others in sides.values() if cases and others]
+    if rarer:
+        return median(rarer)
+    return count_people(predictions for tested in seeds for predictions in tested)

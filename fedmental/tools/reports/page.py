@@ -1,0 +1,130 @@
+"""`fedmental report`: one self-contained page for the runs in a folder."""
+
+import shlex
+from pathlib import Path
+
+import matplotlib
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fedmental.config.settings import PathLike
+from fedmental.runs.folder import CONFIG
+from fedmental.system.writing import write_files
+from fedmental.tools.reports import caveats, charts, cost_tables, plot_style
+from fedmental.tools.reports.cells import StudyResults, read_study, unfinished
+from fedmental.tools.reports.collaboration import find_joinings
+from fedmental.tools.reports.collaboration_section import (
+    forest_plots,
+    joining_findings,
+    joining_tables,
+    not_compared,
+)
+from fedmental.tools.reports.comparison import trust_of
+from fedmental.tools.reports.curves import curve_charts
+from fedmental.tools.reports.differences import difference_tables
+from fedmental.tools.reports.files import Chart, Table, export
+from fedmental.tools.reports.findings import TRUSTS, findings
+from fedmental.tools.reports.formatting import is_simulated
+from fedmental.tools.reports.group_costs import group_cost_tables
+from fedmental.tools.reports.opening import overview, summary
+from fedmental.tools.reports.participant_flow import flow_tables
+from fedmental.tools.reports.score_tables import (
+    part_tables,
+    score_tables,
+    site_tables,
+    tuning_tables,
+)
+from fedmental.tools.reports.screening import confusion_tables, screening_tables
+from fedmental.tools.reports.terms import Glossary, anls_adds_nothing, as_accuracy, without_anls
+
+FILES = "report-files"
+
+
+def report(folder: PathLike) -> Path:
+    """Write `report.html` in a run folder, or in a folder above several. Returns its path.
+
+    Its tables also go to `report-files/` as CSV and LaTeX, and its figures as SVG and PDF.
+    """
+    study = read_study(folder)
+    missing = unfinished(folder, study.manifest)
+    joinings = find_joinings(study)
+    # Each run that leaves a site out has other test people, and would get a report of its own.
+    rest = study.without([cell for one in joinings for cell in one.compared if cell.left_out])
+    with matplotlib.rc_context(plot_style.STYLE):
+        opening: list[Table | Chart] = [*forest_plots(joinings), *joining_tables(joinings)]
+        parts = _parts(rest, list(site_tables(study)))
+        notes = caveats.exported_caveats(study, missing)
+        if not any(isinstance(part, Chart) for part in opening):
+            opening.insert(0, overview(rest))
+        images = export([*opening, *parts], Path(folder, FILES), notes)
+    shown = [*opening[1:], *(part for part in parts if isinstance(part, Chart) or part.is_shown)]
+    found = list(findings(rest))
+    if anls_adds_nothing(study):
+        shown = without_anls(shown)
+        found = [(as_accuracy(lead), list(map(as_accuracy, own))) for lead, own in found]
+    results = [run.result for cell in study.cells for run in cell.runs]
+    privacies = [result["privacy"] for result in results]
+    templates = Environment(
+        loader=PackageLoader("fedmental.tools.reports", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+    )
+    page = templates.get_template("report.html").render(
+        title=study.manifest.get("name") or (study.cells[0].label if len(study.cells) == 1 else ""),
+        notices=[*caveats.synthetic_caveats(study), *caveats.missing_fold_caveats(study)],
+        unfinished=missing,
+        joining=list(joining_findings(joinings)),
+        not_compared=not_compared(study, joinings),
+        summary=summary(rest),
+        chart=opening[0],
+        glossary=Glossary(),
+        findings=found,
+        fold_notes=list(caveats.fold_notes(study)),
+        caveats=caveats.privacy_caveats(study),
+        warnings=caveats.data_warnings(study),
+        parts=shown,
+        images=images,
+        ledgers=[
+            one | {"trust": trust_of(one)} for one in privacies if one and not is_simulated(one)
+        ],
+        is_simulated=any(map(is_simulated, privacies)),
+        is_open=any(not cell.trust for cell in study.cells),
+        settings={cell.setting for cell in study.cells},
+        site_models={cell.site_model for cell in study.cells},
+        trusts=TRUSTS,
+        commands=_commands(study, folder),
+        versions=results[0].get("versions", {}),
+    )
+    path = Path(folder, "report.html")
+    write_files({path: page.encode()})
+    return path
+
+
+def _parts(study: StudyResults, by_site: list[Table]) -> list[Table | Chart]:
+    return [
+        *charts.trade_off(study),
+        *score_tables(study),
+        *by_site,
+        *charts.heat_maps(study),
+        *difference_tables(study),
+        *flow_tables(study),
+        *screening_tables(study),
+        *curve_charts(study),
+        *confusion_tables(study),
+        *part_tables(study),
+        *group_cost_tables(study),
+        *tuning_tables(study),
+        *charts.learning_curves(study),
+        *charts.history_lengths(study),
+        cost_tables.cost_table(study),
+        *cost_tables.audit_tables(study),
+        *charts.word_drift(study),
+        *cost_tables.explanation_tables(study),
+    ]
+
+
+def _commands(study: StudyResults, folder: PathLike) -> list[str]:
+    if study.manifest:
+        return [study.manifest["command"]]
+    runs = [run for cell in study.cells for run in cell.runs]
+    configs = [(run.folder.relative_to(folder) / CONFIG).as_posix() for run in runs]
+    return [shlex.join(["fedmental", "run", config]) for config in configs]

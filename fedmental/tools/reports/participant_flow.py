@@ -1,0 +1,111 @@
+"""Participant flow: who was left out, and how many of each class trained, validated and tested."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fedmental.metrics.predictions import concatenate
+from fedmental.runs.folder import LABEL
+from fedmental.tools.reports.cells import Cell, StudyResults
+from fedmental.tools.reports.files import Table
+from fedmental.tools.reports.formatting import NOTHING, WITHHELD
+
+_SIDES = {"train": "Training", "validation": "Validation", "test": "Test"}
+_EVER = "Tested in any run"
+
+
+def flow_tables(study: StudyResults) -> Iterator[Table]:
+    """Tabulate the people in each split by class, and what was dropped before training."""
+    flow = []
+    left_out = []
+    for name, cells in _alike(study):
+        flow += [[name, *row] for row in _flow_rows(cells)]
+        left_out += [[name, *row] for row in _left_out_rows(cells)]
+    note = "Each run's people, by class. Where runs differ, the least and the most."
+    if any(cell.metric == "anls" for cell in study.cells):
+        note += " A survey's sample is one person's answer to one outcome."
+    if any("class_counts" not in cell.first for cell in study.cells):
+        note += " A gap is a count that the run did not store."
+    is_repeated = any(len(cell.runs) > 1 for cell in study.cells)
+    yield Table(
+        "flow",
+        "Participant flow",
+        note,
+        ["Data", "Outcome", "Who", *_SIDES.values(), _EVER],
+        flow,
+        csv_only=set() if is_repeated else {_EVER},
+        grouped=2,
+    )
+    if left_out:
+        headings = ["Data", "Cause", "Count"]
+        note = "Dropped before training, and not counted above."
+        yield Table("left-out", "Left out", note, headings, left_out, grouped=1)
+
+
+def _alike(study: StudyResults) -> Iterator[tuple[str, list[Cell]]]:
+    """Cells that share their people, under the data's name; with a run's, where names repeat."""
+    groups: dict[Any, list[Cell]] = {}
+    for cell in study.cells:
+        key = (cell.data, cell.config["data"].get("train_samples"))
+        groups.setdefault(key, []).append(cell)
+    names = [study.cohort(cells[0]).name for cells in groups.values()]
+    for name, cells in zip(names, groups.values(), strict=True):
+        yield name if names.count(name) == 1 else f"{name}, as in {cells[0].label}", cells
+
+
+def _flow_rows(cells: Sequence[Cell]) -> Iterator[list[str]]:
+    results = [run.result for cell in cells for run in cell.runs]
+    # Cells share their people at a seed and fold, so one stands for all.
+    seeds = {(at, frozenset(seed.folds)): seed for cell in cells for at, seed in cell.seeds.items()}
+    tested = concatenate(predictions for seed in seeds.values() for predictions in seed.predictions)
+    totals = [_range([result["counts"].get(side) for result in results]) for side in _SIDES]
+    ever = sum(predictions.count_people() for predictions in tested)
+    who = "all samples" if cells[0].metric == "anls" else "everybody"
+    yield ["", who, *totals, f"{ever:,}" if tested else NOTHING]
+    for predictions in tested:
+        if any(predictions.outcome in cell.withheld["outcome"] for cell in cells):
+            yield [predictions.outcome, "each class", *[WITHHELD] * (len(_SIDES) + 1)]
+            continue
+        for number, name in enumerate(predictions.classes):
+            own = predictions.take(predictions.columns["truth"] == number)
+            counts = [_class_counts(cells, predictions.outcome, side, name) for side in _SIDES]
+            who = f"{name} (at risk)" if name in predictions.at_risk else name
+            yield [predictions.outcome, who, *counts, f"{own.count_people():,}"]
+
+
+def _class_counts(cells: Sequence[Cell], outcome: str, side: str, name: str) -> str:
+    counts = []
+    for cell in cells:
+        mechanism = (cell.first["privacy"] or {}).get("mechanism")
+        if side == "train" and outcome and cell.trust and mechanism != "dp-sgd":
+            continue  # Its training answers are randomised or synthetic, and so are their counts.
+        for run in cell.runs:
+            stored = (run.result.get("class_counts") or {}).get(outcome or LABEL) or {}
+            counts.append((stored.get(side) or {}).get(name))
+    if side == "test" and not any(counts):
+        for cell in cells:
+            own = [
+                predictions for predictions in cell.predictions if predictions.outcome == outcome
+            ]
+            counts += [
+                one.count_people(np.isin(one.columns["truth"], one.numbers([name]))) for one in own
+            ]
+    if not counts:
+        return WITHHELD
+    return _range(counts)
+
+
+def _left_out_rows(cells: Sequence[Cell]) -> Iterator[list[str]]:
+    dropped = [run.result["data"].get("dropped", {}) for cell in cells for run in cell.runs]
+    for cause in dict.fromkeys(cause for own in dropped for cause in own):
+        yield [cause, _range([own.get(cause, 0) for own in dropped])]
+
+
+def _range(counts: Sequence[int | None]) -> str:
+    known = [count for count in counts if count is not None]
+    if not known:
+        return NOTHING
+    if min(known) == max(known):
+        return f"{known[0]:,}"
+    return f"{min(known):,} to {max(known):,}"

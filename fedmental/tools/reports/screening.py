@@ -1,0 +1,176 @@
+"""The report's section on who was found and who was missed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from fedmental.metrics.decision import Array
+from fedmental.metrics.groups import effective_people, wilson_interval
+from fedmental.metrics.predictions import Predictions, Target, concatenate, pool_shared
+from fedmental.metrics.ranking import curve_areas
+from fedmental.tools.reports.cells import Cell, Cohort, StudyResults
+from fedmental.tools.reports.files import Table
+from fedmental.tools.reports.formatting import NOTHING, with_span
+from fedmental.tools.reports.intervals import Interval, binned_calibration
+from fedmental.tools.reports.score_tables import marked_label
+
+
+@dataclass(frozen=True)
+class Share:
+    """A proportion, as a mean over seeds, with its 95% interval."""
+
+    value: float
+    interval: Interval
+
+
+@dataclass(frozen=True)
+class Screening:
+    """Sensitivity, specificity and precision. Each is None if its denominator has nobody."""
+
+    sensitivity: Share | None
+    specificity: Share | None
+    precision: Share | None
+
+
+def screening(cell: Cell, target: Target, cohort: Cohort) -> Screening:
+    """Compute a setting's sensitivity, specificity and precision for one target."""
+    seeds = cell.predictions_on(target)
+    people = [cohort.bootstrap.places(predictions) for predictions in seeds]
+    is_case = [predictions.is_case(target) for predictions in seeds]
+    is_flagged = [predictions.is_flagged(target) for predictions in seeds]
+    return Screening(
+        sensitivity=_share(is_flagged, is_case, people),
+        specificity=_share([~one for one in is_flagged], [~one for one in is_case], people),
+        precision=_share(is_case, is_flagged, people),
+    )
+
+
+def _share(hits: list[Array], among: list[Array], people: list[Array]) -> Share | None:
+    seeds = [at for at, rows in enumerate(among) if rows.any()]
+    if not seeds:
+        return None
+    value = fmean(hits[at][among[at]].mean() for at in seeds)
+    worth = effective_people([people[at][among[at]] for at in seeds])
+    return Share(value, wilson_interval(value, worth))
+
+
+def ranked_seeds(cell: Cell, target: Target) -> list[Predictions]:
+    """Return the seeds' predictions that have probabilities, and both cases and others."""
+    scored = [
+        predictions for predictions in cell.predictions_on(target) if predictions.has_probabilities
+    ]
+    return [
+        predictions
+        for predictions in scored
+        if 0 < predictions.is_case(target).sum() < len(predictions)
+    ]
+
+
+def auroc(cell: Cell, target: Target) -> float | None:
+    """Return a setting's AUROC for one target, as a mean over seeds."""
+    seeds = ranked_seeds(cell, target)
+    values = [curve_areas(one.is_case(target), one.risk(target))[0] for one in seeds]
+    return fmean(values) if values else None
+
+
+def calibration_error(cell: Cell) -> float | None:
+    """Return a setting's expected calibration error, as a mean over seeds and outcomes.
+
+    The people of a shared outcome are pooled. Seeds are not, since their errors would cancel.
+    """
+    errors = []
+    for predictions in (
+        one for seed in cell.seeds.values() for one in pool_shared(seed.predictions)
+    ):
+        columns = predictions.columns
+        if predictions.has_probabilities:
+            pairs = [
+                (predictions.risk(one), predictions.is_case(one)) for one in predictions.targets
+            ]
+            errors.append(fmean(binned_calibration(*pair).error for pair in pairs))
+        elif "probability" in columns:  # Format 1 stored only that of the answer.
+            is_right = columns["truth"] == columns["prediction"]
+            errors.append(binned_calibration(columns["probability"], is_right).error)
+    return fmean(errors) if errors else None
+
+
+def screening_tables(study: StudyResults) -> Iterator[Table]:
+    """Tabulate sensitivity, specificity, precision and AUROC for each target and setting."""
+    rows = []
+    for cohort in study.cohorts:
+        for target in dict.fromkeys(one for cell in cohort.cells for one in cell.targets):
+            cells = [cell for cell in cohort.cells if target in cell.targets]
+            rows += [_screening_row(cell, target, cohort) for cell in cells]
+    if not rows:
+        return
+    note = (
+        "At each run's own operating point, with 95% intervals: Wilson's for the shares, and a "
+        "bootstrap over people for AUROC. Sensitivity is the share of cases who were flagged, "
+        "specificity the share of the others who were not, and precision the share of the "
+        "flagged who were cases."
+    )
+    if any(len(cell.seeds) > 1 for cell in study.cells):
+        note += " All are means over seeds, and a person whom several seeds test counts once."
+    headings = ["Screening for", "Run", "Cases", "Sensitivity", "Specificity", "Precision", "AUROC"]
+    yield Table("screening", "Sensitivity and specificity", note, headings, rows, grouped=1)
+
+
+def _screening_row(cell: Cell, target: Target, cohort: Cohort) -> list[str]:
+    seeds = cell.predictions_on(target)
+    cases = fmean(one.count_people(one.is_case(target)) for one in seeds)
+    found = screening(cell, target, cohort)
+    return [
+        target.name,
+        marked_label(cell),
+        f"{_count(cases)} of {_count(fmean(one.count_people() for one in seeds))}",
+        *map(_shown, (found.sensitivity, found.specificity, found.precision)),
+        with_span(auroc(cell, target), cohort.interval(cell, target)),
+    ]
+
+
+def _shown(share: Share | None) -> str:
+    return with_span(share.value, share.interval) if share else NOTHING
+
+
+def _count(people: float) -> str:
+    """A mean over seeds need not be whole."""
+    return f"{people:,.1f}".removesuffix(".0")
+
+
+def confusion_tables(study: StudyResults) -> Iterator[Table]:
+    """Tabulate the confusion matrices, in one table for each set of classes."""
+    rows_of: dict[tuple[str, ...], list[list[str]]] = {}
+    for cell in study.cells:
+        for predictions in concatenate(map(_weighted_by_person, cell.predictions)):
+            if predictions.outcome not in cell.withheld["outcome"]:
+                rows_of.setdefault(predictions.classes, []).extend(
+                    _confusion_rows(cell, predictions)
+                )
+    has_seeds = any(len(cell.seeds) > 1 for cell in study.cells)
+    note = "Test people, as means over seeds." if has_seeds else "Test people."
+    for at, (classes, rows) in enumerate(rows_of.items(), 1):
+        answered = [f"Answered {name}" for name in classes]
+        yield Table(
+            "confusion" if at == 1 else f"confusion-{at}",
+            "Confusion matrix" + (f": {', '.join(classes)}" if len(rows_of) > 1 else ""),
+            f"{note} A row is a true class, and a column what the model answered.",
+            ["Run", "Outcome", "Truth", *answered, "No allowed answer"],
+            rows,
+            csv_only={"No allowed answer"} if all(row[-1] == "0" for row in rows) else set(),
+            grouped=2,
+        )
+
+
+def _weighted_by_person(predictions: Predictions) -> Predictions:
+    """Share each person out over their rows."""
+    _, person, rows = np.unique(predictions.people, return_inverse=True, return_counts=True)
+    return predictions.with_columns(weight=1 / rows[person])
+
+
+def _confusion_rows(cell: Cell, predictions: Predictions) -> Iterator[list[str]]:
+    matrix = predictions.matrix / len(cell.seeds)
+    for truth, counts in zip(predictions.classes, matrix, strict=True):
+        if counts.any():
+            yield [cell.label, predictions.outcome, truth, *map(_count, counts)]
