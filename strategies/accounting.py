@@ -225,3 +225,16 @@ def calibrate(
         if low < -math.log(_LARGEST_MULTIPLIER):
             raise ValueError(f"delta {delta} is so large that it allows no noise at all")
     return math.exp(brentq(excess, low, high, xtol=1e-5))
+
+
+def against_one_site(record: dict[str, Any]) -> dict[str, Any]:
+    """Restate a distributed run's record for a reader who knows one node's share of the noise."""
+    honest = record["honest_nodes"]
+    share = (honest - 1) / honest
+    ledger = Ledger([SkellamRelease(**one).with_share(share) for one in record["releases"]])
+    return record | {
+        "epsilon": ledger.epsilon(record["delta"]),
+        "epsilon_replace": ledger.epsilon_replace(record["delta"]),
+        "honest_nodes": honest - 1,
+        **ledger.state_dict(),
+    }

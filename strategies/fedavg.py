@@ -223,12 +223,7 @@ class FedAvg(Strategy):
         self.client_updates = state["client_updates"]
         self.failed_updates = state["failed_updates"]
         self.seen = state["seen"].copy()
-        whole_model = sum(array.nbytes for array in self.weights)
-        counted = [
-            self.client_updates * whole_model,
-            (self.client_updates + self.failed_updates) * whole_model,
-        ]
-        self.bytes_up, self.bytes_down = state.get("bytes", counted)  # Format 1 stored none.
+        self.bytes_up, self.bytes_down = state["bytes"]
         if self.plan:
             self.plan = self.plan.restored(state["plan"])
             self._sampler = self.plan.sampler

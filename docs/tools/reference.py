@@ -22,6 +22,7 @@ import strategies
 from fedmental.cli.commands import COMMANDS, dispatch
 from fedmental.config.files import shipped_configs
 from fedmental.config.parsing import SECTIONS
+from fedmental.config.settings import FOR_STORED_MODELS
 
 FOLDER = Path(__file__).parents[1] / "reference"
 _GENERATED = "`make docs` writes this page from the code."
@@ -79,6 +80,7 @@ def _options() -> Iterator[str]:
         rows = (
             f"| `--{section}.{one.name}` | `{_default(one)}` | {meanings[one.name]} |"
             for one in fields(settings)
+            if one.name not in FOR_STORED_MODELS
         )
         yield "\n".join(["| Option | Default | Meaning |", "|---|---|---|", *rows])
     yield "## Shipped configs"

@@ -9,6 +9,7 @@ from fedmental.cli.arguments import Parser, values_joined
 from fedmental.cli.printing import print_answer_weights, print_scores
 from fedmental.config.files import config_chain
 from fedmental.config.parsing import add_run_options, dump_config, load_config
+from fedmental.config.settings import FOR_STORED_MODELS
 from fedmental.errors import InputError, TrainingError
 from fedmental.tools.reports.audit_findings import audit_summary
 from fedmental.tools.reports.comparison import find_runs
@@ -56,7 +57,7 @@ def run(arguments: list[str]) -> None:
             "--strategy.ARGUMENT set their arguments. List those with "
             "`fedmental run CONFIG --model.help CLASS`.",
         )
-        add_run_options(parser)
+        add_run_options(parser, FOR_STORED_MODELS)
     parser.add_argument("config", metavar="CONFIG", help="a YAML file, or a name: posts/fedavg")
     parser.add_argument("--out", metavar="DIR", help="a new folder (default: under runs/)")
     parser.add_argument("--resume", action="store_true", help="go on with the run in --out")

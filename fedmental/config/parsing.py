@@ -9,7 +9,7 @@ from dataclasses import asdict, fields
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import yaml
 from jsonargparse import SUPPRESS, ArgumentError, ArgumentParser, Namespace
@@ -21,8 +21,14 @@ from fedmental.config.classes import (
     explain_refusal,
     left_to_the_data,
 )
-from fedmental.config.files import check_options, config_chain, given_options, schemas_in
-from fedmental.config.old_formats import file_arguments, with_recipe
+from fedmental.config.files import (
+    check_options,
+    config_chain,
+    given_options,
+    schemas_in,
+    shipped_configs,
+)
+from fedmental.config.migration import migrated_chain
 from fedmental.config.sections import DecisionSettings, SiteSettings, class_path_of
 from fedmental.config.settings import Component, Config, PathLike, as_list
 from fedmental.errors import InputError
@@ -31,6 +37,8 @@ Overrides = Mapping[str, Any] | Sequence[str]
 
 # Each names a model on Hugging Face, or a folder.
 MODEL_OPTIONS = [("features", "encoder"), ("prompts", "model"), ("prompts", "tokenizer")]
+
+_CLOSED_FORM_OPTIONS = {"strategy.estimator", "strategy.first_share", "strategy.ridge"}
 
 SECTIONS = {
     "data": settings.DataSettings,
@@ -58,8 +66,10 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
     name, files = config_chain(config)
     given = as_arguments(overrides)
     check_options(given)
-    files = with_recipe(config, files, given)
-    arguments = [*file_arguments(files, given), f"--name={name}", *given]
+    if "format" in given_options((), given):
+        raise InputError("--format: is no option. CHANGELOG.md says how to repeat an earlier run.")
+    files = _for_local_trust(files, given)
+    arguments = [*(f"--config={one}" for one in migrated_chain(files)), f"--name={name}", *given]
     values = _parse(config, arguments, left_to_the_data(files, given))
     _check_blanks(config, values)
     values["privacy"]["noise"] = _noise(files, given)
@@ -79,12 +89,27 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
             values[section][key] = _absolute_if(Path.is_dir, model)
     try:
         return Config(
-            **{key: values[key] for key in ("format", "name", "setting", "seed", "supply")},
+            **{key: values[key] for key in ("name", "setting", "seed", "supply")},
             **{key: _component(key, values[key]) for key in ("model", "strategy")},
             **{key: _section(key, values[key]) for key in SECTIONS},
         )
     except InputError as error:
         raise InputError(f"{config}: {error}") from error
+
+
+def _for_local_trust(files: list[Path], given: Sequence[str]) -> list[Path]:
+    """Replace `posts/dp` with its closed form under local trust, where only two rounds work."""
+    if (private := shipped_configs()["posts/dp"]) not in files:
+        return files
+    later = files[files.index(private) + 1 :]
+    options = given_options(later, given)
+    strategy, model = (str(options.get(key)).rpartition(".")[2] for key in ("strategy", "model"))
+    if options.get("privacy.trust") == "local" and strategy != "CentredLogistic":
+        return config_chain("posts/dp-closed-form")[1] + later
+    is_closed_form = strategy == "ClosedForm" or model == "MarkerClassifier"
+    if is_closed_form or options.keys() & _CLOSED_FORM_OPTIONS:
+        raise InputError("posts/dp: these options are the closed form's. Run posts/dp-closed-form.")
+    return files
 
 
 def _noise(files: Sequence[Path], given: Sequence[str]) -> str:
@@ -106,9 +131,7 @@ def _noise(files: Sequence[Path], given: Sequence[str]) -> str:
 
 def _check_blanks(config: PathLike, values: dict[str, Any]) -> None:
     """Raise InputError for an option that is blank or null, and needs a value."""
-    blank = [
-        key for key in ("format", "setting", "seed", "supply", *SECTIONS) if values[key] is None
-    ]
+    blank = [key for key in ("setting", "seed", "supply", *SECTIONS) if values[key] is None]
     blank += [
         f"{section}.{one.name}"
         for section, settings_class in SECTIONS.items()
@@ -129,13 +152,20 @@ def parse_config(text: str) -> Config:
 
 def dump_config(config: Config) -> str:
     """Return the resolved config as YAML. Running that file repeats the run."""
-    return yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
+    return yaml.safe_dump(
+        {"format": settings.CONFIG_FORMAT} | asdict(config), sort_keys=False, allow_unicode=True
+    )
 
 
-def changed_options(first: Config, second: Config) -> list[str]:
-    """List the options whose values differ between two configs."""
-    before, after = (dict(_options(asdict(one))) for one in (first, second))
-    return sorted(name for name in before | after if before.get(name) != after.get(name))
+def changed_options(stored: Config, given: Config) -> list[str]:
+    """List the options by which `given` is another run than `stored`."""
+    before, after = (dict(_options(asdict(one))) for one in (stored, given))
+    # A run that was never asked about recurring ids took them as different people.
+    if before["--data.same_people"] is None and after["--data.same_people"] is False:
+        after["--data.same_people"] = None
+    changed = (name for name in before | after if before.get(name) != after.get(name))
+    incidental = ("--name", "--wandb.", "--trainer.device", "--trainer.processes")
+    return sorted(name for name in changed if not name.startswith(incidental))
 
 
 def _options(values: dict[str, Any], prefix: str = "--") -> Iterator[tuple[str, Any]]:
@@ -160,7 +190,7 @@ def _as_text(value: Any) -> str:
 
 
 def add_run_options(parser: ArgumentParser, skipped: Sequence[str] = ()) -> None:
-    """Add the options that need no slow import, except the trainer's that are `skipped`."""
+    """Add the options that need no slow import, except the `skipped` ones."""
     parser.add_argument("--name", type=str, help="What reports call the run.")
     parser.add_argument(
         "--setting",
@@ -176,8 +206,7 @@ def add_run_options(parser: ArgumentParser, skipped: Sequence[str] = ()) -> None
         help="Model arguments that the data gives under other names: '{width: num_features}'.",
     )
     for section, settings_class in SECTIONS.items():
-        skip = set(skipped) if section == "trainer" else None
-        parser.add_class_arguments(settings_class, section, skip=skip)
+        parser.add_class_arguments(settings_class, section, skip=set(skipped))
 
 
 @cache  # Building one takes as long as training a small model.
@@ -186,9 +215,7 @@ def _config_parser(skipped: frozenset[str], stock: bool) -> ArgumentParser:
     parser = ArgumentParser(prog="fedmental run CONFIG", exit_on_error=False, allow_abbrev=False)
     parser.add_argument("--config", action="config", help=SUPPRESS)
     parser.add_argument("--base", type=str, help=SUPPRESS)
-    parser.add_argument(
-        "--format", type=Literal[1, 2, 3, 4], default=settings.CONFIG_FORMAT, help=SUPPRESS
-    )
+    parser.add_argument("--format", type=int, help=SUPPRESS)
     add_run_options(parser, PLUGIN_LISTS)
     add_class_options(parser, set(skipped), stock)
     return parser

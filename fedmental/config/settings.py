@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -33,6 +33,8 @@ _NO_PRIVACY = "fedmental.privacy.mechanism.NoPrivacy"
 
 CONFIG_FORMAT = 4
 KNOWN_FORMATS = (1, 2, 3, 4)
+FOR_STORED_MODELS = ("characters", "share_items", "global_attention")
+"""Options that the weights of earlier releases need, and that the help leaves out."""
 DEVICE_PATTERN = r"cpu|cuda(:[0-9]{1,3})?"
 
 # Logged values with these words are better when lower.
@@ -91,8 +93,6 @@ class DataSettings:
             declare them, since a list that is read from the data can give someone away.
         same_people: Whether an id that recurs in several files or sites, or a row that a copied
             file repeats, is one person. Such files stop a command until you say.
-        count_everybody: Unlabelled and invalid people stay in a private run's count and send
-            zero, so that the number of people tells nothing about them.
     """
 
     path: list[str] | str | None = None
@@ -130,7 +130,6 @@ class DataSettings:
     conflicting_labels: Literal["error", "drop"] = "error"
     labels: list[str | int] | str | None = None
     same_people: bool | None = None
-    count_everybody: bool = True
 
     def __post_init__(self) -> None:
         counts = ("train_samples", "validation_samples", "test_samples", "synthetic_users")
@@ -204,6 +203,7 @@ class FeatureSettings:
         common_weight: What a common English word, such as "the", counts for beside others. The
             list is public, and stands in for IDF.
         phrase_weight: What an n-gram of several words counts for beside a word.
+        global_attention: A Longformer's first token attends to all the others.
     """
 
     kind: FeatureKind = "ngrams"
@@ -226,6 +226,7 @@ class FeatureSettings:
     characters: bool = True
     common_weight: float = 1.0
     phrase_weight: float = 1.0
+    global_attention: bool = True
 
     def __post_init__(self) -> None:
         require_positive(
@@ -402,7 +403,6 @@ class WandbSettings:
 class Config:
     """Everything that decides a run."""
 
-    format: int
     name: str
     setting: Setting
     seed: int
@@ -427,11 +427,6 @@ class Config:
     def task(self) -> Literal["posts", "surveys"]:
         """The kind of data, which follows from the kind of features."""
         return "surveys" if self.features.kind in ("prompts", "columns", "answers") else "posts"
-
-    @property
-    def has_probabilities(self) -> bool:
-        """Whether answers have probabilities. Before format 3, a language model's had none."""
-        return self.features.kind != "prompts" or self.format >= 3
 
     @cached_property
     def mechanism(self) -> "Mechanism":
@@ -479,11 +474,6 @@ class Config:
         """Whether secure aggregation hides each node's sum from the server."""
         return self.aggregation.secure or self.privacy.trust == "distributed"
 
-    def on_hardware_of(self, other: "Config") -> "Config":
-        """Return this config with another's device and processes, which do not define a run."""
-        device, processes = other.trainer.device, other.trainer.processes
-        return replace(self, trainer=replace(self.trainer, device=device, processes=processes))
-
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**32, "seed", self.seed, "between 0 and 4294967295")
         self.data.check_suits(self.task)
@@ -530,9 +520,6 @@ class Config:
         own_rule = self.federation.client_rule
         rule = "left out unless the setting is federated"
         require(setting == "federated" or not own_rule, "federation.client_rule", own_rule, rule)
-        rule = "a score of generated answers, which have no probabilities to rank by"
-        is_ranked = monitor in ("auroc", "auprc")
-        require(self.has_probabilities or not is_ranked, "stopping.monitor", monitor, rule)
         is_unscored = monitor == "loss" if prompted else (self.task, monitor) == ("posts", "anls")
         require(not is_unscored, "stopping.monitor", monitor, f"a score of {self.task}")
 

@@ -102,7 +102,7 @@ def predict_outcomes(
     if isinstance(inputs, Columns):
         return list(_classified(model, inputs, config, decisions or {}, shared, labelled))
     texts = generate_answers(model, inputs, config)
-    is_scored = config.has_probabilities and hasattr(model, "answer_logits")
+    is_scored = hasattr(model, "answer_logits")
     logits = outcome_logits(model, inputs, config) if is_scored else []
     rows_of: dict[Topic, list[int]] = {}
     for row, sample in enumerate(inputs.samples):

@@ -61,18 +61,6 @@ def privacy_warnings(config: Config, surveys: Surveys | None = None) -> list[str
     if config.privacy.epsilon is None:
         return []
     warnings = partition_caveats(config, surveys)
-    drops_people = not config.data.count_everybody
-    if drops_people and config.data.exclude_labels:
-        warnings.append(
-            "The number of people is public, so it tells how many --data.exclude_labels left out."
-        )
-    if drops_people and config.data.remove_disclosures:
-        warnings.append(
-            "The number of people is public, so it tells how many had no post left after "
-            "--data.remove_disclosures."
-        )
-    if drops_people and config.data.conflicting_labels == "drop":
-        warnings.append("The number of people is public, so it tells how many had two labels.")
     if config.mechanism.draws_respondents and config.setting == "split":
         warnings.append(SCORED_ACROSS_THE_CUT)
     if config.privacy.noise == "seeded":

@@ -15,7 +15,6 @@ from fedmental.privacy.caveats import conditions, meaning
 from fedmental.privacy.mechanism import Mechanism, Record
 from fedmental.privacy.planning import Counting, privacy_plan, replaced_without_sampling
 from strategies import DistributedPlan, FedAvg, PrivacyPlan
-from strategies.accounting import Ledger, SkellamRelease
 
 
 class NoisedUpdates(Mechanism):
@@ -106,19 +105,6 @@ class NoisedUpdates(Mechanism):
         if slack >= 1:
             return unknown
         return f"{unknown} In any case, {2 * epsilon:.4g} holds with a delta of about {slack:.2g}."
-
-
-def against_one_site(record: Record) -> Record:
-    """Restate a distributed run's record for a reader who knows one node's share of the noise."""
-    honest = record["honest_nodes"]
-    share = (honest - 1) / honest
-    ledger = Ledger([SkellamRelease(**one).with_share(share) for one in record["releases"]])
-    return record | {
-        "epsilon": ledger.epsilon(record["delta"]),
-        "epsilon_replace": ledger.epsilon_replace(record["delta"]),
-        "honest_nodes": honest - 1,
-        **ledger.state_dict(),
-    }
 
 
 def _nodes_record(plan: DistributedPlan) -> Record:

@@ -32,7 +32,7 @@ UNDECLARED = {
     "sites": "Its noise depends on the number of sites, which is read from the data. Give "
     "--sites.names with every site that the column may hold.",
     "people": "Its number of people leaves out those who were unlabelled or invalid, and so tells "
-    "how many there were. Give --data.count_everybody true.",
+    "how many there were. Train it again.",
 }
 """Why each kind of fact is not public, and how to declare it."""
 
@@ -74,16 +74,12 @@ class PublicFacts:
             everybody = (*records.users, *records.silent)
             unit: Unit = "row" if any(user.row for user in everybody) else "user"
             facts = cls(unit, len(everybody), records.classes, records.at_risk)
-            lacks = {"labels": not records.labels_declared, "people": bool(records.silent)}
+            lacks = {"labels": not records.labels_declared}
         else:
             surveys = records.surveys
             unit = "row" if any(map(_has_only_rows, surveys)) else "respondent"
             facts = cls(unit, schemas=[survey.schema for survey in surveys])
-            lacks = {
-                "schemas": not all(survey.schema.public for survey in surveys),
-                "people": any(survey.silent for survey in surveys),
-            }
-        lacks["people"] &= not config.data.count_everybody
+            lacks = {"schemas": not all(survey.schema.public for survey in surveys)}
         lacks["sites"] = _counts_sites(config)
         if records.synthetic:
             return facts

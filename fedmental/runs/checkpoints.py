@@ -24,13 +24,14 @@ from fedmental.runs.folder import (
     read_json,
     write_json,
 )
+from fedmental.runs.migration import migrated_checkpoint
 from fedmental.system.cache import replacing
 
 
 class Checkpoints:
     """Saves a run's state after each step. `stored` is that of an earlier start, if any."""
 
-    def __init__(self, folder: Path, fingerprint: str) -> None:
+    def __init__(self, folder: Path, fingerprint: str, is_private: bool) -> None:
         self._path = folder / CHECKPOINTS / "state.pt"
         self._head = {"format": RUN_FORMAT, "fingerprint": fingerprint}
         self._earlier, self._started, self.stored = 0.0, time.perf_counter(), None
@@ -40,6 +41,7 @@ class Checkpoints:
         state = load_checked(self._path)
         if state["format"] not in KNOWN_FORMATS:
             raise InputError(f"{self._path}: is of a later format. Upgrade FedMental.")
+        state = migrated_checkpoint(state, fingerprint, is_private)
         if state["fingerprint"] != fingerprint:
             raise InputError(
                 f"{folder}: its data, markers or schemas have changed since the run began. "

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedmental.config.old_formats import corrected_privacy
 from fedmental.config.settings import CONFIG_FORMAT, KNOWN_FORMATS, PathLike
 from fedmental.errors import InputError
 from fedmental.runs.checksums import checksum, file_checksum, verify
+from fedmental.runs.migration import migrated_audit, migrated_result
 from fedmental.system.cache import replacing
 
 RUN_FORMAT = CONFIG_FORMAT
@@ -110,7 +110,10 @@ class FinishedRun:
 
     def extra(self, name: str) -> Any:
         """Read `audit.json` or `explanation.json`. Returns None if the run lacks it."""
-        return read_json(self.folder / name) if (self.folder / name).exists() else None
+        if not (self.folder / name).exists():
+            return None
+        content = read_json(self.folder / name)
+        return migrated_audit(content) if name == AUDIT else content
 
     def history(self) -> dict[str, list[float]]:
         """Read the columns of `metrics.csv`. An empty cell becomes NaN."""
@@ -154,7 +157,7 @@ def _recorded(folder: Path) -> dict[str, str]:
 
 
 def read_run(folder: PathLike, reads_weights: bool = True) -> FinishedRun:
-    """Open a finished run, verify its files, and correct a privacy record of format 1."""
+    """Open a finished run, verify its files, and migrate its result."""
     path = Path(folder, RESULT)
     if not path.is_file():
         raise InputError(f"{folder}: has no {RESULT}. Give the folder of a finished run.")
@@ -167,9 +170,8 @@ def read_run(folder: PathLike, reads_weights: bool = True) -> FinishedRun:
         verify(Path(folder), read, CHECKSUMS, lambda name: name.endswith(removable))
     if not result.keys() >= _RESULT_KEYS:
         raise _damaged(path)
-    if result["format"] == 1 and result["privacy"]:
-        result["privacy"] = corrected_privacy(result["privacy"])
-    return FinishedRun(Path(folder), result)
+    folder = Path(folder)
+    return FinishedRun(folder, migrated_result(result, folder / CONFIG, schema_files(folder)))
 
 
 def read_predictions(folder: Path) -> list[dict[str, str]]:

@@ -57,7 +57,7 @@ def unshared_warnings(schemas: Sequence[Schema], config: Config) -> list[str]:
 
 
 def _carries(config: Config) -> bool:
-    return is_linear(config) and bool(config.features.encoder) and config.format >= 3
+    return is_linear(config) and bool(config.features.encoder)
 
 
 def _left_out(schemas: Sequence[Schema], config: Config) -> list[str]:

@@ -3,7 +3,6 @@
 import logging
 import shutil
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -100,7 +99,7 @@ def execute(
     with holding(folder):
         if not begun and (folder / CONFIG).exists():
             raise InputError(f"{folder}: another run has taken this folder. Change --out.")
-        checkpoints = Checkpoints(folder, task.fingerprint)
+        checkpoints = Checkpoints(folder, task.fingerprint, config.privacy.epsilon is not None)
         if (folder / RESULT).exists():
             return run_folder.read_run(folder).result
         _write_start(folder, config, draw)
@@ -154,11 +153,7 @@ def _begun_folder(out: PathLike | None, config: Config, resume: bool) -> Path | 
 
 
 def _check_resumable(folder: Path, config: Config) -> None:
-    stored = replace(load_config(folder / CONFIG), name=config.name, wandb=config.wandb)
-    stored = stored.on_hardware_of(config)
-    if stored.data.same_people is None and config.data.same_people is False:
-        stored = replace(stored, data=replace(stored.data, same_people=False))  # It began so.
-    if changed := changed_options(stored, config):
+    if changed := changed_options(load_config(folder / CONFIG), config):
         raise InputError(
             f"{folder}: was begun with another {', '.join(changed)}. Resume it with its own "
             f"{CONFIG}, or change --out."

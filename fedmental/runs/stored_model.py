@@ -9,7 +9,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, load_model, save, save_file, save_model
 
-from fedmental.config.files import given_options
+from fedmental.config.migration import as_read_then
 from fedmental.config.parsing import Overrides, as_arguments, load_config
 from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
@@ -109,12 +109,8 @@ def stored_config(run: PathLike, overrides: Overrides = ()) -> Config:
 
     It uses the run's own copy of its markers, since the original file may have been edited.
     """
-    own: dict[str, object] = (
-        {"features.markers": path} if (path := Path(run, MARKERS)).is_file() else {}
-    )
-    stored = given_options([Path(run, CONFIG)], ()) if Path(run, CONFIG).is_file() else {}
-    if stored.get("format", 4) < 4 and not stored.get("data.same_people"):
-        own["data.same_people"] = False  # Before format 4, nobody was asked.
+    own = as_read_then(Path(run, CONFIG))
+    own |= {"features.markers": path} if (path := Path(run, MARKERS)).is_file() else {}
     config = load_config(Path(run, CONFIG), as_arguments(own) + as_arguments(overrides))
     check_device(config.trainer)
     return config

@@ -71,11 +71,6 @@ def check_targets(classes: Classes, validation: Sequence[Sample], config: Config
     settings = config.decision
     if not settings.target:
         return
-    if not config.has_probabilities:
-        raise InputError(
-            f"--decision.{settings.target}: before format 3, a language model has no threshold to "
-            "move. Give --format 3."
-        )
     if not any(one.topic.at_risk for one in validation):
         raise InputError(
             f"--decision.{settings.target}: needs an outcome with two answers. Choose one with "

@@ -87,7 +87,7 @@ class SurveysTask:
         self.facts = PublicFacts.of_data(self.surveys, config)
         self.privacy_warnings = privacy_warnings(config, self.surveys)
         self.fingerprint = self.surveys.checksum + "".join(map(dump_document, self._schemas))
-        if config.data.count_everybody and any(one.silent for one in self.surveys.surveys):
+        if any(one.silent for one in self.surveys.surveys):
             self.fingerprint += f" of {len(self.split.people)}"
         self._classes = Classes.of(self._schemas, config)
         self._shared = shared_outcomes(self._schemas)
@@ -169,9 +169,7 @@ class SurveysTask:
     def decide(self) -> dict[str, Decision]:
         """Fit each outcome's calibration and operating point on validation people."""
         judges = self.validation if len(self.validation) else self.train  # At a tiny site.
-        if not (
-            self.config.has_probabilities and isinstance(judges, Columns | Prompts) and len(judges)
-        ):
+        if not (isinstance(judges, Columns | Prompts) and len(judges)):
             return {}
         counts = self.class_counts or []
         return decide_outcomes(self.model, judges, self._classes, counts, self.config)

@@ -13,7 +13,6 @@ from fedmental.config.classes import supplied_to, unset_arguments
 from fedmental.config.settings import Component, Config
 from fedmental.errors import InputError
 from fedmental.privacy.activation_noise import protect_activations
-from fedmental.training.old_formats import keep_attention
 from lightning_modules import SplitLanguageModel
 from lightning_modules.pretrained import PretrainedError
 from strategies import FedAvg, Rule
@@ -75,7 +74,8 @@ def build_model(config: Config, offered: Mapping[str, Any]) -> LightningModule:
     model = _build("model", config.model, supplied_to(model_class, config, offered), offered)
     materialise(model, offered)
     make_dense(model, config)
-    keep_attention(model, config)
+    for part in () if config.features.global_attention else model.modules():
+        vars(part)["uses_global_attention"] = False
     if config.setting != "prompted" and not any(w.requires_grad for w in model.parameters()):
         raise InputError(f"{config.model.class_path}: has no trainable weights. Unfreeze some.")
     if config.task == "surveys":

@@ -26,7 +26,6 @@ from fedmental.system.hardware import autocast
 from fedmental.system.patching import overriding
 from fedmental.training.class_weights import acting_weights
 from fedmental.training.epochs import Epochs, Session
-from fedmental.training.old_formats import seeds_each_user
 from fedmental.training.state import Snapshot, overwrite, snapshot, trainable
 from fedmental.training.trainers import ignore, loss_of, step_options, without_batches
 from strategies import PrivacyPlan
@@ -118,11 +117,9 @@ def _user_gradients(
     pristine = Snapshot(model, private=True)
     pristine.restore()  # This also gives the instance its own copy of its class's containers.
     seed = training_seed(config)
-    own_seeds = seeds_each_user(config)
     for user in users:
-        if own_seeds:
-            own = derived_seed(seed, Purpose.TRAINING, step, examples.seed_key(user))
-            pristine.seed(own, config.trainer.device)
+        own = derived_seed(seed, Purpose.TRAINING, step, examples.seed_key(user))
+        pristine.seed(own, config.trainer.device)
         model.zero_grad()
         with overriding(model, log=ignore, log_dict=ignore):  # A user's loss reaches no logger.
             for batch in examples.local_batches(user, seed):  # One, or none.
@@ -132,8 +129,7 @@ def _user_gradients(
         overwrite(weights, start)
         yield gradients
     # Or the last user's draws would decide whatever is drawn next.
-    if own_seeds:
-        pristine.seed(derived_seed(seed, Purpose.TRAINING, step), config.trainer.device)
+    pristine.seed(derived_seed(seed, Purpose.TRAINING, step), config.trainer.device)
 
 
 def _backpropagate(model: LightningModule, batch: Any, config: Config, weights: Context) -> None:

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 def _sites_correct_for_noise(config: Config) -> bool:
     """Whether sites will correct the joint model for its noise, which must then be even."""
-    return config.sites.model == "personal" and config.noises_training and config.format >= 3
+    return config.sites.model == "personal" and config.noises_training
 
 
 class Fit:

@@ -8,7 +8,6 @@ import torch
 
 from fedmental.config.settings import StoppingSettings
 from fedmental.errors import InputError
-from fedmental.training.old_formats import upgrade_checkpoint
 from fedmental.training.state import overwrite, snapshot, trainable
 from lightning_modules.traits import traits_of
 
@@ -108,16 +107,21 @@ class Monitor:
 
     def load_state_dict(self, state: State) -> None:
         """Resume from a checkpoint: load its weights, and record its rows again."""
-        state = upgrade_checkpoint(state, self._model, self._changing())
         self.rows = state["rows"]
         self.settled = state["settled"]
         self.resumed = state["training"]
         self._best_merit, self.best_step, self.best_scores, best = state["best"]
-        overwrite(self._changing(), best)
+        self._load(best)
         self._best_state = snapshot(self._changing())
-        overwrite(self._changing(), state["latest"])
+        self._load(state["latest"])
         for step, row in enumerate(self.rows, 1):
             self._record(step, row)
+
+    def _load(self, values: list[torch.Tensor]) -> None:
+        """Put a checkpoint's tensors in the model. One without the frozen weights leaves them."""
+        is_whole = len(values) == len(self._changing())
+        unfrozen = [*trainable(self._model), *self._model.buffers()]
+        overwrite(self._changing() if is_whole else unfrozen, values)
 
     def _merit(self, step: int, row: Row) -> float:
         """Return the monitored value, signed so that higher is better."""

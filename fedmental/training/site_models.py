@@ -267,7 +267,7 @@ def adapt(site: Task, from_joint: bool, folder: Path, noise: float = 0.0) -> flo
 
 def _solver(site: Task, noise: float) -> Callable[..., tuple[Array, float]]:
     sizes = site.model_arguments.get("answer_groups")
-    if sizes and site.config.format >= 3:
+    if sizes:
         return partial(fit_answers, sizes=sizes, noise=noise)
     return fit_site
 

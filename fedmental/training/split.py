@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from lightning.pytorch.callbacks import LambdaCallback
 
 from fedmental.features.surveys import Shards, shuffled_batches
 from fedmental.privacy.activation_noise import noise_generator
 from fedmental.training.epochs import ByEpoch, Epochs, Session
-from fedmental.training.old_formats import split_resume_callbacks
 from fedmental.training.task import FitResult
 from lightning_modules import SplitLanguageModel
 
@@ -68,5 +68,11 @@ def train_split(session: Session, shards: Shards) -> FitResult:
         for boundary, own in zip(boundaries, counts, strict=True):
             boundary.bytes_up, boundary.bytes_down = own
     turns = Turns(shards, config.federation.local_epochs, config.seed, epochs)
-    epochs.fit(config.federation.rounds, turns, split_resume_callbacks(resumed))
+    callbacks = []
+    if state := resumed.get("optimiser"):  # The checkpoint has the trunk's optimiser alone.
+        load = LambdaCallback(
+            on_train_start=lambda own, _: own.optimizers[0].load_state_dict(state)
+        )
+        callbacks.append(load)
+    epochs.fit(config.federation.rounds, turns, callbacks)
     return FitResult(client_updates=session.monitor.steps * len(shards))

@@ -59,7 +59,7 @@ def split_users(
     filled in. Silent users take their places like anyone else, so that they move nobody. They stay
     in `train` alone.
     """
-    if settings.count_everybody and settings.partition == "keyed":
+    if settings.partition == "keyed":
         corpus = replace(corpus, users=corpus.users + corpus.silent)
     partition = _keyed_split if settings.partition == "keyed" else _stratified_split
     users = with_sites(corpus, sites, seed)

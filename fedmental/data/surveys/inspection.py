@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from fedmental.config.settings import DataSettings
@@ -20,8 +19,9 @@ def summarise_surveys(settings: DataSettings) -> dict[str, Any]:
     `respondents` and `outcomes` count people. One whose answer changed counts for each answer.
     """
     loaded = load_surveys(settings)
-    answering = replace(settings, count_everybody=False)
-    loaded = loaded.copied(as_counted(survey, answering) for survey in loaded.surveys)
+    loaded = loaded.copied(
+        as_counted(survey, settings, with_silent=False) for survey in loaded.surveys
+    )
     sources = [_source(survey) for survey in loaded.surveys]
     return {
         **{

@@ -85,11 +85,11 @@ def load_respondents(settings: DataSettings) -> Surveys:
     return loaded.copied(as_counted(survey, settings) for survey in loaded.surveys)
 
 
-def as_counted(survey: Survey, settings: DataSettings) -> Survey:
-    """Apply `--data.count_everybody` and `--data.same_people` to one survey."""
+def as_counted(survey: Survey, settings: DataSettings, with_silent: bool = True) -> Survey:
+    """Apply `--data.same_people` to one survey, and add the people who gave no valid answer."""
     rows = survey.respondents
     is_keyed = survey.keeps_duplicates and settings.partition == "keyed"
-    if settings.count_everybody and is_keyed and not survey.keyed_by_answers:
+    if with_silent and is_keyed and not survey.keyed_by_answers:
         rows = [*rows, *survey.silent]
     if settings.same_people and not survey.schema.same_person:
         rows = [replace(one, person=f"id {one.id}") if has_id(one) else one for one in rows]

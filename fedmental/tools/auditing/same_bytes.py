@@ -123,9 +123,8 @@ def _posts_changes(
     person = copy.person(user, corpus)
     yield "another label", PostsChange(person, (_OWN_WORDS,), holders.most_common(1)[0][0])
     yield "a label of their own", PostsChange(person, level="own label")
-    if config.data.count_everybody:
-        yield "no label", PostsChange(person, level="")
-        yield "no posts", PostsChange(person, posts=())
+    yield "no label", PostsChange(person, level="")
+    yield "no posts", PostsChange(person, posts=())
     if config.data.site_column and not config.sites.as_clients:
         yield "a site of their own", PostsChange(person, site="own site")
 
@@ -140,10 +139,9 @@ def revealing_changes(surveys: Surveys, config: Config) -> Iterator[tuple[str, S
     yield "other answers", replace(same, answers=other.answers)
     if open_ended := [name for name, own in schema.questions.items() if own.other or own.text]:
         yield "words of their own", replace(same, cells=tuple((n, _OWN_WORDS) for n in open_ended))
-    if config.data.count_everybody:
-        yield "no answers", replace(same, answers=(None,) * len(one.answers))
-        if failing := tuple((name, own[0]) for name, own in schema.invalid_if.items() if own):
-            yield "a failed validity check", replace(same, cells=failing)
+    yield "no answers", replace(same, answers=(None,) * len(one.answers))
+    if failing := tuple((name, own[0]) for name, own in schema.invalid_if.items() if own):
+        yield "a failed validity check", replace(same, cells=failing)
     if all(map(has_id, survey.respondents)):
         yield "three visits", replace(same, times=3)
     if config.data.site_column and not config.sites.as_clients:

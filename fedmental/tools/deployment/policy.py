@@ -39,7 +39,6 @@ _RECIPE = {
 # These are sent only where they are set. A recipe is part of the name under which a site keeps
 # replies and checkpoints, so one that does not use them must stay the same text.
 _WHERE_SET: dict[str, dict[str, Any]] = {
-    "data": {"count_everybody": False},
     "features": {"class_path": None, "init_args": {}, "blocks": False, "share_items": True}
     | {"unit": "chunks", "layers": None, "int8": True, "word_buckets": 0, "characters": False}
     | {"common_weight": 1.0, "phrase_weight": 1.0},
@@ -267,9 +266,6 @@ class Site:
         if features.class_path is not None:
             self.check_plugin(features.class_path, features.init_args)
         content["data"] |= self.own_data()
-        # Or two recipes' counts would tell who is unlabelled.
-        if not self.policy.serves_exact or content["privacy"]["epsilon"] is not None:
-            content["data"]["count_everybody"] = True
         content["trainer"]["device"] = self.policy.device
         content["privacy"]["noise"] = "secure"
         return content | {"shards": {"clients": 1}}

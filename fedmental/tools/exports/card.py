@@ -149,12 +149,7 @@ def _guarantee(config: Config, ledger: dict[str, Any]) -> list[str]:
 
 
 def _answers(config: Config, manifest: Manifest) -> list[str]:
-    if not config.has_probabilities:
-        decided = "The model writes its answers, and has no threshold or probabilities."
-    elif manifest.guarantee:
-        decided = OWN_ANSWER
-    else:
-        decided = _AS_ITS_RUN
+    decided = OWN_ANSWER if manifest.guarantee else _AS_ITS_RUN
     return [
         decided,
         "This card gives no score, since scores are facts about the people tested. Measure it on "

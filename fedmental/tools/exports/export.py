@@ -4,7 +4,6 @@ import json
 import logging
 import shlex
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -17,7 +16,6 @@ from fedmental.data.surveys.survey import Survey
 from fedmental.errors import InputError
 from fedmental.features.survey_columns import hides_unbounded
 from fedmental.privacy.caveats import PUBLIC_PARTITION
-from fedmental.privacy.noised_updates import against_one_site
 from fedmental.privacy.public import PublicFacts, public_ledger
 from fedmental.runs.folder import (
     CONFIG,
@@ -69,7 +67,7 @@ def export(
         log.warning("Warning: %s", NO_GUARANTEE)
     elif no_guarantee:
         log.warning("Warning: --no-guarantee was not needed. The export states the run's epsilon.")
-    if has_guarantee and config.has_probabilities:
+    if has_guarantee:
         log.warning("%s", OWN_ANSWER)
     if not has_guarantee and not all(schema.public for schema in facts.schemas):
         log.warning(
@@ -127,7 +125,7 @@ def _unsound_epsilon(run: FinishedRun, config: Config) -> str:
     further = []
     if privacy.get("rests_on_partition"):
         causes.append("its epsilon holds only if the partition is public")
-        if config.data.partition != "keyed" or run.result["format"] == 1:
+        if config.data.partition != "keyed":
             options.append("--data.partition keyed")
         if config.task == "surveys" and config.data.duplicates != "keep":
             options.append("--data.duplicates keep")
@@ -166,7 +164,7 @@ def export_files(
         survey=result.get("own_survey"),
         checksummed=True,
     )
-    ledger = public_ledger(_privacy(result, config, facts), config) if guarantee else None
+    ledger = public_ledger(result["privacy"], config) if guarantee else None
     synthetic = bool(result.get("data", {}).get("synthetic"))
     warnings = [] if guarantee else result.get("data", {}).get("warnings", [])
     is_seeded = bool(result["privacy"]) and result["privacy"].get("noise") != "secure"
@@ -190,20 +188,10 @@ def export_files(
     return {name: text.encode() for name, text in texts.items()} | {MODEL: weights}
 
 
-def _privacy(result: dict[str, Any], config: Config, facts: PublicFacts) -> dict[str, Any]:
-    """Return a run's privacy record. A coordinator of format 2 counted on every site's noise."""
-    privacy = result["privacy"] | {"unit": facts.unit}
-    was_deployed = "noised_scores" in result.get("data", {}) and result["format"] < 3
-    counts_all = privacy["trust"] == "distributed" and not config.aggregation.colluding_nodes
-    return against_one_site(privacy) if was_deployed and counts_all else privacy
-
-
 def _decision_sizes(facts: PublicFacts, config: Config) -> dict[str, int]:
     """Each decision that the model could have, and its number of classes."""
     if config.task == "posts":
         return {LABEL: len(facts.classes)}
-    if not config.has_probabilities:
-        return {}
     topics = [topic for schema in facts.schemas for topic in Survey(schema, "", []).topics]
     return {topic.name: len(topic.answers) for topic in topics}
 

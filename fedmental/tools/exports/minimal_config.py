@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedmental.config.parsing import MODEL_OPTIONS
-from fedmental.config.settings import Config, as_list
+from fedmental.config.settings import CONFIG_FORMAT, Config, as_list
 
 _DATA_OPTIONS = {
     "posts": ("clean", "remove_disclosures", "at_risk", "exclude_labels"),
@@ -22,7 +22,7 @@ _PATH = re.compile(
 def minimal_config(config: Config) -> tuple[dict[str, Any], list[str]]:
     """The config's content, and the options that were taken out because they named a path."""
     content: dict[str, Any] = {
-        "format": config.format,
+        "format": CONFIG_FORMAT,
         "setting": config.setting,
         "data": {name: getattr(config.data, name) for name in _DATA_OPTIONS[config.task]},
         "features": asdict(config.features),

@@ -44,9 +44,6 @@ def not_covered(config: Config) -> list[str]:
         )
     if config.data.folds:
         points.append("Other folds. Each is a run, and a person is trained on in several.")
-    leaves_out = config.data.exclude_labels or config.data.remove_disclosures
-    if leaves_out and not config.data.count_everybody:
-        points.append("How many people were left out for their label, or for having no post left.")
     if config.features.encoder or config.prompts.model:
         points.append("Whatever the pretrained model learnt before this training.")
     return points

@@ -263,13 +263,13 @@ def _labelled_respondents(stored: StoredModel, paths: list[str], held_out: HeldO
 
 def _as_people(surveys: list[Survey], settings: DataSettings, notes: Notes) -> list[Survey]:
     """Decide who is one person, as a run does. Here several files can have one survey's name."""
-    settings, found = replace(settings, count_everybody=False), []
+    found = []
     for number, survey in enumerate(with_usable_keys(with_people(surveys, settings, notes)), 1):
         rows = [
             replace(one, person=f"{number}:{one.person}")
             if one.person.startswith(f"{survey.name}:")
             else one
-            for one in as_counted(survey, settings).respondents
+            for one in as_counted(survey, settings, with_silent=False).respondents
         ]
         found.append(replace(survey, respondents=rows))
     return found
@@ -325,7 +325,7 @@ def _survey_scores(stored: StoredModel, outcomes: list[Predictions]) -> dict[str
 def _training_counts(stored: StoredModel, outcome: str) -> dict[str, int]:
     """Return an outcome's class counts in training, if they were stored.
 
-    An export, a coordinator's run, a run of format 1 and a survey that was left out have none.
+    An export, a coordinator's run, an older run and a survey that was left out have none.
     """
     result = stored.run.result if stored.run else {}
     counts = result.get("class_counts", {}).get(outcome, {}).get("train", {})

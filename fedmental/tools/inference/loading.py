@@ -100,7 +100,7 @@ def _open_export(folder: Path, arguments: list[str], warns: bool) -> StoredModel
     config = stored_config(folder, arguments)
     if manifest.survey and not config.data.surveys:
         config = replace(config, data=replace(config.data, surveys=manifest.survey))
-    if manifest.guarantee and warns and config.has_probabilities:
+    if manifest.guarantee and warns:
         log.warning("%s", OWN_ANSWER)
     decisions = exported_decisions(folder, manifest.decisions)
     return StoredModel(
@@ -109,11 +109,6 @@ def _open_export(folder: Path, arguments: list[str], warns: bool) -> StoredModel
 
 
 def _check_has_threshold(stored: StoredModel) -> None:
-    if not stored.config.has_probabilities:
-        raise InputError(
-            "--threshold: a language model from before format 3 has no threshold to move. "
-            "Leave it out."
-        )
     if stored.config.task == "posts" and not stored.at_risk:
         raise InputError(
             f"--threshold: {stored.folder} does not know which class is at risk. Leave it out, or "

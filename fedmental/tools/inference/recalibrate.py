@@ -55,8 +55,6 @@ def recalibrate(
     check_empty(out)
     given = as_arguments(overrides)
     stored = open_model(model, given, None, site, fits_decisions=True)
-    if not stored.config.has_probabilities:
-        raise InputError(f"{model}: its language model gives no probabilities. Train it again.")
     check_exportable(stored.config, model)
     settings = replace(stored.config.decision, calibrate=True)
     before = labelled_people(stored, path, given)

@@ -9,17 +9,6 @@ NOT_ATTACKED = "not attacked"
 _SENSITIVITY_TOLERANCE = 1e-4  # For floating point's own error.
 
 
-def measured(audit: dict[str, Any]) -> dict[str, Any]:
-    """Return an audit without the figures that measured nothing.
-
-    Format 1 made one guess for everybody under secure aggregation.
-    """
-    if audit["format"] > 1 or not audit["secure_aggregation"] or audit["label_recovery"] is None:
-        return audit
-    reason = "this audit is older than the attack on secure sums. Run `fedmental audit` again"
-    return audit | {"label_recovery": None, "label_baseline": None, "label_not_attacked": reason}
-
-
 def breaks_sensitivity(ratio: float) -> bool:
     """Whether one person moved a release further than the ledger assumes."""
     return ratio > 1 + _SENSITIVITY_TOLERANCE
@@ -49,7 +38,6 @@ def audit_summary(audit: dict[str, Any]) -> list[str]:
             for one in _export(audit)
         )
         return [*_sensitivity(audit), *of_files]
-    audit = measured(audit)
     return [
         *_verdict(audit),
         *_recovery(audit),

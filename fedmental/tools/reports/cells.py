@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from fedmental.config.files import read_options
+from fedmental.config.migration import migrated_config
 from fedmental.config.settings import PathLike, as_list
 from fedmental.errors import InputError
 from fedmental.metrics.predictions import Predictions, Target, concatenate
@@ -373,7 +374,7 @@ def _planned_name(run: dict[str, Any]) -> str:
 
 
 def _config_of(run: FinishedRun) -> dict[str, Any]:
-    return read_options(run.folder / CONFIG)
+    return migrated_config(read_options(run.folder / CONFIG))
 
 
 def _best_on_validation(cells: list[Cell]) -> list[Cell]:

@@ -15,7 +15,6 @@ from fedmental.runs.folder import MARKERS, SCHEMAS, FinishedRun
 
 Config = dict[str, Any]
 
-_FORMAT_1 = {"partition": "stratified", "duplicates": "drop"}
 _PLACING = ("partition", "test_samples", "folds")
 _PLACING_RESPONDENTS = ("split", "test_sets", "duplicates")
 _PLACING_LISTS = ("left_out", "split_keys", "outcomes", "surveys")
@@ -95,7 +94,7 @@ def _feature_options(config: Config) -> dict[str, Any]:
 
 
 def _data_options(config: Config) -> dict[str, Any]:
-    return asdict(DataSettings()) | _FORMAT_1 | config["data"]
+    return asdict(DataSettings()) | config["data"]
 
 
 def _features(run: FinishedRun, config: Config) -> dict[str, Any]:

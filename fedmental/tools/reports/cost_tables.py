@@ -12,7 +12,6 @@ from fedmental.tools.reports.audit_findings import (
     NOT_ATTACKED,
     breaks_sensitivity,
     chance_found,
-    measured,
 )
 from fedmental.tools.reports.cells import Cell, StudyResults
 from fedmental.tools.reports.files import Table
@@ -81,7 +80,7 @@ def cost_table(study: StudyResults) -> Table:
 def audit_tables(study: StudyResults) -> Iterator[Table]:
     """Tabulate what attacks recovered, if any run was audited."""
     stored = {cell.label: cell.audit for cell in study.cells}
-    audits = {label: measured(audit) for label, audit in stored.items() if audit}
+    audits = {label: audit for label, audit in stored.items() if audit}
     if not audits:
         return
     keys = [

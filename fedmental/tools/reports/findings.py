@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from fedmental.tools.reports.audit_findings import audit_summary, baseline_name, measured
+from fedmental.tools.reports.audit_findings import audit_summary, baseline_name
 from fedmental.tools.reports.baselines import best_open, has_same_blocks, non_private_baseline
 from fedmental.tools.reports.cells import Cell, Cohort, StudyResults
 from fedmental.tools.reports.comparison import with_replaced
@@ -108,7 +108,7 @@ def _about(lead: str, cell: Cell, study: StudyResults) -> Iterator[str]:
         else:
             yield f"Its cost is not measured: {why_no_cost(cell, cohort)}."
     audit = cell.audit
-    if audit and measured(audit)["label_recovery"] is not None and len(study.cells) > 1:
+    if audit and audit["label_recovery"] is not None and len(study.cells) > 1:
         yield (
             f"The server read {audit['label_recovery']:.0%} of labels, where "
             f"{baseline_name(audit)} gets {audit['label_baseline']:.0%}."

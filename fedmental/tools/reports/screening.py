@@ -90,7 +90,7 @@ def calibration_error(cell: Cell) -> float | None:
                 (predictions.risk(one), predictions.is_case(one)) for one in predictions.targets
             ]
             errors.append(fmean(binned_calibration(*pair).error for pair in pairs))
-        elif "probability" in columns:  # Format 1 stored only that of the answer.
+        elif "probability" in columns:  # Only that of the answer was stored.
             is_right = columns["truth"] == columns["prediction"]
             errors.append(binned_calibration(columns["probability"], is_right).error)
     return fmean(errors) if errors else None

@@ -63,8 +63,9 @@ def read_everybody(config: Config, request: Request) -> Everybody:
     is_banded = bool(request.by) and not is_private and not (by and (by.answers or by.scaling))
     if is_banded and not by:
         surveys = _load(replace(data, group_column=request.by), request, drafts)
-    counting = data if is_private else replace(data, count_everybody=False)
-    surveys = surveys.copied(as_counted(one, counting) for one in surveys.surveys)
+    surveys = surveys.copied(
+        as_counted(one, data, with_silent=is_private) for one in surveys.surveys
+    )
     extra = [_grouping(surveys, by)] if is_banded else []
     if extra:
         request = replace(request, by=extra[0].name)

@@ -17,14 +17,14 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from fedmental.config.alone import as_run
-from fedmental.config.old_formats import sweep_format
-from fedmental.config.parsing import Overrides, as_arguments, load_config
+from fedmental.config.parsing import Overrides, as_arguments, changed_options, load_config
 from fedmental.config.settings import CONFIG_FORMAT, Config, PathLike, as_list
 from fedmental.data import corpus
 from fedmental.data.files import content_digest
 from fedmental.errors import InputError
 from fedmental.runs import folder as run_folder
 from fedmental.runs.folder import RESULT, STUDY
+from fedmental.runs.migration import migrated_sweep
 from fedmental.system.cache import sharing
 from fedmental.tools.reports.page import report
 from fedmental.tools.reports.totals import total_spent
@@ -89,18 +89,17 @@ def sweep(
     data = content_digest(paths)
     folder = _sweep_folder(out, path.stem, repr((given, data)))
     manifest = {"format": 1, "name": path.stem, "margin": plan.margin, "data": data, "runs": runs}
+    manifest["config_format"] = CONFIG_FORMAT
     manifest["command"] = shlex.join(["fedmental", "sweep", os.fspath(study), *given])
     try:
         with FileLock(folder / ".lock", timeout=0):
-            manifest["config_format"] = _config_format(folder)
-            if manifest["config_format"] != CONFIG_FORMAT:
-                as_before = [f"--format={manifest['config_format']}", *given]
-                configs = {
-                    name: _config(one, [*_noise_so_far(folder / name), *as_before], path.stem)
-                    for name, one in points.items()
-                }
-            _check_same_study(folder, data, configs)
-            manifest["inputs"] = _same_inputs(folder, configs)
+            begun = _begun_manifest(folder)
+            manifest["keeps_stored_configs"] = begun.get("keeps_stored_configs", False)
+            for name, point in points.items() if manifest["keeps_stored_configs"] else ():
+                for stored in sorted((folder / name).glob(f"seed-*/{run_folder.CONFIG}"))[:1]:
+                    configs[name] = _config(replace(point, config=str(stored)), given, path.stem)
+            _check_same_study(folder, begun.get("data", data) == data, configs)
+            manifest["inputs"] = _same_inputs(folder, begun.get("inputs", {}), configs)
             run_folder.write_json(folder / STUDY, manifest)
             jobs = _jobs_left(folder, runs, configs, plan)
             if jobs and ray_address is not None:
@@ -197,23 +196,15 @@ def _sweep_folder(out: PathLike | None, name: str, key: str) -> Path:
     return folder if started else run_folder.new_folder(folder, name)
 
 
-def _config_format(folder: Path) -> int:
-    """Return the format whose defaults the sweep in this folder began with."""
-    if not (folder / STUDY).exists():
-        return CONFIG_FORMAT
-    return sweep_format(run_folder.read_json(folder / STUDY))
+def _begun_manifest(folder: Path) -> dict[str, Any]:
+    """Read the `study.json` of an earlier start. Without one, it is empty."""
+    return migrated_sweep(run_folder.read_json(folder / STUDY)) if (folder / STUDY).exists() else {}
 
 
-def _noise_so_far(setting: Path) -> list[str]:
-    """Return the option that continues a setting with seeded noise, if it began so by default."""
-    begun = sorted(setting.glob(f"seed-*/{run_folder.CONFIG}"))[:1]
-    return ["--privacy.noise=seeded" for one in begun if load_config(one).privacy.is_simulated]
-
-
-def _check_same_study(folder: Path, data: str, configs: dict[str, Any]) -> None:
+def _check_same_study(folder: Path, has_same_data: bool, configs: dict[str, Any]) -> None:
     """Raise InputError if the folder holds a sweep with other data or options."""
     changed = InputError(f"{folder}: holds a sweep with other data or options. Change --out.")
-    if (folder / STUDY).exists() and run_folder.read_json(folder / STUDY)["data"] != data:
+    if not has_same_data:
         raise changed
     for name, config in configs.items():
         for finished in sorted((folder / name).glob(f"seed-*/{RESULT}"))[:1]:
@@ -221,18 +212,15 @@ def _check_same_study(folder: Path, data: str, configs: dict[str, Any]) -> None:
             if not isinstance(config, Config):
                 raise changed
             stored = _with_seed_and_fold(stored, config.seed, config.data.fold)
-            if config != replace(stored.on_hardware_of(config), wandb=config.wandb):
+            if changed_options(stored, config):
                 raise changed
 
 
-def _same_inputs(folder: Path, configs: dict[str, Any]) -> dict[str, dict[str, str]]:
-    """Return each setting's `input_checksums`.
+def _same_inputs(folder: Path, inputs: dict[str, Any], configs: dict[str, Any]) -> dict[str, Any]:
+    """Return an earlier start's `inputs`, with each setting's `input_checksums`.
 
     Raises InputError if one with results has changed.
     """
-    inputs = (
-        run_folder.read_json(folder / STUDY).get("inputs", {}) if (folder / STUDY).exists() else {}
-    )
     for name, config in configs.items():
         if not isinstance(config, Config):
             continue

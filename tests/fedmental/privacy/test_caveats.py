@@ -1,5 +1,6 @@
 import pytest
 
+from fedmental import InputError
 from fedmental.config.parsing import load_config
 
 
@@ -24,14 +25,22 @@ def test_dropping_duplicates_rests_on_the_partition(survey_run, duplicates):
 @pytest.mark.parametrize(
     ("text", "overrides", "expected"),
     [
-        ("base: posts/dp", {}, (4, "keyed", "keep")),
-        ("base: paper/llama-split", {}, (4, "stratified", "drop")),
-        ("base: posts/dp\nformat: 1", {}, (1, "stratified", "drop")),
-        ("base: posts/dp", {"format": 1}, (1, "stratified", "drop")),
-        ("format: 1\ndata: {duplicates: keep}", {"data.partition": "keyed"}, (1, "keyed", "keep")),
+        ("base: posts/dp", {}, ("keyed", "keep")),
+        ("base: paper/llama-split", {}, ("stratified", "drop")),
+        ("base: posts/dp\nformat: 1", {}, ("keyed", "keep")),
+        ("format: 1", {}, ("stratified", "drop")),
+        ("format: 1\ndata: {duplicates: keep}", {"data.partition": "keyed"}, ("keyed", "keep")),
     ],
 )
-def test_format_1_keeps_its_defaults(tmp_path, text, overrides, expected):
+def test_a_stored_config_keeps_its_defaults_and_a_base_is_todays(
+    tmp_path, caplog, text, overrides, expected
+):
     (tmp_path / "own.yaml").write_text(text)
     config = load_config(tmp_path / "own.yaml", overrides)
-    assert (config.format, config.data.partition, config.data.duplicates) == expected
+    assert (config.data.partition, config.data.duplicates) == expected
+    assert ("today's base" in caplog.text) == ("base" in text and "format" in text)
+
+
+def test_a_format_is_no_option():
+    with pytest.raises(InputError, match="CHANGELOG"):
+        load_config("posts/dp", {"format": 2})

@@ -22,7 +22,8 @@ from fedmental.data.surveys import loading
 from fedmental.features.prepared import prepare
 from fedmental.privacy import public
 from fedmental.runs import tracking
-from fedmental.runs.folder import read_run
+from fedmental.runs.folder import read_run, schema_files
+from fedmental.runs.migration import migrated_result
 from fedmental.tools.exports import export as exporting
 from fedmental.tools.exports.facts import facts_of
 from strategies import FedAvg
@@ -285,8 +286,11 @@ def test_a_stored_run_on_synthetic_data_has_nothing_to_declare(name):
     run = read_run(ROOT / "tests/stored/format-2" / name)
     config = load_config(run.folder / "config.yaml")
     assert not facts_of(run, config).undeclared
-    real = replace(run, result=run.result | {"data": {"sources": ["one"]}})
-    assert facts_of(real, config).undeclared == ({"labels"} if name == "posts-dp" else set())
+    stored = json.loads((run.folder / "result.json").read_text()) | {"data": {"sources": ["one"]}}
+    result = migrated_result(stored, run.folder / "config.yaml", schema_files(run.folder))
+    assert facts_of(replace(run, result=result), config).undeclared == (
+        {"labels"} if name == "posts-dp" else set()
+    )
 
 
 def test_an_unlabelled_user_sends_zero_and_moves_nobody(tmp_path):

@@ -125,13 +125,7 @@ def test_each_resolved_config_loads_to_the_options_that_it_states():
     for path in paths:
         loaded = yaml.safe_load(dump_config(load_config(path)))
         stored = yaml.safe_load(path.read_text())
+        del stored["format"]
         if stored["privacy"]["epsilon"] is None:
             del stored["privacy"]["noise"]  # There is none, of either kind.
         assert_keeps(loaded, stored, tolerance=0, place=stored["name"])
-
-
-def test_format_2_gives_each_shipped_config_the_options_that_it_had():
-    for path in sorted((STORED / "format-2-configs").glob("*/*.yaml")):
-        stored = yaml.safe_load(path.read_text())
-        options = {"format": 2, "privacy.noise": "seeded"}  # No format seeds it unasked.
-        assert load_config(stored["name"], options) == load_config(path), stored["name"]

@@ -178,10 +178,6 @@ def test_another_library_recomputes_the_ledger(run, config, options):
         ("privacy: {trust: local}", [], "ClosedForm"),
         ("privacy: {trust: local}", ["--privacy.trust=central"], "CentredLogistic"),
         ("", ["--privacy", json.dumps({"epsilon": 9, "trust": "local"})], "ClosedForm"),
-        ("", ["--strategy.estimator", "ridge"], "ClosedForm"),
-        ("", ["--strategy.init_args.first_share=0.2"], "ClosedForm"),
-        ("strategy: {init_args: {ridge: 2}}", [], "ClosedForm"),
-        ("format: 1", [], "ClosedForm"),
         ("", ["--data.path", "ClosedForm.csv", "--name", "ridge"], "CentredLogistic"),
     ],
 )
@@ -191,6 +187,10 @@ def test_who_gets_the_two_rounds(tmp_path, content, options, strategy):
     assert load_config(path, options).strategy.class_path == f"strategies.{strategy}"
 
 
-def test_only_format_1_caps_the_tabular_model_unasked():
-    assert load_config("surveys/ft-transformer").data.train_samples is None
-    assert load_config("surveys/ft-transformer", {"format": 1}).data.train_samples == 800
+@pytest.mark.parametrize(
+    "option",
+    ["--strategy.estimator=ridge", "--strategy.init_args.first_share=0.2", "--strategy=ClosedForm"],
+)
+def test_the_closed_forms_options_name_its_config(option):
+    with pytest.raises(fedmental.InputError, match="Run posts/dp-closed-form"):
+        load_config("posts/dp", [option])

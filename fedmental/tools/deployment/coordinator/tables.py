@@ -9,7 +9,6 @@ from typing import Any
 from fedmental.config.sections import require
 from fedmental.config.settings import Config
 from fedmental.errors import TrainingError
-from fedmental.privacy.noised_updates import against_one_site
 from fedmental.runs.folder import CHECKPOINTS
 from fedmental.tools.deployment.coordinator.consortium import Consortium, say_farewell
 from fedmental.tools.deployment.coordinator.coordinate import across_sites, super_link
@@ -23,6 +22,7 @@ from fedmental.tools.statistics.request import Request
 from fedmental.tools.statistics.variables import Layout
 from fedmental.training.federated.grids import SiteGrid
 from fedmental.training.task import RemoteClients
+from strategies.accounting import against_one_site
 
 Analysed = tuple[Analysis, dict[str, Any] | None, list[str], list[str]]
 """A finished analysis, its privacy record, and notes and warnings for its output."""

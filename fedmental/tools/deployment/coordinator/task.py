@@ -12,7 +12,6 @@ from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from fedmental.metrics.answering import class_weights_of
 from fedmental.privacy.caveats import partition_caveats, privacy_warnings
-from fedmental.privacy.noised_updates import against_one_site
 from fedmental.runs.result import cost_record
 from fedmental.runs.run import execute
 from fedmental.runs.stored_model import read_model
@@ -26,6 +25,7 @@ from fedmental.training.fit import Fit
 from fedmental.training.monitor import Row
 from fedmental.training.state import get_weights
 from fedmental.training.task import FitResult, RemoteClients, Task
+from strategies.accounting import against_one_site
 
 log = logging.getLogger(__name__)
 

@@ -309,9 +309,17 @@ def test_a_loose_clip_is_measured(posts_config, monkeypatch, trust):
         assert ratio == pytest.approx(3, abs=0.01)
 
 
+def without_silent_users(thing, **changes):
+    return thing if "users" in changes else replace(thing, **changes)
+
+
 @pytest.mark.parametrize(("counted", "ratio"), [(False, 2), (True, 1)])
-def test_a_change_that_moves_the_number_of_training_users_is_found(posts_config, counted, ratio):
-    options = {"data.remove_disclosures": True, "data.count_everybody": counted}
+def test_a_change_that_moves_the_number_of_training_users_is_found(
+    posts_config, monkeypatch, counted, ratio
+):
+    options = {"data.remove_disclosures": True}
+    if not counted:
+        monkeypatch.setattr("fedmental.data.posts.partition.replace", without_silent_users)
     with neighbours_of(posts_config("posts/dp", options)) as neighbours:
         first = next(iter(neighbours.users))
         change = PostsChange(first, ("I was diagnosed with depression",))

@@ -198,5 +198,4 @@ def test_no_recipe_tells_how_many_people_have_no_label(tmp_path):
     rows = [*made_up_posts(40), ["nobody", "words", ""]]
     folder = write_site(tmp_path, rows, exact_sums=False, labels=["control", "depression"])
     recipe = json.loads(recipe_of(load_config("posts/fedavg")))
-    del recipe["data"]["count_everybody"]  # As in a recipe of format 2.
     assert sum(described(SiteClient(Site.open(folder), json.dumps(recipe))).counts.values()) == 41

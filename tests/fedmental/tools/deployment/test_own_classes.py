@@ -147,7 +147,9 @@ def test_a_recipe_names_no_unlisted_featuriser_or_encoder(tmp_path):
 
 def test_a_recipe_without_new_options_is_the_stored_text():
     stored = (ROOT / "tests" / "stored" / "format-1-site" / "recipe.json").read_text()
-    config = load_config("posts/fedavg", {"features.buckets": 8, "format": 2})
+    config = load_config(
+        ROOT / "tests/stored/format-2-configs/posts/fedavg.yaml", {"features.buckets": 8}
+    )
     assert recipe_of(config) == stored.strip()
 
 

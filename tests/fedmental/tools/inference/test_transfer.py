@@ -157,7 +157,6 @@ def test_a_model_needs_neither_labels_nor_hidden_items(tmp_path, caplog):
 
 def test_outcomes_are_hidden_from_each_other_except_in_the_papers_configs():
     assert load_config("surveys/linear").data.hide_outcomes
-    assert not load_config("surveys/linear", {"format": 2}).data.hide_outcomes
     assert not any(
         load_config(f"paper/{one}").data.hide_outcomes for one in ("llama-split", "ft-transformer")
     )

@@ -49,7 +49,7 @@ def test_every_fold_runs_once_and_only_the_first_is_explained(tmp_path):
         fedmental.sweep(study, {"data.folds": 3}, out=out)
 
 
-def test_a_stored_sweep_goes_on_in_format_1(tmp_path):
+def test_a_stored_sweep_goes_on_with_its_stored_configs(tmp_path):
     stored = shutil.copytree(ROOT / "tests/stored/format-1-sweep", tmp_path / "stored")
     [last] = stored.glob("sweep/*/seed-1")
     before = json.loads((last / "result.json").read_text())
@@ -57,7 +57,9 @@ def test_a_stored_sweep_goes_on_in_format_1(tmp_path):
         shutil.rmtree(last)
         swept = fedmental.sweep(stored / "study.yaml", out=stored / "sweep")
         assert [run["error"] for run in swept["runs"]] == [None, None]
-        assert yaml.safe_load((last / "config.yaml").read_text())["format"] == 1
+        assert (
+            yaml.safe_load((last / "config.yaml").read_text())["data"]["partition"] == "stratified"
+        )
         after = json.loads((last / "result.json").read_text())
         for score in ("macro_f1", "auroc"):
             assert after["test"][score] == pytest.approx(before["test"][score])

@@ -182,7 +182,7 @@ def test_averaged_weights_are_kept(small_run):
 
 def test_any_blank_option_is_taken_as_null_or_named(tmp_path):
     whole = load_config("posts/dp")
-    names = ["seed", "setting", "format", "supply", "privacy"]
+    names = ["seed", "setting", "supply", "privacy"]
     for section in ("data", "features", "trainer", "privacy", "federation", "stopping", "sites"):
         names += [f"{section}.{one.name}" for one in fields(getattr(whole, section))]
     for name in random.Random(0).sample(names, 25) + names[:5] + ["privacy.delta"]:

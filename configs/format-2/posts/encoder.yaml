@@ -1,9 +1,0 @@
-# fedmental run posts/encoder --data.path posts.csv
-# A two-layer BERT, fully fine-tuned: small enough for a laptop.
-setting: centralized
-features: {kind: tokens, encoder: google/bert_uncased_L-2_H-128_A-2, chunk_tokens: 256, max_chunks: 2}
-model:
-  class_path: lightning_modules.EncoderClassifier
-  init_args: {tuning: full, optimizer: adam, learning_rate: 2.0e-4}
-trainer: {epochs: 8, batch_size: 16}
-stopping: {monitor: macro_f1, patience: 4}
