@@ -15,7 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.measuring import alone
 from fedmental.config.parsing import load_config
 from fedmental.data.surveys.loading import load_surveys
-from fedmental.data.surveys.partition import split_surveys
+from fedmental.features.prepared import split_surveys
 from fedmental.features.surveys import survey_featuriser
 from fedmental.training.state import trainable
 from lightning_modules import LoraLanguageModel

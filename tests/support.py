@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from fedmental.config.parsing import load_config
 from fedmental.data.surveys.loading import load_surveys
-from fedmental.data.surveys.partition import split_surveys
+from fedmental.features.prepared import split_surveys
 from fedmental.features.surveys import survey_featuriser
 
 ROOT = Path(__file__).parent.parent

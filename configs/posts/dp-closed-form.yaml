@@ -1,6 +1,5 @@
 # fedmental run posts/dp-closed-form --data.path posts.csv --privacy.epsilon 50 --privacy.trust local
-# A few public markers a user, and two noisy sums. posts/dp runs this under local trust, in format 1,
-# and when it is given an option of this strategy.
+# A few public markers a user, and two noisy sums. posts/dp runs this under local trust.
 setting: federated
 features:
   kind: markers

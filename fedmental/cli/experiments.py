@@ -68,7 +68,9 @@ def run(arguments: list[str]) -> None:
     options, overrides = parser.parse_known_args(values_joined(arguments))
     config_chain(options.config)  # A bad file is refused before torch is imported.
     if options.print_config:
-        print(dump_config(load_config(options.config, overrides)), end="")
+        from fedmental.privacy.mechanism import mechanism_of  # It refuses what would not run.
+
+        print(dump_config(mechanism_of(load_config(options.config, overrides)).config), end="")
     else:
         result = fedmental.run(options.config, overrides, out=options.out, resume=options.resume)
         print_scores([result])

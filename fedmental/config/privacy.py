@@ -7,13 +7,7 @@ from fedmental.config.sections import require, require_positive
 
 MAX_EPSILON = 400
 
-MECHANISMS = {
-    "randomised-response": "fedmental.privacy.randomised_response.RandomisedAnswers",
-    "synthetic": "fedmental.training.synthetic.SyntheticRespondents",
-    "dp-sgd": "fedmental.privacy.noised_updates.NoisedUpdates",
-}
-"""The classes behind the names that `--privacy.mechanism` takes."""
-
+MECHANISMS = ("randomised-response", "synthetic", "dp-sgd")
 DEFAULT_MECHANISM = "randomised-response"
 
 

@@ -5,8 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from fedmental.config.privacy import (
     DEFAULT_MECHANISM,
@@ -23,13 +22,6 @@ from fedmental.config.sections import (
     require_positive,
 )
 from fedmental.config.surveys import PromptSettings, ShardSettings, SplitSettings
-
-if TYPE_CHECKING:
-    from fedmental.privacy.mechanism import Mechanism
-
-# Named, not imported: a mechanism reads a config.
-_MECHANISM = "fedmental.privacy.mechanism.Mechanism"
-_NO_PRIVACY = "fedmental.privacy.mechanism.NoPrivacy"
 
 CONFIG_FORMAT = 4
 KNOWN_FORMATS = (1, 2, 3, 4)
@@ -428,46 +420,10 @@ class Config:
         """The kind of data, which follows from the kind of features."""
         return "surveys" if self.features.kind in ("prompts", "columns", "answers") else "posts"
 
-    @cached_property
-    def mechanism(self) -> "Mechanism":
-        """How this run protects the people that it trains on."""
-        if self.privacy.epsilon is None:
-            return Component(_NO_PRIVACY).resolve()(self)
-        return self._named_mechanism(self)
-
-    @property
-    def _named_mechanism(self) -> type["Mechanism"]:
-        name = self.privacy.mechanism
-        if self.task == "posts" and name == DEFAULT_MECHANISM:
-            name = "dp-sgd"  # Text has no fixed answers to randomise.
-        found = Component(MECHANISMS.get(name, name)).resolve()
-        is_one = isinstance(found, type) and issubclass(found, Component(_MECHANISM).resolve())
-        require(is_one, "privacy.mechanism", name, "a subclass of fedmental.Mechanism")
-        return found
-
-    @property
-    def noises_training(self) -> bool:
-        """Whether training sees true data that an epsilon must then hide."""
-        return self.mechanism.noises_updates
-
-    @property
-    def trains_by_person(self) -> bool:
-        """Whether each survey respondent, with all their samples, has an update of their own."""
-        is_client = self.features.kind == "answers" or self._named_mechanism.noises_updates
-        is_client = is_client and self.setting == "federated" and not self.sites_train_batches
-        return self.task == "surveys" and (self.noises_training or is_client)
-
     @property
     def trains_a_joint_model(self) -> bool:
         """Whether one model is trained on everybody, and not only prompted or one a site."""
         return self.setting != "prompted" and self.sites.model != "alone"
-
-    @property
-    def sites_train_batches(self) -> bool:
-        """Whether a site makes one update from batches of its people, and not one for each."""
-        if self.setting != "federated" or not self.sites.as_clients or self.noises_training:
-            return False
-        return not getattr(self.strategy.resolve(), "needs_people", False)
 
     @property
     def is_masked(self) -> bool:
@@ -478,10 +434,6 @@ class Config:
         require(0 <= self.seed < 2**32, "seed", self.seed, "between 0 and 4294967295")
         self.data.check_suits(self.task)
         self._check_setting()
-        if self.aggregation.secure:
-            suits = self.privacy.trust == "distributed" or not self.noises_training
-            rule = "false unless the run is federated, with no epsilon or distributed trust"
-            require(self.setting == "federated" and suits, "aggregation.secure", "true", rule)
         name = self.privacy.mechanism
         is_for_surveys = name in MECHANISMS and name != DEFAULT_MECHANISM
         require(
@@ -494,7 +446,6 @@ class Config:
         is_placed = self.federation.runtime == "ray" and self.trainer.gpu_number
         require(not is_placed, "trainer.device", self.trainer.device, rule)
         self._check_sites()
-        self._named_mechanism(self).check()
 
     def _check_setting(self) -> None:
         setting, prompted = self.setting, self.features.kind == "prompts"
@@ -532,15 +483,3 @@ class Config:
         if sites.model != "joint":
             rule = "centralized or federated where sites have models of their own"
             require(self.setting in ("centralized", "federated"), "setting", self.setting, rule)
-        if sites.model == "personal":
-            rule = "dp-sgd for a personal model, which is adapted on true answers"
-            require(
-                not self.mechanism.replaces_answers,
-                "privacy.mechanism",
-                self.privacy.mechanism,
-                rule,
-            )
-        robust = self.aggregation.robust
-        is_open = self.setting == "federated" and not (self.noises_training or self.is_masked)
-        rule = "none unless the run is federated, and the server sees each update with no noise"
-        require(is_open or robust == "none", "aggregation.robust", robust, rule)

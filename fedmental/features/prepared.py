@@ -18,6 +18,7 @@ from fedmental.data.surveys.schema import Schema
 from fedmental.data.surveys.survey import Sample, Surveys
 from fedmental.features.posts import Examples, examples_by_side
 from fedmental.features.surveys import SurveyInputs, survey_featuriser
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.public import check_site_names
 
 Records = Corpus | Surveys
@@ -102,7 +103,7 @@ def partition(records: Records, config: Config) -> Partition:
         return split_respondents(records, config)
     records.notes.log()  # What was dropped may be why a split is refused.
     split = split_users(records, config.data, config.seed, config.sites)
-    return split if config.noises_training else split.without_silent()
+    return split if mechanism_of(config).noises_updates else split.without_silent()
 
 
 def privatise(
@@ -112,7 +113,13 @@ def privatise(
     if isinstance(people, Split):
         return people
     assert isinstance(records, Surveys)
-    return config.mechanism.privatise(records, people, stored_draw)
+    return mechanism_of(config).privatise(records, people, stored_draw)
+
+
+def split_surveys(surveys: Surveys, config: Config, may_be_empty: bool = False) -> SurveySplit:
+    """Split the surveys, and take each split's samples with their true answers."""
+    sides = split_respondents(surveys, config)
+    return mechanism_of(config).samples(surveys, sides, may_be_empty=may_be_empty)
 
 
 def featurise(records: Records, split: Split | SurveySplit, config: Config) -> Prepared:

@@ -29,6 +29,7 @@ from fedmental.data.surveys.schema import Schema
 from fedmental.data.surveys.survey import Sample, Survey, Topic
 from fedmental.errors import InputError
 from fedmental.features.featurisers import own_arguments, own_vectors
+from fedmental.privacy.mechanism import mechanism_of
 
 _normalised = cache(answer_text)
 
@@ -283,4 +284,4 @@ def hides_unbounded(config: Config) -> bool:
 
     Those can be neither randomised nor synthesised.
     """
-    return config.mechanism.replaces_answers
+    return mechanism_of(config).replaces_answers

@@ -1,11 +1,10 @@
 """What an epsilon means and what it rests on, in the words of warnings, cards and statements."""
 
 import math
-from typing import Any
 
 from fedmental.config.settings import Config
 from fedmental.data.surveys.loading import is_linked, links_by_answers
-from fedmental.data.surveys.survey import Survey, Surveys
+from fedmental.data.surveys.survey import Surveys
 
 SEEDED = (
     "This epsilon is simulated: the noise is seeded, and whoever knows the seed can subtract it. "
@@ -24,8 +23,8 @@ _UNITS = {
 PUBLIC_PARTITION = "This epsilon holds only if the partition is public"
 
 
-def partition_caveats(config: Config, surveys: Surveys | None = None) -> list[str]:
-    """Each way in which somebody's rows decide where they, or others, are placed."""
+def partition_caveats(config: Config, surveys: Surveys | None, groups_rows: bool) -> list[str]:
+    """Each way in which rows place people. `groups_rows` says that a person's share one bound."""
     causes = []
     if config.data.partition == "stratified":
         causes.append("one person's rows can move others. Give --data.partition keyed")
@@ -43,29 +42,17 @@ def partition_caveats(config: Config, surveys: Surveys | None = None) -> list[st
                 f"the people of {survey.name} are placed by their answers. Add a column that is "
                 "not a question to its `same_person`"
             )
-        elif surveys and _joins_by_answers(survey, surveys, config):
+        elif (
+            surveys
+            and groups_rows
+            and links_by_answers(survey)
+            and is_linked(survey, surveys.surveys)
+        ):
             causes.append(
                 f"answers decide who in {survey.name} is also in another survey. Remove the "
                 "questions from its `same_person`"
             )
     return [f"{PUBLIC_PARTITION}: {cause}." for cause in dict.fromkeys(causes)]
-
-
-def _joins_by_answers(survey: Survey, surveys: Surveys, config: Config) -> bool:
-    groups_rows = config.mechanism.bounds_each_person
-    return groups_rows and links_by_answers(survey) and is_linked(survey, surveys.surveys)
-
-
-def privacy_warnings(config: Config, surveys: Surveys | None = None) -> list[str]:
-    """Everything that weakens a private run's guarantee, each with its remedy."""
-    if config.privacy.epsilon is None:
-        return []
-    warnings = partition_caveats(config, surveys)
-    if config.mechanism.draws_respondents and config.setting == "split":
-        warnings.append(SCORED_ACROSS_THE_CUT)
-    if config.privacy.noise == "seeded":
-        warnings.append(SEEDED)
-    return warnings
 
 
 def best_guess(epsilon: float, delta: float) -> float:
@@ -96,12 +83,3 @@ def meaning(epsilon: float, delta: float, unit: str, trust: str) -> list[str]:
             "below one over the number of people."
         )
     return points
-
-
-def conditions(config: Config, surveys: Surveys | None = None) -> dict[str, Any]:
-    """The part of the `privacy` record that says what the epsilon rests on."""
-    return {
-        "partition": config.data.partition,
-        "rests_on_partition": bool(partition_caveats(config, surveys)),
-        "warnings": privacy_warnings(config, surveys),
-    }

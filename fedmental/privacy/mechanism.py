@@ -6,20 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from fedmental.config.privacy import MECHANISMS
-from fedmental.config.sections import require
+from fedmental.config.privacy import DEFAULT_MECHANISM, MECHANISMS
+from fedmental.config.sections import Component, require
 from fedmental.config.settings import Config
 from fedmental.data.partition import seed_key
 from fedmental.data.surveys.partition import Randomised, Sides, SurveySplit, take_samples
 from fedmental.data.surveys.survey import Survey, Surveys
 from fedmental.errors import InputError
-from fedmental.privacy.caveats import conditions, meaning
+from fedmental.privacy.caveats import SCORED_ACROSS_THE_CUT, SEEDED, meaning, partition_caveats
 from fedmental.privacy.own_answers import Responses, change_answers, code_of, possible_answers
 from fedmental.privacy.planning import Counting, training_seed
-from fedmental.privacy.public import PublicFacts
+from fedmental.privacy.public import LEDGER_KEYS, PublicFacts
 from strategies import FedAvg, PrivacyPlan
 
 Record = dict[str, Any]
+
+# Named, as a user's own is: each is a subclass, and synthetic respondents need training.
+_CLASSES = {
+    "randomised-response": "fedmental.privacy.randomised_response.RandomisedAnswers",
+    "synthetic": "fedmental.training.synthetic.SyntheticRespondents",
+    "dp-sgd": "fedmental.privacy.noised_updates.NoisedUpdates",
+}
 
 
 class Mechanism:
@@ -62,6 +69,27 @@ class Mechanism:
         """Whom the epsilon protects, as far as the config tells: a user, a respondent or a row."""
         return PublicFacts.of_config(self.config).unit
 
+    @property
+    def trains_by_person(self) -> bool:
+        """Whether each survey respondent, with all their samples, has an update of their own."""
+        config = self.config
+        is_client = config.features.kind == "answers" or _named_class(config).noises_updates
+        is_client = is_client and config.setting == "federated" and not self.sites_train_batches
+        return config.task == "surveys" and (self.noises_updates or is_client)
+
+    @property
+    def sites_train_batches(self) -> bool:
+        """Whether a site makes one update from batches of its people, and not one for each."""
+        config = self.config
+        if config.setting != "federated" or not config.sites.as_clients or self.noises_updates:
+            return False
+        return not getattr(config.strategy.resolve(), "needs_people", False)
+
+    @property
+    def has_shards(self) -> bool:
+        """Whether each client holds a share of a survey's samples, and not one person."""
+        return self.config.setting in ("federated", "split") and not self.trains_by_person
+
     def check(self) -> None:
         """Raise `InputError` if the config's other options would break the guarantee."""
         config, privacy = self.config, self.config.privacy
@@ -94,6 +122,8 @@ class Mechanism:
         `stored` is the `draw` of an earlier start of this run. To draw again would spend epsilon
         again.
         """
+        if not self.replaces_answers:
+            return self.samples(surveys, respondents)
         draw = dict(stored or {})
 
         def respond_once(survey: Survey, number: int, names: Mapping[int, str]) -> Responses:
@@ -106,9 +136,29 @@ class Mechanism:
             return [told[row] for row in names], releases
 
         randomised = change_answers(surveys, respondents, self.config, respond_once)
-        split = take_samples(surveys, respondents, self.config, randomised)
+        split = self.samples(surveys, respondents, randomised)
         # Seeded answers can be drawn again, and stored ones would give the true ones away.
         return replace(split, draw=draw) if self.config.privacy.is_secret else split
+
+    def samples(
+        self,
+        surveys: Surveys,
+        respondents: Mapping[str, Sides],
+        randomised: Randomised | None = None,
+        may_be_empty: bool = False,
+    ) -> SurveySplit:
+        """Take each split's samples. With `randomised`, those train in place of the true ones."""
+        # Synthetic respondents are shared out once they are drawn.
+        in_shards = self.has_shards and not self.draws_respondents
+        return take_samples(
+            surveys,
+            respondents,
+            self.config,
+            randomised,
+            may_be_empty=may_be_empty,
+            whole_people=self.bounds_each_person,
+            in_shards=in_shards,
+        )
 
     def randomise(self, surveys: Surveys, respondents: Mapping[str, Sides]) -> Randomised:
         """The training respondents, after each has changed their own answers."""
@@ -132,7 +182,7 @@ class Mechanism:
             "mechanism": self.name,
             "trust": "local",
             "noise": self.config.privacy.noise,
-            **conditions(self.config, surveys),
+            **self.conditions(surveys),
         }
         releases = split.randomised.releases if split and split.randomised else {}
         if not any(releases.values()):
@@ -143,6 +193,29 @@ class Mechanism:
             "releases": next(iter(by_source.values())),
             "releases_by_source": by_source,
         }
+
+    def caveats(self, surveys: Surveys | None = None) -> list[str]:
+        """Each way in which somebody's rows decide where they, or others, are placed."""
+        return partition_caveats(self.config, surveys, self.bounds_each_person)
+
+    def warnings(self, surveys: Surveys | None = None) -> list[str]:
+        """Everything that weakens the guarantee, each with its remedy."""
+        warnings = self.caveats(surveys) if self.epsilon else []
+        if self.draws_respondents and self.config.setting == "split":
+            warnings.append(SCORED_ACROSS_THE_CUT)
+        return warnings + [SEEDED] * self.config.privacy.is_simulated
+
+    def conditions(self, surveys: Surveys | None = None) -> Record:
+        """The part of the `privacy` record that says what the epsilon rests on."""
+        return {
+            "partition": self.config.data.partition,
+            "rests_on_partition": bool(self.caveats(surveys)),
+            "warnings": self.warnings(surveys),
+        }
+
+    def public_ledger(self, privacy: Mapping[str, Any]) -> Record:
+        """The part of a `privacy` record that may leave."""
+        return {key: privacy[key] for key in LEDGER_KEYS if key in privacy}
 
     def charge(self) -> Record | None:
         """What `privatise` costs each training person, as a site's ledger books it."""
@@ -191,11 +264,6 @@ class NoPrivacy(Mechanism):
     replaces_answers = False
     trained_on = "true"
 
-    def privatise(
-        self, surveys: Surveys, respondents: Mapping[str, Sides], stored: Record | None = None
-    ) -> SurveySplit:
-        return take_samples(surveys, respondents, self.config)
-
     def record(
         self, plan: PrivacyPlan | None, surveys: Surveys | None, split: SurveySplit | None
     ) -> None:
@@ -218,3 +286,40 @@ class NoPrivacy(Mechanism):
                 "Secure aggregation hides each site's part of a sum, and not the sum itself."
             )
         return points
+
+
+def mechanism_of(config: Config) -> Mechanism:
+    """Return how a config protects its training people. Raises InputError if it cannot."""
+    kept = vars(config)  # One for each config, since a user's own may keep state between calls.
+    if "_mechanism" not in kept:
+        named = _named_class(config)(config)
+        named.check()
+        mechanism = named if named.epsilon else NoPrivacy(config)
+        _check_options(config, mechanism)
+        kept["_mechanism"] = mechanism
+    return kept["_mechanism"]
+
+
+def _named_class(config: Config) -> type[Mechanism]:
+    name = config.privacy.mechanism
+    if config.task == "posts" and name == DEFAULT_MECHANISM:
+        name = "dp-sgd"  # Text has no fixed answers to randomise.
+    found = Component(_CLASSES.get(name, name)).resolve()
+    is_one = isinstance(found, type) and issubclass(found, Mechanism)
+    require(is_one, "privacy.mechanism", name, "a subclass of fedmental.Mechanism")
+    return found
+
+
+def _check_options(config: Config, mechanism: Mechanism) -> None:
+    """Refuse the options that no mechanism of this kind can serve."""
+    is_federated, is_noised = config.setting == "federated", mechanism.noises_updates
+    can_mask = is_federated and (config.privacy.trust == "distributed" or not is_noised)
+    rule = "false unless the run is federated, with no epsilon or distributed trust"
+    require(can_mask or not config.aggregation.secure, "aggregation.secure", "true", rule)
+    can_adapt = config.sites.model != "personal" or not mechanism.replaces_answers
+    rule = "dp-sgd for a personal model, which is adapted on true answers"
+    require(can_adapt, "privacy.mechanism", config.privacy.mechanism, rule)
+    robust = config.aggregation.robust
+    is_open = is_federated and not (is_noised or config.is_masked)
+    rule = "none unless the run is federated, and the server sees each update with no noise"
+    require(is_open or robust == "none", "aggregation.robust", robust, rule)

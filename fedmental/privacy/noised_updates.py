@@ -5,13 +5,12 @@ DP-FedAvg (McMahan et al. 2018).
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import asdict
 
 from fedmental.config.sections import require
-from fedmental.data.surveys.partition import Sides, SurveySplit, take_samples
+from fedmental.data.surveys.partition import SurveySplit
 from fedmental.data.surveys.survey import Surveys
-from fedmental.privacy.caveats import conditions, meaning
+from fedmental.privacy.caveats import meaning
 from fedmental.privacy.mechanism import Mechanism, Record
 from fedmental.privacy.planning import Counting, privacy_plan, replaced_without_sampling
 from strategies import DistributedPlan, FedAvg, PrivacyPlan
@@ -44,11 +43,6 @@ class NoisedUpdates(Mechanism):
             rule = "equal in a private run, or one user could outweigh the noise"
             require(weighting == "equal", "federation.weighting", weighting, rule)
 
-    def privatise(
-        self, surveys: Surveys, respondents: Mapping[str, Sides], stored: Record | None = None
-    ) -> SurveySplit:
-        return take_samples(surveys, respondents, self.config)
-
     def plan(
         self, users: int, strategy: FedAvg | None, size: int, counting: Counting
     ) -> PrivacyPlan | None:
@@ -73,7 +67,7 @@ class NoisedUpdates(Mechanism):
             "noise": "secure" if plan.randomness.seed is None else "seeded",
             "clip_norm": plan.clip_norm,
             **(_nodes_record(plan) if isinstance(plan, DistributedPlan) else {}),
-            **conditions(self.config, surveys),
+            **self.conditions(surveys),
             **ledger.state_dict(),
         }
 

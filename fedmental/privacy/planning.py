@@ -47,11 +47,11 @@ def node_count(config: Config, users: int) -> int:
     return min(config.federation.nodes or users, users)
 
 
-def plan_rounds(config: Config, strategy: FedAvg, users: int) -> None:
+def plan_rounds(config: Config, strategy: FedAvg, users: int, is_noised: bool) -> None:
     """Tell the strategy what is public, in case it chooses its own number of rounds."""
     if type(strategy).plan_rounds is FedAvg.plan_rounds:
         return
-    noise = whole_budget_noise(config, users) if config.noises_training else 0.0
+    noise = whole_budget_noise(config, users) if is_noised else 0.0
     strategy.plan_rounds(users, noise, config.federation.rounds)
 
 

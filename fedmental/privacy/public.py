@@ -42,7 +42,7 @@ ROW_IS_THE_UNIT = (
 )
 
 # Each follows from the config and the number of people.
-_LEDGER_KEYS = (
+LEDGER_KEYS = (
     "epsilon epsilon_replace target_epsilon delta unit mechanism trust trusted noise clip_norm "
     "honest_nodes scale releases releases_by_source"
 ).split()
@@ -126,17 +126,6 @@ class PublicFacts:
         warnings = list(dict.fromkeys([*privacy.get("warnings", ()), *self.warnings]))
         facts = {"unit": self.unit, "people": self.people, "undeclared": sorted(self.undeclared)}
         return {**privacy, **facts, "warnings": warnings}
-
-
-def public_ledger(privacy: Mapping[str, Any], config: Config) -> dict[str, Any]:
-    """Return the part of a privacy record that may leave."""
-    ledger = {key: privacy[key] for key in _LEDGER_KEYS if key in privacy}
-    if config.mechanism.draws_respondents:
-        # Each site's releases tell its name and size. Together they equal one Gaussian release.
-        whole = config.mechanism.record(None, None, None) or {}
-        ledger.pop("releases_by_source", None)
-        ledger |= {key: whole[key] for key in ("epsilon", "epsilon_replace", "releases")}
-    return ledger
 
 
 def public_scores(result: Mapping[str, Any]) -> dict[str, Any]:

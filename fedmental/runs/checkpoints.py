@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from fedmental.config.settings import KNOWN_FORMATS, Config
 from fedmental.errors import InputError
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.folder import (
     CHECKPOINTS,
     CONFIG,
@@ -94,7 +95,7 @@ def holding(folder: Path) -> Iterator[None]:
 
 
 def _draw_file(folder: Path, config: Config) -> Path:
-    is_synthetic = config.mechanism.draws_respondents
+    is_synthetic = mechanism_of(config).draws_respondents
     return folder / SYNTHETIC if is_synthetic else folder / CHECKPOINTS / "responses.json"
 
 
@@ -109,7 +110,7 @@ def stored_draw(folder: Path, config: Config) -> dict[str, Any] | None:
 
     Raises InputError if they are needed and lost, since new ones would spend epsilon again.
     """
-    mechanism, path = config.mechanism, _draw_file(folder, config)
+    mechanism, path = mechanism_of(config), _draw_file(folder, config)
     if not mechanism.replaces_answers:
         return None
     if not path.exists():

@@ -12,6 +12,7 @@ from flwr.serverapp import Grid, ServerApp
 from fedmental.config.parsing import dump_config, load_config
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.run import execute, task_class
 from fedmental.system.ray_home import offline_ray
 from fedmental.training.federated.nodes import Worker, load_worker, make_client_app
@@ -48,7 +49,7 @@ def _main(grid: Grid, context: Context) -> None:
     config = _config(context)
     if config.setting != "federated":
         raise InputError(f"{config.name}: is not federated. Use `fedmental run` for it.")
-    if config.mechanism.replaces_answers and config.privacy.is_secret:
+    if mechanism_of(config).replaces_answers and config.privacy.is_secret:
         raise InputError(
             f"{config.name}: each of Flower's nodes would replace the answers again, and so spend "
             "epsilon again. Use `fedmental run` with --federation.runtime ray."

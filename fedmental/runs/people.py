@@ -19,6 +19,7 @@ from fedmental.data.surveys.loading import has_id
 from fedmental.data.surveys.partition import SurveySplit
 from fedmental.data.surveys.schema import Schema
 from fedmental.data.surveys.survey import Survey, Surveys
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.folder import PEOPLE, read_json
 from fedmental.system.cache import replacing
 
@@ -118,7 +119,7 @@ def respondents_of_run(
     trained = real.train
     if config.setting == "prompted" and not config.prompts.shots:
         trained = []
-    elif config.mechanism.replaces_answers and not real.randomised:  # No cap limits a draw.
+    elif mechanism_of(config).replaces_answers and not real.randomised:  # No cap limits a draw.
         names = {sample.topic.survey.name for sample in real.train}
         trained = [sample for name in names for sample in real.train_pools[name]]
     places = {s.respondent.person: ("validation", s.respondent.site) for s in real.validation}

@@ -26,7 +26,7 @@ from fedmental.metrics.decision import Array, Decision
 from fedmental.metrics.groups import banded
 from fedmental.metrics.predictions import Predictions, concatenate
 from fedmental.metrics.scores import POSTS_TEST, POSTS_VALIDATION, known, score
-from fedmental.privacy.caveats import privacy_warnings
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.public import PublicFacts
 from fedmental.runs.evaluation import (
     commonest_label,
@@ -61,7 +61,7 @@ class PostsTask:
         self.trained = data.train.without_silent()
         self.validation, self.tested = data.validation, data.test
         self.facts = PublicFacts.of_data(self.corpus, config)
-        self.privacy_warnings = privacy_warnings(config)
+        self.privacy_warnings = mechanism_of(config).warnings()
         marked = config.features.kind == "markers"
         self._markers = dump_document(load_markers(config.features.markers)) if marked else ""
         self.fingerprint = self.corpus.checksum + self._markers
@@ -71,7 +71,7 @@ class PostsTask:
         self.config = with_site_clients(config, training_sites)
         check_own_models(config, training_sites, (user.site for user in self.split.test))
         self.train: Any = replace(data.train, site_sizes=site_sizes(config, training_sites))
-        if config.sites_train_batches:
+        if mechanism_of(config).sites_train_batches:
             shards = list(rows_by_site(training_sites).values())
             self.train = Shards(self.trained, shards, config.trainer.batch_size)
         labels = {name: [user.label for user in side] for name, side in vars(self.split).items()}
@@ -141,7 +141,7 @@ class PostsTask:
             **self._by_site(predictions, stored),
             "validation_constant": score([predictions.baseline(held_out)], POSTS_TEST),
             "cost": cost_record(outcome, seconds),
-            "privacy": self.config.mechanism.record(outcome.plan, None, None),
+            "privacy": mechanism_of(self.config).record(outcome.plan, None, None),
             "data": data | {"warnings": [*data["warnings"], *self._warnings]},
         }
         return without_small_parts(scores, self.split)
@@ -205,7 +205,9 @@ class PostsTask:
             labels,
             servable(config.decision, labels, self._at_risk),
             self._at_risk,
-            None if config.noises_training or not self.class_counts else self.class_counts[0],
+            None
+            if mechanism_of(config).noises_updates or not self.class_counts
+            else self.class_counts[0],
             weighted=class_weights_of(self.model) is not None,
         )
         return {LABEL: decision}

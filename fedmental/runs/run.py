@@ -14,6 +14,7 @@ from fedmental.data.posts.partition import Split
 from fedmental.data.surveys.partition import SurveySplit
 from fedmental.errors import InputError, reporting_memory
 from fedmental.features.prepared import featurise, load, partition, privatise
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.planning import planned_rounds
 from fedmental.runs import folder as run_folder
 from fedmental.runs.checkpoints import Checkpoints, holding, stored_draw, write_draw
@@ -70,6 +71,7 @@ def execute(
     model was trained elsewhere, and those keys go into its result. Without `trains`, everything
     is done but the training steps, which is how an audit checks what else a run stores.
     """
+    mechanism_of(config)  # It refuses options that would break the guarantee.
     config = as_run(config)
     begun = _begun_folder(out, config, resume)
     check_device(config.trainer)
@@ -127,7 +129,7 @@ def check(config: Config) -> None:
     is_pretrained = config.features.kind == "prompts" or (
         config.task == "posts" and config.features.encoder
     )
-    if not (is_pretrained or config.mechanism.draws_respondents):
+    if not (is_pretrained or mechanism_of(config).draws_respondents):
         data = featurise(records, privatise(records, people, config), config)
         Fit(task_class(config)(config, data))
     elif isinstance(people, Split):

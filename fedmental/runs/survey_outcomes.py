@@ -18,6 +18,7 @@ from fedmental.features.surveys import SurveyInputs
 from fedmental.metrics.answering import outcome_logits
 from fedmental.metrics.calibration import check_target, choose_decision, servable
 from fedmental.metrics.decision import Array, Decision
+from fedmental.privacy.mechanism import mechanism_of
 from lightning_modules import Classifier
 
 log = logging.getLogger(__name__)
@@ -61,7 +62,7 @@ def training_counts(classes: Classes, split: SurveySplit, config: Config) -> lis
     counts = [np.zeros(size) for size in classes.sizes]
     held = Counter(sample.respondent.person for sample in split.train)
     for sample, group in zip(split.train, classes.groups_of(split.train), strict=True):
-        share = 1 / held[sample.respondent.person] if config.noises_training else 1
+        share = 1 / held[sample.respondent.person] if mechanism_of(config).noises_updates else 1
         counts[group][sample.label] += share
     return counts
 

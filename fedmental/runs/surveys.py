@@ -29,7 +29,7 @@ from fedmental.metrics.groups import banded
 from fedmental.metrics.outcomes import shared_outcomes
 from fedmental.metrics.predictions import Predictions, concatenate, split_by
 from fedmental.metrics.scores import SURVEY_TEST, SURVEY_VALIDATION, known, score
-from fedmental.privacy.caveats import privacy_warnings
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.public import PublicFacts
 from fedmental.runs.evaluation import (
     constant_predictions,
@@ -81,11 +81,11 @@ class SurveysTask:
         self.config = with_site_clients(config, self._training_sites)
         tested = (sample.respondent.site for sample in self.split.test)
         check_own_models(config, self._training_sites, tested)
-        is_idle = config.trains_by_person or config.sites.as_clients
+        is_idle = mechanism_of(config).trains_by_person or config.sites.as_clients
         if is_idle and config.shards != ShardSettings():
             log.warning("--shards.* does nothing: the clients are people, or sites.")
         self.facts = PublicFacts.of_data(self.surveys, config)
-        self.privacy_warnings = privacy_warnings(config, self.surveys)
+        self.privacy_warnings = mechanism_of(config).warnings(self.surveys)
         self.fingerprint = self.surveys.checksum + "".join(map(dump_document, self._schemas))
         if any(one.silent for one in self.surveys.surveys):
             self.fingerprint += f" of {len(self.split.people)}"
@@ -114,7 +114,7 @@ class SurveysTask:
     @cached_property
     def train(self) -> SurveyInputs | People | Shards:
         """The training data: pooled, or with a client for each person or shard."""
-        if self.config.trains_by_person:
+        if mechanism_of(self.config).trains_by_person:
             people = People.of(self.split.people, self.featurise)
             return replace(people, site_sizes=site_sizes(self.config, self._training_sites))
         inputs = self.featurise(self.split.train)
@@ -210,7 +210,7 @@ class SurveysTask:
             "validation_constant": score(validation_constant(predictions, split), SURVEY_TEST),
             "prompts": _prompt_record(self._test) if isinstance(self._test, Prompts) else None,
             "cost": cost_record(outcome, seconds) | self._sizes(outcome),
-            "privacy": self.config.mechanism.record(outcome.plan, self.surveys, split),
+            "privacy": mechanism_of(self.config).record(outcome.plan, self.surveys, split),
             "data": data | {"warnings": [*data["warnings"], *self._warnings]},
         }
         return without_small_parts(scores, split)

@@ -10,7 +10,8 @@ from typing import Any
 from fedmental.config.parsing import MODEL_OPTIONS
 from fedmental.config.settings import Config, WandbSettings
 from fedmental.errors import InputError
-from fedmental.privacy.public import public_ledger, public_scores
+from fedmental.privacy.mechanism import mechanism_of
+from fedmental.privacy.public import public_scores
 from fedmental.runs.progress import step_name
 from fedmental.training.monitor import validation_row
 
@@ -46,7 +47,7 @@ class Tracker:
                 rows[f"test, source {number}"] = source["test"]
         tables = {"scores": [{"answers": key, **scores} for key, scores in rows.items()]}
         if result["privacy"]:
-            ledger = public_ledger(result["privacy"], config)
+            ledger = mechanism_of(config).public_ledger(result["privacy"])
             self._run.summary[self._epsilon] = ledger["epsilon"]
             self._run.summary[f"{self._epsilon}_replace"] = ledger["epsilon_replace"]
             tables["releases"] = ledger["releases"]

@@ -13,7 +13,7 @@ from fedmental.data.corpus import Notes
 from fedmental.data.files import as_paths
 from fedmental.data.surveys.schema import dump_schema
 from fedmental.errors import InputError
-from fedmental.privacy.public import public_ledger
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.folder import CONFIG, SCHEMAS
 from fedmental.system.writing import write_folder
 from fedmental.tools.exports.export import check_empty
@@ -128,7 +128,11 @@ def _analyse(
         ):
             stored[f"{SCHEMAS}/{number:03d}.yaml"] = dump_schema(schema).encode()
     record = record_of(
-        request, analysis.findings(), privacy and public_ledger(privacy, config), notes, warnings
+        request,
+        analysis.findings(),
+        privacy and mechanism_of(config).public_ledger(privacy),
+        notes,
+        warnings,
     )
     write_folder(Path(out), files_of(record) | stored)
     for warning in record["warnings"]:

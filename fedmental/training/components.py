@@ -13,6 +13,7 @@ from fedmental.config.classes import supplied_to, unset_arguments
 from fedmental.config.settings import Component, Config
 from fedmental.errors import InputError
 from fedmental.privacy.activation_noise import protect_activations
+from fedmental.privacy.mechanism import mechanism_of
 from lightning_modules import SplitLanguageModel
 from lightning_modules.pretrained import PretrainedError
 from strategies import FedAvg, Rule
@@ -52,7 +53,7 @@ def make_dense(model: LightningModule, config: Config) -> None:
     if "SparseAdam" not in model.configure_optimizers.__code__.co_names:
         for layer in sparse.values():
             layer.sparse = False
-    elif config.noises_training and config.setting == "centralized":
+    elif mechanism_of(config).noises_updates and config.setting == "centralized":
         raise InputError(
             f"{type(model).__name__}: the layer `{min(sparse)}` has sparse gradients, and DP-SGD "
             "noises every weight. Use Adam in place of SparseAdam."

@@ -18,7 +18,7 @@ from fedmental.data.surveys.clients import deal_shards
 from fedmental.errors import InputError
 from fedmental.features.prepared import PreparedPosts, PreparedSurveys, prepare
 from fedmental.features.prompts import Chat, Prompts
-from fedmental.privacy.caveats import privacy_warnings
+from fedmental.privacy.mechanism import mechanism_of
 from lightning_modules.segments import IGNORED
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def datamodule(config: PathLike, overrides: Overrides = ()) -> "DataModule":
     Raises InputError for an epsilon that only noise in training would give.
     """
     loaded = load_config(config, overrides)
-    if loaded.privacy.epsilon is not None and not loaded.mechanism.replaces_answers:
+    if loaded.privacy.epsilon is not None and not mechanism_of(loaded).replaces_answers:
         raise InputError(_unapplied_epsilon(loaded))
     if loaded.data.path is None:
         log.warning("No data.path was given: this DataModule holds synthetic data.")
@@ -127,7 +127,7 @@ class SurveysDataModule(DataModule):
     """An example is one outcome of one respondent. Training's may be randomised or synthetic."""
 
     def __init__(self, config: Config, data: PreparedSurveys) -> None:
-        for warning in privacy_warnings(config, data.records):
+        for warning in mechanism_of(config).warnings(data.records):
             log.warning("Warning: %s", warning)
         clients = {"num_clients": config.shards.clients, "label_holder": config.split.labels}
         datasets = [_Listed(_OneByOne(getattr(data, side))) for side in SIDES]

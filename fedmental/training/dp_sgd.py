@@ -117,9 +117,12 @@ def _user_gradients(
     pristine = Snapshot(model, private=True)
     pristine.restore()  # This also gives the instance its own copy of its class's containers.
     seed = training_seed(config)
+    # A simulation on the stratified partition has no guarantee to keep, and draws from one stream.
+    own_seeds = config.data.partition == "keyed" or config.privacy.is_secret
     for user in users:
-        own = derived_seed(seed, Purpose.TRAINING, step, examples.seed_key(user))
-        pristine.seed(own, config.trainer.device)
+        if own_seeds:
+            own = derived_seed(seed, Purpose.TRAINING, step, examples.seed_key(user))
+            pristine.seed(own, config.trainer.device)
         model.zero_grad()
         with overriding(model, log=ignore, log_dict=ignore):  # A user's loss reaches no logger.
             for batch in examples.local_batches(user, seed):  # One, or none.
@@ -129,7 +132,8 @@ def _user_gradients(
         overwrite(weights, start)
         yield gradients
     # Or the last user's draws would decide whatever is drawn next.
-    pristine.seed(derived_seed(seed, Purpose.TRAINING, step), config.trainer.device)
+    if own_seeds:
+        pristine.seed(derived_seed(seed, Purpose.TRAINING, step), config.trainer.device)
 
 
 def _backpropagate(model: LightningModule, batch: Any, config: Config, weights: Context) -> None:

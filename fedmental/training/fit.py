@@ -10,6 +10,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from fedmental.features.surveys import Shards
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.planning import plan_rounds
 from fedmental.training.centralized import train_centralized
 from fedmental.training.class_weights import class_counting, class_weights, set_class_weights
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 
 def _sites_correct_for_noise(config: Config) -> bool:
     """Whether sites will correct the joint model for its noise, which must then be even."""
-    return config.sites.model == "personal" and config.noises_training
+    return config.sites.model == "personal" and mechanism_of(config).noises_updates
 
 
 class Fit:
@@ -61,27 +62,27 @@ class Fit:
             return
         check_model(task)
         one_batch = config.setting == "federated" and (
-            config.task == "posts" or config.trains_by_person
+            config.task == "posts" or mechanism_of(config).trains_by_person
         )
         if (
             one_batch
-            and not config.sites_train_batches
+            and not mechanism_of(config).sites_train_batches
             and config.trainer.accumulate_grad_batches > 1
         ):
             log.warning("--trainer.accumulate_grad_batches does nothing: a user has one batch.")
         if config.setting == "federated":
             self.strategy = build_strategy(config, task.model_arguments)
         if self.strategy and isinstance(task.train, Sized):
-            plan_rounds(config, self.strategy, len(task.train))
+            plan_rounds(config, self.strategy, len(task.train), mechanism_of(config).noises_updates)
         if self.strategy and self.strategy.takes_class_weights:
             self.strategy.class_weights = config.trainer.class_weights
         if isinstance(self.strategy, CentredLogistic) and _sites_correct_for_noise(config):
             self.strategy.rescales_questions = False
         # Randomised and synthetic respondents are private already, and need no plan.
-        if config.noises_training and isinstance(task.train, Sized):
+        if mechanism_of(config).noises_updates and isinstance(task.train, Sized):
             size = sum(weight.numel() for weight in trainable(task.model))
             counting = class_counting(task) if self._trains_the_model else "never"
-            self.plan = config.mechanism.plan(len(task.train), self.strategy, size, counting)
+            self.plan = mechanism_of(config).plan(len(task.train), self.strategy, size, counting)
         if self.strategy:
             self._federation = Federation(task, self.strategy, self.plan, runtime)
         if self._trains_the_model:

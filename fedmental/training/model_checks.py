@@ -10,6 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedmental.errors import InputError
 from fedmental.features.posts import Examples
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.training.class_weights import acting_weights
 from fedmental.training.state import Snapshot, names_used, own_classes, trainable
 from fedmental.training.task import Task
@@ -25,7 +26,7 @@ def check_model(task: Task) -> None:
     config = task.config
     if traits_of(task.model).trains_on_one_example:
         return
-    if config.setting != "federated" and not config.noises_training:
+    if config.setting != "federated" and not mechanism_of(config).noises_updates:
         return
     norms = batch_norms(task.model)
     # A trial step may have side effects, so it is only for a loss that could be normalised by hand.

@@ -12,6 +12,7 @@ from lightning.pytorch.loggers import Logger
 from fedmental.config.classes import instantiate
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.training.trainers import BATCH_HOOKS, ignore
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ class Plugins:
 def build_plugins(config: Config) -> Plugins:
     """Build the config's callbacks and loggers, and refuse any that would break privacy."""
     callbacks = _build_callbacks(config)
-    if config.noises_training:
+    if mechanism_of(config).noises_updates:
         for callback in callbacks:
             _check_private(callback)
     if config.setting == "federated":

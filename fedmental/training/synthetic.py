@@ -20,10 +20,8 @@ from fedmental.data.surveys.partition import (
     Sides,
     SurveySplit,
     by_person,
-    has_shards,
     homes_of,
     shards_of,
-    take_samples,
 )
 from fedmental.data.surveys.reading import band_scorer
 from fedmental.data.surveys.survey import Respondent, Sample, Survey, Surveys, Topic
@@ -31,8 +29,8 @@ from fedmental.errors import InputError
 from fedmental.features.survey_columns import Columns, Field, fields_of, make_answers
 from fedmental.features.surveys import People
 from fedmental.metrics.answering import logits_of
-from fedmental.privacy.caveats import conditions, meaning
-from fedmental.privacy.mechanism import Mechanism, Record
+from fedmental.privacy.caveats import meaning
+from fedmental.privacy.mechanism import Mechanism, Record, mechanism_of
 from fedmental.privacy.planning import (
     replaced_without_sampling,
     synthetic_release,
@@ -68,7 +66,7 @@ class SyntheticRespondents(Mechanism):
     def privatise(
         self, surveys: Surveys, respondents: Mapping[str, Sides], stored: Record | None = None
     ) -> SurveySplit:
-        split = take_samples(surveys, respondents, self.config)
+        split = self.samples(surveys, respondents)
         draw = stored or draw_respondents(split, surveys, self.config)
         return with_synthetic(split, draw, surveys, self.config)
 
@@ -96,10 +94,16 @@ class SyntheticRespondents(Mechanism):
             "trusted": "the site that holds the survey, and not the server",
             "noise": config.privacy.noise,
             "clip_norm": 1.0,
-            **conditions(config, surveys),
+            **self.conditions(surveys),
             **dearest.state_dict(),
             **({"releases_by_source": by_source} if draw else {}),
         }
+
+    def public_ledger(self, privacy: Mapping[str, Any]) -> Record:
+        """Each site's releases tell its name and size. Together they equal one Gaussian release."""
+        whole, ledger = self.record(None, None, None), super().public_ledger(privacy)
+        ledger.pop("releases_by_source", None)
+        return ledger | {key: whole[key] for key in ("epsilon", "epsilon_replace", "releases")}
 
     def charge(self) -> Record:
         return asdict(synthetic_release(self.config))
@@ -344,7 +348,7 @@ def with_synthetic(split: SurveySplit, draw: Draw, surveys: Surveys, config: Con
             key = f"{name}, synthetic {number}"
             respondent = Respondent(key, key, tuple(row), key=key, site=own["site"])
             train += named[own["survey"]].samples([respondent])
-    shards = shards_of(train, config) if has_shards(config) else []
+    shards = shards_of(train, config) if mechanism_of(config).has_shards else []
     return replace(
         split,
         train=train,

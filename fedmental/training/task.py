@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from flwr.app import Context
+from flwr.serverapp import Grid
 from lightning import LightningModule
 
 from fedmental.config.settings import Config
@@ -12,7 +14,6 @@ from fedmental.features.posts import Examples
 from fedmental.features.surveys import People, Shards, SurveyInputs
 from fedmental.metrics.decision import Array
 from fedmental.privacy.public import PublicFacts
-from fedmental.training.federated.grids import ServerMain
 from fedmental.training.monitor import Row
 from strategies import FedAvg, PrivacyPlan
 
@@ -30,6 +31,8 @@ class FitResult:
     bytes_up: int = 0
     bytes_down: int = 0
 
+
+ServerMain = Callable[[Grid, Context], None]
 
 Runtime = Callable[[ServerMain], None]
 """Starts the nodes, and calls the server's main function with a grid that reaches them."""

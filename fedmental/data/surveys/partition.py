@@ -79,11 +79,6 @@ class SurveySplit:
         return Sample(sample.topic, self.randomised.originals[sample.respondent.person])
 
 
-def split_surveys(surveys: Surveys, config: Config, may_be_empty: bool = False) -> SurveySplit:
-    """Split the surveys, and take each split's samples with their true answers."""
-    return take_samples(surveys, split_respondents(surveys, config), config, None, may_be_empty)
-
-
 def split_respondents(surveys: Surveys, config: Config) -> dict[str, Sides]:
     """Assign each survey's respondents to training, validation and test.
 
@@ -96,12 +91,16 @@ def take_samples(
     surveys: Surveys,
     respondents: Mapping[str, Sides],
     config: Config,
-    randomised: Randomised | None = None,
-    may_be_empty: bool = False,
+    randomised: Randomised | None,
+    *,
+    may_be_empty: bool,
+    whole_people: bool,
+    in_shards: bool,
 ) -> SurveySplit:
     """Turn each split's respondents into samples, within the caps, and share out the training ones.
 
-    With `randomised`, those respondents train in place of the true ones.
+    With `randomised`, those respondents train in place of the true ones. With `whole_people`, a cap
+    takes all of a training person's samples or none.
     """
     data = config.data
     sides = {name: dict(own) for name, own in respondents.items()}
@@ -121,7 +120,6 @@ def take_samples(
     if config.sites.train_people:
         cap_each_site(sides, config.sites.train_people, config.seed)
 
-    whole_people = config.mechanism.bounds_each_person
     for survey in surveys.surveys if whole_people else ():
         sides[survey.name]["train"] = _told_apart(survey, sides[survey.name]["train"], surveys)
 
@@ -160,24 +158,17 @@ def take_samples(
     }
     tested = list(dict.fromkeys([*test, *(s for samples in test_sets.values() for s in samples)]))
     position = {sample: at for at, sample in enumerate(tested)}
-    # Synthetic respondents are shared out once they are drawn.
-    shared = train and has_shards(config) and not config.mechanism.draws_respondents
     return SurveySplit(
         train,
         validation,
         tested,
-        shards_of(taken, config) if shared else [],
+        shards_of(taken, config) if train and in_shards else [],
         {label: [position[sample] for sample in samples] for label, samples in test_sets.items()},
         {one.name: list(one.samples(sides[one.name]["train"])) for one in surveys.surveys},
         randomised,
         by_person(taken),
         homes_of(taken),
     )
-
-
-def has_shards(config: Config) -> bool:
-    """Whether each client holds a share of the samples, and not one person."""
-    return config.setting in ("federated", "split") and not config.trains_by_person
 
 
 def by_person(samples: Iterable[Sample]) -> dict[str, list[Sample]]:

@@ -9,6 +9,7 @@ from fedmental.config.parsing import Overrides
 from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
 from fedmental.features.prompts import Prompts
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.folder import AUDIT, FinishedRun, read_run, write_extra
 from fedmental.runs.stored_model import read_model, stored_config
 from fedmental.tools.auditing import canaries
@@ -72,7 +73,7 @@ def _audit_posts(run: FinishedRun, config: Config) -> dict[str, Any]:
     task = PlannedTask(config)
     run.check_data(task.corpus.checksum)
     steps = run.result["steps"]
-    if config.sites_train_batches:
+    if mechanism_of(config).sites_train_batches:
         found = not_attacked(_SHARDED)
     elif task.strategy:
         found = label_recovery(task, config, steps["done"])
@@ -88,7 +89,11 @@ def _audit_posts(run: FinishedRun, config: Config) -> dict[str, Any]:
 
 
 def _posts_membership(task: PlannedTask, config: Config, steps: int) -> dict[str, Any]:
-    references = 0 if config.sites_train_batches else affordable_references(task, config, steps)
+    references = (
+        0
+        if mechanism_of(config).sites_train_batches
+        else affordable_references(task, config, steps)
+    )
     if references:
         try:
             scores = reference_scores(task, config, steps, references)

@@ -8,10 +8,12 @@ from typing import Any
 
 from fedmental.config.settings import Config
 from fedmental.data.surveys.loading import load_respondents
-from fedmental.data.surveys.partition import Home, SurveySplit, split_surveys
+from fedmental.data.surveys.partition import Home, SurveySplit
 from fedmental.data.surveys.survey import Sample
 from fedmental.errors import InputError, TrainingError
+from fedmental.features.prepared import split_surveys
 from fedmental.features.surveys import People
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.tools.auditing.neighbour_files import (
     Person,
     SurveyChange,
@@ -52,7 +54,7 @@ class PeopleNeighbours:
             (numbers[sample.topic.survey.name], sample.respondent.id): sample.respondent.person
             for sample in self._original.train
         }
-        if config.mechanism.draws_respondents:
+        if mechanism_of(config).draws_respondents:
             self._clip_norm = 1.0
             models = survey_models(own, self.surveys, config)
             self._releases = [release for model in models for release in _of_model(model)]

@@ -13,6 +13,7 @@ from fedmental.data.surveys.loading import load_respondents
 from fedmental.data.surveys.partition import split_respondents
 from fedmental.data.surveys.survey import Respondent, Survey, Surveys
 from fedmental.errors import InputError
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.own_answers import possible_answers
 from fedmental.tools.auditing.neighbour_files import (
     Person,
@@ -95,7 +96,7 @@ def _changes_in(
 
 
 def _randomised_rows(surveys: Surveys, config: Config) -> Rows:
-    randomised = config.mechanism.randomise(surveys, split_respondents(surveys, config))
+    randomised = mechanism_of(config).randomise(surveys, split_respondents(surveys, config))
     # By identity: two surveys may hold equal rows.
     survey_of = {
         id(respondent): number

@@ -17,6 +17,7 @@ from fedmental.config.settings import Config
 from fedmental.features.posts import Examples
 from fedmental.features.prepared import prepare
 from fedmental.metrics.answering import logits_of
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.planning import node_count, noise_source, planned_rounds
 from fedmental.runs.checkpoints import stored_draw
 from fedmental.runs.posts import PostsTask
@@ -60,7 +61,7 @@ class PlannedSurveys(SurveysTask):
 
     def __init__(self, config: Config, begun: Path | None = None) -> None:
         super().__init__(config, prepare(config, stored_draw(begun, config) if begun else None))
-        fit = Fit(self) if config.trains_by_person else None
+        fit = Fit(self) if mechanism_of(config).trains_by_person else None
         self.strategy = fit.strategy if fit else None
         self.plan = fit.plan if fit else None
 

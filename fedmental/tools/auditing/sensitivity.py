@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.system.cache import scratch_cache, sharing
 from fedmental.tools.auditing.neighbour_people import PeopleNeighbours
 from fedmental.tools.auditing.neighbour_posts import PostsNeighbours
@@ -65,7 +66,9 @@ def neighbours_of(config: Config) -> Iterator[Neighbours]:
     """Their files, and whatever is cached of them, are deleted at the end."""
     # Two files can be compared only under the same draws, and a secure run's are secret.
     config = replace(config, privacy=replace(config.privacy, noise="seeded"))
-    kind = _KINDS.get(config.mechanism.name if config.task == "surveys" else None, PeopleNeighbours)
+    kind = _KINDS.get(
+        mechanism_of(config).name if config.task == "surveys" else None, PeopleNeighbours
+    )
     with scratch_folder() as folder:
         yield kind(config, folder)
 

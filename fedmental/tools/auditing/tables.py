@@ -13,7 +13,7 @@ import numpy as np
 from fedmental.config.parsing import Overrides, as_arguments
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
-from fedmental.privacy.public import public_ledger
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.folder import AUDIT, CONFIG, read_json, schema_files, write_json
 from fedmental.runs.stored_model import stored_config
 from fedmental.tools.auditing.neighbour_files import SurveyChange, SurveysCopy
@@ -72,7 +72,7 @@ def audit_analysis(folder: Path, overrides: Overrides) -> dict[str, Any]:
                 changed, own_sums, own_files = replayed(change)
             except InputError:  # A file that is refused releases nothing.
                 continue
-            speakers = [np.count_nonzero(one.people.sizes) for one in (changed, original)]
+            speakers = [sum(map(bool, one.people.sizes)) for one in (changed, original)]
             ratios.append(_ratio(sums, own_sums, is_zeroed=speakers[0] < speakers[1]))
             differing = sorted(
                 one for one in files | own_files if files.get(one) != own_files.get(one)
@@ -102,7 +102,7 @@ def _replay(
     """Return these people's sums before noise, and the files that the `released` sums give."""
     analysis = read.request.analysis(read.layout, is_private=True)
     people = len(read.people)
-    plan = config.mechanism.plan(people, analysis, analysis.update_size(1), "never")
+    plan = mechanism_of(config).plan(people, analysis, analysis.update_size(1), "never")
     assert plan is not None
     width, classes = model_arguments(read.layout).values()
     analysis.prepare(
@@ -120,8 +120,8 @@ def _replay(
         )
         analysis.released.append((total, noise))
         analysis.receive(np.array(total), noise)
-    privacy = public_ledger(
-        (config.mechanism.record(plan, None, None) or {}) | {"unit": read.facts.unit}, config
+    privacy = mechanism_of(config).public_ledger(
+        (mechanism_of(config).record(plan, None, None) or {}) | {"unit": read.facts.unit}
     )
     try:
         record = record_of(request, analysis.findings(), privacy, read.notes, read.warnings)

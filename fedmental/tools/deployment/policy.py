@@ -16,6 +16,7 @@ from fedmental.config.privacy import DEFAULT_MECHANISM, MECHANISMS
 from fedmental.config.sections import Component
 from fedmental.config.settings import DEVICE_PATTERN, Config, FeatureSettings, TrainerSettings
 from fedmental.errors import InputError
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.system.cache import replacing
 from fedmental.tools.deployment.credentials import POLICY
 
@@ -150,7 +151,7 @@ def recipe_of(config: Config, has_everybody: bool = False) -> str:
     for name, defaults in _WHERE_SET.items():
         own = whole[name]
         chosen[name] |= {key: own[key] for key in defaults if own[key] != defaults[key]}
-    if not config.mechanism.draws_respondents:  # No other site has a use for it.
+    if not mechanism_of(config).draws_respondents:  # No other site has a use for it.
         chosen["privacy"].pop("delta", None)
     chosen |= {key: whole[key] for key in ("seed", "setting", "model")}
     if config.supply:
@@ -276,4 +277,5 @@ class Site:
         # The parser would read these as YAML, and import any class that it found in them.
         arguments = content["features"].pop("init_args")
         config = parse_config(yaml.safe_dump(content))
-        return replace(config, features=replace(config.features, init_args=arguments))
+        config = replace(config, features=replace(config.features, init_args=arguments))
+        return mechanism_of(config).config

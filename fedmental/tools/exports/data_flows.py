@@ -1,6 +1,7 @@
 """What a config sends to whom, and whom it therefore trusts, in plain words."""
 
 from fedmental.config.settings import Config
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.tools.exports.minimal_config import own_classes
 
 _SIMULATED = (
@@ -15,7 +16,7 @@ def what_leaves(config: Config) -> list[str]:
         points = _federated(config)
     elif config.setting == "split":
         points = _split(config)
-    elif config.mechanism.draws_respondents:
+    elif mechanism_of(config).draws_respondents:
         points = [
             "Synthetic respondents, in place of the training people. The true answers of "
             "validation and test people go to the machine that runs the model."
@@ -32,7 +33,7 @@ def what_leaves(config: Config) -> list[str]:
 
 def _answers(config: Config) -> str:
     """What training reads."""
-    return f"{config.mechanism.trained_on} answers"
+    return f"{mechanism_of(config).trained_on} answers"
 
 
 def _federated(config: Config) -> list[str]:
@@ -47,7 +48,7 @@ def _federated(config: Config) -> list[str]:
     else:
         points.append(f"Each round, a site sends {sent}. The server can read it.")
     if config.privacy.epsilon is None or (
-        config.noises_training and config.privacy.trust == "central"
+        mechanism_of(config).noises_updates and config.privacy.trust == "central"
     ):
         points.append("A site sends sums without noise only if its policy sets `exact_sums`.")
     points.append("The server sends the current model to every site that takes part.")
@@ -56,7 +57,7 @@ def _federated(config: Config) -> list[str]:
         told += ". Unless its policy forbids it, it may also tell its training loss"
         if not config.is_masked:
             told += " and how many people each class has"
-    elif not config.noises_training:
+    elif not mechanism_of(config).noises_updates:
         told += f". It may also tell its training loss on the {_answers(config)}"
     elif config.privacy.trust == "central":
         told += ". It may also send counts of each class, to which the server adds noise"
@@ -70,7 +71,7 @@ def _federated(config: Config) -> list[str]:
 
 def _update(config: Config) -> str:
     privacy = config.privacy
-    if config.task == "surveys" and not config.noises_training:
+    if config.task == "surveys" and not mechanism_of(config).noises_updates:
         return f"its update to the model, learnt from {_answers(config)}"
     if privacy.epsilon is None:
         return "the sum of its people's updates to the model, with no noise"
@@ -126,7 +127,7 @@ def _other_connections(config: Config) -> list[str]:
 def who_is_trusted(config: Config) -> list[str]:
     """List who must be trusted, and with what."""
     points = ["Whoever holds a person's records, and whoever runs a simulation, sees all of them."]
-    if config.mechanism.draws_respondents:
+    if mechanism_of(config).draws_respondents:
         points.append(
             "Respondents trust the site that holds their survey to add the noise. The server need "
             "not be trusted with the training people's data."
@@ -139,7 +140,7 @@ def who_is_trusted(config: Config) -> list[str]:
         points.append(
             "The server is trusted with all that it is sent, and the sites with the model."
         )
-    elif not config.noises_training or config.privacy.trust == "local":
+    elif not mechanism_of(config).noises_updates or config.privacy.trust == "local":
         points.append(
             "Trust is local: the site adds the noise for each person, so the server need not be "
             "trusted with the training people's data."

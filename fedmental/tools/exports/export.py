@@ -16,7 +16,8 @@ from fedmental.data.surveys.survey import Survey
 from fedmental.errors import InputError
 from fedmental.features.survey_columns import hides_unbounded
 from fedmental.privacy.caveats import PUBLIC_PARTITION
-from fedmental.privacy.public import PublicFacts, public_ledger
+from fedmental.privacy.mechanism import mechanism_of
+from fedmental.privacy.public import PublicFacts
 from fedmental.runs.folder import (
     CONFIG,
     LABEL,
@@ -115,7 +116,7 @@ def _unsound_epsilon(run: FinishedRun, config: Config) -> str:
             "has no epsilon, so its model may give its people away. Train a private config, such "
             "as posts/dp, or give --privacy.epsilon."
         )
-    if config.mechanism.is_users_own:
+    if mechanism_of(config).is_users_own:
         return f"its epsilon is the claim of {config.privacy.mechanism}, which nothing has checked."
     causes = []
     options = []
@@ -164,7 +165,7 @@ def export_files(
         survey=result.get("own_survey"),
         checksummed=True,
     )
-    ledger = public_ledger(result["privacy"], config) if guarantee else None
+    ledger = mechanism_of(config).public_ledger(result["privacy"]) if guarantee else None
     synthetic = bool(result.get("data", {}).get("synthetic"))
     warnings = [] if guarantee else result.get("data", {}).get("warnings", [])
     is_seeded = bool(result["privacy"]) and result["privacy"].get("noise") != "secure"

@@ -5,7 +5,8 @@ from pathlib import Path
 from fedmental.config.parsing import Overrides, load_config
 from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
-from fedmental.privacy.caveats import SEEDED, partition_caveats
+from fedmental.privacy.caveats import SEEDED
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.public import PublicFacts
 from fedmental.system.writing import write_files
 from fedmental.tools.exports.data_flows import what_leaves, who_is_trusted
@@ -44,18 +45,18 @@ def statement(config: PathLike, overrides: Overrides = (), *, out: PathLike | No
 def _guarantee(config: Config) -> list[str]:
     privacy = config.privacy
     if privacy.epsilon is None:
-        return config.mechanism.describe()
+        return mechanism_of(config).describe()
     points = []
     if privacy.is_simulated:
         points.append(f"**{SEEDED}** `fedmental export` refuses such a run.")
-    caveats = partition_caveats(config)
+    caveats = mechanism_of(config).caveats()
     if config.task == "surveys" and config.data.duplicates == "drop":
         caveats.append(
             "This epsilon holds only if the partition is public: people who answer alike displace "
             "each other. Give --data.duplicates keep."
         )
     points += [f"**{caveat}** `fedmental export` refuses such a run." for caveat in caveats]
-    if config.mechanism.is_users_own:
+    if mechanism_of(config).is_users_own:
         points.append(
             f"**The mechanism is {as_text(privacy.mechanism)}, which is not FedMental's. What "
             "follows is that class's own claim, and nothing here has checked it.** `fedmental "
@@ -67,7 +68,7 @@ def _guarantee(config: Config) -> list[str]:
             "**As configured, `fedmental export` refuses the run, unless the data is a corpus or "
             "survey that FedMental knows.** " + " ".join(facts.reasons)
         )
-    points += config.mechanism.describe()
+    points += mechanism_of(config).describe()
     if privacy.is_secret:
         points.append("The noise is secret: it comes from the operating system, and not the seed.")
     if facts.unit != "row" and config.task == "surveys" and not config.data.schema:
@@ -113,14 +114,14 @@ def _stored(config: Config) -> list[str]:
         "`evaluate` can leave out those who trained. Whoever has the folder can test a guess "
         "against them, and so work out the answers to a short survey.",
     ]
-    if config.mechanism.replaces_answers and not config.mechanism.draws_respondents:
+    if mechanism_of(config).replaces_answers and not mechanism_of(config).draws_respondents:
         points.append("It may hold the randomised answers too, which epsilon covers.")
     if config.task == "posts":
         points.append(
             "A cache on each machine that reads posts may hold their cleaned text, n-grams and "
             "embeddings, readable by its owner alone. Delete it when you delete the data."
         )
-    if config.mechanism.draws_respondents:
+    if mechanism_of(config).draws_respondents:
         points.append("The run folder also holds the synthetic respondents, which epsilon covers.")
     if config.setting in ("federated", "split"):
         points.append(

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from fedmental.config.settings import Config
+from fedmental.privacy.mechanism import mechanism_of
 
 
 def as_text(value: object) -> str:
@@ -34,7 +35,7 @@ def not_covered(config: Config) -> list[str]:
         "What holds for people in general. A model can say something about a person whose data "
         "it never saw.",
     ]
-    if config.mechanism.draws_respondents and config.setting == "split":
+    if mechanism_of(config).draws_respondents and config.setting == "split":
         points.append(
             "A real respondent whose answers cross the cut to be scored. The server can read them."
         )

@@ -9,11 +9,10 @@ from dataclasses import replace
 from fedmental.config.parsing import load_config
 from fedmental.data.corpus import Corpus
 from fedmental.data.posts.partition import split_users
-from fedmental.data.surveys.partition import split_surveys
 from fedmental.data.surveys.schema import load_schema
 from fedmental.data.surveys.survey import Survey
 from fedmental.errors import InputError
-from fedmental.features.prepared import load
+from fedmental.features.prepared import load, split_surveys
 from fedmental.runs.folder import CONFIG, schema_files
 from fedmental.runs.people import (
     Person,

@@ -21,6 +21,7 @@ from fedmental.features.transfer import LEAST_CARRIED, LearntModel, is_linear
 from fedmental.metrics.answering import predict_outcomes
 from fedmental.metrics.outcomes import shared_outcomes
 from fedmental.metrics.predictions import Predictions
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.checkpoints import stored_draw
 from fedmental.runs.folder import CONFIG, FinishedRun, schema_files
 from fedmental.runs.stored_model import StoredModel, read_model
@@ -193,4 +194,4 @@ def _training_samples(run: FinishedRun | None) -> list[Sample]:
     surveys = load_respondents(replace(data, schema=schema_files(run.folder)))
     run.check_data(surveys.checksum)
     stored = stored_draw(run.folder, config)
-    return config.mechanism.privatise(surveys, split_respondents(surveys, config), stored).train
+    return mechanism_of(config).privatise(surveys, split_respondents(surveys, config), stored).train

@@ -12,6 +12,7 @@ import numpy as np
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from fedmental.features.surveys import People
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.public import PublicFacts
 from fedmental.tools.statistics.variables import Layout
 from fedmental.training.components import build_model
@@ -134,10 +135,10 @@ def run_analysis(
     task: Any = _Task(config, clients, analysis.layout)
     plan = None
     if analysis.is_private:
-        plan = config.mechanism.plan(len(clients), analysis, analysis.update_size(1), "never")
+        plan = mechanism_of(config).plan(len(clients), analysis, analysis.update_size(1), "never")
     monitor: Any = _UntilDone(analysis)
     with tempfile.TemporaryDirectory() as folder:
         Federation(task, analysis, plan, None).run(
             Session(task, monitor, Plugins([], []), Path(folder))
         )
-    return config.mechanism.record(plan, None, None) if plan else None
+    return mechanism_of(config).record(plan, None, None) if plan else None

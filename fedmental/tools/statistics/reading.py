@@ -21,7 +21,7 @@ from fedmental.data.surveys.survey import Respondent, Survey, Surveys
 from fedmental.errors import InputError
 from fedmental.features.surveys import People
 from fedmental.metrics.groups import banded
-from fedmental.privacy.caveats import partition_caveats
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.public import PublicFacts, check_site_names
 from fedmental.tools.drafting.guessing import DEMOGRAPHIC
 from fedmental.tools.drafting.outcomes import without_cut_off
@@ -92,7 +92,11 @@ def read_everybody(config: Config, request: Request) -> Everybody:
     layout = Layout([one.schema for one in surveys.surveys], sites, extra)
     people = layout.people(everybody, request.joined(layout))
     if is_private:
-        notes, warnings, caveats = [UNCOUNTED], facts.warnings, partition_caveats(config, surveys)
+        notes, warnings, caveats = (
+            [UNCOUNTED],
+            facts.warnings,
+            mechanism_of(config).caveats(surveys),
+        )
     else:
         notes, caveats = _left_out(surveys, request), []
         warnings = [warning for one in surveys.surveys for warning in _outliers(one, request)]

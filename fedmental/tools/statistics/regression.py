@@ -121,7 +121,8 @@ class OpenRegression(Regression):
         self._outer, steps = self._symmetric(outer), len(self.released) - 1
         if not steps:
             self._people = round(people)
-            self._count(*counts[:3].round(), counts[3:].round())
+            everybody, rows, differing = counts[:3].round()
+            self._count(everybody, rows, differing, counts[3:].round())
             return
         if steps == 1:
             self._fault = self._why_unfit(information)

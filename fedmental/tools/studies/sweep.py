@@ -22,6 +22,7 @@ from fedmental.config.settings import CONFIG_FORMAT, Config, PathLike, as_list
 from fedmental.data import corpus
 from fedmental.data.files import content_digest
 from fedmental.errors import InputError
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs import folder as run_folder
 from fedmental.runs.folder import RESULT, STUDY
 from fedmental.runs.migration import migrated_sweep
@@ -97,7 +98,7 @@ def sweep(
             manifest["keeps_stored_configs"] = begun.get("keeps_stored_configs", False)
             for name, point in points.items() if manifest["keeps_stored_configs"] else ():
                 for stored in sorted((folder / name).glob(f"seed-*/{run_folder.CONFIG}"))[:1]:
-                    configs[name] = _config(replace(point, config=str(stored)), given, path.stem)
+                    configs[name] = _config(point, given, path.stem, stored)
             _check_same_study(folder, begun.get("data", data) == data, configs)
             manifest["inputs"] = _same_inputs(folder, begun.get("inputs", {}), configs)
             run_folder.write_json(folder / STUDY, manifest)
@@ -177,11 +178,15 @@ def _folder_name(point: Point) -> str:
     return f"{words}-{hashlib.sha256(key.encode()).hexdigest()[:6]}"
 
 
-def _config(point: Point, given: list[str], group: str) -> Config | InputError:
-    """Load a point's config. An InputError is returned, so that only its own runs fail."""
+def _config(
+    point: Point, given: list[str], group: str, stored: Path | None = None
+) -> Config | InputError:
+    """Load a point's config, or a `stored` one. An InputError is returned, to fail only its runs."""
     own = {"wandb.group": group, "name": _label(point)} | point.options
     try:
-        return as_run(load_config(point.config, as_arguments(own) + given))
+        return as_run(
+            mechanism_of(load_config(stored or point.config, as_arguments(own) + given)).config
+        )
     except InputError as error:
         return error
 

@@ -21,6 +21,7 @@ from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
 from fedmental.training.federated.secure_aggregation import SecureRound
+from fedmental.training.task import ServerMain
 from strategies import FedAvg
 
 CanSpare = Callable[[Collection[int], Collection[int]], bool]
@@ -79,8 +80,6 @@ def is_absence(reply: Message) -> bool:
     """Return whether a reply stands for a node that did not answer."""
     return reply.has_error() and reply.error.code == ErrorCode.NODE_UNAVAILABLE
 
-
-ServerMain = Callable[[Grid, Context], None]
 
 _RUN_ID = 1
 

@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader
 
 from fedmental.config.settings import Config
 from fedmental.features.posts import Clients, Examples
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.system.hardware import autocast
 from fedmental.system.patching import overriding
 from fedmental.training.class_weights import acting_weights, set_class_weights
@@ -73,7 +74,7 @@ def why_a_trainer(model: LightningModule, config: Config) -> str | None:
     if not model.automatic_optimization:
         return "optimises manually"
     if config.trainer.accumulate_grad_batches > 1 and (
-        config.task == "surveys" or config.sites_train_batches
+        config.task == "surveys" or mechanism_of(config).sites_train_batches
     ):
         return "accumulates gradients"
     for hook in _TRAINER_HOOKS:
@@ -141,8 +142,8 @@ class LocalTrainer:
         # Once it has freed a block this large, glibc reuses smaller ones and stops unmapping them.
         torch.empty(30 * 2**20, dtype=torch.uint8)
         self._moves = torch.empty(sum(weight.numel() for weight in self._weights))
-        self._pristine = Snapshot(model, config.noises_training)
-        self._acting_weights = acting_weights(model, config.noises_training)
+        self._pristine = Snapshot(model, mechanism_of(config).noises_updates)
+        self._acting_weights = acting_weights(model, mechanism_of(config).noises_updates)
         self._schedules: dict[Any, Stored] = {}
         self._warned_of_thawing = False
         self._has_callbacks = bool(configured_client_callbacks(config))

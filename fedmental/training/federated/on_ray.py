@@ -13,15 +13,16 @@ from fedmental.config.parsing import dump_config
 from fedmental.errors import TrainingError
 from fedmental.system.patching import overriding
 from fedmental.system.ray_home import offline_ray
-from fedmental.training.federated.grids import ServerMain
 from fedmental.training.federated.nodes import load_worker, make_client_app
+from fedmental.training.task import ServerMain
 
 
 def run_on_ray(server_main: ServerMain, task: Any, nodes: int) -> None:
     """Run the server's main function against `nodes` simulated nodes on Ray."""
     from flwr.simulation import run_simulation
 
-    config, task_class = task.config, type(task)
+    config = task.config
+    task_class: Any = type(task)
     server_app, engine_stopped = ServerApp(), threading.Event()
 
     @server_app.main()

@@ -4,6 +4,7 @@ from fedmental import InputError
 from fedmental.config.classes import left_to_the_data
 from fedmental.config.files import shipped_configs
 from fedmental.config.parsing import dump_config, load_config
+from fedmental.privacy.mechanism import mechanism_of
 
 
 @pytest.mark.parametrize("name", shipped_configs())
@@ -100,7 +101,7 @@ def test_label_names_stay_text(given, labels):
 )
 def test_bad_options(config, options, message):
     with pytest.raises(InputError, match=message):
-        load_config(config, options)
+        mechanism_of(load_config(config, options))
 
 
 @pytest.mark.parametrize(

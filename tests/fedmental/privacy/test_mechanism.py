@@ -8,6 +8,7 @@ import fedmental
 from fedmental import InputError
 from fedmental.config.parsing import load_config
 from fedmental.features.prepared import prepare
+from fedmental.privacy.mechanism import mechanism_of
 
 UNIFORM = {"privacy.mechanism": "tests.outside.UniformAnswers", "privacy.epsilon": 40}
 QUICK = {
@@ -53,7 +54,9 @@ def test_an_answer_that_is_not_a_choice_is_refused(tmp_path):
 
 def test_an_outside_mechanism_needs_an_epsilon():
     with pytest.raises(InputError, match=r"privacy\.epsilon"):
-        load_config("surveys/ft-transformer", {"privacy.mechanism": "tests.outside.OffTheList"})
+        mechanism_of(
+            load_config("surveys/ft-transformer", {"privacy.mechanism": "tests.outside.OffTheList"})
+        )
 
 
 def test_training_follows_an_outside_mechanisms_plan(tmp_path):

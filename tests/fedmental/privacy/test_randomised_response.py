@@ -10,6 +10,7 @@ from fedmental.data.surveys.loading import load_surveys
 from fedmental.data.surveys.partition import split_respondents
 from fedmental.data.surveys.schema import Question, load_schema
 from fedmental.features.surveys import survey_featuriser
+from fedmental.privacy.mechanism import mechanism_of
 from tests.made_up_surveys import made_up_survey, write_survey
 
 
@@ -19,7 +20,7 @@ def split_of(options):
         {"privacy.epsilon": 7, "privacy.noise": "seeded", "data.train_samples": None} | options,
     )
     surveys = load_surveys(config.data)
-    return config.mechanism.privatise(surveys, split_respondents(surveys, config)), config
+    return mechanism_of(config).privatise(surveys, split_respondents(surveys, config)), config
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +59,7 @@ def test_one_persons_answers_change_nobody_elses_response(four_surveys):
         rows = [replace(survey.respondents[0], answers=answers), *survey.respondents[1:]]
         changed = replace(survey, respondents=rows)
         sides = {"sd": {"train": changed.counted, "validation": [], "test": []}}
-        told = config.mechanism.randomise(replace(surveys, surveys=(changed,)), sides)
+        told = mechanism_of(config).randomise(replace(surveys, surveys=(changed,)), sides)
         found.append(set(told.respondents["sd"]))
     assert {one.person for one in found[0] ^ found[1]} == {"sd, person0"}
 

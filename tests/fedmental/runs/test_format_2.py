@@ -61,6 +61,8 @@ def test_a_stored_config_repeats_its_split_run(tmp_path):
     stored = FINISHED / "surveys-split"
     result = fedmental.run(stored / "config.yaml", out=tmp_path / "again")
     expected = read_json(stored / "result.json")
+    for way in ("up", "down"):  # Each answer's probability is now asked for too.
+        del expected["cost"][f"answering_bytes_{way}"]
     assert_keeps(result, {key: expected[key] for key in ("counts", "shards", "cost", "steps")})
     # Adam turns another processor's rounding into whole steps, so a few weights may differ.
     weights = saved_weights(tmp_path / "again")

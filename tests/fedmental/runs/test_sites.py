@@ -16,6 +16,7 @@ from fedmental.config.parsing import load_config
 from fedmental.config.sections import SiteSettings
 from fedmental.data.sites import made_up_sites
 from fedmental.errors import InputError
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.surveys import SurveysTask
 from fedmental.tools.auditing.sensitivity import sensitivity_ratio
 from fedmental.training import site_models as ridge
@@ -274,7 +275,7 @@ def test_a_robust_run_withstands_a_large_site_with_flipped_labels(run, tmp_path,
     )
     assert plain["auroc"] < 0.5 < 0.85 < hardy["auroc"]
     with pytest.raises(InputError, match=r"--aggregation\.robust"):
-        load_config("surveys/dp", {"aggregation.robust": robust})
+        mechanism_of(load_config("surveys/dp", {"aggregation.robust": robust}))
 
 
 def test_made_up_sites_have_the_skews_that_are_asked_for():

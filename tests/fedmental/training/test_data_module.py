@@ -11,8 +11,8 @@ import fedmental
 from fedmental.data.posts.loading import load_corpus
 from fedmental.data.posts.partition import split_users
 from fedmental.data.surveys.loading import load_surveys
-from fedmental.data.surveys.partition import split_surveys
 from fedmental.features.posts import make_examples
+from fedmental.features.prepared import split_surveys
 from lightning_modules import Classifier, EncoderClassifier, LinearClassifier
 from tests.support import encoder_options, read_csv, saved_weights, survey_prompts
 

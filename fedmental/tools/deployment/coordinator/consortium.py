@@ -16,6 +16,7 @@ from flwr.common import NDArrays
 
 from fedmental.config.settings import Config
 from fedmental.errors import InputError, TrainingError
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.folder import RESULT
 from fedmental.tools.deployment.coordinator.records import (
     run_name,
@@ -189,7 +190,7 @@ class Consortium:
         if config.is_masked:
             allowed = round(len(self.told) * config.aggregation.dropout_share, 9)
             return len(missing) <= math.floor(allowed)
-        share = 0 if config.noises_training else config.federation.max_failed_share
+        share = 0 if mechanism_of(config).noises_updates else config.federation.max_failed_share
         clients = self.clients
         lost = sum(clients[self._grid.names[node]] for node in missing)
         return lost <= share * sum(clients.values())

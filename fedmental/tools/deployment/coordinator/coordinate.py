@@ -15,6 +15,7 @@ from fedmental.config.parsing import Overrides, load_config
 from fedmental.config.sections import SiteSettings, require
 from fedmental.config.settings import Config, DataSettings, PathLike
 from fedmental.errors import InputError
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.folder import CHECKPOINTS, check_unused
 from fedmental.tools.deployment.coordinator.split_task import coordinate_split
 from fedmental.tools.deployment.coordinator.task import run_on_grid
@@ -45,7 +46,9 @@ def across_sites(config: Config, sites: int) -> Config:
     require(config.setting in kinds, "setting", config.setting, "federated or split")
     _check_data_options(config)
     rule = "one of FedMental's own, since a site must be able to check what it is charged"
-    require(not config.mechanism.is_users_own, "privacy.mechanism", config.privacy.mechanism, rule)
+    require(
+        not mechanism_of(config).is_users_own, "privacy.mechanism", config.privacy.mechanism, rule
+    )
     if config.decision.target:
         raise InputError(
             f"--decision.{config.decision.target}: sites send no person's scores, so the "
@@ -53,7 +56,7 @@ def across_sites(config: Config, sites: int) -> Config:
         )
     if config.setting == "federated":
         _check_federated(config)
-    if config.trains_by_person and config.mechanism.replaces_answers:
+    if mechanism_of(config).trains_by_person and mechanism_of(config).replaces_answers:
         config = _with_drawn_respondents(config)
     if config.privacy.is_simulated:
         log.warning("Warning: --privacy.noise seeded does nothing: across sites, noise is secret.")
@@ -108,7 +111,7 @@ def _check_federated(config: Config) -> None:
 def _with_drawn_respondents(config: Config) -> Config:
     """A site trains on them as one client, since their number and order are its own secret."""
     config = replace(config, sites=replace(config.sites, as_clients=True))
-    if not config.sites_train_batches:
+    if not mechanism_of(config).sites_train_batches:
         raise InputError(
             f"--privacy.mechanism: {config.strategy.class_path} needs each person as a client, and "
             "a site does not name the respondents that it draws. Give dp-sgd."

@@ -17,7 +17,7 @@ from fedmental.errors import InputError, TrainingError
 from fedmental.features.surveys import Shards
 from fedmental.metrics.predictions import Predictions
 from fedmental.metrics.scores import SURVEY_AT_SITES, SURVEY_VALIDATION, known, score
-from fedmental.privacy.caveats import privacy_warnings
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.folder import CHECKPOINTS, new_folder
 from fedmental.runs.run import execute
 from fedmental.system.hardware import autocast
@@ -214,7 +214,7 @@ class SplitSitesTask(Task):
         self.model_arguments = {"checkpoint": config.prompts.model}
         self.class_counts = None
         self._caveats = [caveat for own in greetings.values() for caveat in own.caveats]
-        self.privacy_warnings = [*privacy_warnings(config), *self._caveats]
+        self.privacy_warnings = [*mechanism_of(config).warnings(), *self._caveats]
         self._lines = lines
         self._sites = use_sites(model, lines, timeout)
         schemas = [own.survey.renamed(name) for name, own in greetings.items() if own.survey]
@@ -258,7 +258,7 @@ class SplitSitesTask(Task):
         record["warnings"] += [] if self._is_scored else [_UNSCORED]
         most = max(site.updates for site in self._sites)
         failed = sum(most - site.updates for site in self._sites)
-        privacy = self.config.mechanism.record(None, None, None)
+        privacy = mechanism_of(self.config).record(None, None, None)
         if privacy:
             privacy["warnings"] = self.privacy_warnings
         return {

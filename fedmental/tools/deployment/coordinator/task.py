@@ -11,7 +11,7 @@ from lightning import LightningModule
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from fedmental.metrics.answering import class_weights_of
-from fedmental.privacy.caveats import partition_caveats, privacy_warnings
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.result import cost_record
 from fedmental.runs.run import execute
 from fedmental.runs.stored_model import read_model
@@ -67,8 +67,8 @@ class SitesTask(Task):
         told = sites.told
         self._sites = sites
         self._subject = (PostsAtSites if config.task == "posts" else SurveysAtSites)(config, told)
-        by_person = config.trains_by_person or config.task == "posts"
-        is_client = config.sites_train_batches or not by_person
+        by_person = mechanism_of(config).trains_by_person or config.task == "posts"
+        is_client = mechanism_of(config).sites_train_batches or not by_person
         sites.study = Study(run=sites.run, site_is_client=is_client, **self._subject.study)
         self._counts = {side: sum(own.counts[side] for own in told.values()) for side in _SIDES}
         self._warnings = _warnings(told, config, self._counts)
@@ -91,7 +91,7 @@ class SitesTask(Task):
         people = [(name, own.people) for name, own in told.items()]
         self.fingerprint = repr(people) + self._subject.fingerprint
         self._caveats = [caveat for own in told.values() for caveat in own.caveats]
-        self.privacy_warnings = [*privacy_warnings(config), *self._caveats]
+        self.privacy_warnings = [*mechanism_of(config).warnings(), *self._caveats]
         self.facts = facts_of_sites(told.values(), people=self._people(config))
         self.model_arguments = self._subject.model_arguments
         self.model = self.build_model()
@@ -143,12 +143,12 @@ class SitesTask(Task):
 
     def _privacy_record(self, outcome: FitResult) -> dict[str, Any] | None:
         config = self.config
-        record = config.mechanism.record(outcome.plan, None, None)
+        record = mechanism_of(config).record(outcome.plan, None, None)
         if record is None:
             return None
         if config.privacy.trust == "distributed" and not config.aggregation.colluding_nodes:
             record = against_one_site(record)
-        rests_on_partition = bool(self._caveats or partition_caveats(config))
+        rests_on_partition = bool(self._caveats or mechanism_of(config).caveats())
         return record | {
             "rests_on_partition": rests_on_partition,
             "warnings": self.privacy_warnings,

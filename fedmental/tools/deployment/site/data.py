@@ -15,6 +15,7 @@ from fedmental.config.settings import Config, DataSettings, as_list
 from fedmental.data.people import comparable_id
 from fedmental.data.surveys.survey import Survey
 from fedmental.features.posts import Clients
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.tools.deployment.credentials import POLICY
 from fedmental.tools.deployment.policy import Refused, RefusedInPrivate, Site
 from fedmental.tools.deployment.protocol import Study
@@ -151,7 +152,7 @@ class Holdings(ABC):
 
     @property
     def is_drawn(self) -> bool:
-        return self.config.mechanism.replaces_answers
+        return mechanism_of(self.config).replaces_answers
 
     def scored(self, side: str) -> list[str]:
         """Nobody, if the side has fewer people than the policy allows in a sum."""

@@ -13,6 +13,7 @@ from fedmental.config.alone import as_pooled
 from fedmental.config.parsing import dump_config
 from fedmental.config.sections import SiteSettings
 from fedmental.config.settings import Config, WandbSettings
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.folder import CONFIG, RUN_FORMAT, new_folder, write_result
 from fedmental.runs.run import execute
 from fedmental.runs.stored_model import write_model
@@ -80,7 +81,7 @@ def _config(received: Received, kind: Kind) -> Config:
     """The recipe has only what a site needs to train, so the rest comes from the ending."""
     config = received.holdings.config
     privacy = config.privacy
-    if received.ending.privacy and config.noises_training:
+    if received.ending.privacy and mechanism_of(config).noises_updates:
         privacy = replace(privacy, trust=received.ending.privacy.trust)
     config = replace(
         config,

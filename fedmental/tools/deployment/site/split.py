@@ -19,6 +19,7 @@ from fedmental.features.surveys import survey_featuriser
 from fedmental.metrics.answering import predict_outcomes
 from fedmental.metrics.predictions import Predictions
 from fedmental.privacy.activation_noise import protect
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.checkpoints import load_checked
 from fedmental.runs.evaluation import constant_predictions, validation_constant
 from fedmental.system.cache import replacing
@@ -88,7 +89,7 @@ def check_split(own: SiteSurvey, run: RunName) -> None:
         )
     if not own.counts["train"]:
         raise Refused("it has no training sample. Leave it out of the deployment.")
-    charge = draw_charge(own, run) if own.config.mechanism.replaces_answers else NO_NOISE
+    charge = draw_charge(own, run) if mechanism_of(own.config).replaces_answers else NO_NOISE
     further = once_each(own.ids("train"), charge)
     ledger = read_ledger(own.site)
     check_cap(policy, ledger, further, own.config.privacy.epsilon)
@@ -98,7 +99,7 @@ def site_constant(
     predictions: Sequence[Predictions], samples: Sequence[Sample], own: SiteSurvey
 ) -> list[Predictions]:
     """Answer with the commonest training answer, or validation's if training's are private."""
-    if not own.config.mechanism.replaces_answers:
+    if not mechanism_of(own.config).replaces_answers:
         return constant_predictions(predictions, samples, own.split)
     return validation_constant(predictions, own.split)
 
@@ -157,7 +158,7 @@ class _Turns:
     @cached_property
     def _train_inputs(self) -> Any:
         own = self._own
-        if not own.config.mechanism.replaces_answers:  # So that the ledger shows the run.
+        if not mechanism_of(own.config).replaces_answers:  # So that the ledger shows the run.
             released(own.site, self._run, own.ids("train"), NO_NOISE, lambda: np.zeros(0))
         return self._featurise(training_samples(own, self._run))
 

@@ -21,15 +21,15 @@ from fedmental.config.files import schemas_in
 from fedmental.config.settings import Config, DataSettings, as_list
 from fedmental.data.corpus import Notes
 from fedmental.data.surveys.loading import as_counted, is_known_survey, load_surveys
-from fedmental.data.surveys.partition import SurveySplit, split_surveys
+from fedmental.data.surveys.partition import SurveySplit
 from fedmental.data.surveys.schema import Schema, load_schema
 from fedmental.data.surveys.survey import Respondent, Sample, Survey, Surveys
 from fedmental.errors import InputError
-from fedmental.features.prepared import PreparedSurveys
+from fedmental.features.prepared import PreparedSurveys, split_surveys
 from fedmental.features.survey_columns import Columns
 from fedmental.features.surveys import People, Shards, SurveyInputs, survey_featuriser
 from fedmental.metrics.answering import predict_outcomes, weighted_loss
-from fedmental.privacy.caveats import partition_caveats
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.public import PublicFacts
 from fedmental.runs.folder import read_json, write_json
 from fedmental.runs.surveys import SurveysTask
@@ -101,8 +101,8 @@ class SiteSurvey:
         schema = survey.schema.renamed(name or survey.name)
         self.survey = replace(survey, schema=schema, respondents=rows)
         self.facts = PublicFacts.of_data(self.surveys, config)
-        has_epsilon = config.mechanism.bounds_each_person
-        self.caveats = partition_caveats(config, self.surveys) if has_epsilon else []
+        has_epsilon = mechanism_of(config).bounds_each_person
+        self.caveats = mechanism_of(config).caveats(self.surveys) if has_epsilon else []
         if self.caveats and site.policy.epsilon:
             raise Refused(f"its cap would not hold. {self.caveats[0]}")
 
@@ -139,8 +139,8 @@ class SiteSurvey:
     @property
     def has_fixed_size(self) -> bool:
         """Whether blank outcomes must not change the number of training samples."""
-        is_drawn = self.config.mechanism.replaces_answers
-        return self.site.policy.is_protected or is_drawn or self.config.noises_training
+        is_drawn = mechanism_of(self.config).replaces_answers
+        return self.site.policy.is_protected or is_drawn or mechanism_of(self.config).noises_updates
 
     @property
     def counts(self) -> dict[str, int]:
@@ -191,14 +191,14 @@ Answers = list[Any]
 
 def draw_charge(own: SiteSurvey, run: RunName) -> Any:
     """None if the run draws nothing, or has drawn."""
-    charge = own.config.mechanism.charge()
+    charge = mechanism_of(own.config).charge()
     return charge if charge and _stored(own, run) is None else None
 
 
 def training_samples(own: SiteSurvey, run: RunName) -> list[Sample]:
     """Return what a site trains on as one client: true, randomised or synthetic samples."""
     split = own.split
-    if own.config.mechanism.replaces_answers:
+    if mechanism_of(own.config).replaces_answers:
         rows = (Respondent("", "", tuple(answers)) for answers in _drawn(own, run))
         samples = list(own.survey.samples(rows))
     else:
@@ -225,7 +225,7 @@ def _drawn(own: SiteSurvey, run: RunName) -> list[Answers]:
 
 
 def _draw(own: SiteSurvey) -> list[Answers]:
-    if own.config.mechanism.draws_respondents:
+    if mechanism_of(own.config).draws_respondents:
         draw = draw_respondents(own.split, own.surveys, own.config)
         return [answers for model in draw.values() for answers in model["answers"]]
     charged = set(own.ids("train"))
@@ -233,7 +233,7 @@ def _draw(own: SiteSurvey) -> list[Answers]:
     rows = [one for one in own.survey.respondents if one.person in people and one.id in charged]
     surveys = replace(own.surveys, surveys=(replace(own.survey, respondents=rows),))
     sides = {own.survey.name: {"train": rows, "validation": [], "test": []}}
-    (told,) = own.config.mechanism.randomise(surveys, sides).respondents.values()
+    (told,) = mechanism_of(own.config).randomise(surveys, sides).respondents.values()
     # In an order that no true answer has had a say in.
     np.random.default_rng().shuffle(told)
     return [list(one.answers) for one in told]

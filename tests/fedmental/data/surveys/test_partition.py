@@ -13,8 +13,8 @@ from fedmental.config.parsing import load_config
 from fedmental.config.surveys import ShardSettings
 from fedmental.data.surveys.clients import apportion
 from fedmental.data.surveys.loading import load_surveys
-from fedmental.data.surveys.partition import split_surveys
 from fedmental.data.surveys.schema import load_schema
+from fedmental.features.prepared import split_surveys
 from tests.made_up_surveys import made_up_survey, write_survey
 
 
