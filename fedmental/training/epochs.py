@@ -62,7 +62,8 @@ class Session:
         task = self.task
         if task.validation is None or not is_overridden("validation_step", task.model):
             return False
-        is_scored = task.config.task == "posts" or task.config.features.kind == "answers"
+        # Models of these features log scores that the run's own validation does not have.
+        is_scored = task.config.features.kind not in ("prompts", "columns")
         repeats_scores = is_scored and traits_of(task.model).logs_only_standard_scores
         return self.has_plugins or not repeats_scores
 

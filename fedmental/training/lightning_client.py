@@ -5,7 +5,7 @@ sends its update, which is clipped, and noised under local trust, if the strateg
 plan. The unit of that privacy is the whole client.
 """
 
-from collections.abc import Mapping, Sized
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,16 @@ import torch
 from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.data import extract_batch_size
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from fedmental.errors import InputError
+from fedmental.training.federated.cohort import add_privately
 from fedmental.training.federated.gradient_terms import add_proximal_gradient
+from fedmental.training.plugins import as_callbacks
+from fedmental.training.trainers import TrainLoss, numbers, plain_trainer
 from strategies import Instructions, Randomness, UpdateSum
-from strategies.clipping import clip
 from strategies.messages import FIRST_USER, USER_COUNT
-from strategies.randomness import Purpose
 from strategies.weights import flatten
 
 Metrics = dict[str, Scalar]
@@ -121,9 +121,10 @@ class LightningClient(NumPyClient):
             weight = examples if asked.weigh_by_examples else 1
             logged = {name: float(value) for name, value in metrics.items()}
             return UpdateSum(weight * update, weight, logged=logged)
+        total = np.zeros(len(update))
         # From the operating system, since a server that knew the seed could subtract it.
-        noise = Randomness(None).gaussian(len(update), Purpose.USER_NOISE, asked.round_number)
-        return UpdateSum(clip(update[None], asked.clip_norm)[0] + asked.noise_std * noise, 1)
+        add_privately(total, update[None], asked.users[:1], asked, Randomness(None))
+        return UpdateSum(total, 1)
 
     def _train(self, parameters: NDArrays, config: Metrics) -> tuple[NDArrays, int, Metrics]:
         epochs = int(config.get("local_epochs", self.local_epochs))
@@ -131,16 +132,18 @@ class LightningClient(NumPyClient):
             raise InputError(f"LightningClient: local_epochs is {epochs}. Give 1 or more.")
         self.set_parameters(parameters)
         self.model.zero_grad()
-        tally = _Tally()
-        callbacks: list[Callback] = [tally]
+        count, loss = _ExampleCount(), TrainLoss(extract_batch_size)
         mu = float(config.get("proximal_mu", 0))
-        if mu:
-            callbacks.append(_Proximal(mu))
-        options = {"limit_val_batches": 0} | self.trainer_options | {"max_epochs": epochs}
-        trainer = _trainer(options, callbacks)
+        callbacks = [count, loss, _Proximal(mu)] if mu else [count, loss]
+        trainer = self._trainer(callbacks, max_epochs=epochs, limit_val_batches=0)
         trainer.fit(self.model, self.train_loader, self.val_loader)
-        metrics = _numbers(trainer.callback_metrics) | tally.train_loss()
-        return self.get_parameters(), _size(self.train_loader) or tally.examples, metrics
+        metrics: Metrics = {**numbers(trainer.callback_metrics), **loss.take()}
+        return self.get_parameters(), _size(self.train_loader) or count.examples, metrics
+
+    def _trainer(self, callbacks: list[Callback], **defaults: Any) -> Trainer:
+        options = defaults | self.trainer_options
+        given = as_callbacks(options.pop("callbacks", None) or [])
+        return plain_trainer([*callbacks, *given], **options)
 
     def evaluate(self, parameters: NDArrays, config: Metrics) -> tuple[float, int, Metrics]:
         """Score `val_loader`, and return the loss, its examples and what was logged.
@@ -153,39 +156,30 @@ class LightningClient(NumPyClient):
                 "strategy fraction_evaluate=0."
             )
         self.set_parameters(parameters)
-        tally = _Tally()
-        trainer = _trainer(self.trainer_options, [tally])
+        count = _ExampleCount()
+        trainer = self._trainer([count])
         score = trainer.validate if is_overridden("validation_step", self.model) else trainer.test
         score(self.model, self.val_loader, verbose=False)
-        metrics = _numbers(trainer.callback_metrics)
+        metrics: Metrics = {**numbers(trainer.callback_metrics)}
         for name in _LOSS_NAMES:
             if name in metrics:
-                return float(metrics[name]), tally.examples, metrics
+                return float(metrics[name]), count.examples, metrics
         raise InputError(
             f"{type(self.model).__name__}: logs no loss for Flower. Log `validation_loss` in its "
             "validation_step."
         )
 
 
-class _Tally(Callback):
-    """Counts the examples of one pass, and sums the training loss of all."""
+class _ExampleCount(Callback):
+    """Counts the examples of one pass."""
 
-    def __init__(self) -> None:
-        self.examples = 0
-        self._loss = 0.0
-        self._weight = 0
+    examples = 0
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        size = extract_batch_size(batch)
         if trainer.current_epoch == 0:
-            self.examples += size
-        loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
-        if loss is not None:
-            # The Trainer has divided it among the batches of one step.
-            self._loss += size * float(loss.detach()) * trainer.accumulate_grad_batches
-            self._weight += size
+            self.examples += extract_batch_size(batch)
 
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, *indices: int, **named: int
@@ -194,9 +188,6 @@ class _Tally(Callback):
             self.examples += extract_batch_size(batch)
 
     on_test_batch_start = on_validation_batch_start
-
-    def train_loss(self) -> Metrics:
-        return {"train_loss": self._loss / self._weight} if self._weight else {}
 
 
 class _Proximal(Callback):
@@ -240,25 +231,6 @@ def _weights(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
     return [weight for weight in every if weight.requires_grad]
 
 
-def _trainer(options: dict[str, Any], callbacks: list[Callback]) -> Trainer:
-    """One process, which writes and draws nothing unless `options` say so."""
-    defaults: dict[str, Any] = {
-        "devices": 1,
-        "plugins": [LightningEnvironment()],
-        "logger": False,
-        "enable_checkpointing": False,
-        "enable_progress_bar": False,
-        "enable_model_summary": False,
-        "num_sanity_val_steps": 0,
-    }
-    given = options.get("callbacks") or []
-    if isinstance(given, Callback):
-        given = [given]
-    arguments = defaults | options
-    arguments["callbacks"] = [*callbacks, *given]
-    return Trainer(**arguments)
-
-
 def _travelling_names(model: LightningModule) -> list[str]:
     """A tied weight travels once, under its first name."""
     names: dict[int, str] = {}
@@ -281,7 +253,3 @@ def _size(loader: Any) -> int | None:
     if getattr(loader, "batch_size", None) and isinstance(sampler, Sized):
         return len(sampler)
     return None
-
-
-def _numbers(logged: Mapping[str, torch.Tensor]) -> Metrics:
-    return {name: float(value) for name, value in logged.items()}

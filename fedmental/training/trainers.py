@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -107,7 +107,8 @@ def capturing(into: dict[str, Any]) -> dict[str, Any]:
 class TrainLoss(Callback):
     """The mean loss of a Trainer's examples since `take` was last called."""
 
-    def __init__(self) -> None:
+    def __init__(self, size_of: Callable[[Any], int] = lambda batch: len(batch[1])) -> None:
+        self._size_of = size_of
         self._means = Means()
 
     def on_train_batch_end(
@@ -116,7 +117,8 @@ class TrainLoss(Callback):
         loss = loss_of(outputs)
         if loss is not None:
             # The Trainer has divided it among the batches of one step.
-            self._means.add({TRAIN_LOSS: loss * trainer.accumulate_grad_batches}, len(batch[1]))
+            loss = loss * trainer.accumulate_grad_batches
+            self._means.add({TRAIN_LOSS: loss}, self._size_of(batch))
 
     def take(self) -> dict[str, float]:
         """Return the mean loss, and start a new one."""
@@ -139,28 +141,33 @@ class EpochProgress(Callback):
         self._bar.close()
 
 
-def quiet_trainer(
-    hardware: TrainerSettings, epochs: int, callbacks: Sequence[Callback], **options: Any
-) -> Trainer:
+def plain_trainer(callbacks: Sequence[Callback], **options: Any) -> Trainer:
     """Return a one-process Trainer that logs and saves nothing unless `options` say so."""
     defaults: dict[str, Any] = {
         "plugins": [LightningEnvironment()],  # So there is one process, also inside a SLURM job.
-        "devices": [hardware.gpu_number] if hardware.gpu_number else 1,
-        "limit_val_batches": 0,
+        "devices": 1,
         "logger": False,
         "enable_checkpointing": False,
+        "enable_progress_bar": any(isinstance(one, ProgressBar) for one in callbacks),
+        "enable_model_summary": False,
+        "num_sanity_val_steps": 0,
     }
-    return Trainer(
+    return Trainer(callbacks=list(callbacks), **defaults | options)
+
+
+def quiet_trainer(
+    hardware: TrainerSettings, epochs: int, callbacks: Sequence[Callback], **options: Any
+) -> Trainer:
+    """Return a plain Trainer on a config's hardware. It validates only if `options` say so."""
+    devices = [hardware.gpu_number] if hardware.gpu_number else 1
+    return plain_trainer(
+        callbacks,
         accelerator=hardware.device_type,
         use_distributed_sampler=False,
         precision=hardware.precision,
         max_epochs=epochs,
-        callbacks=list(callbacks),
-        num_sanity_val_steps=0,
         log_every_n_steps=1,
-        enable_progress_bar=any(isinstance(one, ProgressBar) for one in callbacks),
-        enable_model_summary=False,
-        **defaults | options,
+        **{"devices": devices, "limit_val_batches": 0} | options,
     )
 
 

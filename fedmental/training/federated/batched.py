@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from lightning import LightningModule
 
-from fedmental.config.settings import Config
 from fedmental.system.patching import overriding
 from fedmental.training.federated.gradient_terms import GradientTerms
 from fedmental.training.trainers import capturing, loss_of
@@ -46,9 +45,9 @@ class _OneRowLinear(torch.overrides.TorchFunctionMode):
 class BatchedTrainer:
     """Trains many users in one pass, where each user's data is a single row."""
 
-    def __init__(self, model: LightningModule, config: Config) -> None:
+    def __init__(self, model: LightningModule, epochs: int, device: str) -> None:
         self._loss = _Loss(model)
-        self._epochs, self._device = config.federation.local_epochs, config.trainer.device
+        self._epochs, self._device = epochs, device
         self._weights = {n: w for n, w in self._loss.named_parameters() if w.requires_grad}
         self._optimizer: Any = model.configure_optimizers()
         size = sum(weight.numel() for weight in self._weights.values())

@@ -5,7 +5,7 @@ Clients' clipping and noise follow the FedMental paper, section 3.5.
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -79,9 +79,7 @@ def sum_updates(
             continue
         block = list(islice(waiting, len(updates)))
         if private:
-            total += _private_sum(updates, instructions)
-            if instructions.noise_std:
-                total += _users_noise(block, size, instructions, noise)
+            add_privately(total, updates, block, instructions, noise)
             total_weight += len(block)
             continue
         by_examples = instructions.weigh_by_examples
@@ -141,18 +139,27 @@ def _weighted_sum(updates: Rows | FactoredUpdates, shares: Rows) -> tuple[Rows, 
     return summed, finite
 
 
-def _private_sum(updates: Rows | FactoredUpdates, asked: Instructions) -> Vector:
-    """Return the sum of the clipped updates.
+def add_privately(
+    total: Vector,
+    updates: Rows | FactoredUpdates,
+    users: Sequence[int],
+    asked: Instructions,
+    noise: Randomness,
+) -> None:
+    """Add these users' clipped updates to `total`, and their noise under local trust.
 
     A non-finite update becomes zero and is not reported, since that would leak.
     """
     assert asked.clip_norm is not None
     if isinstance(updates, np.ndarray):
-        return clip(updates, asked.clip_norm).sum(axis=0)
-    return updates.total(clip_scales(updates.lengths(), asked.clip_norm))
+        total += clip(updates, asked.clip_norm).sum(axis=0)
+    else:
+        total += updates.total(clip_scales(updates.lengths(), asked.clip_norm))
+    if asked.noise_std:
+        total += _users_noise(users, len(total), asked, noise)
 
 
-def _users_noise(users: list[int], size: int, asked: Instructions, noise: Randomness) -> Vector:
+def _users_noise(users: Sequence[int], size: int, asked: Instructions, noise: Randomness) -> Vector:
     """Return the sum of the noise that these users add under local trust."""
     total = np.zeros(size)
     for user in users:

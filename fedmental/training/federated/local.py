@@ -16,7 +16,7 @@ from lightning.pytorch.core.hooks import DataHooks, ModelHooks
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader
 
-from fedmental.config.settings import Config
+from fedmental.config.settings import Config, TrainerSettings
 from fedmental.features.posts import Clients, Examples
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.system.hardware import autocast
@@ -50,6 +50,7 @@ from strategies.messages import TRAIN_LOSS
 from strategies.randomness import Vector
 
 _ELEMENTWISE = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
+_PLAIN_VECTORS = ("ngrams", "embeddings", "markers")  # The features that `vmap` can map over.
 
 # What a Trainer calls while fitting, and the plain loop does not.
 _TRAINER_HOOKS = [
@@ -69,14 +70,10 @@ _TRAINER_HOOKS = [
 _TRAINER_ATTRIBUTES = {"trainer", "current_epoch", "global_step", "optimizers", "lr_schedulers"}
 
 
-def why_a_trainer(model: LightningModule, config: Config) -> str | None:
+def why_a_trainer(model: LightningModule) -> str | None:
     """Return why the model needs a Lightning Trainer, or None if a plain loop will do."""
     if not model.automatic_optimization:
         return "optimises manually"
-    if config.trainer.accumulate_grad_batches > 1 and (
-        config.task == "surveys" or mechanism_of(config).sites_train_batches
-    ):
-        return "accumulates gradients"
     for hook in _TRAINER_HOOKS:
         if getattr(type(model), hook) is not getattr(LightningModule, hook):
             return f"defines {hook}"
@@ -92,11 +89,11 @@ def why_a_trainer(model: LightningModule, config: Config) -> str | None:
     return None
 
 
-def why_not_batched(model: LightningModule, config: Config) -> str | None:
+def why_not_batched(model: LightningModule, hardware: TrainerSettings) -> str | None:
     """Return why users must train one by one, or None if a block can train at once."""
-    if config.trainer.precision != "32-true":
+    if hardware.precision != "32-true":
         return "runs in mixed precision"
-    if config.trainer.gradient_clip_val:
+    if hardware.gradient_clip_val:
         return "has its gradients clipped"
     if any(True for _ in model.buffers()):
         return "has buffers"
@@ -111,6 +108,7 @@ Rows = NDArray[Any]
 """A row a user. The next block may overwrite it."""
 
 _ONE_BY_ONE = "Users train one by one, which is slower: the model %s."
+_WITH_TRAINERS = "Each user gets a Lightning Trainer, which is slower: the model %s."
 _THAWED = (
     "The model unfreezes weights while a client trains. Only those that were trainable at the "
     "start travel, so the others are reset for each client and never learn."
@@ -142,24 +140,25 @@ class LocalTrainer:
         # Once it has freed a block this large, glibc reuses smaller ones and stops unmapping them.
         torch.empty(30 * 2**20, dtype=torch.uint8)
         self._moves = torch.empty(sum(weight.numel() for weight in self._weights))
-        self._pristine = Snapshot(model, mechanism_of(config).noises_updates)
-        self._acting_weights = acting_weights(model, mechanism_of(config).noises_updates)
+        private = mechanism_of(config).noises_updates
+        self._pristine = Snapshot(model, private)
+        self._acting_weights = acting_weights(model, private)
         self._schedules: dict[Any, Stored] = {}
-        self._warned_of_thawing = False
+        self._said: set[str] = set()
         self._has_callbacks = bool(configured_client_callbacks(config))
 
         self._use_trainer = config.federation.client_loop == "trainer" or self._has_callbacks
-        reason = None if self._use_trainer else why_a_trainer(model, config)
+        reason = None if self._use_trainer else why_a_trainer(model)
         if reason:
-            log.info("Each user gets a Lightning Trainer, which is slower: the model %s.", reason)
+            log.info(_WITH_TRAINERS, reason)
             self._use_trainer = True
         self._batched: BatchedTrainer | None = None
-        if not self._use_trainer and config.task == "posts" and config.features.kind != "tokens":
-            reason = why_not_batched(model, config)
+        if not self._use_trainer and config.features.kind in _PLAIN_VECTORS:
+            reason = why_not_batched(model, self._hardware)
             if reason:
                 log.info(_ONE_BY_ONE, reason)
             else:
-                self._batched = BatchedTrainer(model, config)
+                self._batched = BatchedTrainer(model, self._epochs, self._hardware.device)
 
     def updates(
         self, round_: Round, examples: Clients, users: Sequence[int]
@@ -236,17 +235,24 @@ class LocalTrainer:
         self._reset(round_)
         overwrite(self._weights, round_.start)
         self._pristine.seed(seed, self._hardware.device)
-        if self._use_trainer and batches:
+        accumulates = min(self._hardware.accumulate_grad_batches, len(batches)) > 1
+        if accumulates and not self._use_trainer:
+            self._log_once(logging.INFO, _WITH_TRAINERS % "accumulates gradients")
+        if accumulates or (self._use_trainer and batches):
             round_.logged.update(self._fit_with_trainer(round_.asked, batches, terms))
         else:
             round_.logged.update(self._fit_plainly(batches, terms))
-        if not self._warned_of_thawing and self._pristine.thawed:
-            self._warned_of_thawing = True
-            log.warning(_THAWED)
+        if self._pristine.thawed:
+            self._log_once(logging.WARNING, _THAWED)
         parts = self._moves.split([before.numel() for before in round_.start])
         for weight, before, part in zip(self._weights, round_.start, parts, strict=True):
             torch.sub(weight.detach().cpu(), before, out=part.view_as(before))
         return self._moves.numpy()[None]
+
+    def _log_once(self, level: int, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            log.log(level, message)
 
     def _fit_with_trainer(
         self, asked: Instructions, batches: Any, terms: GradientTerms
