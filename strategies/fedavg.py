@@ -10,9 +10,9 @@ The FedMental paper compares it with FedProx and FedOpt in section 3.4.2.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from flwr.common import (
@@ -87,6 +87,9 @@ class FedAvg(Strategy):
     class_weights: ClassWeights
     robust: Robust | None = None
     """Combines the nodes' updates in place of their mean. A private run refuses it."""
+
+    _stored_arrays: ClassVar[Mapping[str, str]] = {}
+    """A subclass's arrays that a resumed run needs: each one's key, and its attribute."""
 
     def __init__(self, server_learning_rate: float = 1.0) -> None:
         if not server_learning_rate > 0:
@@ -213,6 +216,7 @@ class FedAvg(Strategy):
             "bytes": [self.bytes_up, self.bytes_down],
             "seen": self.seen.copy(),
             "plan": self.plan and self.plan.state_dict(),
+            **{key: getattr(self, name).copy() for key, name in self._stored_arrays.items()},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -224,6 +228,8 @@ class FedAvg(Strategy):
         self.failed_updates = state["failed_updates"]
         self.seen = state["seen"].copy()
         self.bytes_up, self.bytes_down = state["bytes"]
+        for key, name in self._stored_arrays.items():
+            setattr(self, name, state[key].copy())
         if self.plan:
             self.plan = self.plan.restored(state["plan"])
             self._sampler = self.plan.sampler

@@ -3,7 +3,7 @@
 As in that algorithm, there is no bias correction, and the second moment starts at tau².
 """
 
-from typing import Any, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -21,6 +21,8 @@ class FedOpt(FedAvg):
         beta2: The decay of the second moment; Adagrad has none.
         tau: Added to the second moment's root. The smaller, the more adaptive.
     """
+
+    _stored_arrays: ClassVar = {"first": "_first", "second": "_second"}
 
     def __init__(
         self,
@@ -52,12 +54,3 @@ class FedOpt(FedAvg):
         else:
             self._second = self.beta2 * self._second + (1 - self.beta2) * square
         return self.server_learning_rate * self._first / (np.sqrt(self._second) + self.tau)
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return FedAvg's state and the two moments."""
-        return super().state_dict() | {"first": self._first.copy(), "second": self._second.copy()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Restore FedAvg's state and the two moments."""
-        super().load_state_dict(state)
-        self._first, self._second = state["first"].copy(), state["second"].copy()

@@ -10,7 +10,7 @@ earlier releases, so choosing them spends nothing.
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from flwr.common import NDArrays
@@ -62,6 +62,7 @@ class CentredLogistic(FedAvg):
     """`auto` weighs a class up by the root of its rarity, if the release shows it to be rare."""
     rescales_questions = True
     """Whether later steps favour the questions whose weights have grown."""
+    _stored_arrays: ClassVar = {name: name for name in _STATE}
 
     def __init__(
         self,
@@ -182,16 +183,6 @@ class CentredLogistic(FedAvg):
             point = self._average
             log_prior = self._prior * self._log_prior
         return flatten([centre, point[:, :-1], point[:, -1] + log_prior]) - flatten(self.weights)
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return FedAvg's state and the optimiser's."""
-        return super().state_dict() | {name: getattr(self, name).copy() for name in _STATE}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Restore FedAvg's state and the optimiser's."""
-        super().load_state_dict(state)
-        for name in _STATE:
-            setattr(self, name, state[name].copy())
 
     def _noise(self, number: int) -> float:
         return self.plan.noise_in_mean(number) if self.plan else 0.0

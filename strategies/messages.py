@@ -1,7 +1,7 @@
 """What a strategy and a node say to each other in a round, in Flower's terms."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, TypedDict
 
 import numpy as np
@@ -18,16 +18,18 @@ FIRST_USER, USER_COUNT = "first_user", "user_count"
 TRAIN_LOSS = "train_loss"
 _LOGGED = "logged/"
 LOSS_UNIT = 64.0  # A masked loss is sent in these, so that it fits the room of an update.
-_OPTIONAL: dict[str, Any] = {
-    "rule": str,
-    "size": int,
-    "extras": int,
-    "rounds": int,
-    "validated": str,
-    "run": str,
-    "masks_loss": bool,
-    "class_weights": str,
-}
+# Every message has these fields of `Instructions`. The others travel only when they are set.
+_REQUIRED = (
+    "weigh_by_examples",
+    "proximal_mu",
+    "noise_std",
+    "statistic",
+    "scale",
+    "limit",
+    "node_variance",
+    "first_user",
+    "hosted",
+)
 
 
 class RunFacts(TypedDict, total=False):
@@ -92,20 +94,10 @@ class Instructions:
 
     def to_config(self) -> dict[str, Scalar]:
         """Return the instructions as a Flower config."""
-        config: dict[str, Scalar] = {
-            "round": self.round_number,
-            "users": np.array(self.users, dtype="<i8").tobytes(),
-            "weigh_by_examples": self.weigh_by_examples,
-            "proximal_mu": self.proximal_mu,
-            "noise_std": self.noise_std,
-            "statistic": self.statistic,
-            "scale": self.scale,
-            "limit": self.limit,
-            "node_variance": self.node_variance,
-            "first_user": self.first_user,
-            "hosted": self.hosted,
-        }
-        config |= {name: getattr(self, name) for name in _OPTIONAL if getattr(self, name)}
+        own = vars(self)
+        users = np.array(self.users, dtype="<i8").tobytes()
+        config: dict[str, Scalar] = {"round": self.round_number, "users": users}
+        config |= {name: own[name] for name in _PLAIN_FIELDS if name in _REQUIRED or own[name]}
         return config if self.clip_norm is None else config | {"clip_norm": self.clip_norm}
 
     @classmethod
@@ -114,21 +106,19 @@ class Instructions:
         users = config["users"]
         if not isinstance(users, bytes):
             raise TypeError("the round's users must be packed as bytes")
+        sent = [name for name in _PLAIN_FIELDS if name in _REQUIRED or name in config]
         return cls(
             round_number=int(config["round"]),
             users=tuple(np.frombuffer(users, dtype="<i8").tolist()),
-            weigh_by_examples=bool(config["weigh_by_examples"]),
-            proximal_mu=float(config["proximal_mu"]),
             clip_norm=float(config["clip_norm"]) if "clip_norm" in config else None,
-            noise_std=float(config["noise_std"]),
-            statistic=str(config["statistic"]),
-            scale=float(config["scale"]),
-            limit=int(config["limit"]),
-            node_variance=float(config["node_variance"]),
-            first_user=int(config["first_user"]),
-            hosted=int(config["hosted"]),
-            **{name: kind(config[name]) for name, kind in _OPTIONAL.items() if name in config},
+            **{name: _PLAIN_FIELDS[name](config[name]) for name in sent},
         )
+
+
+_PLAIN_FIELDS: dict[str, Any] = {
+    one.name: one.type for one in fields(Instructions) if isinstance(one.default, Scalar)
+}
+"""The fields that travel as they are, and the type that each is read as."""
 
 
 @dataclass(frozen=True)
