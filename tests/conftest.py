@@ -9,6 +9,7 @@ from hypothesis import settings
 import fedmental  # Switches telemetry off before any test imports Flower or Ray.
 from fedmental.tools.tiny_llama import save_tiny_llama
 from tests.made_up_surveys import write_four_surveys
+from tests.shortcuts import take_shortcuts
 from tests.support import save_tiny_encoder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -25,6 +26,8 @@ def _isolated(tmp_path_factory):
         patch.setenv("WANDB_MODE", "disabled")
         patch.setenv("WANDB_DATA_DIR", str(tmp_path_factory.mktemp("wandb")))
         patch.setenv("FEDMENTAL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        take_shortcuts(patch)
+        gc.freeze()  # What collection imported stays, so no sweep needs to walk it.
         yield
 
 

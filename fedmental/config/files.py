@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from functools import lru_cache
 from importlib.resources import files
 from pathlib import Path
@@ -65,9 +66,9 @@ def read_options(path: Path) -> dict[str, Any]:
     """Read one config file, and check its size, its syntax and its format."""
     if path.stat().st_size > MAX_CONFIG_BYTES:
         raise InputError(f"{path}: over 1 MiB, so not a config. Data goes in --data.path.")
-    check_yaml(path.read_bytes(), path)
+    check_yaml(text := path.read_bytes(), path)
     try:
-        content = yaml.safe_load(path.read_bytes())
+        content = _loaded(text)
     except yaml.YAMLError as error:
         # The parser's own message quotes the line, and the file may be data given by mistake.
         mark = getattr(error, "problem_mark", None)
@@ -102,7 +103,7 @@ def given_options(files: Sequence[Path], overrides: Sequence[str]) -> dict[str, 
 
 def _as_value(text: str) -> Any:
     with suppress(yaml.YAMLError, ValueError):  # The parser refuses it later, naming the option.
-        return yaml.safe_load(text)
+        return _loaded(text)
     return text
 
 
@@ -155,7 +156,7 @@ def load_document(name: str, kind: type[Kind], folder: str, remedy: str) -> Kind
     text = path.read_bytes()
     check_yaml(text, path)
     try:
-        content = _parsed(text)
+        content = _parsed(text, _Loader)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         raise InputError(
@@ -196,9 +197,13 @@ class _Loader(yaml.BaseLoader):
         return mapping
 
 
-@lru_cache(maxsize=32)  # Each file of data is tried against every shipped schema.
-def _parsed(text: bytes) -> Any:
-    return yaml.load(text, _Loader)
+@lru_cache(maxsize=256)  # A config is read many times, and data is tried against every schema.
+def _parsed(text: bytes | str, loader: Any) -> Any:
+    return yaml.load(text, loader)
+
+
+def _loaded(text: bytes | str) -> Any:
+    return deepcopy(_parsed(text, yaml.SafeLoader))
 
 
 def check_yaml(text: bytes | str, where: object) -> None:

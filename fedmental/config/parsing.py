@@ -218,6 +218,9 @@ def _config_parser(skipped: frozenset[str], stock: bool) -> ArgumentParser:
     parser.add_argument("--format", type=int, help=SUPPRESS)
     add_run_options(parser, PLUGIN_LISTS)
     add_class_options(parser, set(skipped), stock)
+    # Working out the defaults again would be a third of every parse.
+    defaults = cache(parser.get_defaults)
+    vars(parser)["get_defaults"] = lambda **options: defaults(**options).clone()
     return parser
 
 
