@@ -12,7 +12,8 @@ from benchmarks.measuring import alone, federate, timed
 from fedmental.config.parsing import load_config
 from fedmental.config.settings import Config
 from fedmental.data.posts.loading import load_corpus
-from fedmental.features.posts import Examples, make_examples
+from fedmental.features.examples import Examples
+from fedmental.features.posts import make_examples
 from fedmental.training.components import build_model
 from lightning_modules import EncoderClassifier
 

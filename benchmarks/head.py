@@ -13,7 +13,7 @@ from benchmarks.measuring import federate
 from benchmarks.peers import RATE, pfl_research, stock_flower
 from fedmental.config.parsing import load_config
 from fedmental.features.embeddings import Embeddings
-from fedmental.features.posts import Examples
+from fedmental.features.examples import Examples
 
 USERS, PEER_USERS = 4000, 500
 

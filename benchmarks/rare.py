@@ -12,7 +12,7 @@ from sklearn.metrics import f1_score
 
 from benchmarks.accuracy import run_seeds
 from fedmental.config.parsing import load_config
-from fedmental.runs.posts import PostsTask
+from fedmental.runs.task import LocalTask
 from fedmental.system.cache import sharing
 
 COMMANDS = [
@@ -30,11 +30,11 @@ def scikit_learn_f1(path: str, seeds: int) -> float:
     scores = []
     with sharing():
         for seed in range(seeds):
-            task = PostsTask(load_config("posts/centralized", {"data.path": path, "seed": seed}))
+            task = LocalTask(load_config("posts/centralized", {"data.path": path, "seed": seed}))
             model = LogisticRegression(class_weight="balanced", max_iter=1000)
             model.fit(task.trained.sparse_rows, task.trained.labels)
-            answers = model.predict(task.tested.sparse_rows)
-            scores.append(f1_score(task.tested.labels, answers, average="macro"))
+            answers = model.predict(task.data.test.sparse_rows)
+            scores.append(f1_score(task.data.test.labels, answers, average="macro"))
     return statistics.fmean(scores)
 
 

@@ -12,10 +12,9 @@ from transformers import AutoModelForCausalLM
 
 from benchmarks.measuring import timed
 from fedmental.config.parsing import load_config
-from fedmental.features.surveys import Shards
 from fedmental.metrics.anls import canonical
 from fedmental.metrics.answering import generate_answers
-from fedmental.runs.surveys import SurveysTask
+from fedmental.runs.task import LocalTask
 from fedmental.training.state import trainable
 from fedmental.training.trainers import quiet_lightning, quiet_trainer
 from lightning_modules.trunk import PROJECTIONS
@@ -50,10 +49,9 @@ def compare(path: str) -> str:
     options = {"data.path": path, "data.train_samples": SAMPLES, "shards.clients": 1}
     # A trained model's answers are this short.
     config = load_config("surveys/split", options | {"prompts.max_new_tokens": 3})
-    task = SurveysTask(config)
+    task = LocalTask(config)
     shards = task.train
     ours: Any = task.model
-    assert isinstance(shards, Shards)
     lora = peft.LoraConfig(r=16, lora_alpha=32, target_modules=list(PROJECTIONS))
     whole = AutoModelForCausalLM.from_pretrained(str(config.prompts.model), dtype=torch.float32)
     plain = peft.get_peft_model(whole, lora)

@@ -31,6 +31,19 @@ class User:
     row: int = 0
     site: str = ""
 
+    outcome = ""
+    """Posts have one outcome, which needs no name."""
+
+    @property
+    def person(self) -> str:
+        """What tells this user from those of every source."""
+        return f"{self.source}\0{self.id}"
+
+    @property
+    def answer(self) -> str:
+        """The class, which is empty for a silent user."""
+        return self.label
+
     @property
     def is_silent(self) -> bool:
         """Whether this user has no class. A private run counts them, and they send zero."""

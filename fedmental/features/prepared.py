@@ -4,10 +4,12 @@ It takes four steps: `load`, `partition`, `privatise` and `featurise`.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from fedmental.config.files import dump_document
+from fedmental.config.markers import load_markers
 from fedmental.config.settings import Config
 from fedmental.data.corpus import Corpus
 from fedmental.data.posts.loading import load_corpus
@@ -15,9 +17,11 @@ from fedmental.data.posts.partition import Split, split_users
 from fedmental.data.surveys.loading import load_respondents
 from fedmental.data.surveys.partition import Sides, SurveySplit, split_respondents
 from fedmental.data.surveys.schema import Schema
-from fedmental.data.surveys.survey import Sample, Surveys
-from fedmental.features.posts import Examples, examples_by_side
-from fedmental.features.surveys import SurveyInputs, survey_featuriser
+from fedmental.data.surveys.survey import Sample, Survey, Surveys
+from fedmental.features.examples import Examples, Outcome, Row
+from fedmental.features.posts import user_featuriser
+from fedmental.features.survey_columns import Classes
+from fedmental.features.surveys import survey_examples, survey_featuriser
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.public import check_site_names
 
@@ -25,67 +29,120 @@ Records = Corpus | Surveys
 Partition = Split | dict[str, Sides]
 
 
-@dataclass(frozen=True)
-class PreparedPosts:
-    """A corpus's users in their splits, each with one example."""
-
-    records: Corpus
-    split: Split
-    train: Examples
-    validation: Examples
-    test: Examples
-
-    @property
-    def model_arguments(self) -> dict[str, Any]:
-        """What the data tells a model, such as the numbers of features and classes."""
-        return self.train.inputs.model_arguments | {"num_classes": len(self.records.classes)}
+SIDES = ("train", "validation", "test")
 
 
 @dataclass(frozen=True)
-class PreparedSurveys:
-    """Surveys' samples in their splits. Each split is featurised when it is first read.
+class Prepared:
+    """A config's rows in their splits. Each split's examples are made when it is first read.
 
-    `schemas` are those of all the surveys that share the model, which at a site includes others'.
+    Attributes:
+        records: What was read: a `Corpus` or `Surveys`.
+        split: Their `Split` or `SurveySplit`.
+        outcomes: All that the model predicts, which at a site includes other sites' outcomes.
+        examples_of: Gives the examples of any of the split's rows.
+        schemas: Those of all the surveys that share the model.
+        markers: The text of the markers file, if the features are markers.
+        counted: The number of training people, if some of them are silent.
     """
 
-    records: Surveys
-    split: SurveySplit
-    schemas: list[Schema]
-    featurise: Callable[[Sequence[Sample]], SurveyInputs]
+    records: Any
+    split: Any
+    outcomes: list[Outcome]
+    examples_of: Callable[[Any], Examples]
+    schemas: Sequence[Schema] = ()
+    markers: str = ""
+    counted: int | None = None
 
     @classmethod
-    def of(
-        cls, surveys: Surveys, split: SurveySplit, schemas: list[Schema], config: Config
-    ) -> "PreparedSurveys":
-        """Prepare the split with the features that the config names."""
-        return cls(surveys, split, schemas, survey_featuriser(schemas, split.train, config))
+    def of_posts(
+        cls, corpus: Corpus, split: Split, examples_of: Callable[[Any], Examples], config: Config
+    ) -> "Prepared":
+        """Prepare users as one outcome, with one row each."""
+        outcome = Outcome("", corpus.classes, list(map(corpus.classes.index, corpus.at_risk)))
+        is_marked = config.features.kind == "markers"
+        markers = dump_document(load_markers(config.features.markers)) if is_marked else ""
+        counted = None if all(examples_of(split.train).sizes) else len(split.train)
+        return cls(corpus, split, [outcome], examples_of, markers=markers, counted=counted)
+
+    @classmethod
+    def of_surveys(
+        cls, surveys: Surveys, split: SurveySplit, schemas: Sequence[Schema], config: Config
+    ) -> "Prepared":
+        """Prepare samples with the features that the config names."""
+        featurise = survey_featuriser(schemas, split.train, config)
+        groups = Classes.of(schemas, config).groups
+        number = {topic.name: at for at, group in enumerate(groups) for topic in group}
+        outcomes = [
+            Outcome(
+                one.name, one.answers, one.at_risk, number[one.name], schema.name in surveys.sources
+            )
+            for schema in schemas
+            for one in Survey(schema, "", []).topics
+        ]
+        counted = len(split.people) if any(one.silent for one in surveys.surveys) else None
+
+        def examples_of(samples: Sequence[Sample]) -> Examples:
+            return survey_examples(featurise(samples))
+
+        return cls(surveys, split, outcomes, examples_of, schemas, counted=counted)
 
     @cached_property
-    def train(self) -> SurveyInputs:
-        """The training samples, which the privacy mechanism may have replaced."""
-        return self.featurise(self.split.train)
+    def train(self) -> Examples:
+        """The training rows, which the privacy mechanism may have replaced."""
+        return self.examples_of(self.split.train)
 
     @cached_property
-    def validation(self) -> SurveyInputs:
-        """The validation samples."""
-        return self.featurise(self.split.validation)
+    def validation(self) -> Examples:
+        """The validation rows."""
+        return self.examples_of(self.split.validation)
 
     @cached_property
-    def test(self) -> SurveyInputs:
-        """The test samples."""
-        return self.featurise(self.split.test)
+    def test(self) -> Examples:
+        """The test rows."""
+        return self.examples_of(self.split.test)
+
+    @cached_property
+    def sides(self) -> dict[str, list[Row]]:
+        """Each split's rows, without the silent."""
+        return {side: [row for row in getattr(self.split, side) if row.answer] for side in SIDES}
+
+    @cached_property
+    def groups(self) -> list[list[Outcome]]:
+        """The outcomes that share classes, in the order of the model's classes."""
+        numbers = sorted({one.group for one in self.outcomes})
+        return [[one for one in self.outcomes if one.group == number] for number in numbers]
+
+    @property
+    def sites(self) -> list[str]:
+        """The names of the sites that have any rows."""
+        return sorted({row.site for rows in self.sides.values() for row in rows} - {""})
+
+    @property
+    def surveys(self) -> Surveys | None:
+        """The records, if they are surveys."""
+        return self.records if self.schemas else None
 
     @property
     def model_arguments(self) -> dict[str, Any]:
         """What the data tells a model, such as the numbers of features and classes."""
-        return self.test.model_arguments
+        classes = {"num_classes": len(self.outcomes[0].answers)} if self.test.is_plain else {}
+        return self.test.inputs.model_arguments | classes
+
+    @property
+    def fingerprint(self) -> str:
+        """A text that changes with the data, so that a run cannot resume on other files."""
+        read = self.records.checksum + self.markers + "".join(map(dump_document, self.schemas))
+        return read if self.counted is None else f"{read} of {self.counted}"
+
+    def at_site(self, name: str) -> "Prepared":
+        """Return one site's rows alone."""
+        own = {side: [row for row in rows if row.site == name] for side, rows in self.sides.items()}
+        return replace(self, split=replace(self.split, **own))
 
 
-Prepared = PreparedPosts | PreparedSurveys
-
-
-def prepare(config: Config, stored_draw: dict[str, Any] | None = None) -> Any:
-    """Take all four steps. The result is a `PreparedPosts` or a `PreparedSurveys`."""
+def prepare(config: Config, stored_draw: dict[str, Any] | None = None) -> Prepared:
+    """Take all four steps."""
     records = load(config)
     split = privatise(records, partition(records, config), config, stored_draw)
     return featurise(records, split, config)
@@ -126,12 +183,12 @@ def featurise(records: Records, split: Split | SurveySplit, config: Config) -> P
     """Turn each split into a model's inputs."""
     if isinstance(split, Split):
         assert isinstance(records, Corpus)
-        splits = split.train, split.validation, split.test
-        return PreparedPosts(records, split, *examples_by_side(records, splits, config))
+        users = (*split.train, *split.validation, *split.test)
+        return Prepared.of_posts(records, split, user_featuriser(records, users, config), config)
     assert isinstance(records, Surveys)
     _count_unread_questions(records, split, config)
     records.notes.log()
-    return PreparedSurveys.of(records, split, [one.schema for one in records.surveys], config)
+    return Prepared.of_surveys(records, split, [one.schema for one in records.surveys], config)
 
 
 def _count_unread_questions(surveys: Surveys, split: SurveySplit, config: Config) -> None:

@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from lightning.fabric.utilities import move_data_to_device
 from numpy.typing import ArrayLike
+from torch.nn import functional
 from tqdm import tqdm
 
 from fedmental.config.settings import Config, TrainerSettings
 from fedmental.data.surveys.survey import Topic
 from fedmental.errors import TrainingError
-from fedmental.features.posts import Inputs
+from fedmental.features.examples import Examples, Inputs, Outcome
 from fedmental.features.prompts import Prompts
 from fedmental.features.survey_columns import Columns
 from fedmental.features.surveys import SurveyInputs
@@ -24,6 +25,7 @@ from fedmental.metrics.confusion import NOT_ALLOWED
 from fedmental.metrics.decision import Array, Decision
 from fedmental.metrics.outcomes import Shared, empty_predictions
 from fedmental.metrics.predictions import Predictions
+from fedmental.metrics.scores import POSTS_VALIDATION, SURVEY_VALIDATION, known, score
 from fedmental.system.hardware import autocast
 from lightning_modules import Classifier
 from lightning_modules.segments import answer_likelihoods
@@ -85,6 +87,41 @@ def _first_alike_prompts(prompts: Prompts, config: Config) -> Sequence[int]:
     return _first_alike(zip(topics, map(tuple, prompts.tokens), strict=True))
 
 
+def predict_examples(
+    model: Any,
+    examples: Examples,
+    outcomes: Sequence[Outcome],
+    config: Config,
+    decisions: Mapping[str, Decision],
+    shared: Shared | None = None,
+) -> list[Predictions]:
+    """Return the predictions for each outcome that the examples have, with each one's `row`."""
+    if not examples.is_plain:
+        return predict_outcomes(model, examples.inputs, config, decisions, shared)
+    ((name, classes, at_risk, *_),) = outcomes
+    logits = logits_of(model, examples.inputs, config.trainer).numpy()
+    empty = Predictions(name, tuple(classes), tuple(classes[number] for number in at_risk))
+    rows = empty.with_columns(row=range(len(logits)), truth=examples.labels.numpy(), logits=logits)
+    return [rows.with_logits(logits, decisions.get(name, Decision()))]
+
+
+def validation_scores(
+    model: Any, examples: Examples, predictions: Sequence[Predictions]
+) -> dict[str, float]:
+    """Score the examples' predictions, with a classifier's loss weighted as in training."""
+    weights = class_weights_of(model)
+    if examples.is_plain:  # Its stored loss is the model's own, before any calibration.
+        logits = torch.from_numpy(predictions[0].columns["logits"])
+        weighing = logits.new_tensor(weights) if weights else None
+        loss = float(functional.cross_entropy(logits, examples.labels, weighing))
+        return {"loss": loss, **known(score(predictions, POSTS_VALIDATION))}
+    scores = known(score(predictions, SURVEY_VALIDATION))
+    if isinstance(examples.inputs, Columns):
+        loss, weight = weighted_loss(predictions, examples.labels, weights)
+        scores["loss"] = loss / weight
+    return scores
+
+
 def predict_outcomes(
     model: Any,
     inputs: SurveyInputs,
@@ -128,13 +165,13 @@ def predict_outcomes(
     return found
 
 
-def outcome_logits(model: Any, inputs: SurveyInputs, config: Config) -> list[Array]:
+def outcome_logits(model: Any, inputs: Inputs, config: Config) -> list[Array]:
     """Return each sample's logits of its own answers. A language model's are log likelihoods."""
-    if isinstance(inputs, Columns):
-        logits, allowed = (
-            logits_of(model, inputs, config.trainer).numpy(),
-            inputs.tensors["allowed"].numpy(),
-        )
+    if not isinstance(inputs, Prompts):
+        logits = logits_of(model, inputs, config.trainer).numpy()
+        if not isinstance(inputs, Columns):
+            return list(logits)
+        allowed = inputs.tensors["allowed"].numpy()
         return [row[mask] for row, mask in zip(logits, allowed, strict=True)]
     found: dict[int, Array] = {}
     with evaluating(model, config.trainer) as device:

@@ -1,30 +1,25 @@
 """A run's test scores, whole and in parts, each beside the constant answer's."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
-from fedmental.data.corpus import Corpus, User
+from fedmental.data.corpus import User
 from fedmental.data.posts.partition import Split
+from fedmental.data.sites import rows_by_site
 from fedmental.data.surveys.partition import SurveySplit
-from fedmental.data.surveys.survey import Sample, Topic
-from fedmental.metrics.predictions import Predictions, commonest
+from fedmental.features.examples import Row
+from fedmental.metrics.predictions import Predictions, commonest, split_by
 from fedmental.metrics.scores import POSTS_TEST, SURVEY_TEST, Scores, score
 from fedmental.metrics.withholding import FEWEST_SCORED, withheld_parts
 
 
 def without_small_parts(scores: dict[str, Any], split: Split | SurveySplit) -> dict[str, Any]:
     """Withhold the scores of small sites, sources and outcomes, and those that would give them."""
-    if isinstance(split, Split):
-        rows = [(at, user.site, user.source, "") for at, user in enumerate(split.test)]
-        return withhold(scores, withheld_parts(rows))
-    places = [
-        (one.respondent.person, one.respondent.site, one.topic.survey.name, one.topic.name)
-        for one in split.test
-    ]
+    places = [(row.person, row.site, row.source, row.outcome) for row in split.test]
     hidden = withheld_parts(places)
     mixes = {
         name
@@ -63,39 +58,6 @@ def recall_by_label(predictions: Predictions, users: Sequence[User]) -> dict[str
     return {name: float(is_right[levels == name].mean()) for name in sorted(set(levels.tolist()))}
 
 
-def evaluate_posts(predictions: Predictions, split: Split, corpus: Corpus) -> dict[str, Any]:
-    """Score a posts run's test users, and each source's if the corpus has several."""
-    scores: dict[str, Any] = {
-        **posts_scores(predictions, commonest_label(split.train)),
-        "recall_by_label": recall_by_label(predictions, split.test),
-    }
-    if len(corpus.sources) == 1:
-        return scores
-    # Where sources differ in their share of each class, knowing the source scores well.
-    guess = {
-        name: commonest_label([user for user in split.train if user.source == name] or split.train)
-        for name in corpus.sources
-    }
-    from_source = predictions.baseline([guess[user.source] for user in split.test])
-    scores["source_only"] = score([from_source], POSTS_TEST)
-    scores["by_source"] = {}
-    for name in corpus.sources:
-        rows = np.flatnonzero([user.source == name for user in split.test])
-        if len(rows):
-            scores["by_source"][name] = {
-                "users": len(rows),
-                "test": score([predictions.take(rows)], POSTS_TEST),
-                "source_only": score([from_source.take(rows)], POSTS_TEST),
-            }
-    return scores
-
-
-def commonest_label(users: Iterable[User]) -> str:
-    """Return the class that most of these users have."""
-    counts = Counter(user.label for user in users)
-    return commonest(counts, sorted(counts))
-
-
 def survey_scores(
     predictions: Sequence[Predictions], constant: Sequence[Predictions]
 ) -> dict[str, Scores]:
@@ -103,66 +65,59 @@ def survey_scores(
     return {"test": score(predictions, SURVEY_TEST), "constant": score(constant, SURVEY_TEST)}
 
 
-def evaluate_surveys(predictions: Sequence[Predictions], split: SurveySplit) -> dict[str, Any]:
-    """Score a survey run's test samples, and those of each survey, outcome and named test set."""
-    constant = constant_predictions(predictions, split.test, split)
-
-    def each(groups: dict[str, list[int]]) -> dict[str, Any]:
-        return {
-            name: {
-                "samples": len(rows),
-                **survey_scores(_in_rows(predictions, rows), _in_rows(constant, rows)),
-            }
-            for name, rows in groups.items()
-            if rows
-        }
-
-    def grouped(names: list[str]) -> dict[str, list[int]]:
-        return {n: [row for row, name in enumerate(names) if name == n] for n in sorted(set(names))}
-
-    topics = [sample.topic for sample in split.test]
-    return {
-        **survey_scores(predictions, constant),
-        "by_source": each(grouped([topic.survey.name for topic in topics])),
-        "by_outcome": each(grouped([topic.name for topic in topics])),
-        "test_sets": each(split.test_sets),
-    }
-
-
-def _in_rows(predictions: Sequence[Predictions], rows: Sequence[int]) -> list[Predictions]:
-    parts = [outcome.take(np.isin(outcome.columns["row"], rows)) for outcome in predictions]
-    return [part for part in parts if len(part)]
+def scores_by_site(
+    predictions: Sequence[Predictions], split: Any, sites: Sequence[str], names: Sequence[str]
+) -> dict[str, dict[str, Any]]:
+    """Return each site's entry in `by_site`. Scores on too few people are withheld."""
+    train = [row for row in (split.real or split).train if row.answer]
+    trained = rows_by_site(row.site for row in train)
+    site_of = np.array([row.site for row in split.test], dtype=object)
+    placed = [one.with_columns(site=site_of[one.columns["row"]]) for one in predictions]
+    tested = split_by(placed, "site")
+    by_site: dict[str, dict[str, Any]] = {}
+    for site in sites:
+        own, own_train = tested.get(site, []), [train[at] for at in trained.get(site, [])]
+        people = [split.test[row].person for one in own for row in one.columns["row"]]
+        by_site[site] = {"train": len(own_train), "samples": len(people)}
+        by_site[site] |= dict.fromkeys(("test", "constant"))
+        if len(set(people)) >= FEWEST_SCORED:
+            constant = constant_predictions(own, split, own_train)
+            by_site[site] |= {"test": score(own, names), "constant": score(constant, names)}
+    return by_site
 
 
 def constant_predictions(
-    predictions: Sequence[Predictions], samples: Sequence[Sample], split: SurveySplit
+    predictions: Sequence[Predictions], split: Any, train: Sequence[Row] | None = None
 ) -> list[Predictions]:
-    """Answer each outcome with its survey's commonest training answer.
+    """Answer each outcome with the commonest true answer in `train`, or in the split's.
 
-    `samples` are those that the `row` column of the predictions refers to.
+    For an outcome that has none there, it is found among those who could have trained.
     """
-    return [
-        outcome.baseline(_commonest_answer(samples[outcome.columns["row"][0]].topic, split))
-        for outcome in predictions
-    ]
+    split = split.real or split
+    train = split.train if train is None else train
+    constant = []
+    for one in predictions:
+        rows = _answering(one, train) or _answering(one, split.pool)
+        constant.append(one.baseline(commonest_answer(one, map(split.truthful, rows))))
+    return constant
 
 
-def validation_constant(
-    predictions: Sequence[Predictions], split: SurveySplit
-) -> list[Predictions]:
+def validation_constant(predictions: Sequence[Predictions], split: Any) -> list[Predictions]:
     """Answer each outcome with the validation people's commonest answer.
 
     Unlike the usual constant answer, it tells nothing about those who trained.
     """
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for sample in split.validation:
-        counts[sample.topic.name][str(sample.output)] += 1
-    return [one.baseline(commonest(counts[one.outcome], one.classes)) for one in predictions]
+    return [
+        one.baseline(commonest_answer(one, _answering(one, split.validation)))
+        for one in predictions
+    ]
 
 
-def _commonest_answer(topic: Topic, split: SurveySplit) -> str:
-    """Find it among the true answers of those who trained, or who would have if not left out."""
-    split = split.real or split
-    own = [sample for sample in split.train if sample.topic is topic]
-    own = own or [one for one in split.train_pools[topic.survey.name] if one.topic is topic]
-    return commonest(Counter(str(split.truthful(one).output) for one in own), topic.answers)
+def _answering(outcome: Predictions, rows: Iterable[Row]) -> list[Row]:
+    return [row for row in rows if row.outcome == outcome.outcome and row.answer]
+
+
+def commonest_answer(outcome: Predictions, rows: Iterable[Row]) -> str:
+    """Return the rows' commonest answer. Ties go by a survey's order, or for posts by name."""
+    counts = Counter(row.answer for row in rows)
+    return commonest(counts, outcome.classes if outcome.outcome else sorted(counts))

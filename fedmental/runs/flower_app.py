@@ -4,7 +4,6 @@ import atexit
 import shlex
 from contextlib import ExitStack
 from functools import cache
-from typing import Any
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
@@ -13,7 +12,8 @@ from fedmental.config.parsing import dump_config, load_config
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from fedmental.privacy.mechanism import mechanism_of
-from fedmental.runs.run import execute, task_class
+from fedmental.runs.run import execute
+from fedmental.runs.task import LocalTask
 from fedmental.system.ray_home import offline_ray
 from fedmental.training.federated.nodes import Worker, load_worker, make_client_app
 
@@ -35,9 +35,7 @@ def _config(context: Context) -> Config:
 
 def _worker(context: Context) -> Worker:
     """Load the data and model that a ClientApp trains with."""
-    config = _config(context)
-    task: Any = task_class(config)
-    return load_worker(task, dump_config(config))
+    return load_worker(LocalTask, dump_config(_config(context)))
 
 
 client_app = make_client_app(_worker)

@@ -19,12 +19,11 @@ from fedmental.privacy.planning import planned_rounds
 from fedmental.runs import folder as run_folder
 from fedmental.runs.checkpoints import Checkpoints, holding, stored_draw, write_draw
 from fedmental.runs.folder import CHECKPOINTS, CONFIG, PREDICTIONS, RESULT
-from fedmental.runs.posts import PostsTask
 from fedmental.runs.progress import recording
 from fedmental.runs.result import versions
 from fedmental.runs.sites import check_own_models, with_site_clients
 from fedmental.runs.stored_model import write_model
-from fedmental.runs.surveys import SurveysTask
+from fedmental.runs.task import LocalTask
 from fedmental.runs.tracking import tracking
 from fedmental.system.cache import replacing
 from fedmental.system.hardware import check_device, warn_of_slow_bfloat16
@@ -85,7 +84,7 @@ def execute(
         people = partition(records, config)
         split = privatise(records, people, config, draw)
         data = featurise(records, split, config)
-        task = task_class(config)(config, data)  # It builds the model.
+        task = LocalTask(config, data)  # It builds the model.
         draw = split.draw if isinstance(split, SurveySplit) else None
     # The strategy and the privacy plan.
     fit = Fit(task, runtime, is_trained=received is not None, takes_steps=trains)
@@ -131,16 +130,10 @@ def check(config: Config) -> None:
     )
     if not (is_pretrained or mechanism_of(config).draws_respondents):
         data = featurise(records, privatise(records, people, config), config)
-        Fit(task_class(config)(config, data))
+        Fit(LocalTask(config, data))
     elif isinstance(people, Split):
-        training = [user.site for user in people.train]
-        with_site_clients(config, training)
-        check_own_models(config, training, (user.site for user in people.test))
-
-
-def task_class(config: Config) -> Callable[..., Task]:
-    """The class that builds and scores this config's model."""
-    return SurveysTask if config.task == "surveys" else PostsTask
+        with_site_clients(config, people.client_sites)
+        check_own_models(config, people)
 
 
 def _begun_folder(out: PathLike | None, config: Config, resume: bool) -> Path | None:
@@ -215,7 +208,7 @@ def _train(
             "federation.rounds" if fit.strategy else "trainer.epochs",
         )
     if not is_alone:
-        if isinstance(task, SurveysTask):
+        if isinstance(task, LocalTask):
             task.finish()
         write_model(folder, task.model, config)
     return monitor, outcome, seconds

@@ -10,29 +10,25 @@ from typing import Any
 import torch
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
-from fedmental.features.posts import Examples
+from fedmental.features.examples import Examples
 from fedmental.features.survey_columns import Columns
-from fedmental.features.surveys import People
 from fedmental.training.ddp import Share, leading
 from fedmental.training.epochs import ByEpoch, Epochs, Session
 from fedmental.training.model_checks import batch_norms
-from fedmental.training.task import FitResult, Labelled, Task
+from fedmental.training.task import FitResult, Task
 from fedmental.training.trainers import step_options
 from lightning_modules.centred import LARGE_BATCH, CentredClassifier
 from strategies import PrivacyPlan
 
 
-def train_centralized(
-    session: Session, examples: Labelled | People, plan: PrivacyPlan | None
-) -> FitResult:
+def train_centralized(session: Session, examples: Examples, plan: PrivacyPlan | None) -> FitResult:
     """Train the task's model on pooled data: by DP-SGD if there is a privacy plan."""
     if plan:
         from fedmental.training.dp_sgd import fit_privately  # Opacus is slow.
 
-        assert isinstance(examples, Examples | People)
+        assert examples.is_plain or examples.groups is not None  # A client is a whole person.
         fit_privately(session, examples, plan)
         return FitResult(plan)
-    assert not isinstance(examples, People)
     if session.task.config.trainer.processes > 1:
         with leading(session) as options:
             fit_pooled(session, examples, 0, options)
@@ -62,7 +58,7 @@ class _Shuffled:
         return map(self._share.rows, self.batches())
 
 
-def fit_pooled(session: Session, examples: Labelled, rank: int, ddp: dict[str, Any]) -> None:
+def fit_pooled(session: Session, examples: Examples, rank: int, ddp: dict[str, Any]) -> None:
     """Run this process's Trainer over shuffled batches. `ddp` holds its DDP options, if any."""
     settings = session.task.config.trainer
     epochs = Epochs(session)
@@ -70,8 +66,9 @@ def fit_pooled(session: Session, examples: Labelled, rank: int, ddp: dict[str, A
     batches = _Shuffled(len(examples), session.task, share, epochs)
     loader = DataLoader(examples, batch_size=None, sampler=batches, collate_fn=tuple)
     is_whole = len(batches) == 1 and len(examples) >= LARGE_BATCH and not ddp
-    if is_whole and type(examples) is Columns and type(session.task.model) is CentredClassifier:
+    inputs = examples.inputs
+    if is_whole and type(inputs) is Columns and type(session.task.model) is CentredClassifier:
         # Order does not matter in one batch, and this model leaves its inputs as they are.
-        whole: Any = [examples[list(chain.from_iterable(examples.rows_by_topic.values()))]]
+        whole: Any = [examples[list(chain.from_iterable(inputs.rows_by_topic.values()))]]
         loader = DataLoader(whole, batch_size=None, collate_fn=tuple)
     epochs.fit(settings.epochs, loader, [share] if ddp else [], **step_options(settings), **ddp)

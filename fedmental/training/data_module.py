@@ -16,7 +16,7 @@ from fedmental.config.privacy import PrivacySettings
 from fedmental.config.settings import Config, PathLike
 from fedmental.data.surveys.clients import deal_shards
 from fedmental.errors import InputError
-from fedmental.features.prepared import PreparedPosts, PreparedSurveys, prepare
+from fedmental.features.prepared import Prepared, prepare
 from fedmental.features.prompts import Chat, Prompts
 from fedmental.privacy.mechanism import mechanism_of
 from lightning_modules.segments import IGNORED
@@ -117,7 +117,7 @@ class DataModule(LightningDataModule):
 class PostsDataModule(DataModule):
     """An example is a user, and a label is a position in `classes`."""
 
-    def __init__(self, config: Config, data: PreparedPosts) -> None:
+    def __init__(self, config: Config, data: Prepared) -> None:
         datasets = [_OneByOne(getattr(data, side).without_silent()) for side in SIDES]
         super().__init__(config, datasets, data.model_arguments)
         self.classes = list(data.records.classes)
@@ -126,7 +126,7 @@ class PostsDataModule(DataModule):
 class SurveysDataModule(DataModule):
     """An example is one outcome of one respondent. Training's may be randomised or synthetic."""
 
-    def __init__(self, config: Config, data: PreparedSurveys) -> None:
+    def __init__(self, config: Config, data: Prepared) -> None:
         for warning in mechanism_of(config).warnings(data.records):
             log.warning("Warning: %s", warning)
         clients = {"num_clients": config.shards.clients, "label_holder": config.split.labels}
@@ -134,7 +134,8 @@ class SurveysDataModule(DataModule):
         super().__init__(config, datasets, data.model_arguments | clients)
         self._samples = {side: getattr(data.split, side) for side in SIDES}
         self._shards = data.split.shards
-        self._limits = _answer_limits(data.test, config) if isinstance(data.test, Prompts) else {}
+        tested = data.test.inputs
+        self._limits = _answer_limits(tested, config) if isinstance(tested, Prompts) else {}
 
     def predict_dataloader(self) -> DataLoader:
         """The test samples. A language model's inputs also say where an answer ends."""

@@ -20,7 +20,7 @@ from opacus.optimizers import DPOptimizer
 
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
-from fedmental.features.posts import Clients
+from fedmental.features.examples import Examples
 from fedmental.privacy.planning import training_seed
 from fedmental.system.hardware import autocast
 from fedmental.system.patching import overriding
@@ -60,7 +60,7 @@ class PlannedOptimizer(DPOptimizer):
 
 def lot_sum(
     model: LightningModule,
-    examples: Clients,
+    examples: Examples,
     users: Sequence[int],
     step: int,
     config: Config,
@@ -76,7 +76,7 @@ def lot_sum(
 
 def _clipped_sum(
     model: LightningModule,
-    examples: Clients,
+    examples: Examples,
     users: Sequence[int],
     step: int,
     config: Config,
@@ -105,7 +105,7 @@ def _clipped_sum(
 
 def _user_gradients(
     model: LightningModule,
-    examples: Clients,
+    examples: Examples,
     users: Sequence[int],
     step: int,
     config: Config,
@@ -151,7 +151,7 @@ def _backpropagate(model: LightningModule, batch: Any, config: Config, weights: 
         own.on_after_backward(model)
 
 
-def fit_privately(session: Session, examples: Clients, plan: PrivacyPlan) -> None:
+def fit_privately(session: Session, examples: Examples, plan: PrivacyPlan) -> None:
     """Train the task's model by DP-SGD, with the plan's batches, clip norm and noise."""
     model = session.task.model
     config = session.task.config

@@ -9,7 +9,6 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
-from fedmental.features.surveys import Shards
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.planning import plan_rounds
 from fedmental.training.centralized import train_centralized
@@ -61,28 +60,25 @@ class Fit:
         if not self._trains:
             return
         check_model(task)
-        one_batch = config.setting == "federated" and (
-            config.task == "posts" or mechanism_of(config).trains_by_person
-        )
-        if (
-            one_batch
-            and not mechanism_of(config).sites_train_batches
-            and config.trainer.accumulate_grad_batches > 1
-        ):
+        mechanism = mechanism_of(config)
+        of_people = config.task == "posts" or mechanism.trains_by_person
+        one_batch = of_people and config.setting == "federated"
+        accumulates = config.trainer.accumulate_grad_batches > 1
+        if one_batch and accumulates and not mechanism.sites_train_batches:
             log.warning("--trainer.accumulate_grad_batches does nothing: a user has one batch.")
         if config.setting == "federated":
             self.strategy = build_strategy(config, task.model_arguments)
         if self.strategy and isinstance(task.train, Sized):
-            plan_rounds(config, self.strategy, len(task.train), mechanism_of(config).noises_updates)
+            plan_rounds(config, self.strategy, len(task.train), mechanism.noises_updates)
         if self.strategy and self.strategy.takes_class_weights:
             self.strategy.class_weights = config.trainer.class_weights
         if isinstance(self.strategy, CentredLogistic) and _sites_correct_for_noise(config):
             self.strategy.rescales_questions = False
         # Randomised and synthetic respondents are private already, and need no plan.
-        if mechanism_of(config).noises_updates and isinstance(task.train, Sized):
+        if mechanism.noises_updates and isinstance(task.train, Sized):
             size = sum(weight.numel() for weight in trainable(task.model))
             counting = class_counting(task) if self._trains_the_model else "never"
-            self.plan = mechanism_of(config).plan(len(task.train), self.strategy, size, counting)
+            self.plan = mechanism.plan(len(task.train), self.strategy, size, counting)
         if self.strategy:
             self._federation = Federation(task, self.strategy, self.plan, runtime)
         if self._trains_the_model:
@@ -145,7 +141,7 @@ class Fit:
         train = self._task.train
         if self.strategy:
             return self._federation.run(session)
-        if isinstance(train, Shards):
-            return train_split(session, train)
         assert not isinstance(train, RemoteClients)
+        if train.batch_size:  # The clients are institutions.
+            return train_split(session, train)
         return train_centralized(session, train, self.plan)

@@ -8,8 +8,9 @@ import torch
 from lightning import LightningModule
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from fedmental.errors import InputError
-from fedmental.features.posts import Examples
+from fedmental.errors import InputError, is_out_of_memory
+from fedmental.features.examples import Examples
+from fedmental.metrics.answering import logits_of
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.training.class_weights import acting_weights
 from fedmental.training.state import Snapshot, names_used, own_classes, trainable
@@ -32,7 +33,7 @@ def check_model(task: Task) -> None:
     # A trial step may have side effects, so it is only for a loss that could be normalised by hand.
     own_loss = type(task.model).training_step is not Classifier.training_step
     own_loss = own_loss and _has_own_reduction(task.model)
-    if isinstance(task.validation, Examples) and (norms or own_loss):
+    if task.validation is not None and task.validation.is_plain and (norms or own_loss):
         with torch.random.fork_rng():
             copy = task.build_model()
             Snapshot(copy, private=False).restore()  # So that it shares no class's container.
@@ -46,6 +47,23 @@ def check_model(task: Task) -> None:
             "never learnt. LayerNorm or GroupNorm would serve better.",
             norms[0],
         )
+
+
+def check_logits(task: Task) -> None:
+    """Raise InputError unless a model of plain inputs gives one logit a class."""
+    config, examples = task.config, task.validation
+    if examples is None or not examples.is_plain:
+        return
+    name, kind = config.model.class_path, config.features.kind
+    remedy = f"forward(inputs) must turn {kind} into one logit a class for each user"
+    try:
+        shape = logits_of(task.model, examples.inputs, config.trainer, users=1).shape
+    except Exception as error:  # The model may be anyone's code.
+        if is_out_of_memory(error):
+            raise
+        raise InputError(f"{name}: {error!r}. {remedy}.") from error
+    if shape != (1, task.model_arguments["num_classes"]):
+        raise InputError(f"{name}: gave the shape {tuple(shape)}. {remedy}.")
 
 
 def _has_own_reduction(model: LightningModule) -> bool:

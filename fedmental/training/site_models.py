@@ -20,7 +20,7 @@ from scipy.special import log_softmax, softmax
 
 from fedmental.config.alone import as_pooled
 from fedmental.config.settings import Config, StoppingSettings
-from fedmental.features.posts import Examples
+from fedmental.features.examples import Examples
 from fedmental.features.survey_columns import Columns
 from fedmental.metrics.decision import Array
 from fedmental.training.fit import Fit
@@ -258,7 +258,7 @@ def adapt(site: Task, from_joint: bool, folder: Path, noise: float = 0.0) -> flo
     if not train:
         return 1.0 if from_joint else None
     if type(site.model) in (CentredClassifier, LinearClassifier):
-        assert isinstance(train, Examples | Columns)
+        assert isinstance(train, Examples)
         shrinkage = _fit_linear(site.model.cpu(), train, from_joint, _solver(site, noise))
         return round(shrinkage, 3) if from_joint else None
     _fine_tune(site, from_joint, folder)
@@ -275,16 +275,16 @@ def _solver(site: Task, noise: float) -> Callable[..., tuple[Array, float]]:
 @torch.no_grad()
 def _fit_linear(
     model: Any,
-    train: Examples | Columns,
+    train: Examples,
     from_joint: bool,
     solve: Callable[..., tuple[Array, float]],
 ) -> float:
     layer = model if isinstance(model, CentredClassifier) else model.linear
     people = np.arange(len(train))
     allowed = np.ones((len(train), len(layer.bias)), dtype=bool)
-    if isinstance(train, Columns):
-        _, people = np.unique([one.respondent.person for one in train.samples], return_inverse=True)
-        allowed = train.tensors["allowed"].numpy()
+    if isinstance(train.inputs, Columns):
+        _, people = np.unique([row.person for row in train.rows], return_inverse=True)
+        allowed = train.inputs.tensors["allowed"].numpy()
     problem = Problem(_features(model, train, from_joint), train.labels.numpy(), allowed, people)
     joint = torch.column_stack([layer.weight, layer.bias]).double().numpy()
     weights, shrinkage = solve(problem, joint if from_joint else None)
@@ -293,9 +293,9 @@ def _fit_linear(
     return shrinkage
 
 
-def _features(model: Any, train: Examples | Columns, from_joint: bool) -> Any:
+def _features(model: Any, train: Examples, from_joint: bool) -> Any:
     is_centred = isinstance(model, CentredClassifier)
-    if isinstance(train, Examples) and not is_centred and train.sparse_rows is not None:
+    if not is_centred and train.sparse_rows is not None:
         return train.sparse_rows
     inputs, _ = train[range(len(train))]
     if is_centred and not from_joint:

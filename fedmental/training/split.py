@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from lightning.pytorch.callbacks import LambdaCallback
 
-from fedmental.features.surveys import Shards, shuffled_batches
+from fedmental.features.examples import Examples, shuffled_batches
 from fedmental.privacy.activation_noise import noise_generator
 from fedmental.training.epochs import ByEpoch, Epochs, Session
 from fedmental.training.task import FitResult
@@ -20,20 +20,20 @@ from lightning_modules import SplitLanguageModel
 class Turns:
     """One round's batches, with each client's spread evenly so that no client trains last."""
 
-    def __init__(self, shards: Shards, passes: int, seed: int, epochs: Epochs) -> None:
-        self._shards, self._passes = shards, passes
+    def __init__(self, shards: Examples, passes: int, seed: int, epochs: Epochs) -> None:
+        assert shards.groups is not None and shards.batch_size
+        groups, size = shards.groups, shards.batch_size
+        self._shards = shards
+        self._length = passes * sum(-(-samples // size) for samples in shards.sizes)
         generator = torch.Generator().manual_seed(seed)
-        self._order = ByEpoch(
-            lambda: turn_order(shards.rows, shards.batch_size, passes, generator), epochs
-        )
+        self._order = ByEpoch(lambda: turn_order(groups, size, passes, generator), epochs)
 
     def __len__(self) -> int:
-        size = self._shards.batch_size
-        return self._passes * sum(-(-samples // size) for samples in self._shards.sizes)
+        return self._length
 
     def __iter__(self) -> Iterator[tuple[Any, torch.Tensor, int]]:
         for _when, client, rows in self._order():
-            yield *self._shards.inputs[rows], client
+            yield *self._shards[rows], client
 
 
 def turn_order(
@@ -50,7 +50,7 @@ def turn_order(
     return sorted(turns)
 
 
-def train_split(session: Session, shards: Shards) -> FitResult:
+def train_split(session: Session, shards: Examples) -> FitResult:
     """Train the split model for the config's rounds, resuming if there is a checkpoint."""
     model = session.task.model
     config = session.task.config

@@ -26,8 +26,9 @@ from fedmental.data.surveys.partition import (
 from fedmental.data.surveys.reading import band_scorer
 from fedmental.data.surveys.survey import Respondent, Sample, Survey, Surveys, Topic
 from fedmental.errors import InputError
+from fedmental.features.examples import Examples
 from fedmental.features.survey_columns import Columns, Field, fields_of, make_answers
-from fedmental.features.surveys import People
+from fedmental.features.surveys import person_clients
 from fedmental.metrics.answering import logits_of
 from fedmental.privacy.caveats import meaning
 from fedmental.privacy.mechanism import Mechanism, Record, mechanism_of
@@ -134,7 +135,7 @@ class SurveyModel:
             for field in fields_of([survey.schema], shared=False)
             if field.answers or survey.schema.questions[field.asked_as[survey.name]].is_bounded
         ]
-        self.train = People.of(held, self.featurise)
+        self.train = person_clients(held, self.featurise)
         self.model = self.build_model()
         strategy = build_strategy(self.config, self.train.inputs.model_arguments)
         assert isinstance(strategy, CentredLogistic)
@@ -195,13 +196,13 @@ class SurveyModel:
         noisy = total + self.plan.server_noise(len(total), self.plan.rounds)
         return noisy.reshape(len(self.survey.topics[0].answers), -1)
 
-    def counts(self, people: People, chosen: Sequence[int]) -> Vector:
+    def counts(self, people: Examples, chosen: Sequence[int]) -> Vector:
         """Count these people's answers, before noise. Each one's part is clipped to length 1."""
         first = self.survey.topics[0]
         owned = [
             (at, people.inputs.samples[row])
             for at, person in enumerate(chosen)
-            for row in people.rows[person]
+            for row in people.rows_of(person)
             if people.inputs.samples[row].topic.name == first.name
         ]
         owners = np.array([at for at, _ in owned], dtype=np.int64)

@@ -10,8 +10,7 @@ from flwr.serverapp import Grid
 from lightning import LightningModule
 
 from fedmental.config.settings import Config
-from fedmental.features.posts import Examples
-from fedmental.features.surveys import People, Shards, SurveyInputs
+from fedmental.features.examples import Examples
 from fedmental.metrics.decision import Array
 from fedmental.privacy.public import PublicFacts
 from fedmental.training.monitor import Row
@@ -36,8 +35,6 @@ ServerMain = Callable[[Grid, Context], None]
 
 Runtime = Callable[[ServerMain], None]
 """Starts the nodes, and calls the server's main function with a grid that reaches them."""
-
-Labelled = Examples | SurveyInputs
 
 
 @dataclass(frozen=True)
@@ -77,12 +74,12 @@ class Task(Protocol):
     """
 
     @property
-    def train(self) -> Labelled | People | Shards | RemoteClients:
+    def train(self) -> Examples | RemoteClients:
         """The training data, in the form that the config's setting needs."""
         ...
 
     @property
-    def validation(self) -> Labelled | None:
+    def validation(self) -> Examples | None:
         """The validation data, or None where validation people are at sites."""
         ...
 

@@ -8,6 +8,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import MappingProxyType
 
 from fedmental.config.sections import SiteSettings
 from fedmental.config.settings import DataSettings, as_list
@@ -44,6 +45,25 @@ class Split:
     train: tuple[User, ...]
     validation: tuple[User, ...]
     test: tuple[User, ...]
+
+    # Users are not dealt into shards or test sets, and nothing stands in for them.
+    shards = ()
+    real = None
+    test_sets = MappingProxyType[str, list[int]]({})
+
+    @property
+    def client_sites(self) -> list[str]:
+        """Each training user's site."""
+        return [user.site for user in self.train]
+
+    @property
+    def pool(self) -> list[User]:
+        """The training users who have a class."""
+        return [user for user in self.train if not user.is_silent]
+
+    def truthful(self, user: User) -> User:
+        """Return the user, since posts are never randomised."""
+        return user
 
     def without_silent(self) -> "Split":
         """Return the split without the training users who only count, and send zero."""

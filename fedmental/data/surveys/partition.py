@@ -72,6 +72,16 @@ class SurveySplit:
     real: "SurveySplit | None" = None
     draw: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def client_sites(self) -> list[str]:
+        """Each training person's site, or each sample's where the clients are shards."""
+        return [one.site for one in (self.train if self.shards else self.homes.values())]
+
+    @property
+    def pool(self) -> list[Sample]:
+        """The samples that would train, but for the caps and whoever is left out."""
+        return [sample for own in self.train_pools.values() for sample in own]
+
     def truthful(self, sample: Sample) -> Sample:
         """A training sample as it was before randomised response."""
         if not self.randomised:

@@ -147,6 +147,31 @@ class Sample:
     respondent: Respondent
 
     @property
+    def person(self) -> str:
+        """Whose sample it is."""
+        return self.respondent.person
+
+    @property
+    def outcome(self) -> str:
+        """The outcome's name, as `survey/outcome`."""
+        return self.topic.name
+
+    @property
+    def answer(self) -> str:
+        """The `output`, or an empty text if there is none."""
+        return self.output or ""
+
+    @property
+    def source(self) -> str:
+        """The survey's name."""
+        return self.topic.survey.name
+
+    @property
+    def site(self) -> str:
+        """The respondent's site."""
+        return self.respondent.site
+
+    @property
     def instruction(self) -> str:
         """The question that the model is asked, with its allowed answers."""
         return self.topic.instruction

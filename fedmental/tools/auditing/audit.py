@@ -17,7 +17,7 @@ from fedmental.tools.auditing.cut import cut_recovery
 from fedmental.tools.auditing.first_messages import outcome_recovery
 from fedmental.tools.auditing.membership import losses, membership, ranking
 from fedmental.tools.auditing.references import affordable_references, reference_scores
-from fedmental.tools.auditing.replay import PlannedSurveys, PlannedTask
+from fedmental.tools.auditing.replay import PlannedTask
 from fedmental.tools.auditing.same_bytes import same_bytes
 from fedmental.tools.auditing.sensitivity import sensitivity_ratio
 from fedmental.tools.auditing.synthetic import nearest_recovery
@@ -71,7 +71,7 @@ def audit(run: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
 
 def _audit_posts(run: FinishedRun, config: Config) -> dict[str, Any]:
     task = PlannedTask(config)
-    run.check_data(task.corpus.checksum)
+    run.check_data(task.data.records.checksum)
     steps = run.result["steps"]
     if mechanism_of(config).sites_train_batches:
         found = not_attacked(_SHARDED)
@@ -103,15 +103,15 @@ def _posts_membership(task: PlannedTask, config: Config, steps: int) -> dict[str
         else:
             attack = {"membership_attack": "lira", "reference_models": references}
             return ranking(scores, len(task.trained)) | attack
-    sides = [(side, min(len(side), MOST_USERS)) for side in (task.trained, task.tested)]
+    sides = [(side, min(len(side), MOST_USERS)) for side in (task.trained, task.data.test)]
     members, others = (losses(task.model, side, count, config.trainer) for side, count in sides)
     classes = [label for side, count in sides for label in side.labels[:count].tolist()]
     return membership(members, others, classes)
 
 
 def _audit_surveys(run: FinishedRun, config: Config) -> dict[str, Any]:
-    task = PlannedSurveys(config, run.folder)
-    run.check_data(task.surveys.checksum)
+    task = PlannedTask(config, run.folder)
+    run.check_data(task.data.records.checksum)
     split = task.split
     found = not_attacked(_POOLED if config.setting == "centralized" else _SHARDED)
     if task.strategy and not split.real:
@@ -143,13 +143,13 @@ def _audit_surveys(run: FinishedRun, config: Config) -> dict[str, Any]:
     return found | _survey_epsilon(task, config) | membership(members, others, classes)
 
 
-def _survey_epsilon(task: PlannedSurveys, config: Config) -> dict[str, Any]:
+def _survey_epsilon(task: PlannedTask, config: Config) -> dict[str, Any]:
     split = task.split
     if split.randomised:
         bounds = split.randomised.releases.values()
         bound = canaries.response_bound(next(iter(bounds)), config.seed)
         return _epsilon(bound, "randomised-response")
-    plan = survey_models(split.real, task.surveys, config)[0].plan if split.real else task.plan
+    plan = survey_models(split.real, task.data.records, config)[0].plan if split.real else task.plan
     if plan is None:
         return {}
     is_dp_sgd = not (task.strategy or split.real)

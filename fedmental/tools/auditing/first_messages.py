@@ -5,21 +5,20 @@ from statistics import fmean
 from typing import Any
 
 from fedmental.features.survey_columns import Columns
-from fedmental.features.surveys import People
 from fedmental.privacy.planning import noise_source
 from fedmental.tools.auditing.cut import commonest_share
-from fedmental.tools.auditing.replay import PlannedSurveys
+from fedmental.tools.auditing.replay import PlannedTask
 from fedmental.tools.auditing.updates import MOST_USERS, not_attacked
 from fedmental.training.federated.cohort import sum_updates
 from fedmental.training.federated.local import LocalTrainer
 from strategies import CentredLogistic
 
 
-def outcome_recovery(task: PlannedSurveys) -> dict[str, Any]:
+def outcome_recovery(task: PlannedTask) -> dict[str, Any]:
     """As if each person were a device of their own."""
     strategy = task.strategy
     people = task.train
-    if not (isinstance(strategy, CentredLogistic) and isinstance(people, People)):
+    if not (isinstance(strategy, CentredLogistic) and people.groups and not people.batch_size):
         return not_attacked("the audit has no attack on this strategy's updates of respondents")
     if strategy.secure_sum:
         return not_attacked("the audit has no attack on secure sums of respondents")
@@ -42,7 +41,7 @@ def outcome_recovery(task: PlannedSurveys) -> dict[str, Any]:
             noise=noise_source(config),
         )
         labels = sent.total[len(strategy.weights[0]) :]
-        for row in people.rows[person]:
+        for row in people.rows_of(person):
             sample = columns.samples[row]
             truth = task.split.truthful(sample).output
             guess = labels[columns.tensors["allowed"][row].numpy()].argmax()

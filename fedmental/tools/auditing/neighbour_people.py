@@ -12,7 +12,7 @@ from fedmental.data.surveys.partition import Home, SurveySplit
 from fedmental.data.surveys.survey import Sample
 from fedmental.errors import InputError, TrainingError
 from fedmental.features.prepared import split_surveys
-from fedmental.features.surveys import People
+from fedmental.features.surveys import person_clients
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.tools.auditing.neighbour_files import (
     Person,
@@ -29,7 +29,7 @@ from fedmental.tools.auditing.neighbour_releases import (
     move,
 )
 from fedmental.tools.auditing.neighbour_surveys import survey_changes
-from fedmental.tools.auditing.replay import PlannedSurveys
+from fedmental.tools.auditing.replay import PlannedTask
 from fedmental.training.synthetic import SurveyModel, held_at, survey_models
 from strategies.randomness import Vector
 
@@ -60,7 +60,7 @@ class PeopleNeighbours:
             self._releases = [release for model in models for release in _of_model(model)]
         else:
             self._clip_norm = config.privacy.clip_norm
-            task = PlannedSurveys(config)
+            task = PlannedTask(config)
             releases = first_and_last_releases(task, config, _FIRST_ROUNDS, _COHORT)
             self._releases = [_by_name(one, _everybody, task.featurise) for one in releases]
 
@@ -131,7 +131,7 @@ def _by_name(release: Release, held_in: Callable[[SurveySplit], Held], featurise
     def total(cohort: tuple[SurveySplit, list[str]], chosen: Sequence[int]) -> Vector:
         split, names = cohort
         held = held_in(split)
-        people = People.of({name: held.get(name, []) for name in names}, featurise)
+        people = person_clients({name: held.get(name, []) for name in names}, featurise)
         return release.total(people, chosen)
 
     return Release(total, release.move)

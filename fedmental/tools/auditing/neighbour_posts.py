@@ -10,7 +10,8 @@ from fedmental.data.corpus import Corpus, User
 from fedmental.data.posts.loading import load_corpus
 from fedmental.data.posts.partition import Split, split_users
 from fedmental.errors import InputError, TrainingError
-from fedmental.features.posts import Examples, examples_by_side
+from fedmental.features.examples import Examples
+from fedmental.features.posts import user_featuriser
 from fedmental.tools.auditing.neighbour_files import Person, PostsChange, PostsCopy, unlike_the_run
 from fedmental.tools.auditing.neighbour_releases import (
     affected_first,
@@ -43,8 +44,7 @@ class _File:
         present = [person for person in self.train if person in people]
         users = [self.train[person] for person in present]
         held_out = [side[changed] for side in (self.validation, self.test) if changed in side]
-        examples, _ = examples_by_side(self.corpus, (users, held_out), self.config)
-        return examples, present
+        return user_featuriser(self.corpus, (*users, *held_out), self.config)(users), present
 
 
 class PostsNeighbours:
@@ -55,10 +55,10 @@ class PostsNeighbours:
         task = PlannedTask(config)
         assert task.plan is not None
         self._clip_norm = task.plan.clip_norm
-        self._copy = PostsCopy(config.data, task.corpus, folder)
+        self._copy = PostsCopy(config.data, task.data.records, folder)
         self._original = self._read(None)
-        if _sides(self._original) != _sides(self._file(config, task.corpus, task.data.split)):
-            raise unlike_the_run(task.corpus.sources)
+        if _sides(self._original) != _sides(self._file(config, task.data.records, task.data.split)):
+            raise unlike_the_run(task.data.records.sources)
         is_encoder = config.features.kind == "tokens"
         self._cohort_size = _ENCODER_COHORT if is_encoder else _COHORT
         first = _ENCODER_FIRST_ROUNDS if is_encoder else _FIRST_ROUNDS

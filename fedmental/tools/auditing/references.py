@@ -15,7 +15,7 @@ import torch
 from tqdm import tqdm
 
 from fedmental.config.settings import Config
-from fedmental.features.posts import Examples
+from fedmental.features.examples import Examples
 from fedmental.tools.auditing.replay import PlannedTask, Replay
 from strategies.randomness import Vector
 
@@ -45,7 +45,7 @@ def affordable_references(task: PlannedTask, config: Config, steps: int) -> int:
     """How many to train for so many rounds or epochs: none where that is not cheap."""
     if config.features.kind not in ("ngrams", "markers", "embeddings"):
         return 0
-    people = len(task.trained) + len(task.tested)
+    people = len(task.trained) + len(task.data.test)
     weights = sum(weight.numel() for weight in task.model.parameters())
     if people * weights > _MOST_HELD:
         return 0
@@ -58,10 +58,10 @@ def affordable_references(task: PlannedTask, config: Config, steps: int) -> int:
 
 def reference_scores(task: PlannedTask, config: Config, steps: int, references: int) -> Vector:
     """For training and then test people, higher for likelier members of `task.model`."""
-    sides = (task.trained, task.tested)
+    sides = (task.trained, task.data.test)
     inputs = _Table(torch.cat([side.inputs.take(range(len(side))) for side in sides]))
     labels = torch.cat([side.labels for side in sides])
-    people = Examples(inputs, labels, task.trained.sizes + task.tested.sizes)
+    people = Examples(inputs, labels, task.trained.sizes + task.data.test.sizes)
 
     replay, generator = Replay(task, config), np.random.default_rng(config.seed)
     unseen = np.zeros(len(people))

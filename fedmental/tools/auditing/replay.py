@@ -14,14 +14,13 @@ from lightning import LightningModule
 from tqdm import tqdm
 
 from fedmental.config.settings import Config
-from fedmental.features.posts import Examples
+from fedmental.features.examples import Examples
 from fedmental.features.prepared import prepare
 from fedmental.metrics.answering import logits_of
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.planning import node_count, noise_source, planned_rounds
 from fedmental.runs.checkpoints import stored_draw
-from fedmental.runs.posts import PostsTask
-from fedmental.runs.surveys import SurveysTask
+from fedmental.runs.task import LocalTask
 from fedmental.training.federated.cohort import run_rounds, sum_updates
 from fedmental.training.federated.local import LocalTrainer, Round
 from fedmental.training.fit import Fit
@@ -46,22 +45,16 @@ class Planned(Protocol):
     def build_model(self) -> LightningModule: ...
 
 
-class PlannedTask(PostsTask):
-    """A posts task with its strategy and privacy plan, untrained."""
+class PlannedTask(LocalTask):
+    """An untrained task with its strategy and privacy plan, unless its clients are survey shards.
 
-    def __init__(self, config: Config) -> None:
-        super().__init__(config)
-        fit = Fit(self)
-        self.strategy = fit.strategy
-        self.plan = fit.plan
-
-
-class PlannedSurveys(SurveysTask):
-    """A survey task with its strategy and privacy plan, untrained."""
+    `begun` is the folder of the run whose private answers it takes.
+    """
 
     def __init__(self, config: Config, begun: Path | None = None) -> None:
         super().__init__(config, prepare(config, stored_draw(begun, config) if begun else None))
-        fit = Fit(self) if mechanism_of(config).trains_by_person else None
+        is_planned = self.validation.is_plain or mechanism_of(config).trains_by_person
+        fit = Fit(self) if is_planned else None
         self.strategy = fit.strategy if fit else None
         self.plan = fit.plan if fit else None
 

@@ -18,7 +18,7 @@ import torch
 from numpy.typing import NDArray
 
 from fedmental.config.settings import Config
-from fedmental.features.posts import Examples
+from fedmental.features.examples import Examples
 from fedmental.tools.auditing.replay import PlannedTask, Replay
 from strategies import FedAvg
 from strategies.randomness import Vector
@@ -104,7 +104,7 @@ def label_recovery(task: PlannedTask, config: Config, rounds: int | None = None)
     most_shadows = _SHADOWS_FOR_SUMS if strategy.secure_sum else _SHADOWS
     shadows = range(min(most_shadows, len(task.validation)))
     totals = []
-    for label in range(len(task.corpus.classes)):
+    for label in range(len(task.data.records.classes)):
         labels = torch.full_like(task.validation.labels, label)
         total = seen(replace(task.validation, labels=labels), shadows)
         totals.append(total / (np.linalg.norm(total) or 1.0))

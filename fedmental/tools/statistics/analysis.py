@@ -11,7 +11,7 @@ import numpy as np
 
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
-from fedmental.features.surveys import People
+from fedmental.features.examples import Examples
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.public import PublicFacts
 from fedmental.tools.statistics.variables import Layout
@@ -94,7 +94,7 @@ class _Task:
 
     validation = None
 
-    def __init__(self, config: Config, clients: People | RemoteClients, layout: Layout) -> None:
+    def __init__(self, config: Config, clients: Examples | RemoteClients, layout: Layout) -> None:
         self.config, self.train, self._layout = config, clients, layout
         self.model = self.build_model()
 
@@ -129,7 +129,7 @@ def require_covered(config: Config, facts: PublicFacts, caveats: Sequence[str]) 
 
 
 def run_analysis(
-    analysis: Analysis, clients: People | RemoteClients, config: Config
+    analysis: Analysis, clients: Examples | RemoteClients, config: Config
 ) -> dict[str, Any] | None:
     """Run an analysis's rounds over these people or sites, and return its privacy record."""
     task: Any = _Task(config, clients, analysis.layout)

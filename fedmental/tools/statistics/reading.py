@@ -19,7 +19,7 @@ from fedmental.data.surveys.outliers import outlier_warnings
 from fedmental.data.surveys.sheet import open_sheet
 from fedmental.data.surveys.survey import Respondent, Survey, Surveys
 from fedmental.errors import InputError
-from fedmental.features.surveys import People
+from fedmental.features.examples import Examples
 from fedmental.metrics.groups import banded
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.public import PublicFacts, check_site_names
@@ -42,7 +42,7 @@ class Everybody:
 
     surveys: Surveys
     layout: Layout
-    people: People
+    people: Examples
     request: Request
     facts: PublicFacts
     notes: list[str]

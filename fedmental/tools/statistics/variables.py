@@ -16,7 +16,7 @@ from fedmental.data.surveys.loading import links_by_answers
 from fedmental.data.surveys.schema import Schema
 from fedmental.data.surveys.survey import Respondent, Survey
 from fedmental.errors import InputError
-from fedmental.features.surveys import People
+from fedmental.features.examples import Examples
 from fedmental.metrics.decision import Array
 
 SITE = "site"
@@ -136,7 +136,7 @@ class Layout:
             "schema drops that column, draft it again with --keep."
         )
 
-    def people(self, everybody: Sequence[Rows], joined: Sequence[Variable] = ()) -> People:
+    def people(self, everybody: Sequence[Rows], joined: Sequence[Variable] = ()) -> Examples:
         """Return these people as clients. One who gave no answer at all sends nothing.
 
         Where a row's survey does not ask one of `joined`, the person's other surveys supply it.
@@ -158,7 +158,8 @@ class Layout:
             held.append([*range(start, len(lines)), *[0] * (len(lines) - start > 1)])
         columns = zip(self.variables, zip(*lines, strict=True), strict=True)
         inputs: Any = _Table(torch.from_numpy(np.hstack([one.encode(own) for one, own in columns])))
-        return People(inputs, held, [f"{rows[0][0].name}:{rows[0][1].key}" for rows in everybody])
+        keys = [f"{rows[0][0].name}:{rows[0][1].key}" for rows in everybody]
+        return Examples(inputs).grouped(held, keys)
 
     def _filled(
         self, values: _Values, lacking: list[int], read: list[tuple[Survey, _Values]]

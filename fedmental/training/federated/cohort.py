@@ -16,7 +16,7 @@ from flwr.common import NDArrays
 from tqdm import tqdm
 
 from fedmental.errors import OUT_OF_MEMORY, is_out_of_memory
-from fedmental.features.posts import Clients
+from fedmental.features.examples import Examples
 from fedmental.training.federated.factored_updates import FactoredUpdates
 from fedmental.training.federated.local import LocalTrainer, Round, Rows
 from fedmental.training.federated.rule_client import ClientStates, rule_updates
@@ -35,7 +35,7 @@ def sum_updates(
     arrays: NDArrays,
     instructions: Instructions,
     *,
-    examples: Clients,
+    examples: Examples,
     trainer: LocalTrainer,
     seed: int,
     noise: Randomness,

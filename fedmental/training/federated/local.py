@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from torch.utils.data import DataLoader
 
 from fedmental.config.settings import Config, TrainerSettings
-from fedmental.features.posts import Clients, Examples
+from fedmental.features.examples import Examples
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.system.hardware import autocast
 from fedmental.system.patching import overriding
@@ -161,12 +161,12 @@ class LocalTrainer:
                 self._batched = BatchedTrainer(model, self._epochs, self._hardware.device)
 
     def updates(
-        self, round_: Round, examples: Clients, users: Sequence[int]
+        self, round_: Round, examples: Examples, users: Sequence[int]
     ) -> Iterator[Rows | FactoredUpdates | Exception]:
         """Yield the users' updates in order and in blocks, or a failed user's error."""
         if (
             self._batched
-            and isinstance(examples, Examples)
+            and examples.groups is None
             and suits_sparse_sgd(self._model)
             and examples.sparse_rows is not None
         ):
@@ -189,12 +189,12 @@ class LocalTrainer:
             yield updates
 
     def _whole_updates(
-        self, round_: Round, examples: Clients, users: Sequence[int]
+        self, round_: Round, examples: Examples, users: Sequence[int]
     ) -> Iterator[Rows | Exception]:
         """Yield dense updates: in blocks while `vmap` works, then one by one."""
         with quiet_lightning():
             done = 0
-            while self._batched and isinstance(examples, Examples) and done < len(users):
+            while self._batched and examples.groups is None and done < len(users):
                 block = users[done : done + self._batched.block_size]
                 self._reset(round_)
                 try:

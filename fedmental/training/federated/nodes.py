@@ -15,7 +15,7 @@ from lightning import LightningModule
 
 from fedmental.config.parsing import parse_config
 from fedmental.config.settings import Config
-from fedmental.features.posts import Clients
+from fedmental.features.examples import Examples
 from fedmental.features.prepared import prepare
 from fedmental.privacy.planning import noise_source, training_seed
 from fedmental.training.federated.cohort import sum_updates
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 class Worker:
     """What the simulated nodes of one process share: the training users and one model."""
 
-    def __init__(self, config: Config, examples: Clients, model: LightningModule) -> None:
+    def __init__(self, config: Config, examples: Examples, model: LightningModule) -> None:
         self.users = len(examples)
         self.noise = noise_source(config)
         self._examples = examples

@@ -17,8 +17,7 @@ from safetensors.numpy import load, save
 from torch.utils._pytree import tree_map_only
 
 from fedmental.errors import InputError
-from fedmental.features.posts import Clients, Examples
-from fedmental.features.surveys import People
+from fedmental.features.examples import Examples
 from fedmental.system.cache import replacing
 from fedmental.training.federated.factored_updates import FactoredUpdates, Products
 from fedmental.training.federated.local import LocalTrainer, Round, Rows
@@ -110,14 +109,14 @@ def rule_updates(
     size: int,
     weights: NDArrays,
     broadcast: NDArrays,
-    examples: Clients,
+    examples: Examples,
     trainer: LocalTrainer,
     round_: Round,
     states: ClientStates | None,
 ) -> Iterator[Rows | FactoredUpdates | Exception]:
     """Yield each user's update under a client rule, or the error that it raised."""
     # Only our own rules are trusted to keep a block's users apart.
-    if rule.class_path in OWN_RULES and isinstance(examples, Examples | People):
+    if rule.class_path in OWN_RULES and examples.batch_size is None:
         yield from _products(rule, size, weights, broadcast, examples, round_.asked.users)
         return
     number = round_.asked.round_number
@@ -152,7 +151,7 @@ def _products(
     size: int,
     weights: NDArrays,
     broadcast: NDArrays,
-    examples: Examples | People,
+    examples: Examples,
     users: Sequence[int],
 ) -> Iterator[Products]:
     """Yield blocks of factored updates, for a rule that is a `SumOfProducts`."""

@@ -14,8 +14,6 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from fedmental.errors import InputError, TrainingError
-from fedmental.features.posts import Examples
-from fedmental.features.surveys import People, Shards
 from fedmental.privacy.planning import node_count, planned_rounds, unnoised_secure_sum
 from fedmental.training.epochs import Session, run_steps
 from fedmental.training.federated.grids import run_in_process, serving_rounds
@@ -43,7 +41,6 @@ class Federation:
     def __init__(
         self, task: Task, strategy: FedAvg, plan: PrivacyPlan | None, runtime: Runtime | None
     ) -> None:
-        assert isinstance(task.train, Examples | People | Shards | RemoteClients)
         self._task = task
         self._clients = task.train
         self._strategy = strategy

@@ -14,7 +14,7 @@ import fedmental
 from fedmental import InputError
 from fedmental.cli import main
 from fedmental.runs import checkpoints
-from fedmental.runs.surveys import SurveysTask
+from fedmental.runs.task import LocalTask
 from strategies import Ledger
 from tests.support import ROOT, assert_same_model, made_up_posts, read_csv, write_csv
 
@@ -163,13 +163,13 @@ SECRET_ANSWERS = {"privacy.epsilon": 3, "trainer.epochs": 4, "data.synthetic_use
 
 
 def test_secret_responses_are_drawn_once_however_often_a_run_stops(tmp_path, monkeypatch):
-    trained_on, build = [], SurveysTask.__init__
+    trained_on, build = [], LocalTask.__init__
 
     def watched(task, config, data):
         trained_on.append([(one.respondent.id, one.respondent.answers) for one in data.split.train])
         build(task, config, data)
 
-    monkeypatch.setattr(SurveysTask, "__init__", watched)
+    monkeypatch.setattr(LocalTask, "__init__", watched)
     fedmental.run("surveys/ft-transformer", SECRET_ANSWERS, out=tmp_path / "other")
     out = tmp_path / "run"
     list(with_a_disk_that_fills(monkeypatch, "surveys/ft-transformer", SECRET_ANSWERS, out))

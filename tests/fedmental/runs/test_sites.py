@@ -17,7 +17,7 @@ from fedmental.config.sections import SiteSettings
 from fedmental.data.sites import made_up_sites
 from fedmental.errors import InputError
 from fedmental.privacy.mechanism import mechanism_of
-from fedmental.runs.surveys import SurveysTask
+from fedmental.runs.task import LocalTask
 from fedmental.tools.auditing.sensitivity import sensitivity_ratio
 from fedmental.training import site_models as ridge
 from strategies.robust import median, trimmed_mean
@@ -89,7 +89,7 @@ def test_a_question_never_asked_is_not_a_blank(tmp_path):
     write_csv(tmp_path / "west.csv", rows)
     debt = "  debt: {wording: Debt, answers: yes_no}\n"
     (tmp_path / "west.yaml").write_text(schema_of("west", further=debt))
-    columns = SurveysTask(load_config("surveys/linear", options)).train
+    columns = LocalTask(load_config("surveys/linear", options)).train.inputs
     last_three = {
         sample.respondent.site: (vector[-3:].tolist(), shown[-3:].tolist())
         for sample, vector, shown in zip(

@@ -10,7 +10,7 @@ from benchmarks.measuring import federate
 from fedmental import InputError, TrainingError
 from fedmental.config.parsing import load_config
 from fedmental.features.embeddings import Embeddings
-from fedmental.features.posts import Examples
+from fedmental.features.examples import Examples
 from strategies import FixedSizeSampler, Randomness
 from tests.fedmental.runs.test_resume import assert_same_run, with_a_disk_that_fills
 from tests.support import assert_same_model, saved_weights
@@ -63,8 +63,8 @@ def test_scaffold_against_the_papers_algorithm_on_paper(loop, fraction):
 
 def test_scaffold_beats_fedavg_on_skewed_clients_with_many_local_steps():
     best = np.average(BOWLS[:, 1], weights=BOWLS[:, 0])
-    assert abs(descend("FedAvg", 30, 20) - best) > 0.5
-    assert abs(descend("Scaffold", 30, 20) - best) < 0.01
+    assert abs(descend("FedAvg", 6, 20) - best) > 0.5  # It has settled by round 5.
+    assert abs(descend("Scaffold", 23, 20) - best) < 0.01
 
 
 @pytest.mark.parametrize(

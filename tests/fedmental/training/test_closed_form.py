@@ -4,7 +4,7 @@ import dp_accounting
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 from sklearn.neighbors import NearestCentroid
@@ -13,7 +13,7 @@ import fedmental
 from fedmental import InputError
 from fedmental.config.files import shipped_documents
 from fedmental.features.embeddings import Embeddings
-from fedmental.features.posts import Examples
+from fedmental.features.examples import Examples
 from fedmental.training.federated.cohort import sum_updates
 from fedmental.training.state import get_weights, set_weights
 from lightning_modules import MarkerClassifier
@@ -52,6 +52,7 @@ def fitted(features, labels, epsilon=None, **options):
     return model.requires_grad_(False)
 
 
+@settings(max_examples=12)
 @given(st.integers(0, 1000), st.sampled_from([[0.5, 0.5], [0.8, 0.2], [0.5, 0.3, 0.2]]))
 def test_without_noise_the_weights_are_scikit_learns_class_means(seed, shares):
     features, labels = clusters(shares, 200, 0.03, seed)

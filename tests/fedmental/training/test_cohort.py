@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fedmental.config.parsing import load_config
 from fedmental.features.embeddings import Embeddings
-from fedmental.features.posts import Examples
+from fedmental.features.examples import Examples
 from fedmental.training.components import build_model
 from fedmental.training.federated.nodes import UsersClient, Worker
 from fedmental.training.state import get_weights

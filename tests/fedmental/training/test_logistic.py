@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 import fedmental
 from fedmental.config.parsing import load_config
-from fedmental.tools.auditing.replay import PlannedSurveys
+from fedmental.tools.auditing.replay import PlannedTask
 from fedmental.training.federated import rule_client
 from fedmental.training.federated.factored_updates import Products
 from lightning_modules import CentredClassifier
@@ -98,7 +98,7 @@ def test_a_block_at_once_equals_each_person_in_turn(run, monkeypatch, config, op
 
 def test_the_open_twin_and_the_private_learner_are_near_scikit_learn(run):
     options = {"data.synthetic_users": 3000, "data.schema": "synthetic-office"}
-    task = PlannedSurveys(load_config("surveys/linear", options))
+    task = PlannedTask(load_config("surveys/linear", options))
     train, test = (task.featurise(side) for side in (task.split.train, task.split.test))
     right = 0
     for topic in {sample.topic for sample in train.samples}:
@@ -114,7 +114,7 @@ def test_the_open_twin_and_the_private_learner_are_near_scikit_learn(run):
         assert result["test"]["accuracy"] > right / len(test) - loss
         assert result["test"]["accuracy"] > result["constant"]["accuracy"] + 0.1
     shares = [row["share"] for row in next(iter(fedmental.explain(folder)["outcomes"].values()))]
-    assert sum(shares) == pytest.approx(len(task.surveys.surveys[0].schema.fields) - 1)
+    assert sum(shares) == pytest.approx(len(task.data.records.surveys[0].schema.fields) - 1)
 
 
 def test_the_twins_centre_is_the_mean(run):

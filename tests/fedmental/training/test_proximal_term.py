@@ -34,6 +34,8 @@ class OneWeightABatch(LightningModule):
 
 
 class OneClient:
+    groups = [[0]]
+
     def local_batches(self, user, seed):
         return BATCHES
 

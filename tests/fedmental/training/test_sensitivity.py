@@ -27,10 +27,10 @@ BROKEN_FEATURES = [1e30, -1e30, float("nan"), float("inf")]
 
 def neighbours(task, config):
     first, *others = task.split.train
-    for label in task.corpus.classes:
+    for label in task.data.records.classes:
         for posts in HISTORIES:
             changed = replace(first, posts=posts, label=label)
-            yield make_examples([changed, *others], task.corpus.classes, config)
+            yield make_examples([changed, *others], task.data.records.classes, config)
     for value in BROKEN_FEATURES:
         rows = task.train.inputs.take(range(len(task.train))).clone()
         rows[0] = value

@@ -9,7 +9,7 @@ import pytest
 import fedmental
 from fedmental.config.parsing import load_config
 from fedmental.errors import InputError
-from fedmental.runs.surveys import SurveysTask
+from fedmental.runs.task import LocalTask
 from fedmental.tools.auditing.synthetic import nearest_recovery
 from fedmental.training import synthetic
 from fedmental.training.synthetic import SurveyModel
@@ -32,7 +32,7 @@ def test_a_model_of_synthetic_respondents_answers_for_real_ones(tmp_path):
 
 def test_the_attack_reads_real_rows_and_not_synthetic_ones(four_surveys):
     options = SYNTHETIC | {"data.path": four_surveys["sd"]}
-    split = SurveysTask(load_config("surveys/linear", options)).split
+    split = LocalTask(load_config("surveys/linear", options)).split
     hidden = nearest_recovery(split, 0)
     exposed = nearest_recovery(replace(split, train=split.real.train), 0)
     assert hidden["answer_recovery"] < hidden["answer_baseline"] + 0.05
@@ -51,7 +51,7 @@ def test_with_little_noise_the_draw_has_the_surveys_shares_and_keeps_a_rare_clas
         "privacy.epsilon": 20,
         "data.same_people": False,
     }
-    train = SurveysTask(load_config("surveys/linear", options)).split.train
+    train = LocalTask(load_config("surveys/linear", options)).split.train
     assert Counter(one.respondent.answers[0] for one in train)["a"] == pytest.approx(
         0.75 * len(train), rel=0.07
     )
@@ -61,7 +61,7 @@ def test_with_little_noise_the_draw_has_the_surveys_shares_and_keeps_a_rare_clas
 def test_a_secure_run_resumes_on_its_stored_draw(tmp_path, monkeypatch):
     options = SYNTHETIC | {"privacy.noise": "secure", "trainer.epochs": 3}
     with monkeypatch.context() as broken:
-        broken.setattr(SurveysTask, "test", None)
+        broken.setattr(LocalTask, "test", None)
         with pytest.raises(TypeError):
             fedmental.run("surveys/linear", options, out=tmp_path / "run")
     stored = (tmp_path / "run" / "synthetic.json").read_text()
@@ -90,7 +90,7 @@ def test_a_split_server_reads_every_token_and_is_told_what_is_not_covered(survey
 
 def test_somebody_in_two_surveys_is_used_in_one(four_surveys):
     paths = [four_surveys["ost"], four_surveys["mhd"]]
-    task = SurveysTask(load_config("surveys/linear", SYNTHETIC | {"data.path": paths}))
+    task = LocalTask(load_config("surveys/linear", SYNTHETIC | {"data.path": paths}))
     real = task.split.real
     in_both = [own for own in real.people.values() if len({s.topic.survey for s in own}) == 2]
     assert in_both

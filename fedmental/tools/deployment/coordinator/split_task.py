@@ -14,7 +14,7 @@ from lightning import LightningModule
 
 from fedmental.config.settings import Config, StoppingSettings
 from fedmental.errors import InputError, TrainingError
-from fedmental.features.surveys import Shards
+from fedmental.features.examples import Examples
 from fedmental.metrics.predictions import Predictions
 from fedmental.metrics.scores import SURVEY_AT_SITES, SURVEY_VALIDATION, known, score
 from fedmental.privacy.mechanism import mechanism_of
@@ -229,9 +229,9 @@ class SplitSitesTask(Task):
         self.fingerprint = repr([(name, own.counts["train"]) for name, own in greetings.items()])
 
     @property
-    def train(self) -> Shards:
+    def train(self) -> Examples:
         rows = [list(range(own["train"])) for own in self._sizes]
-        return Shards(RowNumbers(), rows, self.config.trainer.batch_size)  # type: ignore[arg-type]
+        return Examples(RowNumbers()).grouped(rows, batch_size=self.config.trainer.batch_size)
 
     @property
     def validation(self) -> None:

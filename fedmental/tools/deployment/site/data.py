@@ -14,7 +14,7 @@ from lightning import LightningModule
 from fedmental.config.settings import Config, DataSettings, as_list
 from fedmental.data.people import comparable_id
 from fedmental.data.surveys.survey import Survey
-from fedmental.features.posts import Clients
+from fedmental.features.examples import Examples
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.tools.deployment.credentials import POLICY
 from fedmental.tools.deployment.policy import Refused, RefusedInPrivate, Site
@@ -99,7 +99,7 @@ class Trainees:
     Where each is one person, a made-up one comes last in `clients`.
     """
 
-    clients: Clients
+    clients: Examples
     speakers: list[int]
 
 

@@ -17,14 +17,14 @@ from fedmental.data.posts.leakage import is_disclosure
 from fedmental.data.posts.loading import read_everybody
 from fedmental.data.posts.partition import Split
 from fedmental.errors import InputError
-from fedmental.features.posts import Examples, feature_arguments, make_examples
-from fedmental.features.prepared import PreparedPosts
-from fedmental.features.surveys import Shards
+from fedmental.features.examples import Examples
+from fedmental.features.posts import feature_arguments, make_examples, selector
+from fedmental.features.prepared import Prepared
 from fedmental.metrics.answering import logits_of, weighted_loss
 from fedmental.metrics.decision import Decision
 from fedmental.metrics.predictions import Predictions
 from fedmental.privacy.public import PublicFacts
-from fedmental.runs.posts import PostsTask
+from fedmental.runs.task import LocalTask
 from fedmental.tools.deployment.confusion_counts import posts_counts
 from fedmental.tools.deployment.policy import Refused, Site
 from fedmental.tools.deployment.protocol import Labels, Study, agreed_classes, told_facts
@@ -163,17 +163,21 @@ class PostHoldings(Holdings):
         return feature_arguments(self.config) | {"num_classes": len(self.study.classes)}
 
     @cached_property
-    def _examples(self) -> dict[str, Examples]:
-        """A made-up user follows those who train."""
+    def _whole(self) -> Examples:
+        """Everybody's examples, and a made-up user's after those who train."""
         made_up = User("", "", ("made up",), label=self.study.classes[0])
         sides = self.sides | {"train": [*self.sides["train"], made_up]}
         users = [user for own in sides.values() for user in own]
         whole = make_examples(users, self.study.classes, self.config)
-        whole = replace(whole, sizes=tuple(self._people.sizes.get(one.id, 1) for one in users))
-        stops = np.cumsum([len(own) for own in sides.values()])
+        return replace(whole, sizes=tuple(self._people.sizes.get(one.id, 1) for one in users))
+
+    @cached_property
+    def _examples(self) -> dict[str, Examples]:
+        sizes = {side: len(own) + (side == "train") for side, own in self.sides.items()}
+        stops = np.cumsum(list(sizes.values()))
         return {
-            side: whole.only(list(range(stop - len(own), stop)))
-            for (side, own), stop in zip(sides.items(), stops, strict=True)
+            side: self._whole.only(list(range(stop - size, stop)))
+            for (side, size), stop in zip(sizes.items(), stops, strict=True)
         }
 
     def _speaking(self, side: str) -> list[int]:
@@ -184,7 +188,8 @@ class PostHoldings(Holdings):
         if not self.study.site_is_client:
             return Trainees(train, [user.id not in self._silent for user in self.sides["train"]])
         speaking = self._speaking("train")
-        return Trainees(Shards(train, [speaking], self.config.trainer.batch_size), [len(speaking)])
+        shard = train.grouped([speaking], batch_size=self.config.trainer.batch_size)
+        return Trainees(shard, [len(speaking)])
 
     def confusion_counts(
         self, side: str, model: LightningModule, class_weights: list[float] | None
@@ -204,7 +209,7 @@ class PostHoldings(Holdings):
         loss, _ = weighted_loss([predictions], labels, class_weights)
         return posts_counts(predictions, loss)
 
-    def own_task(self, config: Config) -> PostsTask | None:
+    def own_task(self, config: Config) -> LocalTask | None:
         rows = {side: self._speaking(side) for side in self.sides}
         if not all(rows.values()):
             return None
@@ -216,8 +221,8 @@ class PostHoldings(Holdings):
             at_risk=tuple(self.study.at_risk),
             silent=(),
         )
-        examples = [self._examples[side].only(own) for side, own in rows.items()]
-        return PostsTask(config, PreparedPosts(corpus, Split(**sides), *examples))
+        data = Prepared.of_posts(corpus, Split(**sides), selector(self._whole), config)
+        return LocalTask(config, data)
 
 
 def _study_alone(name: str, people: People, config: Config) -> dict[str, Any]:

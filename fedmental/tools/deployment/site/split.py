@@ -13,7 +13,6 @@ import httpx
 import numpy as np
 import torch
 
-from fedmental.data.surveys.survey import Sample
 from fedmental.errors import InputError, TrainingError
 from fedmental.features.surveys import survey_featuriser
 from fedmental.metrics.answering import predict_outcomes
@@ -95,12 +94,10 @@ def check_split(own: SiteSurvey, run: RunName) -> None:
     check_cap(policy, ledger, further, own.config.privacy.epsilon)
 
 
-def site_constant(
-    predictions: Sequence[Predictions], samples: Sequence[Sample], own: SiteSurvey
-) -> list[Predictions]:
+def site_constant(predictions: Sequence[Predictions], own: SiteSurvey) -> list[Predictions]:
     """Answer with the commonest training answer, or validation's if training's are private."""
     if not mechanism_of(own.config).replaces_answers:
-        return constant_predictions(predictions, samples, own.split)
+        return constant_predictions(predictions, own.split)
     return validation_constant(predictions, own.split)
 
 
@@ -217,6 +214,6 @@ class _Turns:
             model = _Answerer(self._part, self._boundary)
             predictions = predict_outcomes(model, self._featurise(samples), own.config)
         topics = own.survey.topics if is_scored else []
-        constant = site_constant(predictions, samples, own)
+        constant = site_constant(predictions, own)
         rows = [survey_counts(one, topics) for one in (predictions, constant)]
         return {"counts": torch.from_numpy(np.stack(rows))}

@@ -25,14 +25,19 @@ from fedmental.data.surveys.partition import SurveySplit
 from fedmental.data.surveys.schema import Schema, load_schema
 from fedmental.data.surveys.survey import Respondent, Sample, Survey, Surveys
 from fedmental.errors import InputError
-from fedmental.features.prepared import PreparedSurveys, split_surveys
+from fedmental.features.prepared import Prepared, split_surveys
 from fedmental.features.survey_columns import Columns
-from fedmental.features.surveys import People, Shards, SurveyInputs, survey_featuriser
+from fedmental.features.surveys import (
+    SurveyInputs,
+    person_clients,
+    survey_examples,
+    survey_featuriser,
+)
 from fedmental.metrics.answering import predict_outcomes, weighted_loss
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.public import PublicFacts
 from fedmental.runs.folder import read_json, write_json
-from fedmental.runs.surveys import SurveysTask
+from fedmental.runs.task import LocalTask
 from fedmental.tools.deployment.confusion_counts import survey_counts
 from fedmental.tools.deployment.policy import Refused, Site
 from fedmental.tools.deployment.protocol import RunName, Study, told_facts
@@ -297,13 +302,14 @@ class SurveyHoldings(Holdings):
         if self.study.site_is_client:
             samples = training_samples(own, self.study.run)
             rows = [list(range(len(samples)))]
-            shards = Shards(self._featurise(samples), rows, self.config.trainer.batch_size)
+            examples = survey_examples(self._featurise(samples))
+            shards = examples.grouped(rows, batch_size=self.config.trainer.batch_size)
             speakers = len(self.hosted[0]) if self.is_drawn else len(ids_of(samples))
             return Trainees(shards, [speakers if samples else 0])
         held = {person: own.split.people.get(person, []) for person in own.places.people}
         blank = Respondent("", "", (None,) * len(own.survey.positions))
         made_up = list(own.survey.samples([answering(blank, own.survey)]))
-        people = People.of(held | {"": made_up}, self._featurise)
+        people = person_clients(held | {"": made_up}, self._featurise)
         return Trainees(people, [bool(samples) for samples in held.values()])
 
     @cached_property
@@ -333,9 +339,9 @@ class SurveyHoldings(Holdings):
             loss, _ = weighted_loss(predictions, inputs.labels, class_weights)
         return survey_counts(predictions, topics, loss)
 
-    def own_task(self, config: Config) -> SurveysTask | None:
+    def own_task(self, config: Config) -> LocalTask | None:
         split = self._own.split
         if not (split.train and split.validation and split.test):
             return None
-        data = PreparedSurveys.of(self._own.surveys, split, self.study.surveys, config)
-        return SurveysTask(config, data)
+        data = Prepared.of_surveys(self._own.surveys, split, self.study.surveys, config)
+        return LocalTask(config, data)

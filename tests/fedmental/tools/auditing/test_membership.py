@@ -28,7 +28,7 @@ def test_references_find_members_that_the_loss_misses():
     task, config = task_and_config()
     fit(task, config, task.train)
     lira = ranking(reference_scores(task, config, STEPS, 8), len(task.train))
-    sides = (task.train, task.tested)
+    sides = (task.train, task.data.test)
     members, others = (losses(task.model, side, len(side), config.trainer) for side in sides)
     loss = membership(members, others, [label for side in sides for label in side.labels.tolist()])
     assert lira["membership_auc_interval"][0] > max(0.55, loss["membership_auc"])

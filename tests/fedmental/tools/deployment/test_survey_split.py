@@ -47,7 +47,7 @@ def test_the_constant_answer_ignores_true_training_labels(tmp_path):
     own = survey_at(site, options | {"privacy.epsilon": 1})
     (topic,) = own.survey.topics
     answered = empty_predictions(topic).with_columns(row=[0], prediction=[0])
-    (constant,) = site_constant([answered], own.split.test, own)
+    (constant,) = site_constant([answered], own)
     assert constant.columns["prediction"].tolist() == [topic.answers.index("yes")]
 
 
