@@ -11,8 +11,9 @@ from fedmental.config.files import config_chain
 from fedmental.config.parsing import add_run_options, dump_config, load_config
 from fedmental.config.settings import FOR_STORED_MODELS
 from fedmental.errors import InputError, TrainingError
+from fedmental.runs.stored_result import Result
 from fedmental.tools.reports.audit_findings import audit_summary
-from fedmental.tools.reports.comparison import find_runs
+from fedmental.tools.reports.comparison import find_runs, run_name
 from fedmental.tools.reports.totals import total_in_words
 from fedmental.tools.studies.study_file import load_study
 
@@ -34,7 +35,7 @@ def demo(arguments: list[str]) -> None:
     parser = Parser("demo", demo.__doc__)
     parser.add_argument("--out", metavar="DIR", help="a new folder (default: under runs/)")
     page = fedmental.demo(parser.parse_args(arguments).out)
-    print_scores([run.result for run in find_runs(page.parent)])
+    print_scores([run.record for run in find_runs(page.parent)])
     print(f"Report: {page}")
 
 
@@ -73,7 +74,7 @@ def run(arguments: list[str]) -> None:
         print(dump_config(mechanism_of(load_config(options.config, overrides)).config), end="")
     else:
         result = fedmental.run(options.config, overrides, out=options.out, resume=options.resume)
-        print_scores([result])
+        print_scores([Result.model_validate(result)])
 
 
 def sweep(arguments: list[str]) -> None:
@@ -92,9 +93,7 @@ def sweep(arguments: list[str]) -> None:
     load_study(options.study)  # A bad file is refused before torch is imported.
     swept = fedmental.sweep(overrides=overrides, **vars(options))
     if options.dry_run:
-        for run in swept["runs"]:
-            fold = "" if run.get("fold") is None else f", fold {run['fold']}"
-            print(f"{run['label']}, seed {run['seed']}{fold}")
+        print(*map(run_name, swept["runs"]), sep="\n")
         if refused := [run for run in swept["runs"] if run["error"]]:
             raise InputError(
                 f"{len(refused)} of {len(swept['runs'])} runs would be refused. The first, "

@@ -10,18 +10,21 @@ from fedmental.cli.printing import print_evaluation
 _SITE_HELP = "take this site's own model, where the run has one for each"
 
 
-_THRESHOLD_HELP = "flag those whose at-risk probability is above this"
+def _scoring_parser(command: str, description: str | None, path_help: str) -> Parser:
+    parser = Parser(command, description, epilog="--data.* options are as for `inspect`.")
+    parser.add_argument("run", metavar="RUN", help="a finished run's folder, or an export")
+    parser.add_argument("path", metavar="PATH", help=path_help)
+    flags = "flag those whose at-risk probability is above this"
+    parser.add_argument("--threshold", type=float, metavar="P", help=flags)
+    parser.add_argument("--site", metavar="NAME", help=_SITE_HELP)
+    return parser
 
 
 def predict(arguments: list[str]) -> None:
     """Score new, unlabelled data with a finished run or an export."""
     from fedmental.runs.predictions import write_rows
 
-    parser = Parser("predict", predict.__doc__, epilog="--data.* options are as for `inspect`.")
-    parser.add_argument("run", metavar="RUN", help="a finished run's folder, or an export")
-    parser.add_argument("path", metavar="PATH", help="a table of posts, or a survey")
-    parser.add_argument("--threshold", type=float, metavar="P", help=_THRESHOLD_HELP)
-    parser.add_argument("--site", metavar="NAME", help=_SITE_HELP)
+    parser = _scoring_parser("predict", predict.__doc__, "a table of posts, or a survey")
     parser.add_argument("--out", metavar="FILE", help="a new CSV file (default: standard output)")
     options, overrides = parser.parse_known_args(values_joined(arguments))
     rows = fedmental.predict(overrides=overrides, **vars(options))
@@ -31,11 +34,7 @@ def predict(arguments: list[str]) -> None:
 
 def evaluate(arguments: list[str]) -> None:
     """Score a finished run or an export on another labelled file."""
-    parser = Parser("evaluate", evaluate.__doc__, epilog="--data.* options are as for `inspect`.")
-    parser.add_argument("run", metavar="RUN", help="a finished run's folder, or an export")
-    parser.add_argument("path", metavar="PATH", help="labelled posts, or a survey")
-    parser.add_argument("--threshold", type=float, metavar="P", help=_THRESHOLD_HELP)
-    parser.add_argument("--site", metavar="NAME", help=_SITE_HELP)
+    parser = _scoring_parser("evaluate", evaluate.__doc__, "labelled posts, or a survey")
     parser.add_argument(
         "--by",
         action="append",

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from fedmental.metrics.groups import FEWEST_IN_A_CLASS, FEWEST_IN_A_GROUP
-from fedmental.tools.reports.comparison import score_tables
-from fedmental.tools.reports.formatting import WITHHELD, epsilon_text, with_span
+from fedmental.runs.stored_result import Result
+from fedmental.tools.reports.comparison import stored_scores
+from fedmental.tools.reports.formatting import WITHHELD, epsilon_text, estimate_text, number
 
 _MOST_LINES, _MOST_COLUMNS = 40, 6
 _GROUP_SCORES = ("auroc", "sensitivity", "specificity", "mean_risk", "prevalence")
@@ -23,22 +24,24 @@ def print_answer_weights(found: dict[str, Any]) -> None:
     print(found["notice"])
 
 
-def print_scores(results: Sequence[dict[str, Any]]) -> None:
+def print_scores(results: Sequence[Result]) -> None:
     """Print tables of the runs' test scores."""
+    for tested, headings, rows in stored_scores(results):
+        title = f"Scores on {'synthetic ' * results[0].data.synthetic}{tested}"
+        if results[0].data.noised_scores:
+            title += ", estimated from counts with noise"
+        _print_table([text.replace(" ", "\n") for text in headings], rows, title)
+
+
+def _print_table(headings: list[str], rows: list[list[str]], title: str | None = None) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
 
-    for scores in score_tables(results, [result["name"] for result in results]):
-        synthetic = "synthetic " if results[0]["data"]["synthetic"] else ""
-        headings = (text.replace(" ", "\n") for text in scores.headings)
-        title = f"Scores on {synthetic}{scores.tested}"
-        if results[0]["data"].get("noised_scores"):
-            title += ", estimated from counts with noise"
-        table = Table(*headings, title=title, box=box.SIMPLE_HEAD)
-        for line in scores.lines:
-            table.add_row(*line.cells)
-        Console(markup=False, emoji=False, width=200).print(table)
+    table = Table(*headings, title=title, box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, width=200).print(table)
 
 
 def print_evaluation(result: dict[str, Any]) -> None:
@@ -53,7 +56,7 @@ def print_evaluation(result: dict[str, Any]) -> None:
         if score is not None and not is_idle:
             print(
                 f"{name:28}"
-                + "".join(f"{_shown(result[key].get(name)):>10}" for key in columns.values())
+                + "".join(f"{number(result[key].get(name)):>10}" for key in columns.values())
             )
     print(f"The constant is {result['constant_from']}.", *result["notes"], sep="\n")
     for label, name in result.get("label_classes", {}).items():
@@ -76,22 +79,15 @@ def print_evaluation(result: dict[str, Any]) -> None:
 
 def print_analysis(record: dict[str, Any]) -> None:
     """Print the table of `describe` or `regress`, and its notes."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
     from fedmental.tools.statistics.output import shown_table
 
     headings, lines = shown_table(record)
-    table = Table(*headings[:_MOST_COLUMNS], box=box.SIMPLE_HEAD)
-    for line in lines[:_MOST_LINES]:
-        table.add_row(*line[:_MOST_COLUMNS])
-    Console(markup=False, emoji=False, width=200).print(table)
+    _print_table(headings[:_MOST_COLUMNS], [line[:_MOST_COLUMNS] for line in lines[:_MOST_LINES]])
     if len(lines) > _MOST_LINES or len(headings) > _MOST_COLUMNS:
         print("The report has the whole table.")
     print(*record["notes"], sep="\n")
     if record["privacy"]:
-        epsilon = epsilon_text(record["privacy"]["epsilon"], record["privacy"])
+        epsilon = epsilon_text(record["privacy"]["epsilon"], record["privacy"].get("noise"))
         print(f"This spent an epsilon of {epsilon}. The intervals include the noise.")
 
 
@@ -106,14 +102,10 @@ def _print_groups(column: str, rows: list[dict[str, Any]]) -> None:
             own = row[name]
             if not row["mean_risk"] and name in ("auroc", "mean_risk"):
                 continue  # The model gives no probabilities.
-            text = with_span(own["value"], (own["low"], own["high"])) if own else WITHHELD
+            text = estimate_text(own) if own else WITHHELD
             print(f"    {name:14}{text}")
     if any("withheld" in row or not row["prevalence"] for row in rows):
         print(
             f"  Withheld are groups of under {FEWEST_IN_A_GROUP} people, figures on under "
             f"{FEWEST_IN_A_CLASS} people of a class, and whatever would give those by subtraction."
         )
-
-
-def _shown(score: float | None) -> str:
-    return "n/a" if score is None else f"{score:.3f}"

@@ -5,6 +5,7 @@ from pydantic_core import to_json
 import fedmental
 from fedmental.cli.arguments import Parser, values_joined
 from fedmental.cli.printing import print_scores
+from fedmental.runs.stored_result import Result
 from fedmental.tools.reports.comparison import find_runs
 
 
@@ -35,7 +36,7 @@ def coordinate(arguments: list[str]) -> None:
     options, overrides = parser.parse_known_args(values_joined(arguments))
     result = fedmental.coordinate(overrides=overrides, **vars(options))
     if not options.dry_run:
-        print_scores([result])
+        print_scores([Result.model_validate(result)])
         return
     for name, counts in result["sites"].items():
         print(f"{name}: {', '.join(f'{side} {count:,}' for side, count in counts.items())}")
@@ -51,8 +52,8 @@ def join(arguments: list[str]) -> None:
     if folder is None:
         return
     for page in folder.glob("*/report.html"):
-        results = [run.result for run in find_runs(page.parent)]
-        print_scores([one | {"name": one["site_model"]} for one in results])
+        results = [run.record for run in find_runs(page.parent)]
+        print_scores([one.model_copy(update={"name": one.site_model}) for one in results])
         print(f"Report: {page}")
     for manifest in sorted(folder.glob("*/export.json")):
         print(f"Export: {manifest.parent}")

@@ -3,13 +3,15 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import pairwise, product
+from statistics import fmean
 from typing import Any
 
 import numpy as np
-from scipy.stats import norm, rankdata
+from scipy.stats import norm
 
 from fedmental.metrics.decision import Array
 from fedmental.metrics.predictions import Predictions, Target
+from fedmental.metrics.ranking import placements
 from fedmental.metrics.withholding import withheld, withheld_in_all
 
 FEWEST_IN_A_GROUP = 20
@@ -135,9 +137,9 @@ def _group_scores(own: Predictions, target: Target, is_counted: bool) -> dict[st
     names = ("sensitivity", "specificity", "prevalence", "auroc", "mean_risk", "calibration_gap")
     scores: dict[str, Estimate] = dict.fromkeys(names)
     if is_counted:
-        scores["sensitivity"] = _share(is_flagged[is_case], people[is_case])
-        scores["specificity"] = _share(~is_flagged[~is_case], people[~is_case])
-        scores["prevalence"] = _share(is_case, people)
+        scores["sensitivity"] = share_over_seeds([is_flagged], [is_case], [people])
+        scores["specificity"] = share_over_seeds([~is_flagged], [~is_case], [people])
+        scores["prevalence"] = share_over_seeds([is_case], [np.ones_like(is_case)], [people])
     if not own.has_probabilities:
         return scores
     risk = own.risk(target)
@@ -164,24 +166,31 @@ def effective_people(seeds: Sequence[Array]) -> float:
     return float(1 / (_by_person(np.concatenate(weights), np.concatenate(seeds)) ** 2).sum())
 
 
-def wilson_interval(share: float, people: float) -> tuple[float, float]:
+def wilson_interval(share: float, people: float, noise: float = 0.0) -> tuple[float, float]:
     """Return Wilson's (1927) 95% interval for a share. `people` need not be a whole number.
 
-    Unlike a bootstrap's, it has width even for ten hits in ten.
+    Unlike a bootstrap's, it has width even for ten hits in ten. `noise` is the variance of any
+    noise in the share, which may then lie outside 0 to 1.
     """
     extra = _Z**2 / people
-    centre = (share + extra / 2) / (1 + extra)
-    half = np.sqrt(extra * share * (1 - share) + extra**2 / 4) / (1 + extra)
-    return max(float(centre - half), 0.0), min(float(centre + half), 1.0)
+    spread = extra * max(share * (1 - share), 0) + extra**2 / 4 + _Z**2 * (1 + extra) * noise
+    low, high = (share + extra / 2 + np.sqrt(spread) * np.array([-1, 1])) / (1 + extra)
+    return float(np.clip(low, 0, 1)), float(np.clip(high, 0, 1))
 
 
 def _by_person(values: Array, people: Array) -> Array:
     return np.bincount(np.unique(people, return_inverse=True)[1], values)
 
 
-def _share(hits: Array, people: Array) -> Estimate:
-    share = float(hits.mean())
-    low, high = wilson_interval(share, effective_people([people]))
+def share_over_seeds(
+    hits: Sequence[Array], among: Sequence[Array], people: Sequence[Array]
+) -> Estimate:
+    """Return the share of hits among some rows, as a mean over seeds, with Wilson's interval."""
+    seeds = [at for at, rows in enumerate(among) if rows.any()]
+    if not seeds:
+        return None
+    share = fmean(hits[at][among[at]].mean() for at in seeds)
+    low, high = wilson_interval(share, effective_people([people[at][among[at]] for at in seeds]))
     return {"value": share, "low": low, "high": high}
 
 
@@ -202,15 +211,12 @@ def _auroc(risk: Array, is_case: Array, people: Array) -> dict[str, float]:
 
     A person's rows are one cluster, as in Obuchowski (1997).
     """
-    ranks, cases, others = rankdata(risk), risk[is_case], risk[~is_case]
-    above = (ranks[is_case] - rankdata(cases)) / len(others)
-    below = 1 - (ranks[~is_case] - rankdata(others)) / len(cases)
-    area = float(above.mean())
+    placed = placements(is_case, risk)
+    area = float(placed[is_case].mean())
     if area in (0, 1):  # Perfect separation has no variance, so the rule of three stands in.
         gap = 3 / min(effective_people([people[side]]) for side in (is_case, ~is_case))
         return {"value": area, "low": max(area - gap, 0), "high": min(area + gap, 1)}
-    shifts = np.empty(len(risk))
-    shifts[is_case], shifts[~is_case] = (above - area) / len(cases), (below - area) / len(others)
+    shifts = (placed - area) / np.where(is_case, is_case.sum(), (~is_case).sum())
     variance = sum(_variance(shifts[side], people[side]) for side in (is_case, ~is_case))
     # Somebody may be a case in one row and not in another.
     as_case, as_other = (_by_person(shifts * side, people) for side in (is_case, ~is_case))

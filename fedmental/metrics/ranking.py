@@ -38,3 +38,16 @@ def curve_areas(truth: Array, risk: Array) -> tuple[float, float]:
     auroc = false_alarms @ above / (found.sum() * false_alarms.sum())
     auprc = found @ (found.cumsum() / flagged.cumsum()) / found.sum()
     return float(auroc), float(auprc)
+
+
+def placements(is_case: Array, risk: Array) -> Array:
+    """Return each row's share of its pairs that are in the right order (DeLong et al. 1988).
+
+    A pair is a case and another row, and a tie counts half. Either side's mean is the AUROC.
+    """
+    shares = np.empty(len(risk))
+    for side in (is_case, ~is_case):
+        others = np.sort(risk[~side])
+        below = sum(np.searchsorted(others, risk[side], end) for end in ("left", "right"))
+        shares[side] = below / (2 * len(others))
+    return np.where(is_case, shares, 1 - shares)

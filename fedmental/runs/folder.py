@@ -6,13 +6,19 @@ import re
 import tempfile
 import time
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
+from fedmental.config.files import read_options
+from fedmental.config.migration import migrated_config
 from fedmental.config.settings import CONFIG_FORMAT, KNOWN_FORMATS, PathLike
 from fedmental.errors import InputError
 from fedmental.runs.checksums import checksum, file_checksum, verify
 from fedmental.runs.migration import migrated_audit, migrated_result
+from fedmental.runs.stored_result import Result
 from fedmental.system.cache import replacing
 
 RUN_FORMAT = CONFIG_FORMAT
@@ -43,8 +49,6 @@ _CHECKED = (
 LABEL = "label"
 """The name of a posts run's one decision. A survey run has one for each outcome."""
 
-_RESULT_KEYS = {"name", "setting", "seed", "counts", "test", "constant", "privacy"}
-
 
 def new_folder(out: PathLike | None, name: str) -> Path:
     """Create a folder that only its owner can enter: `out`, or a new one under `runs/`."""
@@ -72,14 +76,22 @@ def check_unused(out: PathLike | None) -> None:
 
 @dataclass(frozen=True)
 class FinishedRun:
-    """A finished run's folder, and the content of its `result.json`."""
+    """A finished run's folder, and its `result.json`: typed in `record`, and plain in `result`."""
 
     folder: Path
     result: dict[str, Any]
+    record: Result
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """The options that it stored, in today's format."""
+        if not (self.folder / CONFIG).is_file():
+            raise InputError(f"{self.folder / CONFIG}: missing. Restore it, or run again.")
+        return migrated_config(read_options(self.folder / CONFIG))
 
     def check_data(self, checksum: str) -> None:
         """Raise InputError unless `checksum` is that of the data that the run used."""
-        if checksum != self.result["data"]["checksum"]:
+        if checksum != self.record.data.checksum:
             raise InputError(
                 f"{self.folder}: its data has changed since the run. Restore the files, or give "
                 "the run's own with --data.path."
@@ -87,22 +99,24 @@ class FinishedRun:
 
     def site_folder(self, site: str | None) -> Path | None:
         """Return the folder of the named site's own model, or None for the joint model."""
-        kind = self.result.get("site_model", "joint")
+        kind = self.record.site_model or "joint"
         if site is None and kind != "alone":
             return None
         if kind == "joint":
             raise InputError(f"--site: {self.folder} has only a joint model. Leave it out.")
-        sites = {name.casefold(): own for name, own in self.result["by_site"].items()}
+        sites = {name.casefold(): own for name, own in self.record.by_site.items()}
         if site is None or site.casefold() not in sites:
-            listed = ", ".join(list(self.result["by_site"])[:30])
+            listed = ", ".join(list(self.record.by_site)[:30])
             raise InputError(
                 f"{self.folder}: has a model for each site. Give --site, one of: {listed}."
             )
-        return self.folder / sites[site.casefold()]["folder"]
+        if not (own := sites[site.casefold()].folder):
+            raise _damaged(self.folder / RESULT)
+        return self.folder / own
 
     def check_joint(self) -> None:
         """Raise InputError if the sites trained alone, so that there is no joint model."""
-        if self.result.get("site_model") == "alone":
+        if self.record.site_model == "alone":
             raise InputError(
                 f"{self.folder}: its sites trained alone, so it has no joint model and sent "
                 "nothing. Give another run."
@@ -168,10 +182,22 @@ def read_run(folder: PathLike, reads_weights: bool = True) -> FinishedRun:
         }
         removable = (MODEL, METRICS, PREDICTIONS, AUDIT, EXPLANATION, DECLARED)
         verify(Path(folder), read, CHECKSUMS, lambda name: name.endswith(removable))
-    if not result.keys() >= _RESULT_KEYS:
-        raise _damaged(path)
     folder = Path(folder)
-    return FinishedRun(folder, migrated_result(result, folder / CONFIG, schema_files(folder)))
+    _typed(result, path)  # The migration reads it too.
+    try:
+        result = migrated_result(result, folder / CONFIG, schema_files(folder))
+    except (KeyError, TypeError) as error:
+        raise _damaged(path) from error
+    return FinishedRun(folder, result, _typed(result, path))
+
+
+def _typed(result: dict[str, Any], path: Path) -> Result:
+    try:
+        return Result.model_validate(result)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or first["msg"].removeprefix("Value error, ")
+        raise _damaged(path, f" ({place})") from error
 
 
 def read_predictions(folder: Path) -> list[dict[str, str]]:
@@ -221,5 +247,5 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def _damaged(path: Path) -> InputError:
-    return InputError(f"{path}: not FedMental's, or damaged. Restore it, or run again.")
+def _damaged(path: Path, detail: str = "") -> InputError:
+    return InputError(f"{path}: not FedMental's, or damaged{detail}. Restore it, or run again.")

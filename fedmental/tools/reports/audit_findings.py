@@ -58,7 +58,7 @@ def _verdict(audit: dict[str, Any]) -> Iterator[str]:
     if (bound or 0) > claimed or breaks_sensitivity(ratio or 0) or differences:
         yield "The audit found that this run's guarantee does not hold."
     else:
-        epsilon = epsilon_text(claimed, audit)
+        epsilon = epsilon_text(claimed, audit.get("noise"))
         yield f"The audit found no sign that the epsilon of {epsilon} is wrong."
 
 
@@ -103,12 +103,13 @@ def _epsilon(audit: dict[str, Any]) -> str:
     claimed, bound = audit["claimed_epsilon"], audit["epsilon_lower_bound"]
     if claimed is None:
         return "The run has no privacy guarantee."
+    claim = epsilon_text(claimed, audit.get("noise"))
     if bound is None:
-        return f"The claimed epsilon of {epsilon_text(claimed, audit)} was {NOT_ATTACKED}."
+        return f"The claimed epsilon of {claim} was {NOT_ATTACKED}."
     verdict = "which is within" if bound <= claimed else "which BREAKS"
     text = (
         f"Canaries show that epsilon is at least {bound:.2f}, at 95% confidence, {verdict} the "
-        f"claim of {epsilon_text(claimed, audit)}."
+        f"claim of {claim}."
     )
     if audit.get("epsilon_assumption"):
         text += f" This assumes that {audit['epsilon_assumption']}."

@@ -23,7 +23,7 @@ def non_private_baseline(cell: Cell, cohort: Cohort) -> Cell | None:
             baseline.setting == "centralized",
             _training_cap(baseline) == _training_cap(cell),
             rare_class_options(baseline) == rare_class_options(cell),
-            baseline.mean("validation"),
+            baseline.validation,
         )
 
     return max(
@@ -51,7 +51,7 @@ def best_open(cohort: Cohort) -> Cell | None:
     """
 
     def merit(cell: Cell) -> tuple[bool, float, bool]:
-        return not cell.is_constant, cell.mean("validation"), cell.setting == "centralized"
+        return not cell.is_constant, cell.validation, cell.setting == "centralized"
 
     rivals = [cell for cell in cohort.cells if cell.is_joint and not cell.trust]
     return max(rivals, key=merit, default=None)

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 
 from fedmental.metrics.decision import Array
 from fedmental.metrics.predictions import Predictions, Target, pool_shared
+from fedmental.metrics.ranking import placements
 from fedmental.tools.reports.intervals import Interval
 
 RESAMPLES = 1000
@@ -159,11 +160,9 @@ class _Placements:
     """
 
     def __init__(self, is_case: Array, risk: Array) -> None:
-        placements = np.empty(len(risk))
-        placements[is_case] = _share_below(risk[~is_case], risk[is_case])
-        placements[~is_case] = 1 - _share_below(risk[is_case], risk[~is_case])
-        self._auroc = placements[is_case].mean()
-        shifts = placements - self._auroc
+        placed = placements(is_case, risk)
+        self._auroc = placed[is_case].mean()
+        shifts = placed - self._auroc
         rows = [is_case, ~is_case, shifts * is_case, shifts * ~is_case]
         self._sums = np.array(rows, dtype=np.float32)
 
@@ -177,13 +176,6 @@ def _ranking(predictions: Predictions, target: Target) -> _Ranking | _Placements
     is_case, risk = predictions.is_case(target), predictions.risk(target)
     is_large = min(map(predictions.count_people, (is_case, ~is_case))) >= _MANY
     return _Placements(is_case, risk) if is_large else _Ranking(is_case, risk)
-
-
-def _share_below(values: Array, points: Array) -> Array:
-    """Return the share of the values below each point. A tie counts half."""
-    ordered = np.sort(values)
-    below = np.searchsorted(ordered, points, "left") + np.searchsorted(ordered, points, "right")
-    return below / (2 * len(values))
 
 
 def _summing(bins: Array, size: int, values: Array) -> csr_array:
@@ -214,21 +206,3 @@ def percentile_interval(draws: Array | None) -> Interval | None:
         return None
     low, high = np.nanpercentile(draws, [2.5, 97.5])
     return float(low), float(high)
-
-
-def difference_p(gaps: Array) -> float:
-    """Return the two-sided p-value against a true difference of zero."""
-    return min(1.0, 2 * min(_share(gaps <= 0, gaps), _share(gaps >= 0, gaps)))
-
-
-def margin_p(gaps: Array, margin: float) -> float:
-    """Return the p-value against a true difference of `margin` or more, either way.
-
-    It is the larger of two one-sided tests.
-    """
-    return max(_share(gaps <= -margin, gaps), _share(gaps >= margin, gaps))
-
-
-def _share(is_beyond: Array, gaps: Array) -> float:
-    """Return the share of resamples beyond a bound, plus one so that no p-value is zero."""
-    return float((is_beyond.sum() + 1) / (np.isfinite(gaps).sum() + 1))

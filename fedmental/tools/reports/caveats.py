@@ -1,7 +1,6 @@
 """What qualifies every number of a study. The page and each exported table carry it."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from fedmental.tools.reports.cells import StudyResults
 from fedmental.tools.reports.formatting import counted
@@ -10,13 +9,9 @@ from fedmental.tools.reports.totals import total_in_words, total_spent
 _MOST_EXPORTED_WARNINGS = 4
 
 
-def _results(study: StudyResults) -> list[dict[str, Any]]:
-    return [run.result for cell in study.cells for run in cell.runs]
-
-
 def synthetic_caveats(study: StudyResults) -> Iterator[str]:
     """Say so if any run used synthetic data."""
-    synthetic = [result["data"]["synthetic"] for result in _results(study)]
+    synthetic = [result.data.synthetic for result in study.results]
     if any(synthetic):
         share = "All" if all(synthetic) else "Some"
         yield (
@@ -51,18 +46,17 @@ def fold_notes(study: StudyResults) -> Iterator[str]:
 
 def privacy_caveats(study: StudyResults) -> list[str]:
     """List the assumptions that the runs' epsilons rest on, each once."""
-    ledgers = [result["privacy"] for result in _results(study) if result["privacy"]]
-    caveats = list(dict.fromkeys(text for ledger in ledgers for text in ledger.get("warnings", ())))
+    ledgers = [result.privacy for result in study.results if result.privacy]
+    caveats = list(dict.fromkeys(text for ledger in ledgers for text in ledger.warnings))
     # A setting that lost on validation has spent its epsilon all the same.
-    tried = [run.result for cell in study.tried for run in cell.runs]
-    total = total_spent(tried) if sum(bool(one["privacy"]) for one in tried) > 1 else None
+    tried = [run.record for cell in study.tried for run in cell.runs]
+    total = total_spent(tried) if sum(bool(one.privacy) for one in tried) > 1 else None
     return [total_in_words(total), *caveats] if total and total["runs"] > 1 else caveats
 
 
 def data_warnings(study: StudyResults) -> list[str]:
     """List the runs' warnings about their data, each once."""
-    results = _results(study)
-    return list(dict.fromkeys(text for result in results for text in result["data"]["warnings"]))
+    return list(dict.fromkeys(text for one in study.results for text in one.data.warnings))
 
 
 def exported_caveats(study: StudyResults, unfinished: Sequence[str]) -> list[str]:

@@ -7,16 +7,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from fedmental.config.files import read_options
-from fedmental.config.migration import migrated_config
 from fedmental.config.settings import PathLike, as_list
 from fedmental.errors import InputError
-from fedmental.metrics.predictions import Predictions, Target, concatenate
+from fedmental.metrics.predictions import Predictions, Target
 from fedmental.runs.folder import AUDIT, CONFIG, RESULT, STUDY, FinishedRun, read_json
+from fedmental.runs.stored_result import Result, Scored
 from fedmental.tools.reports.bootstrap import Bootstrap, Draws, mean_draws, percentile_interval
 from fedmental.tools.reports.comparability import model_key, people_key, site_options
-from fedmental.tools.reports.comparison import find_runs, run_labels, trust_of
-from fedmental.tools.reports.formatting import SIMULATED, epsilon_label, epsilon_text, is_simulated
+from fedmental.tools.reports.comparison import find_runs, grouped, run_labels, run_name
+from fedmental.tools.reports.formatting import SIMULATED, epsilon_label, epsilon_text
 from fedmental.tools.reports.intervals import Interval
 from fedmental.tools.reports.seeds import Seed
 
@@ -35,27 +34,27 @@ class Cell:
     tuned: list[str] = field(default_factory=list)
 
     @property
-    def first(self) -> dict[str, Any]:
+    def first(self) -> Result:
         """The first run's `result.json`."""
-        return self.runs[0].result
+        return self.runs[0].record
 
-    @cached_property
+    @property
     def config(self) -> dict[str, Any]:
         """The first run's stored config."""
-        return _config_of(self.runs[0])
+        return self.runs[0].config
 
     @cached_property
     def seeds(self) -> dict[int, Seed]:
         """The runs, grouped by seed."""
         seeds: dict[int, Seed] = {}
         for run in self.runs:
-            seeds.setdefault(run.result["seed"], Seed([])).runs.append(run)
+            seeds.setdefault(run.record.seed, Seed([])).runs.append(run)
         return seeds
 
     @property
     def folds(self) -> int | None:
         """The planned number of folds, or None without cross-validation."""
-        return self.first.get("folds")
+        return self.first.folds
 
     @property
     def missing_folds(self) -> int:
@@ -77,10 +76,6 @@ class Cell:
         """The predictions for each seed and outcome. A person may be in several seeds."""
         return [predictions for seed in self.seeds.values() for predictions in seed.predictions]
 
-    def all_seeds_predictions(self) -> list[Predictions]:
-        """Return each outcome's predictions, with the rows of all seeds together."""
-        return concatenate(self.predictions)
-
     @property
     def targets(self) -> list[Target]:
         """What the report screens for, except in outcomes that are withheld."""
@@ -100,17 +95,17 @@ class Cell:
     @property
     def setting(self) -> str:
         """How it was trained: centralized, federated, split or prompted."""
-        return self.first["setting"]
+        return self.first.setting
 
     @property
     def has_sites(self) -> bool:
         """Whether its people belong to sites."""
-        return bool(self.first.get("by_site"))
+        return bool(self.first.by_site)
 
     @property
     def site_model(self) -> str:
         """Whose model answers at a site: joint, personal or alone."""
-        return self.first.get("site_model") or site_options(self.config)["model"]
+        return self.first.site_model or site_options(self.config)["model"]
 
     @property
     def is_joint(self) -> bool:
@@ -141,12 +136,7 @@ class Cell:
     @property
     def metric(self) -> str:
         """The key of the main score: ANLS for surveys, and macro-F1 for posts."""
-        return "anls" if "anls" in self.first["test"] else "macro_f1"
-
-    @property
-    def metric_name(self) -> str:
-        """The main score's name, as the report prints it."""
-        return "ANLS" if self.metric == "anls" else "Macro-F1"
+        return self.first.metric
 
     @property
     def epsilon(self) -> float | None:
@@ -156,28 +146,28 @@ class Cell:
     @property
     def is_simulated(self) -> bool:
         """Whether it has an epsilon, but seeded noise."""
-        return is_simulated(self.first["privacy"])
+        return self.first.noise == "seeded"
 
     @property
     def epsilon_text(self) -> str:
         """Its epsilon, as the report prints it."""
-        return epsilon_text(self.epsilon, self.first["privacy"], "g")
+        return epsilon_text(self.epsilon, self.first.noise, "g")
 
     @property
     def epsilon_replace(self) -> float | None:
         """Its epsilon for one person's data replaced, which alone compares across trusts."""
-        return self.first["privacy"] and self.first["privacy"].get("epsilon_replace")
+        return self.first.privacy.epsilon_replace if self.first.privacy else None
 
     @property
     def trust(self) -> str | None:
         """Its trust model, or None if it has no epsilon."""
-        return self.first["privacy"] and trust_of(self.first["privacy"])
+        return self.first.privacy.trusted_party if self.first.privacy else None
 
     @property
     def family(self) -> str:
         """A name for the settings that differ from this one only in epsilon."""
         parts = [one for one in self.label.split(", ") if not one.startswith(("epsilon", "trust"))]
-        name = ", ".join(parts) if self.axes else self.first["name"]
+        name = ", ".join(parts) if self.axes else self.first.name
         if self.site_model not in ("joint", *name.split()):
             name += f", {self.site_model}"
         return f"{name}, {self.trust}{SIMULATED * self.is_simulated}" if self.trust else name
@@ -185,20 +175,20 @@ class Cell:
     @cached_property
     def model(self) -> str:
         """A key that is equal for cells with the same model and features."""
-        return model_key(self.runs[0], self.config)
+        return model_key(self.runs[0])
 
     @cached_property
     def data(self) -> str:
         """A key that is equal for cells with the same test people at the same seed and fold."""
-        return people_key(self.runs[0], self.config)
+        return people_key(self.runs[0])
 
-    def scores(self, part: str = "test", metric: str | None = None) -> dict[int, float]:
+    def scores(self, part: Scored = "test", metric: str | None = None) -> dict[int, float]:
         """Return one score for each seed that has it. See `Seed.score`."""
         metric = metric or self.metric
         found = {number: seed.score(part, metric) for number, seed in self.seeds.items()}
         return {number: score for number, score in found.items() if score is not None}
 
-    def mean(self, part: str = "test", metric: str | None = None) -> float:
+    def mean(self, part: Scored = "test", metric: str | None = None) -> float:
         """Return a score's mean over seeds."""
         return fmean(self.scores(part, metric).values())
 
@@ -211,7 +201,7 @@ class Cell:
     def audit(self) -> Any:
         """The stored audit, if any, with the run's kind of noise."""
         audit = self.extra(AUDIT)
-        return audit and audit | {"noise": (self.first["privacy"] or {}).get("noise")}
+        return audit and audit | {"noise": self.first.noise}
 
     def extra(self, name: str) -> Any:
         """Return the stored audit or explanation of the first run that has that file."""
@@ -229,7 +219,7 @@ class Cohort:
 
     def __init__(self, cells: list[Cell]) -> None:
         self.cells = cells
-        sources = cells[0].first["data"]["sources"]
+        sources = cells[0].first.data.sources
         self.data_name = "synthetic data" if sources == ["synthetic"] else ", ".join(sources)
         self.name = self.data_name
         if cells[0].site_cap:
@@ -278,6 +268,11 @@ class StudyResults:
     manifest: dict[str, Any]
 
     @property
+    def results(self) -> list[Result]:
+        """The result of every run that is shown."""
+        return [run.record for cell in self.cells for run in cell.runs]
+
+    @property
     def margin(self) -> float:
         """The largest difference in score that still counts as equivalent."""
         return self.manifest.get("margin", 0.03)
@@ -285,10 +280,7 @@ class StudyResults:
     @cached_property
     def cohorts(self) -> list[Cohort]:
         """The cells, grouped by their test people."""
-        groups: dict[str, list[Cell]] = {}
-        for cell in self.cells:
-            groups.setdefault(cell.data, []).append(cell)
-        return [Cohort(cells) for cells in groups.values()]
+        return [Cohort(cells) for cells in grouped(self.cells, lambda cell: cell.data)]
 
     def cohort(self, cell: Cell) -> Cohort:
         """Return the cohort that a cell is in."""
@@ -305,7 +297,7 @@ class StudyResults:
 
 def read_study(folder: PathLike) -> StudyResults:
     """Read every finished run under a folder, and group the runs by setting."""
-    runs = [run for run in find_runs(folder) if _is_scored(run.result)]
+    runs = [run for run in find_runs(folder) if run.record.is_scored]
     if not runs:
         raise InputError(
             f"{folder}: no site let its people be scored, so there is nothing to report. Score the "
@@ -314,12 +306,8 @@ def read_study(folder: PathLike) -> StudyResults:
     manifest = read_json(Path(folder, STUDY)) if Path(folder, STUDY).exists() else {}
     tried = _as_planned(runs, folder, manifest) if manifest else _by_config(runs, folder)
     for cell in tried:
-        cell.label = epsilon_label(cell.label, cell.first["privacy"])
+        cell.label = epsilon_label(cell.label, cell.first.noise)
     return StudyResults(_best_on_validation(tried), tried, manifest)
-
-
-def _is_scored(result: dict[str, Any]) -> bool:
-    return any(score is not None for score in result["test"].values())
 
 
 def _as_planned(runs: list[FinishedRun], folder: PathLike, manifest: dict[str, Any]) -> list[Cell]:
@@ -341,10 +329,10 @@ def _by_config(runs: list[FinishedRun], folder: PathLike) -> list[Cell]:
     cells: dict[Any, Cell] = {}
     seen = set()
     for run in runs:
-        config = _config_of(run)
-        config |= {"seed": None, "wandb": None, "data": config["data"] | {"fold": None}}
-        setting = (repr(config), run.result["data"]["checksum"])
-        place = (setting, run.result["seed"], run.result.get("fold"))
+        data = run.config["data"] | {"fold": None}
+        config = run.config | {"seed": None, "wandb": None, "data": data}
+        setting = (repr(config), run.record.data.checksum)
+        place = (setting, run.record.seed, run.record.fold)
         cells.setdefault(run.folder if place in seen else setting, Cell("", [])).runs.append(run)
         seen.add(place)
     labels = run_labels([cell.runs[0] for cell in cells.values()], folder)
@@ -357,7 +345,7 @@ def unfinished(folder: PathLike, manifest: dict[str, Any]) -> list[str]:
     """Name the runs that failed, were interrupted or have not started."""
     if manifest:
         return [
-            f"{_planned_name(run)}: {run['error'] or 'not run yet'}"
+            f"{run_name(run)}: {run['error'] or 'not run yet'}"
             for run in manifest["runs"]
             if run["error"] or not Path(folder, run["folder"], RESULT).exists()
         ]
@@ -368,20 +356,10 @@ def unfinished(folder: PathLike, manifest: dict[str, Any]) -> list[str]:
     ]
 
 
-def _planned_name(run: dict[str, Any]) -> str:
-    fold = "" if run.get("fold") is None else f", fold {run['fold']}"
-    return f"{run['label']}, seed {run['seed']}{fold}"
-
-
-def _config_of(run: FinishedRun) -> dict[str, Any]:
-    return migrated_config(read_options(run.folder / CONFIG))
-
-
 def _best_on_validation(cells: list[Cell]) -> list[Cell]:
-    rivals: dict[Any, list[Cell]] = {}
-    for cell in cells:
+    def job(cell: Cell) -> object:
         fixed = {axis: value for axis, value in cell.axes.items() if axis not in cell.tuned}
-        job = (cell.site_model, cell.site_cap, cell.left_out if cell.has_sites else None)
-        key = repr((cell.label.split(", ")[0], fixed, job)) if cell.tuned else cell
-        rivals.setdefault(key, []).append(cell)
-    return [max(group, key=lambda cell: cell.validation) for group in rivals.values()]
+        sites = (cell.site_model, cell.site_cap, cell.left_out if cell.has_sites else None)
+        return (cell.label.split(", ")[0], fixed, sites) if cell.tuned else id(cell)
+
+    return [max(rivals, key=lambda cell: cell.validation) for rivals in grouped(cells, job)]

@@ -67,7 +67,7 @@ def trade_off(study: StudyResults) -> Iterator[Chart]:
     if best and best not in baselines:
         lines[f"best open: {best.label}"] = panel.axhline(best.mean(), c="black", ls="-.", lw=1)
     lines["constant answer"] = panel.axhline(private[0].mean("constant"), c="grey", ls=":")
-    panel.set_ylabel(f"Test {private[0].metric_name}")
+    panel.set_ylabel("Test ANLS" if private[0].metric == "anls" else "Test Macro-F1")
     plot_style.legend(figure, lines)
     note = f"On {cohort.name}, with 95% intervals over people. A smaller epsilon is more private."
     if baselines:
@@ -78,7 +78,7 @@ def trade_off(study: StudyResults) -> Iterator[Chart]:
     yield Chart("privacy-utility", "Privacy against utility", note, figure)
 
 
-def heat_maps(study: StudyResults) -> Iterator[Chart]:
+def heat_maps(study: StudyResults, anls: str) -> Iterator[Chart]:
     """Plot ANLS over schemas and client volumes, as in the split learning paper's table IV."""
     grids: dict[str, dict[tuple[str, str], Cell]] = {}
     for cell in study.cells:
@@ -104,7 +104,7 @@ def heat_maps(study: StudyResults) -> Iterator[Chart]:
         panel.set_xticks(range(len(columns)), columns)
         panel.set_yticks(range(len(rows)), rows)
     panels[0].set_ylabel("Schemas")
-    note = "Test ANLS, with the constant answer's in brackets."
+    note = f"Test {anls}, with the constant answer's in brackets."
     yield Chart("grid", "Schema heterogeneity by volume imbalance", note, figure)
 
 
@@ -139,7 +139,8 @@ def learning_curves(study: StudyResults) -> Iterator[Chart]:
         for panel, key in zip(panels, keys, strict=True):
             for at, (cell, history) in enumerate(histories.items()):
                 if _has_curve(history, key):
-                    dot = {"marker": "o", "markevery": [cell.first["steps"]["kept"] - 1]}
+                    kept = cell.first.steps.get("kept")
+                    dot = {"marker": "o", "markevery": [] if kept is None else [kept - 1]}
                     curve = history[key], history["validation_macro_f1"]
                     (lines[cell.label],) = panel.plot(*curve, lw=1.2, **dot, **plot_style.style(at))
             panel.set(xlabel=axes[key], ylim=(0, 1.02))
@@ -163,7 +164,7 @@ def learning_curves(study: StudyResults) -> Iterator[Chart]:
 
 def history_lengths(study: StudyResults) -> Iterator[Chart]:
     """Plot how many words the users of each class wrote."""
-    found = (cell.first["data"].get("history_words") for cell in study.cells)
+    found = (cell.first.data.history_words for cell in study.cells)
     if not (lengths := next(filter(None, found), None)):
         return
     figure, (panel,) = plot_style.panels(1, 1.2 + 0.7 * min(len(lengths), 12))

@@ -8,21 +8,10 @@ from statistics import fmean
 from fedmental.tools.reports.baselines import rare_class_options
 from fedmental.tools.reports.bootstrap import Bootstrap
 from fedmental.tools.reports.cells import Cell, StudyResults
-from fedmental.tools.reports.comparability import (
-    recipe_key,
-    site_options,
-    sites_key,
-    whole_data_key,
-)
-from fedmental.tools.reports.gains import (
-    GAINS,
-    LEAST_CASES,
-    LOSES,
-    Baseline,
-    Gain,
-    is_comparable,
-    mean_gain,
-)
+from fedmental.tools.reports.comparability import people_key, recipe_key, site_options, sites_key
+from fedmental.tools.reports.comparison import grouped
+from fedmental.tools.reports.gains import Baseline, is_comparable
+from fedmental.tools.reports.paired import GAINS, LEAST_CASES, LOSES, Difference, mean_difference
 
 # A prompted model trains on nobody, so it is no way of joining.
 _SETTINGS = {"centralized": "Pooled", "federated": "Federated", "split": "Split learning"}
@@ -73,12 +62,12 @@ class Way:
         }
 
     @cached_property
-    def gains(self) -> dict[str, Gain | None]:
+    def gains(self) -> dict[str, Difference | None]:
         """Each site's gain over training alone, or None where it is withheld."""
         return {site: self.baseline.gain(cell, site) for site, cell in self.cell_at.items()}
 
     @cached_property
-    def averaged(self) -> list[Gain]:
+    def averaged(self) -> list[Difference]:
         """The gains that go into the mean, which never mixes AUROC with macro-F1.
 
         Sites with very few cases are left out unless most are such, since one of them would swing
@@ -92,9 +81,9 @@ class Way:
         return large if 2 * len(large) >= len(alike) else alike
 
     @cached_property
-    def mean(self) -> Gain | None:
+    def mean(self) -> Difference | None:
         """The mean gain over sites, or None if all are withheld."""
-        return mean_gain(self.averaged) if self.averaged else None
+        return mean_difference(self.averaged) if self.averaged else None
 
     @property
     def _has_small_sites(self) -> bool:
@@ -140,10 +129,10 @@ class Joining:
     @property
     def best_ways(self) -> list[Way]:
         """The way of each kind that scores best on validation."""
-        rivals: dict[str, list[Way]] = {}
-        for way in self.ways:
-            rivals.setdefault(way_name(way.first), []).append(way)
-        return [max(own, key=lambda way: _validation(way.cells)) for own in rivals.values()]
+        rivals = grouped(self.ways, lambda way: way_name(way.first))
+        return [
+            max(own, key=lambda way: fmean(cell.validation for cell in way.cells)) for own in rivals
+        ]
 
 
 def scope(joining: Joining, among: Sequence[Joining]) -> str:
@@ -160,12 +149,13 @@ def scope(joining: Joining, among: Sequence[Joining]) -> str:
 
 def find_joinings(study: StudyResults) -> list[Joining]:
     """Match each setting whose sites collaborate with one where the same sites train alone."""
-    groups: dict[tuple[str, str], list[Cell]] = {}
-    for cell in study.cells:
-        if cell.has_sites and cell.site_model == "alone" and cell.predictions:
-            groups.setdefault((cell.data, sites_key(cell.config)), []).append(cell)
+    apart = [
+        cell
+        for cell in study.cells
+        if cell.has_sites and cell.site_model == "alone" and cell.predictions
+    ]
     joinings: list[Joining] = []
-    for alone in groups.values():
+    for alone in grouped(apart, lambda cell: (cell.data, sites_key(cell.config))):
         ways = _ways(alone, study)
         if not ways:
             continue
@@ -222,8 +212,7 @@ def _same_sites(cell: Cell, alone: Cell) -> bool:
         return False
     if not cell.left_out:
         return cell.data == alone.data
-    ours = whole_data_key(cell.runs[0], cell.config)
-    theirs = whole_data_key(alone.runs[0], alone.config)
+    ours, theirs = (people_key(one.runs[0], is_whole=True) for one in (cell, alone))
     return ours == theirs and cell.folds in (None, alone.folds)
 
 
@@ -253,7 +242,3 @@ def _data_name(cell: Cell, study: StudyResults) -> str:
 
 def _train_samples(cell: Cell) -> int | None:
     return cell.config["data"].get("train_samples")
-
-
-def _validation(cells: Sequence[Cell]) -> float:
-    return fmean(cell.validation for cell in cells)

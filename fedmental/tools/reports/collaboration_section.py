@@ -23,16 +23,8 @@ from fedmental.tools.reports.formatting import (
     number,
     span,
 )
-from fedmental.tools.reports.gains import (
-    GAINS,
-    LEAST_CASES,
-    LOSES,
-    METRICS,
-    TOO_FEW,
-    UNCLEAR,
-    Gain,
-    verdict_of,
-)
+from fedmental.tools.reports.gains import METRICS
+from fedmental.tools.reports.paired import GAINS, LEAST_CASES, LOSES, TOO_FEW, UNCLEAR, Difference
 
 MEAN = "Mean over sites"
 _CAP = "Training people a site"
@@ -95,12 +87,11 @@ def _place(joining: Joining) -> list[str]:
     return [joining.data, str(joining.cap or "all")]
 
 
-def _scores(gain: Gain | None) -> list[str]:
+def _scores(gain: Difference | None) -> list[str]:
     if gain is None:
         return [*[NOTHING] * (len(_SCORES) - 1), WITHHELD]
-    scores = map(number, (gain.alone, gain.joined, gain.difference))
-    interval = span(gain.interval) if gain.is_testable else NOT_TESTABLE
-    return [str(gain.people), METRICS[gain.metric], *scores, interval, gain.verdict]
+    scores = map(number, (gain.baseline, gain.score, gain.value))
+    return [str(gain.people), METRICS[gain.metric], *scores, gain.interval_text, gain.verdict]
 
 
 _MOST_SITES = 20
@@ -124,7 +115,7 @@ def forest_plots(joinings: Sequence[Joining]) -> Iterator[Chart]:
         yield _forest(joining, name, title)
 
 
-def _shown_sites(joining: Joining) -> dict[str, Gain]:
+def _shown_sites(joining: Joining) -> dict[str, Difference]:
     """Return the sites that are not withheld, each with one of its gains."""
     return {site: gain for way in joining.ways for site, gain in way.gains.items() if gain}
 
@@ -171,7 +162,7 @@ def _drawn_ways(joining: Joining) -> list[Way]:
     return [way for way in joining.ways if way in kept]
 
 
-def _draw_gain(panel: Any, row: int, gain: Gain) -> None:
+def _draw_gain(panel: Any, row: int, gain: Difference) -> None:
     if not gain.is_testable:
         across = panel.get_yaxis_transform()
         panel.text(0.5, row, NOT_TESTABLE, transform=across, ha="center", va="center", size=8)
@@ -179,7 +170,7 @@ def _draw_gain(panel: Any, row: int, gain: Gain) -> None:
     mark = _MARKS[gain.verdict]
     if gain.interval and gain.verdict != TOO_FEW:
         panel.hlines(row, *gain.interval, color=mark["color"], linewidth=1.5)
-    panel.plot(gain.difference, row, markersize=6, zorder=3, **mark)
+    panel.plot(gain.value, row, markersize=6, zorder=3, **mark)
 
 
 def _draw_frame(panel: Any, way: Way, sites: int, panels: int) -> None:
@@ -194,7 +185,7 @@ def _draw_frame(panel: Any, way: Way, sites: int, panels: int) -> None:
     panel.set_title(title, fontsize=9)
 
 
-def _site_label(site: str, gain: Gain, metric: str) -> str:
+def _site_label(site: str, gain: Difference, metric: str) -> str:
     # A control character would make the SVG unreadable.
     printable = "".join(letter if letter.isprintable() else " " for letter in site)
     label = plot_style.shortened(printable, _LONGEST_NAME)
@@ -285,7 +276,7 @@ def _sentence(way: Way) -> str:
             f"{lead}, {_CANNOT_TELL}: it is {NOT_TESTABLE} by macro-F1, since at each site one of "
             "the two models gives everyone the same answer."
         )
-    verdicts = Counter(map(verdict_of, way.gains.values()))
+    verdicts = Counter(gain.verdict if gain else WITHHELD for gain in way.gains.values())
     sentence = f"{lead}, {_verdict(mean, verdicts)}: {_counts(verdicts)}. {_mean(way, mean)}"
     caveats = list(way.caveats())
     if caveats:
@@ -314,7 +305,7 @@ def _lead(way: Way) -> str:
     return lead
 
 
-def _verdict(mean: Gain, sites: Counter[str]) -> str:
+def _verdict(mean: Difference, sites: Counter[str]) -> str:
     is_slight = mean.interval is not None and mean.interval[1] < _LEAST_GAIN
     if mean.verdict == GAINS:
         helps = f"joining helps a little (under {_LEAST_GAIN:g})" if is_slight else "joining helps"
@@ -343,11 +334,11 @@ def _counts(sites: Counter[str]) -> str:
     return f"of {counted(sites.total(), 'site')}, {', '.join(parts[:-1])} and {parts[-1]}"
 
 
-def _mean(way: Way, mean: Gain) -> str:
+def _mean(way: Way, mean: Difference) -> str:
     name = f"Mean {METRICS[mean.metric]}"
     if len(way.averaged) < len(way.gains):
         name += f" over {len(way.averaged):,} of them"
-    gap = f"{mean.difference:+z.3f}"
+    gap = f"{mean.value:+z.3f}"
     if mean.interval and has_spread(mean.interval) and mean.verdict != TOO_FEW:
         gap += f", 95% interval {span(mean.interval)}"
-    return f"{name} is {mean.joined:.3f}, against {mean.alone:.3f} alone ({gap})."
+    return f"{name} is {mean.score:.3f}, against {mean.baseline:.3f} alone ({gap})."

@@ -34,23 +34,21 @@ _WHOLE_MODEL = "lightning_modules.LoraLanguageModel"
 _SPLIT_ARGUMENTS = ("head_width", "label_holder", "num_clients")
 
 
-def people_key(run: FinishedRun, config: Config) -> str:
-    """Return a key that is equal for runs with the same test people at the same seed and fold."""
-    data = _data_options(config)
-    task = run.result.get("task", "posts")
+def people_key(run: FinishedRun, is_whole: bool = False) -> str:
+    """Return a key that is equal for runs with the same test people at the same seed and fold.
+
+    With `is_whole`, it is as if the run had no folds and left no site out.
+    """
+    config = run.config
+    data = _data_options(config) | ({"left_out": None, "folds": None} if is_whole else {})
+    task = run.record.task
     names = _PLACING + _PLACING_RESPONDENTS if task == "surveys" else _PLACING
     placing = [data[name] for name in names]
     lists = [as_list(data[name]) for name in _PLACING_LISTS]
     # Runs under different caps are never compared, and what a cap takes depends on the sites.
     cap = site_options(config)["train_people"]
     capped = cap and [cap, sites_key(config)]
-    return _key(task, run.result["data"]["checksum"], placing, lists, capped)
-
-
-def whole_data_key(run: FinishedRun, config: Config) -> str:
-    """Return `people_key` as if the run had no folds and left no site out."""
-    whole = config["data"] | {"left_out": None, "folds": None}
-    return people_key(run, config | {"data": whole})
+    return _key(task, run.record.data.checksum, placing, lists, capped)
 
 
 def sites_key(config: Config) -> str:
@@ -70,9 +68,9 @@ def site_options(config: Config) -> dict[str, Any]:
     return asdict(SiteSettings()) | (config.get("sites") or {})
 
 
-def model_key(run: FinishedRun, config: Config) -> str:
+def model_key(run: FinishedRun) -> str:
     """Return a key that is equal for runs with the same model and features."""
-    return _key(_features(run, config), _model(config["model"]))
+    return _key(_features(run), _model(run.config["model"]))
 
 
 def extra_blocks_key(config: Config) -> str:
@@ -90,14 +88,15 @@ def extra_blocks_key(config: Config) -> str:
 
 
 def _feature_options(config: Config) -> dict[str, Any]:
-    return asdict(FeatureSettings(characters=False)) | config["features"]
+    return asdict(FeatureSettings()) | config["features"]
 
 
 def _data_options(config: Config) -> dict[str, Any]:
     return asdict(DataSettings()) | config["data"]
 
 
-def _features(run: FinishedRun, config: Config) -> dict[str, Any]:
+def _features(run: FinishedRun) -> dict[str, Any]:
+    config = run.config
     features = _feature_options(config)
     if not features["class_path"]:
         unread = _ENCODER_OPTIONS if features["kind"] == "ngrams" else ("buckets", *_WORD_OPTIONS)

@@ -1,14 +1,14 @@
 """Finished runs as tables, for the terminal and the report alike."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from fedmental.config.settings import PathLike
 from fedmental.errors import InputError
 from fedmental.runs.folder import RESULT, FinishedRun, read_run
-from fedmental.tools.reports.formatting import epsilon_label, epsilon_text
+from fedmental.runs.stored_result import Part, Result, Scored
+from fedmental.tools.reports.formatting import epsilon_label, epsilon_text, number
 
 POSTS_SCORES = {
     "macro_f1": "Macro-F1",
@@ -19,26 +19,10 @@ POSTS_SCORES = {
     "auprc": "AUPRC",
 }
 SURVEY_SCORES = {"anls": "ANLS", "accuracy": "Accuracy", "macro_f1": "Macro-F1", "auroc": "AUROC"}
-BASELINES = {"constant": "constant answer", "source_only": "guess from source"}
+BASELINES: dict[Scored, str] = {"constant": "constant answer", "source_only": "guess from source"}
+_Item = TypeVar("_Item")
 _MARK = " (one answer for all)"
 TASKS = {"posts": ("test users", POSTS_SCORES), "surveys": ("test respondents", SURVEY_SCORES)}
-
-
-@dataclass(frozen=True)
-class Line:
-    """One row of a table of scores."""
-
-    cells: list[str]
-    is_baseline: bool = False
-
-
-@dataclass(frozen=True)
-class ScoreTable:
-    """The scores of runs on posts or on surveys. `tested` names who was scored."""
-
-    tested: str
-    headings: list[str]
-    lines: list[Line]
 
 
 def find_runs(folder: PathLike) -> list[FinishedRun]:
@@ -49,80 +33,79 @@ def find_runs(folder: PathLike) -> list[FinishedRun]:
     return [read_run(path.parent, reads_weights=False) for path in paths]
 
 
+def run_name(run: dict[str, Any]) -> str:
+    """Return the name by which messages refer to one of a sweep's planned runs."""
+    fold = "" if run.get("fold") is None else f", fold {run['fold']}"
+    return f"{run['label']}, seed {run['seed']}{fold}"
+
+
 def run_labels(runs: Sequence[FinishedRun], root: PathLike) -> list[str]:
     """Label each run by its name, and by its folder too where names repeat."""
-    names = [run.result["name"] for run in runs]
+    names = [run.record.name for run in runs]
     return [
         name if names.count(name) == 1 else f"{name} ({run.folder.relative_to(root).as_posix()})"
         for name, run in zip(names, runs, strict=True)
     ]
 
 
-def score_tables(results: Sequence[dict[str, Any]], labels: Sequence[str]) -> list[ScoreTable]:
-    """Tabulate stored scores, for posts and for surveys, with each test set's baselines."""
-    tables = []
-    for task, (tested, scores) in TASKS.items():
-        groups: dict[str, list[tuple[str, dict[str, Any]]]] = {}
-        for label, result in zip(labels, results, strict=True):
-            if result.get("task", "posts") == task:
-                same = [
-                    result["data"]["checksum"],
-                    *map(result.get, ("seed", "counts", "constant")),
-                ]
-                shown_label = epsilon_label(label, result["privacy"])
-                groups.setdefault(repr(same), []).append((shown_label, result))
-        shown = [result for group in groups.values() for _, result in group]
-        if all(
-            (one["test"] or {}).get("anls") == (one["test"] or {}).get("accuracy") for one in shown
+def stored_scores(results: Sequence[Result]) -> Iterator[tuple[str, list[str], list[list[str]]]]:
+    """Tabulate each task's stored scores and baselines: who was tested, the headings, the rows."""
+    for task, (tested, names) in TASKS.items():
+        own = [result for result in results if result.task == task]
+        if all(one.scores("test").get("anls") == one.scores("test").get("accuracy") for one in own):
+            names = {name: heading for name, heading in names.items() if name != "anls"}
+        rows = []
+        for group in grouped(
+            own, lambda one: (one.data.checksum, one.seed, one.counts, one.constant)
         ):
-            scores = {name: heading for name, heading in scores.items() if name != "anls"}
-        lines = [line for group in groups.values() for line in _lines(group, list(scores))]
-        if lines:
-            tables.append(ScoreTable(tested, ["Run", "Privacy", *scores.values()], lines))
-    return tables
+            for result in group:
+                label = epsilon_label(result.name, result.noise) + _MARK * result.constant_answer
+                rows += _rows(label, _privacy(result), result, "test", names)
+            for of, label in BASELINES.items():
+                rows += _rows(label, "", group[0], of, names)
+        if rows:
+            yield tested, ["Run", "Privacy", *names.values()], rows
 
 
-def _lines(group: Sequence[tuple[str, dict[str, Any]]], keys: Sequence[str]) -> Iterator[Line]:
-    shown = [
-        (label + _MARK * result.get("constant_answer", False), _privacy(result), result, "test")
-        for label, result in group
+def grouped(items: Iterable[_Item], key: Callable[[_Item], object]) -> list[list[_Item]]:
+    """Group the items whose keys print alike, in the order in which they come."""
+    groups: dict[str, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(repr(key(item)), []).append(item)
+    return list(groups.values())
+
+
+def _rows(
+    label: str, privacy: str, result: Result, of: Scored, names: Collection[str]
+) -> list[list[str]]:
+    return [
+        [label + suffix, privacy, *(number(part.scores(of).get(name)) for name in names)]
+        for suffix, part in _parts(result).items()
+        if part.scores(of)
     ]
-    for key, label in BASELINES.items():
-        shown.append((label, "", group[0][1], key))
-    for label, privacy, result, key in shown:
-        for suffix, part in _parts(result).items():
-            if key in part:
-                cells = ["n/a" if part[key].get(k) is None else f"{part[key][k]:.3f}" for k in keys]
-                yield Line([label + suffix, privacy, *cells], is_baseline=key != "test")
 
 
-def _parts(result: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def _parts(result: Result) -> dict[str, Part]:
     """The whole test set, then any named mixes, or else several sources, that are not withheld."""
-    sources = result.get("by_source", {})
-    parts = result.get("test_sets") or (sources if len(sources) > 1 else {})
-    small = [name for name, site in (result.get("by_site") or {}).items() if not site["test"]]
-    if any(parts[name]["test"] for name in small if name in parts):
+    parts = result.test_sets or (result.by_source if len(result.by_source) > 1 else {})
+    small = [name for name, site in result.by_site.items() if not site.test]
+    if any(parts[name].test for name in small if name in parts):
         parts = {}  # An older run stored a small site's scores as a source's.
-    return {"": result, **{f", on {name}": part for name, part in parts.items() if part["test"]}}
+    return {"": result, **{f", on {name}": part for name, part in parts.items() if part.test}}
 
 
-def _privacy(result: dict[str, Any]) -> str:
-    privacy = result["privacy"]
+def _privacy(result: Result) -> str:
+    privacy = result.privacy
     if not privacy:
         return "none"
-    whose = "the joint model's " if result.get("site_model") == "personal" else ""
-    epsilon = epsilon_text(privacy["epsilon"], privacy)
-    return f"{whose}epsilon {with_replaced(epsilon, privacy)}, {trust_of(privacy)}"
+    whose = "the joint model's " if result.site_model == "personal" else ""
+    epsilon = with_replaced(epsilon_text(privacy.epsilon, privacy.noise), result)
+    return f"{whose}epsilon {epsilon}, {privacy.trusted_party}"
 
 
-def with_replaced(epsilon: str, privacy: dict[str, Any]) -> str:
+def with_replaced(epsilon: str, result: Result) -> str:
     """Follow a formatted epsilon with that for one person replaced, where the two differ."""
-    replaced = privacy.get("epsilon_replace")
-    if replaced is None or privacy["trust"] == "local":
+    privacy = result.privacy
+    if not privacy or privacy.epsilon_replace is None or privacy.trust == "local":
         return epsilon
-    return f"{epsilon} ({replaced:.3g} for one person replaced)".replace(") (", "; ")
-
-
-def trust_of(privacy: dict[str, Any]) -> str:
-    """Name who is trusted. With synthetic respondents it is their own site, not the server."""
-    return "site" if privacy.get("mechanism") == "synthetic" else privacy["trust"]
+    return f"{epsilon} ({privacy.epsilon_replace:.3g} for one person replaced)".replace(") (", "; ")

@@ -1,18 +1,15 @@
 """The report's tables of cost, audits and explanations."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from statistics import fmean
 from typing import Any
 
 from jinja2.filters import do_filesizeformat
 
 from fedmental.runs.folder import EXPLANATION
-from fedmental.tools.reports.audit_findings import (
-    NOT_ATTACKED,
-    breaks_sensitivity,
-    chance_found,
-)
+from fedmental.runs.stored_result import Result
+from fedmental.tools.reports.audit_findings import NOT_ATTACKED, breaks_sensitivity, chance_found
 from fedmental.tools.reports.cells import Cell, StudyResults
 from fedmental.tools.reports.files import Table
 from fedmental.tools.reports.formatting import NOTHING, WITHHELD, epsilon_text, number
@@ -38,13 +35,13 @@ def cost_table(study: StudyResults) -> Table:
     rows = []
     is_sent = False
     for cell in study.cells:
-        updates = cell.scores("cost", "client_updates").values()
-        sent = cell.scores("cost", "bytes_up").values()
+        updates = _by_seed(cell, lambda result: result.cost.client_updates)
+        sent = _by_seed(cell, lambda result: result.cost.bytes_up)
         is_sent |= any(sent)
         rows.append(
             [
                 cell.label,
-                " / ".join(map(str, cell.first["counts"].values())),
+                " / ".join(map(str, cell.first.counts.values())),
                 f"{fmean(updates):,.0f}" if updates else WITHHELD,
                 do_filesizeformat(fmean(sent)) if sent else WITHHELD,
                 number(calibration_error(cell)),
@@ -75,6 +72,10 @@ def cost_table(study: StudyResults) -> Table:
         csv_only={sizes} if is_sent else {sizes, *traffic},  # The participant flow has the sizes.
         is_shown=bool(titles),
     )
+
+
+def _by_seed(cell: Cell, pick: Callable[[Result], float | None]) -> list[float]:
+    return [value for seed in cell.seeds.values() if (value := seed.stored(pick)) is not None]
 
 
 def audit_tables(study: StudyResults) -> Iterator[Table]:
@@ -113,7 +114,7 @@ def _audited(audit: dict[str, Any], key: str) -> str:
     if value is None:
         return NOT_ATTACKED if key.endswith(("_recovery", "_lower_bound")) else text
     if key == "claimed_epsilon":
-        return epsilon_text(value, audit, ".2f")
+        return epsilon_text(value, audit.get("noise"), ".2f")
     if key == "sensitivity_ratio" and breaks_sensitivity(value):
         return f"{value:.4f} (BROKEN)"
     if key == "epsilon_lower_bound" and value > (audit["claimed_epsilon"] or math.inf):
@@ -145,7 +146,7 @@ def drift(study: StudyResults) -> dict[Cell, dict[str, Any]]:
         ]
         kept = None
         if plain:
-            reference = max(plain, key=lambda one: one.first["setting"] == "centralized")
+            reference = max(plain, key=lambda one: one.setting == "centralized")
             ours, theirs = (
                 {w["word"] for w in explained[one]["words"]} for one in (cell, reference)
             )
@@ -162,10 +163,7 @@ def explanation_tables(study: StudyResults) -> Iterator[Table]:
         [
             cell.label,
             number(
-                cell.config["federation"]["fraction"]
-                if cell.first["setting"] == "federated"
-                else None,
-                "g",
+                cell.config["federation"]["fraction"] if cell.setting == "federated" else None, "g"
             ),
             *(number(own[key], ".0%") for key in ("kept", "health_share", "emotion_share")),
         ]

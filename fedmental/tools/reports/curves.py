@@ -14,7 +14,7 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 
 from fedmental.metrics.decision import Array
 from fedmental.metrics.predictions import Predictions, Target
-from fedmental.tools.reports import curves, plot_style
+from fedmental.tools.reports import plot_style
 from fedmental.tools.reports.cells import Cell, StudyResults
 from fedmental.tools.reports.files import Chart
 from fedmental.tools.reports.screening import ranked_seeds
@@ -101,8 +101,8 @@ class _Line:
 def _roc(panel: Any, lines: list[_Line]) -> Lines:
     drawn = {}
     for line in lines:
-        found = line.mean(curves.sensitivities)
-        (drawn[line.label],) = panel.plot([0, *curves.SHARES], [0, *found], **line.style)
+        found = line.mean(sensitivities)
+        (drawn[line.label],) = panel.plot([0, *SHARES], [0, *found], **line.style)
         point = (line.flagged(cases=False), line.flagged(cases=True))
         panel.plot(*point, marker="o", color=line.style["color"], zorder=3)
     (drawn["chance"],) = panel.plot([0, 1], [0, 1], **_GUIDE)
@@ -113,7 +113,7 @@ def _roc(panel: Any, lines: list[_Line]) -> Lines:
 def _precision_recall(panel: Any, lines: list[_Line]) -> Lines:
     drawn = {}
     for line in lines:
-        (drawn[line.label],) = panel.plot(curves.SHARES, line.mean(curves.precisions), **line.style)
+        (drawn[line.label],) = panel.plot(SHARES, line.mean(precisions), **line.style)
     drawn["chance"] = panel.axhline(lines[0].prevalence, **_GUIDE)
     panel.set(xlabel="Recall (sensitivity)", ylabel="Precision", xlim=_UNIT, ylim=_UNIT)
     return drawn
@@ -126,7 +126,7 @@ def _calibration(panel: Any, lines: list[_Line]) -> Lines:
         is_case = np.concatenate([predictions.is_case(line.target) for predictions in line.seeds])
         risk = np.concatenate([predictions.risk(line.target) for predictions in line.seeds])
         repeats = len(risk) / fmean(one.count_people() for one in line.seeds)
-        claimed, observed = curves.reliability(is_case, risk, repeats)
+        claimed, observed = reliability(is_case, risk, repeats)
         (drawn[line.label],) = panel.plot(claimed, observed, marker=".", **line.style)
         top = max(top, claimed.max(), observed.max())
     top = min(1.0, 1.1 * top)
@@ -143,7 +143,7 @@ def _decision(panel: Any, lines: list[_Line]) -> Lines:
     thresholds = np.linspace(0.002, highest, 200)
 
     def benefits(is_case: Array, risk: Array) -> Array:
-        return curves.net_benefits(is_case, risk, thresholds)
+        return net_benefits(is_case, risk, thresholds)
 
     drawn = {}
     for line in lines:

@@ -11,7 +11,7 @@ import numpy as np
 from fedmental.metrics.decision import Array
 from fedmental.metrics.groups import effective_people
 from fedmental.metrics.predictions import Predictions, pool_shared
-from fedmental.tools.reports import bootstrap, intervals
+from fedmental.tools.reports import intervals
 from fedmental.tools.reports.baselines import (
     best_open,
     has_same_blocks,
@@ -21,6 +21,7 @@ from fedmental.tools.reports.baselines import (
 from fedmental.tools.reports.cells import Cell, Cohort, StudyResults
 from fedmental.tools.reports.files import CAVEAT, Table
 from fedmental.tools.reports.formatting import (
+    ANLS,
     NOT_TESTABLE,
     NOTHING,
     epsilon_text,
@@ -29,7 +30,7 @@ from fedmental.tools.reports.formatting import (
     span,
     with_span,
 )
-from fedmental.tools.reports.intervals import Interval
+from fedmental.tools.reports.paired import Difference, paired
 from fedmental.tools.reports.seeds import Seed
 
 LEVEL = 0.05
@@ -38,8 +39,8 @@ _UNSEEN_PEOPLE = 3
 
 
 @dataclass(frozen=True)
-class Difference:
-    """The paired difference in score between two settings on the same test people.
+class Comparison:
+    """Two settings that were tested on the same people.
 
     `ours` and `theirs` are the seeds that `cell` and `other` have in common.
     """
@@ -50,10 +51,25 @@ class Difference:
     ours: list[Seed]
     theirs: list[Seed]
 
+    def on(self, metric: str) -> Difference:
+        """Return the paired difference in any test score that both have."""
+        scores = {}
+        for one, two in zip(self.ours, self.theirs, strict=True):
+            ours, theirs = one.score("test", metric), two.score("test", metric)
+            if ours is not None and theirs is not None:
+                scores[one.runs[0].record.seed] = (ours, theirs)
+        draws = [self.cohort.draws(seeds) for seeds in (self.ours, self.theirs)]
+        return paired(metric, scores, draws, self.is_testable)
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        """In the main score first. Surveys add macro-F1, as ANLS hardly notices a rare answer."""
+        return list(map(self.on, dict.fromkeys([self.cell.metric, "macro_f1"])))
+
     @property
-    def metrics(self) -> list[str]:
-        """The scores to compare. Surveys add macro-F1, since ANLS hardly notices a rare answer."""
-        return list(dict.fromkeys([self.cell.metric, "macro_f1"]))
+    def main(self) -> Difference:
+        """The difference in the main score."""
+        return self.differences[0]
 
     @property
     def is_testable(self) -> bool:
@@ -64,42 +80,6 @@ class Difference:
     def has_weak_reference(self) -> bool:
         """Whether the other setting is not clearly better than chance."""
         return self.cohort.is_near_chance(self.other)
-
-    def by_seed(self, metric: str | None = None) -> list[float]:
-        """Return the difference at each seed."""
-        metric = metric or self.cell.metric
-        pairs = zip(self.ours, self.theirs, strict=True)
-        scores = [(one.score("test", metric), two.score("test", metric)) for one, two in pairs]
-        return [one - two for one, two in scores if one is not None and two is not None]
-
-    def mean(self, metric: str | None = None) -> float:
-        """Return the mean difference over seeds."""
-        return fmean(self.by_seed(metric))
-
-    @cached_property
-    def _gaps(self) -> dict[str, Array]:
-        """The difference in each resample, or none if there is nothing to resample or test."""
-        if not self.is_testable:
-            return {}
-        ours = self.cohort.draws(self.ours)
-        theirs = self.cohort.draws(self.theirs)
-        if not (ours and theirs):
-            return {}
-        return {metric: ours[metric] - theirs[metric] for metric in self.metrics}
-
-    def interval(self, metric: str | None = None) -> Interval | None:
-        """Return the paired bootstrap's 95% interval over people."""
-        return bootstrap.percentile_interval(self._gaps.get(metric or self.cell.metric))
-
-    def seed_interval(self) -> Interval | None:
-        """Return Student's 95% interval over seeds."""
-        if not self.is_testable:
-            return None
-        return intervals.mean_interval(self.by_seed(), intervals.DIFFERENCE_REACH)
-
-    def difference_p(self) -> float | None:
-        """Return the paired bootstrap's p-value against no difference."""
-        return bootstrap.difference_p(self._gaps[self.cell.metric]) if self._gaps else None
 
     def is_within_reach(self, margin: float) -> bool:
         """Whether there are people enough to show equivalence.
@@ -117,25 +97,15 @@ class Difference:
         return np.unique(np.concatenate(places))
 
     def equivalence_p(self, margin: float) -> float | None:
-        """Return the p-value against a gap of `margin`, or None if it cannot be tested.
-
-        It is the largest over people and over seeds, since training has its own luck.
-        """
-        if not self._gaps or self.has_weak_reference or not self.is_within_reach(margin):
+        """Return the p-value against a gap of `margin`, or None if it cannot be tested."""
+        if not self.main.interval or self.has_weak_reference or not self.is_within_reach(margin):
             return None
-        found = [bootstrap.margin_p(self._gaps[metric], margin) for metric in self.metrics]
-        over_seeds = [intervals.equivalence_p(self.by_seed(one), margin) for one in self.metrics]
-        return max(found + [p for p in over_seeds if p is not None])
+        return max(one.margin_p(margin) for one in self.differences)
 
     def is_equivalent(self, margin: float) -> bool:
         """Whether the difference is shown to lie within the margin."""
         p = self.equivalence_p(margin)
         return p is not None and p < LEVEL
-
-    def is_clear(self, metric: str | None = None) -> bool:
-        """Whether the interval over people leaves out zero."""
-        interval = self.interval(metric)
-        return interval is not None and not interval[0] <= 0 <= interval[1]
 
     def caveats(self) -> Iterator[str]:
         """List what makes this difference mean less."""
@@ -149,13 +119,13 @@ class Difference:
             yield f"the answers of {self.other.label} are not clearly better than chance"
         if _runs(self.ours) < max(len(self.cell.runs), len(self.other.runs)):
             yield f"only the {_runs(self.ours)} runs that both have finished are compared"
-        if self.is_clear() and min(self.by_seed()) < 0 < max(self.by_seed()):
+        if self.main.seeds_disagree:
             yield "the seeds disagree on its sign"
 
     def cost_caveats(self) -> Iterator[str]:
         """List those caveats, and what else may be behind a difference from the baseline."""
         yield from self.caveats()
-        if any(self.is_clear(metric) and self.mean(metric) > 0 for metric in self.metrics):
+        if any(one.is_clear and one.value > 0 for one in self.differences):
             yield "the gain is not from the protection: it is chance, or the baseline needs tuning"
         ours = _trained_on(self.ours)
         theirs = _trained_on(self.theirs)
@@ -169,7 +139,7 @@ class Difference:
             yield "split learning also adds layers at the clients"
 
 
-def difference(cell: Cell, other: Cell | None, cohort: Cohort) -> Difference | None:
+def compare(cell: Cell, other: Cell | None, cohort: Cohort) -> Comparison | None:
     """Pair two settings by seed and fold. Returns None if they never tested the same people."""
     if other is None or other is cell:
         return None
@@ -182,12 +152,12 @@ def difference(cell: Cell, other: Cell | None, cohort: Cohort) -> Difference | N
         if folds and _same_people(one.predictions, two.predictions):
             ours.append(one)
             theirs.append(two)
-    return Difference(cell, other, cohort, ours, theirs) if ours else None
+    return Comparison(cell, other, cohort, ours, theirs) if ours else None
 
 
-def cost(cell: Cell, cohort: Cohort) -> Difference | None:
+def cost(cell: Cell, cohort: Cohort) -> Comparison | None:
     """Return what a setting's protection costs: its difference from its non-private baseline."""
-    return difference(cell, non_private_baseline(cell, cohort), cohort)
+    return compare(cell, non_private_baseline(cell, cohort), cohort)
 
 
 def why_no_cost(cell: Cell, cohort: Cohort) -> str:
@@ -199,17 +169,10 @@ def why_no_cost(cell: Cell, cohort: Cohort) -> str:
 
 
 def _same_people(ours: Sequence[Predictions], theirs: Sequence[Predictions]) -> bool:
-    if [predictions.outcome for predictions in ours] != [
-        predictions.outcome for predictions in theirs
-    ]:
-        return False
-    return all(_same_ids(one, two) for one, two in zip(ours, theirs, strict=True))
-
-
-def _same_ids(one: Predictions, two: Predictions) -> bool:
-    ours = one.people
-    theirs = two.people
-    return np.array_equal(ours, theirs) or np.array_equal(np.sort(ours), np.sort(theirs))
+    return len(ours) == len(theirs) and all(
+        one.outcome == two.outcome and np.array_equal(np.sort(one.people), np.sort(two.people))
+        for one, two in zip(ours, theirs, strict=True)
+    )
 
 
 def _one_persons_worth(tested: Sequence[Predictions]) -> float:
@@ -231,7 +194,7 @@ def _is_constant(seeds: Sequence[Seed]) -> bool:
 
 
 def _trained_on(seeds: Sequence[Seed]) -> float:
-    return fmean(seed.score("counts", "train") or 0 for seed in seeds)
+    return fmean(seed.stored(lambda result: result.counts.get("train")) or 0 for seed in seeds)
 
 
 Row = dict[str, str]
@@ -241,17 +204,17 @@ _MACRO_F1 = "Macro-F1 difference"
 _NO_DIFFERENCE = "p, against no difference"
 
 
-def difference_tables(study: StudyResults) -> Iterator[Table]:
+def difference_tables(study: StudyResults, anls: str = ANLS) -> Iterator[Table]:
     """Tabulate each protection's cost, the gaps to the best open model, and Wilcoxon's test."""
     protected = [cell for cell in study.cells if cell.is_protected and cell.is_joint]
     costs = {cell: cost(cell, study.cohort(cell)) for cell in protected}
     if costs:
-        yield _cost_table(study, costs)
-    yield from _best_open_tables(study)
+        yield _cost_table(study, costs, anls)
+    yield from _best_open_tables(study, anls)
     yield from _wilcoxon_tables([found for found in costs.values() if found])
 
 
-def _cost_table(study: StudyResults, costs: dict[Cell, Difference | None]) -> Table:
+def _cost_table(study: StudyResults, costs: dict[Cell, Comparison | None], anls: str) -> Table:
     margin = study.margin
     equivalence = f"p, against a gap of {margin:g} or more"
     headings = ["Run", "Against", "Difference", "95% interval", "p", _NO_DIFFERENCE, equivalence]
@@ -260,14 +223,14 @@ def _cost_table(study: StudyResults, costs: dict[Cell, Difference | None]) -> Ta
     for cell, found in costs.items():
         row = {
             "Run": cell.label,
-            _EPSILON: epsilon_text(cell.epsilon_replace, cell.first["privacy"]),
+            _EPSILON: epsilon_text(cell.epsilon_replace, cell.first.noise),
         }
         if found:
             p = p_value(found.equivalence_p(margin))
             row |= _compared(found) | {"Against": found.other.label, "p": p, equivalence: p}
-            row[_NO_DIFFERENCE] = p_value(found.difference_p())
+            row[_NO_DIFFERENCE] = p_value(found.main.p)
             row["Equivalent"] = _verdict(found, margin)
-            row["95% over seeds"] = span(found.seed_interval())
+            row["95% over seeds"] = span(found.main.seed_interval)
             row[CAVEAT] = "; ".join(found.cost_caveats())
         else:
             row["Against"] = ""
@@ -275,7 +238,7 @@ def _cost_table(study: StudyResults, costs: dict[Cell, Difference | None]) -> Ta
             row[CAVEAT] = why_no_cost(cell, study.cohort(cell))
         rows.append(row)
     note = (
-        f"{_scores_compared(costs)}, less that of the same model and features without the "
+        f"{_scores_compared(costs, anls)}, less that of the same model and features without the "
         "protection. The interval is a paired bootstrap over test people, and takes the models as "
         "trained. No p is corrected for the number of comparisons. The p against no difference "
         "tests that the true difference is zero."
@@ -298,25 +261,23 @@ def _cost_table(study: StudyResults, costs: dict[Cell, Difference | None]) -> Ta
     )
 
 
-def _scores_compared(cells: Iterable[Cell]) -> str:
-    names = {cell.metric_name for cell in cells}
-    if len(names) > 1:
-        return "A run's score (macro-F1 for posts, ANLS for surveys)"
-    return "A run's ANLS" if names == {"ANLS"} else "A run's macro-F1"
+def _scores_compared(cells: Iterable[Cell], anls: str) -> str:
+    metrics = {cell.metric for cell in cells}
+    if len(metrics) > 1:
+        return f"A run's score (macro-F1 for posts, {anls} for surveys)"
+    return f"A run's {anls}" if metrics == {"anls"} else "A run's macro-F1"
 
 
-def _compared(found: Difference) -> Row:
-    row = {
-        "Difference": number(found.mean()),
-        "95% interval": span(found.interval()) if found.is_testable else NOT_TESTABLE,
-    }
-    if found.cell.metric != "macro_f1":
-        row[_MACRO_F1] = with_span(found.mean("macro_f1"), found.interval("macro_f1"))
+def _compared(found: Comparison) -> Row:
+    main, *others = found.differences
+    row = {"Difference": number(main.value), "95% interval": main.interval_text}
+    if others:
+        row[_MACRO_F1] = with_span(others[0].value, others[0].interval)
     return row
 
 
-def _verdict(found: Difference, margin: float) -> str:
-    intervals = list(filter(None, map(found.interval, found.metrics)))
+def _verdict(found: Comparison, margin: float) -> str:
+    intervals = [one.interval for one in found.differences if one.interval]
     if not intervals or found.has_weak_reference:
         return NOT_TESTABLE
     if found.is_equivalent(margin):
@@ -330,7 +291,7 @@ def _cells(rows: list[Row], headings: list[str]) -> list[list[str]]:
     return [[row.get(heading, NOTHING) for heading in headings] for row in rows]
 
 
-def _best_open_tables(study: StudyResults) -> Iterator[Table]:
+def _best_open_tables(study: StudyResults, anls: str) -> Iterator[Table]:
     rows = []
     compared = []
     for cohort in study.cohorts:
@@ -340,7 +301,7 @@ def _best_open_tables(study: StudyResults) -> Iterator[Table]:
                 continue  # Its cost says the same.
             if cell.model == best.model and not cell.trust:
                 continue  # It differs only in training, and gives up nothing for privacy.
-            found = difference(cell, best, cohort)
+            found = compare(cell, best, cohort)
             if found:
                 compared.append(cell)
                 rows.append(_best_open_row(found))
@@ -348,14 +309,14 @@ def _best_open_tables(study: StudyResults) -> Iterator[Table]:
         return
     headings = ["Run", "Best open model", "Difference", "95% interval", _MACRO_F1, CAVEAT]
     note = (
-        f"{_scores_compared(compared)}, less that of the run with no epsilon that is best on "
+        f"{_scores_compared(compared, anls)}, less that of the run with no epsilon that is best on "
         "validation. This is what the choice of a run gives up in all, and not the cost of its "
         "protection. The interval is a paired bootstrap over test people."
     )
     yield Table("best-open", "Beside the best open model", note, headings, _cells(rows, headings))
 
 
-def _best_open_row(found: Difference) -> Row:
+def _best_open_row(found: Comparison) -> Row:
     caveats = list(found.caveats())
     if found.cell.model != found.other.model:
         caveats.insert(0, "another model or other features")
@@ -365,8 +326,8 @@ def _best_open_row(found: Difference) -> Row:
     return row | _compared(found) | {CAVEAT: "; ".join(caveats)}
 
 
-def _wilcoxon_tables(costs: list[Difference]) -> Iterator[Table]:
-    by_strategy: dict[str, dict[str, list[Difference]]] = {}
+def _wilcoxon_tables(costs: list[Comparison]) -> Iterator[Table]:
+    by_strategy: dict[str, dict[str, list[Comparison]]] = {}
     for found in costs:
         cell = found.cell
         if cell.setting == "federated" and not cell.trust and found.is_testable:
@@ -392,8 +353,8 @@ def _wilcoxon_tables(costs: list[Difference]) -> Iterator[Table]:
     )
 
 
-def _wilcoxon_row(name: str, models: Iterable[list[Difference]]) -> list[str]:
-    gaps = [max(own, key=lambda found: found.cell.mean("validation")).mean() for own in models]
+def _wilcoxon_row(name: str, models: Iterable[list[Comparison]]) -> list[str]:
+    gaps = [max(own, key=lambda found: found.cell.validation).main.value for own in models]
     p = p_value(intervals.wilcoxon_p(gaps))
     is_few = np.count_nonzero(gaps) < intervals.LEAST_WILCOXON_PAIRS
     warning = "too few pairs to ever reach significance" if is_few else ""

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from fedmental.runs.stored_result import Scored
 from fedmental.tools.reports.audit_findings import audit_summary, baseline_name
 from fedmental.tools.reports.baselines import best_open, has_same_blocks, non_private_baseline
 from fedmental.tools.reports.cells import Cell, Cohort, StudyResults
 from fedmental.tools.reports.comparison import with_replaced
-from fedmental.tools.reports.differences import Difference, cost, why_no_cost
-from fedmental.tools.reports.formatting import NOT_TESTABLE, has_spread, span
+from fedmental.tools.reports.differences import Comparison, cost, why_no_cost
+from fedmental.tools.reports.formatting import ANLS, NOT_TESTABLE, has_spread, span
+from fedmental.tools.reports.paired import Difference
 from fedmental.tools.reports.screening import screening
 
 TRUSTS = {
@@ -27,18 +29,18 @@ Finding = tuple[str, list[str]]
 """A sentence, and those that stand under it."""
 
 
-def findings(study: StudyResults) -> Iterator[Finding]:
+def findings(study: StudyResults, anls: str = ANLS) -> Iterator[Finding]:
     """Say what the runs found, in a sentence for each kind of training.
 
     Among runs of one kind, the best on validation is described, and one that has a non-private
-    baseline is preferred.
+    baseline is preferred. `anls` is what to call a survey's main score.
     """
     for cohort in study.cohorts:
         sentences = []
         for lead, rivals in _jobs(cohort):
             cell = _best_rival(rivals, cohort)
-            sentences.append(" ".join(_about(lead, cell, study)))
-        yield " ".join(_opening(cohort)), sentences
+            sentences.append(" ".join(_about(lead, cell, study, anls)))
+        yield " ".join(_opening(cohort, anls)), sentences
     audit = study.cells[0].audit if len(study.cells) == 1 else None
     if audit:
         yield "What attacks found:", audit_summary(audit)
@@ -51,18 +53,19 @@ def _best_rival(rivals: Sequence[Cell], cohort: Cohort) -> Cell:
     return max(rivals, key=merit)
 
 
-def _opening(cohort: Cohort) -> Iterator[str]:
-    first = cohort.cells[0]
-    yield f"On {cohort.name}, a constant answer scores {_score(first, 'constant', named=True)}."
+def _opening(cohort: Cohort, anls: str) -> Iterator[str]:
+    constant = _score(cohort.cells[0], anls, "constant")
+    yield f"On {cohort.name}, a constant answer scores {constant}."
     best = best_open(cohort)
     if best and len(cohort.cells) > 1 and not best.is_constant:
-        yield f"The best open model on validation is {best.label}, which scores {_score(best)}."
+        score = _score(best, anls)
+        yield f"The best open model on validation is {best.label}, which scores {score}."
 
 
-def _score(cell: Cell, part: str = "test", named: bool = False) -> str:
+def _score(cell: Cell, anls: str, part: Scored = "test") -> str:
     if cell.metric == "anls":
-        return f"{cell.mean(part):.2f} ANLS and {cell.mean(part, 'macro_f1'):.2f} macro-F1"
-    return f"{cell.mean(part):.2f} (macro-F1)" if named else f"{cell.mean(part):.2f}"
+        return f"{cell.mean(part):.2f} {anls} and {cell.mean(part, 'macro_f1'):.2f} macro-F1"
+    return f"{cell.mean(part):.2f}" + " (macro-F1)" * (part == "constant")
 
 
 def _jobs(cohort: Cohort) -> Iterator[tuple[str, Sequence[Cell]]]:
@@ -90,13 +93,13 @@ def _jobs_among(cells: Sequence[Cell]) -> Iterator[tuple[str, Sequence[Cell]]]:
             alike = [cell for cell in own if (cell.epsilon or 0) == end]
             for text in dict.fromkeys(cell.epsilon_text for cell in alike):  # Secure or simulated.
                 rivals = [cell for cell in alike if cell.epsilon_text == text]
-                epsilon = with_replaced(text, rivals[0].first["privacy"])
+                epsilon = with_replaced(text, rivals[0].first)
                 yield f"At epsilon {epsilon}, with {words}", rivals
 
 
-def _about(lead: str, cell: Cell, study: StudyResults) -> Iterator[str]:
+def _about(lead: str, cell: Cell, study: StudyResults, anls: str) -> Iterator[str]:
     cohort = study.cohort(cell)
-    yield f"{lead}: {_score(cell)} ({cell.label})."
+    yield f"{lead}: {_score(cell, anls)} ({cell.label})."
     if cell.is_constant:
         yield "It gives everyone the same answer."
     else:
@@ -104,7 +107,7 @@ def _about(lead: str, cell: Cell, study: StudyResults) -> Iterator[str]:
     if cell.is_protected and cell.is_joint:
         found = cost(cell, cohort)
         if found:
-            yield from _cost(found, study.margin)
+            yield from _cost(found, study.margin, anls)
         else:
             yield f"Its cost is not measured: {why_no_cost(cell, cohort)}."
     audit = cell.audit
@@ -117,39 +120,36 @@ def _about(lead: str, cell: Cell, study: StudyResults) -> Iterator[str]:
 
 def _found(cell: Cell, cohort: Cohort) -> Iterator[str]:
     if len(cell.targets) == 1 and cell.predictions[0].at_risk:
-        shares = screening(cell, cell.targets[0], cohort)
-        if shares.sensitivity and shares.specificity:
+        sensitivity, specificity, _ = screening(cell, cell.targets[0], cohort)
+        if sensitivity and specificity:
             yield (
-                f"It flags {shares.sensitivity.value:.0%} of those at risk, and "
-                f"{1 - shares.specificity.value:.0%} of the others."
+                f"It flags {sensitivity['value']:.0%} of those at risk, and "
+                f"{1 - specificity['value']:.0%} of the others."
             )
     if cohort.is_near_chance(cell):
         yield "Its answers are not clearly better than chance."
 
 
-def _cost(found: Difference, margin: float) -> Iterator[str]:
+def _cost(found: Comparison, margin: float, anls: str) -> Iterator[str]:
     which = "same" if has_same_blocks(found.cell, found.other) else "nearest"
     baseline = f"{found.other.label}, the {which} model without the protection"
     caveats = "; ".join(found.cost_caveats())
     if not found.is_testable or found.has_weak_reference:
         yield f"Its cost is {NOT_TESTABLE}: {caveats}."
         return
-    gap = _gap(found, found.cell.metric)
+    gap = _gap(found.main)
     if found.cell.metric == "anls":
-        gap += f" in ANLS and {_gap(found, 'macro_f1')} in macro-F1"
+        gap += f" in {anls} and {_gap(found.differences[1])} in macro-F1"
     verdict = ""
     if found.is_equivalent(margin):
         verdict = f": equivalent within {margin:g}"
-    elif found.interval() and not any(map(found.is_clear, found.metrics)):
+    elif found.main.interval and not any(one.is_clear for one in found.differences):
         verdict = ": neither a difference nor equivalence is shown"
     yield f"Against {baseline}, the difference is {gap}{verdict}."
     if caveats:
         yield f"Note: {caveats}."
 
 
-def _gap(found: Difference, metric: str) -> str:
-    gap = f"{found.mean(metric):+z.3f}"
-    interval = found.interval(metric)
-    if interval and has_spread(interval):
-        return f"{gap} (95% interval {span(interval)})"
-    return gap
+def _gap(found: Difference) -> str:
+    is_shown = found.interval and has_spread(found.interval)
+    return f"{found.value:+z.3f}" + (f" (95% interval {span(found.interval)})" if is_shown else "")

@@ -1,13 +1,13 @@
 """Numbers as the report's tables show them."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from statistics import fmean
-from typing import Any
 
 from fedmental.metrics.withholding import FEWEST_SCORED
 from fedmental.tools.reports.intervals import Interval
 
+ANLS = "ANLS"
 NOTHING = "n/a"
 NOT_TESTABLE = "not testable"
 WITHHELD = "withheld"
@@ -26,24 +26,26 @@ def number(value: float | None, form: str = ".3f") -> str:
     return NOTHING if value is None else format(value, f"z{form}")  # Never "-0.000".
 
 
-def is_simulated(privacy: Mapping[str, Any] | None) -> bool:
-    """Whether a privacy record, an audit or a total is of seeded noise, which protects nobody."""
-    return privacy is not None and privacy.get("noise") == "seeded"
+def epsilon_text(value: float | None, noise: str | None, form: str = ".3g") -> str:
+    """Format an epsilon, as "1 (simulated)" if its noise is seeded, which protects nobody."""
+    return number(value, form) + SIMULATED * (value is not None and noise == "seeded")
 
 
-def epsilon_text(value: float | None, privacy: Mapping[str, Any] | None, form: str = ".3g") -> str:
-    """Format an epsilon of this privacy record, as "1 (simulated)" if its noise is seeded."""
-    return number(value, form) + SIMULATED * (value is not None and is_simulated(privacy))
-
-
-def epsilon_label(label: str, privacy: Mapping[str, Any] | None) -> str:
+def epsilon_label(label: str, noise: str | None) -> str:
     """Do the same for an epsilon in a run's label, which a sweep puts there."""
-    return _IN_LABEL.sub(rf"\g<0>{SIMULATED}", label) if is_simulated(privacy) else label
+    return _IN_LABEL.sub(rf"\g<0>{SIMULATED}", label) if noise == "seeded" else label
 
 
-def mean(values: Collection[float]) -> str:
-    """Format the mean of some values, or "n/a" if there are none."""
-    return number(fmean(values) if values else None)
+def mean(values: Iterable[float | None]) -> str:
+    """Format the mean of the values that are known, or "n/a" if none is."""
+    known = [value for value in values if value is not None]
+    return number(fmean(known) if known else None)
+
+
+def mean_count(counts: Iterable[float | None]) -> str:
+    """Do the same for counts of people, whose mean need not be whole."""
+    known = [count for count in counts if count is not None]
+    return f"{fmean(known):,.1f}".removesuffix(".0") if known else NOTHING
 
 
 def has_spread(interval: Interval) -> bool:
@@ -65,6 +67,11 @@ def with_span(value: float | None, interval: Interval | None) -> str:
     if value is None or interval is None:
         return number(value)
     return f"{number(value)} ({span(interval)})"
+
+
+def estimate_text(estimate: Mapping[str, float]) -> str:
+    """Format a `value` with its interval, from `low` to `high`."""
+    return with_span(estimate["value"], (estimate["low"], estimate["high"]))
 
 
 def p_value(p: float | None) -> str:

@@ -1,101 +1,21 @@
 """What a site gains by joining: its score less its score alone, on the people whom both tested."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import fmean, harmonic_mean, median
+from statistics import median
 
 import numpy as np
 
-from fedmental.metrics.decision import Array
 from fedmental.metrics.predictions import Predictions, Target
 from fedmental.metrics.withholding import FEWEST_SCORED
-from fedmental.tools.reports.bootstrap import Bootstrap, Draws, known_mean, percentile_interval
+from fedmental.tools.reports.bootstrap import Bootstrap, Draws, mean_draws
 from fedmental.tools.reports.cells import Cell
-from fedmental.tools.reports.formatting import NOT_TESTABLE, WITHHELD, has_spread
-from fedmental.tools.reports.intervals import Interval
+from fedmental.tools.reports.paired import Difference, paired
 from fedmental.tools.reports.predictions import count_people
 from fedmental.tools.reports.seeds import Seed, scores_of
 
 METRICS = {"auroc": "AUROC", "macro_f1": "macro-F1"}
-GAINS = "gains"
-LOSES = "loses"
-UNCLEAR = "unclear"
-TOO_FEW = "too few people"
-LEAST_CASES = 10
-"""Resampling a handful of cases gives an interval that is far too narrow."""
-
-
-@dataclass(frozen=True)
-class Gain:
-    """The score after joining less the score alone, at one site or as a mean over several.
-
-    `gaps` has the difference in each resample, and `by_seed` at each seed. `cases` is the size of
-    the rarer class, or its effective size in a mean.
-    """
-
-    metric: str
-    people: int
-    cases: float
-    alone: float
-    joined: float
-    by_seed: dict[int, float]
-    gaps: Array
-    is_testable: bool = True
-
-    @property
-    def difference(self) -> float:
-        """The score after joining, less the score alone."""
-        return self.joined - self.alone
-
-    @cached_property
-    def interval(self) -> Interval | None:
-        """The paired bootstrap's 95% interval, or None if the gain cannot be tested."""
-        return percentile_interval(self.gaps) if self.is_testable else None
-
-    @property
-    def verdict(self) -> str:
-        """Whether the site gains or loses, or else why that cannot be told."""
-        if not self.is_testable:
-            return NOT_TESTABLE
-        if self.cases < LEAST_CASES:
-            return TOO_FEW
-        if self.interval is None:
-            return UNCLEAR
-        low, high = self.interval
-        if low <= 0 <= high or not has_spread(self.interval):
-            return UNCLEAR
-        return GAINS if low > 0 else LOSES
-
-    @property
-    def seeds_disagree(self) -> bool:
-        """Whether the verdict is clear, though some seeds have the opposite sign."""
-        differences = self.by_seed.values()
-        return self.verdict in (GAINS, LOSES) and min(differences) < 0 < max(differences)
-
-
-def verdict_of(gain: Gain | None) -> str:
-    """Return a gain's verdict, or "withheld" for None."""
-    return gain.verdict if gain else WITHHELD
-
-
-def mean_gain(gains: Sequence[Gain]) -> Gain:
-    """Average gains in the same score, with an equal weight for each site."""
-    seeds = {seed for gain in gains for seed in gain.by_seed}
-    by_seed = {
-        seed: fmean(gain.by_seed[seed] for gain in gains if seed in gain.by_seed) for seed in seeds
-    }
-    return Gain(
-        metric=gains[0].metric,
-        people=sum(gain.people for gain in gains),
-        # Each site's variance goes as one over its cases, so the small ones count for most.
-        cases=len(gains) * harmonic_mean([gain.cases for gain in gains]),
-        alone=fmean(gain.alone for gain in gains),
-        joined=fmean(gain.joined for gain in gains),
-        by_seed=by_seed,
-        gaps=known_mean([gain.gaps for gain in gains]),
-        is_testable=all(gain.is_testable for gain in gains),
-    )
 
 
 @dataclass(eq=False)
@@ -129,7 +49,7 @@ class Baseline:
         self._is_ranked = is_ranked
         self._whole_sites: dict[tuple[Seed, str], _Tested] = {}
 
-    def gain(self, joined: Cell, site: str) -> Gain | None:
+    def gain(self, joined: Cell, site: str) -> Difference | None:
         """Return what a site gains by joining, or None if it is withheld."""
         is_withheld = any(site in cell.withheld["site"] for cell in (joined, self.cell))
         pairs = {} if is_withheld else self._pairs(joined, site)
@@ -140,21 +60,14 @@ class Baseline:
         if self._is_ranked and ranked:
             metric = "auroc"
             pairs = ranked
-        ours = [pair[0] for pair in pairs.values()]
-        theirs = [pair[1] for pair in pairs.values()]
-        is_constant = any(all(one.is_constant for one in side) for side in (ours, theirs))
-        return Gain(
-            metric=metric,
-            people=count_people(predictions for one in ours for predictions in one.predictions),
-            cases=_cases([one.predictions for one in ours]),
-            alone=fmean(one.scores[metric] for one in theirs),
-            joined=fmean(one.scores[metric] for one in ours),
-            by_seed={
-                seed: one.scores[metric] - two.scores[metric] for seed, (one, two) in pairs.items()
-            },
-            gaps=known_mean([one.draws[metric] - two.draws[metric] for one, two in pairs.values()]),
-            is_testable=metric == "auroc" or not is_constant,
-        )
+        sides = list(zip(*pairs.values(), strict=True))
+        is_constant = any(all(one.is_constant for one in side) for side in sides)
+        scores = {at: (one.scores[metric], two.scores[metric]) for at, (one, two) in pairs.items()}
+        draws = [mean_draws([one.draws for one in side]) for side in sides]
+        found = paired(metric, scores, draws, is_testable=metric == "auroc" or not is_constant)
+        tested = [one.predictions for one in sides[0]]
+        people = count_people(predictions for own in tested for predictions in own)
+        return replace(found, people=people, cases=_cases(tested))
 
     def _pairs(self, joined: Cell, site: str) -> dict[int, tuple[_Tested, _Tested]]:
         """By seed, the joined run's answers and those from training alone."""

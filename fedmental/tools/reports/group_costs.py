@@ -7,11 +7,11 @@ import numpy as np
 from fedmental.metrics.groups import FEWEST_IN_A_CLASS, FEWEST_IN_A_GROUP
 from fedmental.metrics.predictions import Predictions, concatenate, split_by, where
 from fedmental.metrics.withholding import withheld, withheld_in_all
-from fedmental.tools.reports.bootstrap import percentile_interval
 from fedmental.tools.reports.cells import StudyResults
-from fedmental.tools.reports.differences import Difference, cost
+from fedmental.tools.reports.differences import Comparison, cost
 from fedmental.tools.reports.files import Table
-from fedmental.tools.reports.formatting import NOTHING, WITHHELD, span
+from fedmental.tools.reports.formatting import NOTHING, WITHHELD
+from fedmental.tools.reports.paired import paired
 from fedmental.tools.reports.predictions import count_people
 from fedmental.tools.reports.seeds import Seed, scores_of
 
@@ -61,7 +61,7 @@ def group_cost_tables(study: StudyResults) -> Iterator[Table]:
     yield Table("group-costs", "The cost of privacy by subgroup", note, headings, rows, grouped=1)
 
 
-def _rows(found: Difference) -> Iterator[list[str]]:
+def _rows(found: Comparison) -> Iterator[list[str]]:
     ours, theirs = _tested(found.ours), _tested(found.theirs)
     if not (ours and theirs and all("group" in one.columns for one in ours)):
         return
@@ -86,12 +86,12 @@ def _tested(seeds: list[Seed]) -> list[Predictions]:
     return concatenate(one for seed in seeds for one in seed.predictions)
 
 
-def _changes(pair: tuple[list[Predictions], list[Predictions]], found: Difference) -> Iterator[str]:
+def _changes(pair: tuple[list[Predictions], list[Predictions]], found: Comparison) -> Iterator[str]:
     ours, theirs = map(scores_of, pair)
-    our_draws, their_draws = map(found.cohort.bootstrap.draws, pair)
+    draws = list(map(found.cohort.bootstrap.draws, pair))
     for metric in _METRICS:
-        if all(metric in one for one in (ours, theirs, our_draws, their_draws)):
-            yield f"{ours[metric] - theirs[metric]:+z.3f}"
-            yield span(percentile_interval(our_draws[metric] - their_draws[metric]))
+        if metric in ours.keys() & theirs.keys() and all(metric in one for one in draws):
+            change = paired(metric, {0: (ours[metric], theirs[metric])}, draws)  # Seeds are pooled.
+            yield from (f"{change.value:+z.3f}", change.interval_text)
         else:
             yield from (NOTHING, NOTHING)

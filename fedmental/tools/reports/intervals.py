@@ -1,7 +1,6 @@
 """Intervals and tests, from SciPy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -42,22 +41,8 @@ def wilcoxon_p(differences: Sequence[float]) -> float:
     return float(stats.wilcoxon(differences).pvalue) if any(differences) else 1.0
 
 
-@dataclass(frozen=True)
-class Calibration:
-    """The expected calibration error, with each filled bin's mean probability and true share."""
-
-    confidence: list[float]
-    accuracy: list[float]
-    error: float
-
-
-def binned_calibration(claimed: Any, happened: Any) -> Calibration:
+def binned_error(claimed: Any, happened: Any) -> float:
     """Compute the expected calibration error in ten equal bins (Guo et al. 2017, section 2)."""
     bins = np.searchsorted(np.linspace(0, 1, _BINS + 1)[1:-1], claimed)
-    counts = np.bincount(bins)
-    filled = counts > 0
-    expected = np.bincount(bins, claimed)[filled]
-    observed = np.bincount(bins, happened)[filled]
-    error = float(np.abs(expected - observed).sum() / len(claimed))
-    sizes = counts[filled]
-    return Calibration((expected / sizes).tolist(), (observed / sizes).tolist(), error)
+    gaps = np.bincount(bins, claimed) - np.bincount(bins, happened)
+    return float(np.abs(gaps).sum() / len(claimed))

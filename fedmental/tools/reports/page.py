@@ -18,12 +18,11 @@ from fedmental.tools.reports.collaboration_section import (
     joining_tables,
     not_compared,
 )
-from fedmental.tools.reports.comparison import trust_of
 from fedmental.tools.reports.curves import curve_charts
 from fedmental.tools.reports.differences import difference_tables
 from fedmental.tools.reports.files import Chart, Table, export
 from fedmental.tools.reports.findings import TRUSTS, findings
-from fedmental.tools.reports.formatting import is_simulated
+from fedmental.tools.reports.formatting import ANLS
 from fedmental.tools.reports.group_costs import group_cost_tables
 from fedmental.tools.reports.opening import overview, summary
 from fedmental.tools.reports.participant_flow import flow_tables
@@ -34,7 +33,7 @@ from fedmental.tools.reports.score_tables import (
     tuning_tables,
 )
 from fedmental.tools.reports.screening import confusion_tables, screening_tables
-from fedmental.tools.reports.terms import Glossary, anls_adds_nothing, as_accuracy, without_anls
+from fedmental.tools.reports.terms import Glossary, anls_name
 
 FILES = "report-files"
 
@@ -49,20 +48,20 @@ def report(folder: PathLike) -> Path:
     joinings = find_joinings(study)
     # Each run that leaves a site out has other test people, and would get a report of its own.
     rest = study.without([cell for one in joinings for cell in one.compared if cell.left_out])
+    anls = anls_name(study)
     with matplotlib.rc_context(plot_style.STYLE):
         opening: list[Table | Chart] = [*forest_plots(joinings), *joining_tables(joinings)]
-        parts = _parts(rest, list(site_tables(study)))
+        parts = _parts(rest, list(site_tables(study)), anls)
         notes = caveats.exported_caveats(study, missing)
         if not any(isinstance(part, Chart) for part in opening):
             opening.insert(0, overview(rest))
         images = export([*opening, *parts], Path(folder, FILES), notes)
     shown = [*opening[1:], *(part for part in parts if isinstance(part, Chart) or part.is_shown)]
-    found = list(findings(rest))
-    if anls_adds_nothing(study):
-        shown = without_anls(shown)
-        found = [(as_accuracy(lead), list(map(as_accuracy, own))) for lead, own in found]
-    results = [run.result for cell in study.cells for run in cell.runs]
-    privacies = [result["privacy"] for result in results]
+    if anls != ANLS:  # The files keep ANLS, so that a script finds the same columns in every study.
+        worded = [*score_tables(rest, anls), *site_tables(study, anls)]
+        worded += [*difference_tables(rest, anls), *part_tables(rest, anls)]
+        for_page: dict[str, Table | Chart] = {table.name: table for table in worded}
+        shown = [for_page.get(part.name, part) for part in shown]
     templates = Environment(
         loader=PackageLoader("fedmental.tools.reports", "."),
         autoescape=True,
@@ -77,34 +76,32 @@ def report(folder: PathLike) -> Path:
         summary=summary(rest),
         chart=opening[0],
         glossary=Glossary(),
-        findings=found,
+        findings=list(findings(rest, anls)),
         fold_notes=list(caveats.fold_notes(study)),
         caveats=caveats.privacy_caveats(study),
         warnings=caveats.data_warnings(study),
         parts=shown,
         images=images,
-        ledgers=[
-            one | {"trust": trust_of(one)} for one in privacies if one and not is_simulated(one)
-        ],
-        is_simulated=any(map(is_simulated, privacies)),
+        ledgers=[one.privacy for one in study.results if one.noise not in (None, "seeded")],
+        is_simulated=any(one.noise == "seeded" for one in study.results),
         is_open=any(not cell.trust for cell in study.cells),
         settings={cell.setting for cell in study.cells},
         site_models={cell.site_model for cell in study.cells},
         trusts=TRUSTS,
         commands=_commands(study, folder),
-        versions=results[0].get("versions", {}),
+        versions=study.results[0].versions,
     )
     path = Path(folder, "report.html")
     write_files({path: page.encode()})
     return path
 
 
-def _parts(study: StudyResults, by_site: list[Table]) -> list[Table | Chart]:
+def _parts(study: StudyResults, by_site: list[Table], anls: str) -> list[Table | Chart]:
     return [
         *charts.trade_off(study),
         *score_tables(study),
         *by_site,
-        *charts.heat_maps(study),
+        *charts.heat_maps(study, anls),
         *difference_tables(study),
         *flow_tables(study),
         *screening_tables(study),

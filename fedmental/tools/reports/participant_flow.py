@@ -1,13 +1,13 @@
 """Participant flow: who was left out, and how many of each class trained, validated and tested."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from fedmental.metrics.predictions import concatenate
 from fedmental.runs.folder import LABEL
 from fedmental.tools.reports.cells import Cell, StudyResults
+from fedmental.tools.reports.comparison import grouped
 from fedmental.tools.reports.files import Table
 from fedmental.tools.reports.formatting import NOTHING, WITHHELD
 
@@ -25,7 +25,7 @@ def flow_tables(study: StudyResults) -> Iterator[Table]:
     note = "Each run's people, by class. Where runs differ, the least and the most."
     if any(cell.metric == "anls" for cell in study.cells):
         note += " A survey's sample is one person's answer to one outcome."
-    if any("class_counts" not in cell.first for cell in study.cells):
+    if any(cell.first.class_counts is None for cell in study.cells):
         note += " A gap is a count that the run did not store."
     is_repeated = any(len(cell.runs) > 1 for cell in study.cells)
     yield Table(
@@ -45,21 +45,20 @@ def flow_tables(study: StudyResults) -> Iterator[Table]:
 
 def _alike(study: StudyResults) -> Iterator[tuple[str, list[Cell]]]:
     """Cells that share their people, under the data's name; with a run's, where names repeat."""
-    groups: dict[Any, list[Cell]] = {}
-    for cell in study.cells:
-        key = (cell.data, cell.config["data"].get("train_samples"))
-        groups.setdefault(key, []).append(cell)
-    names = [study.cohort(cells[0]).name for cells in groups.values()]
-    for name, cells in zip(names, groups.values(), strict=True):
+    groups = grouped(
+        study.cells, lambda cell: (cell.data, cell.config["data"].get("train_samples"))
+    )
+    names = [study.cohort(cells[0]).name for cells in groups]
+    for name, cells in zip(names, groups, strict=True):
         yield name if names.count(name) == 1 else f"{name}, as in {cells[0].label}", cells
 
 
 def _flow_rows(cells: Sequence[Cell]) -> Iterator[list[str]]:
-    results = [run.result for cell in cells for run in cell.runs]
+    results = [run.record for cell in cells for run in cell.runs]
     # Cells share their people at a seed and fold, so one stands for all.
     seeds = {(at, frozenset(seed.folds)): seed for cell in cells for at, seed in cell.seeds.items()}
     tested = concatenate(predictions for seed in seeds.values() for predictions in seed.predictions)
-    totals = [_range([result["counts"].get(side) for result in results]) for side in _SIDES]
+    totals = [_range([result.counts.get(side) for result in results]) for side in _SIDES]
     ever = sum(predictions.count_people() for predictions in tested)
     who = "all samples" if cells[0].metric == "anls" else "everybody"
     yield ["", who, *totals, f"{ever:,}" if tested else NOTHING]
@@ -77,12 +76,12 @@ def _flow_rows(cells: Sequence[Cell]) -> Iterator[list[str]]:
 def _class_counts(cells: Sequence[Cell], outcome: str, side: str, name: str) -> str:
     counts = []
     for cell in cells:
-        mechanism = (cell.first["privacy"] or {}).get("mechanism")
+        mechanism = cell.first.privacy and cell.first.privacy.mechanism
         if side == "train" and outcome and cell.trust and mechanism != "dp-sgd":
             continue  # Its training answers are randomised or synthetic, and so are their counts.
-        for run in cell.runs:
-            stored = (run.result.get("class_counts") or {}).get(outcome or LABEL) or {}
-            counts.append((stored.get(side) or {}).get(name))
+        counts += [
+            run.record.people_by_class(outcome or LABEL, side).get(name) for run in cell.runs
+        ]
     if side == "test" and not any(counts):
         for cell in cells:
             own = [
@@ -97,12 +96,12 @@ def _class_counts(cells: Sequence[Cell], outcome: str, side: str, name: str) -> 
 
 
 def _left_out_rows(cells: Sequence[Cell]) -> Iterator[list[str]]:
-    dropped = [run.result["data"].get("dropped", {}) for cell in cells for run in cell.runs]
+    dropped = [run.record.data.dropped for cell in cells for run in cell.runs]
     for cause in dict.fromkeys(cause for own in dropped for cause in own):
         yield [cause, _range([own.get(cause, 0) for own in dropped])]
 
 
-def _range(counts: Sequence[int | None]) -> str:
+def _range(counts: Sequence[float | None]) -> str:
     known = [count for count in counts if count is not None]
     if not known:
         return NOTHING

@@ -44,10 +44,8 @@ def read_predictions(run: FinishedRun) -> list[Predictions]:
             return []
         if "outcome" in columns:
             return _by_outcome(columns, run)
-        classes = run.result.get("classes") or _classes_met(columns)
-        return [
-            _filled(Predictions("", tuple(classes), tuple(run.result.get("at_risk", ()))), columns)
-        ]
+        classes = run.record.classes or _classes_met(columns)
+        return [_filled(Predictions("", tuple(classes), tuple(run.record.at_risk)), columns)]
     except (OSError, ValueError, KeyError, csv.Error) as error:
         raise InputError(f"{path}: missing or damaged. Restore it.") from error
 
@@ -81,14 +79,13 @@ def _is_number(name: str) -> bool:
 
 
 def _by_outcome(columns: Columns, run: FinishedRun) -> list[Predictions]:
-    class_counts = run.result.get("class_counts") or {}
     shared = _shared_outcomes(run.folder) if len(set(columns["source"])) > 1 else {}
     names = columns["source"] + "/" + columns["outcome"]
     found = []
     for name in sorted(set(names)):
         rows = names == name
         own = {column: values[rows] for column, values in columns.items()}
-        listed = list(class_counts.get(name, {}).get("test") or ())
+        listed = list(run.record.people_by_class(name, "test"))
         classes = listed or _classes_met(own)
         at_risk = _at_risk(classes, is_ordered=bool(listed))
         outcome = shared.get(name, Predictions(name, tuple(classes), tuple(at_risk)))

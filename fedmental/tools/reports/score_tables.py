@@ -2,44 +2,49 @@
 
 from collections.abc import Iterator, Sequence
 from statistics import fmean, stdev
-from typing import Any
 
-from fedmental.metrics.predictions import Predictions, where
+from fedmental.metrics.predictions import concatenate
+from fedmental.runs.stored_result import Grouping, Scored
 from fedmental.tools.reports import intervals
 from fedmental.tools.reports.bootstrap import percentile_interval
 from fedmental.tools.reports.cells import Cell, StudyResults
 from fedmental.tools.reports.collaboration import way_name
-from fedmental.tools.reports.comparison import BASELINES, TASKS
+from fedmental.tools.reports.comparison import BASELINES, TASKS, grouped
 from fedmental.tools.reports.files import Table
 from fedmental.tools.reports.formatting import (
+    ANLS,
     NOT_TESTABLE,
     NOTHING,
     WITHHELD,
     WITHHELD_NOTE,
     mean,
+    mean_count,
     number,
     span,
 )
 from fedmental.tools.reports.group_costs import GROUPS_NOTE, shown_groups
 from fedmental.tools.reports.predictions import as_read, count_people
-from fedmental.tools.reports.seeds import Seed, scores_of
+from fedmental.tools.reports.seeds import scores_of
 
 
-def score_tables(study: StudyResults) -> Iterator[Table]:
-    """Tabulate each setting's test scores and intervals, above its test set's baselines."""
+def score_tables(study: StudyResults, anls: str = ANLS) -> Iterator[Table]:
+    """Tabulate each setting's test scores and intervals, above its test set's baselines.
+
+    Here and in the other tables, `anls` is what to call a survey's main score.
+    """
     for task, (tested, names) in TASKS.items():
-        cells = [cell for cell in study.cells if cell.first.get("task", "posts") == task]
+        cells = [cell for cell in study.cells if cell.first.task == task]
         if not cells:
             continue
-        groups: dict[str, list[Cell]] = {}
-        for cell in cells:
-            groups.setdefault(repr((cell.data, cell.scores("constant"))), []).append(cell)
+        if "anls" in names and anls != ANLS:
+            names = {name: own for name, own in names.items() if name != "accuracy"}
+            names["anls"] = "Accuracy"
         rows: list[list[str]] = []
         baselines = set()
-        for group in groups.values():
+        for group in grouped(cells, lambda cell: (cell.data, cell.scores("constant"))):
             rows += [_model_row(cell, study, list(names)) for cell in group]
             for part, label in BASELINES.items():
-                if part in group[0].first:
+                if group[0].first.scores(part):
                     baselines.add(len(rows))
                     rows.append([label, *_scores(group[0], part, list(names), ""), ""])
         first, *others = names.values()
@@ -52,7 +57,7 @@ def score_tables(study: StudyResults) -> Iterator[Table]:
         yield Table(
             f"scores-{task}",
             f"Scores on {tested}",
-            _note(has_seeds, task),
+            _note(has_seeds, first),
             headings,
             rows,
             baselines,
@@ -60,7 +65,7 @@ def score_tables(study: StudyResults) -> Iterator[Table]:
         )
 
 
-def _note(has_seeds: bool, task: str) -> str:
+def _note(has_seeds: bool, main: str) -> str:
     sentences = []
     if has_seeds:
         sentences.append(
@@ -68,8 +73,8 @@ def _note(has_seeds: bool, task: str) -> str:
             "people, so it is too narrow for new data."
         )
     sentences.append("An interval over people is a bootstrap, which takes the models as trained.")
-    if task == "surveys":
-        sentences.append("ANLS and accuracy favour the commonest answer, so read macro-F1 too.")
+    if favour := {ANLS: "ANLS and accuracy favour", "Accuracy": "Accuracy favours"}.get(main):
+        sentences.append(f"{favour} the commonest answer, so read macro-F1 too.")
     sentences.append("Runs stand above the constant answer on their test set.")
     return " ".join(sentences)
 
@@ -91,7 +96,7 @@ def marked_label(cell: Cell) -> str:
     return f"{cell.label} ({'; '.join(marks)})" if marks else cell.label
 
 
-def _scores(cell: Cell, part: str, metrics: list[str], over_people: str) -> list[str]:
+def _scores(cell: Cell, part: Scored, metrics: list[str], over_people: str) -> list[str]:
     scores = list(cell.scores(part).values())
     spread = f" ± {stdev(scores):.3f}" if len(scores) > 1 else ""
     over_seeds = span(intervals.mean_interval(scores, intervals.SCORE_REACH))
@@ -120,33 +125,48 @@ def tuning_tables(study: StudyResults) -> Iterator[Table]:
     yield Table("tuning", "Settings tried", note, ["Run", "Validation score", "Choice"], rows)
 
 
-_PARTS = ("test_sets", "by_source", "by_outcome")
+Column = tuple[Scored, str]
+"""Whose score a column shows, and which."""
 
 
-def part_tables(study: StudyResults) -> Iterator[Table]:
+def _means_by(cell: Cell, grouping: Grouping, columns: Sequence[Column]) -> dict[str, list[str]]:
+    """Return these scores, as means over seeds, for each part that a grouping has."""
+    each = {
+        of: [seed.scores_by(grouping, of) for seed in cell.seeds.values()] for of in dict(columns)
+    }
+    return {
+        name: [
+            mean(own.get(as_read(name), {}).get(metric) for own in each[of])
+            for of, metric in columns
+        ]
+        for name in dict.fromkeys(name for run in cell.runs for name in run.record.parts(grouping))
+    }
+
+
+def part_tables(study: StudyResults, anls: str = ANLS) -> Iterator[Table]:
     """Tabulate scores by source and outcome, by the file's own labels, and by subgroup."""
-    yield from _by_source_and_outcome(study)
+    which = f"The score is {anls} for surveys and macro-F1 for posts. "
+    yield from _by_source_and_outcome(study, which)
     yield from _by_label(study)
-    yield from _by_group(study)
+    yield from _by_group(study, which)
 
 
-def _names(cell: Cell, key: str) -> list[str]:
-    return list(dict.fromkeys(name for run in cell.runs for name in run.result.get(key) or ()))
-
-
-def _by_source_and_outcome(study: StudyResults) -> Iterator[Table]:
+def _by_source_and_outcome(study: StudyResults, which: str) -> Iterator[Table]:
     rows = []
     has_anls = False
     for cell in study.cells:
-        for key in _PARTS:
-            names = _names(cell, key)
-            if len(names) > 1:
+        baseline: Scored = "constant" if cell.metric == "anls" else "source_only"
+        columns: list[Column] = [("test", cell.metric), ("test", "accuracy")]
+        columns += [(baseline, cell.metric), ("test", "macro_f1"), (baseline, "macro_f1")]
+        for grouping in ("test_set", "source", "outcome"):
+            means = _means_by(cell, grouping, columns)
+            for name, own in means.items() if len(means) > 1 else ():
                 has_anls |= cell.metric == "anls"
-                rows += [_part_row(cell, key, name) for name in names]
+                shown = [WITHHELD] * len(own) if _is_withheld(cell, grouping, name) else own
+                rows.append([cell.label, name, *shown])
     if not rows:
         return
-    score = "The score is ANLS for surveys and macro-F1 for posts. " if has_anls else ""
-    note = f"{score}A part's constant answer is the commonest in training for that part."
+    note = f"{which * has_anls}A part's constant answer is the commonest in training for that part."
     if any(WITHHELD in row[2:] for row in rows):
         note += f" {WITHHELD_NOTE}"
     headings = ["Run", "Part", "Score", "Accuracy", "Constant answer's score"]
@@ -155,168 +175,92 @@ def _by_source_and_outcome(study: StudyResults) -> Iterator[Table]:
     yield Table("parts", "By source and outcome", note, headings, rows, csv_only=repeats, grouped=1)
 
 
-def _part_row(cell: Cell, key: str, name: str) -> list[str]:
-    if key == "test_sets":  # Only the run knows who is in them.
-        is_withheld = not all(run.result[key].get(name, {}).get("test") for run in cell.runs)
-    else:
-        is_withheld = as_read(name) in cell.withheld[key.removeprefix("by_")]
-    if is_withheld:
-        return [cell.label, name, *[WITHHELD] * 5]
-    seeds = cell.seeds.values()
-    baseline = "constant" if cell.metric == "anls" else "source_only"
-    ours = [_part_scores(seed, key, name) for seed in seeds]
-    guessed = [_stored_scores(seed, key, name, baseline) for seed in seeds]
-
-    def shown(each: list[dict[str, float]], metric: str) -> str:
-        return mean([scores[metric] for scores in each if metric in scores])
-
-    return [
-        cell.label,
-        name,
-        shown(ours, cell.metric),
-        shown(ours, "accuracy"),
-        shown(guessed, cell.metric),
-        shown(ours, "macro_f1"),
-        shown(guessed, "macro_f1"),
-    ]
-
-
-def _part_scores(seed: Seed, key: str, name: str) -> dict[str, float]:
-    """`predictions.csv` does not say who is in a named test set, so those are means over folds."""
-    if not seed.is_pooled or key == "test_sets":
-        return _stored_scores(seed, key, name, "test")
-    if key == "by_source":
-        return scores_of(where(seed.predictions, "source", name))
-    return scores_of(
-        [predictions for predictions in seed.predictions if predictions.outcome == name]
-    )
-
-
-def _stored_scores(seed: Seed, key: str, name: str, part: str) -> dict[str, float]:
-    def stored(metric: str) -> float | None:
-        return seed.stored(lambda result: (result[key].get(name, {}).get(part) or {}).get(metric))
-
-    found = {metric: stored(metric) for metric in ("anls", "accuracy", "macro_f1")}
-    return {metric: value for metric, value in found.items() if value is not None}
+def _is_withheld(cell: Cell, grouping: Grouping, name: str) -> bool:
+    if grouping != "test_set":
+        return as_read(name) in cell.withheld[grouping]
+    # Only the run knows who is in a named test set.
+    return not all((own := run.record.test_sets.get(name)) and own.test for run in cell.runs)
 
 
 def _by_label(study: StudyResults) -> Iterator[Table]:
-    cells = [cell for cell in study.cells if len(_names(cell, "recall_by_label")) > 2]
-    labels = sorted({label for cell in cells for label in _names(cell, "recall_by_label")})
-    rows = []
-    for cell in cells:
-        recalls = [[_recall(seed, label) for seed in cell.seeds.values()] for label in labels]
-        means = [mean([recall for recall in own if recall is not None]) for own in recalls]
-        rows.append([cell.label, *means, number(cell.mean())])
+    each = {cell: _means_by(cell, "file_label", [("test", "accuracy")]) for cell in study.cells}
+    recalls = {cell: own for cell, own in each.items() if len(own) > 2}
+    labels = sorted(set().union(*recalls.values()))
+    rows = [
+        [cell.label, *(own.get(label, [NOTHING])[0] for label in labels), number(cell.mean())]
+        for cell, own in recalls.items()
+    ]
     if rows:
         note = "The share of test users with each of the file's own labels who got the right class."
         headings = ["Run", *labels, "Macro-F1 on all"]
         yield Table("recall-by-label", "Recall by label", note, headings, rows)
 
 
-def _recall(seed: Seed, label: str) -> float | None:
-    if not seed.is_pooled:
-        return seed.score("recall_by_label", label)
-    return scores_of(where(seed.predictions, "file_label", label)).get("accuracy")
-
-
-def _by_group(study: StudyResults) -> Iterator[Table]:
-    grouped = [cell for cell in study.cells if _has_groups(cell)]
-    rows = [row for cell in grouped for row in _group_rows(cell, study)]
+def _by_group(study: StudyResults, which: str) -> Iterator[Table]:
+    cells = [
+        cell for cell in study.cells if all("group" in one.columns for one in cell.predictions)
+    ]
+    rows = {cell: list(_group_rows(cell, study)) for cell in cells if cell.predictions}
     if not rows:
         return
-    has_anls = any(cell.metric == "anls" for cell in grouped)
-    score = "The score is ANLS for surveys and macro-F1 for posts. " if has_anls else ""
-    note = f"{score}Test rows of all seeds together, with a bootstrap over people. {GROUPS_NOTE}"
+    has_anls = any(cell.metric == "anls" for cell in rows)
+    note = f"{which * has_anls}Test rows of all seeds together, with a bootstrap over people. "
     headings = ["Run", "Group", "People", "Score", "95% interval"]
     headings += ["Macro-F1", "Macro-F1, 95% interval", "Sensitivity", "Specificity"]
     repeats = set() if has_anls else {"Score", "95% interval"}
-    yield Table("groups", "By subgroup", note, headings, rows, csv_only=repeats, grouped=1)
-
-
-def _has_groups(cell: Cell) -> bool:
-    return bool(cell.predictions) and all(
-        "group" in predictions.columns for predictions in cell.predictions
+    shown = [row for own in rows.values() for row in own]
+    yield Table(
+        "groups", "By subgroup", note + GROUPS_NOTE, headings, shown, csv_only=repeats, grouped=1
     )
 
 
 def _group_rows(cell: Cell, study: StudyResults) -> Iterator[list[str]]:
-    for group, own in shown_groups(cell.all_seeds_predictions()).items():
+    for group, own in shown_groups(concatenate(cell.predictions)).items():
         shown = [WITHHELD, WITHHELD, "", WITHHELD, "", NOTHING, NOTHING]
         if own:
-            shown = [str(count_people(own)), *_group_scores(own, cell, study)]
+            scores = scores_of(own)
+            draws = study.cohort(cell).bootstrap.draws(own, ranked=False)
+            shown = [str(count_people(own))]
+            for metric in (cell.metric, "macro_f1"):
+                interval = span(percentile_interval(draws[metric]))
+                shown += [number(scores[metric]), NOT_TESTABLE if cell.is_constant else interval]
+            shown += [number(scores.get("sensitivity")), number(scores.get("specificity"))]
         yield [cell.label, group or "(none given)", *shown]
 
 
-def _group_scores(own: Sequence[Predictions], cell: Cell, study: StudyResults) -> list[Any]:
-    scores = scores_of(own)
-    draws = study.cohort(cell).bootstrap.draws(own, ranked=False)
-    shown = []
-    for metric in (cell.metric, "macro_f1"):
-        interval = NOT_TESTABLE if cell.is_constant else span(percentile_interval(draws[metric]))
-        shown += [number(scores[metric]), interval]
-    return [*shown, number(scores.get("sensitivity")), number(scores.get("specificity"))]
-
-
-Scores = dict[str, Any]
-
-_HEADINGS = ["Run", "Way", "Site", "Training", "Test", "AUROC"]
-_HEADINGS += ["Macro-F1", "Constant answer's macro-F1", "ANLS", "Constant answer's ANLS", "Lean"]
-
-
-def site_tables(study: StudyResults) -> Iterator[Table]:
+def site_tables(study: StudyResults, anls: str = ANLS) -> Iterator[Table]:
     """Tabulate each setting's scores at each site, beside the constant answer's."""
     cells = [cell for cell in study.cells if cell.has_sites]
-    rows = [_row(cell, site) for cell in cells for site in _sites(cell)]
-    if rows:
-        yield Table("sites", "By site", " ".join(_site_note(cells)), _HEADINGS, rows, grouped=2)
-
-
-def _site_note(cells: Sequence[Cell]) -> Iterator[str]:
-    yield "Training and Test count people, or a survey's samples."
+    rows = [row for cell in cells for row in _site_rows(cell)]
+    if not rows:
+        return
+    headings = ["Run", "Way", "Site", "Training", "Test", "AUROC"]
+    for name in ("macro-F1", anls):
+        headings += [name[0].upper() + name[1:], f"Constant answer's {name}"]
+    note = "Training and Test count people, or a survey's samples."
     if any(len(cell.seeds) > 1 for cell in cells):
-        yield "All are means over seeds."
+        note += " All are means over seeds."
     if any(cell.site_model == "personal" for cell in cells):
-        yield "Lean is how far a site's personal model leans on the joint one, from 0 to 1."
-    yield WITHHELD_NOTE
+        note += " Lean is how far a site's personal model leans on the joint one, from 0 to 1."
+    yield Table("sites", "By site", f"{note} {WITHHELD_NOTE}", [*headings, "Lean"], rows, grouped=2)
 
 
-def _sites(cell: Cell) -> list[str]:
-    """A run that leaves sites out tests nobody at the others."""
-    found = set()
-    for seed in cell.seeds.values():
-        for site, folds in seed.stored_sites.items():
-            if not cell.left_out or any(fold["samples"] for fold in folds):
-                found.add(site)
-    return sorted(found)
-
-
-def _row(cell: Cell, site: str) -> list[str]:
-    seeds = [seed for seed in cell.seeds.values() if site in seed.stored_sites]
-    folds = [fold for seed in seeds for fold in seed.stored_sites[site]]
-    trained = _count([fold.get("train") for fold in folds])
-    tested = _count([sum(fold["samples"] for fold in seed.stored_sites[site]) for seed in seeds])
-    ours = [_test_scores(seed, site) for seed in seeds]
-    constant = [fold.get("constant") for fold in folds]
-    scores = [NOTHING, WITHHELD, NOTHING, NOTHING, NOTHING]
-    if any(ours) and site not in cell.withheld["site"]:
-        scores = [_mean(ours, "auroc")]
-        for metric in ("macro_f1", "anls"):
-            scores += [_mean(ours, metric), _mean(constant, metric)]
-    return [cell.label, way_name(cell), site, trained, tested, *scores, _mean(folds, "lean")]
-
-
-def _test_scores(seed: Seed, site: str) -> Scores | None:
-    if not seed.is_pooled:
-        return seed.stored_sites[site][0]["test"]
-    tested = seed.by_site.get(site, [])
-    return scores_of(tested) if tested else None
-
-
-def _mean(each: Sequence[Scores | None], key: str) -> str:
-    return mean([scores[key] for scores in each if scores and scores.get(key) is not None])
-
-
-def _count(counts: Sequence[int | None]) -> str:
-    known = [count for count in counts if count is not None]
-    return f"{fmean(known):,.1f}".removesuffix(".0") if known else NOTHING
+def _site_rows(cell: Cell) -> Iterator[list[str]]:
+    columns: list[Column] = [("test", name) for name in ("auroc", "macro_f1", "anls")]
+    means = {as_read(site): own for site, own in _means_by(cell, "site", columns).items()}
+    for site, (auroc, *others) in sorted(means.items()):
+        seeds = [
+            seed.stored_sites[site] for seed in cell.seeds.values() if site in seed.stored_sites
+        ]
+        folds = [fold for own in seeds for fold in own]
+        if cell.left_out and not any(fold.samples for fold in folds):
+            continue  # A run that leaves sites out tests nobody at the others.
+        scores = [NOTHING, WITHHELD, NOTHING, NOTHING, NOTHING]
+        if others[0] != NOTHING and not _is_withheld(cell, "site", site):
+            scores = [auroc]
+            for metric, own in zip(("macro_f1", "anls"), others, strict=True):
+                scores += [own, mean(fold.scores("constant").get(metric) for fold in folds)]
+        trained = mean_count(fold.train for fold in folds)
+        tested = mean_count(sum(fold.samples for fold in own) for own in seeds)
+        lean = mean(fold.lean for fold in folds)
+        yield [cell.label, way_name(cell), site, trained, tested, *scores, lean]

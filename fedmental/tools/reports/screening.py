@@ -1,59 +1,31 @@
 """The report's section on who was found and who was missed."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
 
-from fedmental.metrics.decision import Array
-from fedmental.metrics.groups import effective_people, wilson_interval
+from fedmental.metrics.groups import Estimate, share_over_seeds
 from fedmental.metrics.predictions import Predictions, Target, concatenate, pool_shared
 from fedmental.metrics.ranking import curve_areas
 from fedmental.tools.reports.cells import Cell, Cohort, StudyResults
 from fedmental.tools.reports.files import Table
-from fedmental.tools.reports.formatting import NOTHING, with_span
-from fedmental.tools.reports.intervals import Interval, binned_calibration
+from fedmental.tools.reports.formatting import NOTHING, estimate_text, mean_count, with_span
+from fedmental.tools.reports.intervals import binned_error
 from fedmental.tools.reports.score_tables import marked_label
 
 
-@dataclass(frozen=True)
-class Share:
-    """A proportion, as a mean over seeds, with its 95% interval."""
-
-    value: float
-    interval: Interval
-
-
-@dataclass(frozen=True)
-class Screening:
-    """Sensitivity, specificity and precision. Each is None if its denominator has nobody."""
-
-    sensitivity: Share | None
-    specificity: Share | None
-    precision: Share | None
-
-
-def screening(cell: Cell, target: Target, cohort: Cohort) -> Screening:
-    """Compute a setting's sensitivity, specificity and precision for one target."""
+def screening(cell: Cell, target: Target, cohort: Cohort) -> list[Estimate]:
+    """Compute a setting's sensitivity, specificity and precision for one target, in that order."""
     seeds = cell.predictions_on(target)
     people = [cohort.bootstrap.places(predictions) for predictions in seeds]
     is_case = [predictions.is_case(target) for predictions in seeds]
     is_flagged = [predictions.is_flagged(target) for predictions in seeds]
-    return Screening(
-        sensitivity=_share(is_flagged, is_case, people),
-        specificity=_share([~one for one in is_flagged], [~one for one in is_case], people),
-        precision=_share(is_case, is_flagged, people),
-    )
-
-
-def _share(hits: list[Array], among: list[Array], people: list[Array]) -> Share | None:
-    seeds = [at for at, rows in enumerate(among) if rows.any()]
-    if not seeds:
-        return None
-    value = fmean(hits[at][among[at]].mean() for at in seeds)
-    worth = effective_people([people[at][among[at]] for at in seeds])
-    return Share(value, wilson_interval(value, worth))
+    return [
+        share_over_seeds(is_flagged, is_case, people),
+        share_over_seeds([~one for one in is_flagged], [~one for one in is_case], people),
+        share_over_seeds(is_case, is_flagged, people),
+    ]
 
 
 def ranked_seeds(cell: Cell, target: Target) -> list[Predictions]:
@@ -89,10 +61,10 @@ def calibration_error(cell: Cell) -> float | None:
             pairs = [
                 (predictions.risk(one), predictions.is_case(one)) for one in predictions.targets
             ]
-            errors.append(fmean(binned_calibration(*pair).error for pair in pairs))
+            errors.append(fmean(binned_error(*pair) for pair in pairs))
         elif "probability" in columns:  # Only that of the answer was stored.
             is_right = columns["truth"] == columns["prediction"]
-            errors.append(binned_calibration(columns["probability"], is_right).error)
+            errors.append(binned_error(columns["probability"], is_right))
     return fmean(errors) if errors else None
 
 
@@ -119,24 +91,14 @@ def screening_tables(study: StudyResults) -> Iterator[Table]:
 
 def _screening_row(cell: Cell, target: Target, cohort: Cohort) -> list[str]:
     seeds = cell.predictions_on(target)
-    cases = fmean(one.count_people(one.is_case(target)) for one in seeds)
-    found = screening(cell, target, cohort)
+    cases = mean_count(one.count_people(one.is_case(target)) for one in seeds)
     return [
         target.name,
         marked_label(cell),
-        f"{_count(cases)} of {_count(fmean(one.count_people() for one in seeds))}",
-        *map(_shown, (found.sensitivity, found.specificity, found.precision)),
+        f"{cases} of {mean_count(one.count_people() for one in seeds)}",
+        *(estimate_text(one) if one else NOTHING for one in screening(cell, target, cohort)),
         with_span(auroc(cell, target), cohort.interval(cell, target)),
     ]
-
-
-def _shown(share: Share | None) -> str:
-    return with_span(share.value, share.interval) if share else NOTHING
-
-
-def _count(people: float) -> str:
-    """A mean over seeds need not be whole."""
-    return f"{people:,.1f}".removesuffix(".0")
 
 
 def confusion_tables(study: StudyResults) -> Iterator[Table]:
@@ -173,4 +135,4 @@ def _confusion_rows(cell: Cell, predictions: Predictions) -> Iterator[list[str]]
     matrix = predictions.matrix / len(cell.seeds)
     for truth, counts in zip(predictions.classes, matrix, strict=True):
         if counts.any():
-            yield [cell.label, predictions.outcome, truth, *map(_count, counts)]
+            yield [cell.label, predictions.outcome, truth, *(mean_count([one]) for one in counts)]

@@ -6,12 +6,12 @@ from functools import cached_property
 from itertools import repeat
 from math import isclose
 from statistics import fmean
-from typing import Any
 
 from fedmental.metrics.predictions import Predictions, commonest, concatenate, split_by
-from fedmental.metrics.scores import known, score
+from fedmental.metrics.scores import Scores, known, score
 from fedmental.metrics.withholding import withheld_parts
 from fedmental.runs.folder import FinishedRun
+from fedmental.runs.stored_result import Grouping, Part, Result, Scored
 from fedmental.tools.reports.predictions import as_read, read_predictions
 
 
@@ -24,7 +24,7 @@ class Seed:
     @property
     def folds(self) -> set[int | None]:
         """The numbers of its folds, or only None without cross-validation."""
-        return {run.result.get("fold") for run in self.runs}
+        return {run.record.fold for run in self.runs}
 
     @cached_property
     def _predictions_by_run(self) -> list[list[Predictions]]:
@@ -66,13 +66,29 @@ class Seed:
         )
 
     @cached_property
-    def stored_sites(self) -> dict[str, list[dict[str, Any]]]:
+    def stored_sites(self) -> dict[str, list[Part]]:
         """What `result.json` says of each site, in each fold."""
-        found: dict[str, list[dict[str, Any]]] = {}
+        return self._stored_parts("site")
+
+    def _stored_parts(self, grouping: Grouping) -> dict[str, list[Part]]:
+        found: dict[str, list[Part]] = {}
         for run in self.runs:
-            for name, stored in (run.result.get("by_site") or {}).items():
-                found.setdefault(as_read(name), []).append(stored)
+            for name, part in run.record.parts(grouping).items():
+                found.setdefault(as_read(name), []).append(part)
         return found
+
+    def scores_by(self, grouping: Grouping, of: Scored = "test") -> dict[str, dict[str, float]]:
+        """Return the scores of each site, source, outcome, label or named test set.
+
+        The model's are computed from the folds' pooled predictions. `predictions.csv` does not say
+        who is in a named test set, so those are means over the folds, as the baselines' are.
+        """
+        if of != "test" or not self.is_pooled or grouping == "test_set":
+            stored = self._stored_parts(grouping).items()
+            return {name: _mean_scores([one.scores(of) for one in own]) for name, own in stored}
+        if grouping == "outcome":
+            return {one.outcome: scores_of([one]) for one in self.predictions}
+        return {name: scores_of(own) for name, own in split_by(self.predictions, grouping).items()}
 
     @cached_property
     def constant_sites(self) -> set[str]:
@@ -88,8 +104,8 @@ class Seed:
     def _pooled_scores(self) -> dict[str, float]:
         return scores_of(self.predictions)
 
-    def score(self, part: str, metric: str) -> float | None:
-        """Return a number from one part of `result.json`, such as "test" or "validation".
+    def score(self, part: Scored, metric: str) -> float | None:
+        """Return one score of the model, or of a baseline.
 
         Test scores are computed from the predictions where there are folds to pool, or a shared
         outcome, which older runs did not pool. The rest are means over the folds.
@@ -101,11 +117,11 @@ class Seed:
             pairs = zip(self.runs, self._predictions_by_run, strict=True)
             found = [_constant_score(run, tested, metric) for run, tested in pairs]
             return None if None in found else fmean(value or 0.0 for value in found)
-        return self.stored(lambda result: (result.get(part) or {}).get(metric))
+        return self.stored(lambda result: result.scores(part).get(metric))
 
-    def stored(self, pick: Callable[[dict[str, Any]], float | None]) -> float | None:
+    def stored(self, pick: Callable[[Result], float | None]) -> float | None:
         """Pick a number from each `result.json`, and average it over the folds that have it."""
-        found = [pick(run.result) for run in self.runs]
+        found = [pick(run.record) for run in self.runs]
         values = [value for value in found if value is not None]
         return fmean(values) if values else None
 
@@ -113,15 +129,20 @@ class Seed:
         """Return this seed with only these folds."""
         if folds == self.folds:
             return self
-        return Seed([run for run in self.runs if run.result.get("fold") in folds])
+        return Seed([run for run in self.runs if run.record.fold in folds])
 
 
 def _is_constant(run: FinishedRun, tested: Sequence[Predictions]) -> bool:
     if tested:
         return all(predictions.is_constant for predictions in tested)
     # A coordinator has only totals. Those of a constant answer give it away.
-    test = run.result["test"]
-    return all(test[name] == run.result["constant"][name] for name in ("accuracy", "macro_f1"))
+    test, constant = run.record.scores("test"), run.record.scores("constant")
+    return all(test[name] == constant[name] for name in ("accuracy", "macro_f1"))
+
+
+def _mean_scores(folds: Sequence[Scores]) -> dict[str, float]:
+    each = list(map(known, folds))
+    return {name: fmean(one[name] for one in each if name in one) for name in set().union(*each)}
 
 
 def scores_of(tested: Sequence[Predictions]) -> dict[str, float]:
@@ -134,11 +155,14 @@ def _constant_score(run: FinishedRun, tested: Sequence[Predictions], metric: str
 
     Older runs stored a mean over surveys as its macro-F1, so there it is computed again.
     """
-    stored = run.result["constant"].get(metric)
-    parts = {as_read(name): part["constant"] for name, part in run.result["by_outcome"].items()}
-    if metric != "macro_f1" or None in parts.values():  # No older run withheld a part.
+    stored = run.record.scores("constant").get(metric)
+    parts = {
+        as_read(name): known(one.scores("constant")) for name, one in run.record.by_outcome.items()
+    }
+    is_whole = parts and all(own.keys() >= {metric, "accuracy"} for own in parts.values())
+    if metric != "macro_f1" or not is_whole:  # No older run withheld a part.
         return stored
-    if not isclose(stored, fmean(one[metric] for one in parts.values())):
+    if not isclose(stored or 0.0, fmean(one[metric] for one in parts.values())):
         return stored
     guesses = [one.baseline(_guess(run, one, parts[one.outcome]["accuracy"])) for one in tested]
     return score(guesses)[metric]
@@ -149,5 +173,4 @@ def _guess(run: FinishedRun, outcome: Predictions, accuracy: float) -> str:
     tested = outcome.true_counts()
     gaps = {name: abs(count - accuracy * len(outcome)) for name, count in tested.items()}
     fitting = [name for name, gap in gaps.items() if gap < min(gaps.values()) + 0.25]
-    counts = (run.result.get("class_counts") or {}).get(outcome.outcome, {})
-    return commonest(counts.get("train") or {}, fitting)
+    return commonest(run.record.people_by_class(outcome.outcome, "train"), fitting)

@@ -1,11 +1,11 @@
-"""Explain the report's terms where they first appear, and leave out ANLS where it is idle."""
+"""Explain the report's terms where they first appear, and choose a name for ANLS."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
 
+from fedmental.metrics.scores import known
 from fedmental.tools.reports.cells import StudyResults
 from fedmental.tools.reports.files import Chart, Table
+from fedmental.tools.reports.formatting import ANLS
 
 _TERMS = {
     "constant answer": "The constant answer is the commonest one in training, given to everybody.",
@@ -32,7 +32,6 @@ _TERMS = {
     "gives 0.5.",
     "delta": "Delta is the small chance that the bound of epsilon fails.",
 }
-_ONLY_WITH_ANLS = " ANLS and accuracy favour the commonest answer"
 
 
 class Glossary:
@@ -53,37 +52,8 @@ class Glossary:
         return self.explain(part.title, part.note, *headings)
 
 
-def anls_adds_nothing(study: StudyResults) -> bool:
-    """Whether every survey run's ANLS is its accuracy, as where no answer earns part credit."""
-    results = [run.result for cell in study.cells for run in cell.runs]
-    return all(equals_accuracy(result[part]) for result in results for part in ("test", "constant"))
-
-
-def equals_accuracy(scores: dict[str, float | None]) -> bool:
-    """Whether these scores have no ANLS that differs from their accuracy."""
-    anls, accuracy = scores.get("anls"), scores.get("accuracy")
-    return anls is None or (accuracy is not None and abs(anls - accuracy) < 1e-9)
-
-
-def as_accuracy(text: str) -> str:
-    """Call ANLS accuracy in a sentence."""
-    return text.replace(_ONLY_WITH_ANLS, " Accuracy favours the commonest answer").replace(
-        "ANLS", "accuracy"
-    )
-
-
-def without_anls(parts: Sequence[Table | Chart]) -> list[Table | Chart]:
-    """Return the parts as the page shows them, with ANLS called accuracy and shown once."""
-    shown: list[Table | Chart] = []
-    for part in parts:
-        part = replace(part, note=as_accuracy(part.note))
-        if isinstance(part, Table) and any("ANLS" in heading for heading in part.headings):
-            hidden = {*part.csv_only, "Accuracy again"}
-            headings = ["Accuracy again" if one == "Accuracy" else one for one in part.headings]
-            headings = [
-                one if one in hidden else re.sub("^accuracy", "Accuracy", as_accuracy(one))
-                for one in headings
-            ]
-            part = replace(part, headings=headings, csv_only=hidden)
-        shown.append(part)
-    return shown
+def anls_name(study: StudyResults) -> str:
+    """Return "accuracy" if that is all that ANLS is in these runs, as with no part credit."""
+    each = [known(one.scores(of)) for one in study.results for of in ("test", "constant")]
+    gaps = [abs(scores["anls"] - scores["accuracy"]) for scores in each if "anls" in scores]
+    return "accuracy" if gaps and max(gaps) < 1e-9 else ANLS

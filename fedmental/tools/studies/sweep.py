@@ -27,6 +27,7 @@ from fedmental.runs import folder as run_folder
 from fedmental.runs.folder import RESULT, STUDY
 from fedmental.runs.migration import migrated_sweep
 from fedmental.system.cache import sharing
+from fedmental.tools.reports.comparison import run_name
 from fedmental.tools.reports.page import report
 from fedmental.tools.reports.totals import total_spent
 from fedmental.tools.studies.by_data import suited_to_data
@@ -112,7 +113,7 @@ def sweep(
             _collect_outcomes(outcomes, folder, runs, len(jobs))
             finished = [folder / run["folder"] for run in runs]
             results = [
-                run_folder.read_run(one, reads_weights=False).result
+                run_folder.read_run(one, reads_weights=False).record
                 for one in finished
                 if (one / RESULT).exists()
             ]
@@ -153,12 +154,6 @@ def _run_entry(name: str, point: Point, seed: int, fold: int | None) -> dict[str
     }
 
 
-def run_name(run: dict[str, Any]) -> str:
-    """Return the name by which messages refer to one of a sweep's runs."""
-    fold = "" if run.get("fold") is None else f", fold {run['fold']}"
-    return f"{run['label']}, seed {run['seed']}{fold}"
-
-
 def _with_seed_and_fold(config: Config, seed: int, fold: int | None) -> Config:
     return replace(config, seed=seed, data=replace(config.data, fold=fold))
 
@@ -181,7 +176,7 @@ def _folder_name(point: Point) -> str:
 def _config(
     point: Point, given: list[str], group: str, stored: Path | None = None
 ) -> Config | InputError:
-    """Load a point's config, or a `stored` one. An InputError is returned, to fail only its runs."""
+    """Load a point's config, or a `stored` one. An InputError is returned, to fail its runs."""
     own = {"wandb.group": group, "name": _label(point)} | point.options
     try:
         return as_run(

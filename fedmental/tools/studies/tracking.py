@@ -29,7 +29,7 @@ def log_summary(folder: Path, options: WandbSettings) -> None:
                 one.mean(),
                 _public_constant(one),
                 one.epsilon_replace,
-                (one.runs[0].result["privacy"] or {}).get("noise") == "seeded",
+                one.is_simulated,
             ]
             for one in cells
         ]

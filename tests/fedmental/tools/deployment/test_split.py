@@ -12,6 +12,7 @@ import torch
 import fedmental
 from fedmental import InputError, TrainingError
 from fedmental.cli.printing import print_scores
+from fedmental.runs.stored_result import Result
 from fedmental.tools.deployment.policy import Site
 from fedmental.tools.deployment.site import split as split_site
 from fedmental.tools.deployment.site.join import connection
@@ -114,7 +115,7 @@ def test_synthetic_respondents_train_unscored_where_no_real_answer_may_leave(
     assert errors == [None]
     assert result["steps"] == {"done": 2, "kept": 2}
     assert set(result["test"].values()) == {None}
-    print_scores([result])
+    print_scores([Result.model_validate(result)])
     assert "n/a" in capsys.readouterr().out
     with pytest.raises(InputError, match="nothing to report"):
         fedmental.report(tmp_path / "run")

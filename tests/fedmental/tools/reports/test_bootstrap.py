@@ -6,8 +6,8 @@ from scipy import stats
 from sklearn import metrics
 
 from fedmental.metrics.predictions import Predictions, Target
-from fedmental.tools.reports import bootstrap
 from fedmental.tools.reports.bootstrap import Bootstrap, Scorer, mean_draws, percentile_interval
+from fedmental.tools.reports.paired import Difference
 from tests.fedmental.tools.reports.made_up_runs import people, risks
 
 # Truth, answer (-1 is not allowed), a score with many ties, and a weight.
@@ -95,9 +95,13 @@ def test_a_person_is_drawn_with_all_their_outcomes_and_seeds():
 
 def test_p_values_are_the_normals_where_the_draws_are():
     gaps = stats.norm(0.02, 0.015).ppf(np.linspace(0.0005, 0.9995, 1000))
-    assert bootstrap.difference_p(gaps) == pytest.approx(2 * stats.norm.sf(2 / 1.5), abs=0.004)
-    assert bootstrap.margin_p(-gaps, 0.04) == pytest.approx(stats.norm.sf(2 / 1.5), abs=0.002)
-    assert bootstrap.difference_p(gaps + 1) == 2 / 1001
+
+    def found(gaps):
+        return Difference("macro_f1", 0.5, 0.5, {0: 0.0}, gaps)
+
+    assert found(gaps).p == pytest.approx(2 * stats.norm.sf(2 / 1.5), abs=0.004)
+    assert found(-gaps).margin_p(0.04) == pytest.approx(stats.norm.sf(2 / 1.5), abs=0.002)
+    assert found(gaps + 1).p == 2 / 1001
 
 
 def true_macro_f1(share, sensitivity, specificity):

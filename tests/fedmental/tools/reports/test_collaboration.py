@@ -308,4 +308,4 @@ def test_a_surveys_site_is_a_mean_over_outcomes_and_a_small_one_shows_nowhere(tm
         assert "big" in repr(tables)
         assert "tiny" not in repr(tables)
         assert "next" not in repr(tables)
-    assert ", on " not in repr(comparison.score_tables([study.cells[0].first], ["alone"]))
+    assert ", on " not in repr(list(comparison.stored_scores([study.cells[0].first])))

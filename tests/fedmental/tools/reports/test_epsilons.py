@@ -8,6 +8,7 @@ import pytest
 
 import fedmental
 from fedmental.cli.printing import print_scores
+from fedmental.runs.folder import read_run
 from fedmental.tools.reports.caveats import privacy_caveats
 from fedmental.tools.reports.cells import read_study
 from fedmental.tools.reports.cost_tables import cost_table
@@ -35,7 +36,7 @@ def test_an_epsilon_is_called_simulated_exactly_where_it_is(noise, tmp_path, cap
         folder = write_sites(tmp_path / str(epsilon), TRUTHS, risks(TRUTHS), SITES, **options)
     (folder / "audit.json").write_text(json.dumps(AUDIT))
     page = fedmental.report(tmp_path).read_text()
-    print_scores([json.loads((folder / "result.json").read_text())])
+    print_scores([read_run(folder).record])
     files = tmp_path / "report-files"
     texts = {path.name: path.read_text() for path in files.iterdir() if path.suffix != ".pdf"}
     texts |= {"page": page, "terminal": capsys.readouterr().out}
