@@ -9,7 +9,7 @@ from hypothesis import settings
 import fedmental  # Switches telemetry off before any test imports Flower or Ray.
 from fedmental.tools.tiny_llama import save_tiny_llama
 from tests.made_up_surveys import write_four_surveys
-from tests.shortcuts import take_shortcuts
+from tests.shortcuts import draw_once, take_shortcuts
 from tests.support import save_tiny_encoder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -28,6 +28,15 @@ def _isolated(tmp_path_factory):
         patch.setenv("FEDMENTAL_CACHE", str(tmp_path_factory.mktemp("cache")))
         take_shortcuts(patch)
         gc.freeze()  # What collection imported stays, so no sweep needs to walk it.
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_figures(request):
+    """Only the reports' own tests and the slow ones need figures that are laid out."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name != "reports" and "not slow" in request.config.option.markexpr:
+            patch.setattr("matplotlib.figure.Figure.savefig", draw_once)
         yield
 
 

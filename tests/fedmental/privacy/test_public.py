@@ -20,11 +20,9 @@ from fedmental.data import labels
 from fedmental.data.partition import draw
 from fedmental.data.surveys import loading
 from fedmental.features.prepared import prepare
-from fedmental.privacy import public
 from fedmental.runs import tracking
 from fedmental.runs.folder import read_run, schema_files
 from fedmental.runs.migration import migrated_result
-from fedmental.tools.exports import export as exporting
 from fedmental.tools.exports.facts import facts_of
 from strategies import FedAvg
 from tests.fedmental.tools.deployment.made_up_sites import Sites, write_site
@@ -175,10 +173,7 @@ def invalid_are_not_counted(monkeypatch):
 
 
 def sites_are_in_the_ledger(monkeypatch):
-    def leaking(privacy, config):
-        return {key: privacy[key] for key in public._LEDGER_KEYS if key in privacy}
-
-    monkeypatch.setattr(exporting, "public_ledger", leaking)
+    monkeypatch.delattr("fedmental.training.synthetic.SyntheticRespondents.public_ledger")
 
 
 @pytest.mark.parametrize(

@@ -294,7 +294,7 @@ def test_features_that_are_fitted_on_users_are_found(posts_config, monkeypatch):
 @pytest.mark.parametrize(
     "trust", ["central", "local", pytest.param("distributed", marks=pytest.mark.slow)]
 )
-def test_a_loose_clip_is_measured(posts_config, monkeypatch, trust):
+def test_a_loose_clip_is_measured(posts_config, monkeypatch, tmp_path, trust):
     def loose(rows, norm):
         return clipping.clip(rows, 3 * norm)
 
@@ -304,6 +304,7 @@ def test_a_loose_clip_is_measured(posts_config, monkeypatch, trust):
     monkeypatch.setattr("fedmental.training.federated.cohort.clip", loose)
     monkeypatch.setattr("fedmental.training.federated.cohort.clip_scales", loose_scales)
     options = {"privacy.trust": trust, "privacy.clip_norm": 0.01}
+    options["data.path"] = write_csv(tmp_path / "posts.csv", made_up_posts(12))
     for path in ({}, {"federation.client_loop": "trainer"}):
         ratio = sensitivity_ratio(posts_config("posts/dp-fedavg", options | path))
         assert ratio == pytest.approx(3, abs=0.01)

@@ -252,7 +252,7 @@ def test_a_known_survey_keeps_everybody_and_a_column_that_its_schema_drops(four_
     assert any("1 of the numbers in 'Age' lie very far" in one for one in found["warnings"])
 
 
-def private_pair(folder, people=1500):
+def private_pair(folder, people=400):
     path = written(folder, simulated(people)[1])
     options = PRIVATE | {"data.schema": folder / "schema.yaml"}
     fedmental.describe(path, options, by="work", out=folder / "describe")

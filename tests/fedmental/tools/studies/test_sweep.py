@@ -16,6 +16,7 @@ from fedmental.tools.studies.study_file import load_study, points_of
 from tests.support import ROOT, made_up_posts, read_csv, write_csv
 
 SMALL = {"data.synthetic_users": 100, "features.buckets": 256, "federation.rounds": 6}
+SMALL |= {"trainer.epochs": 6}
 
 
 def write_study(folder, **content):
