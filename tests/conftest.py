@@ -20,13 +20,18 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 gc.set_threshold(50_000)
 
 
+def is_quick(request):
+    return "not slow" in request.config.option.markexpr
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _isolated(tmp_path_factory):
+def _isolated(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("WANDB_MODE", "disabled")
         patch.setenv("WANDB_DATA_DIR", str(tmp_path_factory.mktemp("wandb")))
         patch.setenv("FEDMENTAL_CACHE", str(tmp_path_factory.mktemp("cache")))
-        take_shortcuts(patch)
+        if is_quick(request):
+            take_shortcuts(patch)
         gc.freeze()  # What collection imported stays, so no sweep needs to walk it.
         yield
 
@@ -35,7 +40,7 @@ def _isolated(tmp_path_factory):
 def _quick_figures(request):
     """Only the reports' own tests and the slow ones need figures that are laid out."""
     with pytest.MonkeyPatch.context() as patch:
-        if request.path.parent.name != "reports" and "not slow" in request.config.option.markexpr:
+        if request.path.parent.name != "reports" and is_quick(request):
             patch.setattr("matplotlib.figure.Figure.savefig", draw_once)
         yield
 

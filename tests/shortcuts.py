@@ -1,6 +1,7 @@
-"""Spare the suite what libraries work out again in every run. No run's result changes.
+"""Spare `make test` what libraries work out again in every run. No run's result changes.
 
 Nothing of FedMental's own is replaced, and processes that a test starts take no shortcut.
+Nor does pytest without `-m "not slow"`.
 """
 
 import os

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fedmental
-from fedmental import InputError, cache
+from fedmental import InputError
 from fedmental.cli import main
 from fedmental.cli.commands import dispatch
 from fedmental.config.settings import DataSettings
@@ -22,6 +22,7 @@ from fedmental.data import files
 from fedmental.data.posts import loading as corpus_cache
 from fedmental.data.posts.loading import load_corpus
 from fedmental.features import ngrams
+from fedmental.system import cache
 from tests.fedmental.runs.test_resume import POSTS, with_a_disk_that_fills
 from tests.support import ROOT, assert_same_model, made_up_posts, write_csv
 

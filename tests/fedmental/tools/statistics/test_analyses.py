@@ -262,12 +262,12 @@ def private_pair(folder, people=400):
 
 def test_the_audit_passes_both_commands(tmp_path):
     for folder in private_pair(tmp_path):
-        found = fedmental.audit(folder)
+        assert main(["audit", str(folder)]) == 0
+        found = json.loads((folder / "audit.json").read_text())
         assert 0.1 < found["sensitivity_ratio"] <= 1
         assert found["export_changes"] > 3
         assert found["export_differences"] == []
         assert 0.99 < json.loads((folder / "analysis.json").read_text())["privacy"]["epsilon"] <= 1
-        assert main(["audit", str(folder)]) == 0
 
 
 def test_the_audit_finds_a_note_that_counts_people(tmp_path, monkeypatch):
