@@ -41,8 +41,7 @@ def datamodule(config: PathLike, overrides: Overrides = ()) -> "DataModule":
         raise InputError(_unapplied_epsilon(loaded))
     if loaded.data.path is None:
         log.warning("No data.path was given: this DataModule holds synthetic data.")
-    kind = SurveysDataModule if loaded.task == "surveys" else PostsDataModule
-    return kind(loaded, prepare(loaded))
+    return DataModule(loaded, prepare(loaded))
 
 
 def _unapplied_epsilon(config: Config) -> str:
@@ -67,19 +66,32 @@ def collate(examples: Sequence[Example]) -> Example:
 class DataModule(LightningDataModule):
     """An item of `train_dataset`, `val_dataset` or `test_dataset` is one `(inputs, label)`.
 
+    An example of posts is a user, and its label a position in `classes`. An example of surveys is
+    one outcome of one respondent, and training's may be randomised or synthetic.
     `model_arguments` are those of the config's model class that the data decides.
     """
 
     collate = staticmethod(collate)
 
-    def __init__(
-        self, config: Config, datasets: Sequence[Dataset], offered: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, config: Config, data: Prepared) -> None:
         super().__init__()
         self.config = config
         self.batch_size = config.trainer.batch_size
+        datasets: list[Any] = [_OneByOne(getattr(data, s).without_silent()) for s in SIDES]
+        offered = data.model_arguments
+        if data.surveys:
+            for warning in mechanism_of(config).warnings(data.surveys):
+                log.warning("Warning: %s", warning)
+            offered |= {"num_clients": config.shards.clients, "label_holder": config.split.labels}
+            datasets = list(map(_Listed, datasets))
+        else:
+            self.classes = list(data.records.classes)
         self.train_dataset, self.val_dataset, self.test_dataset = datasets
         self.model_arguments = supplied_to(config.model.resolve(), config, offered)
+        self._samples: Mapping[str, Any] = data.sides if data.surveys else {}
+        self._shards = data.split.shards
+        tested = data.test.inputs
+        self._limits = _answer_limits(tested, config) if isinstance(tested, Prompts) else {}
 
     def train_dataloader(self) -> DataLoader:
         return self._loader(self.train_dataset, shuffle=True)
@@ -91,8 +103,16 @@ class DataModule(LightningDataModule):
         return self._loader(self.test_dataset)
 
     def predict_dataloader(self) -> DataLoader:
-        """The test people, in the order of `test_dataset`."""
-        return self.test_dataloader()
+        """The test people, in order. A language model's inputs also say where an answer ends."""
+        if not self._limits:
+            return self.test_dataloader()
+        with_limits: Callable[..., Any] = partial(_collate_with, self._limits)
+        size = self.config.prompts.answer_batch_size
+        return DataLoader(self.test_dataset, batch_size=size, collate_fn=with_limits)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """The text of an answer that a language model has predicted."""
+        return _chat(self.config.prompts).decode(tokens).strip()
 
     def client_dataloaders(self, clients: int, side: Side = "train") -> list[DataLoader]:
         """A loader for each client. All of a person's examples are at one client."""
@@ -108,51 +128,14 @@ class DataModule(LightningDataModule):
         return [self._loader(Subset(dataset, rows), side == "train") for rows in shares]
 
     def _shares(self, clients: int, side: Side, examples: int) -> list[list[int]]:
-        return [list(range(client, examples, clients)) for client in range(clients)]
-
-    def _loader(self, dataset: Dataset, shuffle: bool = False) -> DataLoader:
-        return DataLoader(dataset, batch_size=self.batch_size, shuffle=shuffle, collate_fn=collate)
-
-
-class PostsDataModule(DataModule):
-    """An example is a user, and a label is a position in `classes`."""
-
-    def __init__(self, config: Config, data: Prepared) -> None:
-        datasets = [_OneByOne(getattr(data, side).without_silent()) for side in SIDES]
-        super().__init__(config, datasets, data.model_arguments)
-        self.classes = list(data.records.classes)
-
-
-class SurveysDataModule(DataModule):
-    """An example is one outcome of one respondent. Training's may be randomised or synthetic."""
-
-    def __init__(self, config: Config, data: Prepared) -> None:
-        for warning in mechanism_of(config).warnings(data.records):
-            log.warning("Warning: %s", warning)
-        clients = {"num_clients": config.shards.clients, "label_holder": config.split.labels}
-        datasets = [_Listed(_OneByOne(getattr(data, side))) for side in SIDES]
-        super().__init__(config, datasets, data.model_arguments | clients)
-        self._samples = {side: getattr(data.split, side) for side in SIDES}
-        self._shards = data.split.shards
-        tested = data.test.inputs
-        self._limits = _answer_limits(tested, config) if isinstance(tested, Prompts) else {}
-
-    def predict_dataloader(self) -> DataLoader:
-        """The test samples. A language model's inputs also say where an answer ends."""
-        if not self._limits:
-            return self.test_dataloader()
-        with_limits: Callable[..., Any] = partial(_collate_with, self._limits)
-        size = self.config.prompts.answer_batch_size
-        return DataLoader(self.test_dataset, batch_size=size, collate_fn=with_limits)
-
-    def decode(self, tokens: Sequence[int]) -> str:
-        """The text of an answer that a language model has predicted."""
-        return _chat(self.config.prompts).decode(tokens).strip()
-
-    def _shares(self, clients: int, side: Side, examples: int) -> list[list[int]]:
+        if not self._samples:
+            return [list(range(client, examples, clients)) for client in range(clients)]
         if side == "train" and clients == len(self._shards):
             return self._shards
         return deal_shards(self._samples[side], replace(self.config.shards, clients=clients))
+
+    def _loader(self, dataset: Dataset, shuffle: bool = False) -> DataLoader:
+        return DataLoader(dataset, batch_size=self.batch_size, shuffle=shuffle, collate_fn=collate)
 
 
 class _OneByOne(Dataset):
