@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from fedmental.config.privacy import (
-    DEFAULT_MECHANISM,
-    MECHANISMS,
     AggregationSettings,
     PrivacySettings,
 )
@@ -434,14 +432,6 @@ class Config:
         require(0 <= self.seed < 2**32, "seed", self.seed, "between 0 and 4294967295")
         self.data.check_suits(self.task)
         self._check_setting()
-        name = self.privacy.mechanism
-        is_for_surveys = name in MECHANISMS and name != DEFAULT_MECHANISM
-        require(
-            self.task == "surveys" or not is_for_surveys,
-            "privacy.mechanism",
-            name,
-            "left out for posts",
-        )
         rule = "cuda under Ray, which gives each worker its GPU"
         is_placed = self.federation.runtime == "ray" and self.trainer.gpu_number
         require(not is_placed, "trainer.device", self.trainer.device, rule)

@@ -92,12 +92,10 @@ class Mechanism:
 
     def check(self) -> None:
         """Raise `InputError` if the config's other options would break the guarantee."""
-        config, privacy = self.config, self.config.privacy
+        privacy = self.config.privacy
         self._require_epsilon_for_own_class()
         if privacy.epsilon is None:
             return
-        rule = "a subclass of fedmental.NoisedUpdates for posts"
-        require(config.task == "surveys", "privacy.mechanism", privacy.mechanism, rule)
         rule = "local when respondents randomise their own answers. Try surveys/dp"
         require(privacy.trust != "distributed", "privacy.trust", privacy.trust, rule)
 
@@ -302,12 +300,15 @@ def mechanism_of(config: Config) -> Mechanism:
 
 def _named_class(config: Config) -> type[Mechanism]:
     name = config.privacy.mechanism
-    if config.task == "posts" and name == DEFAULT_MECHANISM:
-        name = "dp-sgd"  # Text has no fixed answers to randomise.
     found = Component(_CLASSES.get(name, name)).resolve()
     is_one = isinstance(found, type) and issubclass(found, Mechanism)
     require(is_one, "privacy.mechanism", name, "a subclass of fedmental.Mechanism")
-    return found
+    if config.task == "surveys" or (found.noises_updates and name not in MECHANISMS):
+        return found
+    # Text has no fixed answers to randomise.
+    rule = "left out for posts, or a subclass of fedmental.NoisedUpdates"
+    require(name == DEFAULT_MECHANISM, "privacy.mechanism", name, rule)
+    return Component(_CLASSES["dp-sgd"]).resolve()
 
 
 def _check_options(config: Config, mechanism: Mechanism) -> None:

@@ -54,15 +54,14 @@ class NoisedUpdates(Mechanism):
         """Record the whole plan: a run's releases decide when it stops, so that refunds nothing."""
         if plan is None:
             return None
-        is_survey = self.config.task == "surveys"
         ledger = plan.ledger_after(plan.rounds)
         return {
             "epsilon": ledger.epsilon(plan.delta),
             "epsilon_replace": ledger.epsilon_replace(plan.delta),
             "target_epsilon": self.epsilon,
             "delta": plan.delta,
-            "unit": "respondent" if is_survey else "user",
-            **({"mechanism": self.name} if is_survey or self.is_users_own else {}),
+            "unit": self.unit,
+            "mechanism": self.name,
             "trust": plan.trust,
             "noise": "secure" if plan.randomness.seed is None else "seeded",
             "clip_norm": plan.clip_norm,

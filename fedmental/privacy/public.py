@@ -96,14 +96,14 @@ class PublicFacts:
         with suppress(InputError):
             schemas = list(map(load_schema, as_list(data.schema)))
         has_rows = data.row_per_user or any(not one.id and not one.same_person for one in schemas)
-        lacks = {
-            "labels": config.task == "posts" and not data.labels,
-            "schemas": config.task == "surveys"
-            and not (schemas and all(s.public for s in schemas)),
-            "sites": _counts_sites(config),
-        }
-        unit: Unit = "row" if has_rows else "user" if config.task == "posts" else "respondent"
-        return cls(unit, undeclared=frozenset(kind for kind in lacks if lacks[kind]))
+        unit: Unit = "user"
+        lacks = {"labels": not data.labels}
+        if config.task == "surveys":
+            unit = "respondent"
+            lacks = {"schemas": not (schemas and all(one.public for one in schemas))}
+        lacks["sites"] = _counts_sites(config)
+        undeclared = frozenset(kind for kind in lacks if lacks[kind])
+        return cls("row" if has_rows else unit, undeclared=undeclared)
 
     @property
     def warnings(self) -> list[str]:

@@ -18,7 +18,7 @@ from strategies.weights import flatten, unflatten
 RECIPES = {
     "logistic": ("posts/dp", {"features.encoder": None, "strategy": "strategies.CentredLogistic"}),
     "means": ("posts/dp-closed-form", {"features.encoder": None}),
-    "ridge": ("posts/dp", {"features.encoder": None, "strategy.estimator": "ridge"}),
+    "ridge": ("posts/dp-closed-form", {"features.encoder": None, "strategy.estimator": "ridge"}),
     "gradients": ("posts/dp-fedavg", {"model.learning_rate": 1e3, "federation.rounds": 2}),
 }
 HISTORIES = [("",), ("i " * 50_000,), ("you " * 50_000,), ("die",) * 500]
