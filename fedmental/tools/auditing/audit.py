@@ -2,13 +2,13 @@
 
 import logging
 import random
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from fedmental.config.parsing import Overrides
 from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
-from fedmental.features.prompts import Prompts
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.folder import AUDIT, FinishedRun, read_run, write_extra
 from fedmental.runs.stored_model import read_model, stored_config
@@ -48,20 +48,20 @@ def audit(run: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
     config = stored_config(run, overrides)
     if config.setting == "prompted":
         raise InputError(f"{run}: trained nothing, so there is nothing to audit. Give another run.")
-    privacy = finished.result["privacy"]
+    privacy = finished.record.privacy
     found = {
         "format": AUDIT_FORMAT,
         "setting": config.setting,
-        "trust": privacy and privacy["trust"],
+        "trust": privacy and privacy.trust,
         "secure_aggregation": config.is_masked,
-        "claimed_epsilon": privacy and privacy["epsilon"],
-        "noise": privacy and privacy["noise"],
+        "claimed_epsilon": privacy and privacy.epsilon,
+        "noise": privacy and privacy.noise,
         "confidence": CONFIDENCE,
         "canaries": None,
         "epsilon_lower_bound": None,
         "epsilon_method": None,
         "epsilon_assumption": None,
-        **(_audit_surveys if config.task == "surveys" else _audit_posts)(finished, config),
+        **_attack(finished, config),
         "sensitivity_ratio": sensitivity_ratio(config) if privacy else None,
         **same_bytes(finished, config),
     }
@@ -69,95 +69,81 @@ def audit(run: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
     return found
 
 
-def _audit_posts(run: FinishedRun, config: Config) -> dict[str, Any]:
-    task = PlannedTask(config)
-    run.check_data(task.data.records.checksum)
-    steps = run.result["steps"]
-    if mechanism_of(config).sites_train_batches:
-        found = not_attacked(_SHARDED)
-    elif task.strategy:
-        found = label_recovery(task, config, steps["done"])
-        bound = canaries.federated_bound(task.plan, config.seed)
-        found |= _epsilon(bound, canaries.method_of(task.plan))
-    else:
-        found = not_attacked(_POOLED)
-        if task.plan:
-            bound = canaries.dp_sgd_bound(task.plan, config.seed)
-            found |= _epsilon(bound, canaries.method_of(task.plan))
-    read_model(run.folder, task.model, config)
-    return found | _posts_membership(task, config, steps["kept"])
-
-
-def _posts_membership(task: PlannedTask, config: Config, steps: int) -> dict[str, Any]:
-    references = (
-        0
-        if mechanism_of(config).sites_train_batches
-        else affordable_references(task, config, steps)
-    )
-    if references:
-        try:
-            scores = reference_scores(task, config, steps, references)
-        except Exception as error:  # The model may be anyone's code, and references get no clip.
-            cause = type(error).__name__
-            log.warning("A reference model failed (%s), so the loss attack runs.", cause)
-        else:
-            attack = {"membership_attack": "lira", "reference_models": references}
-            return ranking(scores, len(task.trained)) | attack
-    sides = [(side, min(len(side), MOST_USERS)) for side in (task.trained, task.data.test)]
-    members, others = (losses(task.model, side, count, config.trainer) for side, count in sides)
-    classes = [label for side, count in sides for label in side.labels[:count].tolist()]
-    return membership(members, others, classes)
-
-
-def _audit_surveys(run: FinishedRun, config: Config) -> dict[str, Any]:
+def _attack(run: FinishedRun, config: Config) -> dict[str, Any]:
+    """Attack the run's messages, then its noise, then its model."""
     task = PlannedTask(config, run.folder)
     run.check_data(task.data.records.checksum)
-    split = task.split
+    split, steps = task.split, run.record.steps
+    # The attacks that train again need a client for each user of posts.
+    is_replayed = not (task.data.surveys or mechanism_of(config).sites_train_batches)
     found = not_attacked(_POOLED if config.setting == "centralized" else _SHARDED)
-    if task.strategy and not split.real:
+    if task.strategy and is_replayed:
+        found = label_recovery(task, config, steps["done"])
+    elif task.strategy and task.data.surveys and not split.real:
         found = outcome_recovery(task)
     read_model(run.folder, task.model, config)
+    sent, trained, tested = _attacked_rows(task, config)
+    if isinstance(task.model, SplitLanguageModel):
+        found = cut_recovery(
+            task.model, task.featurise(sent), list(map(split.truthful, sent)), config
+        )
+        found |= {"label_attack": "cut", "label_not_attacked": None}
+    if split.real:  # What the server reads is synthetic, so the question is what that tells.
+        found |= nearest_recovery(split, config.seed)
+    found |= _epsilon(task, config, is_replayed)
+    if is_replayed and (ranked := _lira(task, config, steps["kept"])):
+        return found | ranked
+    sides = list(map(split.truthful, trained)), tested
+    members, others = (
+        losses(task.model, task.data.examples_of(side), len(side), config.trainer) for side in sides
+    )
+    classes = [(row.outcome, row.answer) for side in sides for row in side]
+    return found | membership(members, others, classes)
+
+
+def _attacked_rows(task: PlannedTask, config: Config) -> list[Sequence[Any]]:
+    """Return some of the rows that were sent, of those that trained, and of the test rows."""
+    if not task.data.surveys:
+        return [side.rows[:MOST_USERS] for side in (task.trained, task.trained, task.data.test)]
+    split = task.split
     most = _MOST_SAMPLES if config.features.kind == "prompts" else MOST_USERS
-    sent, trained, tested = (
+    *training, tested = (
         random.Random(config.seed).sample(side, min(len(side), most))
         for side in (split.train, (split.real or split).train, split.test)
     )
     # Randomised response can give an outcome to someone who left it out.
-    sent, trained = (
-        [sample for sample in side if split.truthful(sample).output is not None]
-        for side in (sent, trained)
+    answered = (
+        [one for one in side if split.truthful(one).output is not None] for side in training
     )
-    if isinstance(task.model, SplitLanguageModel):
-        prompts = task.featurise(sent)
-        assert isinstance(prompts, Prompts)
-        found = cut_recovery(task.model, prompts, list(map(split.truthful, sent)), config)
-        found |= {"label_attack": "cut", "label_not_attacked": None}
-    if split.real:  # What the server reads is synthetic, so the question is what that tells.
-        found |= nearest_recovery(split, config.seed)
-    truths = list(map(split.truthful, trained))
-    members, others = (
-        losses(task.model, task.featurise(side), len(side), config.trainer)
-        for side in (truths, tested)
-    )
-    classes = [(sample.topic.name, sample.output) for sample in (*truths, *tested)]
-    return found | _survey_epsilon(task, config) | membership(members, others, classes)
+    return [*answered, tested]
 
 
-def _survey_epsilon(task: PlannedTask, config: Config) -> dict[str, Any]:
+def _lira(task: PlannedTask, config: Config, steps: Any) -> dict[str, Any] | None:
+    """Return the membership attack by reference models, if they can be trained."""
+    if not (references := affordable_references(task, config, steps)):
+        return None
+    try:
+        scores = reference_scores(task, config, steps, references)
+    except Exception as error:  # The model may be anyone's code, and references get no clip.
+        log.warning("A reference model failed (%s), so the loss attack runs.", type(error).__name__)
+        return None
+    attack = {"membership_attack": "lira", "reference_models": references}
+    return ranking(scores, len(task.trained)) | attack
+
+
+def _epsilon(task: PlannedTask, config: Config, is_replayed: bool) -> dict[str, Any]:
     split = task.split
-    if split.randomised:
-        bounds = split.randomised.releases.values()
-        bound = canaries.response_bound(next(iter(bounds)), config.seed)
-        return _epsilon(bound, "randomised-response")
     plan = survey_models(split.real, task.data.records, config)[0].plan if split.real else task.plan
-    if plan is None:
+    method = canaries.method_of(plan)
+    if randomised := task.data.surveys and split.randomised:
+        method = "randomised-response"
+        bound = canaries.response_bound(next(iter(randomised.releases.values())), config.seed)
+    elif plan and not (task.strategy or split.real):
+        bound = canaries.dp_sgd_bound(plan, config.seed)
+    elif plan or (task.strategy and is_replayed):
+        bound = canaries.federated_bound(plan, config.seed)
+    else:
         return {}
-    is_dp_sgd = not (task.strategy or split.real)
-    bound_of = canaries.dp_sgd_bound if is_dp_sgd else canaries.federated_bound
-    return _epsilon(bound_of(plan, config.seed), canaries.method_of(plan))
-
-
-def _epsilon(bound: float, method: str) -> dict[str, Any]:
     return {
         "canaries": canaries.CANARIES,
         "epsilon_lower_bound": bound,

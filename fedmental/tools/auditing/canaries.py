@@ -69,13 +69,6 @@ def method_of(plan: PrivacyPlan | None) -> str:
     return "sampled-gaussian" if sampled else "gaussian"
 
 
-def epsilon_lower_bound(scores: Vector, present: auditing.Coins, delta: float) -> float:
-    """By Gaussian DP, unless there is no delta, which no Gaussian noise achieves."""
-    if not delta:
-        return auditing.epsilon_lower_bound(scores, present, delta)
-    return gaussian_epsilon(auditing.mu_lower_bound(scores, present), delta)
-
-
 def federated_bound(plan: PrivacyPlan | None, seed: int, count: int = CANARIES) -> float:
     """Return the lower bound on epsilon that canary clients show in federated rounds."""
     strategy = FedAvg()
@@ -124,7 +117,9 @@ def _bound(observe: Observe, plan: PrivacyPlan | None, seed: int, count: int) ->
     scores = np.zeros(_BLOCK * copies)
     for number, multiplier in _exposing_rounds(plan).items():
         scores += observe(number, present, copies) / multiplier**2
-    return epsilon_lower_bound(scores, np.tile(present, copies), plan.delta if plan else 0.0)
+    if not (plan and plan.delta):  # No Gaussian noise achieves a delta of 0.
+        return auditing.epsilon_lower_bound(scores, np.tile(present, copies), 0.0)
+    return gaussian_epsilon(auditing.mu_lower_bound(scores, np.tile(present, copies)), plan.delta)
 
 
 def _exposing_rounds(plan: PrivacyPlan | None) -> dict[int, float]:

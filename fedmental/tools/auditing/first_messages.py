@@ -5,12 +5,9 @@ from statistics import fmean
 from typing import Any
 
 from fedmental.features.survey_columns import Columns
-from fedmental.privacy.planning import noise_source
 from fedmental.tools.auditing.cut import commonest_share
-from fedmental.tools.auditing.replay import PlannedTask
+from fedmental.tools.auditing.replay import PlannedTask, Replay
 from fedmental.tools.auditing.updates import MOST_USERS, not_attacked
-from fedmental.training.federated.cohort import sum_updates
-from fedmental.training.federated.local import LocalTrainer
 from strategies import CentredLogistic
 
 
@@ -25,21 +22,13 @@ def outcome_recovery(task: PlannedTask) -> dict[str, Any]:
     columns = people.inputs
     assert isinstance(columns, Columns)
     config = task.config
-    trainer = LocalTrainer(task.build_model(), config)
+    replay = Replay(task, config)
     speaking = [person for person, size in enumerate(people.sizes) if size]
     attacked = random.Random(config.seed).sample(speaking, min(len(speaking), MOST_USERS))
     guesses = []
     truths = []
     for person in attacked:
-        asked = strategy.instructions(1, [person])
-        sent = sum_updates(
-            strategy.weights,
-            asked,
-            examples=people,
-            trainer=trainer,
-            seed=config.seed,
-            noise=noise_source(config),
-        )
+        sent = replay.send(strategy.weights, strategy.instructions(1, [person]), people)
         labels = sent.total[len(strategy.weights[0]) :]
         for row in people.rows_of(person):
             sample = columns.samples[row]

@@ -3,13 +3,14 @@
 import csv
 import json
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from pathlib import Path
+from typing import TypeVar
 
-from fedmental.config.settings import DataSettings, as_list
+from fedmental.config.settings import Config, DataSettings, as_list
 from fedmental.data.corpus import Corpus, Notes, User
 from fedmental.data.headers import cell_text, column_key
 from fedmental.data.people import comparable_id
@@ -22,6 +23,7 @@ from fedmental.data.surveys.sheet import Sheet, open_sheet
 from fedmental.data.surveys.survey import Survey, Surveys
 from fedmental.errors import InputError
 
+T = TypeVar("T")
 Person = tuple[int, str]
 """The number of a path or survey, and who they are within it. The same in every copy."""
 
@@ -30,57 +32,62 @@ _ROW_NUMBER = "row number in the copy"
 
 
 @dataclass(frozen=True)
-class PostsChange:
-    """A user's new posts, their new label as the file would spell it, or their removal."""
-
-    person: Person
-    posts: tuple[str, ...] | None = None
-    level: str | None = None
-    removed: bool = False
-    site: str | None = None
-
-
-@dataclass(frozen=True)
-class SurveyChange:
-    """A respondent's new answers, in the order of the schema's questions. None removes them.
+class Change:
+    """A person's new posts, or their new answers in the order of the schema's questions.
 
     `cells` then overwrites columns by name, and each of their rows is written `times` times.
     """
 
     person: Person
-    answers: tuple[str | None, ...] | None
-    cells: tuple[tuple[str, str], ...] = ()
+    content: tuple[str | None, ...] | None = None
+    cells: Mapping[str, str] = field(default_factory=dict)
     times: int = 1
 
 
-def unlike_the_run(where: Iterable[str]) -> InputError:
-    """Return the error for a copy that does not reproduce the run's split."""
-    return InputError(
-        f"{', '.join(where)}: an unchanged copy is split differently, so sensitivity cannot be "
-        "measured. Save the data as CSV tables, and give those as --data.path."
-    )
+class Copy:
+    """Tables that can be written with any change. `files` names their originals."""
+
+    def __init__(self, data: DataSettings, files: Iterable[str], folder: Path) -> None:
+        self.files, self._folder = list(files), folder
+        same = bool(data.same_people)  # The run has settled who is who.
+        self._data = replace(data, sheet=None, encoding="utf-8", reader=None, same_people=same)
+
+    def read(self, change: Change | None, config: Config, reader: Callable[[Config], T]) -> T:
+        """Write the tables with this change, and give `reader` the config that reads them."""
+        with tempfile.TemporaryDirectory(dir=self._folder) as folder:
+            paths = list(self._write_tables(Path(folder), change))
+            return reader(replace(config, data=replace(self._data, path=paths)))
+
+    def accepted(
+        self, changes: Mapping[str, Change], config: Config, reader: Callable[[Config], T]
+    ) -> dict[str, T]:
+        """Read the tables with each change in turn. A file that is refused releases nothing."""
+        found = {}
+        for name, change in changes.items():
+            with suppress(InputError):
+                found[name] = self.read(change, config, reader)
+        return found
+
+    def _write_tables(self, folder: Path, change: Change | None) -> Iterator[str]:
+        raise NotImplementedError
 
 
-class PostsCopy:
+class PostsCopy(Copy):
     """Every user as the reader found them, before cleaning, exclusions and classes."""
 
     def __init__(self, data: DataSettings, corpus: Corpus, folder: Path) -> None:
-        self._folder = folder
+        super().__init__(data, corpus.sources, folder)
         self._sources = read_sources(data, Notes(), labelled=True)
         # The stratified partition goes by ids, which a copy keeps only if it writes them down.
         self._by_key = data.partition == "keyed" or bool(data.split_keys)
         self.has_ids = [not source.rows for source in self._sources.values()]
         self._data = replace(
-            data,
+            self._data,
             user_column=None,
             text_column=None,
             label_column=None,
             group_column=None,
             row_per_user=self._by_key and not any(self.has_ids),
-            sheet=None,
-            encoding="utf-8",
-            reader=None,
-            same_people=bool(data.same_people),  # The run has settled who is who.
         )
         # A table has no layout to say which labels are at risk.
         if any(source.at_risk for source in self._sources.values()):
@@ -103,32 +110,24 @@ class PostsCopy:
     def _name(self, user: User) -> str:
         return user.key if self._by_key else user.id
 
-    @contextmanager
-    def written(self, change: PostsChange | None) -> Iterator[DataSettings]:
-        """Write the tables with this change, and yield the options that read them."""
-        with tempfile.TemporaryDirectory(dir=self._folder) as folder:
-            paths = []
-            for number, name in enumerate(self._sources):
-                path = Path(folder, self._file_of(name))
-                paths.append(_write(path, self._rows(number, name, change)))
-            yield replace(self._data, path=paths)
+    def _write_tables(self, folder: Path, change: Change | None) -> Iterator[str]:
+        for number, name in enumerate(self._sources):
+            yield _write(folder / self._file_of(name), self._rows(number, name, change))
 
-    def _rows(self, number: int, name: str, change: PostsChange | None) -> Iterator[list[str]]:
+    def _rows(self, number: int, name: str, change: Change | None) -> Iterator[list[str]]:
         source = self._sources[name]
         yield ["user_id", "text", "label", "site"]
+        is_same = self._data.same_people and self.has_ids[number]
         for user_id, own_posts in source.posts.items():
             user = self._name(User(name, user_id, (), row=source.rows.get(user_id, 0)))
-            posts: Sequence[str] = own_posts
-            level, site = source.levels.get(user_id, ""), source.sites.get(user_id, "")
-            is_same = self._data.same_people and self.has_ids[number]
+            own = Change((number, user))
             if change and change.person[1] == user and (is_same or change.person[0] == number):
-                if change.removed:
-                    continue
-                posts = posts if change.posts is None else change.posts
-                level = level if change.level is None else change.level
-                site = change.site or site
+                own = change
+            posts = own_posts if own.content is None else own.content
+            level = own.cells.get("label", source.levels.get(user_id, ""))
+            site = own.cells.get("site", source.sites.get(user_id, ""))
             # A line a post, so that a changed history moves the line numbers below it.
-            yield [user, json.dumps(posts, indent=0), level, site]
+            yield from [[user, json.dumps(posts, indent=0), level, site]] * own.times
 
 
 @dataclass(frozen=True)
@@ -143,50 +142,34 @@ class _SurveyTable:
     separator: str
 
 
-class SurveysCopy:
+class SurveysCopy(Copy):
     """Every cell of each survey's file, also of the rows and columns that the reader drops."""
 
     def __init__(self, data: DataSettings, surveys: Surveys, folder: Path) -> None:
-        self._folder = folder
-        same = bool(data.same_people)  # The run has settled who is who.
-        self._data = replace(data, sheet=None, encoding="utf-8", reader=None, same_people=same)
-        self._tables: dict[int, _SurveyTable] = {}
-        self._keys: list[str] = []
-        keys = as_list(data.split_keys)
+        super().__init__(data, (survey.file for survey in surveys.surveys), folder)
+        self._tables, schemas, keys = [], [], []
         for number, survey in enumerate(surveys.surveys):
+            schemas.append(str(folder / f"{number}.yaml"))
+            Path(schemas[-1]).write_text(dump_schema(survey.schema), "utf-8")
             if surveys.synthetic:
-                self._tables[number] = _table(survey, _generated_sheet(survey))
+                self._tables.append(_table(survey, _generated_sheet(survey)))
                 continue
-            at, self._tables[number] = _read_table(survey, data)
-            if keys:
-                self._keys.append(keys[at])
+            assert survey.path is not None
+            questions = list(map(survey.schema.column_of, survey.schema.questions))
+            with open_sheet(survey.path, questions, data, Notes()) as sheet:
+                self._tables.append(_table(survey, sheet))
+                if None in map(sheet.find, questions):
+                    raise InputError(
+                        f"{survey.file}: changed while it was being read. Audit the run again."
+                    )
+            if given := as_list(data.split_keys):
+                keys.append(given[survey_tables(data, Notes()).index(survey.path)])
+        self._data = replace(self._data, schema=schemas, split_keys=keys or None)
 
-    @contextmanager
-    def written(self, change: SurveyChange | None) -> Iterator[DataSettings]:
-        """Write the surveys with this change, and yield the options that read them."""
-        with tempfile.TemporaryDirectory(dir=self._folder) as folder:
-            paths = []
-            schemas = []
-            for number, table in self._tables.items():
-                own = change if change and change.person[0] == number else None
-                rows = _survey_rows(table, own)
-                paths.append(_write(Path(folder, f"{number}.csv"), rows, table.separator))
-                schema = Path(folder, f"{number}.yaml")
-                schema.write_text(dump_schema(table.survey.schema), "utf-8")
-                schemas.append(str(schema))
-            yield replace(self._data, path=paths, schema=schemas, split_keys=self._keys or None)
-
-
-def _read_table(survey: Survey, data: DataSettings) -> tuple[int, _SurveyTable]:
-    """Return the survey's place among the run's tables, and its cells."""
-    assert survey.path is not None
-    questions = list(map(survey.schema.column_of, survey.schema.questions))
-    with open_sheet(survey.path, questions, data, Notes()) as sheet:
-        if None in map(sheet.find, questions):
-            raise InputError(
-                f"{survey.file}: changed while it was being read. Audit the run again."
-            )
-        return survey_tables(data, Notes()).index(survey.path), _table(survey, sheet)
+    def _write_tables(self, folder: Path, change: Change | None) -> Iterator[str]:
+        for number, table in enumerate(self._tables):
+            rows = _survey_rows(table, change if change and change.person[0] == number else None)
+            yield _write(folder / f"{number}.csv", rows, table.separator)
 
 
 def _generated_sheet(survey: Survey) -> Sheet:
@@ -206,20 +189,20 @@ def _table(survey: Survey, sheet: Sheet) -> _SurveyTable:
     return _SurveyTable(survey, sheet.names, rows, columns, id_column, sheet.separator or ",")
 
 
-def _survey_rows(table: _SurveyTable, change: SurveyChange | None) -> Iterator[list[str]]:
+def _survey_rows(table: _SurveyTable, change: Change | None) -> Iterator[list[str]]:
     yield [*table.names, _ROW_NUMBER]
     for count, row in enumerate(table.rows, 1):
         name = "" if table.id_column is None else own_id(row[table.id_column])
         cells = [*row, str(count)]
         if change and comparable_id(change.person[1]) == comparable_id(name or f"row-{count}"):
-            if change.answers is None:
+            if change.content is None:
                 continue
-            told = _cells(table.survey.schema.questions, change.answers)
+            told = _cells(table.survey.schema.questions, change.content)
             for at in table.columns:
                 cells[at] = ""
             for at, cell in zip(table.columns, told, strict=True):
                 cells[at] = ";".join(filter(None, [cells[at], cell]))  # Boxes share a column.
-            for column, cell in change.cells:
+            for column, cell in change.cells.items():
                 names = map(column_key, table.names)
                 cells = [
                     cell if name == column_key(column) else old

@@ -11,24 +11,27 @@ from flwr.common import NDArrays
 
 from fedmental.config.settings import Config
 from fedmental.errors import TrainingError
-from fedmental.tools.auditing.replay import Planned
+from fedmental.features.examples import Examples
+from fedmental.tools.auditing.replay import PlannedTask
 from fedmental.training import dp_sgd
 from fedmental.training.federated.cohort import run_rounds, sum_updates
 from fedmental.training.federated.local import LocalTrainer
 from fedmental.training.state import get_weights, set_weights
+from fedmental.training.synthetic import SurveyModel
 from strategies import FedAvg, Instructions, PrivacyPlan, Randomness, UpdateSum
 from strategies.accounting import SkellamRelease
 from strategies.randomness import Vector
 from strategies.weights import flatten, unflatten
 
-Total = Callable[[Any, Sequence[int]], Vector]
+Planned = PlannedTask | SurveyModel
+"""Whatever trains under a privacy plan."""
 
 
 @dataclass(frozen=True)
 class Release:
     """One round or step, given the earlier ones."""
 
-    total: Total
+    total: Callable[[Examples, Sequence[int]], Vector]
     """The sum of these users' clipped updates."""
     move: Callable[[Vector, Vector], float]
     """How far apart two sums are, over what the ledger allows for one update replaced by zero."""
@@ -60,7 +63,7 @@ def _rounds(
     trainer = LocalTrainer(task.build_model(), config)  # One for all cohorts, as on a node.
 
     def total(
-        weights: NDArrays, asked: Instructions, examples: Any, cohort: Sequence[int]
+        weights: NDArrays, asked: Instructions, examples: Examples, cohort: Sequence[int]
     ) -> Vector:
         summed = sum_updates(
             weights,
@@ -96,7 +99,7 @@ def _rounds(
 def _steps(
     task: Planned, config: Config, plan: PrivacyPlan, numbers: list[int], users: range
 ) -> list[Release]:
-    def total(weights: NDArrays, step: int, examples: Any, lot: Sequence[int]) -> Vector:
+    def total(weights: NDArrays, step: int, examples: Examples, lot: Sequence[int]) -> Vector:
         set_weights(task.model, weights)
         return dp_sgd.lot_sum(task.model, examples, list(lot), step, config, plan)
 
@@ -131,7 +134,7 @@ def _integers(total: Vector, asked: Instructions) -> Vector:
 
 
 Who = TypeVar("Who", bound=Hashable)
-Cohort = tuple[Any, Sequence[Any]]
+Cohort = tuple[Examples, Sequence[Any]]
 """Examples, and whose each is."""
 
 # In clip norms. The same person's update differs this little between batches, or runs on a GPU.
@@ -153,12 +156,6 @@ def affected_first(
     stayed = [one for one in (*order[start:], *order[:start]) if one in new]
     ranked = dict.fromkeys([person, *left[:most], *entered[:most], *stayed])
     return set(list(ranked)[:size])
-
-
-def miscount_ratio(before: int, after: int, removed: bool) -> float:
-    """Denominators and noise are sized by the number of training people."""
-    wrong = abs(after - (before - 1 if removed else before))
-    return 1.0 + wrong if wrong else 0.0
 
 
 def cohort_ratio(

@@ -6,8 +6,6 @@ trained on halves of the training and test people together, so they know nothing
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,8 @@ from tqdm import tqdm
 
 from fedmental.config.settings import Config
 from fedmental.features.examples import Examples
+from fedmental.features.featurisers import Vectors
+from fedmental.metrics.answering import logits_of
 from fedmental.tools.auditing.replay import PlannedTask, Replay
 from strategies.randomness import Vector
 
@@ -24,21 +24,6 @@ _MOST_PAIRS, _FEWEST_PAIRS = 8, 2
 _BUDGET = 4e10
 _WORK_OF_A_STEP = 1e6
 _MOST_HELD = 2e8
-
-
-@dataclass(frozen=True)
-class _Table:
-    rows: torch.Tensor
-
-    @property
-    def model_arguments(self) -> dict[str, Any]:
-        return {"num_features": self.rows.shape[1]}
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def take(self, users: Sequence[int]) -> torch.Tensor:
-        return self.rows[list(users)]
 
 
 def affordable_references(task: PlannedTask, config: Config, steps: int) -> int:
@@ -59,7 +44,7 @@ def affordable_references(task: PlannedTask, config: Config, steps: int) -> int:
 def reference_scores(task: PlannedTask, config: Config, steps: int, references: int) -> Vector:
     """For training and then test people, higher for likelier members of `task.model`."""
     sides = (task.trained, task.data.test)
-    inputs = _Table(torch.cat([side.inputs.take(range(len(side))) for side in sides]))
+    inputs = Vectors(torch.cat([side.inputs.take(range(len(side))) for side in sides]))
     labels = torch.cat([side.labels for side in sides])
     people = Examples(inputs, labels, task.trained.sizes + task.data.test.sizes)
 
@@ -71,7 +56,7 @@ def reference_scores(task: PlannedTask, config: Config, steps: int, references: 
             logits = replay.reference_logits(people, chosen.tolist(), steps)
             unseen[others] += margins(logits, labels)[others]
 
-    released = margins(replay.logits(task.model, people), labels)
+    released = margins(logits_of(task.model, inputs, config.trainer), labels)
     return _residuals(released, unseen, labels.numpy())
 
 

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from flwr.common import NDArrays
-from lightning import LightningModule
 from tqdm import tqdm
 
 from fedmental.config.settings import Config
@@ -30,19 +29,6 @@ from strategies.randomness import Vector
 from strategies.sampling import Cohort
 from strategies.secure_sum import unmasked_sum
 from strategies.weights import flatten, unflatten
-
-
-class Planned(Protocol):
-    """Whatever trains under a privacy plan."""
-
-    model: LightningModule
-    strategy: Any
-    plan: Any
-
-    @property
-    def train(self) -> Any: ...
-
-    def build_model(self) -> LightningModule: ...
 
 
 class PlannedTask(LocalTask):
@@ -138,10 +124,7 @@ class Replay:
             moved = self._pooled_update(self._first_weights, batches * steps, 0.0)
             weights = unflatten(flatten(self._first_weights) + moved, self._first_weights)
         set_weights(self._model, weights)
-        return self.logits(self._model, people)
-
-    def logits(self, model: torch.nn.Module, people: Examples) -> torch.Tensor:
-        return logits_of(model, people.inputs, self._config.trainer)
+        return logits_of(self._model, people.inputs, self._config.trainer)
 
     def _federated_reference(self, people: Examples, chosen: list[int], rounds: int) -> NDArrays:
         strategy, batch = deepcopy(self._task.strategy), people[chosen]

@@ -6,39 +6,18 @@ only if nothing in their rows changes how anybody else is read, split, featurise
 
 import logging
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
 
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.system.cache import scratch_cache, sharing
-from fedmental.tools.auditing.neighbour_people import PeopleNeighbours
-from fedmental.tools.auditing.neighbour_posts import PostsNeighbours
-from fedmental.tools.auditing.neighbour_surveys import SurveysNeighbours
+from fedmental.tools.auditing.neighbours import Neighbours, RandomisedRows, Respondents, Users
 
 _DECIMALS = 4  # Beyond these lies the rounding of 32-bit weights.
-
-
-class Neighbours(Protocol):
-    """The files that differ from a run's own in one person."""
-
-    def changes(self) -> list[Any]:
-        """The few that an audit tries. They follow from the run's seed."""
-        ...
-
-    def ratio(self, change: Any, /) -> float | None:
-        """The largest move over the assumed one, or None if no run accepts the changed file."""
-        ...
-
-
-_KINDS: dict[str | None, Callable[[Config, Path], Neighbours]] = {
-    None: PostsNeighbours,
-    "randomised-response": SurveysNeighbours,
-}
 
 
 def sensitivity_ratio(config: Config) -> float | None:
@@ -66,9 +45,8 @@ def neighbours_of(config: Config) -> Iterator[Neighbours]:
     """Their files, and whatever is cached of them, are deleted at the end."""
     # Two files can be compared only under the same draws, and a secure run's are secret.
     config = replace(config, privacy=replace(config.privacy, noise="seeded"))
-    kind = _KINDS.get(
-        mechanism_of(config).name if config.task == "surveys" else None, PeopleNeighbours
-    )
+    is_randomised = mechanism_of(config).name == "randomised-response"
+    kind = Users if config.task == "posts" else RandomisedRows if is_randomised else Respondents
     with scratch_folder() as folder:
         yield kind(config, folder)
 

@@ -5,8 +5,9 @@ the ledger assumes. Given the same noisy sums, it must then give the same files,
 """
 
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,17 +17,25 @@ from fedmental.errors import InputError
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.folder import AUDIT, CONFIG, read_json, schema_files, write_json
 from fedmental.runs.stored_model import stored_config
-from fedmental.tools.auditing.neighbour_files import SurveyChange, SurveysCopy
-from fedmental.tools.auditing.neighbour_surveys import survey_changes
-from fedmental.tools.auditing.same_bytes import revealing_changes
+from fedmental.tools.auditing.changes import respondent_changes, revealing_respondents
+from fedmental.tools.auditing.neighbour_files import SurveysCopy
+from fedmental.tools.auditing.same_bytes import Files, differences, not_compared
 from fedmental.tools.auditing.sensitivity import scratch_folder
 from fedmental.tools.statistics.analysis import model_arguments, run_analysis
 from fedmental.tools.statistics.output import RECORD, files_of, record_of
-from fedmental.tools.statistics.reading import Everybody, read_everybody
+from fedmental.tools.statistics.reading import read_everybody
 from fedmental.tools.statistics.request import Request
 from fedmental.training.federated.cohort import sum_updates
 from strategies import Randomness
 from strategies.randomness import Vector
+
+
+class _Replayed(NamedTuple):
+    """A file's sums before noise, how many add to them, and what the run's noisy sums then give."""
+
+    sums: list[Vector]
+    speakers: int
+    files: Files
 
 
 def audit_analysis(folder: Path, overrides: Overrides) -> dict[str, Any]:
@@ -51,55 +60,36 @@ def audit_analysis(folder: Path, overrides: Overrides) -> dict[str, Any]:
         }
         changes = {
             f"change {at}": one
-            for at, one in enumerate(survey_changes(read.surveys, everyone, config.seed), 1)
-            if one.answers
+            for at, one in enumerate(respondent_changes(read.surveys, everyone, config.seed), 1)
+            if one.content
         }
-        changes |= dict(revealing_changes(read.surveys, config))
+        changes |= dict(revealing_respondents(read.surveys, config))
         noisy = read.request.analysis(read.layout, is_private=True)
         run_analysis(noisy, read.people, config)
-
-        def replayed(
-            change: SurveyChange | None,
-        ) -> tuple[Everybody, list[Vector], dict[str, bytes]]:
-            with copy.written(change) as data:
-                changed = read_everybody(replace(config, data=data), request)
-            return changed, *_replay(changed, noisy.released, request, config)
-
-        original, sums, files = replayed(None)
-        ratios, differences = [], []
-        for name, change in changes.items():
-            try:
-                changed, own_sums, own_files = replayed(change)
-            except InputError:  # A file that is refused releases nothing.
-                continue
-            speakers = [sum(map(bool, one.people.sizes)) for one in (changed, original)]
-            ratios.append(_ratio(sums, own_sums, is_zeroed=speakers[0] < speakers[1]))
-            differing = sorted(
-                one for one in files | own_files if files.get(one) != own_files.get(one)
-            )
-            differing += ["the number of people"] * (len(changed.people) != len(original.people))
-            if differing:
-                differences.append({"change": name, "files": differing})
+        replay = partial(_replay, noisy.released, request)
+        original = copy.read(None, config, replay)
+        changed = copy.accepted(changes, config, replay)
+    ratios = [_ratio(original, one) for one in changed.values()]
     found = {
         "format": 2,
         "command": request.command,
         "claimed_epsilon": record["privacy"]["epsilon"],
         "noise": record["privacy"]["noise"],
         "sensitivity_ratio": round(max(ratios), 4) if ratios else None,
-        "export_changes": len(ratios),
-        "export_differences": differences,
+        **differences(original.files, {name: one.files for name, one in changed.items()}),
     }
     if read.facts.undeclared or read.caveats or not ratios:
-        reason = "it claims no guarantee" if ratios else "every changed file is refused"
-        found |= {"export_changes": 0, "export_differences": None, "export_not_attacked": reason}
+        found |= not_compared(
+            "it claims no guarantee" if ratios else "every changed file is refused"
+        )
     write_json(folder / AUDIT, found)
     return found
 
 
 def _replay(
-    read: Everybody, released: list[tuple[list[float], float]], request: Request, config: Config
-) -> tuple[list[Vector], dict[str, bytes]]:
-    """Return these people's sums before noise, and the files that the `released` sums give."""
+    released: list[tuple[list[float], float]], request: Request, config: Config
+) -> _Replayed:
+    read = read_everybody(config, request)
     analysis = read.request.analysis(read.layout, is_private=True)
     people = len(read.people)
     plan = mechanism_of(config).plan(people, analysis, analysis.update_size(1), "never")
@@ -125,14 +115,17 @@ def _replay(
     )
     try:
         record = record_of(request, analysis.findings(), privacy, read.notes, read.warnings)
-        return sums, files_of(record)
+        files = files_of(record)
     except InputError as refusal:  # This audit's own noise may hide what the run's did not.
-        return sums, {"the refusal": str(refusal).encode()}
+        files = {"the refusal": str(refusal).encode()}
+    files["the number of people"] = str(people).encode()
+    return _Replayed(sums, sum(map(bool, read.people.sizes)), files)
 
 
-def _ratio(sums: list[Vector], changed: list[Vector], is_zeroed: bool) -> float:
+def _ratio(original: _Replayed, changed: _Replayed) -> float:
     """Return the largest move over its bound: 1 if a person now sends zero, or else 2."""
-    if any(one.shape != other.shape for one, other in zip(sums, changed, strict=True)):
+    pairs = list(zip(original.sums, changed.sums, strict=True))
+    if any(one.shape != other.shape for one, other in pairs):
         return 0.0  # The files differ too, which is reported.
-    moves = (np.linalg.norm(one - other) for one, other in zip(sums, changed, strict=True))
-    return float(max(moves)) / (1 if is_zeroed else 2)
+    bound = 1 if changed.speakers < original.speakers else 2
+    return float(max(np.linalg.norm(one - other) for one, other in pairs)) / bound

@@ -4,10 +4,9 @@ import numpy as np
 from scipy import stats
 
 from fedmental.metrics.decision import Array
-from fedmental.metrics.groups import FEWEST_IN_A_GROUP
+from fedmental.metrics.groups import FEWEST_IN_A_GROUP, wilson_interval
 
 NOISES_IN_A_COUNT = 4  # A count of fewer deviations of its noise is too unsure to divide by.
-_Z = float(stats.norm.ppf(0.975))
 
 
 def is_enough(count: float, noise: float) -> bool:
@@ -31,14 +30,7 @@ def share_of(
     from_noise = np.square(noises * (np.eye(len(counts))[at] - bounded)).sum() / total**2
     if square is not None and (most := share * (1 - share)) > 1e-9:
         total /= np.clip((square / total - share**2) / most, 1 / total, 1)
-    stretch = 1 + _Z**2 / total
-    middle = (share + _Z**2 / (2 * total)) / stretch
-    half = (
-        _Z
-        * np.sqrt(bounded * (1 - bounded) / total + (_Z / (2 * total)) ** 2 + stretch * from_noise)
-        / stretch
-    )
-    return bounded, *np.clip([middle - half, middle + half], 0, 1).tolist()
+    return bounded, *wilson_interval(share, total, from_noise)
 
 
 def mean_of_counts(

@@ -163,16 +163,16 @@ def _share_plot(rows: list[Row]) -> tuple[Figure, str]:
     places = {key: at for at, key in enumerate(every[:_MOST_PLOTTED])}
     groups = list(dict.fromkeys(row["group"] for row in drawn))[:14]
     figure, axes = _forest([f"{question}: {answer}" for question, answer in places], len(groups))
-    lines = {}
     for row in drawn:
         at = places.get((row["question"], row["answer"]))
         if at is not None and row["group"] in groups:
             number = groups.index(row["group"])
             place = at + 0.7 * ((number + 0.5) / len(groups) - 0.5)
-            lines[row["group"]] = _draw(axes, place, row["share"], row["low"], row["high"], number)
+            dot = _draw(axes, place, row["share"], row["low"], row["high"], number)
+            dot.set_label(row["group"])
     axes.set(xlim=(0, 1), xlabel="Share of those who answered")
-    if len(lines) > 1:
-        plot_style.legend(figure, lines)
+    if len({line.get_label() for line in axes.lines} & set(groups)) > 1:
+        plot_style.legend(figure)
     more = f" The first {_MOST_PLOTTED} answers are drawn." * (len(every) > _MOST_PLOTTED)
     return figure, f"Each dot is an answer's share, and its line is the 95% interval.{more}"
 

@@ -19,7 +19,7 @@ from fedmental.errors import InputError
 from fedmental.features import posts as examples
 from fedmental.privacy.own_answers import possible_answers
 from fedmental.tools.auditing import neighbour_files
-from fedmental.tools.auditing.neighbour_files import PostsChange, SurveyChange
+from fedmental.tools.auditing.neighbour_files import Change
 from fedmental.tools.auditing.replay import PlannedTask
 from fedmental.tools.auditing.sensitivity import neighbours_of, sensitivity_ratio
 from fedmental.training.federated.cohort import sum_updates
@@ -98,7 +98,14 @@ def check_any_change_of_a_user(config):
         ratios = []
 
         @settings(max_examples=5)
-        @given(st.builds(PostsChange, people, texts | st.none(), levels | st.none()))
+        @given(
+            st.builds(
+                Change,
+                people,
+                texts | st.none(),
+                st.fixed_dictionaries({}, optional={"label": levels}),
+            )
+        )
         def holds(change):
             ratios.append(neighbours.ratio(change))
             assert ratios[-1] <= 1 + ROUNDING
@@ -113,10 +120,10 @@ def check_any_change_of_a_respondent(config):
         questions = survey.schema.questions.values()
         new = st.tuples(*(st.sampled_from([*possible_answers(one), None]) for one in questions))
         copied = st.sampled_from([one.answers for one in survey.respondents])
-        return st.builds(SurveyChange, people, new.filter(any) | copied)
+        return st.builds(Change, people, new.filter(any) | copied)
 
     with neighbours_of(config) as neighbours:
-        surveys = enumerate(neighbours.surveys.surveys)
+        surveys = enumerate(neighbours.records.surveys)
         ratios = []
 
         @settings(max_examples=6)
@@ -323,7 +330,7 @@ def test_a_change_that_moves_the_number_of_training_users_is_found(
         monkeypatch.setattr("fedmental.data.posts.partition.replace", without_silent_users)
     with neighbours_of(posts_config("posts/dp", options)) as neighbours:
         first = next(iter(neighbours.users))
-        change = PostsChange(first, ("I was diagnosed with depression",))
+        change = Change(first, ("I was diagnosed with depression",))
         assert neighbours.ratio(change) == pytest.approx(ratio)
 
 
