@@ -13,7 +13,7 @@ from fedmental.data.sites import rows_by_site
 from fedmental.data.surveys.partition import SurveySplit
 from fedmental.features.examples import Row
 from fedmental.metrics.predictions import Predictions, commonest, split_by
-from fedmental.metrics.scores import POSTS_TEST, SURVEY_TEST, Scores, score
+from fedmental.metrics.scores import SURVEY_TEST, Scores, score
 from fedmental.metrics.withholding import FEWEST_SCORED, withheld_parts
 
 
@@ -41,14 +41,6 @@ def withhold(scores: dict[str, Any], hidden: Mapping[str, Set[str]]) -> dict[str
         counts = scores["class_counts"][name]
         counts["test"] = dict.fromkeys(counts["test"])
     return scores
-
-
-def posts_scores(predictions: Predictions, constant: str) -> dict[str, Scores]:
-    """Return `test`, and `constant` for always answering that class."""
-    return {
-        "test": score([predictions], POSTS_TEST),
-        "constant": score([predictions.baseline(constant)], POSTS_TEST),
-    }
 
 
 def recall_by_label(predictions: Predictions, users: Sequence[User]) -> dict[str, float]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -147,6 +148,14 @@ class StoredModel:
     def at_risk_numbers(self) -> list[int]:
         """The indices of the at-risk classes."""
         return [self.classes.index(name) for name in self.at_risk]
+
+    def model(self, arguments: dict[str, Any]) -> Any:
+        """Build the model for inputs with these `model_arguments`, and load its weights."""
+        from fedmental.training.components import build_model  # `export` needs no Lightning.
+
+        model = build_model(self.config, arguments)
+        read_model(self.weights_folder, model, self.config)
+        return model
 
     def decision(self, name: str, at_risk: Sequence[int]) -> Decision:
         """Return an outcome's stored decision rule, with `threshold` applied if one was given."""

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +18,7 @@ from fedmental.data.surveys.loading import is_known_survey, load_respondents
 from fedmental.data.surveys.schema import load_schema
 from fedmental.data.surveys.survey import Survey, Surveys
 from fedmental.errors import InputError
-from fedmental.runs.folder import (
-    CONFIG,
-    DECLARED,
-    RESULT,
-    read_run,
-    schema_files,
-    write_extra,
-)
+from fedmental.runs.folder import CONFIG, DECLARED, RESULT, read_run, schema_files, write_extra
 from fedmental.system.cache import replacing
 from fedmental.tools.deployment.credentials import POLICY
 
@@ -33,12 +26,9 @@ FEW = 5
 """An answer that fewer people gave is marked."""
 
 
-@dataclass(frozen=True)
-class _Declaration:
-    """The lists to show, and what confirming them does."""
-
-    lists: dict[str, dict[str, int | None]]
-    action: str
+Lists = dict[str, Mapping[str, int | None]]
+_Declaration = tuple[Lists, str]
+"""The lists to show, and what confirming them does."""
 
 
 def declare(
@@ -53,19 +43,19 @@ def declare(
     """
     path, given = Path(target).expanduser(), as_arguments(overrides)
     if (path / RESULT).is_file():
-        found = _of_run(path, given, confirm)
+        lists, action = _of_run(path, given, confirm)
     elif (path / POLICY).is_file():
-        found = _of_site(path, confirm)
+        lists, action = _of_site(path, confirm)
     else:
         data = load_config("posts/fedavg" if _is_posts(path, given) else "surveys/dp", given).data
-        found = _of_data(replace(data, path=str(path)), confirm)
+        lists, action = _of_data(replace(data, path=str(path)), confirm)
     few = [
         f"{name}: {entry}"
-        for name, entries in found.lists.items()
+        for name, entries in lists.items()
         for entry, people in entries.items()
         if people is not None and 0 < people < FEW
     ]
-    return {"lists": found.lists, "few": few, "action": found.action, "confirmed": confirm}
+    return {"lists": lists, "few": few, "action": action, "confirmed": confirm}
 
 
 def format_declaration(found: Mapping[str, Any]) -> str:
@@ -94,8 +84,9 @@ def _is_posts(path: Path, given: list[str]) -> bool:
 
 
 def _of_data(data: DataSettings, confirm: bool) -> _Declaration:
-    if data.schema or is_known_survey(Path(str(data.path)), data):
-        lists = _survey_lists(load_respondents(data))
+    has_questions = bool(data.schema) or is_known_survey(Path(str(data.path)), data)
+    _, lists = _read(data, has_questions)
+    if has_questions:
         files = [Path(name) for name in as_list(data.schema) if not load_schema(name).public]
         for file in files if confirm else ():
             _set_key(file, "public", "true")
@@ -103,10 +94,9 @@ def _of_data(data: DataSettings, confirm: bool) -> _Declaration:
         action = (
             f"`public: true` goes into {named}." if files else "the schemas are public already."
         )
-        return _Declaration(lists, action)
-    lists = _posts_lists(load_corpus(data))
+        return lists, action
     labels = json.dumps(list(lists["Labels"]), ensure_ascii=False)
-    return _Declaration(lists, f"give --data.labels {shlex.quote(labels)} to each run.")
+    return lists, f"give --data.labels {shlex.quote(labels)} to each run."
 
 
 def _of_site(folder: Path, confirm: bool) -> _Declaration:
@@ -124,7 +114,7 @@ def _of_site(folder: Path, confirm: bool) -> _Declaration:
     )
     if confirm:
         _set_key(folder / POLICY, "labels", json.dumps(list(labels), ensure_ascii=False))
-    return _Declaration({"Labels": dict(labels)}, f"they go under `labels` in {folder / POLICY}.")
+    return {"Labels": dict(labels)}, f"they go under `labels` in {folder / POLICY}."
 
 
 def _of_run(folder: Path, given: list[str], confirm: bool) -> _Declaration:
@@ -132,22 +122,16 @@ def _of_run(folder: Path, given: list[str], confirm: bool) -> _Declaration:
     from fedmental.tools.exports.facts import facts_of
 
     run = read_run(folder)
-    config = load_config(folder / CONFIG)
-    facts = facts_of(run, config)
+    facts = facts_of(run, load_config(folder / CONFIG))
     data = load_config(folder / CONFIG, given).data
-    if "noised_scores" in run.result["data"]:
+    if run.record.data.noised_scores is not None:
         raise InputError(
             f"{folder}: is a coordinator's run, and only a site can declare its own lists. Have "
             "each run `fedmental declare` on its folder, and train again."
         )
-    as_trained = replace(data, same_people=stored_config(folder).data.same_people)
-    records: Corpus | Surveys
-    if config.task == "posts":
-        records = load_corpus(as_trained)
-        lists = _posts_lists(records)
-    else:
-        records = load_respondents(replace(as_trained, schema=schema_files(folder)))
-        lists = _survey_lists(records)
+    same_people, schemas = stored_config(folder).data.same_people, schema_files(folder)
+    as_trained = replace(data, same_people=same_people, schema=schemas or data.schema)
+    records, lists = _read(as_trained, has_questions=bool(schemas))
     run.check_data(records.checksum)
     if "people" in facts.undeclared:
         lists["The number of people, which leaves out"] = dict(records.notes.dropped)
@@ -159,20 +143,21 @@ def _of_run(folder: Path, given: list[str], confirm: bool) -> _Declaration:
     if confirm:
         earlier = (run.extra(DECLARED) or {}).get("facts", ())
         write_extra(folder, DECLARED, {"format": 1, "facts": sorted({*earlier, *facts.undeclared})})
-    return _Declaration(lists, "this run's exports count these lists as public.")
+    return lists, "this run's exports count these lists as public."
 
 
-def _posts_lists(corpus: Corpus) -> dict[str, dict[str, int | None]]:
-    lists: dict[str, Any] = {"Labels": _people((user.level, user.key) for user in corpus.users)}
-    if any(user.site for user in corpus.users):
-        lists["Sites"] = _people((user.site, user.key) for user in corpus.users)
-    return lists
-
-
-def _survey_lists(surveys: Surveys) -> dict[str, dict[str, int | None]]:
-    lists = {name: own for survey in surveys.surveys for name, own in _question_lists(survey)}
-    sited = [(one.site, one.person) for s in surveys.surveys for one in s.respondents if one.site]
-    return lists | ({"Sites": dict(_people(sited))} if sited else {})
+def _read(data: DataSettings, has_questions: bool) -> tuple[Corpus | Surveys, Lists]:
+    """Read the data, and count the people with each answer or label, and at each site."""
+    records: Corpus | Surveys
+    if has_questions:
+        records = load_respondents(data)
+        lists: Lists = {name: own for one in records.surveys for name, own in _question_lists(one)}
+        sited = [(r.site, r.person) for one in records.surveys for r in one.respondents if r.site]
+    else:
+        records = load_corpus(data)
+        lists = {"Labels": _people((user.level, user.key) for user in records.users)}
+        sited = [(user.site, user.key) for user in records.users]
+    return records, lists | ({"Sites": _people(sited)} if any(site for site, _ in sited) else {})
 
 
 def _question_lists(survey: Survey) -> Iterator[tuple[str, dict[str, int | None]]]:

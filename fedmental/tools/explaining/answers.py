@@ -34,18 +34,13 @@ def answer_weights(run: FinishedRun, config: Config) -> dict[str, Any]:
     sizes = layout["answer_groups"]
     topics = [group[0] for group in Classes.of(schemas, config).groups]
     by_outcome = model.weight.detach().split(layout["class_groups"])
+    fields = fields_of(schemas, config.features.share_items)
+    centres = model.centre.detach().split(sizes)
     outcomes = {}
     for topic, weight, shown in zip(topics, by_outcome, layout["shown_groups"], strict=True):
         by_question = (weight - weight.mean(dim=0)).split(sizes, dim=1)
-        centres = model.centre.detach().split(sizes)
         rows = []
-        for field, own, centre, is_shown in zip(
-            fields_of(schemas, config.features.share_items),
-            by_question,
-            centres,
-            shown,
-            strict=True,
-        ):
+        for field, own, centre, is_shown in zip(fields, by_question, centres, shown, strict=True):
             pushes = (own - (own @ centre)[:, None]).T.tolist()
             rows += [
                 {

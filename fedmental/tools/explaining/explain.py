@@ -76,10 +76,8 @@ def explain(
     lexicon = empath_lexicon() if liwc is None else liwc_lexicon(Path(liwc))
     corpus = load_corpus(config.data)
     finished.check_data(corpus.checksum)
-    split, (method, most) = (
-        split_users(corpus, config.data, config.seed, config.sites).without_silent(),
-        _METHODS[config.features.kind],
-    )
+    split = split_users(corpus, config.data, config.seed, config.sites).without_silent()
+    method, most = _METHODS[config.features.kind]
     chosen = [*split.test, *split.validation, *split.train][: users or most]
     offered = feature_arguments(config)
     model = build_model(config, offered | {"num_classes": len(corpus.classes)})

@@ -37,6 +37,10 @@ _AS_ITS_RUN = (
     "It answers as its run did. Any threshold and calibration were fitted on validation "
     "people, and are stored with the weights. --threshold sets another threshold."
 )
+_NO_SCORE = (
+    "This card gives no score, since scores are facts about the people tested. Measure it on "
+    "your own population before you rely on it."
+)
 _LEAKS_WITHHELD = (
     "A run also warns of columns that give an outcome away in its data. That is outside the "
     "guarantee, so this card cannot say whether it did. Ask whoever trained the model."
@@ -73,7 +77,8 @@ def model_card(
     ]
     if ledger:
         parts.append(section(_NOT_COVERED, not_covered(config)))
-    parts.append(section("Answers and performance", _answers(config, manifest)))
+    decided = OWN_ANSWER if manifest.guarantee else _AS_ITS_RUN
+    parts.append(section("Answers and performance", [decided, _NO_SCORE]))
     if leaks := _leaks(config, manifest, facts, warnings):
         parts.append(section("Inputs that give an outcome away", leaks))
     parts.append(section("Use", _use(config, manifest, facts.schemas)))
@@ -91,27 +96,18 @@ def recalibrated_card(card: str, notes: Sequence[str]) -> str:
     return f"{opening}{notice}\n{privacy}\n{mark}{rest}"
 
 
-def _model(
-    config: Config,
-    manifest: Manifest,
-    facts: PublicFacts,
-    synthetic: bool,
-) -> list[str]:
+def _model(config: Config, manifest: Manifest, facts: PublicFacts, synthetic: bool) -> list[str]:
     points = [
         f"It reads {config.task} as {config.features.kind}, with "
         f"{as_text(config.model.class_path)}. Its setting was {config.setting}.",
         _KINDS[manifest.kind],
         f"It was exported by FedMental {version('fedmental')}.",
     ]
+    kind = config.features.kind
     for part, key in MODEL_OPTIONS:
         name = getattr(getattr(config, part), key)
-        is_read = (
-            config.features.kind == "prompts"
-            if part == "prompts"
-            else config.task == "posts" or config.features.kind == "answers"
-        )
-        is_local = f"{part}.{key}" in manifest.needs
-        if name and is_read and config.features.kind != "ngrams" and not is_local:
+        is_read = (part == "prompts") == (kind == "prompts") and kind not in ("ngrams", "columns")
+        if name and is_read and f"{part}.{key}" not in manifest.needs:
             points.append(f"It builds on {as_text(name)}, whose licence applies too.")
     if manifest.classes:
         points.append(f"Classes: {', '.join(map(as_text, manifest.classes))}.")
@@ -148,15 +144,6 @@ def _guarantee(config: Config, ledger: dict[str, Any]) -> list[str]:
     ]
 
 
-def _answers(config: Config, manifest: Manifest) -> list[str]:
-    decided = OWN_ANSWER if manifest.guarantee else _AS_ITS_RUN
-    return [
-        decided,
-        "This card gives no score, since scores are facts about the people tested. Measure it on "
-        "your own population before you rely on it.",
-    ]
-
-
 def _leaks(
     config: Config, manifest: Manifest, facts: PublicFacts, warnings: Sequence[str]
 ) -> list[str]:
@@ -180,7 +167,7 @@ def _use(config: Config, manifest: Manifest, schemas: Sequence[Schema]) -> list[
         )
     for path in own_classes(config):
         points.append(f"Python must be able to import {as_text(path)}, which is not included.")
-    if config.task == "surveys" and not schemas:
+    if not (manifest.classes or schemas):
         points.append("Give --data.schema to both: the sites kept their schemas.")
     points.append(
         "`config.yaml` names Python classes, which these commands import and run. Read it first "

@@ -18,21 +18,20 @@ from fedmental.features.survey_columns import hides_unbounded
 from fedmental.privacy.caveats import PUBLIC_PARTITION
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.public import PublicFacts
-from fedmental.runs.folder import (
-    CONFIG,
-    LABEL,
-    MARKERS,
-    MODEL,
-    SCHEMAS,
-    FinishedRun,
-    read_run,
-)
-from fedmental.runs.stored_model import model_bytes, read_decisions
+from fedmental.runs.folder import CONFIG, LABEL, MARKERS, MODEL, SCHEMAS, FinishedRun, read_run
+from fedmental.runs.stored_model import model_bytes
 from fedmental.system.writing import write_folder
 from fedmental.tools.exports.card import NO_GUARANTEE, OWN_ANSWER, model_card
 from fedmental.tools.exports.facts import facts_of
-from fedmental.tools.exports.layout import CARD, LEDGER, MANIFEST, Manifest, decision_tensors
-from fedmental.tools.exports.minimal_config import minimal_config
+from fedmental.tools.exports.layout import (
+    CARD,
+    LEDGER,
+    MANIFEST,
+    Manifest,
+    decision_tensors,
+    decisions_of,
+)
+from fedmental.tools.exports.minimal_config import drops_duplicates, minimal_config
 from fedmental.tools.exports.sealing import sealed
 
 log = logging.getLogger(__name__)
@@ -62,14 +61,11 @@ def export(
             f"{run}: {' '.join(objections)} To export it as it is, give --no-guarantee."
         )
     has_guarantee = not objections
-    write_export(target, export_files(finished, config, facts, has_guarantee, own))
+    write_folder(target, sealed(export_files(finished, config, facts, has_guarantee, own)))
 
-    if not has_guarantee:
-        log.warning("Warning: %s", NO_GUARANTEE)
-    elif no_guarantee:
+    if has_guarantee and no_guarantee:
         log.warning("Warning: --no-guarantee was not needed. The export states the run's epsilon.")
-    if has_guarantee:
-        log.warning("%s", OWN_ANSWER)
+    log.warning("%s", OWN_ANSWER if has_guarantee else f"Warning: {NO_GUARANTEE}")
     if not has_guarantee and not all(schema.public for schema in facts.schemas):
         log.warning(
             "Read %s before you hand it on: a drafted schema has its file's name, and the answers "
@@ -98,9 +94,9 @@ def check_exportable(config: Config, run: PathLike) -> None:
 def _objections(run: FinishedRun, config: Config, facts: PublicFacts) -> list[str]:
     """Every reason why an export would have no guarantee, each with its remedy."""
     found = [cause] if (cause := _unsound_epsilon(run, config)) else []
-    if facts.undeclared and run.result["privacy"]:
+    if facts.undeclared and run.record.privacy:
         found += ["An export would tell what no epsilon covers.", *facts.reasons]
-        if "noised_scores" in run.result.get("data", {}):
+        if run.record.data.noised_scores is not None:
             found.append("Have each site run `fedmental declare` on its folder, and train again.")
         elif not cause:
             command = f"fedmental declare {shlex.quote(str(run.folder))}"
@@ -110,7 +106,7 @@ def _objections(run: FinishedRun, config: Config, facts: PublicFacts) -> list[st
 
 def _unsound_epsilon(run: FinishedRun, config: Config) -> str:
     """Why the run has no epsilon that holds, and how to get one. Empty if it has one."""
-    privacy = run.result["privacy"]
+    privacy = run.record.privacy
     if not privacy:
         return (
             "has no epsilon, so its model may give its people away. Train a private config, such "
@@ -118,22 +114,20 @@ def _unsound_epsilon(run: FinishedRun, config: Config) -> str:
         )
     if mechanism_of(config).is_users_own:
         return f"its epsilon is the claim of {config.privacy.mechanism}, which nothing has checked."
-    causes = []
-    options = []
-    if privacy.get("noise") != "secure":
+    causes, options, further = [], [], []
+    if privacy.noise != "secure":
         causes.append("its epsilon is simulated: whoever knows the seed can undo its seeded noise")
         options.append("--privacy.noise secure")
-    further = []
-    if privacy.get("rests_on_partition"):
+    if getattr(privacy, "rests_on_partition", False):
         causes.append("its epsilon holds only if the partition is public")
         if config.data.partition != "keyed":
             options.append("--data.partition keyed")
-        if config.task == "surveys" and config.data.duplicates != "keep":
+        if drops_duplicates(config):
             options.append("--data.duplicates keep")
         # No option mends these: the survey or its schema has to change.
         further = [
             warning
-            for warning in privacy.get("warnings", [])
+            for warning in privacy.warnings
             if warning.startswith(PUBLIC_PARTITION) and "Give --" not in warning
         ]
     if not causes:
@@ -150,9 +144,9 @@ def export_files(
     With a `guarantee`, they are made from the weights, the ledger, the config and the `facts`
     alone.
     """
-    result = run.result
+    record = run.record
     content, needs = minimal_config(config)
-    sizes = {} if guarantee else _decision_sizes(facts, config)
+    sizes = {} if guarantee else _decision_sizes(facts)
     manifest = Manifest(
         task=config.task,
         kind=config.sites.model if own else "joint",
@@ -162,18 +156,20 @@ def export_files(
         decisions=list(sizes),
         needs=needs,
         bounded_only=hides_unbounded(config),
-        survey=result.get("own_survey"),
+        survey=getattr(record, "own_survey", None),
         checksummed=True,
     )
-    ledger = mechanism_of(config).public_ledger(result["privacy"]) if guarantee else None
-    synthetic = bool(result.get("data", {}).get("synthetic"))
-    warnings = [] if guarantee else result.get("data", {}).get("warnings", [])
-    is_seeded = bool(result["privacy"]) and result["privacy"].get("noise") != "secure"
+    privacy = record.privacy.model_dump(exclude_unset=True) if record.privacy else {}
+    ledger = mechanism_of(config).public_ledger(privacy) if guarantee else None
+    warnings = [] if guarantee else record.data.warnings
+    is_seeded = record.noise not in (None, "secure")
     texts = {
         MANIFEST: manifest.model_dump_json(indent=2) + "\n",
         CONFIG: yaml.safe_dump(content, sort_keys=False, allow_unicode=True),
         LEDGER: json.dumps({"format": 1, "privacy": ledger}, indent=2) + "\n",
-        CARD: model_card(config, manifest, ledger, facts, synthetic, warnings, is_seeded),
+        CARD: model_card(
+            config, manifest, ledger, facts, record.data.synthetic, warnings, is_seeded
+        ),
     }
     for number, schema in enumerate(facts.schemas, 1):
         declared = schema.model_copy(update={"public": guarantee or schema.public})
@@ -182,21 +178,13 @@ def export_files(
         stored = run.folder / MARKERS
         markers = load_markers(str(stored) if stored.is_file() else config.features.markers)
         texts[MARKERS] = dump_document(markers)
-    decisions = (
-        read_decisions(own or run.folder, bool(own) or "decision" in result) if sizes else {}
-    )
+    decisions = decisions_of(run, own) if sizes else {}
     weights = model_bytes(own or run.folder, decision_tensors(decisions, sizes))
     return {name: text.encode() for name, text in texts.items()} | {MODEL: weights}
 
 
-def _decision_sizes(facts: PublicFacts, config: Config) -> dict[str, int]:
+def _decision_sizes(facts: PublicFacts) -> dict[str, int]:
     """Each decision that the model could have, and its number of classes."""
-    if config.task == "posts":
-        return {LABEL: len(facts.classes)}
     topics = [topic for schema in facts.schemas for topic in Survey(schema, "", []).topics]
-    return {topic.name: len(topic.answers) for topic in topics}
-
-
-def write_export(target: Path, files: dict[str, bytes]) -> None:
-    """Add the checksums, and write an export's folder whole or not at all."""
-    write_folder(target, sealed(files))
+    outcomes = {LABEL: facts.classes} | {topic.name: topic.answers for topic in topics}
+    return {name: len(classes) for name, classes in outcomes.items() if classes}

@@ -1,6 +1,6 @@
 """The public facts of a finished run: what it recorded, and what was declared afterwards."""
 
-from dataclasses import replace
+from typing import Any
 
 from fedmental.config.settings import Config
 from fedmental.data.surveys.schema import load_schema
@@ -10,20 +10,13 @@ from fedmental.runs.folder import DECLARED, FinishedRun, schema_files
 
 def facts_of(run: FinishedRun, config: Config) -> PublicFacts:
     """Read a run's facts. Those that `fedmental declare` confirmed count as public."""
-    result = run.result
-    schemas = list(map(load_schema, schema_files(run.folder)))
-    privacy = result["privacy"] or {}
-    # A survey's counts are of samples, and would tell how many answers were left blank.
-    counted = sum(result["counts"].values()) if config.task == "posts" else None
-    facts = PublicFacts(
-        privacy.get("unit", "user"),
-        privacy.get("people", counted),
-        result.get("classes", []),
-        result.get("at_risk", []),
-        schemas,
-    )
-    undeclared = set(privacy.get("undeclared", ()))
+    record, schemas = run.record, list(map(load_schema, schema_files(run.folder)))
+    undeclared = set(getattr(record.privacy, "undeclared", ()))
     if schemas and all(schema.public for schema in schemas):
         undeclared.discard("schemas")
     undeclared -= set((run.extra(DECLARED) or {}).get("facts", ()))
-    return replace(facts, undeclared=frozenset(undeclared))
+    # A survey's counts are of samples, and would tell how many answers were left blank.
+    counted = sum(filter(None, record.counts.values())) if config.task == "posts" else None
+    unit: Any = record.privacy.unit if record.privacy else "user"
+    people: Any = getattr(record.privacy, "people", counted)
+    return PublicFacts(unit, people, record.classes, record.at_risk, schemas, frozenset(undeclared))

@@ -10,8 +10,8 @@ from safetensors import SafetensorError, safe_open
 
 from fedmental.errors import InputError
 from fedmental.metrics.decision import Decision
-from fedmental.runs.folder import MODEL, read_json
-from fedmental.runs.stored_model import DECISION_PREFIX
+from fedmental.runs.folder import MODEL, FinishedRun, read_json
+from fedmental.runs.stored_model import DECISION_PREFIX, read_decisions
 from fedmental.tools.exports.sealing import verify_export
 
 MANIFEST = "export.json"
@@ -73,6 +73,12 @@ def decision_tensors(
         ]
         tensors[f"{DECISION_PREFIX}{number}"] = torch.tensor(rows, dtype=torch.float64)
     return tensors
+
+
+def decisions_of(run: FinishedRun, site_folder: Path | None) -> dict[str, Decision]:
+    """Read the decisions of a run's joint model, or of a site's own."""
+    is_expected = bool(site_folder) or "decision" in run.record.model_fields_set
+    return read_decisions(site_folder or run.folder, is_expected)
 
 
 def exported_decisions(folder: Path, names: list[str]) -> dict[str, Decision]:

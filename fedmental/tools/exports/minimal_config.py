@@ -43,7 +43,7 @@ def minimal_config(config: Config) -> tuple[dict[str, Any], list[str]]:
         content["federation"] = {"fraction": 1.0}
     if _answers_depend_on_seed(config):
         content["seed"] = config.seed
-    if config.task == "posts" and config.features.kind == "ngrams":
+    if config.features.kind == "ngrams":
         content["features"]["encoder"] = None  # Never read.
     return content, _remove_paths(content)
 
@@ -52,6 +52,11 @@ def own_classes(config: Config) -> list[str]:
     """The classes that a recipient must be able to import, beyond FedMental's."""
     paths = [config.model.class_path, config.features.class_path]
     return [path for path in paths if path and not path.startswith("lightning_modules.")]
+
+
+def drops_duplicates(config: Config) -> bool:
+    """Whether survey rows that are alike displace each other, which makes the partition matter."""
+    return config.task == "surveys" and config.data.duplicates == "drop"
 
 
 def _answers_depend_on_seed(config: Config) -> bool:

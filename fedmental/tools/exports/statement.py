@@ -10,6 +10,7 @@ from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.public import PublicFacts
 from fedmental.system.writing import write_files
 from fedmental.tools.exports.data_flows import what_leaves, who_is_trusted
+from fedmental.tools.exports.minimal_config import drops_duplicates
 from fedmental.tools.exports.wording import as_text, not_covered, section
 from strategies.distributed import with_less_noise
 
@@ -50,7 +51,7 @@ def _guarantee(config: Config) -> list[str]:
     if privacy.is_simulated:
         points.append(f"**{SEEDED}** `fedmental export` refuses such a run.")
     caveats = mechanism_of(config).caveats()
-    if config.task == "surveys" and config.data.duplicates == "drop":
+    if drops_duplicates(config):
         caveats.append(
             "This epsilon holds only if the partition is public: people who answer alike displace "
             "each other. Give --data.duplicates keep."
@@ -71,7 +72,7 @@ def _guarantee(config: Config) -> list[str]:
     points += mechanism_of(config).describe()
     if privacy.is_secret:
         points.append("The noise is secret: it comes from the operating system, and not the seed.")
-    if facts.unit != "row" and config.task == "surveys" and not config.data.schema:
+    if facts.unit == "respondent" and not config.data.schema:
         points.append("If the survey has no id column, the unit is one row, and not one person.")
     return [*points, *_against_another_site(config), *_over_all_folds(config)]
 

@@ -3,54 +3,38 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from fedmental.config.parsing import Overrides, as_arguments, load_config
-from fedmental.config.settings import DataSettings, PathLike, Paths, as_list
-from fedmental.data.corpus import Corpus, Notes
+from fedmental.config.settings import PathLike, Paths, as_list
+from fedmental.data.corpus import Notes
 from fedmental.data.files import as_paths
-from fedmental.data.labels import label_text
-from fedmental.data.partition import FEWEST, count_classes
-from fedmental.data.posts.leakage import leakage_warnings
-from fedmental.data.posts.loading import _users, merged_by_id, read_sources
-from fedmental.data.surveys.leakage import give_away_warnings
-from fedmental.data.surveys.loading import as_counted, with_people, with_usable_keys
-from fedmental.data.surveys.schema import Schema
-from fedmental.data.surveys.survey import Sample, Survey, Surveys
+from fedmental.data.partition import FEWEST
 from fedmental.errors import InputError
 from fedmental.metrics.groups import banded, calibration_of, group_rows
 from fedmental.metrics.predictions import Predictions, commonest, concatenate, pool_shared
+from fedmental.metrics.scores import score
 from fedmental.metrics.withholding import withheld_parts
-from fedmental.runs.evaluation import posts_scores, recall_by_label, survey_scores, withhold
+from fedmental.runs.evaluation import withhold
 from fedmental.runs.folder import CONFIG, LABEL
-from fedmental.runs.people import user_as_person
 from fedmental.runs.stored_model import StoredModel
 from fedmental.tools.inference.held_out import HeldOut
-from fedmental.tools.inference.label_classes import map_labels
-from fedmental.tools.inference.loading import is_given, open_model
-from fedmental.tools.inference.predict import classify_users
-from fedmental.tools.inference.questionnaires import decision_name
-from fedmental.tools.inference.respondents import SurveyModel
+from fedmental.tools.inference.loading import is_given, open_model, reader_of
+from fedmental.tools.inference.respondents import SurveyReader
+from fedmental.tools.inference.users import PostsReader
 
 _FROM_TRAINING = "the commonest training answer"
 _FROM_THIS_FILE = "the commonest answer in this file, since the training people's is not stored"
 _UNUSED = "path train_samples validation_samples test_samples folds fold left_out split_keys"
 
 
-@dataclass
-class Labelled:
-    """A model's predictions for the people of some labelled files, and their `scores`.
-
-    The predictions have the columns `person` and `group`. `decision_names` has the name under which
-    each outcome's decision is stored. `new_schemas` are of surveys that the model has not learnt.
-    """
+class Labelled(NamedTuple):
+    """A model's predictions, with the columns `person` and `group`, and their `scores`."""
 
     outcomes: list[Predictions]
     scores: dict[str, Any]
-    notes: Notes
-    decision_names: dict[str, str]
-    new_schemas: list[Schema] = field(default_factory=list)
+    reader: PostsReader | SurveyReader
 
 
 def evaluate(
@@ -107,22 +91,21 @@ def labelled_people(
     logging.disable(logging.WARNING if is_quiet else level)
     try:
         held_out = HeldOut(stored, paths := as_paths(path))
-        stored = _by_site(stored, paths)
-        if stored.config.task == "surveys":
-            found = _labelled_respondents(stored, paths, held_out)
-        else:
-            found = _labelled_users(stored, paths, given, held_out)
+        reader = reader_of(_by_site(stored, paths), given)
+        outcomes = concatenate(reader.labelled(paths, held_out))
+        held_out.require_somebody(outcomes)
         Notes(Counter(held_out.dropped)).log()
     finally:
         logging.disable(level)
-    dropped = dict(found.notes.dropped) | held_out.dropped
-    found.scores |= {
-        "people": len({person for one in found.outcomes for person in one.people.tolist()}),
+    notes = reader.notes
+    scores = _scores(stored, outcomes, reader.score_names) | reader.found
+    scores |= {
+        "people": len({person for one in outcomes for person in one.people.tolist()}),
         "left_out": held_out.counts,
         "notes": held_out.notes,
-        "data": {"dropped": dropped, "warnings": list(found.notes.warnings)},
+        "data": {"dropped": dict(notes.dropped) | held_out.dropped, "warnings": [*notes.warnings]},
     }
-    return found
+    return Labelled(outcomes, scores, reader)
 
 
 def _by_site(stored: StoredModel, paths: list[str]) -> StoredModel:
@@ -132,16 +115,17 @@ def _by_site(stored: StoredModel, paths: list[str]) -> StoredModel:
     own, data = load_config(stored.folder / CONFIG).data, stored.config.data
     if data.site_column or not (own.site_column and own.same_people is False):
         return stored
-    data = replace(data, site_column=own.site_column)
-    sited = replace(stored, config=replace(stored.config, data=data))
+    sited = _reading(stored, site_column=own.site_column)
     try:
-        if stored.config.task == "surveys":
-            list(SurveyModel(sited).read(paths))
-        else:
-            read_sources(replace(data, path=paths), Notes(), labelled=False)
+        list(reader_of(sited).read(paths))
     except InputError:
         return stored
     return sited
+
+
+def _reading(stored: StoredModel, **columns: Any) -> StoredModel:
+    data = replace(stored.config.data, **columns)
+    return replace(stored, config=replace(stored.config, data=data))
 
 
 def calibration_scores(outcomes: Sequence[Predictions]) -> dict[str, Any]:
@@ -157,9 +141,8 @@ def calibration_scores(outcomes: Sequence[Predictions]) -> dict[str, Any]:
 def _by_group(
     stored: StoredModel, path: Paths, given: list[str], column: str
 ) -> list[dict[str, Any]]:
-    config = replace(stored.config, data=replace(stored.config.data, group_column=column))
     try:
-        found = labelled_people(replace(stored, config=config), path, given, is_quiet=True)
+        found = labelled_people(_reading(stored, group_column=column), path, given, is_quiet=True)
     except InputError as error:
         raise InputError(str(error).replace("--data.group_column", "--by")) from error
     outcomes = pool_shared(found.outcomes)
@@ -170,165 +153,45 @@ def _by_group(
     )
 
 
-def _labelled_users(
-    stored: StoredModel, paths: list[str], given: list[str], held_out: HeldOut
-) -> Labelled:
-    corpus = _read_posts(stored, paths, given)
-    corpus.notes.log()
-    people = {f"{user.source}:{user.id}": user for user in corpus.users}
-    for source in dict.fromkeys(user.source for user in corpus.users):
-        held_out.look_in({k: user_as_person(u) for k, u in people.items() if u.source == source})
-    people = {key: user for key, user in people.items() if key not in held_out.sides}
-    classes, users = stored.classes, list(people.values())
-    held_out.require_somebody(users)
-    predictions = classify_users(stored, users).with_columns(
-        truth=[classes.index(user.label) for user in users],
-        person=list(people),
-        group=[user.group for user in users],
-    )
-    counts = count_classes({"test": [user.label for user in users]}, classes)
-    training = _training_counts(stored, LABEL)
-    guess = commonest(training or counts["test"], sorted(classes))
-    scores = {
-        "counts": {"test": len(users)},
-        "class_counts": {LABEL: counts},
-        "classes": classes,
-        "at_risk": stored.at_risk,
-        "label_classes": dict(sorted({(user.level, user.label) for user in users})),
-        **posts_scores(predictions, guess),
-        "constant_from": _FROM_TRAINING if training else _FROM_THIS_FILE,
-        "recall_by_label": recall_by_label(predictions, users),
-    }
-    return Labelled([predictions], scores, corpus.notes, {"": LABEL})
-
-
-def _read_posts(stored: StoredModel, paths: list[str], given: list[str]) -> Corpus:
-    """Read files as for training, except that the classes are the model's."""
-    settings = replace(stored.config.data, path=paths, split_keys=None)
-    notes = Notes()
-    sources = read_sources(settings, notes, labelled=True)
-    everybody = _users(sources, settings, notes, labelled=True)
-    excluded = set(map(label_text, as_list(settings.exclude_labels)))
-    kept = [user for user in everybody if user.level not in excluded]
-    notes.drop("users with an excluded label", len(everybody) - len(kept))
-    if not kept:
-        raise InputError(
-            f"{paths[0]}: every user has an excluded label. Change --data.exclude_labels."
-        )
-    users = []
-    for name, source in sources.items():
-        own = sorted((user for user in kept if user.source == name), key=lambda user: user.id)
-        levels = {user.level for user in own}
-        class_of = map_labels(stored, name, source, levels, is_given("data.at_risk", given))
-        users += [replace(user, label=class_of[user.level]) for user in own]
-    if settings.same_people:
-        users.sort(key=lambda user: (user.id, user.source))
-        _, users = merged_by_id(users, users, settings, notes)
-    if len({user.label for user in users}) > 1:
-        notes.warnings.extend(leakage_warnings(users))
-    return Corpus(tuple(users), tuple(stored.classes), tuple(stored.at_risk), {}, notes, False)
-
-
-def _labelled_respondents(stored: StoredModel, paths: list[str], held_out: HeldOut) -> Labelled:
-    model = SurveyModel(stored)
-    found = Labelled([], {}, model.notes, {})
-    tables = [loaded.surveys[0] for loaded in model.read(paths)]
-    surveys = _as_people(tables, stored.config.data, model.notes)
-    for survey in surveys:
-        held_out.look_in_survey(survey)
-    for survey in surveys:
-        answered = _answered(survey, model.notes)
-        if not (samples := [s for s in answered if s.respondent.person not in held_out.sides]):
-            continue
-        if model.is_new(survey):  # The run warned of those in its own surveys.
-            leaks = give_away_warnings(Surveys((survey,), Notes(), False), stored.config.data)
-            Notes(warnings=leaks).log()
-            found.notes.warnings.extend(leaks)
-        for own in model.answer(samples, labelled=True):
-            people = [samples[row].respondent for row in own.columns["row"]]
-            ids, groups = [one.person for one in people], [one.group for one in people]
-            found.outcomes.append(own.with_columns(person=ids, group=groups))
-        is_new = model.is_new(survey)
-        found.decision_names |= {
-            t.name: decision_name(t) if is_new else t.name for t in survey.topics
-        }
-        found.new_schemas += [survey.schema] * is_new
-    held_out.require_somebody(found.outcomes)
-    found.outcomes = concatenate(found.outcomes)
-    found.scores = _survey_scores(stored, found.outcomes)
-    if model.borrowed:
-        found.scores["borrowed"] = model.borrowed
-    return found
-
-
-def _as_people(surveys: list[Survey], settings: DataSettings, notes: Notes) -> list[Survey]:
-    """Decide who is one person, as a run does. Here several files can have one survey's name."""
-    found = []
-    for number, survey in enumerate(with_usable_keys(with_people(surveys, settings, notes)), 1):
-        rows = [
-            replace(one, person=f"{number}:{one.person}")
-            if one.person.startswith(f"{survey.name}:")
-            else one
-            for one in as_counted(survey, settings, with_silent=False).respondents
-        ]
-        found.append(replace(survey, respondents=rows))
-    return found
-
-
-def _answered(survey: Survey, notes: Notes) -> list[Sample]:
-    """Return the samples that can be scored, and warn of the rows and outcomes that cannot."""
-    samples = list(survey.samples(survey.counted))
-    if not samples:
-        raise InputError(
-            f"{survey.path}: nobody has answered an outcome, so there is nothing to score. Add "
-            "those columns, or use `fedmental predict`."
-        )
-    answered = {sample.topic for sample in samples}
-    warnings = [
-        f"Nobody has answered {topic.name}, so it is not scored."
-        for topic in survey.topics
-        if topic not in answered
-    ]
-    if duplicates := len(survey.respondents) - len(survey.counted):
-        warnings.append(f"{duplicates} rows whose answers duplicate another row's are left out.")
-    Notes(warnings=warnings).log()
-    notes.warnings.extend(warnings)
-    return samples
-
-
 def people_by_class(outcome: Predictions) -> dict[str, int]:
     """Count the people with each true class. Somebody whose rows differ counts in each."""
     truth = outcome.columns["truth"]
     return {name: outcome.count_people(truth == at) for at, name in enumerate(outcome.classes)}
 
 
-def _survey_scores(stored: StoredModel, outcomes: list[Predictions]) -> dict[str, Any]:
+def _scores(
+    stored: StoredModel, outcomes: list[Predictions], names: Sequence[str]
+) -> dict[str, Any]:
+    """Score the outcomes beside their constant answers, together and, if named, one by one."""
     constant, class_counts, by_outcome, origins = [], {}, {}, set()
     for own in outcomes:
-        counts = {"test": people_by_class(own)}
-        # A private run counted randomised answers.
-        is_private = stored.run is not None and stored.run.result["privacy"]
-        training = {} if is_private else _training_counts(stored, own.outcome)
+        counts, training = people_by_class(own), _training_counts(stored, own.outcome)
         origins.add(_FROM_TRAINING if training else _FROM_THIS_FILE)
-        constant.append(own.baseline(commonest(training or counts["test"], own.classes)))
-        class_counts[own.outcome] = counts
-        by_outcome[own.outcome] = {"samples": len(own), **survey_scores([own], constant[-1:])}
+        in_order = own.classes if own.outcome else sorted(own.classes)  # As a run breaks a tie.
+        constant.append(guess := own.baseline(commonest(training or counts, in_order)))
+        class_counts[own.outcome or LABEL] = {"test": counts}
+        if own.outcome:
+            scores = {"test": score([own], names), "constant": score([guess], names)}
+            by_outcome[own.outcome] = {"samples": len(own), **scores}
     return {
-        "counts": {"test": sum(len(set(one.people.tolist())) for one in outcomes)},
+        "counts": {"test": sum(one.count_people() for one in outcomes)},
         "class_counts": class_counts,
-        **survey_scores(outcomes, constant),
+        "test": score(outcomes, names),
+        "constant": score(constant, names),
         "constant_from": "; or ".join(sorted(origins, reverse=True)),
-        "by_outcome": by_outcome,
+        **({"by_outcome": by_outcome} if by_outcome else {}),
     }
 
 
 def _training_counts(stored: StoredModel, outcome: str) -> dict[str, int]:
-    """Return an outcome's class counts in training, if they were stored.
+    """Return an outcome's true class counts in training, if they were stored.
 
-    An export, a coordinator's run, an older run and a survey that was left out have none.
+    An export, a coordinator's run, an older run and a survey that was left out have none. A private
+    survey run counted randomised answers.
     """
-    result = stored.run.result if stored.run else {}
-    counts = result.get("class_counts", {}).get(outcome, {}).get("train", {})
+    if not stored.run or (outcome and stored.run.record.privacy):
+        return {}
+    counts = stored.run.record.people_by_class(outcome or LABEL, "train")
     return counts if any(counts.values()) else {}
 
 

@@ -89,9 +89,9 @@ class HeldOut:
     def _of_this_model(self, known: RunPeople) -> RunPeople:
         """A site that trained alone learnt from its own people only."""
         run, folder = self._stored.run, self._stored.site_folder
-        if not (run and folder and run.result["site_model"] == "alone"):
+        if not (run and folder and run.record.site_model == "alone"):
             return known
-        (site,) = (name for name in run.result["by_site"] if run.site_folder(name) == folder)
+        (site,) = (name for name in run.record.by_site if run.site_folder(name) == folder)
         own = salted(known.salt, site)
         people = [one if one.site == own else one._replace(side="test") for one in known.people]
         return RunPeople(known.salt, people)
@@ -100,7 +100,7 @@ class HeldOut:
         """Split the run's data as it did, if that is still at its path or is among these files."""
         run, data = self._stored.run, self._config.data
         assert run
-        if "checksum" not in run.result.get("data", {}):
+        if run.record.data.checksum is None:
             return None
         data = replace(data, schema=schema_files(run.folder) or data.schema)
         data = replace(data, same_people=bool(data.same_people))

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,15 +11,18 @@ from fedmental.config.sections import require
 from fedmental.config.settings import PathLike
 from fedmental.errors import InputError
 from fedmental.runs.folder import read_run
-from fedmental.runs.stored_model import StoredModel, read_decisions, stored_config
+from fedmental.runs.stored_model import StoredModel, stored_config
 from fedmental.system.hardware import warn_of_slow_bfloat16
 from fedmental.tools.exports.card import OWN_ANSWER
 from fedmental.tools.exports.layout import (
     MANIFEST,
     QUESTIONNAIRE,
+    decisions_of,
     exported_decisions,
     read_manifest,
 )
+from fedmental.tools.inference.respondents import SurveyReader
+from fedmental.tools.inference.users import PostsReader
 
 log = logging.getLogger(__name__)
 
@@ -61,12 +65,17 @@ def open_model(
     else:
         stored = _open_run(folder, arguments, site)
     warn_of_slow_bfloat16(stored.config)
-    if threshold is not None:
-        _check_has_threshold(stored)
     return replace(stored, threshold=threshold, is_being_recalibrated=fits_decisions)
 
 
-def is_given(option: str, arguments: list[str]) -> bool:
+def reader_of(stored: StoredModel, given: Sequence[str] = ()) -> PostsReader | SurveyReader:
+    """Return what reads and featurises new files for this model, under the `given` arguments."""
+    if stored.config.task == "surveys":
+        return SurveyReader(stored)
+    return PostsReader(stored, is_given("data.at_risk", given))
+
+
+def is_given(option: str, arguments: Sequence[str]) -> bool:
     """Whether the arguments set this option, or a part of it."""
     pattern = rf"--{re.escape(option)}($|[=.+])"
     spellings = [*arguments, *(one.replace(".init_args.", ".", 1) for one in arguments)]
@@ -76,16 +85,12 @@ def is_given(option: str, arguments: list[str]) -> bool:
 def _open_run(folder: PathLike, arguments: list[str], site: str | None) -> StoredModel:
     run = read_run(folder)
     own = run.site_folder(site)
-    if own is None and run.result.get("site_model") == "personal":
+    if own is None and run.record.site_model == "personal":
         log.warning("This is the joint model. For a site's personal one, give --site.")
+    config, record = stored_config(folder, arguments), run.record
+    decisions = decisions_of(run, own)
     return StoredModel(
-        run.folder,
-        stored_config(folder, arguments),
-        run.result.get("classes", []),
-        run.result.get("at_risk", []),
-        read_decisions(own or folder, bool(own) or "decision" in run.result),
-        run,
-        site_folder=own,
+        run.folder, config, record.classes, record.at_risk, decisions, run, site_folder=own
     )
 
 
@@ -106,11 +111,3 @@ def _open_export(folder: Path, arguments: list[str], warns: bool) -> StoredModel
     return StoredModel(
         folder, config, manifest.classes, manifest.at_risk, decisions, None, manifest.bounded_only
     )
-
-
-def _check_has_threshold(stored: StoredModel) -> None:
-    if stored.config.task == "posts" and not stored.at_risk:
-        raise InputError(
-            f"--threshold: {stored.folder} does not know which class is at risk. Leave it out, or "
-            "train again with --data.at_risk."
-        )

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from fedmental.data.surveys.schema import Schema, load_schema
 from fedmental.data.surveys.survey import Sample, Survey, Topic
 from fedmental.errors import InputError
 from fedmental.features.survey_columns import make_answers
@@ -15,9 +14,7 @@ from fedmental.features.transfer import LEAST_CARRIED, Carried, LearntModel
 from fedmental.metrics.answering import predict_outcomes
 from fedmental.metrics.decision import Decision
 from fedmental.metrics.predictions import Predictions
-from fedmental.runs.folder import schema_files
-from fedmental.runs.stored_model import StoredModel, read_model
-from fedmental.training.components import build_model
+from fedmental.runs.stored_model import StoredModel
 from lightning_modules import CentredClassifier
 
 log = logging.getLogger(__name__)
@@ -25,17 +22,9 @@ log = logging.getLogger(__name__)
 _MOST_CHARACTERS, _WIDEST_LINE = 200, 120
 
 
-def learnt_model(stored: StoredModel) -> LearntModel:
-    """Open a stored linear survey model, with what its columns mean."""
-    config, schemas = stored.config, list(map(load_schema, schema_files(stored.folder)))
-    model = build_model(config, make_answers([], schemas, config).model_arguments)
-    read_model(stored.weights_folder, model, config)
-    return LearntModel(model, schemas, config)
-
-
-def with_learnt_outcomes(schema: Schema, learnt: LearntModel) -> Schema:
+def with_learnt_outcomes(survey: Survey, learnt: LearntModel) -> Survey:
     """Keep the outcomes that the model can predict. The others become ordinary inputs."""
-    kept, refusals = {}, []
+    schema, kept, refusals = survey.schema, {}, []
     for topic in Survey(schema, "", []).topics:
         try:
             learnt.matches(topic)
@@ -50,12 +39,15 @@ def with_learnt_outcomes(schema: Schema, learnt: LearntModel) -> Schema:
             "Warning: the model has learnt no outcome like %s, so it predicts only the rest.",
             others,
         )
-    return schema.model_copy(update={"outcomes": kept})
+    schema = schema.model_copy(update={"outcomes": kept})
+    places = [survey.positions[name] for name in schema.fields]  # It may have fewer fields now.
+    rows = [replace(r, answers=tuple(r.answers[at] for at in places)) for r in survey.respondents]
+    return replace(survey, schema=schema, respondents=rows)
 
 
-def decision_name(topic: Topic) -> str:
+def decision_name(outcome: str) -> str:
     """Return the name under which `recalibrate` stores the decision of another survey's outcome."""
-    return f"carried to {topic.name}"
+    return f"carried to {outcome}"
 
 
 def answer_by_meaning(
@@ -97,7 +89,7 @@ def _check_enough(topic: Topic, carried: Carried, has_encoder: bool) -> None:
 
 def _decision(stored: StoredModel, topic: Topic, carried: Carried) -> Decision:
     """Return the outcome's own decision, or else the learnt one's in this outcome's order."""
-    if decision_name(topic) not in stored.decisions:
+    if (name := decision_name(topic.name)) not in stored.decisions:
         source, order = stored.decisions.get(carried.source.name, Decision()), carried.order
         reordered = replace(
             source,
@@ -105,8 +97,8 @@ def _decision(stored: StoredModel, topic: Topic, carried: Carried) -> Decision:
             offsets=source.offsets and [source.offsets[at] for at in order],
             flagged=source.flagged and [order.index(at) for at in source.flagged],
         )
-        stored = replace(stored, decisions={decision_name(topic): reordered})
-    return stored.decision(decision_name(topic), topic.at_risk)
+        stored = replace(stored, decisions={name: reordered})
+    return stored.decision(name, topic.at_risk)
 
 
 def borrowing_in_words(records: dict[str, Any]) -> str:

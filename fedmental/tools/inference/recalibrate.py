@@ -16,11 +16,12 @@ from fedmental.errors import InputError
 from fedmental.metrics.calibration import between_scores, choose_decision
 from fedmental.metrics.decision import Array, Decision
 from fedmental.metrics.predictions import Predictions, concatenate
-from fedmental.metrics.scores import POSTS_TEST, SURVEY_TEST, score
-from fedmental.runs.folder import CONFIG, MODEL
+from fedmental.metrics.scores import score
+from fedmental.runs.folder import CONFIG, LABEL, MODEL
 from fedmental.runs.stored_model import StoredModel, model_bytes
+from fedmental.system.writing import write_folder
 from fedmental.tools.exports.card import recalibrated_card
-from fedmental.tools.exports.export import check_empty, check_exportable, export_files, write_export
+from fedmental.tools.exports.export import check_empty, check_exportable, export_files
 from fedmental.tools.exports.facts import facts_of
 from fedmental.tools.exports.layout import (
     CARD,
@@ -30,8 +31,10 @@ from fedmental.tools.exports.layout import (
     Manifest,
     decision_tensors,
 )
+from fedmental.tools.exports.sealing import sealed
 from fedmental.tools.inference.evaluate import calibration_scores, labelled_people, people_by_class
 from fedmental.tools.inference.loading import open_model
+from fedmental.tools.inference.questionnaires import decision_name
 
 _FOLDS = 5
 _FEWEST_IN_A_CLASS = 10
@@ -59,33 +62,33 @@ def recalibrate(
     settings = replace(stored.config.decision, calibrate=True)
     before = labelled_people(stored, path, given)
     raw = labelled_people(replace(stored, decisions={}), path, given, is_quiet=True)
-    if len({schema.name for schema in raw.new_schemas}) > 1:
+    if len({schema.name for schema in raw.reader.new_schemas}) > 1:
         raise InputError(f"{path}: holds several new questionnaires. Give one at a time.")
     if settings.target and not any(outcome.at_risk for outcome in raw.outcomes):
         raise InputError(f"--decision.{settings.target}: needs an at-risk class. Leave it out.")
-    fitted, held_out = dict(stored.decisions), []
+    fitted, sizes, held_out = dict(stored.decisions), {}, []
     for outcome in raw.outcomes:
         logits = np.log(outcome.columns["probabilities"].clip(min=1e-300))
         _check_counts(outcome, path, before.scores["notes"] if stored.run else [])
         held_out += _cross_fitted(outcome, logits, settings)
-        fitted[raw.decision_names[outcome.outcome]] = _fit(outcome, logits, settings)
+        is_carried = outcome.outcome in raw.scores.get("borrowed", ())
+        name = decision_name(outcome.outcome) if is_carried else outcome.outcome or LABEL
+        fitted[name], sizes[name] = _fit(outcome, logits, settings), len(outcome.classes)
 
-    sizes = {raw.decision_names[one.outcome]: len(one.classes) for one in raw.outcomes}
     sizes |= {name: len(own.bias) for name, own in stored.decisions.items() if own.bias}
     files = _files_of(stored)
     manifest = Manifest.model_validate_json(files[MANIFEST])
-    if raw.new_schemas:
-        files[QUESTIONNAIRE] = dump_schema(raw.new_schemas[0]).encode()
+    if raw.reader.new_schemas:
+        files[QUESTIONNAIRE] = dump_schema(raw.reader.new_schemas[0]).encode()
     changes = {"guarantee": False, "decisions": list(sizes), "checksummed": True}
     files[MANIFEST] = manifest.model_copy(update=changes).model_dump_json(indent=2).encode() + b"\n"
     files[LEDGER] = json.dumps({"format": 1, "privacy": None}, indent=2).encode() + b"\n"
     card = files.get(CARD, b"# Model card\n\n").decode(errors="replace").replace("\r\n", "\n")
     files[CARD] = recalibrated_card(card, before.scores["notes"]).encode()
     files[MODEL] = model_bytes(stored.weights_folder, decision_tensors(fitted, sizes))
-    write_export(Path(out).absolute(), files)
+    write_folder(Path(out).absolute(), sealed(files))
 
-    names = POSTS_TEST if stored.config.task == "posts" else SURVEY_TEST
-    tested = concatenate(held_out)
+    tested, names = concatenate(held_out), raw.reader.score_names
     return {
         "format": 1,
         "task": stored.config.task,
@@ -124,10 +127,7 @@ def _cross_fitted(
     outcome: Predictions, logits: Array, settings: DecisionSettings
 ) -> list[Predictions]:
     """Score each fold of the people by a decision that was fitted on the others."""
-    folds = (
-        np.array([zlib.crc32(ascii(one).encode()) for one in outcome.columns["person"].tolist()])
-        % _FOLDS
-    )
+    folds = np.array([zlib.crc32(ascii(one).encode()) % _FOLDS for one in outcome.people.tolist()])
     parts = []
     for fold in np.unique(folds):
         is_held = folds == fold

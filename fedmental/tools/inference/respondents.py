@@ -9,64 +9,124 @@ from typing import Any
 from fedmental.config.parsing import load_config
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.data.corpus import Notes
-from fedmental.data.surveys.loading import load_respondents, load_surveys
+from fedmental.data.surveys.leakage import give_away_warnings
+from fedmental.data.surveys.loading import (
+    as_counted,
+    load_respondents,
+    load_surveys,
+    with_people,
+    with_usable_keys,
+)
 from fedmental.data.surveys.matching import survey_tables
 from fedmental.data.surveys.partition import split_respondents
 from fedmental.data.surveys.schema import Schema, load_schema
 from fedmental.data.surveys.survey import Sample, Survey, Surveys, Topic
 from fedmental.errors import InputError
-from fedmental.features.survey_columns import hidden_fields
+from fedmental.features.survey_columns import hidden_fields, make_answers
 from fedmental.features.surveys import survey_featuriser
 from fedmental.features.transfer import LEAST_CARRIED, LearntModel, is_linear
 from fedmental.metrics.answering import predict_outcomes
 from fedmental.metrics.outcomes import shared_outcomes
 from fedmental.metrics.predictions import Predictions
+from fedmental.metrics.scores import SURVEY_TEST
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.checkpoints import stored_draw
 from fedmental.runs.folder import CONFIG, FinishedRun, schema_files
-from fedmental.runs.stored_model import StoredModel, read_model
+from fedmental.runs.predictions import sample_columns
+from fedmental.runs.stored_model import StoredModel
 from fedmental.tools.exports.layout import QUESTIONNAIRE
+from fedmental.tools.inference.held_out import HeldOut
 from fedmental.tools.inference.questionnaires import (
     answer_by_meaning,
     borrowing_in_words,
-    learnt_model,
     with_learnt_outcomes,
 )
-from fedmental.training.components import build_model
 
 log = logging.getLogger(__name__)
 
 
-class SurveyModel:
-    """A stored model of surveys, which reads new files and answers for their people.
+class SurveyReader:
+    """Reads surveys for a model.
 
-    `notes` collects what reading and answering warn of. `borrowed` says, for each outcome of a
-    survey that the model has not learnt, where its weights came from.
+    `notes` collects what reading and answering warn of. `new_schemas` are of surveys that the model
+    has not learnt, and `found["borrowed"]` says where each of their outcomes' weights came from.
     """
+
+    score_names: Sequence[str] = SURVEY_TEST
 
     def __init__(self, stored: StoredModel) -> None:
         self.stored, self.notes = stored, Notes()
-        self.borrowed: dict[str, Any] = {}
+        self.found: dict[str, Any] = {}
+        self.new_schemas: list[Schema] = []
         self._schemas = list(map(load_schema, schema_files(stored.folder)))
         self._is_linear = is_linear(stored.config) and bool(self._schemas)
 
     @cached_property
     def _learnt(self) -> LearntModel:
-        return learnt_model(self.stored)
+        config = self.stored.config
+        model = self.stored.model(make_answers([], self._schemas, config).model_arguments)
+        return LearntModel(model, self._schemas, config)
 
-    def read(self, paths: list[str]) -> Iterator[Surveys]:
+    def read(self, paths: list[str]) -> Iterator[Survey]:
         """Read each table in turn, by the stored schemas unless the config names others."""
         settings = replace(self._reading(), path=paths)
         for table in survey_tables(settings, self.notes):
             loaded = load_surveys(replace(settings, path=str(table)), labelled=False)
             (survey,) = loaded.surveys
-            if self.is_new(survey):
-                schema = with_learnt_outcomes(survey.schema, self._learnt)
-                loaded = replace(loaded, surveys=(_with_outcomes(survey, schema),))
+            if self._is_new(survey):
+                survey = with_learnt_outcomes(survey, self._learnt)
             self.notes.dropped.update(loaded.notes.dropped)
             self.notes.warnings.extend(loaded.notes.warnings)
             loaded.notes.log()
-            yield loaded
+            yield survey
+
+    def unlabelled(self, paths: list[str]) -> list[dict[str, Any]]:
+        """Return `predict`'s row for each outcome of each respondent."""
+        surveys, rows = list(self.read(paths)), []
+        for survey in surveys:
+            samples = [Sample(topic, one) for one in survey.respondents for topic in survey.topics]
+            answers = sample_columns(self._answer(samples, labelled=False), samples)
+            file = {"file": str(survey.path)} if len(surveys) > 1 else {}
+            for sample, own in zip(samples, answers, strict=True):
+                rows.append({"id": sample.respondent.id, **own, **file})
+        return rows
+
+    def labelled(self, paths: list[str], held_out: HeldOut) -> Iterator[Predictions]:
+        """Predict each outcome of the respondents whom the model has not learnt from."""
+        settings = self.stored.config.data
+        surveys = _as_people(list(self.read(paths)), settings, self.notes)
+        for survey in surveys:
+            held_out.look_in_survey(survey)
+        for survey in surveys:
+            samples = [s for s in self._answered(survey) if s.person not in held_out.sides]
+            if not samples:
+                continue
+            if self._is_new(survey):  # The run warned of leaks in its own surveys.
+                self.new_schemas.append(survey.schema)
+                self._note(give_away_warnings(Surveys((survey,), Notes(), False), settings))
+            for own in self._answer(samples, labelled=True):
+                people = [samples[row].respondent for row in own.columns["row"]]
+                ids, groups = [one.person for one in people], [one.group for one in people]
+                yield own.with_columns(person=ids, group=groups)
+
+    def _answered(self, survey: Survey) -> list[Sample]:
+        """Return the samples that can be scored, and warn of the rows and outcomes that cannot."""
+        samples = list(survey.samples(survey.counted))
+        if not samples:
+            raise InputError(
+                f"{survey.path}: nobody has answered an outcome, so there is nothing to score. "
+                "Add those columns, or use `fedmental predict`."
+            )
+        answered = {sample.topic for sample in samples}
+        warnings = [
+            f"Nobody has answered {topic.name}, so it is not scored."
+            for topic in survey.topics
+            if topic not in answered
+        ]
+        if duplicates := len(survey.respondents) - len(survey.counted):
+            warnings += [f"{duplicates} rows whose answers duplicate another row's are left out."]
+        self._note(warnings)
+        return samples
 
     def _reading(self) -> DataSettings:
         config, folder = self.stored.config, self.stored.folder
@@ -90,14 +150,14 @@ class SurveyModel:
         outcomes = config.data.outcomes if applies else None
         return replace(config.data, schema=given or schema_files(folder), outcomes=outcomes)
 
-    def is_new(self, survey: Survey) -> bool:
+    def _is_new(self, survey: Survey) -> bool:
         """Whether a linear model's weights must be carried over to this survey."""
         is_given = self._is_linear and bool(self.stored.config.data.schema)
         return is_given and all(
             one.model_dump() != survey.schema.model_dump() for one in self._schemas
         )
 
-    def answer(self, samples: Sequence[Sample], labelled: bool) -> list[Predictions]:
+    def _answer(self, samples: Sequence[Sample], labelled: bool) -> list[Predictions]:
         """Predict one survey's samples. If `labelled`, they can then be scored."""
         stored, config = self.stored, self.stored.config
         topics = list(dict.fromkeys(sample.topic for sample in samples))
@@ -107,9 +167,9 @@ class SurveyModel:
             self._check_absent(topic)
         if stored.bounded_only:
             samples = [_bounded(sample) for sample in samples]
-        if self.is_new(topics[0].survey):
+        if self._is_new(topics[0].survey):
             predictions, records = answer_by_meaning(stored, self._learnt, samples, labelled)
-            self.borrowed |= records
+            self.found.setdefault("borrowed", {}).update(records)
             log.info("%s", borrowing_in_words(records))
             if not (stored.is_being_recalibrated or (stored.folder / QUESTIONNAIRE).exists()):
                 self._warn(
@@ -119,8 +179,7 @@ class SurveyModel:
             return predictions
         shots = _training_samples(stored.run) if config.prompts.shots else []
         inputs = survey_featuriser(self._schemas, shots, config)(samples)
-        model = build_model(config, inputs.model_arguments)
-        read_model(stored.weights_folder, model, config)
+        model = stored.model(inputs.model_arguments)
         decisions = {topic.name: stored.decision(topic.name, topic.at_risk) for topic in topics}
         shared = shared_outcomes(self._schemas)
         return predict_outcomes(model, inputs, config, decisions, shared, labelled)
@@ -134,7 +193,7 @@ class SurveyModel:
         if not missed:
             return
         shares: dict[str, float] = {}
-        if self._is_linear and not self.is_new(survey):
+        if self._is_linear and not self._is_new(survey):
             shares = self._learnt.reliance(whole)
         missed.sort(key=lambda name: -shares.get(name, 0))
         columns = {name: repr(survey.schema.column_of(name)) for name in missed}
@@ -154,17 +213,25 @@ class SurveyModel:
 
     def _warn(self, warning: str) -> None:
         if warning not in self.notes.warnings:
-            self.notes.warnings.append(warning)
-            log.warning("Warning: %s", warning)
+            self._note([warning])
+
+    def _note(self, warnings: list[str]) -> None:
+        Notes(warnings=warnings).log()
+        self.notes.warnings.extend(warnings)
 
 
-def _with_outcomes(survey: Survey, schema: Schema) -> Survey:
-    """Return the survey under a schema that has fewer outcomes, and so maybe fewer fields."""
-    kept = [survey.positions[name] for name in schema.fields]
-    rows = [
-        replace(one, answers=tuple(one.answers[at] for at in kept)) for one in survey.respondents
-    ]
-    return replace(survey, schema=schema, respondents=rows)
+def _as_people(surveys: list[Survey], settings: DataSettings, notes: Notes) -> list[Survey]:
+    """Decide who is one person, as a run does. Here several files can have one survey's name."""
+    found = []
+    for number, survey in enumerate(with_usable_keys(with_people(surveys, settings, notes)), 1):
+        rows = [
+            replace(one, person=f"{number}:{one.person}")
+            if one.person.startswith(f"{survey.name}:")
+            else one
+            for one in as_counted(survey, settings, with_silent=False).respondents
+        ]
+        found.append(replace(survey, respondents=rows))
+    return found
 
 
 def _check_threshold(topics: Sequence[Topic]) -> None:

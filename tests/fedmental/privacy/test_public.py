@@ -283,7 +283,8 @@ def test_a_stored_run_on_synthetic_data_has_nothing_to_declare(name):
     assert not facts_of(run, config).undeclared
     stored = json.loads((run.folder / "result.json").read_text()) | {"data": {"sources": ["one"]}}
     result = migrated_result(stored, run.folder / "config.yaml", schema_files(run.folder))
-    assert facts_of(replace(run, result=result), config).undeclared == (
+    record = run.record.model_validate(result | {"data": run.record.data})
+    assert facts_of(replace(run, record=record), config).undeclared == (
         {"labels"} if name == "posts-dp" else set()
     )
 
