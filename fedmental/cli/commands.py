@@ -11,7 +11,7 @@ from fedmental.cli import data, experiments, models, sites
 from fedmental.cli.arguments import Parser
 from fedmental.config.files import check_options
 
-COMMANDS: dict[str, Callable[[list[str]], None]] = {
+COMMANDS: dict[str, Callable[[Parser], None]] = {
     "demo": experiments.demo,
     "examples": data.examples,
     "inspect": data.inspect,
@@ -38,13 +38,12 @@ COMMANDS: dict[str, Callable[[list[str]], None]] = {
 
 def dispatch(arguments: list[str]) -> None:
     """Run the command that the first argument names."""
-    parser = Parser(
-        "",
-        "What it costs to protect mental health data. For research, not diagnosis.",
-        epilog="\n".join(f"{name:12}{command.__doc__}" for name, command in COMMANDS.items()),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    purpose = "What it costs to protect mental health data. For research, not diagnosis."
+    parser = Parser("", purpose, arguments[:1])
+    parser.epilog = "\n".join(f"{name:12}{command.__doc__}" for name, command in COMMANDS.items())
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.add_argument("--version", action="version", version=version("fedmental"))
     parser.add_argument("command", choices=COMMANDS)
     check_options(arguments)
-    COMMANDS[parser.parse_args(arguments[:1]).command](arguments[1:])
+    name = parser.options()["command"]
+    COMMANDS[name](Parser(name, COMMANDS[name].__doc__, arguments[1:]))

@@ -5,7 +5,7 @@ from typing import Any
 from jsonargparse import ArgumentParser
 
 import fedmental
-from fedmental.cli.arguments import Parser, values_joined
+from fedmental.cli.arguments import Parser
 from fedmental.cli.printing import print_answer_weights, print_scores
 from fedmental.config.files import config_chain
 from fedmental.config.parsing import add_run_options, dump_config, load_config
@@ -30,27 +30,25 @@ _USUAL_OPTIONS = {
 }
 
 
-def demo(arguments: list[str]) -> None:
+def demo(parser: Parser) -> None:
     """Compare the settings on synthetic users, and write a report."""
-    parser = Parser("demo", demo.__doc__)
     parser.add_argument("--out", metavar="DIR", help="a new folder (default: under runs/)")
-    page = fedmental.demo(parser.parse_args(arguments).out)
+    page = fedmental.demo(**parser.options())
     print_scores([run.record for run in find_runs(page.parent)])
     print(f"Report: {page}")
 
 
-def run(arguments: list[str]) -> None:
+def run(parser: Parser) -> None:
     """Train and test one config, and write a run folder."""
-    wants_all = "--help-all" in arguments
-    wants_help = wants_all or bool({"-h", "--help"}.intersection(arguments))
-    epilog = "`fedmental run --help-all` lists every option."
-    parser: Any = Parser("run", run.__doc__, epilog=epilog)
+    wants_all = "--help-all" in parser.arguments
+    wants_help = wants_all or bool({"-h", "--help"}.intersection(parser.arguments))
+    parser.epilog = "`fedmental run --help-all` lists every option."
     if wants_help and not wants_all:
         parser.usage = "%(prog)s CONFIG [OPTION VALUE]..."
         for option, (value, meaning) in _USUAL_OPTIONS.items():
             parser.add_argument(option, metavar=value, help=meaning)
     if wants_all:
-        parser = ArgumentParser(
+        full: Any = ArgumentParser(
             prog=parser.prog,
             usage="%(prog)s CONFIG [--out DIR] [--resume] [--print_config] [--section.option X]...",
             description=parser.description,
@@ -58,7 +56,8 @@ def run(arguments: list[str]) -> None:
             "--strategy.ARGUMENT set their arguments. List those with "
             "`fedmental run CONFIG --model.help CLASS`.",
         )
-        add_run_options(parser, FOR_STORED_MODELS)
+        add_run_options(full, FOR_STORED_MODELS)
+        parser = full
     parser.add_argument("config", metavar="CONFIG", help="a YAML file, or a name: posts/fedavg")
     parser.add_argument("--out", metavar="DIR", help="a new folder (default: under runs/)")
     parser.add_argument("--resume", action="store_true", help="go on with the run in --out")
@@ -66,20 +65,20 @@ def run(arguments: list[str]) -> None:
     if wants_help:
         parser.print_help()
         return
-    options, overrides = parser.parse_known_args(values_joined(arguments))
-    config_chain(options.config)  # A bad file is refused before torch is imported.
-    if options.print_config:
+    options = parser.with_overrides()
+    config_chain(options["config"])  # A bad file is refused before torch is imported.
+    if options.pop("print_config"):
         from fedmental.privacy.mechanism import mechanism_of  # It refuses what would not run.
 
-        print(dump_config(mechanism_of(load_config(options.config, overrides)).config), end="")
+        config = load_config(options["config"], options["overrides"])
+        print(dump_config(mechanism_of(config).config), end="")
     else:
-        result = fedmental.run(options.config, overrides, out=options.out, resume=options.resume)
-        print_scores([Result.model_validate(result)])
+        print_scores([Result.model_validate(fedmental.run(**options))])
 
 
-def sweep(arguments: list[str]) -> None:
+def sweep(parser: Parser) -> None:
     """Run a study, skipping what has finished, and write its report."""
-    parser = Parser("sweep", sweep.__doc__, epilog="Options of `run` apply to every run.")
+    parser.epilog = "Options of `run` apply to every run."
     parser.add_argument("study", metavar="STUDY", help="a YAML file, or studies/privacy-cost")
     parser.add_argument("--out", metavar="DIR", help="new, or this sweep's (default: under runs/)")
     parser.add_argument(
@@ -89,10 +88,10 @@ def sweep(arguments: list[str]) -> None:
     parser.add_argument(
         "--ray-address", "--ray_address", metavar="HOST:PORT", help="a Ray cluster to run them on"
     )
-    options, overrides = parser.parse_known_args(values_joined(arguments))
-    load_study(options.study)  # A bad file is refused before torch is imported.
-    swept = fedmental.sweep(overrides=overrides, **vars(options))
-    if options.dry_run:
+    options = parser.with_overrides()
+    load_study(options["study"])  # A bad file is refused before torch is imported.
+    swept = fedmental.sweep(**options)
+    if options["dry_run"]:
         print(*map(run_name, swept["runs"]), sep="\n")
         if refused := [run for run in swept["runs"] if run["error"]]:
             raise InputError(
@@ -107,29 +106,26 @@ def sweep(arguments: list[str]) -> None:
         raise TrainingError(f"{failed} of {len(swept['runs'])} runs failed. The report says why.")
 
 
-def report(arguments: list[str]) -> None:
+def report(parser: Parser) -> None:
     """Write DIR/report.html, for one run or a folder of runs."""
-    parser = Parser("report", report.__doc__)
     parser.add_argument("folder", metavar="DIR")
-    print(fedmental.report(parser.parse_args(arguments).folder))
+    print(fedmental.report(**parser.options()))
 
 
-def audit(arguments: list[str]) -> None:
+def audit(parser: Parser) -> None:
     """Attack a finished run in simulation, and write RUN/audit.json."""
-    parser = Parser("audit", audit.__doc__, epilog="--data.path says where the data now is.")
+    parser.epilog = "--data.path says where the data now is."
     parser.add_argument("run", metavar="RUN", help="a finished run's folder")
-    options, overrides = parser.parse_known_args(values_joined(arguments))
-    print(*audit_summary(fedmental.audit(options.run, overrides)), sep="\n")
+    print(*audit_summary(fedmental.audit(**parser.with_overrides())), sep="\n")
 
 
-def explain(arguments: list[str]) -> None:
+def explain(parser: Parser) -> None:
     """Find the words or answers behind a run's predictions, and write RUN/explanation.json."""
-    parser = Parser("explain", explain.__doc__, epilog="--data.path says where the data now is.")
+    parser.epilog = "--data.path says where the data now is."
     parser.add_argument("run", metavar="RUN", help="a finished run's folder")
     parser.add_argument("--liwc", metavar="FILE", help="a LIWC .dic (default: Empath's words)")
     parser.add_argument("--users", type=int, help="how many to explain (default: 1000, or 100)")
-    options, overrides = parser.parse_known_args(values_joined(arguments))
-    found = fedmental.explain(options.run, overrides, liwc=options.liwc, users=options.users)
+    found = fedmental.explain(**parser.with_overrides())
     if "outcomes" in found:
         print_answer_weights(found)
         return

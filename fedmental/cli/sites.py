@@ -3,27 +3,24 @@
 from pydantic_core import to_json
 
 import fedmental
-from fedmental.cli.arguments import Parser, values_joined
+from fedmental.cli.arguments import Parser
 from fedmental.cli.printing import print_scores
 from fedmental.runs.stored_result import Result
 from fedmental.tools.reports.comparison import find_runs
 
 
-def deploy(arguments: list[str]) -> None:
+def deploy(parser: Parser) -> None:
     """Write certificates, keys and start commands for a coordinator and its sites."""
-    parser = Parser("deploy", deploy.__doc__)
     parser.add_argument("sites", metavar="SITE", nargs="+", help="each site's name")
     parser.add_argument("--out", metavar="DIR", required=True, help="a new folder")
     parser.add_argument("--host", default="127.0.0.1", help="where sites reach the coordinator")
     parser.add_argument("--port", type=int, default=9092)
-    print(
-        *sorted(fedmental.deploy(**vars(parser.parse_args(arguments))).glob("*/start.sh")), sep="\n"
-    )
+    print(*sorted(fedmental.deploy(**parser.options()).glob("*/start.sh")), sep="\n")
 
 
-def coordinate(arguments: list[str]) -> None:
+def coordinate(parser: Parser) -> None:
     """Train a federated or split config across sites, holding no data."""
-    parser = Parser("coordinate", coordinate.__doc__, epilog="Other options are as for `run`.")
+    parser.epilog = "Other options are as for `run`."
     parser.add_argument("folder", metavar="DIR", help="the coordinator's folder from `deploy`")
     parser.add_argument("config", metavar="CONFIG")
     parser.add_argument("--out", metavar="RUN", help="a new folder")
@@ -33,9 +30,9 @@ def coordinate(arguments: list[str]) -> None:
     parser.add_argument("--resume", action="store_true", help="go on with the run in --out")
     parser.add_argument("--listen", default="127.0.0.1", help="0.0.0.0 lets other machines in")
     parser.add_argument("--timeout", type=float, default=600, help="seconds to wait for a site")
-    options, overrides = parser.parse_known_args(values_joined(arguments))
-    result = fedmental.coordinate(overrides=overrides, **vars(options))
-    if not options.dry_run:
+    options = parser.with_overrides()
+    result = fedmental.coordinate(**options)
+    if not options["dry_run"]:
         print_scores([Result.model_validate(result)])
         return
     for name, counts in result["sites"].items():
@@ -43,12 +40,11 @@ def coordinate(arguments: list[str]) -> None:
     print("Every site would serve this run. Nothing was charged.")
 
 
-def join(arguments: list[str]) -> None:
+def join(parser: Parser) -> None:
     """Take part in the coordinator's run with this site's data."""
-    parser = Parser("join", join.__doc__)
     parser.add_argument("folder", metavar="DIR", help="the site's folder from `deploy`")
     parser.add_argument("--timeout", type=float, default=600, help="seconds to wait for it")
-    folder = fedmental.join(**vars(parser.parse_args(arguments)))
+    folder = fedmental.join(**parser.options())
     if folder is None:
         return
     for page in folder.glob("*/report.html"):
@@ -59,11 +55,10 @@ def join(arguments: list[str]) -> None:
         print(f"Export: {manifest.parent}")
 
 
-def spent(arguments: list[str]) -> None:
+def spent(parser: Parser) -> None:
     """Say what a site's people have spent, on which runs, and what is left."""
     from fedmental.tools.deployment.site.budget import format_spent
 
-    parser = Parser("spent", spent.__doc__)
     parser.add_argument("folder", metavar="DIR", help="the site's folder from `deploy`")
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument(
@@ -71,7 +66,7 @@ def spent(arguments: list[str]) -> None:
         action="store_true",
         help="replace a lost ledger, by charging everybody the most that anyone has spent",
     )
-    options = parser.parse_args(arguments)
-    found = fedmental.spent(options.folder, recover=options.recover)
+    options = parser.options()
+    found = fedmental.spent(options["folder"], recover=options["recover"])
     as_json = to_json(found, indent=2, inf_nan_mode="strings").decode()  # JSON has no infinity.
-    print(as_json if options.json else format_spent(found))
+    print(as_json if options["json"] else format_spent(found))

@@ -1,6 +1,5 @@
 """What a run is measured against: its own model without protection, and the best open model."""
 
-import math
 from typing import Any
 
 from fedmental.tools.reports.cells import Cell, Cohort
@@ -16,32 +15,30 @@ def non_private_baseline(cell: Cell, cohort: Cohort) -> Cell | None:
     if not (cell.is_protected and cell.is_joint):
         return None
 
-    def preference(baseline: Cell) -> tuple[Any, ...]:
-        return (
-            not baseline.is_constant,
-            has_same_blocks(baseline, cell),
-            baseline.setting == "centralized",
-            _training_cap(baseline) == _training_cap(cell),
-            rare_class_options(baseline) == rare_class_options(cell),
-            baseline.validation,
-        )
-
-    return max(
-        (one for one in cohort.cells if _is_baseline(one, cell)), key=preference, default=None
-    )
-
-
-def _is_baseline(other: Cell, cell: Cell) -> bool:
     settings = ("centralized", cell.setting) if cell.trust else ("centralized",)
-    return (
-        not other.trust
+    candidates = [
+        other
+        for other in cohort.cells
+        if not other.trust
         and other.is_joint
         and other.setting in settings
         and other.model == cell.model
         and _operating_target(other) == _operating_target(cell)
         # A baseline that had fewer people to learn from would flatter the protection.
-        and _training_cap(other) >= _training_cap(cell)
-    )
+        and other.training_cap >= cell.training_cap
+    ]
+
+    def preference(baseline: Cell) -> tuple[Any, ...]:
+        return (
+            not baseline.is_constant,
+            has_same_blocks(baseline, cell),
+            baseline.setting == "centralized",
+            baseline.training_cap == cell.training_cap,
+            rare_class_options(baseline) == rare_class_options(cell),
+            baseline.validation,
+        )
+
+    return max(candidates, key=preference, default=None)
 
 
 def best_open(cohort: Cohort) -> Cell | None:
@@ -71,7 +68,3 @@ def rare_class_options(cell: Cell) -> tuple[Any, str]:
 def _operating_target(cell: Cell) -> list[float | None]:
     decision = cell.config.get("decision", {})
     return [decision.get("specificity"), decision.get("sensitivity")]
-
-
-def _training_cap(cell: Cell) -> float:
-    return cell.config["data"].get("train_samples") or math.inf

@@ -1,5 +1,6 @@
 """A folder's runs, with the seeds and folds of one setting together in a cell."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,7 +15,7 @@ from fedmental.runs.folder import AUDIT, CONFIG, RESULT, STUDY, FinishedRun, rea
 from fedmental.runs.stored_result import Result, Scored
 from fedmental.tools.reports.bootstrap import Bootstrap, Draws, mean_draws, percentile_interval
 from fedmental.tools.reports.comparability import model_key, people_key, site_options
-from fedmental.tools.reports.comparison import find_runs, grouped, run_labels, run_name
+from fedmental.tools.reports.comparison import find_runs, grouped, run_name
 from fedmental.tools.reports.formatting import SIMULATED, epsilon_label, epsilon_text
 from fedmental.tools.reports.intervals import Interval
 from fedmental.tools.reports.seeds import Seed
@@ -46,10 +47,8 @@ class Cell:
     @cached_property
     def seeds(self) -> dict[int, Seed]:
         """The runs, grouped by seed."""
-        seeds: dict[int, Seed] = {}
-        for run in self.runs:
-            seeds.setdefault(run.record.seed, Seed([])).runs.append(run)
-        return seeds
+        groups = grouped(self.runs, lambda run: run.record.seed)
+        return {runs[0].record.seed: Seed(runs) for runs in groups}
 
     @property
     def folds(self) -> int | None:
@@ -79,18 +78,12 @@ class Cell:
     @property
     def targets(self) -> list[Target]:
         """What the report screens for, except in outcomes that are withheld."""
-        shown = [
-            predictions
-            for predictions in self.predictions
-            if predictions.outcome not in self.withheld["outcome"]
-        ]
-        return list(dict.fromkeys(one for predictions in shown for one in predictions.targets))
+        targets = dict.fromkeys(one for own in self.predictions for one in own.targets)
+        return [one for one in targets if one.outcome not in self.withheld["outcome"]]
 
-    def predictions_on(self, target: Target) -> list[Predictions]:
-        """Return the predictions for a target's outcome, one for each seed that tested it."""
-        return [
-            predictions for predictions in self.predictions if predictions.outcome == target.outcome
-        ]
+    def predictions_on(self, outcome: str) -> list[Predictions]:
+        """Return the predictions for an outcome, one for each seed that tested it."""
+        return [one for one in self.predictions if one.outcome == outcome]
 
     @property
     def setting(self) -> str:
@@ -116,6 +109,11 @@ class Cell:
     def site_cap(self) -> int | None:
         """The most training people that a site may have, or None."""
         return site_options(self.config)["train_people"]
+
+    @property
+    def training_cap(self) -> float:
+        """The most examples that it may train on, which may be infinite."""
+        return self.config["data"].get("train_samples") or math.inf
 
     @property
     def left_out(self) -> list[str]:
@@ -326,19 +324,21 @@ def _by_config(runs: list[FinishedRun], folder: PathLike) -> list[Cell]:
 
     A run that repeats another's seed and fold tests no new people, so it gets a cell of its own.
     """
-    cells: dict[Any, Cell] = {}
+    groups: dict[Any, list[FinishedRun]] = {}
     seen = set()
     for run in runs:
         data = run.config["data"] | {"fold": None}
         config = run.config | {"seed": None, "wandb": None, "data": data}
         setting = (repr(config), run.record.data.checksum)
         place = (setting, run.record.seed, run.record.fold)
-        cells.setdefault(run.folder if place in seen else setting, Cell("", [])).runs.append(run)
+        groups.setdefault(run.folder if place in seen else setting, []).append(run)
         seen.add(place)
-    labels = run_labels([cell.runs[0] for cell in cells.values()], folder)
-    for cell, label in zip(cells.values(), labels, strict=True):
-        cell.label = label
-    return list(cells.values())
+    names = [own[0].record.name for own in groups.values()]
+    cells = list(map(Cell, names, groups.values()))
+    for cell in cells:
+        if names.count(cell.label) > 1:
+            cell.label += f" ({cell.runs[0].folder.relative_to(folder).as_posix()})"
+    return cells
 
 
 def unfinished(folder: PathLike, manifest: dict[str, Any]) -> list[str]:

@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatt
 from fedmental.tools.reports import plot_style
 from fedmental.tools.reports.baselines import best_open, non_private_baseline
 from fedmental.tools.reports.cells import Cell, StudyResults, simulated_mark
-from fedmental.tools.reports.cost_tables import drift
+from fedmental.tools.reports.cost_tables import DRIFT, drift
 from fedmental.tools.reports.files import Chart
 
 
@@ -37,21 +37,19 @@ def _epsilon_axis(panel: Any, cells: Sequence[Cell]) -> dict[Cell, float]:
 
 def trade_off(study: StudyResults) -> Iterator[Chart]:
     """Plot test score against epsilon, for the first cohort with two private joint models."""
-    by_cohort = {
-        one: [cell for cell in one.cells if cell.epsilon and cell.is_joint] for one in study.cohorts
-    }
-    cohort = next((one for one, own in by_cohort.items() if len(own) > 1), None)
-    if cohort is None:
+    for cohort in study.cohorts:
+        private = [cell for cell in cohort.cells if cell.epsilon and cell.is_joint]
+        if len(private) > 1:
+            break
+    else:
         return
-    private = by_cohort[cohort]
     figure, (panel,) = plot_style.panels(1)
     places = _epsilon_axis(panel, private)
-    lines = {}
     baselines: dict[Cell, str] = {}
     for at, (name, cells) in enumerate(plot_style.families(private).items()):
         x = [places[cell] for cell in cells]
         y = [cell.mean() for cell in cells]
-        (lines[name],) = panel.plot(x, y, marker="osD^v"[at % 5], **plot_style.style(at))
+        panel.plot(x, y, label=name, marker="osD^v"[at % 5], **plot_style.style(at))
         for cell in cells:
             interval = cohort.interval(cell)
             if interval and not cell.is_constant:
@@ -62,13 +60,12 @@ def trade_off(study: StudyResults) -> Iterator[Chart]:
     best = best_open(cohort)
     for baseline, colour in baselines.items():
         role = "baseline, best open" if baseline is best else "non-private baseline"
-        line = panel.axhline(baseline.mean(), c=colour, ls="--", lw=1)
-        lines[f"{role}: {baseline.label}"] = line
+        panel.axhline(baseline.mean(), c=colour, ls="--", lw=1, label=f"{role}: {baseline.label}")
     if best and best not in baselines:
-        lines[f"best open: {best.label}"] = panel.axhline(best.mean(), c="black", ls="-.", lw=1)
-    lines["constant answer"] = panel.axhline(private[0].mean("constant"), c="grey", ls=":")
+        panel.axhline(best.mean(), c="black", ls="-.", lw=1, label=f"best open: {best.label}")
+    panel.axhline(private[0].mean("constant"), c="grey", ls=":", label="constant answer")
     panel.set_ylabel("Test ANLS" if private[0].metric == "anls" else "Test Macro-F1")
-    plot_style.legend(figure, lines)
+    plot_style.legend(figure)
     note = f"On {cohort.name}, with 95% intervals over people. A smaller epsilon is more private."
     if baselines:
         note += " A dashed line is the model of its colour without protection."
@@ -135,14 +132,13 @@ def learning_curves(study: StudyResults) -> Iterator[Chart]:
         if not keys:
             continue
         figure, panels = plot_style.panels(len(keys), 3.6, sharey=True)
-        lines = {}
         for panel, key in zip(panels, keys, strict=True):
             for at, (cell, history) in enumerate(histories.items()):
                 if _has_curve(history, key):
                     kept = cell.first.steps.get("kept")
                     dot = {"marker": "o", "markevery": [] if kept is None else [kept - 1]}
                     curve = history[key], history["validation_macro_f1"]
-                    (lines[cell.label],) = panel.plot(*curve, lw=1.2, **dot, **plot_style.style(at))
+                    panel.plot(*curve, label=cell.label, lw=1.2, **dot, **plot_style.style(at))
             panel.set(xlabel=axes[key], ylim=(0, 1.02))
             panel.grid(alpha=0.25)
             if key == "bytes_up":
@@ -158,7 +154,7 @@ def learning_curves(study: StudyResults) -> Iterator[Chart]:
             else:
                 panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         panels[0].set_ylabel("Validation macro-F1")
-        plot_style.legend(figure, lines)
+        plot_style.legend(figure)
         yield Chart(name, title, note + plot_style.left_out(study), figure)
 
 
@@ -182,19 +178,13 @@ def word_drift(study: StudyResults) -> Iterator[Chart]:
     families = plot_style.families(list(drifts))
     if sum(map(len, families.values())) < 2:
         return
-    shares = {
-        "kept": "Top words kept",
-        "health_share": "Health words",
-        "emotion_share": "Emotion words",
-    }
     figure, panels = plot_style.panels(3, 3.2, sharey=True)
-    lines = {}
-    for panel, (key, title) in zip(panels, shares.items(), strict=True):
+    for panel, (key, title) in zip(panels, DRIFT.items(), strict=True):
         places = _epsilon_axis(panel, list(drifts))
         for at, (name, cells) in enumerate(families.items()):
             curve = [places[cell] for cell in cells], [drifts[cell][key] for cell in cells]
-            (lines[name],) = panel.plot(*curve, marker="osD^v"[at % 5], **plot_style.style(at))
+            panel.plot(*curve, label=name, marker="osD^v"[at % 5], **plot_style.style(at))
         panel.set(title=title, ylim=(0, 1.02))
         panel.yaxis.set_major_formatter(PercentFormatter(1))
-    plot_style.legend(figure, lines)
+    plot_style.legend(figure)
     yield Chart("word-drift", "Top words as epsilon falls", "From the first seed.", figure)

@@ -53,7 +53,10 @@ class Way:
     def cell_at(self) -> dict[str, Cell]:
         """The setting that is scored at each site."""
         if not self.first.left_out:
-            return dict.fromkeys(_sites(self.baseline.cell), self.first)
+            seeds = self.baseline.cell.seeds.values()
+            # Only the stored ones include the sites that had nobody to test.
+            sites = {site for seed in seeds for site in (*seed.by_site, *seed.stored_sites)}
+            return dict.fromkeys(sorted(sites), self.first)
         return {
             site: cell
             for cell in self.cells
@@ -85,16 +88,12 @@ class Way:
         """The mean gain over sites, or None if all are withheld."""
         return mean_difference(self.averaged) if self.averaged else None
 
-    @property
-    def _has_small_sites(self) -> bool:
-        return any(gain.cases < LEAST_CASES for gain in self.averaged)
-
     def caveats(self) -> Iterator[str]:
         """List what else, besides joining, may be behind its gains."""
         alone = self.baseline.cell
         if self.first.model != alone.model:
             yield "training alone used another model or other features"
-        if _train_samples(self.first) != _train_samples(alone):
+        if self.first.training_cap != alone.training_cap:
             yield "--data.train_samples differs from that of training alone"
         is_by_answers = self.mean is not None and self.mean.metric == "macro_f1"
         if is_by_answers and rare_class_options(self.first) != rare_class_options(alone):
@@ -102,7 +101,8 @@ class Way:
         is_uneven = any(cell.seeds.keys() != alone.seeds.keys() for cell in self.cells)
         if is_uneven or any(cell.missing_folds for cell in (alone, *self.cells)):
             yield "only the seeds and folds that both runs have finished are compared"
-        if self.mean and self.mean.verdict in (GAINS, LOSES) and self._has_small_sites:
+        has_small_sites = any(gain.cases < LEAST_CASES for gain in self.averaged)
+        if self.mean and self.mean.verdict in (GAINS, LOSES) and has_small_sites:
             yield "most sites have very few people of a class, so the interval is too narrow"
         if self.mean and self.mean.seeds_disagree:
             yield "the seeds disagree on its sign"
@@ -149,11 +149,8 @@ def scope(joining: Joining, among: Sequence[Joining]) -> str:
 
 def find_joinings(study: StudyResults) -> list[Joining]:
     """Match each setting whose sites collaborate with one where the same sites train alone."""
-    apart = [
-        cell
-        for cell in study.cells
-        if cell.has_sites and cell.site_model == "alone" and cell.predictions
-    ]
+    tested = [cell for cell in study.cells if cell.has_sites and cell.site_model == "alone"]
+    apart = [cell for cell in tested if cell.predictions]
     joinings: list[Joining] = []
     for alone in grouped(apart, lambda cell: (cell.data, sites_key(cell.config))):
         ways = _ways(alone, study)
@@ -183,9 +180,7 @@ def _ways(alone: Sequence[Cell], study: StudyResults) -> list[Way]:
         return []
     used = {against for _, against in groups}
     compared = [*used, *(cell for cells in groups.values() for cell in cells)]
-    is_ranked = all(
-        predictions.has_probabilities for cell in compared for predictions in cell.predictions
-    )
+    is_ranked = all(one.has_probabilities for cell in compared for one in cell.predictions)
     bootstrap = Bootstrap(predictions for cell in used for predictions in cell.predictions)
     baselines = {cell: Baseline(cell, bootstrap, is_ranked) for cell in used}
     names = [way_name(cells[0]) for cells in groups.values()]
@@ -200,8 +195,7 @@ def _alone_for(cell: Cell, alone: Sequence[Cell]) -> Cell | None:
     """Find the alone setting to compare with: the same model if any, and the best on validation."""
 
     def preference(one: Cell) -> tuple[bool, bool, float]:
-        is_as_large = _train_samples(one) == _train_samples(cell)
-        return one.model == cell.model, is_as_large, one.validation
+        return one.model == cell.model, one.training_cap == cell.training_cap, one.validation
 
     alike = [one for one in alone if _same_sites(cell, one) and is_comparable(cell, one)]
     return max(alike, key=preference, default=None)
@@ -223,12 +217,6 @@ def _order(way: Way) -> tuple[bool, bool, float, bool, int]:
     return bool(cell.left_out), not cell.trust, epsilon, not cell.is_joint, setting
 
 
-def _sites(cell: Cell) -> list[str]:
-    """List a setting's sites, also those that had nobody to test."""
-    seeds = cell.seeds.values()
-    return sorted({site for seed in seeds for site in (*seed.by_site, *seed.stored_sites)})
-
-
 def _data_name(cell: Cell, study: StudyResults) -> str:
     name = study.cohort(cell).data_name
     sites = site_options(cell.config)
@@ -238,7 +226,3 @@ def _data_name(cell: Cell, study: StudyResults) -> str:
         if sites[option]:
             name += f", {option.replace('_', ' ')} {sites[option]:g}"
     return name
-
-
-def _train_samples(cell: Cell) -> int | None:
-    return cell.config["data"].get("train_samples")

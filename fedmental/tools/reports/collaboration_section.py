@@ -42,8 +42,6 @@ _NOTE = (
 
 def joining_tables(joinings: Sequence[Joining]) -> Iterator[Table]:
     """Tabulate the mean gain of each way to collaborate, and then each site's."""
-    if not joinings:
-        return
     # The means come first, where no number of sites can bury them.
     means = [_mean_row(joining, way) for joining in joinings for way in joining.ways]
     rows = [*means, *(row for joining in joinings for row in _site_rows(joining))]
@@ -65,11 +63,10 @@ def joining_tables(joinings: Sequence[Joining]) -> Iterator[Table]:
 
 
 def _mean_row(joining: Joining, way: Way) -> list[str]:
-    caveat = "; ".join(way.caveats())
     sites = f"{len(way.averaged)} of {len(joining.sites)}"
     runs = way.first.label if len(way.cells) == 1 else "one for each site"
-    labels = [runs, way.baseline.cell.label]
-    return [*_place(joining), MEAN, way.name, sites, *_scores(way.mean), *labels, caveat]
+    labels = [runs, way.baseline.cell.label, "; ".join(way.caveats())]
+    return [*_place(joining), MEAN, way.name, sites, *_scores(way.mean), *labels]
 
 
 def _site_rows(joining: Joining) -> Iterator[list[str]]:
@@ -233,8 +230,9 @@ def joining_findings(joinings: Sequence[Joining]) -> Iterator[Finding]:
         private = [way for way in ways if way.is_private]
         leading = [way for way in private if _privacy(way) == _privacy(private[0])] or ways[:1]
         others = [way for way in ways if way not in leading]
-        if len(joinings) > 1:
-            others = _chief(others)
+        if len(joinings) > 1:  # Only one without privacy, so that several answers stay short.
+            first_open = [way for way in others if not way.is_private][:1]
+            others = [way for way in others if way.is_private] + first_open
         opening = " ".join(map(_sentence, leading))
         if not private:
             opening += " Joining with privacy is not measured."
@@ -244,12 +242,6 @@ def joining_findings(joinings: Sequence[Joining]) -> Iterator[Finding]:
         if where:
             opening = f"{where[0].upper()}{where[1:]}. {opening}"
         yield opening, [_sentence(way) for way in others]
-
-
-def _chief(ways: Sequence[Way]) -> list[Way]:
-    """Keep the private ways and the first without privacy, so that several answers stay short."""
-    private = [way for way in ways if way.is_private]
-    return private + [way for way in ways if not way.is_private][:1]
 
 
 def not_compared(study: StudyResults, joinings: Sequence[Joining]) -> str:
@@ -320,17 +312,12 @@ def _verdict(mean: Difference, sites: Counter[str]) -> str:
 
 
 def _counts(sites: Counter[str]) -> str:
-    gaining = sites[GAINS]
-    losing = sites[LOSES]
-    withheld = sites[WITHHELD]
-    unclear = sites.total() - gaining - losing - withheld
-    parts = [
-        f"{gaining:,} {'gains' if gaining == 1 else 'gain'}",
-        f"{losing:,} {'loses' if losing == 1 else 'lose'}",
-        f"{unclear:,} {'is' if unclear == 1 else 'are'} unclear",
-    ]
-    if withheld:
-        parts.append(f"{withheld:,} {'is' if withheld == 1 else 'are'} withheld")
+    unclear = sites.total() - sites[GAINS] - sites[LOSES] - sites[WITHHELD]
+    counts = [(sites[GAINS], "gains", "gain"), (sites[LOSES], "loses", "lose")]
+    counts.append((unclear, "is unclear", "are unclear"))
+    if sites[WITHHELD]:
+        counts.append((sites[WITHHELD], "is withheld", "are withheld"))
+    parts = [f"{count:,} {one if count == 1 else many}" for count, one, many in counts]
     return f"of {counted(sites.total(), 'site')}, {', '.join(parts[:-1])} and {parts[-1]}"
 
 

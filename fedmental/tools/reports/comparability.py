@@ -40,7 +40,9 @@ def people_key(run: FinishedRun, is_whole: bool = False) -> str:
     With `is_whole`, it is as if the run had no folds and left no site out.
     """
     config = run.config
-    data = _data_options(config) | ({"left_out": None, "folds": None} if is_whole else {})
+    data = asdict(DataSettings()) | config["data"]
+    if is_whole:
+        data |= {"left_out": None, "folds": None}
     task = run.record.task
     names = _PLACING + _PLACING_RESPONDENTS if task == "surveys" else _PLACING
     placing = [data[name] for name in names]
@@ -54,7 +56,7 @@ def people_key(run: FinishedRun, is_whole: bool = False) -> str:
 def sites_key(config: Config) -> str:
     """Return a key that is equal where the same data is divided into the same sites."""
     sites = site_options(config)
-    return _key(_data_options(config)["site_column"], [sites[name] for name in _MADE_UP_SITES])
+    return _key(config["data"].get("site_column"), [sites[name] for name in _MADE_UP_SITES])
 
 
 def recipe_key(config: Config) -> str:
@@ -79,7 +81,7 @@ def extra_blocks_key(config: Config) -> str:
     `posts/dp` leaves out what `posts/linear` reads, since every weight gets noise. That is part of
     what privacy costs it, so the two still count as one model.
     """
-    features = _feature_options(config)
+    features = asdict(FeatureSettings()) | config["features"]
     if features["kind"] != "markers" or not features["blocks"]:
         return ""
     has_layers = features["encoder"] and features["unit"] == "sentences"
@@ -87,24 +89,16 @@ def extra_blocks_key(config: Config) -> str:
     return _key(features["layers"] if has_layers else [], features["word_buckets"], words)
 
 
-def _feature_options(config: Config) -> dict[str, Any]:
-    return asdict(FeatureSettings()) | config["features"]
-
-
-def _data_options(config: Config) -> dict[str, Any]:
-    return asdict(DataSettings()) | config["data"]
-
-
 def _features(run: FinishedRun) -> dict[str, Any]:
     config = run.config
-    features = _feature_options(config)
+    features = asdict(FeatureSettings()) | config["features"]
     if not features["class_path"]:
         unread = _ENCODER_OPTIONS if features["kind"] == "ngrams" else ("buckets", *_WORD_OPTIONS)
         for name in (*unread, *_SAME_MODEL_OPTIONS):
             del features[name]
     if features["kind"] == "prompts":
         features["prompts"] = config["prompts"] | {"answer_batch_size": None}
-    data = _data_options(config)
+    data = asdict(DataSettings()) | config["data"]
     features["hidden"] = [data["hide_outcomes"], data["hide_own_items"]]
     # The run's own copies, since a file may have been edited between two runs.
     copies = [*run.folder.glob(MARKERS), *sorted(run.folder.glob(f"{SCHEMAS}/*.yaml"))]

@@ -1,6 +1,6 @@
 """Finished runs as tables, for the terminal and the report alike."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -39,30 +39,26 @@ def run_name(run: dict[str, Any]) -> str:
     return f"{run['label']}, seed {run['seed']}{fold}"
 
 
-def run_labels(runs: Sequence[FinishedRun], root: PathLike) -> list[str]:
-    """Label each run by its name, and by its folder too where names repeat."""
-    names = [run.record.name for run in runs]
-    return [
-        name if names.count(name) == 1 else f"{name} ({run.folder.relative_to(root).as_posix()})"
-        for name, run in zip(names, runs, strict=True)
-    ]
-
-
 def stored_scores(results: Sequence[Result]) -> Iterator[tuple[str, list[str], list[list[str]]]]:
     """Tabulate each task's stored scores and baselines: who was tested, the headings, the rows."""
     for task, (tested, names) in TASKS.items():
         own = [result for result in results if result.task == task]
         if all(one.scores("test").get("anls") == one.scores("test").get("accuracy") for one in own):
             names = {name: heading for name, heading in names.items() if name != "anls"}
-        rows = []
+        lines: list[tuple[str, str, Result, Scored]] = []
         for group in grouped(
             own, lambda one: (one.data.checksum, one.seed, one.counts, one.constant)
         ):
             for result in group:
                 label = epsilon_label(result.name, result.noise) + _MARK * result.constant_answer
-                rows += _rows(label, _privacy(result), result, "test", names)
-            for of, label in BASELINES.items():
-                rows += _rows(label, "", group[0], of, names)
+                lines.append((label, _privacy(result), result, "test"))
+            lines += [(label, "", group[0], of) for of, label in BASELINES.items()]
+        rows = [
+            [label + suffix, privacy, *(number(part.scores(of).get(name)) for name in names)]
+            for label, privacy, result, of in lines
+            for suffix, part in _parts(result).items()
+            if part.scores(of)
+        ]
         if rows:
             yield tested, ["Run", "Privacy", *names.values()], rows
 
@@ -73,16 +69,6 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], object]) -> list[list
     for item in items:
         groups.setdefault(repr(key(item)), []).append(item)
     return list(groups.values())
-
-
-def _rows(
-    label: str, privacy: str, result: Result, of: Scored, names: Collection[str]
-) -> list[list[str]]:
-    return [
-        [label + suffix, privacy, *(number(part.scores(of).get(name)) for name in names)]
-        for suffix, part in _parts(result).items()
-        if part.scores(of)
-    ]
 
 
 def _parts(result: Result) -> dict[str, Part]:

@@ -15,6 +15,7 @@ from fedmental.tools.reports.files import Table
 from fedmental.tools.reports.formatting import NOTHING, WITHHELD, epsilon_text, number
 from fedmental.tools.reports.screening import calibration_error
 
+DRIFT = {"kept": "Top words kept", "health_share": "Health words", "emotion_share": "Emotion words"}
 _AUDITED = {
     "claimed_epsilon": "Epsilon claimed",
     "epsilon_lower_bound": "Epsilon at least",
@@ -80,10 +81,7 @@ def _by_seed(cell: Cell, pick: Callable[[Result], float | None]) -> list[float]:
 
 def audit_tables(study: StudyResults) -> Iterator[Table]:
     """Tabulate what attacks recovered, if any run was audited."""
-    stored = {cell.label: cell.audit for cell in study.cells}
-    audits = {label: audit for label, audit in stored.items() if audit}
-    if not audits:
-        return
+    audits = {cell.label: audit for cell in study.cells if (audit := cell.audit)}
     keys = [
         key
         for key in _AUDITED
@@ -128,60 +126,40 @@ def _audited(audit: dict[str, Any], key: str) -> str:
     return text
 
 
-def _at_risk_words(cell: Cell) -> Any:
-    """Return the explanation of the last class, which is the one at risk where that is known."""
-    explained = cell.extra(EXPLANATION)
-    return explained and "classes" in explained and list(explained["classes"].values())[-1]
-
-
 def drift(study: StudyResults) -> dict[Cell, dict[str, Any]]:
     """Compare each explained setting's top words with those of its model without noise."""
-    explained = {cell: own for cell in study.cells if (own := _at_risk_words(cell))}
-    found = {}
+    # The last class is the one at risk, where that is known.
+    explained = {
+        cell: list(own["classes"].values())[-1]
+        for cell in study.cells
+        if (own := cell.extra(EXPLANATION)) and "classes" in own
+    }
+    words = {cell: {one["word"] for one in own["words"]} for cell, own in explained.items()}
+    plain = [cell for cell in explained if cell.is_joint and not cell.trust]
     for cell, own in explained.items():
-        plain = [
-            one
-            for one in explained
-            if one.is_joint and not one.trust and (one.model, one.data) == (cell.model, cell.data)
-        ]
-        kept = None
-        if plain:
-            reference = max(plain, key=lambda one: one.setting == "centralized")
-            ours, theirs = (
-                {w["word"] for w in explained[one]["words"]} for one in (cell, reference)
-            )
-            kept = len(ours & theirs) / max(len(theirs), 1)
-        found[cell] = own | {"kept": kept}
-    return found
+        own["kept"] = None
+        if alike := [one for one in plain if (one.model, one.data) == (cell.model, cell.data)]:
+            theirs = words[max(alike, key=lambda one: one.setting == "centralized")]
+            own["kept"] = len(words[cell] & theirs) / max(len(theirs), 1)
+    return explained
 
 
 def explanation_tables(study: StudyResults) -> Iterator[Table]:
     """Tabulate the top words and their drift, if any run was explained."""
     if not (drifts := drift(study)):
         return
-    rows = [
-        [
-            cell.label,
-            number(
-                cell.config["federation"]["fraction"] if cell.setting == "federated" else None, "g"
-            ),
-            *(number(own[key], ".0%") for key in ("kept", "health_share", "emotion_share")),
-        ]
-        for cell, own in drifts.items()
-    ]
+    rows = []
+    for cell, own in drifts.items():
+        fraction = cell.config["federation"]["fraction"] if cell.setting == "federated" else None
+        shares = [number(own[key], ".0%") for key in DRIFT]
+        rows.append([cell.label, number(fraction, "g"), *shares])
     note = (
         "Of the 50 words that push hardest towards the last class. A marker model can only name "
         "words from its own lists. "
     )
     notice = next(iter(drifts)).extra(EXPLANATION)["notice"]
-    headings = ["Run", "Client fraction", "Top words kept", "Health words", "Emotion words"]
-    yield Table(
-        "drift",
-        "How the top words drift from the model without noise",
-        note + notice,
-        headings,
-        rows,
-    )
+    title = "How the top words drift from the model without noise"
+    yield Table("drift", title, note + notice, ["Run", "Client fraction", *DRIFT.values()], rows)
     rows = [
         [cell.label, name, ", ".join(word["word"] for word in own["words"])]
         for cell in drifts

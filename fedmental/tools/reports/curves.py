@@ -15,7 +15,7 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 from fedmental.metrics.decision import Array
 from fedmental.metrics.predictions import Predictions, Target
 from fedmental.tools.reports import plot_style
-from fedmental.tools.reports.cells import Cell, StudyResults
+from fedmental.tools.reports.cells import StudyResults
 from fedmental.tools.reports.files import Chart
 from fedmental.tools.reports.screening import ranked_seeds
 
@@ -68,8 +68,6 @@ _MOST_PANELS = 9
 _GUIDE: dict[str, Any] = {"color": "grey", "linestyle": ":", "linewidth": 1.2}
 _UNIT = (-0.02, 1.02)
 
-Lines = dict[str, Any]
-
 
 @dataclass(frozen=True)
 class _Line:
@@ -98,45 +96,39 @@ class _Line:
         )
 
 
-def _roc(panel: Any, lines: list[_Line]) -> Lines:
-    drawn = {}
+def _roc(panel: Any, lines: list[_Line]) -> None:
     for line in lines:
         found = line.mean(sensitivities)
-        (drawn[line.label],) = panel.plot([0, *SHARES], [0, *found], **line.style)
+        panel.plot([0, *SHARES], [0, *found], label=line.label, **line.style)
         point = (line.flagged(cases=False), line.flagged(cases=True))
         panel.plot(*point, marker="o", color=line.style["color"], zorder=3)
-    (drawn["chance"],) = panel.plot([0, 1], [0, 1], **_GUIDE)
+    panel.plot([0, 1], [0, 1], label="chance", **_GUIDE)
     panel.set(xlabel="1 - specificity", ylabel="Sensitivity", xlim=_UNIT, ylim=_UNIT)
-    return drawn
 
 
-def _precision_recall(panel: Any, lines: list[_Line]) -> Lines:
-    drawn = {}
+def _precision_recall(panel: Any, lines: list[_Line]) -> None:
     for line in lines:
-        (drawn[line.label],) = panel.plot(SHARES, line.mean(precisions), **line.style)
-    drawn["chance"] = panel.axhline(lines[0].prevalence, **_GUIDE)
+        panel.plot(SHARES, line.mean(precisions), label=line.label, **line.style)
+    panel.axhline(lines[0].prevalence, label="chance", **_GUIDE)
     panel.set(xlabel="Recall (sensitivity)", ylabel="Precision", xlim=_UNIT, ylim=_UNIT)
-    return drawn
 
 
-def _calibration(panel: Any, lines: list[_Line]) -> Lines:
-    drawn = {}
+def _calibration(panel: Any, lines: list[_Line]) -> None:
     top = 0.0
     for line in lines:
         is_case = np.concatenate([predictions.is_case(line.target) for predictions in line.seeds])
         risk = np.concatenate([predictions.risk(line.target) for predictions in line.seeds])
         repeats = len(risk) / fmean(one.count_people() for one in line.seeds)
         claimed, observed = reliability(is_case, risk, repeats)
-        (drawn[line.label],) = panel.plot(claimed, observed, marker=".", **line.style)
+        panel.plot(claimed, observed, label=line.label, marker=".", **line.style)
         top = max(top, claimed.max(), observed.max())
     top = min(1.0, 1.1 * top)
-    (drawn["as claimed"],) = panel.plot([0, top], [0, top], **_GUIDE)
+    panel.plot([0, top], [0, top], label="as claimed", **_GUIDE)
     limits = (-0.02 * top, 1.02 * top)
     panel.set(xlabel="Predicted probability", ylabel="Observed share", xlim=limits, ylim=limits)
-    return drawn
 
 
-def _decision(panel: Any, lines: list[_Line]) -> Lines:
+def _decision(panel: Any, lines: list[_Line]) -> None:
     prevalence = lines[0].prevalence
     # Nobody would ask a rare class's screening to be nearly sure.
     highest = float(np.clip(5 * prevalence, 0.2, 0.95))
@@ -145,15 +137,13 @@ def _decision(panel: Any, lines: list[_Line]) -> Lines:
     def benefits(is_case: Array, risk: Array) -> Array:
         return net_benefits(is_case, risk, thresholds)
 
-    drawn = {}
     for line in lines:
-        (drawn[line.label],) = panel.plot(thresholds, line.mean(benefits), **line.style)
+        panel.plot(thresholds, line.mean(benefits), label=line.label, **line.style)
     everybody = lines[0].mean(lambda is_case, risk: benefits(is_case, np.ones(len(risk))))
-    (drawn["act on everybody"],) = panel.plot(thresholds, everybody, **_GUIDE)
-    drawn["act on nobody"] = panel.axhline(0, color="grey", linewidth=1)
+    panel.plot(thresholds, everybody, label="act on everybody", **_GUIDE)
+    panel.axhline(0, color="grey", linewidth=1, label="act on nobody")
     panel.set(xlabel="Threshold probability", ylabel="Net benefit", xlim=(0, highest))
     panel.set_ylim(-0.25 * prevalence, 1.1 * prevalence)
-    return drawn
 
 
 _CHARTS = {
@@ -190,30 +180,27 @@ def curve_charts(study: StudyResults) -> Iterator[Chart]:
         ending += f" The first {len(shown)} of {len(found)} panels."
     for name, (title, note, draw) in _CHARTS.items():
         figure, panels = _grid(len(shown))
-        drawn: Lines = {}
         for panel, (heading, lines) in zip(panels, shown, strict=True):
-            drawn |= draw(panel, lines)
+            draw(panel, lines)
             panel.set_title(textwrap.fill(plot_style.shortened(heading, 100), 36), fontsize=10)
-        plot_style.legend(figure, drawn)
+        plot_style.legend(figure)
         yield Chart(name, title, note + ending, figure, is_narrow=len(shown) == 1)
 
 
 def _panels(study: StudyResults) -> list[tuple[str, list[_Line]]]:
     """List each panel's heading and lines, with the at-risk targets first."""
     lines_of: dict[tuple[str, Target], list[_Line]] = {}
-    firsts: dict[tuple[str, Target], Cell] = {}
     for at, cell in enumerate(plot_style.representatives(study)):
         for target in cell.targets:
             seeds = ranked_seeds(cell, target)
             if seeds:
                 line = _Line(cell.label, plot_style.style(at) | {"linewidth": 1.3}, target, seeds)
                 lines_of.setdefault((cell.data, target), []).append(line)
-                firsts.setdefault((cell.data, target), cell)
     names = [target.name for _, target in lines_of]
     panels = []
-    for name, (key, lines) in zip(names, lines_of.items(), strict=True):
+    for name, lines in zip(names, lines_of.values(), strict=True):
         if names.count(name) > 1:
-            name = f"{name}, people of {firsts[key].label}"
+            name = f"{name}, people of {lines[0].label}"
         panels.append((f'Screening for "{name}"' if len(names) == 1 else name, lines))
     return sorted(panels, key=lambda panel: not panel[1][0].seeds[0].at_risk)
 

@@ -8,7 +8,6 @@ from statistics import fmean
 
 import numpy as np
 
-from fedmental.metrics.decision import Array
 from fedmental.metrics.groups import effective_people
 from fedmental.metrics.predictions import Predictions, pool_shared
 from fedmental.tools.reports import intervals
@@ -19,6 +18,7 @@ from fedmental.tools.reports.baselines import (
     rare_class_options,
 )
 from fedmental.tools.reports.cells import Cell, Cohort, StudyResults
+from fedmental.tools.reports.comparison import grouped
 from fedmental.tools.reports.files import CAVEAT, Table
 from fedmental.tools.reports.formatting import (
     ANLS,
@@ -88,13 +88,10 @@ class Comparison:
         nothing if a few more, on whom they differ, would carry the score past the margin.
         """
         steps = [_one_persons_worth(pool_shared(seed.predictions)) for seed in self.ours]
-        people = [self._people(seed) for seed in self.ours]
+        places = self.cohort.bootstrap.places
+        people = [np.unique(np.concatenate([*map(places, seed.predictions)])) for seed in self.ours]
         gain = effective_people(people) / fmean(map(len, people))
         return _UNSEEN_PEOPLE * fmean(steps) / gain < margin
-
-    def _people(self, seed: Seed) -> Array:
-        places = [self.cohort.bootstrap.places(predictions) for predictions in seed.predictions]
-        return np.unique(np.concatenate(places))
 
     def equivalence_p(self, margin: float) -> float | None:
         """Return the p-value against a gap of `margin`, or None if it cannot be tested."""
@@ -197,8 +194,6 @@ def _trained_on(seeds: Sequence[Seed]) -> float:
     return fmean(seed.stored(lambda result: result.counts.get("train")) or 0 for seed in seeds)
 
 
-Row = dict[str, str]
-
 _EPSILON = "Epsilon, one person replaced"
 _MACRO_F1 = "Macro-F1 difference"
 _NO_DIFFERENCE = "p, against no difference"
@@ -208,10 +203,9 @@ def difference_tables(study: StudyResults, anls: str = ANLS) -> Iterator[Table]:
     """Tabulate each protection's cost, the gaps to the best open model, and Wilcoxon's test."""
     protected = [cell for cell in study.cells if cell.is_protected and cell.is_joint]
     costs = {cell: cost(cell, study.cohort(cell)) for cell in protected}
-    if costs:
-        yield _cost_table(study, costs, anls)
-    yield from _best_open_tables(study, anls)
-    yield from _wilcoxon_tables([found for found in costs.values() if found])
+    yield _cost_table(study, costs, anls)
+    yield _best_open_table(study, anls)
+    yield _wilcoxon_table([found for found in costs.values() if found])
 
 
 def _cost_table(study: StudyResults, costs: dict[Cell, Comparison | None], anls: str) -> Table:
@@ -221,29 +215,22 @@ def _cost_table(study: StudyResults, costs: dict[Cell, Comparison | None], anls:
     headings += ["Equivalent", "95% over seeds", _MACRO_F1, _EPSILON, CAVEAT]
     rows = []
     for cell, found in costs.items():
-        row = {
-            "Run": cell.label,
-            _EPSILON: epsilon_text(cell.epsilon_replace, cell.first.noise),
-        }
+        epsilon = epsilon_text(cell.epsilon_replace, cell.first.noise)
         if found:
             p = p_value(found.equivalence_p(margin))
-            row |= _compared(found) | {"Against": found.other.label, "p": p, equivalence: p}
-            row[_NO_DIFFERENCE] = p_value(found.main.p)
-            row["Equivalent"] = _verdict(found, margin)
-            row["95% over seeds"] = span(found.main.seed_interval)
-            row[CAVEAT] = "; ".join(found.cost_caveats())
+            *gap, macro_f1, caveats = _compared(found, found.cost_caveats())
+            tests = [p, p_value(found.main.p), p, _verdict(found, margin)]
+            rows.append([*gap, *tests, span(found.main.seed_interval), macro_f1, epsilon, caveats])
         else:
-            row["Against"] = ""
-            row["Difference"] = "not measured"
-            row[CAVEAT] = why_no_cost(cell, study.cohort(cell))
-        rows.append(row)
+            why = why_no_cost(cell, study.cohort(cell))
+            rows.append([cell.label, "", "not measured", *[NOTHING] * 7, epsilon, why])
     note = (
         f"{_scores_compared(costs, anls)}, less that of the same model and features without the "
         "protection. The interval is a paired bootstrap over test people, and takes the models as "
         "trained. No p is corrected for the number of comparisons. The p against no difference "
         "tests that the true difference is zero."
     )
-    if any(row.get("p", NOTHING) != NOTHING for row in rows):
+    if any(row[headings.index("p")] != NOTHING for row in rows):
         note += (
             f" The p against a gap (plain p in the CSV) tests that it is {margin:g} or more either "
             "way, over people and over any seeds. Under 0.05, the two runs are equivalent."
@@ -255,7 +242,7 @@ def _cost_table(study: StudyResults, costs: dict[Cell, Comparison | None], anls:
         "What each protection costs",
         note,
         headings,
-        _cells(rows, headings),
+        rows,
         csv_only={"p"},
         is_shown=any(costs.values()),
     )
@@ -268,12 +255,12 @@ def _scores_compared(cells: Iterable[Cell], anls: str) -> str:
     return f"A run's {anls}" if metrics == {"anls"} else "A run's macro-F1"
 
 
-def _compared(found: Comparison) -> Row:
+def _compared(found: Comparison, caveats: Iterable[str]) -> list[str]:
+    """Return both runs, their difference, its interval, that in macro-F1, and the caveats."""
     main, *others = found.differences
-    row = {"Difference": number(main.value), "95% interval": main.interval_text}
-    if others:
-        row[_MACRO_F1] = with_span(others[0].value, others[0].interval)
-    return row
+    macro_f1 = with_span(others[0].value, others[0].interval) if others else NOTHING
+    gap = [number(main.value), main.interval_text, macro_f1]
+    return [found.cell.label, found.other.label, *gap, "; ".join(caveats)]
 
 
 def _verdict(found: Comparison, margin: float) -> str:
@@ -287,11 +274,7 @@ def _verdict(found: Comparison, margin: float) -> str:
     return "not shown" if found.is_within_reach(margin) else "too few people"
 
 
-def _cells(rows: list[Row], headings: list[str]) -> list[list[str]]:
-    return [[row.get(heading, NOTHING) for heading in headings] for row in rows]
-
-
-def _best_open_tables(study: StudyResults, anls: str) -> Iterator[Table]:
+def _best_open_table(study: StudyResults, anls: str) -> Table:
     rows = []
     compared = []
     for cohort in study.cohorts:
@@ -304,45 +287,32 @@ def _best_open_tables(study: StudyResults, anls: str) -> Iterator[Table]:
             found = compare(cell, best, cohort)
             if found:
                 compared.append(cell)
-                rows.append(_best_open_row(found))
-    if not rows:
-        return
+                unlike = ["each site has a model of its own"] * (not cell.is_joint)
+                unlike += ["another model or other features"] * (cell.model != best.model)
+                rows.append(_compared(found, [*unlike, *found.caveats()]))
     headings = ["Run", "Best open model", "Difference", "95% interval", _MACRO_F1, CAVEAT]
     note = (
         f"{_scores_compared(compared, anls)}, less that of the run with no epsilon that is best on "
         "validation. This is what the choice of a run gives up in all, and not the cost of its "
         "protection. The interval is a paired bootstrap over test people."
     )
-    yield Table("best-open", "Beside the best open model", note, headings, _cells(rows, headings))
+    return Table("best-open", "Beside the best open model", note, headings, rows)
 
 
-def _best_open_row(found: Comparison) -> Row:
-    caveats = list(found.caveats())
-    if found.cell.model != found.other.model:
-        caveats.insert(0, "another model or other features")
-    if not found.cell.is_joint:
-        caveats.insert(0, "each site has a model of its own")
-    row = {"Run": found.cell.label, "Best open model": found.other.label}
-    return row | _compared(found) | {CAVEAT: "; ".join(caveats)}
-
-
-def _wilcoxon_tables(costs: list[Comparison]) -> Iterator[Table]:
-    by_strategy: dict[str, dict[str, list[Comparison]]] = {}
+def _wilcoxon_table(costs: list[Comparison]) -> Table:
+    by_strategy: dict[str, list[Comparison]] = {}
     for found in costs:
         cell = found.cell
         if cell.setting == "federated" and not cell.trust and found.is_testable:
             for name in (cell.config["strategy"]["class_path"].rpartition(".")[2], "Any"):
-                models = by_strategy.setdefault(name, {})
-                models.setdefault(cell.model + cell.data, []).append(found)
-    if not by_strategy:
-        return
-    rows = [_wilcoxon_row(name, by_strategy[name].values()) for name in sorted(by_strategy)]
+                by_strategy.setdefault(name, []).append(found)
+    rows = [_wilcoxon_row(name, by_strategy[name]) for name in sorted(by_strategy)]
     note = (
         "A pair is one model: its federated setting that is best on validation, against its "
         "centralized one. The p tests that, over models, the differences are centred on zero. "
         "No significant difference is not proof of no difference."
     )
-    yield Table(
+    return Table(
         "wilcoxon",
         "Wilcoxon test of federated against centralized",
         note,
@@ -353,7 +323,8 @@ def _wilcoxon_tables(costs: list[Comparison]) -> Iterator[Table]:
     )
 
 
-def _wilcoxon_row(name: str, models: Iterable[list[Comparison]]) -> list[str]:
+def _wilcoxon_row(name: str, costs: list[Comparison]) -> list[str]:
+    models = grouped(costs, lambda found: (found.cell.model, found.cell.data))
     gaps = [max(own, key=lambda found: found.cell.validation).main.value for own in models]
     p = p_value(intervals.wilcoxon_p(gaps))
     is_few = np.count_nonzero(gaps) < intervals.LEAST_WILCOXON_PAIRS

@@ -47,7 +47,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class Table:
-    """One table of the report.
+    """One table of the report, which leaves it out if it has no rows.
 
     `baselines` are the numbers of rows to set apart. The CSV has everything, for scripts. The page
     and LaTeX leave out empty rows and columns, and those that are `csv_only`. The page leaves out

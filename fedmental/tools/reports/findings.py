@@ -6,7 +6,7 @@ from fedmental.runs.stored_result import Scored
 from fedmental.tools.reports.audit_findings import audit_summary, baseline_name
 from fedmental.tools.reports.baselines import best_open, has_same_blocks, non_private_baseline
 from fedmental.tools.reports.cells import Cell, Cohort, StudyResults
-from fedmental.tools.reports.comparison import with_replaced
+from fedmental.tools.reports.comparison import grouped, with_replaced
 from fedmental.tools.reports.differences import Comparison, cost, why_no_cost
 from fedmental.tools.reports.formatting import ANLS, NOT_TESTABLE, has_spread, span
 from fedmental.tools.reports.paired import Difference
@@ -36,21 +36,11 @@ def findings(study: StudyResults, anls: str = ANLS) -> Iterator[Finding]:
     baseline is preferred. `anls` is what to call a survey's main score.
     """
     for cohort in study.cohorts:
-        sentences = []
-        for lead, rivals in _jobs(cohort):
-            cell = _best_rival(rivals, cohort)
-            sentences.append(" ".join(_about(lead, cell, study, anls)))
+        sentences = [" ".join(_about(lead, own, study, anls)) for lead, own in _jobs(cohort)]
         yield " ".join(_opening(cohort, anls)), sentences
     audit = study.cells[0].audit if len(study.cells) == 1 else None
     if audit:
         yield "What attacks found:", audit_summary(audit)
-
-
-def _best_rival(rivals: Sequence[Cell], cohort: Cohort) -> Cell:
-    def merit(cell: Cell) -> tuple[bool, bool, float]:
-        return not cell.is_constant, non_private_baseline(cell, cohort) is not None, cell.validation
-
-    return max(rivals, key=merit)
 
 
 def _opening(cohort: Cohort, anls: str) -> Iterator[str]:
@@ -91,14 +81,18 @@ def _jobs_among(cells: Sequence[Cell]) -> Iterator[tuple[str, Sequence[Cell]]]:
             ends.append(epsilons[-1])  # Local noise seldom works at the smallest epsilon.
         for end in ends:
             alike = [cell for cell in own if (cell.epsilon or 0) == end]
-            for text in dict.fromkeys(cell.epsilon_text for cell in alike):  # Secure or simulated.
-                rivals = [cell for cell in alike if cell.epsilon_text == text]
-                epsilon = with_replaced(text, rivals[0].first)
+            for rivals in grouped(alike, lambda cell: cell.epsilon_text):  # Secure or simulated.
+                epsilon = with_replaced(rivals[0].epsilon_text, rivals[0].first)
                 yield f"At epsilon {epsilon}, with {words}", rivals
 
 
-def _about(lead: str, cell: Cell, study: StudyResults, anls: str) -> Iterator[str]:
-    cohort = study.cohort(cell)
+def _about(lead: str, rivals: Sequence[Cell], study: StudyResults, anls: str) -> Iterator[str]:
+    cohort = study.cohort(rivals[0])
+
+    def merit(cell: Cell) -> tuple[bool, bool, float]:
+        return not cell.is_constant, non_private_baseline(cell, cohort) is not None, cell.validation
+
+    cell = max(rivals, key=merit)
     yield f"{lead}: {_score(cell, anls)} ({cell.label})."
     if cell.is_constant:
         yield "It gives everyone the same answer."

@@ -47,7 +47,7 @@ class Baseline:
         self.cell = cell
         self._bootstrap = bootstrap
         self._is_ranked = is_ranked
-        self._whole_sites: dict[tuple[Seed, str], _Tested] = {}
+        self._whole_sites: dict[tuple[int, str], _Tested] = {}
 
     def gain(self, joined: Cell, site: str) -> Difference | None:
         """Return what a site gains by joining, or None if it is withheld."""
@@ -55,42 +55,29 @@ class Baseline:
         pairs = {} if is_withheld else self._pairs(joined, site)
         if not pairs:
             return None
-        metric = "macro_f1"
         ranked = {seed: pair for seed, pair in pairs.items() if "auroc" in pair[0].scores}
-        if self._is_ranked and ranked:
-            metric = "auroc"
-            pairs = ranked
+        metric, pairs = ("auroc", ranked) if self._is_ranked and ranked else ("macro_f1", pairs)
         sides = list(zip(*pairs.values(), strict=True))
         is_constant = any(all(one.is_constant for one in side) for side in sides)
         scores = {at: (one.scores[metric], two.scores[metric]) for at, (one, two) in pairs.items()}
         draws = [mean_draws([one.draws for one in side]) for side in sides]
         found = paired(metric, scores, draws, is_testable=metric == "auroc" or not is_constant)
-        tested = [one.predictions for one in sides[0]]
-        people = count_people(predictions for own in tested for predictions in own)
-        return replace(found, people=people, cases=_cases(tested))
+        tested = [predictions for ours, _ in pairs.values() for predictions in ours.predictions]
+        return replace(found, people=count_people(tested), cases=_cases(tested))
 
     def _pairs(self, joined: Cell, site: str) -> dict[int, tuple[_Tested, _Tested]]:
         """By seed, the joined run's answers and those from training alone."""
         pairs = {}
-        for number in sorted(joined.seeds.keys() & self.cell.seeds.keys()):
-            seed = joined.seeds[number]
-            alone = self.cell.seeds[number]
-            ours = _shared(seed.by_site.get(site, []), alone.by_site.get(site, []))
+        for seed in sorted(joined.seeds.keys() & self.cell.seeds.keys()):
+            whole = self.cell.seeds[seed].by_site.get(site, [])
+            ours = _shared(joined.seeds[seed].by_site.get(site, []), whole)
             if count_people(ours) >= FEWEST_SCORED:
-                pairs[number] = (self._tested(seed, site, ours), self._alone(alone, site, ours))
+                theirs = self._tested(self.cell.seeds[seed], site, _shared(whole, ours))
+                # Most ways test all of a site's people, so those resampled scores are shared.
+                if sum(map(len, theirs.predictions)) == sum(map(len, whole)):
+                    theirs = self._whole_sites.setdefault((seed, site), theirs)
+                pairs[seed] = (self._tested(joined.seeds[seed], site, ours), theirs)
         return pairs
-
-    def _alone(self, seed: Seed, site: str, others: Sequence[Predictions]) -> _Tested:
-        """Return the alone run's predictions for the same people.
-
-        Most ways test all of a site's people, so those resampled scores are kept and shared.
-        """
-        whole = seed.by_site[site]
-        shared = _shared(whole, others)
-        tested = self._tested(seed, site, shared)
-        if sum(map(len, shared)) < sum(map(len, whole)):
-            return tested
-        return self._whole_sites.setdefault((seed, site), tested)
 
     def _tested(self, seed: Seed, site: str, tested: list[Predictions]) -> _Tested:
         is_constant = site in seed.constant_sites or all(one.is_constant for one in tested)
@@ -129,20 +116,17 @@ def _shared(tested: Sequence[Predictions], others: Sequence[Predictions]) -> lis
     return [part for part in parts if len(part)]
 
 
-def _cases(seeds: Sequence[Sequence[Predictions]]) -> float:
+def _cases(tested: Sequence[Predictions]) -> float:
     """People on the rarer side of a target, or on its only one; the median over targets.
 
     A mean over many classes or outcomes does not hang on the rarest of them.
     """
     sides: dict[Target, tuple[set[bytes], set[bytes]]] = {}
-    for tested in seeds:
-        for predictions in tested:
-            for target in predictions.targets:
-                cases, others = sides.setdefault(target, (set(), set()))
-                is_case = predictions.is_case(target)
-                cases.update(predictions.people[is_case].tolist())
-                others.update(predictions.people[~is_case].tolist())
+    for predictions in tested:
+        for target in predictions.targets:
+            cases, others = sides.setdefault(target, (set(), set()))
+            is_case = predictions.is_case(target)
+            cases.update(predictions.people[is_case].tolist())
+            others.update(predictions.people[~is_case].tolist())
     rarer = [min(len(cases), len(others)) for cases, others in sides.values() if cases and others]
-    if rarer:
-        return median(rarer)
-    return count_people(predictions for tested in seeds for predictions in tested)
+    return median(rarer) if rarer else count_people(tested)

@@ -13,13 +13,18 @@ from fedmental.tools.reports.files import Table
 from fedmental.tools.reports.formatting import NOTHING, WITHHELD
 from fedmental.tools.reports.paired import paired
 from fedmental.tools.reports.predictions import count_people
-from fedmental.tools.reports.seeds import Seed, scores_of
+from fedmental.tools.reports.seeds import scores_of
 
 _METRICS = {"macro_f1": "Macro-F1", "auroc": "AUROC"}
 GROUPS_NOTE = (
     f"A group is withheld if it has under {FEWEST_IN_A_GROUP} people, or under {FEWEST_IN_A_CLASS} "
     "who are at risk or who are not, or if it would give such a group away by subtraction."
 )
+
+
+def has_groups(tested: Sequence[Predictions]) -> bool:
+    """Whether there are predictions, and all say which group each person is in."""
+    return bool(tested) and all("group" in one.columns for one in tested)
 
 
 def shown_groups(tested: Sequence[Predictions]) -> dict[str, list[Predictions]]:
@@ -48,8 +53,6 @@ def group_cost_tables(study: StudyResults) -> Iterator[Table]:
         cost(cell, study.cohort(cell)) for cell in study.cells if cell.epsilon and cell.is_joint
     )
     rows = [row for one in found if one and one.is_testable for row in _rows(one)]
-    if not rows:
-        return
     note = (
         "Each private run's score minus that of the same model without noise, on the same people "
         f"of one group. Below zero, privacy cost that group. {GROUPS_NOTE}"
@@ -62,8 +65,9 @@ def group_cost_tables(study: StudyResults) -> Iterator[Table]:
 
 
 def _rows(found: Comparison) -> Iterator[list[str]]:
-    ours, theirs = _tested(found.ours), _tested(found.theirs)
-    if not (ours and theirs and all("group" in one.columns for one in ours)):
+    sides = (found.ours, found.theirs)
+    ours, theirs = (concatenate(one for seed in own for one in seed.predictions) for own in sides)
+    if not (has_groups(ours) and theirs):
         return
     # The baseline may have been run without the column, and has the same people.
     theirs = [_with_groups(two, one) for one, two in zip(ours, theirs, strict=True)]
@@ -80,10 +84,6 @@ def _with_groups(theirs: Predictions, ours: Predictions) -> Predictions:
     return in_order.with_columns(
         group=ours.columns["group"][np.argsort(ours.people, kind="stable")]
     )
-
-
-def _tested(seeds: list[Seed]) -> list[Predictions]:
-    return concatenate(one for seed in seeds for one in seed.predictions)
 
 
 def _changes(pair: tuple[list[Predictions], list[Predictions]], found: Comparison) -> Iterator[str]:

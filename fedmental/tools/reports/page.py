@@ -50,13 +50,11 @@ def report(folder: PathLike) -> Path:
     rest = study.without([cell for one in joinings for cell in one.compared if cell.left_out])
     anls = anls_name(study)
     with matplotlib.rc_context(plot_style.STYLE):
-        opening: list[Table | Chart] = [*forest_plots(joinings), *joining_tables(joinings)]
-        parts = _parts(rest, list(site_tables(study)), anls)
-        notes = caveats.exported_caveats(study, missing)
-        if not any(isinstance(part, Chart) for part in opening):
-            opening.insert(0, overview(rest))
-        images = export([*opening, *parts], Path(folder, FILES), notes)
-    shown = [*opening[1:], *(part for part in parts if isinstance(part, Chart) or part.is_shown)]
+        opening = list(forest_plots(joinings)) or [overview(rest)]
+        built = [*opening, *joining_tables(joinings), *_parts(rest, study, anls)]
+        parts = [part for part in built if isinstance(part, Chart) or part.rows]
+        images = export(parts, Path(folder, FILES), caveats.exported_caveats(study, missing))
+    shown = [part for part in parts[1:] if isinstance(part, Chart) or part.is_shown]
     if anls != ANLS:  # The files keep ANLS, so that a script finds the same columns in every study.
         worded = [*score_tables(rest, anls), *site_tables(study, anls)]
         worded += [*difference_tables(rest, anls), *part_tables(rest, anls)]
@@ -74,7 +72,7 @@ def report(folder: PathLike) -> Path:
         joining=list(joining_findings(joinings)),
         not_compared=not_compared(study, joinings),
         summary=summary(rest),
-        chart=opening[0],
+        chart=parts[0],
         glossary=Glossary(),
         findings=list(findings(rest, anls)),
         fold_notes=list(caveats.fold_notes(study)),
@@ -96,11 +94,11 @@ def report(folder: PathLike) -> Path:
     return path
 
 
-def _parts(study: StudyResults, by_site: list[Table], anls: str) -> list[Table | Chart]:
+def _parts(study: StudyResults, whole: StudyResults, anls: str) -> list[Table | Chart]:
     return [
         *charts.trade_off(study),
         *score_tables(study),
-        *by_site,
+        *site_tables(whole),
         *charts.heat_maps(study, anls),
         *difference_tables(study),
         *flow_tables(study),

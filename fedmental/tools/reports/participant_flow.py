@@ -17,11 +17,9 @@ _EVER = "Tested in any run"
 
 def flow_tables(study: StudyResults) -> Iterator[Table]:
     """Tabulate the people in each split by class, and what was dropped before training."""
-    flow = []
-    left_out = []
-    for name, cells in _alike(study):
-        flow += [[name, *row] for row in _flow_rows(cells)]
-        left_out += [[name, *row] for row in _left_out_rows(cells)]
+    alike = list(_alike(study))
+    flow = [[name, *row] for name, cells in alike for row in _flow_rows(cells)]
+    left_out = [[name, *row] for name, cells in alike for row in _left_out_rows(cells)]
     note = "Each run's people, by class. Where runs differ, the least and the most."
     if any(cell.metric == "anls" for cell in study.cells):
         note += " A survey's sample is one person's answer to one outcome."
@@ -37,17 +35,13 @@ def flow_tables(study: StudyResults) -> Iterator[Table]:
         csv_only=set() if is_repeated else {_EVER},
         grouped=2,
     )
-    if left_out:
-        headings = ["Data", "Cause", "Count"]
-        note = "Dropped before training, and not counted above."
-        yield Table("left-out", "Left out", note, headings, left_out, grouped=1)
+    note = "Dropped before training, and not counted above."
+    yield Table("left-out", "Left out", note, ["Data", "Cause", "Count"], left_out, grouped=1)
 
 
 def _alike(study: StudyResults) -> Iterator[tuple[str, list[Cell]]]:
     """Cells that share their people, under the data's name; with a run's, where names repeat."""
-    groups = grouped(
-        study.cells, lambda cell: (cell.data, cell.config["data"].get("train_samples"))
-    )
+    groups = grouped(study.cells, lambda cell: (cell.data, cell.training_cap))
     names = [study.cohort(cells[0]).name for cells in groups]
     for name, cells in zip(names, groups, strict=True):
         yield name if names.count(name) == 1 else f"{name}, as in {cells[0].label}", cells
@@ -83,16 +77,9 @@ def _class_counts(cells: Sequence[Cell], outcome: str, side: str, name: str) -> 
             run.record.people_by_class(outcome or LABEL, side).get(name) for run in cell.runs
         ]
     if side == "test" and not any(counts):
-        for cell in cells:
-            own = [
-                predictions for predictions in cell.predictions if predictions.outcome == outcome
-            ]
-            counts += [
-                one.count_people(np.isin(one.columns["truth"], one.numbers([name]))) for one in own
-            ]
-    if not counts:
-        return WITHHELD
-    return _range(counts)
+        for one in (one for cell in cells for one in cell.predictions_on(outcome)):
+            counts.append(one.count_people(np.isin(one.columns["truth"], one.numbers([name]))))
+    return _range(counts) if counts else WITHHELD
 
 
 def _left_out_rows(cells: Sequence[Cell]) -> Iterator[list[str]]:

@@ -6,6 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from fedmental.tools.reports.cells import Cell, StudyResults
+from fedmental.tools.reports.comparison import grouped
 
 STYLE: Any = {
     "text.parse_math": False,
@@ -37,8 +38,11 @@ def panels(count: int, height: float = 4.0, **options: Any) -> tuple[Figure, Any
     return figure, figure.subplots(1, count, squeeze=False, **options)[0]
 
 
-def legend(figure: Figure, lines: dict[str, Any]) -> None:
-    """Put a legend under a figure, and make the figure taller to fit it."""
+def legend(figure: Figure) -> None:
+    """Put a legend of the labelled lines under a figure, and make the figure taller to fit it."""
+    # Matplotlib's own search would skip a run whose name starts with an underscore.
+    drawn = {str(line.get_label()): line for panel in figure.axes for line in panel.lines}
+    lines = {label: line for label, line in drawn.items() if not label.startswith("_child")}
     labels = [shortened(label, _LONGEST_LABEL) for label in lines]
     # About 15 characters fit in an inch.
     columns = 2 if 2 * (max(map(len, labels)) + 8) < 15 * figure.get_figwidth() else 1
@@ -56,11 +60,8 @@ def shortened(text: str, most: int) -> str:
 
 def families(cells: Sequence[Cell]) -> dict[str, list[Cell]]:
     """Group the private settings that differ only in epsilon, with the smallest first."""
-    found: dict[str, list[Cell]] = {}
-    for cell in cells:
-        if cell.epsilon:
-            found.setdefault(cell.family, []).append(cell)
-    return {name: sorted(own, key=lambda cell: cell.epsilon or 0) for name, own in found.items()}
+    groups = grouped((cell for cell in cells if cell.epsilon), lambda cell: cell.family)
+    return {own[0].family: sorted(own, key=lambda cell: cell.epsilon or 0) for own in groups}
 
 
 def representatives(study: StudyResults) -> list[Cell]:

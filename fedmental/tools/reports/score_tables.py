@@ -1,6 +1,6 @@
 """The report's tables of scores: of each setting, on parts of the test set, and at each site."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean, stdev
 
 from fedmental.metrics.predictions import concatenate
@@ -22,7 +22,7 @@ from fedmental.tools.reports.formatting import (
     number,
     span,
 )
-from fedmental.tools.reports.group_costs import GROUPS_NOTE, shown_groups
+from fedmental.tools.reports.group_costs import GROUPS_NOTE, has_groups, shown_groups
 from fedmental.tools.reports.predictions import as_read, count_people
 from fedmental.tools.reports.seeds import scores_of
 
@@ -42,17 +42,14 @@ def score_tables(study: StudyResults, anls: str = ANLS) -> Iterator[Table]:
         rows: list[list[str]] = []
         baselines = set()
         for group in grouped(cells, lambda cell: (cell.data, cell.scores("constant"))):
-            rows += [_model_row(cell, study, list(names)) for cell in group]
+            rows += [[marked_label(cell), *_scores(cell, "test", names, study)] for cell in group]
             for part, label in BASELINES.items():
                 if group[0].first.scores(part):
                     baselines.add(len(rows))
-                    rows.append([label, *_scores(group[0], part, list(names), ""), ""])
+                    rows.append([label, *_scores(group[0], part, names, study)])
         first, *others = names.values()
         headings = ["Run", "Seeds", first, "95% over seeds", "95% over people", *others]
-        at = headings.index("AUROC") + 1
-        headings.insert(at, "AUROC, 95% over people")
-        for row in rows:
-            row.insert(at, row.pop())
+        headings.insert(headings.index("AUROC") + 1, "AUROC, 95% over people")
         has_seeds = any(len(cell.seeds) > 1 for cell in cells)
         yield Table(
             f"scores-{task}",
@@ -79,13 +76,6 @@ def _note(has_seeds: bool, main: str) -> str:
     return " ".join(sentences)
 
 
-def _model_row(cell: Cell, study: StudyResults, metrics: list[str]) -> list[str]:
-    cohort = study.cohort(cell)
-    over_people = NOT_TESTABLE if cell.is_constant else span(cohort.interval(cell))
-    scores = _scores(cell, "test", metrics, over_people)
-    return [marked_label(cell), *scores, span(cohort.interval(cell, "auroc"))]
-
-
 def marked_label(cell: Cell) -> str:
     """Return a setting's label, marked if it gave one answer for all or lacks folds."""
     marks = []
@@ -96,31 +86,32 @@ def marked_label(cell: Cell) -> str:
     return f"{cell.label} ({'; '.join(marks)})" if marks else cell.label
 
 
-def _scores(cell: Cell, part: Scored, metrics: list[str], over_people: str) -> list[str]:
+def _scores(cell: Cell, part: Scored, metrics: Iterable[str], study: StudyResults) -> list[str]:
+    """Return the scores of a setting or its baseline, which has no intervals over people."""
+    cohort = study.cohort(cell)
     scores = list(cell.scores(part).values())
     spread = f" ± {stdev(scores):.3f}" if len(scores) > 1 else ""
-    over_seeds = span(intervals.mean_interval(scores, intervals.SCORE_REACH))
-    if over_people == NOT_TESTABLE:
-        over_seeds = NOTHING
-    others = [mean(cell.scores(part, metric).values()) for metric in metrics[1:]]
-    return [str(len(scores)), number(fmean(scores)) + spread, over_seeds, over_people, *others]
+    spans = [NOTHING, NOT_TESTABLE]
+    if part != "test" or not cell.is_constant:
+        over_people = span(cohort.interval(cell)) if part == "test" else ""
+        spans = [span(intervals.mean_interval(scores, intervals.SCORE_REACH)), over_people]
+    row = [str(len(scores)), number(fmean(scores)) + spread, *spans]
+    for metric in list(metrics)[1:]:
+        row.append(mean(cell.scores(part, metric).values()))
+        if metric == "auroc":
+            row.append(span(cohort.interval(cell, metric)) if part == "test" else "")
+    return row
 
 
 def tuning_tables(study: StudyResults) -> Iterator[Table]:
     """Tabulate the validation score of each tuned setting, and which were kept."""
+    tuned = [cell for cell in study.tried if cell.tuned]
     rows = [
-        [
-            cell.label,
-            mean(cell.scores("validation").values()),
-            "kept" if cell in study.cells else "",
-        ]
-        for cell in study.tried
-        if cell.tuned
+        [cell.label, mean(cell.scores("validation").values()), "kept" * (cell in study.cells)]
+        for cell in tuned
     ]
-    if not rows:
-        return
     note = "Tuned options are chosen on validation scores. The others' test scores are not shown."
-    if any(cell.folds for cell in study.tried if cell.tuned):
+    if any(cell.folds for cell in tuned):
         note += " One fold's validation people are tested in another, which flatters the choice."
     yield Table("tuning", "Settings tried", note, ["Run", "Validation score", "Choice"], rows)
 
@@ -164,8 +155,6 @@ def _by_source_and_outcome(study: StudyResults, which: str) -> Iterator[Table]:
                 has_anls |= cell.metric == "anls"
                 shown = [WITHHELD] * len(own) if _is_withheld(cell, grouping, name) else own
                 rows.append([cell.label, name, *shown])
-    if not rows:
-        return
     note = f"{which * has_anls}A part's constant answer is the commonest in training for that part."
     if any(WITHHELD in row[2:] for row in rows):
         note += f" {WITHHELD_NOTE}"
@@ -190,28 +179,21 @@ def _by_label(study: StudyResults) -> Iterator[Table]:
         [cell.label, *(own.get(label, [NOTHING])[0] for label in labels), number(cell.mean())]
         for cell, own in recalls.items()
     ]
-    if rows:
-        note = "The share of test users with each of the file's own labels who got the right class."
-        headings = ["Run", *labels, "Macro-F1 on all"]
-        yield Table("recall-by-label", "Recall by label", note, headings, rows)
+    note = "The share of test users with each of the file's own labels who got the right class."
+    headings = ["Run", *labels, "Macro-F1 on all"]
+    yield Table("recall-by-label", "Recall by label", note, headings, rows)
 
 
 def _by_group(study: StudyResults, which: str) -> Iterator[Table]:
-    cells = [
-        cell for cell in study.cells if all("group" in one.columns for one in cell.predictions)
-    ]
-    rows = {cell: list(_group_rows(cell, study)) for cell in cells if cell.predictions}
-    if not rows:
-        return
-    has_anls = any(cell.metric == "anls" for cell in rows)
+    cells = [cell for cell in study.cells if has_groups(cell.predictions)]
+    rows = [row for cell in cells for row in _group_rows(cell, study)]
+    has_anls = any(cell.metric == "anls" for cell in cells)
     note = f"{which * has_anls}Test rows of all seeds together, with a bootstrap over people. "
     headings = ["Run", "Group", "People", "Score", "95% interval"]
     headings += ["Macro-F1", "Macro-F1, 95% interval", "Sensitivity", "Specificity"]
     repeats = set() if has_anls else {"Score", "95% interval"}
-    shown = [row for own in rows.values() for row in own]
-    yield Table(
-        "groups", "By subgroup", note + GROUPS_NOTE, headings, shown, csv_only=repeats, grouped=1
-    )
+    note += GROUPS_NOTE
+    yield Table("groups", "By subgroup", note, headings, rows, csv_only=repeats, grouped=1)
 
 
 def _group_rows(cell: Cell, study: StudyResults) -> Iterator[list[str]]:
@@ -232,8 +214,6 @@ def site_tables(study: StudyResults, anls: str = ANLS) -> Iterator[Table]:
     """Tabulate each setting's scores at each site, beside the constant answer's."""
     cells = [cell for cell in study.cells if cell.has_sites]
     rows = [row for cell in cells for row in _site_rows(cell)]
-    if not rows:
-        return
     headings = ["Run", "Way", "Site", "Training", "Test", "AUROC"]
     for name in ("macro-F1", anls):
         headings += [name[0].upper() + name[1:], f"Constant answer's {name}"]

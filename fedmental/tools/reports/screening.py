@@ -17,7 +17,7 @@ from fedmental.tools.reports.score_tables import marked_label
 
 def screening(cell: Cell, target: Target, cohort: Cohort) -> list[Estimate]:
     """Compute a setting's sensitivity, specificity and precision for one target, in that order."""
-    seeds = cell.predictions_on(target)
+    seeds = cell.predictions_on(target.outcome)
     people = [cohort.bootstrap.places(predictions) for predictions in seeds]
     is_case = [predictions.is_case(target) for predictions in seeds]
     is_flagged = [predictions.is_flagged(target) for predictions in seeds]
@@ -30,21 +30,8 @@ def screening(cell: Cell, target: Target, cohort: Cohort) -> list[Estimate]:
 
 def ranked_seeds(cell: Cell, target: Target) -> list[Predictions]:
     """Return the seeds' predictions that have probabilities, and both cases and others."""
-    scored = [
-        predictions for predictions in cell.predictions_on(target) if predictions.has_probabilities
-    ]
-    return [
-        predictions
-        for predictions in scored
-        if 0 < predictions.is_case(target).sum() < len(predictions)
-    ]
-
-
-def auroc(cell: Cell, target: Target) -> float | None:
-    """Return a setting's AUROC for one target, as a mean over seeds."""
-    seeds = ranked_seeds(cell, target)
-    values = [curve_areas(one.is_case(target), one.risk(target))[0] for one in seeds]
-    return fmean(values) if values else None
+    scored = [one for one in cell.predictions_on(target.outcome) if one.has_probabilities]
+    return [one for one in scored if 0 < one.is_case(target).sum() < len(one)]
 
 
 def calibration_error(cell: Cell) -> float | None:
@@ -53,9 +40,8 @@ def calibration_error(cell: Cell) -> float | None:
     The people of a shared outcome are pooled. Seeds are not, since their errors would cancel.
     """
     errors = []
-    for predictions in (
-        one for seed in cell.seeds.values() for one in pool_shared(seed.predictions)
-    ):
+    pooled = [one for seed in cell.seeds.values() for one in pool_shared(seed.predictions)]
+    for predictions in pooled:
         columns = predictions.columns
         if predictions.has_probabilities:
             pairs = [
@@ -75,8 +61,6 @@ def screening_tables(study: StudyResults) -> Iterator[Table]:
         for target in dict.fromkeys(one for cell in cohort.cells for one in cell.targets):
             cells = [cell for cell in cohort.cells if target in cell.targets]
             rows += [_screening_row(cell, target, cohort) for cell in cells]
-    if not rows:
-        return
     note = (
         "At each run's own operating point, with 95% intervals: Wilson's for the shares, and a "
         "bootstrap over people for AUROC. Sensitivity is the share of cases who were flagged, "
@@ -90,14 +74,16 @@ def screening_tables(study: StudyResults) -> Iterator[Table]:
 
 
 def _screening_row(cell: Cell, target: Target, cohort: Cohort) -> list[str]:
-    seeds = cell.predictions_on(target)
+    seeds = cell.predictions_on(target.outcome)
     cases = mean_count(one.count_people(one.is_case(target)) for one in seeds)
+    ranked = ranked_seeds(cell, target)
+    areas = [curve_areas(one.is_case(target), one.risk(target))[0] for one in ranked]
     return [
         target.name,
         marked_label(cell),
         f"{cases} of {mean_count(one.count_people() for one in seeds)}",
         *(estimate_text(one) if one else NOTHING for one in screening(cell, target, cohort)),
-        with_span(auroc(cell, target), cohort.interval(cell, target)),
+        with_span(fmean(areas) if areas else None, cohort.interval(cell, target)),
     ]
 
 
@@ -107,8 +93,11 @@ def confusion_tables(study: StudyResults) -> Iterator[Table]:
     for cell in study.cells:
         for predictions in concatenate(map(_weighted_by_person, cell.predictions)):
             if predictions.outcome not in cell.withheld["outcome"]:
+                matrix = predictions.matrix / len(cell.seeds)
                 rows_of.setdefault(predictions.classes, []).extend(
-                    _confusion_rows(cell, predictions)
+                    [cell.label, predictions.outcome, truth, *(mean_count([one]) for one in counts)]
+                    for truth, counts in zip(predictions.classes, matrix, strict=True)
+                    if counts.any()
                 )
     has_seeds = any(len(cell.seeds) > 1 for cell in study.cells)
     note = "Test people, as means over seeds." if has_seeds else "Test people."
@@ -129,10 +118,3 @@ def _weighted_by_person(predictions: Predictions) -> Predictions:
     """Share each person out over their rows."""
     _, person, rows = np.unique(predictions.people, return_inverse=True, return_counts=True)
     return predictions.with_columns(weight=1 / rows[person])
-
-
-def _confusion_rows(cell: Cell, predictions: Predictions) -> Iterator[list[str]]:
-    matrix = predictions.matrix / len(cell.seeds)
-    for truth, counts in zip(predictions.classes, matrix, strict=True):
-        if counts.any():
-            yield [cell.label, predictions.outcome, truth, *(mean_count([one]) for one in counts)]

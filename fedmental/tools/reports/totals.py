@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from fedmental.errors import InputError
 from fedmental.runs.stored_result import Privacy, Result
 from fedmental.tools.reports.formatting import epsilon_text
 
@@ -33,9 +34,18 @@ def total_spent(results: Sequence[Result]) -> dict[str, Any] | None:
         return None
     delta = min((one.delta for one in ledgers if one.delta), default=0.0)
     charges = [charge for ledger in ledgers for charge in _charges(ledger)]
+    try:
+        epsilon = total_epsilon(charges, delta or _USUAL_DELTA, replaced=False)
+        epsilon_replace = total_epsilon(charges, delta or _USUAL_DELTA, replaced=True)
+    except (KeyError, TypeError, ValueError, ArithmeticError) as error:
+        names = "; ".join(dict.fromkeys(name for name, *_ in settings))
+        raise InputError(
+            f"result.json: `privacy.releases` is damaged in one of these runs: {names}. Restore "
+            "it, or run again."
+        ) from error
     return {
-        "epsilon": total_epsilon(charges, delta or _USUAL_DELTA, replaced=False),
-        "epsilon_replace": total_epsilon(charges, delta or _USUAL_DELTA, replaced=True),
+        "epsilon": epsilon,
+        "epsilon_replace": epsilon_replace,
         "delta": delta,
         "noise": "seeded" if any(one.noise == "seeded" for one in ledgers) else "secure",
         "runs": len(ledgers),

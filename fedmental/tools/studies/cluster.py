@@ -14,7 +14,7 @@ from fedmental.data.files import content_digest
 from fedmental.errors import InputError, TrainingError
 from fedmental.runs.folder import STUDY, read_json
 from fedmental.system.ray_home import offline_ray
-from fedmental.tools.studies.jobs import Job, Outcome, Outcomes, Worker
+from fedmental.tools.studies.jobs import Job, Outcome, Outcomes, Worker, died
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,8 @@ def on_cluster(
             "--ray-address: a run on the cluster cannot start Ray again. Give "
             "--federation.runtime in-process, which trains the same model."
         )
-    gpus = max(_gpus(job) for job in jobs)
+    trainers = [job.config.trainer for job in jobs]
+    gpus = max(one.processes if one.device_type == "cuda" else 0 for one in trainers)
     manifest = read_json(folder / STUDY)
     environment = (os.fspath(Path.cwd()), sys.path, os.environ.get("WANDB_MODE", "offline"))
     with _connected(address) as ray:
@@ -58,7 +59,7 @@ def on_cluster(
                     outcome = ray.get(call)
                 except ray.exceptions.RayError as error:
                     ray.kill(actor)
-                    yield job, _died_outcome(error)
+                    yield job, died(f"on the cluster ({type(error).__name__}).")
                     continue
                 yield job, outcome
             if waiting:
@@ -83,11 +84,6 @@ def check_address(address: str) -> None:
             f"--ray-address: nothing answers at {address} ({error}). Start the cluster, or "
             "correct the address."
         ) from error
-
-
-def _gpus(job: Job) -> int:
-    trainer = job.config.trainer
-    return trainer.processes if trainer.device_type == "cuda" else 0
 
 
 @contextmanager
@@ -132,13 +128,6 @@ def _check_started(ray: Any, call: Any, address: str) -> None:
             f"{missing}: a machine of the cluster lacks it, or has another. Put --out and the data "
             "on a file system that all share, at the same paths."
         )
-
-
-def _died_outcome(error: Exception) -> Outcome:
-    return Outcome(
-        f"Its worker died on the cluster ({type(error).__name__}). Start the sweep again to "
-        "resume this run."
-    )
 
 
 class _Actor:

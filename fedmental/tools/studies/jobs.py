@@ -53,6 +53,11 @@ class Outcome:
 Outcomes = Generator[tuple[Job, Outcome], None, None]
 
 
+def died(how: str) -> Outcome:
+    """Return the outcome of a job whose worker died."""
+    return Outcome(f"Its worker died {how} Start the sweep again to resume this run.")
+
+
 def threads_for(config: Config) -> int:
     """Return how many threads a run uses, whatever the number of workers.
 

@@ -19,7 +19,7 @@ from typing import Any
 
 import psutil
 
-from fedmental.tools.studies.jobs import Job, Outcome, Outcomes, Worker, import_training
+from fedmental.tools.studies.jobs import Job, Outcome, Outcomes, Worker, died, import_training
 
 log = logging.getLogger(__name__)
 
@@ -126,10 +126,7 @@ class _Process:
         self._kill()
         status = self._process.exitcode
         cause = f"signal {-status}" if status < 0 else f"exit status {status}"
-        return Outcome(
-            f"Its worker died with {cause}. If memory ran out, lower --workers. Start the sweep "
-            "again to resume this run."
-        )
+        return died(f"with {cause}. If memory ran out, lower --workers.")
 
     def end(self) -> None:
         """Kill the worker, and close its pipe."""

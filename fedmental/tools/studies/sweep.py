@@ -95,7 +95,8 @@ def sweep(
     manifest["command"] = shlex.join(["fedmental", "sweep", os.fspath(study), *given])
     try:
         with FileLock(folder / ".lock", timeout=0):
-            begun = _begun_manifest(folder)
+            is_begun = (folder / STUDY).exists()
+            begun = migrated_sweep(run_folder.read_json(folder / STUDY)) if is_begun else {}
             manifest["keeps_stored_configs"] = begun.get("keeps_stored_configs", False)
             for name, point in points.items() if manifest["keeps_stored_configs"] else ():
                 for stored in sorted((folder / name).glob(f"seed-*/{run_folder.CONFIG}"))[:1]:
@@ -121,7 +122,7 @@ def sweep(
             run_folder.write_json(folder / STUDY, manifest)
     except Timeout as error:
         raise InputError(f"{folder}: another sweep is running there. Change --out.") from error
-    if not any((folder / run["folder"] / RESULT).exists() for run in runs):
+    if not results:
         raise InputError(f"Every run failed. The first: {runs[0]['error']}")
 
     from fedmental.tools.studies.tracking import log_summary
@@ -135,9 +136,7 @@ def _folds(config: Config | InputError) -> list[int | None]:
     """List the folds to run, or `[None]` without cross-validation."""
     if isinstance(config, InputError) or config.data.folds is None:
         return [None]
-    if config.data.fold is not None:
-        return [config.data.fold]
-    return list(range(config.data.folds))
+    return list(range(config.data.folds)) if config.data.fold is None else [config.data.fold]
 
 
 def _run_entry(name: str, point: Point, seed: int, fold: int | None) -> dict[str, Any]:
@@ -194,11 +193,6 @@ def _sweep_folder(out: PathLike | None, name: str, key: str) -> Path:
     folder = Path(out or f"runs/{name}-{hashlib.sha256(key.encode()).hexdigest()[:8]}").absolute()
     started = (folder / STUDY).exists() or (folder / ".lock").exists()
     return folder if started else run_folder.new_folder(folder, name)
-
-
-def _begun_manifest(folder: Path) -> dict[str, Any]:
-    """Read the `study.json` of an earlier start. Without one, it is empty."""
-    return migrated_sweep(run_folder.read_json(folder / STUDY)) if (folder / STUDY).exists() else {}
 
 
 def _check_same_study(folder: Path, has_same_data: bool, configs: dict[str, Any]) -> None:

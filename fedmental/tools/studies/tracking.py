@@ -47,4 +47,5 @@ def _public_constant(cell: Cell) -> float | None:
     """Return the constant answer's mean score, in the form that may leave a private run."""
     if not cell.trust:
         return cell.mean("constant")
-    return fmean(public_scores(run.result)["constant"][cell.metric] for run in cell.runs)
+    results = [run.record.model_dump(exclude_unset=True) for run in cell.runs]
+    return fmean(public_scores(result)["constant"][cell.metric] for result in results)
