@@ -76,10 +76,9 @@ def check_unused(out: PathLike | None) -> None:
 
 @dataclass(frozen=True)
 class FinishedRun:
-    """A finished run's folder, and its `result.json`: typed in `record`, and plain in `result`."""
+    """A finished run's folder, and its `result.json` as `record`."""
 
     folder: Path
-    result: dict[str, Any]
     record: Result
 
     @cached_property
@@ -188,7 +187,7 @@ def read_run(folder: PathLike, reads_weights: bool = True) -> FinishedRun:
         result = migrated_result(result, folder / CONFIG, schema_files(folder))
     except (KeyError, TypeError) as error:
         raise _damaged(path) from error
-    return FinishedRun(folder, result, _typed(result, path))
+    return FinishedRun(folder, _typed(result, path))
 
 
 def _typed(result: dict[str, Any], path: Path) -> Result:

@@ -102,7 +102,7 @@ def execute(
             raise InputError(f"{folder}: another run has taken this folder. Change --out.")
         checkpoints = Checkpoints(folder, task.fingerprint, config.privacy.epsilon is not None)
         if (folder / RESULT).exists():
-            return run_folder.read_run(folder).result
+            return run_folder.read_run(folder).record.model_dump(exclude_unset=True)
         _write_start(folder, config, draw)
 
         with tracking(folder, task.config) as tracker:
