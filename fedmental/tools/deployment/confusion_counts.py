@@ -5,61 +5,65 @@ outcome's matrix, with a last column for answers that are not allowed; then the 
 answers; and then the summed loss. Sites store their replies, so the layout must stay as it is.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fedmental.data.surveys.schema import Schema
 from fedmental.data.surveys.survey import Survey, Topic
+from fedmental.features.examples import Outcome
 from fedmental.metrics.confusion import NOT_ALLOWED
 from fedmental.metrics.outcomes import empty_predictions, shared_outcomes
 from fedmental.metrics.predictions import Predictions
+from fedmental.tools.deployment.protocol import Study
 from strategies.randomness import Vector
 
 
-def posts_counts(predictions: Predictions, loss: float) -> Vector:
-    """Pack a posts site's predictions and their summed loss."""
-    return np.append(predictions.matrix[:, :-1], loss).astype(np.float64)
-
-
-def read_posts_counts(counts: Vector, outcome: Predictions) -> Predictions:
-    """Unpack the predictions. A count that noise has made negative is taken as zero."""
-    return outcome.with_counts(counts[:-1].clip(min=0).reshape(len(outcome.classes), -1))
-
-
-def survey_counts(
-    predictions: Sequence[Predictions], topics: Sequence[Topic], loss: float = 0.0
+def packed_counts(
+    predictions: Sequence[Predictions], outcomes: Sequence[Outcome | Topic], loss: float = 0.0
 ) -> Vector:
-    """Pack a survey site's predictions and their summed loss. A missing outcome is all zeros."""
-    matrices = {outcome.outcome: outcome.matrix.ravel() for outcome in predictions}
-    cells = [matrices.get(one.name, np.zeros(_cells(len(one.answers)))) for one in topics]
+    """Pack a site's predictions and their summed loss. A missing outcome is all zeros."""
+    matrices = {one.name: np.zeros((len(one.answers), len(one.answers) + 1)) for one in outcomes}
+    matrices |= {one.outcome: one.matrix for one in predictions}
+    if "" in matrices:  # The one outcome of posts.
+        return np.append(matrices[""][:, :-1], loss).astype(np.float64)
     credit = sum(
         outcome.columns["anls"][outcome.columns["prediction"] == NOT_ALLOWED].sum()
         for outcome in predictions
     )
+    cells = [matrices[one.name].ravel() for one in outcomes]
     return np.concatenate([*cells, [credit, loss]]).astype(np.float64)
 
 
-class SurveyCounts:
-    """Unpacks what survey sites send. Each of the `schemas` has the name of its site.
+class ConfusionCounts:
+    """Unpacks what a study's sites send. Each of its surveys has the name of its site.
 
     Only a model that `writes_answers` can give one that is not allowed.
     """
 
-    def __init__(self, schemas: Sequence[Schema], writes_answers: bool) -> None:
-        shared = shared_outcomes(schemas)
+    def __init__(self, study: Study, writes_answers: bool) -> None:
+        shared = shared_outcomes(study.surveys)
+        self._study = study
         self._writes_answers = writes_answers
         self._outcomes = {
             schema.name: [empty_predictions(one, shared) for one in Survey(schema, "", []).topics]
-            for schema in schemas
+            for schema in study.surveys
         }
 
     def size(self, site: str) -> int:
         """Return the length of a site's vector."""
+        if classes := self._study.classes:
+            return len(classes) ** 2 + 1
         return sum(_cells(len(one.classes)) for one in self._outcomes.get(site, ())) + 2
 
-    def read(self, site: str, counts: Vector) -> list[Predictions]:
-        """Unpack a site's predictions. A count that noise has made negative is taken as zero."""
+    def read(self, counts: Mapping[str, Vector]) -> list[Predictions]:
+        """Unpack each site's vector. A count that noise has made negative is taken as zero."""
+        if classes := tuple(self._study.classes):
+            matrix = np.sum(list(counts.values()), axis=0)[:-1].reshape(len(classes), -1)
+            outcome = Predictions("", classes, tuple(self._study.at_risk))
+            return [outcome.with_counts(matrix.clip(min=0))]
+        return [one for site, own in counts.items() for one in self._read_survey(site, own)]
+
+    def _read_survey(self, site: str, counts: Vector) -> list[Predictions]:
         credit = counts[-2]
         rest = counts.clip(min=0)
         found = []

@@ -159,6 +159,14 @@ def recipe_of(config: Config, has_everybody: bool = False) -> str:
     return json.dumps(chosen | ({"everybody": True} if has_everybody else {}))
 
 
+def stored_spellings(recipe: str) -> list[str]:
+    """Return the texts under which a site may have kept a recipe's replies and states.
+
+    The first is today's. Format 3 ended `data` with an option that now always holds.
+    """
+    return [recipe, recipe.replace('}, "features":', ', "count_everybody": true}, "features":', 1)]
+
+
 def asks_for_everybody(recipe: str) -> bool:
     """Whether a recipe, which a site has checked, is that of a table or a regression."""
     return json.loads(recipe[:MAX_RECIPE_BYTES]).get("everybody") is True

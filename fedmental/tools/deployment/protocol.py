@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.data.corpus import Notes, Source
-from fedmental.data.labels import Task, define_task, label_text
+from fedmental.data.labels import define_task, label_text
 from fedmental.data.surveys.schema import Schema
 from fedmental.errors import InputError
 from fedmental.privacy.public import PublicFacts, Unit
@@ -35,8 +35,6 @@ Count = Annotated[int, Field(ge=0, le=10**8)]
 
 class Malformed(ValueError):
     """A message is not of this version's protocol."""
-
-    pass
 
 
 class Body(BaseModel):
@@ -154,11 +152,6 @@ class Ending(Body):
     epochs: int = Field(ge=1, le=10**4)
 
 
-def told_facts(facts: PublicFacts) -> dict[str, Any]:
-    """Return the fields of a site's message that say what its guarantee rests on."""
-    return {"unit": facts.unit, "undeclared": sorted(facts.undeclared)}
-
-
 def facts_of_sites(told: Iterable[Any], **known: Any) -> PublicFacts:
     """Combine the sites' facts. Whatever one site has not declared is undeclared for the study."""
     told = list(told)
@@ -167,7 +160,7 @@ def facts_of_sites(told: Iterable[Any], **known: Any) -> PublicFacts:
     return PublicFacts(unit, undeclared=undeclared, **known)
 
 
-def agreed_classes(told: Mapping[str, Labels], settings: DataSettings) -> Task:
+def agreed_classes(told: Mapping[str, Labels], settings: DataSettings) -> Study:
     """As a simulation merges the sites' files. An excluded label has no class."""
     each = "; ".join(f"{site} has {', '.join(own.names)}" for site, own in told.items())
     excluded = set(map(label_text, as_list(settings.exclude_labels)))
@@ -193,4 +186,4 @@ def agreed_classes(told: Mapping[str, Labels], settings: DataSettings) -> Task:
             f"No site has all the classes, so one may be spelt in two ways: {each}. {remedy}. If "
             "they all differ, have one site list them all under `labels`."
         )
-    return task
+    return Study(classes=list(task.classes), at_risk=list(task.at_risk), class_of=task.class_of)

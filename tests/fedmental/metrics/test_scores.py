@@ -16,7 +16,8 @@ from fedmental.metrics.confusion import NOT_ALLOWED
 from fedmental.metrics.outcomes import empty_predictions, shared_outcomes
 from fedmental.metrics.predictions import Predictions
 from fedmental.metrics.scores import known, score
-from fedmental.tools.deployment.confusion_counts import SurveyCounts, survey_counts
+from fedmental.tools.deployment.confusion_counts import ConfusionCounts, packed_counts
+from fedmental.tools.deployment.protocol import Study
 from fedmental.tools.reports.cells import read_study
 from fedmental.tools.reports.screening import calibration_error
 from tests.fedmental.metrics.reference import assert_scores, scikit_learns
@@ -72,10 +73,10 @@ def test_sites_counts_are_pooled_and_keep_the_anls_of_answers_that_are_not_allow
     received = []
     for schema in schemas:
         topics = Survey(schema, "", []).topics
-        sent = survey_counts(
+        sent = packed_counts(
             [empty_predictions(topics[0]).with_columns(**sites[schema.name])], topics
         )
-        received += SurveyCounts(schemas, writes_answers=True).read(schema.name, sent)
+        received += ConfusionCounts(Study(surveys=schemas), True).read({schema.name: sent})
     f1 = metrics.f1_score([0, 1, 1, 0, 1], [0, -1, 0, -1, 1], labels=[0, 1], average="macro")
     assert_scores(score(received), {"anls": 3.1 / 5, "accuracy": 2 / 5, "macro_f1": f1})
 

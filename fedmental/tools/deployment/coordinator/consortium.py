@@ -15,6 +15,7 @@ from flwr.app import Message
 from flwr.common import NDArrays
 
 from fedmental.config.settings import Config
+from fedmental.data.surveys.schema import Schema
 from fedmental.errors import InputError, TrainingError
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.folder import RESULT
@@ -42,13 +43,7 @@ from fedmental.tools.deployment.protocol import (
     Study,
     Verdict,
 )
-from fedmental.tools.deployment.transport.queries import (
-    Replies,
-    ask,
-    ask_properties,
-    editing_fit_configs,
-    watching,
-)
+from fedmental.tools.deployment.transport.queries import Replies, ask, ask_properties, intercepting
 from fedmental.training.federated.grids import (
     CanSpare,
     ServerMain,
@@ -140,6 +135,14 @@ class Consortium:
         """Each node's number of clients, by Flower's id."""
         node_of = {name: str(node) for node, name in self._grid.names.items()}
         return {node_of[name]: count for name, count in self.clients.items()}
+
+    @property
+    def schemas(self) -> list[Schema]:
+        """Each survey site's schema, which has the site's name."""
+        schemas = [own.survey for own in self.told.values() if own.survey]
+        if [schema.name for schema in schemas] != list(self.told):
+            raise TrainingError("A site did not tell its schema.")
+        return schemas
 
     @property
     def warnings(self) -> list[str]:
@@ -234,7 +237,7 @@ class Consortium:
             request[STUDY] = study
 
         self._grid.can_spare = self._can_train_without
-        with editing_fit_configs(self._grid, edit), watching(self._grid, self._note_absence):
+        with intercepting(self._grid, edit, self._note_absence):
             main(self._grid, server_context(self._grid))
 
     def _can_train_without(self, asked: Collection[int], missing: Collection[int]) -> bool:

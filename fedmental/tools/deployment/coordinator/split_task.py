@@ -10,33 +10,31 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning import LightningModule
 
 from fedmental.config.settings import Config, StoppingSettings
 from fedmental.errors import InputError, TrainingError
 from fedmental.features.examples import Examples
 from fedmental.metrics.predictions import Predictions
 from fedmental.metrics.scores import SURVEY_AT_SITES, SURVEY_VALIDATION, known, score
-from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.folder import CHECKPOINTS, new_folder
 from fedmental.runs.run import execute
 from fedmental.system.hardware import autocast
-from fedmental.tools.deployment.confusion_counts import SurveyCounts
 from fedmental.tools.deployment.coordinator.records import (
     run_name,
     site_data_record,
     store_run_name,
 )
 from fedmental.tools.deployment.coordinator.split_hub import Line, Shapes, SiteLeft, serving
+from fedmental.tools.deployment.coordinator.task import RemoteTask
 from fedmental.tools.deployment.credentials import read_roster
 from fedmental.tools.deployment.gate import Gate, too_late
 from fedmental.tools.deployment.policy import recipe_of
-from fedmental.tools.deployment.protocol import facts_of_sites
+from fedmental.tools.deployment.protocol import Study
 from fedmental.tools.deployment.split_protocol import Greeting, text_in
 from fedmental.training.components import build_model
 from fedmental.training.monitor import Row
 from fedmental.training.state import overwrite, trainable
-from fedmental.training.task import FitResult, Task
+from fedmental.training.task import FitResult
 from lightning_modules.boundary import Boundary, Message, pack, unpack
 
 log = logging.getLogger(__name__)
@@ -196,7 +194,7 @@ def _greetings(
     return greetings
 
 
-class SplitSitesTask(Task):
+class SplitSitesTask(RemoteTask):
     """A split run whose clients are sites. The server knows only what they send."""
 
     model: Any  # A SplitLanguageModel, or a subclass.
@@ -209,19 +207,14 @@ class SplitSitesTask(Task):
         greetings: Mapping[str, Greeting],
         timeout: float,
     ) -> None:
-        self.config = config
+        schemas = [own.survey.renamed(name) for name, own in greetings.items() if own.survey]
+        super().__init__(config, greetings, Study(surveys=schemas))
         self.model = model.to(config.trainer.device)
         self.model_arguments = {"checkpoint": config.prompts.model}
         self.class_counts = None
-        self._caveats = [caveat for own in greetings.values() for caveat in own.caveats]
-        self.privacy_warnings = [*mechanism_of(config).warnings(), *self._caveats]
         self._lines = lines
         self._sites = use_sites(model, lines, timeout)
-        schemas = [own.survey.renamed(name) for name, own in greetings.items() if own.survey]
-        self._confusion = SurveyCounts(schemas, writes_answers=True)
-        self._sizes = [greetings[line.name].counts for line in lines]
-        self._counts = {side: sum(own[side] for own in self._sizes) for side in self._sizes[0]}
-        self.facts = facts_of_sites(greetings.values())
+        self._sizes = [greetings[line.name].counts["train"] for line in lines]
         self._is_scored = all(self._counts.values())
         if not self._is_scored:
             log.warning("Warning: %s", _UNSCORED)
@@ -230,15 +223,8 @@ class SplitSitesTask(Task):
 
     @property
     def train(self) -> Examples:
-        rows = [list(range(own["train"])) for own in self._sizes]
+        rows = [list(range(size)) for size in self._sizes]
         return Examples(RowNumbers()).grouped(rows, batch_size=self.config.trainer.batch_size)
-
-    @property
-    def validation(self) -> None:
-        return None
-
-    def build_model(self) -> LightningModule:
-        return build_model(self.config, self.model_arguments)
 
     def validate(self) -> Row:
         if not self._is_scored:
@@ -258,9 +244,6 @@ class SplitSitesTask(Task):
         record["warnings"] += [] if self._is_scored else [_UNSCORED]
         most = max(site.updates for site in self._sites)
         failed = sum(most - site.updates for site in self._sites)
-        privacy = mechanism_of(self.config).record(None, None, None)
-        if privacy:
-            privacy["warnings"] = self.privacy_warnings
         return {
             "counts": self._counts,
             "test": test,
@@ -272,7 +255,7 @@ class SplitSitesTask(Task):
                 "bytes_down": sum(line.bytes_down for line in lines),
                 "train_seconds": round(seconds, 2),
             },
-            "privacy": privacy and privacy | {"rests_on_partition": bool(self._caveats)},
+            "privacy": self._privacy_record(None, bool(self._caveats)),
             "data": record,
         }
 
@@ -290,8 +273,8 @@ class SplitSitesTask(Task):
                 reply = site.command("answer", asked, self.model.answering_boundary, is_sound)
             if reply is not None:
                 ours, guessed = reply["counts"].double().numpy()
-                predictions += self._confusion.read(name, ours)
-                constant += self._confusion.read(name, guessed)
+                predictions += self._confusion.read({name: ours})
+                constant += self._confusion.read({name: guessed})
         self.model.train(was_training)
         if not any(outcome.matrix.any() for outcome in predictions):
             raise TrainingError("No site that scores is left. Start them again, with --resume.")

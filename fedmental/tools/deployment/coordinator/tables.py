@@ -8,7 +8,6 @@ from typing import Any
 
 from fedmental.config.sections import require
 from fedmental.config.settings import Config
-from fedmental.errors import TrainingError
 from fedmental.runs.folder import CHECKPOINTS
 from fedmental.tools.deployment.coordinator.consortium import Consortium, say_farewell
 from fedmental.tools.deployment.coordinator.coordinate import across_sites, super_link
@@ -55,9 +54,7 @@ def analyse_on_grid(
         (run / CHECKPOINTS).mkdir(parents=True)
         try:
             sites = Consortium(replace(config, name=request.command), grid, run, turned_away)
-            schemas = [own.survey for own in sites.told.values() if own.survey]
-            if [schema.name for schema in schemas] != list(sites.told):
-                raise TrainingError("A site did not tell its schema.")
+            schemas = sites.schemas
             facts = facts_of_sites(sites.told.values())
             caveats = [caveat for own in sites.told.values() for caveat in own.caveats]
             require_covered(config, facts, caveats)

@@ -194,11 +194,11 @@ def released(
     charge: Any,
     compute: Callable[[], Vector],
     *,
-    kept_as: str | None = None,
+    kept_as: Sequence[str] = (),
     round_number: int = 0,
     masked_as: str = "",
 ) -> Vector:
-    """Charges for a reply. A request with the same `kept_as` gets it again at no charge.
+    """Charges for a reply. One that is kept under any key in `kept_as` is sent again for free.
 
     Never keep a masked reply. It has only a share of the noise, and if it were in two sums over
     different nodes, their difference would lay one node's reply bare. `masked_as` names such a
@@ -216,8 +216,9 @@ def released(
         ledger = read_ledger(site)
         if masked_as and masked_as == ledger["unsent"]:
             return compute()
-        if kept_as in ledger["replies"]:
-            return decoded(ledger["replies"][kept_as])
+        for key in kept_as:
+            if key in ledger["replies"]:
+                return decoded(ledger["replies"][key])
         check_cap(site.policy, ledger, once_each(people, charge))
         reply = compute()
         record = _record_of(ledger, run)
@@ -230,7 +231,7 @@ def released(
         ledger["unsent"] = masked_as
         if kept_as:
             kept = list(ledger["replies"].items())[1 - _KEPT_REPLIES :]
-            ledger["replies"] = dict(kept) | {kept_as: encoded(reply)}
+            ledger["replies"] = dict(kept) | {kept_as[0]: encoded(reply)}
         write_ledger(site, ledger)
         return reply
 

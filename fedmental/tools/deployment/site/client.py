@@ -6,7 +6,6 @@ import numpy as np
 from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 
-from fedmental.config.settings import Config
 from fedmental.tools.deployment.policy import Refused, Site, asks_for_everybody
 from fedmental.tools.deployment.protocol import (
     BODY,
@@ -28,19 +27,19 @@ from fedmental.tools.deployment.site.budget import (
 )
 from fedmental.tools.deployment.site.data import Holdings, remembered
 from fedmental.tools.deployment.site.ledger import EXACT_SCORES, NO_NOISE, read_ledger
-from fedmental.tools.deployment.site.posts import People, PostHoldings, describe_people, people_at
+from fedmental.tools.deployment.site.posts import SitePosts
 from fedmental.tools.deployment.site.requests import (
     checked_class_weights,
     checked_request,
     people_in,
-    reply_key,
+    reply_keys,
     round_charge,
     rows_asked_for,
 )
 from fedmental.tools.deployment.site.states import forget_withdrawn
 from fedmental.tools.deployment.site.sums import site_sum
-from fedmental.tools.deployment.site.surveys import SiteSurvey, SurveyHoldings
-from fedmental.tools.deployment.site.tables import TableHoldings, describe_everybody
+from fedmental.tools.deployment.site.surveys import SiteSurvey
+from fedmental.tools.deployment.site.tables import SiteTable
 from strategies import Instructions, Quorum, Randomness, UpdateSum
 from strategies.randomness import Purpose, Vector
 
@@ -50,13 +49,7 @@ def description_of(site: Site, recipe: str, counts_for: RunName | None) -> Descr
     policy = site.policy
     # Only a site that would send its people's updates in the clear tells these.
     tells_counts = counts_for is not None and not policy.is_protected
-    _, own = _read(site, recipe)
-    if isinstance(own, People):
-        told = describe_people(own, tells_counts)
-    elif asks_for_everybody(recipe):
-        told = describe_everybody(own)
-    else:
-        told = own.described(tells_counts)
+    told = _read(site, recipe).described(tells_counts)
     if counts_for and told.get("class_counts") is not None:
         record_exact(site, counts_for, NO_NOISE)
     fewest = policy.fewest_people or 1
@@ -73,24 +66,18 @@ def description_of(site: Site, recipe: str, counts_for: RunName | None) -> Descr
 
 def holdings_at(site: Site, recipe: str, study_text: str = "") -> Holdings:
     """Return the site's data set for a study. With no study, a posts site is the only one."""
-
-    def hold() -> Holdings:
-        config, own = _read(site, recipe)
-        study = Study.read(study_text or "{}")
-        if isinstance(own, People):
-            return PostHoldings(site, config, study, own)
-        kind = TableHoldings if asks_for_everybody(recipe) else SurveyHoldings
-        return kind(site, config, study, own)
-
-    return remembered(site, "holdings", (site.policy, recipe, study_text), hold)
+    study = Study.read(study_text or "{}")
+    key = site.policy, recipe, study_text
+    return remembered(site, "holdings", key, lambda: _read(site, recipe).holdings(study))
 
 
-def _read(site: Site, recipe: str) -> tuple[Config, People | SiteSurvey]:
-    def read() -> tuple[Config, People | SiteSurvey]:
+def _read(site: Site, recipe: str) -> SitePosts | SiteSurvey:
+    def read() -> SitePosts | SiteSurvey:
         config = site.config(recipe)
         if config.task == "posts":
-            return config, people_at(site, config)
-        return config, SiteSurvey(site, config, site.policy.name)
+            return SitePosts(site, config)
+        kind = SiteTable if asks_for_everybody(recipe) else SiteSurvey
+        return kind(site, config, site.policy.name)
 
     return remembered(site, "people", (site.policy, recipe), read)
 
@@ -143,15 +130,15 @@ class SiteClient(NumPyClient):
             check_cap(site.policy, read_ledger(site), once_each(people, None))
             reply = compute()
         else:
-            key = reply_key(holdings, self._recipe, asked, parameters, people, charge)
+            keys = reply_keys(holdings, self._recipe, asked, parameters, people, charge)
             reply = released(
                 site,
                 holdings.study.run,
                 people,
                 charge,
                 compute,
-                kept_as=None if asked.scale else key,
-                masked_as=self._secure_sum and self._secure_sum + key,
+                kept_as=() if asked.scale else keys,
+                masked_as=self._secure_sum and self._secure_sum + keys[0],
                 round_number=asked.round_number,
             )
         if asked.scale:
@@ -194,5 +181,5 @@ class SiteClient(NumPyClient):
             people,
             charge,
             lambda: np.append(noised, np.zeros(holdings.unbounded_sums)),
-            kept_as=reply_key(holdings, self._recipe, side, weights, people, charge),
+            kept_as=reply_keys(holdings, self._recipe, side, weights, people, charge),
         )

@@ -1,7 +1,8 @@
 """A site's data set for one study, without the people who withdrew."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,8 +15,12 @@ from lightning import LightningModule
 from fedmental.config.settings import Config, DataSettings, as_list
 from fedmental.data.people import comparable_id
 from fedmental.data.surveys.survey import Survey
-from fedmental.features.examples import Examples
+from fedmental.features.examples import Examples, Outcome
+from fedmental.features.prepared import SIDES, Prepared
+from fedmental.metrics.answering import predict_examples, weighted_loss
 from fedmental.privacy.mechanism import mechanism_of
+from fedmental.runs.task import LocalTask
+from fedmental.tools.deployment.confusion_counts import packed_counts
 from fedmental.tools.deployment.credentials import POLICY
 from fedmental.tools.deployment.policy import Refused, RefusedInPrivate, Site
 from fedmental.tools.deployment.protocol import Study
@@ -23,7 +28,6 @@ from fedmental.tools.deployment.site.budget import exact_fault
 from fedmental.training.components import build_model
 from fedmental.training.federated.local import LocalTrainer
 from fedmental.training.state import set_weights, trainable
-from fedmental.training.task import Task
 from strategies.randomness import Vector
 
 Value = TypeVar("Value")
@@ -56,11 +60,10 @@ def forget(site: Site) -> None:
         del _latest[place]
 
 
-def left_out(site: Site, ids_in_data: Callable[[], set[str]]) -> set[str]:
+def left_out(site: Site, ids_in_data: set[str]) -> set[str]:
     """The ids to leave out, however the data spells them."""
     withdrawn, removed = set(site.policy.withdrawn), set(site.policy.already_removed)
-    expected = withdrawn - removed
-    if expected and (unmatched := expected - ids_in_data()):
+    if unmatched := withdrawn - removed - ids_in_data:
         raise RefusedInPrivate(
             "an id in its policy's `withdrawn` matches nobody.",
             f"{site.folder / POLICY}, withdrawn: nobody in the data has the id "
@@ -68,7 +71,7 @@ def left_out(site: Site, ids_in_data: Callable[[], set[str]]) -> set[str]:
             "unusable, list it under `already_removed`.",
         )
     gone = set(map(comparable_id, withdrawn | removed))
-    return {one for one in ids_in_data() if comparable_id(one) in gone} if gone else set()
+    return {one for one in ids_in_data if comparable_id(one) in gone} if gone else set()
 
 
 def left_out_of_survey(site: Site, survey: Survey) -> set[str]:
@@ -78,7 +81,7 @@ def left_out_of_survey(site: Site, survey: Survey) -> set[str]:
         if set(site.policy.withdrawn) - set(site.policy.already_removed):
             raise Refused("The policy lists withdrawn people, but the schema has no `id`. Add it.")
         return set()
-    return left_out(site, lambda: {one.id for one in (*survey.respondents, *survey.silent)})
+    return left_out(site, {one.id for one in (*survey.respondents, *survey.silent)})
 
 
 def undeclared(site: Site, config: Config, what: str) -> Refused:
@@ -100,51 +103,86 @@ class Trainees:
     """
 
     clients: Examples
-    speakers: list[int]
+    speakers: Sequence[int]
 
 
 class Holdings(ABC):
-    """`hosted` has the ids behind each client, and `held_out` those who are scored on each side.
+    """A site's data set for one study.
 
-    `variant` tells this study's replies from those of another with the same recipe.
+    Attributes:
+        hosted: The ids behind each client.
+        held_out: The ids of those who are scored on each side.
+        rows: Each side's rows, without the silent. A table or a regression has no sides.
+        outcomes: Those that this site's people have.
+        unbounded_sums: How many sums with no bound, such as the loss, follow the confusion counts.
+        variant: Tells this study's replies from those of another with the same recipe.
+        own_survey: The entry of `result.json` that names this site's survey.
     """
 
     hosted: list[list[str]]
     held_out: dict[str, list[str]]
-    may_be_silent: bool
+    outcomes: list[Outcome]
+    unbounded_sums: int
     variant: str
+    may_be_silent = False
 
     def __init__(self, site: Site, config: Config, study: Study) -> None:
         self.site = site
         self.config = config
         self.study = study
+        self.rows: dict[str, Any] = {}
+        self.own_survey: dict[str, str] = {}
+        self._scored_examples: dict[str, Examples] = {}
 
     @property
     @abstractmethod
     def model_arguments(self) -> dict[str, Any]: ...
 
+    @property
     @abstractmethod
     def trainees(self) -> Trainees:
         """Where respondents are randomised or synthetic, this is the release that is charged."""
 
-    @abstractmethod
+    def examples_of(self, rows: Any) -> Examples:
+        """Featurise some of `rows`."""
+        raise NotImplementedError
+
+    def prepared(self, config: Config) -> Prepared:
+        """Prepare `rows` as a run's data."""
+        raise NotImplementedError
+
     def confusion_counts(
         self, side: str, model: LightningModule, class_weights: list[float] | None
     ) -> Vector:
-        """Score a model on one split: confusion counts, and then unbounded sums such as the loss.
+        """Count the model's answers for one split's rows, or send zeros if its people are too few.
 
         The loss is weighted by class, as in training. Unless evaluation is exact, a person's
         counts add up to at most 1.
         """
+        if side not in self.rows:
+            raise Refused("the request is malformed.")
+        policy, rows = self.site.policy, self.rows[side]
+        rows_of = Counter(row.person for row in rows)
+        fewest = (policy.fewest_people or 1) if policy.exact_evaluation else 1
+        if not self.scored(side) or len(rows_of) < fewest:
+            return packed_counts([], self.outcomes)
+        if side not in self._scored_examples:
+            self._scored_examples[side] = self.examples_of(rows)
+        examples = self._scored_examples[side]
+        predictions = predict_examples(model, examples, self.outcomes, self.config, {})
+        if not policy.exact_evaluation:  # The noise covers a total of 1 from each person.
+            shares = np.array([1 / rows_of[row.person] for row in rows])
+            predictions = [
+                one.with_columns(weight=shares[one.columns["row"]]) for one in predictions
+            ]
+        if not len(examples.labels):  # A language model has no classes.
+            return packed_counts(predictions, self.outcomes)
+        loss, _ = weighted_loss(predictions, examples.labels, class_weights)
+        return packed_counts(predictions, self.outcomes, loss)
 
-    @property
-    @abstractmethod
-    def unbounded_sums(self) -> int:
-        """How many unbounded sums follow the confusion counts."""
-
-    @abstractmethod
-    def own_task(self, config: Config) -> Task | None:
+    def own_task(self, config: Config) -> LocalTask | None:
         """For a run on this site's people alone. None if a side has nobody."""
+        return LocalTask(config, self.prepared(config)) if all(map(self.rows.get, SIDES)) else None
 
     def draw_charge(self) -> Any:
         """What `trainees` will charge for. None if it releases nothing, or already has."""

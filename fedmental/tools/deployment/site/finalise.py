@@ -44,12 +44,6 @@ class Received:
         """The coordinator's privacy record, or None."""
         return self.ending.privacy.model_dump() if self.ending.privacy else None
 
-    @property
-    def own_survey(self) -> dict[str, str]:
-        """The entry of `result.json` that names this site's survey."""
-        is_survey = self.holdings.config.task == "surveys"
-        return {"own_survey": self.holdings.site.policy.name} if is_survey else {}
-
 
 def conclude(received: Received) -> Path:
     """Export the joint model and compare it with training alone, in a new folder under `runs`."""
@@ -116,7 +110,7 @@ def _export_joint(received: Received, out: Path) -> None:
         (run / CONFIG).write_text(dump_config(config), "utf-8")
         write_model(run, holdings.model_with(received.weights), config)
         write_schemas(run, holdings.study.surveys)
-        write_result(run, result | received.own_survey)
+        write_result(run, result | holdings.own_survey)
         holds = privacy and not (privacy.get("rests_on_partition") or privacy.get("undeclared"))
         _export(run, out, not holds)
 
@@ -134,6 +128,6 @@ def _score_here(received: Received, kind: Kind, out: Path) -> bool:
         execute(task.config, out, task=task)
         return True
     set_weights(task.model, received.weights)
-    facts = {"privacy": received.privacy, **received.own_survey}
+    facts = {"privacy": received.privacy, **received.holdings.own_survey}
     execute(task.config, out, task=task, received=facts)
     return True

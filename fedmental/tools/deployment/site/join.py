@@ -166,7 +166,7 @@ def _check_ids(site: Site) -> None:
         else:
             corpus, _ = everybody_at(site)
             ids = {user.id for user in (*corpus.users, *corpus.silent)}
-            left_out(site, lambda: ids)
+            left_out(site, ids)
         check_knows(site, ids)
     except RefusedInPrivate as error:
         raise InputError(error.detail) from error

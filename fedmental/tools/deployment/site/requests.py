@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from flwr.common import NDArrays
 
-from fedmental.tools.deployment.policy import Refused, Site
+from fedmental.tools.deployment.policy import Refused, Site, stored_spellings
 from fedmental.tools.deployment.protocol import Plan, Rounds, Verdict
 from fedmental.tools.deployment.site.budget import (
     charge_for,
@@ -114,20 +114,19 @@ def round_charge(
     return None if holdings.is_drawn else charge
 
 
-def reply_key(
+def reply_keys(
     holdings: Holdings,
     recipe: str,
     what: Instructions | str,
     arrays: NDArrays,
     people: list[str],
     charge: Any,
-) -> str:
+) -> list[str]:
     """The same for a request that is made again. `what` is a round, or a side to score."""
     named = _identity(what) if isinstance(what, Instructions) else what
-    key = hashlib.sha256(repr((named, people, charge, recipe + holdings.variant)).encode())
-    for array in arrays:
-        key.update(array.tobytes())
-    return key.hexdigest()
+    weights = b"".join(array.tobytes() for array in arrays)
+    texts = [(named, people, charge, one + holdings.variant) for one in stored_spellings(recipe)]
+    return [hashlib.sha256(repr(text).encode() + weights).hexdigest() for text in texts]
 
 
 def _identity(asked: Instructions) -> dict[str, Any]:
@@ -150,7 +149,7 @@ def check_plan(holdings: Holdings, recipe: str, plan: Plan, arrays: NDArrays) ->
     weights = arrays[: len(arrays) - coming.extras]
     holdings.check_weights(weights)
 
-    further: dict[str, Counter[str]] = {person: Counter() for person in _trainees(holdings)}
+    further: dict[str, Counter[str]] = {one: Counter() for own in holdings.hosted for one in own}
     for rounds in plan.rounds:
         asked = _instructions(rounds)
         asked = checked_request(site, asked, [*weights, *[np.zeros(1)] * asked.extras])
@@ -160,9 +159,9 @@ def check_plan(holdings: Holdings, recipe: str, plan: Plan, arrays: NDArrays) ->
         if charge is None:
             continue
         if rounds is plan.rounds[0]:
-            key = reply_key(holdings, recipe, asked, arrays, people_in(holdings, rows), charge)
+            keys = reply_keys(holdings, recipe, asked, arrays, people_in(holdings, rows), charge)
             is_skipped = plan.skips_if_paid and paid_round >= asked.round_number
-            if is_skipped or key in ledger["replies"]:
+            if is_skipped or ledger["replies"].keys() & keys:
                 continue
         name = json.dumps(charge)
         for row in rows:
@@ -172,13 +171,9 @@ def check_plan(holdings: Holdings, recipe: str, plan: Plan, arrays: NDArrays) ->
     check_cap(site.policy, ledger, charges, holdings.config.privacy.epsilon)
 
     if not holdings.is_drawn:
-        holdings.trainees()
+        _ = holdings.trainees  # Featurising may fail, and must do so before any charge.
         try_made_up_person(holdings, arrays, coming)
     return Verdict(paid_round=paid_round, unscored=_why_unscored(holdings, ledger))
-
-
-def _trainees(holdings: Holdings) -> list[str]:
-    return people_in(holdings, range(len(holdings.hosted)))
 
 
 def _instructions(rounds: Rounds) -> Instructions:

@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -23,9 +24,9 @@ from fedmental.runs.checkpoints import load_checked
 from fedmental.runs.evaluation import constant_predictions, validation_constant
 from fedmental.system.cache import replacing
 from fedmental.system.hardware import autocast
-from fedmental.tools.deployment.confusion_counts import survey_counts
-from fedmental.tools.deployment.policy import Refused, Site
-from fedmental.tools.deployment.protocol import RunName, told_facts
+from fedmental.tools.deployment.confusion_counts import packed_counts
+from fedmental.tools.deployment.policy import Refused, Site, stored_spellings
+from fedmental.tools.deployment.protocol import RunName
 from fedmental.tools.deployment.site.budget import check_cap, once_each, record_exact, released
 from fedmental.tools.deployment.site.ledger import EXACT_SCORES, NO_NOISE, read_ledger
 from fedmental.tools.deployment.site.surveys import SiteSurvey, draw_charge, training_samples
@@ -119,13 +120,11 @@ def serve_split(site: Site, client: httpx.Client, offer: httpx.Response) -> None
         reason = str(error) if isinstance(error, Refused) else "it failed; see its own log."
         caller.call("ready", as_message(Greeting(refusal=reason).text()))
         raise
-    counts: Any = own.counts
+    told = own.told | {"counts": own.counts}
     # Their prompts cross the cut as they are, so it takes the policy's waiver.
     if not site.policy.exact_evaluation:
-        counts |= {"validation": 0, "test": 0}
-    survey = own.told_schema if site.policy.exact_evaluation else None
-    greeting = Greeting(counts=counts, survey=survey, caveats=own.caveats, **told_facts(own.facts))
-    reply = as_message(greeting.text())
+        told |= {"counts": own.counts | {"validation": 0, "test": 0}, "survey": None}
+    reply = as_message(Greeting.model_validate(told).text())
     while True:
         command, data = caller.call("ready", reply)
         if command == "done":
@@ -150,7 +149,7 @@ class _Turns:
         self._optimizer = adam(self._part.parameters(), 1.0)
         self._featurise = survey_featuriser([], [], config)
         self._boundary = Boundary(lambda request, data: caller.call(request, data)[1])
-        self._prefix = hashlib.sha256(recipe.encode()).hexdigest()[:16]
+        self._names = [hashlib.sha256(one.encode()).hexdigest() for one in stored_spellings(recipe)]
 
     @cached_property
     def _train_inputs(self) -> Any:
@@ -175,7 +174,8 @@ class _Turns:
     def _checkpoint(self, asked: Message) -> Any:
         folder = self._own.site.folder / "checkpoints"
         folder.mkdir(exist_ok=True)
-        return folder / f"{self._prefix}-{int(asked['rounds_done']) % 2}.pt"
+        turn = int(asked["rounds_done"]) % 2
+        return max((folder / f"{name[:16]}-{turn}.pt" for name in self._names), key=Path.exists)
 
     def _load(self, asked: Message) -> Message:
         self._take_weights(asked)
@@ -215,5 +215,5 @@ class _Turns:
             predictions = predict_outcomes(model, self._featurise(samples), own.config)
         topics = own.survey.topics if is_scored else []
         constant = site_constant(predictions, own)
-        rows = [survey_counts(one, topics) for one in (predictions, constant)]
+        rows = [packed_counts(one, topics) for one in (predictions, constant)]
         return {"counts": torch.from_numpy(np.stack(rows))}

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedmental.tools.deployment.policy import Site
+from fedmental.tools.deployment.policy import Site, stored_spellings
 from fedmental.training.federated.rule_client import ClientStates, State
 
 STATES = "states"
@@ -14,8 +14,9 @@ STATES = "states"
 class SiteStates(ClientStates):
     """`people` are the ids of the clients, in order. `run` is a name, and never used as a path."""
 
-    def __init__(self, site: Site, run: str, people: Sequence[str]) -> None:
-        super().__init__(state_path(site, run))
+    def __init__(self, site: Site, run: str, recipe: str, people: Sequence[str]) -> None:
+        paths = [state_path(site, run + text) for text in stored_spellings(recipe)]
+        super().__init__(max(paths, key=Path.exists))
         self._people = people
 
     def load(self, client: int, round_number: int) -> State:

@@ -24,7 +24,7 @@ def site_sum(
     """Of the clients at the rows `asked.users`."""
     policy = holdings.site.policy
     try_made_up_person(holdings, arrays, asked)
-    speakers = holdings.trainees().speakers
+    speakers = holdings.trainees.speakers
     speaking = [row for row in asked.users if speakers[row]]
     if not noised and 0 < sum(speakers[row] for row in speaking) < policy.fewest_in_sum(noised):
         log.warning("The coordinator's options leave too few people, so this site sends zero.")
@@ -47,7 +47,7 @@ def site_sum(
     if holdings.study.site_is_client:
         weight = clients * len(holdings.hosted[0])
         return UpdateSum(summed.total * weight / max(summed.weight, 1), weight)
-    sizes = holdings.trainees().clients.sizes
+    sizes = holdings.trainees.clients.sizes
     return UpdateSum(summed.total, sum(sizes[row] for row in asked.users))
 
 
@@ -70,7 +70,7 @@ def _trained(
     summed = sum_updates(
         arrays,
         replace(asked, users=tuple(rows), noise_std=0.0),
-        examples=holdings.trainees().clients,
+        examples=holdings.trainees.clients,
         trainer=holdings.trainer,
         # A known seed would let the coordinator replay a guess at somebody's training.
         seed=secrets.randbits(128),
@@ -86,6 +86,6 @@ def _states(holdings: Holdings, asked: Instructions, recipe: str) -> SiteStates 
     if not asked.rule:
         return None
     owners = [""] if holdings.study.site_is_client else [ids[0] for ids in holdings.hosted]
-    states = SiteStates(holdings.site, asked.run + recipe, owners)
+    states = SiteStates(holdings.site, asked.run, recipe, owners)
     states.forget_after(asked.round_number - 1)  # This round may be one that was lost.
     return states

@@ -15,32 +15,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from lightning import LightningModule
 
 from fedmental.config.files import schemas_in
 from fedmental.config.settings import Config, DataSettings, as_list
 from fedmental.data.corpus import Notes
 from fedmental.data.surveys.loading import as_counted, is_known_survey, load_surveys
 from fedmental.data.surveys.partition import SurveySplit
-from fedmental.data.surveys.schema import Schema, load_schema
+from fedmental.data.surveys.schema import load_schema
 from fedmental.data.surveys.survey import Respondent, Sample, Survey, Surveys
 from fedmental.errors import InputError
-from fedmental.features.prepared import Prepared, split_surveys
-from fedmental.features.survey_columns import Columns
-from fedmental.features.surveys import (
-    SurveyInputs,
-    person_clients,
-    survey_examples,
-    survey_featuriser,
-)
-from fedmental.metrics.answering import predict_outcomes, weighted_loss
+from fedmental.features.examples import Examples, Outcome
+from fedmental.features.prepared import SIDES, Prepared, split_surveys
+from fedmental.features.surveys import person_clients, survey_examples, survey_featuriser
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.public import PublicFacts
 from fedmental.runs.folder import read_json, write_json
-from fedmental.runs.task import LocalTask
-from fedmental.tools.deployment.confusion_counts import survey_counts
 from fedmental.tools.deployment.policy import Refused, Site
-from fedmental.tools.deployment.protocol import RunName, Study, told_facts
+from fedmental.tools.deployment.protocol import RunName, Study
 from fedmental.tools.deployment.site.budget import released
 from fedmental.tools.deployment.site.data import (
     Holdings,
@@ -117,9 +108,11 @@ class SiteSurvey:
         return replace(self._loaded, surveys=(self.survey,), notes=Notes())
 
     @property
-    def told_schema(self) -> Schema:
-        """The schema as other parties get it."""
-        return self.facts.schemas[0]
+    def told(self) -> dict[str, Any]:
+        """The fields of a site's message that give its schema, and what its guarantee rests on."""
+        facts = self.facts
+        rests_on = {"unit": facts.unit, "undeclared": sorted(facts.undeclared)}
+        return {"survey": facts.schemas[0], "caveats": self.caveats, **rests_on}
 
     @cached_property
     def split(self) -> SurveySplit:
@@ -170,11 +163,24 @@ class SiteSurvey:
             "people": len(self.places.people),
             "counts": self.counts,
             "held_out": {side: len(self.ids(side)) for side in ("validation", "test")},
-            "survey": self.told_schema,
-            "caveats": self.caveats,
-            **told_facts(self.facts),
             "class_counts": answers if tells_counts else None,
+            **self.told,
         }
+
+    def checked_schemas(self, study: Study) -> list[dict[str, Any]]:
+        """Return the study's schemas, which must include this site's."""
+        schemas = [schema.model_dump() for schema in study.surveys]
+        if self.told["survey"].model_dump() not in schemas:
+            raise Refused("its schema has changed since the run began. Start a new run.")
+        return schemas
+
+    @property
+    def made_up(self) -> Respondent:
+        """A respondent who is nobody, and has every outcome."""
+        return answering(Respondent("", "", (None,) * len(self.survey.positions)), self.survey)
+
+    def holdings(self, study: Study) -> Holdings:
+        return SurveyHoldings(self, study)
 
 
 def ids_of(samples: Sequence[Sample]) -> list[str]:
@@ -269,22 +275,21 @@ class SurveyHoldings(Holdings):
     """A survey site's data set for one study."""
 
     unbounded_sums = 2
-    may_be_silent = False
 
-    def __init__(self, site: Site, config: Config, study: Study, own: SiteSurvey) -> None:
-        super().__init__(site, config, study)
+    def __init__(self, own: SiteSurvey, study: Study) -> None:
+        super().__init__(own.site, own.config, study)
         self._own = own
-        told = own.told_schema.model_dump()
-        if told not in (schema.model_dump() for schema in study.surveys):
-            raise Refused("its schema has changed since the run began. Start a new run.")
+        self.own_survey = {"own_survey": own.site.policy.name}
+        schemas = own.checked_schemas(study)
         if self.is_drawn and not study.site_is_client:
             raise Refused("the request is malformed.")
-        schemas = repr([schema.model_dump() for schema in study.surveys])
-        self.variant = hashlib.sha256(schemas.encode()).hexdigest()
-        self._featurise = survey_featuriser(study.surveys, [], config)
+        self.variant = hashlib.sha256(repr(schemas).encode()).hexdigest()
+        self._featurise = survey_featuriser(study.surveys, [], own.config)
         by_person = [ids_of(samples) for samples in own.places.people.values()]
         self.hosted = [own.ids("train")] if study.site_is_client else by_person
         self.held_out = {side: own.ids(side) for side in ("validation", "test")}
+        self.rows = {side: getattr(own.split, side) for side in SIDES}
+        self.outcomes = [Outcome(one.name, one.answers, []) for one in own.survey.topics]
 
     @cached_property
     def model_arguments(self) -> dict[str, Any]:
@@ -293,55 +298,24 @@ class SurveyHoldings(Holdings):
     def draw_charge(self) -> Any:
         return draw_charge(self._own, self.study.run)
 
-    def trainees(self) -> Trainees:
-        return self._trainees
+    def examples_of(self, rows: Any) -> Examples:
+        return survey_examples(self._featurise(rows))
 
     @cached_property
-    def _trainees(self) -> Trainees:
+    def trainees(self) -> Trainees:
         own = self._own
         if self.study.site_is_client:
             samples = training_samples(own, self.study.run)
             rows = [list(range(len(samples)))]
-            examples = survey_examples(self._featurise(samples))
-            shards = examples.grouped(rows, batch_size=self.config.trainer.batch_size)
+            shard = self.examples_of(samples).grouped(
+                rows, batch_size=own.config.trainer.batch_size
+            )
             speakers = len(self.hosted[0]) if self.is_drawn else len(ids_of(samples))
-            return Trainees(shards, [speakers if samples else 0])
+            return Trainees(shard, [speakers if samples else 0])
         held = {person: own.split.people.get(person, []) for person in own.places.people}
-        blank = Respondent("", "", (None,) * len(own.survey.positions))
-        made_up = list(own.survey.samples([answering(blank, own.survey)]))
+        made_up = list(own.survey.samples([own.made_up]))
         people = person_clients(held | {"": made_up}, self._featurise)
         return Trainees(people, [bool(samples) for samples in held.values()])
 
-    @cached_property
-    def _held_out_inputs(self) -> dict[str, SurveyInputs]:
-        return {side: self._featurise(getattr(self._own.split, side)) for side in self.held_out}
-
-    def confusion_counts(
-        self, side: str, model: LightningModule, class_weights: list[float] | None
-    ) -> Vector:
-        """Count the model's answers for one split's samples, or send zeros if they are too few."""
-        policy = self.site.policy
-        topics = self._own.survey.topics
-        inputs = self._held_out_inputs[side]
-        people = [sample.respondent.person for sample in inputs.samples]
-        samples_of = Counter(people)
-        fewest = (policy.fewest_people or 1) if policy.exact_evaluation else 1
-        if not self.scored(side) or len(samples_of) < fewest:
-            return survey_counts([], topics)
-        predictions = predict_outcomes(model, inputs, self.config)
-        if not policy.exact_evaluation:  # The noise covers a total of 1 from each person.
-            shares = np.array([1 / samples_of[person] for person in people])
-            predictions = [
-                one.with_columns(weight=shares[one.columns["row"]]) for one in predictions
-            ]
-        loss = 0.0
-        if isinstance(inputs, Columns):
-            loss, _ = weighted_loss(predictions, inputs.labels, class_weights)
-        return survey_counts(predictions, topics, loss)
-
-    def own_task(self, config: Config) -> LocalTask | None:
-        split = self._own.split
-        if not (split.train and split.validation and split.test):
-            return None
-        data = Prepared.of_surveys(self._own.surveys, split, self.study.surveys, config)
-        return LocalTask(config, data)
+    def prepared(self, config: Config) -> Prepared:
+        return Prepared.of_surveys(self._own.surveys, self._own.split, self.study.surveys, config)

@@ -98,25 +98,10 @@ def _ask(
 
 
 @contextmanager
-def watching(grid: Grid, see: Callable[[Message], None]) -> Iterator[None]:
-    """Show each of the grid's replies to `see`, for the length of a block."""
-    send = grid.send_and_receive
-
-    def send_watched(messages: Iterable[Message], timeout: float | None = None) -> Any:
-        replies = list(send(messages, timeout=timeout))
-        for reply in replies:
-            see(reply)
-        return replies
-
-    with overriding(grid, send_and_receive=send_watched):
-        yield
-
-
-@contextmanager
-def editing_fit_configs(
-    grid: Grid, edit: Callable[[MutableMapping[str, Any]], None]
+def intercepting(
+    grid: Grid, edit: Callable[[MutableMapping[str, Any]], None], see: Callable[[Message], None]
 ) -> Iterator[None]:
-    """Pass each outgoing `fit` config through `edit`, for the length of a block."""
+    """Within a block, pass each outgoing `fit` config through `edit`, and show `see` each reply."""
     send = grid.send_and_receive
 
     def send_edited(messages: Iterable[Message], timeout: float | None = None) -> Any:
@@ -124,7 +109,10 @@ def editing_fit_configs(
         for message in messages:
             if _FIT_CONFIG in message.content.config_records:
                 edit(message.content.config_records[_FIT_CONFIG])
-        return send(messages, timeout=timeout)
+        replies = list(send(messages, timeout=timeout))
+        for reply in replies:
+            see(reply)
+        return replies
 
     with overriding(grid, send_and_receive=send_edited):
         yield

@@ -1,6 +1,6 @@
-"""Sites' folders that the release of format 2 (8821b20) wrote. They are never regenerated.
+"""Sites' folders that the releases of formats 2 (8821b20) and 3 (f836a2a) wrote.
 
-Their people and split keys are made up, and their credentials were left out.
+They are never regenerated. Their people and keys are made up, and their credentials were left out.
 """
 
 import json
@@ -11,7 +11,9 @@ import pytest
 
 import fedmental
 from fedmental.tools.deployment.policy import Refused, Site
+from fedmental.tools.deployment.site import budget
 from fedmental.tools.deployment.site.client import SiteClient
+from fedmental.tools.deployment.site.states import SiteStates
 from tests.fedmental.tools.deployment.made_up_sites import (
     LOCAL,
     WEIGHTS,
@@ -70,3 +72,24 @@ def test_an_interrupted_coordinator_resumes_without_paying_for_a_round_twice(tmp
     for spent in map(fedmental.spent, folders):
         assert len(spent["runs"]) == 1
         assert spent["spent"] == pytest.approx(result["privacy"]["epsilon"])
+
+
+def test_sites_of_format_3_replay_the_round_that_they_had_answered(tmp_path, monkeypatch):
+    """Their recipes had `count_everybody`, which is hashed into the replies' keys."""
+    stored = shutil.copytree(STORED / "format-3" / "sites", tmp_path / "stored")
+    folders, run = [stored / "north", stored / "south"], stored / "run"
+    replayed, decoded = [], budget.decoded
+    monkeypatch.setattr(budget, "decoded", lambda text: replayed.append(text) or decoded(text))
+
+    Sites(folders).run(run / "config.yaml", {}, run, resume=True)
+
+    assert len(replayed) == 2
+    assert [max(charges(folder)) for folder in folders] == [6, 6]
+
+
+def test_a_client_rule_finds_the_states_that_format_3_kept(site):
+    today = (site / "recipe.json").read_text().strip()
+    then = json.loads(today)
+    then["data"]["count_everybody"] = True
+    SiteStates(Site.open(site), "run", json.dumps(then), ["a"]).save(0, 1, {"x": np.ones(1)})
+    assert SiteStates(Site.open(site), "run", today, ["a"]).load(0, 2)["x"] == 1
