@@ -12,8 +12,8 @@ import torch
 from benchmarks.measuring import federate
 from benchmarks.peers import RATE, pfl_research, stock_flower
 from fedmental.config.parsing import load_config
-from fedmental.features.embeddings import Embeddings
 from fedmental.features.examples import Examples
+from fedmental.features.featurisers import Vectors
 
 USERS, PEER_USERS = 4000, 500
 
@@ -34,7 +34,7 @@ def main() -> None:
         found = []
         for users, rounds in ((PEER_USERS, 1), (USERS, 100 // epochs)):
             config = load_config("posts/fedavg", options | {"federation.rounds": rounds})
-            examples = Examples(Embeddings(inputs[:users]), labels[:users], (1,) * users)
+            examples = Examples(Vectors(inputs[:users]), labels[:users], (1,) * users)
             found.append(federate(config, examples))
         ours = USERS * rounds / found[1][1]
         cells = [optimizer, str(epochs), f"{ours:,.0f}"]

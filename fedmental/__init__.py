@@ -6,74 +6,42 @@ The names in `__all__` are the public interface; sub-packages are internal.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fedmental.errors import InputError, TrainingError
+from fedmental.errors import InputError as InputError
+from fedmental.errors import TrainingError as TrainingError
 from fedmental.system.offline import switch_off_telemetry
 
 switch_off_telemetry()
 
 if TYPE_CHECKING:
-    from fedmental.data.inspection import inspect
-    from fedmental.data.readers import Reader
-    from fedmental.features.featurisers import Featuriser
-    from fedmental.privacy.mechanism import Mechanism
-    from fedmental.privacy.noised_updates import NoisedUpdates
-    from fedmental.runs.run import run
-    from fedmental.system.ray_home import offline_ray
-    from fedmental.tools.analysing import describe, regress
-    from fedmental.tools.auditing.audit import audit
-    from fedmental.tools.declaring import declare
-    from fedmental.tools.deployment.coordinator.coordinate import coordinate
-    from fedmental.tools.deployment.credentials import deploy
-    from fedmental.tools.deployment.site.budget import spent
-    from fedmental.tools.deployment.site.join import join
-    from fedmental.tools.drafting.schema import schema
-    from fedmental.tools.example_files import examples
-    from fedmental.tools.explaining.explain import explain
-    from fedmental.tools.exports.export import export
-    from fedmental.tools.exports.statement import statement
-    from fedmental.tools.inference.evaluate import evaluate
-    from fedmental.tools.inference.predict import predict
-    from fedmental.tools.inference.recalibrate import recalibrate
-    from fedmental.tools.reports.page import report
-    from fedmental.tools.studies.demo import demo
-    from fedmental.tools.studies.sweep import sweep
-    from fedmental.tools.tiny_llama import save_tiny_llama
-    from fedmental.training.data_module import datamodule
-    from fedmental.training.lightning_client import LightningClient
-
-__all__ = [
-    "Featuriser",
-    "InputError",
-    "LightningClient",
-    "Mechanism",
-    "NoisedUpdates",
-    "Reader",
-    "TrainingError",
-    "audit",
-    "coordinate",
-    "datamodule",
-    "declare",
-    "demo",
-    "deploy",
-    "describe",
-    "evaluate",
-    "examples",
-    "explain",
-    "export",
-    "inspect",
-    "join",
-    "offline_ray",
-    "predict",
-    "recalibrate",
-    "regress",
-    "report",
-    "run",
-    "save_tiny_llama",
-    "schema",
-    "spent",
-    "statement",
-    "sweep",
-]
+    from fedmental.data.inspection import inspect as inspect
+    from fedmental.data.readers import Reader as Reader
+    from fedmental.features.featurisers import Featuriser as Featuriser
+    from fedmental.privacy.mechanism import Mechanism as Mechanism
+    from fedmental.privacy.noised_updates import NoisedUpdates as NoisedUpdates
+    from fedmental.runs.run import run as run
+    from fedmental.system.ray_home import offline_ray as offline_ray
+    from fedmental.tools.analysing import describe as describe
+    from fedmental.tools.analysing import regress as regress
+    from fedmental.tools.auditing.audit import audit as audit
+    from fedmental.tools.declaring import declare as declare
+    from fedmental.tools.deployment.coordinator.coordinate import coordinate as coordinate
+    from fedmental.tools.deployment.credentials import deploy as deploy
+    from fedmental.tools.deployment.site.budget import spent as spent
+    from fedmental.tools.deployment.site.join import join as join
+    from fedmental.tools.drafting.schema import schema as schema
+    from fedmental.tools.example_files import examples as examples
+    from fedmental.tools.explaining.explain import explain as explain
+    from fedmental.tools.exports.export import export as export
+    from fedmental.tools.exports.statement import statement as statement
+    from fedmental.tools.inference.evaluate import evaluate as evaluate
+    from fedmental.tools.inference.predict import predict as predict
+    from fedmental.tools.inference.recalibrate import recalibrate as recalibrate
+    from fedmental.tools.reports.page import report as report
+    from fedmental.tools.studies.demo import demo as demo
+    from fedmental.tools.studies.sweep import sweep as sweep
+    from fedmental.tools.tiny_llama import save_tiny_llama as save_tiny_llama
+    from fedmental.training.data_module import datamodule as datamodule
+    from fedmental.training.lightning_client import LightningClient as LightningClient
 
 # Imported on first use, so that `--help` and `inspect` do not wait for torch.
 _MODULES = {
@@ -107,6 +75,7 @@ _MODULES = {
     "statement": "tools.exports.statement",
     "sweep": "tools.studies.sweep",
 }
+__all__ = sorted(["InputError", "TrainingError", *_MODULES])
 
 
 def __getattr__(name: str) -> Any:

@@ -64,16 +64,7 @@ def shipped_configs(folder: str = "") -> dict[str, Path]:
 
 def read_options(path: Path) -> dict[str, Any]:
     """Read one config file, and check its size, its syntax and its format."""
-    if path.stat().st_size > MAX_CONFIG_BYTES:
-        raise InputError(f"{path}: over 1 MiB, so not a config. Data goes in --data.path.")
-    check_yaml(text := path.read_bytes(), path)
-    try:
-        content = _loaded(text)
-    except yaml.YAMLError as error:
-        # The parser's own message quotes the line, and the file may be data given by mistake.
-        mark = getattr(error, "problem_mark", None)
-        place = f", line {mark.line + 1}" if mark else ""
-        raise InputError(f"{path}{place}: not valid YAML. Check indents and quotes.") from error
+    content = deepcopy(_read_yaml(path, yaml.SafeLoader, "over 1 MiB, so not a config"))
     if not isinstance(content, dict) or any(" " in str(key) for key in content):
         raise InputError(
             f"{path}: not a config of `option: value` lines. Data goes in --data.path."
@@ -103,7 +94,7 @@ def given_options(files: Sequence[Path], overrides: Sequence[str]) -> dict[str, 
 
 def _as_value(text: str) -> Any:
     with suppress(yaml.YAMLError, ValueError):  # The parser refuses it later, naming the option.
-        return _loaded(text)
+        return deepcopy(_parsed(text, yaml.SafeLoader))
     return text
 
 
@@ -151,18 +142,9 @@ def load_document(name: str, kind: type[Kind], folder: str, remedy: str) -> Kind
                 f"{name}: not among the {folder}. Give a YAML file or one of: {', '.join(shipped)}."
             )
         path = by_key[key]
-    if path.stat().st_size > MAX_CONFIG_BYTES:
-        raise InputError(f"{path}: over the limit of 1 MiB. Data goes in --data.path.")
-    text = path.read_bytes()
-    check_yaml(text, path)
-    try:
-        content = _parsed(text, _Loader)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        raise InputError(
-            f"{path}{f', line {mark.line + 1}' if mark else ''}: not valid YAML. Check indents and "
-            "quotes, and that no name is given twice."
-        ) from error
+    content = _read_yaml(
+        path, _Loader, "over the limit of 1 MiB", ", and that no name is given twice"
+    )
     try:
         return kind.model_validate(content)
     except ValidationError as error:
@@ -202,8 +184,19 @@ def _parsed(text: bytes | str, loader: Any) -> Any:
     return yaml.load(text, loader)
 
 
-def _loaded(text: bytes | str) -> Any:
-    return deepcopy(_parsed(text, yaml.SafeLoader))
+def _read_yaml(path: Path, loader: Any, too_large: str, also_check: str = "") -> Any:
+    """Parse a file, within the limits on its size and its nesting."""
+    if path.stat().st_size > MAX_CONFIG_BYTES:
+        raise InputError(f"{path}: {too_large}. Data goes in --data.path.")
+    check_yaml(text := path.read_bytes(), path)
+    try:
+        return _parsed(text, loader)
+    except yaml.YAMLError as error:
+        # The parser's own message quotes the line, and the file may be data given by mistake.
+        mark = getattr(error, "problem_mark", None)
+        place = f"{path}, line {mark.line + 1}" if mark else path
+        remedy = f"Check indents and quotes{also_check}"
+        raise InputError(f"{place}: not valid YAML. {remedy}.") from error
 
 
 def check_yaml(text: bytes | str, where: object) -> None:
@@ -211,8 +204,7 @@ def check_yaml(text: bytes | str, where: object) -> None:
 
     Text that is not YAML passes, since whatever loads it has its own message.
     """
-    fault = _fault(text)
-    if fault:
+    if fault := _fault(text):
         raise InputError(f"{where}: {fault}.")
 
 

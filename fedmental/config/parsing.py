@@ -91,7 +91,7 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
         return Config(
             **{key: values[key] for key in ("name", "setting", "seed", "supply")},
             **{key: _component(key, values[key]) for key in ("model", "strategy")},
-            **{key: _section(key, values[key]) for key in SECTIONS},
+            **{key: section(**values[key]) for key, section in SECTIONS.items()},
         )
     except InputError as error:
         raise InputError(f"{config}: {error}") from error
@@ -273,7 +273,3 @@ def _component(key: str, value: dict[str, Any] | None) -> Any:
     if value is None:
         raise InputError(f"--{key} is empty. Give it a class_path.")
     return Component(value["class_path"], value.get("init_args", {}) | value.get("dict_kwargs", {}))
-
-
-def _section(key: str, values: dict[str, Any]) -> Any:
-    return SECTIONS[key](**values)

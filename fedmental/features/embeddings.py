@@ -13,44 +13,30 @@ from torch.nn import functional
 from tqdm import tqdm
 
 from fedmental.config.settings import TrainerSettings
-from fedmental.errors import InputError
 from fedmental.features.featurisers import Vectors
-from fedmental.features.tokens import TokenChunks
+from fedmental.features.tokens import TokenChunks, loading_pretrained
 from fedmental.system.cache import cached
 from fedmental.system.hardware import autocast
-from lightning_modules.pretrained import (
-    PretrainedError,
-    load_encoder,
-    load_pretrained,
-    pooled_states,
-)
+from lightning_modules.pretrained import load_encoder, load_pretrained, pooled_states
 
 
-class Embeddings(Vectors):
-    """A frozen encoder's vector for each user."""
-
-
-def embed(tokens: TokenChunks, hardware: TrainerSettings) -> Embeddings:
+def embed(tokens: TokenChunks, hardware: TrainerSettings) -> Vectors:
     """Return one unit-length embedding for each user's whole history."""
-    return Embeddings(torch.cat(list(unit_vectors(tokens, hardware, by_chunk=False))))
+    return Vectors(torch.cat(list(unit_vectors(tokens, hardware, by_chunk=False))))
 
 
 def embedding_width(encoder: str) -> int:
     """Return the encoder's hidden size, without loading its weights."""
-    try:
+    with loading_pretrained():
         return load_pretrained("AutoConfig", encoder).hidden_size
-    except PretrainedError as error:
-        raise InputError(str(error)) from error
 
 
 def unit_vectors(
     tokens: TokenChunks, hardware: TrainerSettings, by_chunk: bool
 ) -> Iterator[torch.Tensor]:
     """Yield each user's unit-length embeddings: a row a chunk if `by_chunk`, or else one row."""
-    try:
+    with loading_pretrained():
         encoder = load_encoder(tokens.encoder).eval()
-    except PretrainedError as error:
-        raise InputError(str(error)) from error
     fingerprint = hashlib.sha256(f"{hardware.precision} {by_chunk}".encode())
     for weight in encoder.parameters():
         fingerprint.update(weight.detach().contiguous().numpy().data)

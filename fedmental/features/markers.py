@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from fedmental.config.markers import WordList, load_markers
-from fedmental.config.settings import Config, FeatureSettings
+from fedmental.config.settings import FeatureSettings, TrainerSettings
 from fedmental.data.corpus import User
 from fedmental.errors import InputError
 from fedmental.features.embeddings import embedding_width, unit_vectors
@@ -29,13 +29,11 @@ _SENTENCE_GAINS, _GAINS_BESIDE_WORDS = (0.6, 0.8), (0.3, 0.9)
 _RADIUS = 0.08  # A marker's usual distance from zero.
 
 
-class MarkerRows(Vectors):
-    """Each user's markers, with the model arguments that describe their groups."""
-
-
-def measure_markers(users: Sequence[User], config: Config) -> MarkerRows:
+def measure_markers(
+    users: Sequence[User], features: FeatureSettings, hardware: TrainerSettings
+) -> Vectors:
     """Return a row a user: word rates, then any sentence similarities, embedding and n-grams."""
-    features, groups = config.features, marker_groups(config.features)
+    groups = marker_groups(features)
     markers = load_markers(features.markers)
     lists = [*markers.pronouns_and_negation.values(), *markers.vocabulary.values()]
     columns = torch.tensor([_word_rates(user, lists) for user in users])
@@ -44,14 +42,14 @@ def measure_markers(users: Sequence[User], config: Config) -> MarkerRows:
         measure = _sentence_features if features.unit == "sentences" else _embedding_features
         # By content: each run that a sweep audits has its own copy of the markers file.
         histories, settings = tuple(u.posts for u in users), replace(features, markers="-")
-        key = (hash(histories), sentences, settings, config.trainer.precision)
-        embedded = shared(key, lambda: measure(users, sentences, groups[3], config))
+        key = (hash(histories), sentences, settings, hardware.precision)
+        embedded = shared(key, lambda: measure(users, sentences, features, hardware))
         columns = torch.cat([columns, embedded], dim=1)
     columns = columns * marker_gains(features)
     if _word_count(features):
         words = hash_ngrams(users, word_block(features)).take(range(len(users)))
         columns = torch.cat([columns, words], dim=1)
-    return MarkerRows(columns, marker_arguments(features))
+    return Vectors(columns, marker_arguments(features))
 
 
 def word_block(settings: FeatureSettings) -> FeatureSettings:
@@ -64,15 +62,18 @@ def _word_count(settings: FeatureSettings) -> int:
 
 
 def _sentence_features(
-    users: Sequence[User], sentences: list[str], projection: int, config: Config
+    users: Sequence[User],
+    sentences: list[str],
+    features: FeatureSettings,
+    hardware: TrainerSettings,
 ) -> torch.Tensor:
     """Return each user's self-report similarities, and their mean embedding or its projection."""
     # Each history once, so that equal ones cannot be rounded apart by their places in a batch.
     distinct = {user.posts: user for user in users}
     row_of = {posts: row for row, posts in enumerate(distinct)}
-    rows = sentence_features(list(distinct.values()), sentences, config)
+    rows = sentence_features(list(distinct.values()), sentences, features, hardware)
     similarities, means = rows[:, : len(sentences)], rows[:, len(sentences) :]
-    if projection < means.shape[1]:
+    if (projection := marker_groups(features)[3]) < means.shape[1]:
         means = means @ _projection_matrix(means.shape[1], projection)
     return torch.cat([similarities, means], dim=1)[[row_of[user.posts] for user in users]]
 
@@ -93,19 +94,22 @@ def _word_rates(user: User, lists: Sequence[WordList]) -> list[float]:
 
 
 def _embedding_features(
-    users: Sequence[User], sentences: list[str], projection: int, config: Config
+    users: Sequence[User],
+    sentences: list[str],
+    features: FeatureSettings,
+    hardware: TrainerSettings,
 ) -> torch.Tensor:
     """Return each user's similarities to the sentences, and their projected mean embedding.
 
     The similarity to a sentence is the largest cosine of any chunk of the user's posts.
     """
     histories = [*([sentence] for sentence in sentences), *(user.posts for user in users)]
-    vectors = unit_vectors(tokenize_posts(histories, config.features), config.trainer, True)
+    vectors = unit_vectors(tokenize_posts(histories, features), hardware, True)
     anchors = [next(vectors).mean(dim=0) for _ in sentences]
     rows, basis = [], None
     for posts in vectors:
         if basis is None:
-            basis = _projection_matrix(posts.shape[1], projection)
+            basis = _projection_matrix(posts.shape[1], marker_groups(features)[3])
         nearest = torch.tensor([(posts @ anchor).max() for anchor in anchors])
         # More posts come nearer to every sentence, so only the differences are kept.
         rows.append(torch.cat([nearest - nearest.mean(), posts.mean(dim=0) @ basis]))

@@ -56,7 +56,7 @@ def featurise(users: Sequence[User], config: Config) -> Inputs:
     if config.features.kind == "markers":
         from fedmental.features.markers import measure_markers
 
-        return measure_markers(users, config)
+        return measure_markers(users, config.features, config.trainer)
 
     from fedmental.features.embeddings import embed
     from fedmental.features.tokens import tokenize

@@ -20,8 +20,8 @@ from fedmental.config.settings import Config, PromptSettings
 from fedmental.data.surveys.survey import Sample
 from fedmental.errors import InputError
 from fedmental.features.survey_columns import hidden_fields
-from fedmental.features.tokens import check_vocabulary
-from lightning_modules.pretrained import PretrainedError, load_pretrained
+from fedmental.features.tokens import check_vocabulary, loading_pretrained
+from lightning_modules.pretrained import load_pretrained
 from lightning_modules.segments import FIRST_ANSWER, IGNORED, PADDING, PROMPT
 
 log = logging.getLogger(__name__)
@@ -40,11 +40,9 @@ class Chat:
 
     def __init__(self, settings: PromptSettings) -> None:
         self._system, self.name = settings.system, settings.tokenizer or str(settings.model)
-        try:
+        with loading_pretrained():
             self._tokenizer = load_pretrained("AutoTokenizer", self.name)
             self._config = load_pretrained("AutoConfig", str(settings.model))
-        except PretrainedError as error:
-            raise InputError(str(error)) from error
         if not self._tokenizer.chat_template:
             raise InputError(
                 f"{self.name}: has no chat template. Name an instruction-tuned model, or borrow "

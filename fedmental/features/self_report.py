@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from fedmental.config.settings import Config, FeatureSettings
+from fedmental.config.settings import FeatureSettings, TrainerSettings
 from fedmental.data.corpus import User
 from fedmental.features.ngrams import WORD
 from fedmental.features.sentences import Embedded, SentenceEncoder, sentences_of
@@ -27,14 +27,16 @@ _NEAREST = 3
 _USUAL_COSINE, _USUAL_SPREAD = 0.2, 0.15
 
 
-def sentence_features(users: Sequence[User], public: list[str], config: Config) -> torch.Tensor:
+def sentence_features(
+    users: Sequence[User], public: list[str], settings: FeatureSettings, hardware: TrainerSettings
+) -> torch.Tensor:
     """Return a row a user: a similarity to each `public` sentence, then the mean embeddings.
 
     The middle layers' mean comes before the last layer's, unless `--features.layers` is empty.
     For a short history, the last layer reads it as one passage.
     """
-    histories = [read_sentences(user, config.features) for user in users]
-    encoder = SentenceEncoder(config.features, config.trainer)
+    histories = [read_sentences(user, settings) for user in users]
+    encoder = SentenceEncoder(settings, hardware)
     passages = list(map(_opening_passage, histories))
     wholes = iter([own[0, -1] for own in encoder.embed([[text] for text, _ in passages if text])])
     embedded = encoder.embed([public or [""], *histories])
@@ -45,7 +47,7 @@ def sentence_features(users: Sequence[User], public: list[str], config: Config) 
         if text:  # At the mean's own length, so that short histories do not stand apart.
             means[-1] += share * (np.linalg.norm(means[-1]) * next(wholes) - means[-1])
         rows.append(
-            np.append(_similarities(own, vectors, anchors), side_by_side(means[None], config))
+            np.append(_similarities(own, vectors, anchors), side_by_side(means[None], settings))
         )
     return torch.from_numpy(np.array(rows, dtype=np.float32))
 
@@ -74,9 +76,9 @@ def read_sentences(user: User, settings: FeatureSettings) -> list[str]:
     return sentences_of([" ".join(post.split(" ")[:most]) for post in user.posts])
 
 
-def side_by_side(vectors: Embedded, config: Config) -> np.ndarray:
+def side_by_side(vectors: Embedded, settings: FeatureSettings) -> np.ndarray:
     """Return a unit row a sentence, which joins the layers that are used."""
-    used = vectors[:, int(config.features.layers == []) :].astype(np.float32)
+    used = vectors[:, int(settings.layers == []) :].astype(np.float32)
     return used.reshape(len(used), -1) / used.shape[1] ** 0.5
 
 

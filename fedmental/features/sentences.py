@@ -24,11 +24,11 @@ from tqdm import tqdm
 
 from fedmental.config.settings import FeatureSettings, TrainerSettings
 from fedmental.errors import InputError
-from fedmental.features.tokens import Tokenizer
+from fedmental.features.tokens import Tokenizer, loading_pretrained
 from fedmental.system.cache import read_cached, write_cached
 from fedmental.system.hardware import autocast
 from lightning_modules.int8 import has_int8, quantise_linear_layers
-from lightning_modules.pretrained import PretrainedError, encode, load_encoder
+from lightning_modules.pretrained import encode, load_encoder
 
 Embedded = NDArray[np.float16]
 """A history's vectors, of shape (sentences, 2, width): the middle layers', then the last's."""
@@ -55,10 +55,8 @@ class SentenceEncoder:
 
     def __init__(self, settings: FeatureSettings, hardware: TrainerSettings) -> None:
         self._name, self._settings, self._hardware = str(settings.encoder), settings, hardware
-        try:
+        with loading_pretrained():
             self._model = load_encoder(self._name).eval()
-        except PretrainedError as error:
-            raise InputError(str(error)) from error
         self._layers = _middle_layers(self._model.config.num_hidden_layers, settings)
         is_plain_cpu = hardware.device == "cpu" and hardware.precision == "32-true"
         self._is_int8 = settings.int8 and is_plain_cpu and has_int8()

@@ -1,7 +1,8 @@
 """Tokenise users' histories for an encoder, in chunks that fit its window."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -14,6 +15,15 @@ from fedmental.errors import InputError
 from lightning_modules.pretrained import PretrainedError, load_pretrained
 
 log = logging.getLogger(__name__)
+
+
+@contextmanager
+def loading_pretrained() -> Iterator[None]:
+    """Turn a model that cannot be loaded into an InputError."""
+    try:
+        yield
+    except PretrainedError as error:
+        raise InputError(str(error)) from error
 
 
 @dataclass(frozen=True)
@@ -52,11 +62,9 @@ class Tokenizer:
     """
 
     def __init__(self, name: str, chunk_tokens: int, may_shorten: bool = False) -> None:
-        try:
+        with loading_pretrained():
             self._config = load_pretrained("AutoConfig", name)
             self.pretrained = tokenizer = load_pretrained("AutoTokenizer", name)
-        except PretrainedError as error:
-            raise InputError(str(error)) from error
         if len(tokenizer) <= len(tokenizer.all_special_ids):
             # Without its files, a tokenizer loads all the same and reads every word as unknown.
             raise InputError(

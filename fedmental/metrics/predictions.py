@@ -168,12 +168,6 @@ def commonest(counts: Mapping[str, float], in_order: Iterable[str]) -> str:
     return max(in_order, key=lambda name: counts.get(name, 0))
 
 
-def where(tested: Sequence[Predictions], column: str, value: str) -> list[Predictions]:
-    """Keep the rows that have this value in a column, such as one source's."""
-    parts = [part.take(part.columns[column] == value) for part in tested]
-    return [part for part in parts if len(part)]
-
-
 def split_by(tested: Sequence[Predictions], column: str) -> dict[str, list[Predictions]]:
     """Group the rows by a column's values, in one pass, since there may be thousands of sites."""
     found: dict[str, list[Predictions]] = {}

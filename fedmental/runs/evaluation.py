@@ -13,7 +13,7 @@ from fedmental.data.sites import rows_by_site
 from fedmental.data.surveys.partition import SurveySplit
 from fedmental.features.examples import Row
 from fedmental.metrics.predictions import Predictions, commonest, split_by
-from fedmental.metrics.scores import SURVEY_TEST, Scores, score
+from fedmental.metrics.scores import Scores, score
 from fedmental.metrics.withholding import FEWEST_SCORED, withheld_parts
 
 
@@ -50,11 +50,23 @@ def recall_by_label(predictions: Predictions, users: Sequence[User]) -> dict[str
     return {name: float(is_right[levels == name].mean()) for name in sorted(set(levels.tolist()))}
 
 
-def survey_scores(
-    predictions: Sequence[Predictions], constant: Sequence[Predictions]
-) -> dict[str, Scores]:
-    """Return `test` and `constant` for a survey's outcomes."""
-    return {"test": score(predictions, SURVEY_TEST), "constant": score(constant, SURVEY_TEST)}
+def scores_by_part(
+    answers: Mapping[str, Sequence[Predictions]],
+    parts: Mapping[str, Sequence[int]],
+    names: Sequence[str],
+    unit: str,
+) -> dict[str, dict[str, Any]]:
+    """Count each part's rows as `unit`, and score each of the `answers` on those rows."""
+
+    def scored(predictions: Sequence[Predictions], rows: Sequence[int]) -> Scores:
+        own = (outcome.take(np.isin(outcome.columns["row"], rows)) for outcome in predictions)
+        return score(filter(len, own), names)
+
+    return {
+        name: {unit: len(rows)} | {key: scored(one, rows) for key, one in answers.items()}
+        for name, rows in parts.items()
+        if rows
+    }
 
 
 def scores_by_site(

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from lightning import LightningModule
 
 from fedmental.config.settings import Config
 from fedmental.data.corpus import Corpus, User
+from fedmental.data.sites import rows_by_site
 from fedmental.features.prepared import Prepared
 from fedmental.metrics.groups import banded
 from fedmental.metrics.predictions import Predictions
 from fedmental.metrics.scores import POSTS_TEST, score
 from fedmental.privacy.mechanism import mechanism_of
-from fedmental.runs.evaluation import commonest_answer, recall_by_label
+from fedmental.runs.evaluation import commonest_answer, recall_by_label, scores_by_part
 from fedmental.runs.folder import MARKERS
 from fedmental.runs.people import users_of_run, write_people
 from fedmental.runs.predictions import pseudonym, user_columns, write_predictions
@@ -70,13 +70,8 @@ def _by_source(
         for name in corpus.sources
     }
     from_source = tested.baseline([guess[user.source] for user in test])
-    by_source = {}
-    for name in corpus.sources:
-        rows = np.flatnonzero([user.source == name for user in test])
-        if len(rows):
-            by_source[name] = {
-                "users": len(rows),
-                "test": score([tested.take(rows)], POSTS_TEST),
-                "source_only": score([from_source.take(rows)], POSTS_TEST),
-            }
+    rows = rows_by_site(user.source for user in test)
+    parts = {name: rows.get(name, []) for name in corpus.sources}
+    answers = {"test": [tested], "source_only": [from_source]}
+    by_source = scores_by_part(answers, parts, POSTS_TEST, "users")
     return {"source_only": score([from_source], POSTS_TEST), "by_source": by_source}

@@ -1,12 +1,11 @@
 """What only a survey run warns of and stores: its files, its columns and its result's keys."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import numpy as np
 from lightning import LightningModule
 
 from fedmental.config.settings import Config
@@ -20,11 +19,9 @@ from fedmental.features.prompts import Prompts
 from fedmental.features.survey_columns import Classes
 from fedmental.metrics.groups import banded
 from fedmental.metrics.predictions import Predictions
+from fedmental.metrics.scores import SURVEY_TEST
 from fedmental.privacy.mechanism import mechanism_of
-from fedmental.runs.evaluation import (
-    constant_predictions,
-    survey_scores,
-)
+from fedmental.runs.evaluation import constant_predictions, scores_by_part
 from fedmental.runs.folder import SCHEMAS
 from fedmental.runs.left_out import unshared_warnings
 from fedmental.runs.people import respondents_of_run, write_people
@@ -81,32 +78,19 @@ def record_surveys(
     write_predictions(folder, rows)
     write_people(folder, respondents_of_run(surveys, split, config))
     write_schemas(folder, data.schemas)
-    constant = constant_predictions(predictions, split)
-
-    def each(parts: Iterable[tuple[str, list[int]]]) -> dict[str, Any]:
-        return {
-            name: {
-                "samples": len(own),
-                **survey_scores(_in_rows(predictions, own), _in_rows(constant, own)),
-            }
-            for name, own in parts
-            if own
-        }
-
+    answers = {"test": predictions, "constant": constant_predictions(predictions, split)}
+    parts = {
+        "by_source": rows_by_site(one.source for one in split.test),
+        "by_outcome": rows_by_site(one.outcome for one in split.test),
+        "test_sets": split.test_sets,
+    }
     return {
         "shards": [len(shard) for shard in split.shards],
-        "by_source": each(sorted(rows_by_site(one.source for one in split.test).items())),
-        "by_outcome": each(sorted(rows_by_site(one.outcome for one in split.test).items())),
-        "test_sets": each(split.test_sets.items()),
+        **{key: scores_by_part(answers, own, SURVEY_TEST, "samples") for key, own in parts.items()},
         "prompts": _prompt_record(inputs) if isinstance(inputs, Prompts) else None,
         "cost": _sizes(model, outcome),
         "privacy": mechanism_of(config).record(outcome.plan, surveys, split),
     }
-
-
-def _in_rows(predictions: Sequence[Predictions], rows: Sequence[int]) -> list[Predictions]:
-    parts = [outcome.take(np.isin(outcome.columns["row"], rows)) for outcome in predictions]
-    return [part for part in parts if len(part)]
 
 
 def _sizes(model: LightningModule, outcome: FitResult) -> dict[str, Any]:

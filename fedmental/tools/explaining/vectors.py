@@ -168,7 +168,7 @@ def _block_words(
             pushes = slopes[ngrams] * row[ngrams, None]
             found += _ngram_words(pushes, user, word_block(features)).items()
         if embedded:
-            vectors = torch.from_numpy(side_by_side(next(embedded), config)) - usual
+            vectors = torch.from_numpy(side_by_side(next(embedded), config.features)) - usual
             parts = [
                 (word, at, 1.0)
                 for at, one in enumerate(sentences)

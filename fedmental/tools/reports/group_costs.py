@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fedmental.metrics.groups import FEWEST_IN_A_CLASS, FEWEST_IN_A_GROUP
-from fedmental.metrics.predictions import Predictions, concatenate, split_by, where
+from fedmental.metrics.predictions import Predictions, concatenate, split_by
 from fedmental.metrics.withholding import withheld, withheld_in_all
 from fedmental.tools.reports.cells import StudyResults
 from fedmental.tools.reports.differences import Comparison, cost
@@ -71,10 +71,11 @@ def _rows(found: Comparison) -> Iterator[list[str]]:
         return
     # The baseline may have been run without the column, and has the same people.
     theirs = [_with_groups(two, one) for one, two in zip(ours, theirs, strict=True)]
+    baselines = split_by(theirs, "group")
     for group, own in shown_groups(ours).items():
         cells = [WITHHELD, *[WITHHELD, ""] * len(_METRICS)]
         if own:
-            cells = [str(count_people(own)), *_changes((own, where(theirs, "group", group)), found)]
+            cells = [str(count_people(own)), *_changes((own, baselines.get(group, [])), found)]
         yield [found.cell.label, group or "(none given)", *cells]
 
 

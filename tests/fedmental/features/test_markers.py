@@ -22,7 +22,9 @@ def measure(tmp_path):
         config = load_config(
             "posts/dp-closed-form", {f"features.{k}": v for k, v in features.items()}
         )
-        return measure_markers([User("", "", posts) for posts in histories], config)
+        return measure_markers(
+            [User("", "", posts) for posts in histories], config.features, config.trainer
+        )
 
     return measure
 

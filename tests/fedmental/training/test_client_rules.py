@@ -9,8 +9,8 @@ import fedmental
 from benchmarks.measuring import federate
 from fedmental import InputError, TrainingError
 from fedmental.config.parsing import load_config
-from fedmental.features.embeddings import Embeddings
 from fedmental.features.examples import Examples
+from fedmental.features.featurisers import Vectors
 from strategies import FixedSizeSampler, Randomness
 from tests.fedmental.runs.test_resume import assert_same_run, with_a_disk_that_fills
 from tests.support import assert_same_model, saved_weights
@@ -40,7 +40,7 @@ def descend(strategy, rounds, steps, **federation):
     options = {"model": Bowl, "strategy": strategy, "stopping.monitor": "none"}
     federation = {"rounds": rounds, "local_epochs": steps, "fraction": 1.0} | federation
     options |= {f"federation.{name}": value for name, value in federation.items()}
-    examples = Examples(Embeddings(torch.tensor(BOWLS).float()), torch.zeros(4).long(), (1,) * 4)
+    examples = Examples(Vectors(torch.tensor(BOWLS).float()), torch.zeros(4).long(), (1,) * 4)
     return federate(load_config("posts/fedavg", options), examples)[0][0].item()
 
 

@@ -12,8 +12,8 @@ from sklearn.neighbors import NearestCentroid
 import fedmental
 from fedmental import InputError
 from fedmental.config.files import shipped_documents
-from fedmental.features.embeddings import Embeddings
 from fedmental.features.examples import Examples
+from fedmental.features.featurisers import Vectors
 from fedmental.training.federated.cohort import sum_updates
 from fedmental.training.state import get_weights, set_weights
 from lightning_modules import MarkerClassifier
@@ -41,7 +41,7 @@ def fitted(features, labels, epsilon=None, **options):
         if epsilon
         else FixedSizeSampler(users, 1.0, noise),
     )
-    node = {"examples": Examples(Embeddings(features), labels, (1,) * users), "trainer": None}
+    node = {"examples": Examples(Vectors(features), labels, (1,) * users), "trainer": None}
     for number in (1, 2):
         asked = strategy.instructions(number, range(users))
         summed = sum_updates(strategy.weights, asked, seed=0, noise=noise, **node)

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedmental.config.parsing import load_config
-from fedmental.features.embeddings import Embeddings
 from fedmental.features.examples import Examples
+from fedmental.features.featurisers import Vectors
 from fedmental.training.components import build_model
 from fedmental.training.federated.nodes import UsersClient, Worker
 from fedmental.training.state import get_weights
@@ -22,7 +22,7 @@ def set_up(options=None, inputs=None):
     if inputs is None:
         inputs = torch.randn(6, 3, generator=torch.Generator().manual_seed(0))
     users = len(inputs)
-    examples = Examples(Embeddings(inputs), torch.arange(users) % 2, tuple(range(1, users + 1)))
+    examples = Examples(Vectors(inputs), torch.arange(users) % 2, tuple(range(1, users + 1)))
     config = load_config("posts/fedavg", options or {})
     weights = get_weights(build_model(config, examples.inputs.model_arguments | {"num_classes": 2}))
     return Worker(
