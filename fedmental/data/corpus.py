@@ -59,6 +59,12 @@ class User:
         return f"row {self.row}" if self.row else self.id
 
 
+def first_few(names: Sequence[str]) -> str:
+    """List the first names, and count the rest."""
+    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(names[:_MOST_LISTED]) + more
+
+
 @dataclass
 class Notes:
     """What reading left out or found doubtful. Counts and causes only: never a post."""
@@ -76,10 +82,7 @@ class Notes:
         if not names:
             return
         self.drop(f"{what} of {where} that are not read", len(names))
-        listed = ", ".join(names[:_MOST_LISTED])
-        if len(names) > _MOST_LISTED:
-            listed += f" and {len(names) - _MOST_LISTED:,} more"
-        self.warnings.append(f"{where}: these {what} are not read: {listed}. {remedy}.")
+        self.warnings.append(f"{where}: these {what} are not read: {first_few(names)}. {remedy}.")
 
     def log(self) -> None:
         """Log every count of dropped things, and every warning."""

@@ -48,7 +48,6 @@ TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".zi
 # In a folder these are often notes or copies, so one table of the kinds above comes first.
 FURTHER_SUFFIXES = {".json", ".sav", ".zsav", ".dta", ".xpt"}
 SYSTEM_FILES = (".", "~$", "__MACOSX", "_SUCCESS", "Thumbs.db")
-_PACKED = {".gz", ".bz2", ".xz"}
 
 
 def data_paths(settings: DataSettings) -> list[Path]:
@@ -114,7 +113,7 @@ def only_table(path: Path, settings: DataSettings | None = None) -> Path:
 
 def table_suffix(path: Path) -> str:
     """Return a file's lower-case suffix, ignoring a final `.gz`, `.bz2` or `.xz`."""
-    unpacked = Path(path.stem) if path.suffix.lower() in _PACKED else path
+    unpacked = Path(path.stem) if path.suffix.lower() in _DECOMPRESSORS else path
     return unpacked.suffix.lower()
 
 

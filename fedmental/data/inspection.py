@@ -11,8 +11,12 @@ from fedmental.data.corpus import Corpus
 from fedmental.data.files import as_paths, data_paths
 from fedmental.data.posts.loading import load_corpus
 from fedmental.data.readers import data_settings
-from fedmental.data.surveys.inspection import summarise_surveys
-from fedmental.data.surveys.loading import is_known_survey
+from fedmental.data.sites import rows_by_site
+from fedmental.data.surveys.items import items_of, outcome_groups
+from fedmental.data.surveys.leakage import survey_warnings
+from fedmental.data.surveys.loading import as_counted, is_known_survey, load_surveys
+from fedmental.data.surveys.outliers import outlier_warnings
+from fedmental.data.surveys.survey import Respondent, Survey, Surveys, Topic
 from fedmental.errors import InputError
 
 _MOST_SITES_SHOWN = 50
@@ -26,7 +30,7 @@ def inspect(path: PathLike | Sequence[PathLike], **data: Any) -> dict[str, Any]:
         is_known_survey(one, settings) for one in data_paths(settings)
     )
     settings.check_suits("surveys" if are_surveys else "posts")
-    return summarise_surveys(settings) if are_surveys else _summarise_posts(settings)
+    return _summarise_surveys(settings) if are_surveys else _summarise_posts(settings)
 
 
 def _summarise_posts(settings: DataSettings) -> dict[str, Any]:
@@ -52,13 +56,13 @@ def _summarise_posts(settings: DataSettings) -> dict[str, Any]:
             {"name": name, "users": by_source[name], **described}
             for name, described in corpus.sources.items()
         ],
-        "sites": _sites(corpus),
+        "sites": _posts_sites(corpus),
         "dropped": dict(sorted(corpus.notes.dropped.items())),
         "warnings": corpus.notes.warnings,
     }
 
 
-def _sites(corpus: Corpus) -> dict[str, dict[str, Any]]:
+def _posts_sites(corpus: Corpus) -> dict[str, dict[str, Any]]:
     """Count each site's people and labels. Without a site column, each path is a site."""
     labels: dict[str, Counter[str]] = {}
     for user in corpus.users:
@@ -83,6 +87,92 @@ def _spread(lengths: list[int]) -> dict[str, float]:
         "mean": round(statistics.fmean(lengths), 1),
         "max": max(lengths),
     }
+
+
+def _summarise_surveys(settings: DataSettings) -> dict[str, Any]:
+    """Summarise the surveys that the settings name.
+
+    `respondents` and `outcomes` count people. One whose answer changed counts for each answer.
+    """
+    loaded = load_surveys(settings)
+    loaded = loaded.copied(
+        as_counted(survey, settings, with_silent=False) for survey in loaded.surveys
+    )
+    sources = [_source(survey) for survey in loaded.surveys]
+    return {
+        **{
+            key: sum(source[key] for source in sources) for key in ("rows", "duplicates", "samples")
+        },
+        "respondents": _people(*(survey.counted for survey in loaded.surveys)),
+        "people": len({one.person for survey in loaded.surveys for one in survey.counted}),
+        "outcomes": {
+            topic.name if len(sources) > 1 else topic.outcome: _answer_counts(topic, survey.counted)
+            for survey in loaded.surveys
+            for topic in survey.topics
+        },
+        "sources": sources,
+        "sites": _survey_sites(loaded),
+        **({"items": _items(loaded.surveys)} if len(sources) > 1 else {}),
+        "dropped": dict(sorted(loaded.notes.dropped.items())),
+        "warnings": [
+            *loaded.notes.warnings,
+            *survey_warnings(loaded, settings),
+            *(text for one in loaded.surveys for text in outlier_warnings(one, one.positions)),
+        ],
+    }
+
+
+def _source(survey: Survey) -> dict[str, Any]:
+    return {
+        "name": survey.name,
+        "file": survey.file,
+        "questions": len(survey.schema.questions),
+        "rows": len(survey.respondents),
+        "respondents": _people(survey.counted),
+        "duplicates": len(survey.respondents) - len(survey.distinct),
+        "samples": sum(1 for _ in survey.samples(survey.counted)),
+    }
+
+
+def _survey_sites(loaded: Surveys) -> dict[str, dict[str, Any]]:
+    """Count each site's people and answers. Without a site column, each survey is a site."""
+    people: dict[str, set[str]] = {}
+    outcomes: dict[str, dict[str, dict[str, int]]] = {}
+    for survey in loaded.surveys:
+        for site, at in rows_by_site(one.site or survey.name for one in survey.counted).items():
+            rows = [survey.counted[row] for row in at]
+            people.setdefault(site, set()).update(one.person for one in rows)
+            for topic in survey.topics:
+                name = topic.name if rows[0].site and len(loaded.surveys) > 1 else topic.outcome
+                outcomes.setdefault(site, {})[name] = _answer_counts(topic, rows)
+    return {
+        site: {"people": len(people[site]), "outcomes": outcomes[site]} for site in sorted(people)
+    }
+
+
+def _items(surveys: Sequence[Survey]) -> list[dict[str, Any]]:
+    """List the surveys' items. `columns` maps each survey that has an item to its name there."""
+    schemas = [survey.schema for survey in surveys]
+    outcome_groups(schemas)  # Refuses here what a run would.
+    return [{"name": item.name, "columns": item.fields} for item in items_of(schemas)]
+
+
+def _answer_counts(topic: Topic, rows: Sequence[Respondent]) -> dict[str, int]:
+    return {
+        answer: _people(one for one in rows if one.answers[topic.position] == answer)
+        for answer in topic.answers
+    }
+
+
+def _people(*surveys: Iterable[Respondent]) -> int:
+    """Count the people among some rows of each survey.
+
+    Within one survey, `same_person` can join different people by chance, so ids tell them apart.
+    """
+    people = Counter[str]()
+    for rows in surveys:
+        people |= Counter(person for person, _ in {(one.person, one.id) for one in rows})
+    return people.total()
 
 
 def format_summary(summary: dict[str, Any]) -> str:

@@ -207,16 +207,16 @@ class LabelBook:
             )
         self._places.setdefault(user, {}).setdefault(level, place)
 
-    def forget(self, user: str) -> None:
-        """Remove a user's labels."""
-        self._places.pop(user, None)
-
-    def take_out_conflicts(self) -> list[str]:
-        """Remove the users who have more than one label, and return their ids."""
-        users = [user for user in self._places if len(self._given(user)) > 1]
-        for user in users:
-            self.forget(user)
-        return users
+    def settled(
+        self, settings: DataSettings, notes: Notes
+    ) -> tuple[dict[str, str], frozenset[str]]:
+        """Return each user's label, and those whom `--data.conflicting_labels` leaves with none."""
+        drops = settings.conflicting_labels == "drop"
+        with_two = frozenset(user for user in self._places if drops and len(self._given(user)) > 1)
+        for user in with_two:
+            del self._places[user]
+        notes.drop("users with two labels", len(with_two))
+        return self.levels(), with_two
 
     def levels(self) -> dict[str, str]:
         """Return each user's label. Raises InputError if a user has two."""
@@ -234,15 +234,6 @@ class LabelBook:
     def _given(self, user: str) -> dict[str, str]:
         places = self._places[user]
         return places if "+" in self._seen else {k: v for k, v in places.items() if k != "-"}
-
-
-def settled_labels(
-    book: LabelBook, settings: DataSettings, notes: Notes
-) -> tuple[dict[str, str], frozenset[str]]:
-    """Return each user's label, and the users whom `--data.conflicting_labels` leaves with none."""
-    with_two = book.take_out_conflicts() if settings.conflicting_labels == "drop" else []
-    notes.drop("users with two labels", len(with_two))
-    return book.levels(), frozenset(with_two)
 
 
 def _quoted_if_safe(value: str) -> str:

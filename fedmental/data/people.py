@@ -6,7 +6,7 @@ until `--data.same_people` does: an id in several files or sites, and a file tha
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -87,13 +87,10 @@ def identify(
             )
     kept = [roster for roster in rosters if roster.contents not in copies]
 
-    spellings: dict[str, list[tuple[Roster, Written]]] = defaultdict(list)
-    for roster in kept:
-        for written in roster.places:
-            spellings[comparable_id(written[1])].append((roster, written))
+    spellings = _by_id(kept, comparable_id)
     if not same and (cause := _case_sensitive(spellings)):
         causes += [cause] * (same is None)
-        spellings = _by_exact_id(kept)
+        spellings = _by_id(kept, str)
     if across is None:
         causes += _in_several_files(spellings)
     if same is not False:
@@ -136,11 +133,11 @@ def _copied(overlap: Overlap) -> str:
     return f"{overlap}. If they are the same people, {same}. If not, give --data.same_people false."
 
 
-def _by_exact_id(rosters: Sequence[Roster]) -> _Spellings:
+def _by_id(rosters: Sequence[Roster], form: Callable[[str], str]) -> _Spellings:
     found: _Spellings = defaultdict(list)
     for roster in rosters:
         for written in roster.places:
-            found[written[1]].append((roster, written))
+            found[form(written[1])].append((roster, written))
     return found
 
 

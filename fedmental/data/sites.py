@@ -1,12 +1,13 @@
 """Read or simulate each person's site, and choose whom each site trains on."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import PurePosixPath
 
 import numpy as np
 
 from fedmental.config.sections import MAX_SITES, SiteSettings
+from fedmental.config.settings import DataSettings, as_list
 from fedmental.data.headers import cell_text, plain
 from fedmental.data.labels import label_text
 from fedmental.data.partition import draw, seed_key
@@ -79,14 +80,18 @@ def file_sites(sources: Iterable[str]) -> dict[str, str]:
     return stems if len(set(stems.values())) == len(stems) else {name: name for name in stems}
 
 
-def named_sites(names: Sequence[str], sites: Iterable[str], option: str) -> set[str]:
-    """Match the names given in `option` to sites, ignoring case. Refuses an unknown name."""
+def left_out_sites(sites: set[str], data: DataSettings) -> set[str]:
+    """Return the sites that `--data.left_out` holds out for testing, ignoring letter case."""
     known = {plain(site): site for site in sorted(sites)}
-    for name in names:
+    found = set()
+    for name in as_list(data.left_out):
         if plain(name) not in known:
             listed = ", ".join(list(known.values())[:30])
-            raise InputError(f"{option}: no site is called {name!r}. Choose from: {listed}.")
-    return {known[plain(name)] for name in names}
+            raise InputError(f"--data.left_out: no site is called {name!r}. Choose from: {listed}.")
+        found.add(known[plain(name)])
+    if found == sites:
+        raise InputError("--data.left_out leaves no site to train on. Name fewer.")
+    return found
 
 
 def first_at_each_site(

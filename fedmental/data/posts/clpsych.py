@@ -12,7 +12,7 @@ from fedmental.data.columns import LABEL, USER, find_column
 from fedmental.data.corpus import Notes, Source
 from fedmental.data.files import check_unpacked, open_bytes, reading
 from fedmental.data.headers import cell_text
-from fedmental.data.labels import LabelBook, settled_labels
+from fedmental.data.labels import LabelBook
 from fedmental.data.posts.tweets import read_tweets
 from fedmental.data.table import open_table
 
@@ -35,7 +35,7 @@ def read_clpsych(folder: Path, settings: DataSettings, notes: Notes) -> Source:
             label_at = find_column(path, table.header, LABEL, _CONDITION)
             for number, cells in table.rows:
                 book.note(cell_text(cells[user_at]), cells[label_at], f"{path}, line {number}")
-    labelled, _ = settled_labels(book, settings, notes)
+    labelled, _ = book.settled(settings, notes)
     levels = {user: level for user, level in labelled.items() if level in {"depression", "control"}}
     notes.drop("users with another condition, such as PTSD", len(labelled) - len(levels))
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from fedmental.data.corpus import User
 
@@ -32,8 +32,7 @@ _DISCLOSURE = re.compile(
 
 def leakage_warnings(users: Sequence[User]) -> list[str]:
     """Return a warning for each kind of leakage that is found among the users."""
-    checks = (_disclosure_warning, _shared_text_warning)
-    return [warning for check in checks if (warning := check(users))]
+    return [*_disclosure_warning(users), *_shared_text_warning(users)]
 
 
 def is_disclosure(post: str) -> bool:
@@ -41,23 +40,23 @@ def is_disclosure(post: str) -> bool:
     return _DISCLOSURE.search(post) is not None
 
 
-def _disclosure_warning(users: Sequence[User]) -> str | None:
+def _disclosure_warning(users: Sequence[User]) -> Iterator[str]:
     """Warn of users whose posts state a diagnosis, with counts by class."""
     disclosing = Counter(user.label for user in users if any(map(is_disclosure, user.posts)))
     if not disclosing:
-        return None
+        return
     sizes = Counter(user.label for user in users)
     shares = ", ".join(
         f"{disclosing[label]} of {sizes[label]} in {label}" for label in sorted(sizes)
     )
-    return (
+    yield (
         f"Self-disclosure: {disclosing.total()} users state a diagnosis, suicidality or an attempt "
         f"({shares}), which can give away the label. --data.remove_disclosures true removes "
         "those posts."
     )
 
 
-def _shared_text_warning(users: Sequence[User]) -> str | None:
+def _shared_text_warning(users: Sequence[User]) -> Iterator[str]:
     """Warn of posts that appear under more than one user."""
     first_author: dict[int, int] = {}
     shared, sharers = set(), set[int]()
@@ -69,8 +68,8 @@ def _shared_text_warning(users: Sequence[User]) -> str | None:
                     shared.add(key)
                     sharers |= {first, position}
     if not shared:
-        return None
-    return (
+        return
+    yield (
         f"Shared text: {len(shared)} posts appear under more than one user "
         f"({len(sharers)} users in all). Such duplicates can put the same text, "
         "or the same person, in both training and test."

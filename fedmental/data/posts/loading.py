@@ -6,7 +6,6 @@ import json
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from itertools import groupby
@@ -73,7 +72,7 @@ _FOLDER_LAYOUTS = ((is_clpsych, read_clpsych), (is_umd, read_umd), (is_mtld, rea
 
 def load_corpus(settings: DataSettings) -> Corpus:
     """Load the labelled, cleaned users that `--data.*` describes, using the caches."""
-    return shared(settings, lambda: cached_corpus(settings, _read_corpus))
+    return shared(settings, lambda: _cached_corpus(settings))
 
 
 def _read_corpus(settings: DataSettings) -> Corpus:
@@ -212,11 +211,10 @@ def _read_source(
             f"{path}: the folder holds more than one corpus. Give a list of their own folders, "
             "such as --data.path '[a, b]'."
         )
-    if readers and settings.group_column:
-        raise InputError(f"{path}: this corpus has no columns. Leave out --data.group_column.")
-    if readers and settings.site_column:
-        raise InputError(f"{path}: this corpus has no columns. Leave out --data.site_column.")
     if readers:
+        if settings.group_column or settings.site_column:
+            role = "group" if settings.group_column else "site"
+            raise InputError(f"{path}: this corpus has no columns. Leave out --data.{role}_column.")
         source = readers[0](path, settings, notes)
         rows = [
             PostsRow(user, own, source.levels.get(user), number=number)
@@ -287,20 +285,19 @@ def _expand(match: re.Match[str]) -> str:
     return word if expansion is None else word[0] + expansion[1:]
 
 
-def cached_corpus(settings: DataSettings, read: Callable[[DataSettings], Corpus]) -> Corpus:
-    """Return `read(settings)`, from the disk cache if the files are large and unchanged."""
-    if settings.reader:  # Nothing here could tell when its code, or what that reads, has changed.
-        return read(settings)
-    paths = data_paths(settings) if settings.path is not None else []
-    if sum(file.stat().st_size for file in files_in(paths)) < LEAST_BYTES:
-        return read(settings)
+def _cached_corpus(settings: DataSettings) -> Corpus:
+    """Read the corpus, from the disk cache if the files are large and unchanged."""
+    # Nothing here could tell when a reader's code, or what that reads, has changed.
+    paths = [] if settings.reader or settings.path is None else data_paths(settings)
+    if settings.reader or sum(file.stat().st_size for file in files_in(paths)) < LEAST_BYTES:
+        return _read_corpus(settings)
     # The readers' own code too, so that no upgrade is served an older one's reading.
     content = content_digest([*paths, *sorted(Path(__file__).parents[1].rglob("*.py"))])
     options = replace(settings, train_samples=None, test_samples=None)
     key = hashlib.sha256(repr((content, options)).encode())
 
     def read_afresh() -> Corpus:
-        corpus = read(settings)
+        corpus = _read_corpus(settings)
         log.info("A cleaned copy of the posts is cached in %s.", cache_root() / "corpora")
         return corpus
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from fedmental.config.settings import DataSettings
 from fedmental.data.corpus import Notes, Source
 from fedmental.data.files import open_bytes
-from fedmental.data.labels import LabelBook, settled_labels
+from fedmental.data.labels import LabelBook
 from fedmental.data.posts.tweets import read_tweets
 from fedmental.errors import InputError
 
@@ -38,7 +38,7 @@ def read_mtld(folder: Path, settings: DataSettings, notes: Notes) -> Source:
             book.note(user, level, str(path))
             with open_bytes(path) as (file, _suffix):
                 posts.setdefault(user, []).extend(read_tweets(file, path, notes))
-    levels, with_two = settled_labels(book, settings, notes)
+    levels, with_two = book.settled(settings, notes)
     known = frozenset({"positive", "negative"})
     return Source(
         "MTL-D",

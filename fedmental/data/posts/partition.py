@@ -14,7 +14,7 @@ from fedmental.config.sections import SiteSettings
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.data.corpus import Corpus, User
 from fedmental.data.partition import draw, keyed_sides, side_at
-from fedmental.data.sites import file_sites, first_at_each_site, made_up_sites, named_sites
+from fedmental.data.sites import file_sites, first_at_each_site, left_out_sites, made_up_sites
 from fedmental.errors import InputError
 
 # Users are sorted by stratum and dealt round this cycle, so both the totals and every stratum
@@ -81,21 +81,18 @@ def split_users(
     """
     if settings.partition == "keyed":
         corpus = replace(corpus, users=corpus.users + corpus.silent)
-    partition = _keyed_split if settings.partition == "keyed" else _stratified_split
     users = with_sites(corpus, sites, seed)
     if settings.site_column or sites.count:
-        left_out = _sites_left_out(users, settings)
+        left_out = left_out_sites({user.site for user in users}, settings)
         held_out = [user for user in users if user.site in left_out]
     else:
         left_out = left_out_sources(corpus, settings)
         held_out = [user for user in users if user.source in left_out]
     held_out_ids = set(map(id, held_out))
-    kept = tuple(user for user in users if id(user) not in held_out_ids)
-    splits = partition(replace(corpus, users=kept), settings, seed)
+    kept = [user for user in users if id(user) not in held_out_ids]
+    splits = _partition(kept, corpus, settings, seed)
     if left_out and settings.folds:  # Each is tested in their own fold, as in any other run.
-        in_fold = partition(
-            replace(corpus, users=tuple(users)), replace(settings, test_samples=None), seed
-        )
+        in_fold = _partition(users, corpus, replace(settings, test_samples=None), seed)
         held_out = [user for user in in_fold["test"] if id(user) in held_out_ids]
     if left_out:
         held_out.sort(key=lambda user: draw(seed, "order", user.key))
@@ -123,15 +120,6 @@ def with_sites(corpus: Corpus, sites: SiteSettings, seed: int) -> Sequence[User]
     return [replace(user, site=user.site or files[user.source]) for user in corpus.users]
 
 
-def _sites_left_out(users: Sequence[User], settings: DataSettings) -> set[str]:
-    """Return the sites that `--data.left_out` holds out for testing."""
-    known = {user.site for user in users}
-    found = named_sites(as_list(settings.left_out), known, "--data.left_out")
-    if found == known:
-        raise InputError("--data.left_out leaves no site to train on. Name fewer.")
-    return found
-
-
 def left_out_sources(corpus: Corpus, settings: DataSettings) -> set[str]:
     """Return the sources that `--data.left_out` holds out for testing.
 
@@ -157,41 +145,39 @@ def left_out_sources(corpus: Corpus, settings: DataSettings) -> set[str]:
     return found
 
 
-def _keyed_split(corpus: Corpus, settings: DataSettings, seed: int) -> Splits:
-    """Split, cap and order users by id alone, so that nobody's posts or label can move anyone."""
+def _partition(users: Sequence[User], corpus: Corpus, settings: DataSettings, seed: int) -> Splits:
+    """Split, cap and order users.
+
+    The keyed partition goes by id alone, so that nobody's posts or label can move anyone. The
+    stratified one keeps each class, source and label in proportion.
+    """
+    is_keyed = settings.partition == "keyed"
 
     def place(user: User) -> tuple[float, str]:
         return draw(seed, "order", user.key), user.source
 
-    splits: Splits = {"train": [], "validation": [], "test": []}
-    if settings.split_keys:
-        splits = keyed_sides(corpus.users, corpus, settings)
-    else:
-        for user in sorted(corpus.users, key=place):
-            splits[side_at(draw(seed, "side", user.key), settings)].append(user)
-    for name, cap in (("train", settings.train_samples), ("test", settings.test_samples)):
-        taken = set(sorted(map(place, splits[name]))[:cap])
-        splits[name] = [user for user in splits[name] if place(user) in taken]
-    return splits
-
-
-def _stratified_split(corpus: Corpus, settings: DataSettings, seed: int) -> Splits:
-    """Split users in proportion within each class, source and label, then apply the caps."""
-
     def shuffled(user: User) -> bytes:
         return hashlib.sha256(f"{seed}:{user.id}".encode()).digest()
 
-    ordered = sorted(corpus.users, key=lambda u: (u.label, u.source, u.level, shuffled(u)))
     splits: Splits = {name: [] for name in _CYCLE}
-    for position, user in enumerate(ordered):
-        splits[_split_at(position, settings)].append(user)
     if settings.split_keys:
-        splits = keyed_sides(corpus.users, corpus, settings)
-    splits["train"] = _evenly(splits["train"], settings.train_samples)
-    splits["test"] = _evenly(splits["test"], settings.test_samples)
-    if settings.split_keys:
+        splits = keyed_sides(users, corpus, settings)
+    elif is_keyed:
+        for user in sorted(users, key=place):
+            splits[side_at(draw(seed, "side", user.key), settings)].append(user)
+    else:
+        ordered = sorted(users, key=lambda u: (u.label, u.source, u.level, shuffled(u)))
+        for position, user in enumerate(ordered):
+            splits[_split_at(position, settings)].append(user)
+    for name, cap in (("train", settings.train_samples), ("test", settings.test_samples)):
+        if is_keyed:
+            taken = set(sorted(map(place, splits[name]))[:cap])
+            splits[name] = [user for user in splits[name] if place(user) in taken]
+        else:
+            splits[name] = _evenly(splits[name], cap)
+    if is_keyed or settings.split_keys:
         return splits
-    return {name: sorted(users, key=shuffled) for name, users in splits.items()}
+    return {name: sorted(own, key=shuffled) for name, own in splits.items()}
 
 
 def _split_at(position: int, settings: DataSettings) -> str:

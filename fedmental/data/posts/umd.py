@@ -6,7 +6,7 @@ from fedmental.config.settings import DataSettings
 from fedmental.data.columns import LABEL, TEXT, USER, find_column
 from fedmental.data.corpus import Notes, Source
 from fedmental.data.headers import cell_text
-from fedmental.data.labels import LabelBook, settled_labels
+from fedmental.data.labels import LabelBook
 from fedmental.data.table import open_table
 from fedmental.errors import InputError
 
@@ -33,7 +33,7 @@ def read_umd(folder: Path, settings: DataSettings, notes: Notes) -> Source:
     for path in _label_files(folder):
         _read_labels(path, book, notes)
 
-    levels, _ = settled_labels(book, settings, notes)
+    levels, _ = book.settled(settings, notes)
     posts: dict[str, dict[str, str]] = {user: {} for user in levels}
     unlabelled = set()
     for labels_path in _label_files(folder):

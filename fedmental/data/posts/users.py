@@ -8,7 +8,7 @@ from fedmental.config.settings import DataSettings
 from fedmental.data.copies import Contents
 from fedmental.data.corpus import Notes, Source
 from fedmental.data.headers import plain
-from fedmental.data.labels import LabelBook, settled_labels
+from fedmental.data.labels import LabelBook
 from fedmental.data.people import Roster, Written, identify
 from fedmental.data.posts.table import PostsFile
 
@@ -71,7 +71,7 @@ def _filled(
                 sites[user] = row.site
         for user, own in here.items():
             posts[user] = joined(posts.get(user, []), own, notes)
-    levels, conflicting = settled_labels(labels, settings, notes)
+    levels, conflicting = labels.settled(settings, notes)
     return replace(
         source,
         posts=posts,

@@ -1,4 +1,4 @@
-"""Choose the samples that train, by site and under a cap, and share them among clients."""
+"""Choose the samples that train under a cap, and share them among clients."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -6,54 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 
-from fedmental.config.settings import Config, DataSettings, ShardSettings, as_list
+from fedmental.config.settings import ShardSettings
 from fedmental.data.partition import draw
-from fedmental.data.sites import first_at_each_site, made_up_sites, named_sites
-from fedmental.data.surveys.survey import Respondent, Sample, Survey, Surveys
+from fedmental.data.surveys.survey import Respondent, Sample, Survey
 from fedmental.errors import InputError
-
-Sides = Mapping[str, dict[str, list[Respondent]]]
-"""By survey, then by side."""
-SiteOf = dict[str, dict[str, str]]
-"""By survey, then by person."""
-
-
-def respondents_sites(surveys: Surveys, config: Config) -> SiteOf:
-    """Return each respondent's site. It is empty for one survey with no sites."""
-    if config.sites.count:
-        site_of = made_up_sites(config.sites, config.seed)
-        return {
-            survey.name: {
-                one.person: site_of(one.key, str(one.answers[survey.topics[0].position]))
-                for one in sorted(survey.respondents, key=lambda one: repr(one.answers))
-            }
-            for survey in surveys.surveys
-        }
-    if len(surveys.surveys) == 1 and not config.data.site_column:
-        return {}
-    return {
-        survey.name: {one.person: one.site or survey.name for one in survey.respondents}
-        for survey in surveys.surveys
-    }
-
-
-def leave_out_sites(sides: Sides, site_of: SiteOf, data: DataSettings) -> None:
-    """Test only on the sites of `--data.left_out`, and train on the others."""
-    known = {site for own in site_of.values() for site in own.values()}
-    left_out = named_sites(as_list(data.left_out), known, "--data.left_out")
-    if left_out == known:
-        raise InputError("--data.left_out leaves no site to train on. Name fewer.")
-    for own in sides.values():
-        for side, rows in own.items():
-            own[side] = [one for one in rows if (one.site in left_out) == (side == "test")]
-
-
-def cap_each_site(sides: Sides, cap: int, seed: int) -> None:
-    """Keep at most `cap` training people at each site."""
-    people = [(one.site, one.key) for own in sides.values() for one in own["train"]]
-    taken = first_at_each_site(people, cap, seed)
-    for own in sides.values():
-        own["train"] = [one for one in own["train"] if (one.site, one.key) in taken]
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,9 @@ A model wrote these English word lists.
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Any
 
 from fedmental.data.authors import MARK, PERSON, Rivals, is_code, is_person_id
-from fedmental.data.columns import RoundedIds, is_placeholder
-from fedmental.data.corpus import Notes
+from fedmental.data.columns import is_placeholder
 from fedmental.data.headers import cell_text, column_key
 from fedmental.data.people import comparable_id
 from fedmental.data.surveys.sheet import Sheet, is_tools_own
@@ -111,32 +109,3 @@ def rivals_of(sheet: Sheet, id_at: int | None, explained: Collection[int | None]
     }
     is_sure = id_at is not None and is_person_id(sheet.names[id_at])
     return Rivals(columns, [at for at in columns if is_sure or at in explained])
-
-
-class IdBook:
-    """Reads each row's id, and refuses rounded ones."""
-
-    def __init__(self, sheet: Sheet, id_at: int | None) -> None:
-        self._sheet = sheet
-        self._at = id_at
-        self._rounded = RoundedIds()
-        self._without_id = 0
-
-    def read(self, cells: Sequence[Any], place: str) -> str:
-        """Return a row's id, or an empty string if it has none."""
-        if self._at is None:
-            return ""
-        found = own_id(cells[self._at])
-        self._without_id += not found
-        if found:
-            self._rounded.note(cells[self._at], place)
-        return found
-
-    def close(self, notes: Notes) -> None:
-        """After the last row, refuse rounded ids, and warn of missing ones."""
-        self._rounded.check()
-        if self._without_id:
-            notes.warnings.append(
-                f"{self._sheet.path.name}: {self._without_id:,} rows have no id, or a placeholder "
-                "or a spreadsheet's error for one. Each counts as a person of its own."
-            )

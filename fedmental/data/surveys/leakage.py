@@ -13,12 +13,12 @@ _NUMBER_BINS = 20
 _MOST_ROWS = 0.8
 
 
-def survey_warnings(surveys: Surveys, settings: DataSettings | None = None) -> list[str]:
+def survey_warnings(surveys: Surveys, settings: DataSettings) -> list[str]:
     """Return a warning for each sign of leakage within or between the surveys."""
     warnings = []
     for survey in surveys.surveys:
         warnings += [*_duplicates(survey), *_crossed(survey)]
-    warnings += give_away_warnings(surveys, settings or DataSettings())
+    warnings += give_away_warnings(surveys, settings)
     for first, second in combinations(surveys.surveys, 2):
         people = ({one.person for one in survey.respondents} for survey in (first, second))
         if shared := len(set.intersection(*people)):

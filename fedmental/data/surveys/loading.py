@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from fedmental.config.files import schemas_in
 from fedmental.config.settings import DataSettings, as_list
@@ -50,6 +51,8 @@ _READING_OPTIONS = (
 
 NO_ANSWER = "samples with no answer to"
 
+_Named = TypeVar("_Named", Schema, Survey)
+
 
 def load_surveys(
     settings: DataSettings, labelled: bool = True, needs_outcomes: bool = True
@@ -64,15 +67,11 @@ def load_surveys(
     loaded = shared(("surveys", reading, labelled), lambda: _load(reading, labelled))
     for survey in loaded.surveys:
         if needs_outcomes and not survey.schema.outcomes:
-            raise _no_outcomes(survey.name)
+            raise InputError(
+                f"The schema {survey.name} has no `outcomes`. Draft it again, with `fedmental "
+                "schema PATH --outcome COLUMN`."
+            )
     return loaded.copied()
-
-
-def _no_outcomes(name: str) -> InputError:
-    return InputError(
-        f"The schema {name} has no `outcomes`. Draft it again, with `fedmental schema PATH "
-        "--outcome COLUMN`."
-    )
 
 
 def load_respondents(settings: DataSettings) -> Surveys:
@@ -113,7 +112,7 @@ def _load(settings: DataSettings, labelled: bool) -> Surveys:
         for name in as_list(settings.outcomes):
             if not any(survey.schema.outcomes_named([name]) for survey in surveys):
                 raise InputError(f"--data.outcomes: no survey has {name!r}. Check its spelling.")
-        surveys = _chosen_surveys(surveys, as_list(settings.surveys))
+        surveys = _chosen(surveys, settings, ", but the paths hold only")
         if settings.path is not None:
             surveys = with_people(surveys, settings, notes)
         surveys = with_usable_keys(surveys)
@@ -132,12 +131,7 @@ def _generated(given: list[Schema], settings: DataSettings, notes: Notes) -> lis
         if names.count(name) > 1:
             raise InputError(f"--data.schema names {name} twice. Give it once.")
     return [
-        generate_survey(
-            _with_chosen_outcomes(schema, settings),
-            settings.synthetic_users,
-            notes,
-            settings.duplicates,
-        )
+        generate_survey(_with_chosen_outcomes(schema, settings), settings, notes)
         for schema in given or map(load_schema, SYNTHETIC_SCHEMAS)
     ]
 
@@ -147,8 +141,8 @@ def _read_files(
 ) -> list[Survey]:
     """Match each file to a schema, and read it by that schema."""
     paths = survey_tables(settings, notes)
-    if not labelled:
-        given = _chosen_schemas(given, as_list(settings.surveys))
+    if not labelled:  # The option then says which of a run's surveys the new data is.
+        given = _chosen(given, settings, ". Choose from")
     known = known_schemas() if len(given) < len(paths) else []
     expected = _columns([*given, *known])
     if len(given) == len(paths) == 1:
@@ -167,38 +161,21 @@ def _read_files(
     site_names = SiteNames()
     for path, original, schema in zip(paths, schemas, named_apart(paths, schemas), strict=True):
         with open_sheet(path, expected, settings, notes) as sheet:
-            survey = read_survey(
-                sheet,
-                pruned(_with_chosen_outcomes(schema, settings), sheet, notes),
-                notes,
-                labelled,
-                settings.group_column,
-                settings.duplicates,
-                settings.site_column,
-                site_names,
-            )
+            asked = pruned(_with_chosen_outcomes(schema, settings), sheet, notes)
+            survey = read_survey(sheet, asked, settings, notes, labelled, site_names)
         surveys.append(replace(survey, known_as=original.name))
     return surveys
 
 
-def _chosen_schemas(schemas: list[Schema], names: list[str]) -> list[Schema]:
-    """Keep the schemas in `--data.surveys`, which says which of a run's surveys new data is."""
+def _chosen(held: list[_Named], settings: DataSettings, lead_in: str) -> list[_Named]:
+    """Keep the surveys or schemas in `--data.surveys`, or all if it is not given."""
+    names = as_list(settings.surveys)
     keys = set(map(column_key, names))
-    kept = [schema for schema in schemas if column_key(schema.name) in keys]
-    if schemas and len(kept) < len(keys):
-        held = ", ".join(schema.name for schema in schemas)
-        raise InputError(f"--data.surveys is {', '.join(names)}. Choose from: {held}.")
-    return kept or schemas
-
-
-def _chosen_surveys(surveys: list[Survey], names: list[str]) -> list[Survey]:
-    """Keep the surveys in `--data.surveys`, or all if it is not given."""
-    keys = set(map(column_key, names))
-    kept = [survey for survey in surveys if column_key(survey.name) in keys]
-    if len(kept) < len(keys):
-        given = ", ".join(survey.name for survey in surveys)
-        raise InputError(f"--data.surveys is {', '.join(names)}, but the paths hold only: {given}.")
-    return kept or surveys
+    kept = [one for one in held if column_key(one.name) in keys]
+    if held and len(kept) < len(keys):
+        listed = ", ".join(one.name for one in held)
+        raise InputError(f"--data.surveys is {', '.join(names)}{lead_in}: {listed}.")
+    return kept or held
 
 
 def _with_chosen_outcomes(schema: Schema, settings: DataSettings) -> Schema:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fedmental.config.sections import MAX_SITES
 from fedmental.config.settings import DataSettings
-from fedmental.data.corpus import Notes
+from fedmental.data.corpus import Notes, first_few
 from fedmental.data.files import (
     FURTHER_SUFFIXES,
     SYSTEM_FILES,
@@ -24,7 +24,6 @@ from fedmental.errors import InputError
 
 _PACKED = {".gz", ".bz2", ".xz", ".zip"}
 _CODEBOOK = re.compile("codebook|datadictionary")
-_MOST_LISTED = 10
 
 _SHARE_TO_RECOGNISE = 0.6
 
@@ -52,11 +51,7 @@ def tables_in(path: Path, settings: DataSettings, notes: Notes) -> list[Path]:
             f"{path}: the folder holds no survey table, such as a CSV or xlsx file. Give the file "
             "itself, or a list such as --data.path '[a.csv, b.csv]'."
         )
-    unread = [one.name for one in sorted(set(entries) - set(surveys))]
-    if unread:
-        listed = ", ".join(unread[:_MOST_LISTED])
-        if len(unread) > _MOST_LISTED:
-            listed += f" and {len(unread) - _MOST_LISTED:,} more"
+    if listed := first_few([one.name for one in sorted(set(entries) - set(surveys))]):
         notes.warnings.append(f"{path.name}: not read, as codebooks or not tables: {listed}.")
     return surveys
 

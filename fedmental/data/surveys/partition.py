@@ -6,20 +6,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fedmental.config.settings import Config, DataSettings, as_list
+from fedmental.config.sections import SiteSettings
+from fedmental.config.settings import Config, DataSettings, ShardSettings, as_list
 from fedmental.data.corpus import Notes
 from fedmental.data.files import data_paths, only_table
 from fedmental.data.headers import column_key
 from fedmental.data.partition import draw, keyed_side, side_at, split_keys
-from fedmental.data.sites import rows_by_site
+from fedmental.data.sites import first_at_each_site, left_out_sites, made_up_sites, rows_by_site
 from fedmental.data.surveys.clients import (
     Pool,
     apportion,
-    cap_each_site,
     deal_shards,
     keyed_pool,
-    leave_out_sites,
-    respondents_sites,
     shuffled_pool,
     source_quotas,
 )
@@ -97,6 +95,27 @@ def split_respondents(surveys: Surveys, config: Config) -> dict[str, Sides]:
     return {one.name: _sides(one, surveys, config.data, config.seed) for one in surveys.surveys}
 
 
+def respondents_sites(
+    surveys: Surveys, data: DataSettings, sites: SiteSettings, seed: int
+) -> dict[str, dict[str, str]]:
+    """Return each respondent's site, by survey and person. One survey with no sites has none."""
+    if sites.count:
+        site_of = made_up_sites(sites, seed)
+        return {
+            survey.name: {
+                one.person: site_of(one.key, str(one.answers[survey.topics[0].position]))
+                for one in sorted(survey.respondents, key=lambda one: repr(one.answers))
+            }
+            for survey in surveys.surveys
+        }
+    if len(surveys.surveys) == 1 and not data.site_column:
+        return {}
+    return {
+        survey.name: {one.person: one.site or survey.name for one in survey.respondents}
+        for survey in surveys.surveys
+    }
+
+
 def take_samples(
     surveys: Surveys,
     respondents: Mapping[str, Sides],
@@ -117,7 +136,7 @@ def take_samples(
     for name, changed in randomised.respondents.items() if randomised else ():
         sides[name]["train"] = changed
 
-    site_of = respondents_sites(surveys, config)
+    site_of = respondents_sites(surveys, data, config.sites, config.seed)
     for name, own in sides.items() if site_of else ():
         for side, rows in own.items():
             true = randomised.originals if randomised and side == "train" else {}
@@ -126,9 +145,15 @@ def take_samples(
             ]
     by_site = bool(data.site_column or config.sites.count)
     if by_site and data.left_out:
-        leave_out_sites(sides, site_of, data)
+        tested_at = left_out_sites({s for own in site_of.values() for s in own.values()}, data)
+        for own in sides.values():
+            for side, rows in own.items():
+                own[side] = [one for one in rows if (one.site in tested_at) == (side == "test")]
     if config.sites.train_people:
-        cap_each_site(sides, config.sites.train_people, config.seed)
+        people = [(one.site, one.key) for own in sides.values() for one in own["train"]]
+        first = first_at_each_site(people, config.sites.train_people, config.seed)
+        for own in sides.values():
+            own["train"] = [one for one in own["train"] if (one.site, one.key) in first]
 
     for survey in surveys.surveys if whole_people else ():
         sides[survey.name]["train"] = _told_apart(survey, sides[survey.name]["train"], surveys)
@@ -147,8 +172,10 @@ def take_samples(
 
     available = {name: sides[name] for name in trained}
     if config.shards.sources == "one":
-        available = _one_source_a_person(available, surveys, config)
-    taken = _training_places(pools("train", available), surveys.notes, config)
+        available = _one_source_a_person(available, surveys, data, config.seed)
+    taken = _training_places(
+        pools("train", available), surveys.notes, data.train_samples, config.shards
+    )
     if config.sites.as_clients:  # A node hosts people who are numbered together.
         taken.sort(key=lambda sample: sample.respondent.site)
     train = _answered(taken)
@@ -196,8 +223,7 @@ def homes_of(samples: Iterable[Sample]) -> dict[str, Home]:
     """The first survey and site that have each person."""
     homes: dict[str, Home] = {}
     for sample in samples:
-        one = sample.respondent
-        homes.setdefault(one.person, Home(sample.topic.survey.name, one.site))
+        homes.setdefault(sample.person, Home(sample.source, sample.site))
     return homes
 
 
@@ -223,11 +249,12 @@ def _told_apart(survey: Survey, rows: list[Respondent], surveys: Surveys) -> lis
     return apart
 
 
-def _training_places(pools: Mapping[str, Pool], notes: Notes, config: Config) -> list[Sample]:
+def _training_places(
+    pools: Mapping[str, Pool], notes: Notes, cap: int | None, shards: ShardSettings
+) -> list[Sample]:
     """What the cap takes, unanswered samples included."""
-    cap = config.data.train_samples
     sizes = {name: pool.size for name, pool in pools.items()}
-    quotas = source_quotas(sizes, cap, config.shards) or _evenly(sizes, cap)
+    quotas = source_quotas(sizes, cap, shards) or _evenly(sizes, cap)
     taken = [sample for name, pool in pools.items() for sample in pool.first(quotas[name])]
     if len(taken) < (cap or sum(len(pool.samples) for pool in pools.values())):
         notes.warnings.append(
@@ -315,19 +342,19 @@ def _drawn(pools: Mapping[str, Pool], names: Sequence[str], total: int | None) -
 
 
 def _one_source_a_person(
-    sides: Mapping[str, Sides], surveys: Surveys, config: Config
+    sides: Mapping[str, Sides], surveys: Surveys, data: DataSettings, seed: int
 ) -> dict[str, Sides]:
     """With one survey a client, a person who is in two surveys would be at two clients."""
     chosen = [survey for survey in surveys.surveys if survey.name in sides]
     surveys_of: dict[str, set[str]] = {}
     for survey in chosen:
         rows = sides[survey.name]["train"]
-        if config.data.partition == "stratified":
+        if data.partition == "stratified":
             rows = [sample.respondent for sample in survey.samples(rows)]
         for one in rows:
             surveys_of.setdefault(one.person, set()).add(survey.name)
     home = {
-        person: sorted(names)[int(draw(config.seed, "home", person) * len(names))]
+        person: sorted(names)[int(draw(seed, "home", person) * len(names))]
         for person, names in surveys_of.items()
     }
     kept = {}

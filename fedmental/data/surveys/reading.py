@@ -8,14 +8,15 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
+from fedmental.config.settings import DataSettings
+from fedmental.data.columns import RoundedIds
 from fedmental.data.corpus import Notes
 from fedmental.data.headers import cell_text, plain
-from fedmental.data.labels import LabelBook
 from fedmental.data.people import comparable_id
 from fedmental.data.sites import SiteNames, site_key
 from fedmental.data.surveys.answers import MISSING, answer_text
 from fedmental.data.surveys.cells import CellReaders
-from fedmental.data.surveys.ids import IdBook, own_id, rivals_of
+from fedmental.data.surveys.ids import own_id, rivals_of
 from fedmental.data.surveys.schema import Schema
 from fedmental.data.surveys.sheet import Previews, Sheet
 from fedmental.data.surveys.survey import Respondent, Survey
@@ -29,74 +30,44 @@ _SPREADSHEET_DATE = re.compile(r"[3-5]\d{4}[.,]\d+")  # Days since 1900.
 def read_survey(
     sheet: Sheet,
     schema: Schema,
+    settings: DataSettings,
     notes: Notes,
-    labelled: bool = True,
-    group: str | None = None,
-    duplicates: str = "keep",
-    site: str | None = None,
-    site_names: SiteNames | None = None,
+    labelled: bool,
+    sites: SiteNames,
 ) -> Survey:
     """Read a sheet's rows as respondents, and drop the invalid and the empty ones.
 
-    `group` and `site` name columns. Raises InputError, naming the cell, for an answer that the
-    schema does not allow.
+    Raises InputError, naming the cell, for an answer that the schema does not allow.
     """
-    keeps_duplicates = duplicates == "keep" and not schema.crossed_with
+    site, group = settings.site_column, settings.group_column
+    keeps_duplicates = settings.duplicates == "keep" and not schema.crossed_with
     columns = _question_columns(sheet, schema, labelled)
     site_at = _site_column(sheet, schema, site) if site else None
-    sites = site_names or SiteNames()
     unknown = _unknown_columns(sheet, schema, site, notes)
     readers = CellReaders(schema, sheet.has_decimal_commas)
     is_box = [bool(question.box) for question in schema.questions.values()]
     is_invalid = _validity_check(sheet, schema, notes)
-    person_of = _person_key(sheet, schema, notes if labelled else Notes())
-    split_key_of = _split_key(sheet, schema)
+    link_of = _link(sheet, schema, notes if labelled else Notes())
     bands_of = band_scorer(schema)
     id_at = sheet.find(schema.id) if schema.id else None
-    if schema.id and id_at is None and labelled:
-        raise InputError(
-            f"{sheet.path}, header: no column named {schema.id!r}. Add it, or if each row is a "
-            "different person, remove `id` from the schema."
+    if schema.id and labelled:
+        sheet.require(
+            schema.id, "Add it, or if each row is a different person, remove `id` from the schema"
         )
+    group_at = sheet.require(group, "Check --data.group_column") if group else None
 
-    group_at, groups = sheet.find(group) if group else None, LabelBook("group")
-    if group and group_at is None:
-        raise InputError(
-            f"{sheet.path}, header: no column named {group!r}. Check --data.group_column."
-        )
-
+    respondents, blank = [], []
     places: dict[tuple[str, str], str] = {}
-
-    def blank_respondent(cells: Sequence[Any], count: int) -> Respondent:
-        given_id = "" if id_at is None else own_id(cells[id_at])
-        name = given_id or f"row-{count}"
-        linked = person_of(cells)
-        has_site = site_at is not None and site_key(cells[site_at])
-        own_site = sites.of(cells[site_at or 0], place) if has_site else ""
-        if given_id and (own_site or not site):
-            places.setdefault((own_site, given_id), place)
-        return Respondent(
-            name,
-            linked or f"{schema.name}:{name}",
-            (None,) * len(schema.fields),
-            key=split_key_of(cells) if linked else name,
-            site=own_site,
-        )
-
-    respondents = []
-    blank = []
-    ids = IdBook(sheet, id_at)
+    rounded = RoundedIds()
     rivals = rivals_of(sheet, id_at, set(range(len(sheet.names))) - unknown | {group_at})
     previews = Previews(sheet)
-    previews_kept = 0
-    for count, (number, cells) in enumerate(sheet.rows, 1):
-        place = f"{sheet.path}, {sheet.unit} {number}"
-        is_preview = previews.include(cells)
+    previews_kept = without_id = 0
+
+    def answers_in(cells: Sequence[Any], place: str, is_preview: bool) -> list[str | None]:
+        """Return a row's answers, or none at all if the row is invalid or empty."""
         if is_invalid(cells):
-            who = "previews or tests of {}" if is_preview else _FAILED
-            notes.drop(who.format(schema.name))
-            blank.append(blank_respondent(cells, count))
-            continue
+            notes.drop(("previews or tests of {}" if is_preview else _FAILED).format(schema.name))
+            return []
         answers: list[str | None] = []
         for at, read in zip(columns, readers.each, strict=True):
             try:
@@ -108,29 +79,42 @@ def read_survey(
                     f"{cause}. Correct the cell, or the schema's `answers`, `number` or `missing`."
                 ) from error
         given = zip(answers, is_box, strict=True)
-        if not any(answer and not (box and answer == "no") for answer, box in given):
-            notes.drop(f"rows of {schema.name} with no answers")
-            blank.append(blank_respondent(cells, count))
+        if any(answer and not (box and answer == "no") for answer, box in given):
+            return answers
+        notes.drop(f"rows of {schema.name} with no answers")
+        return []
+
+    for count, (number, cells) in enumerate(sheet.rows, 1):
+        place, row = f"{sheet.path}, {sheet.unit} {number}", f"row-{count}"
+        is_preview = previews.include(cells)
+        answers = answers_in(cells, place, is_preview)
+        given_id = "" if id_at is None else own_id(cells[id_at])
+        if answers and given_id:
+            rounded.note(cells[id_at or 0], place)
+        own_site = ""
+        if site_at is not None and (answers or site_key(cells[site_at])):
+            own_site = sites.of(cells[site_at], place)
+        if given_id and (own_site or not site):
+            places.setdefault((own_site, given_id), place)
+        name = given_id or (str(answers) if answers and not keeps_duplicates else row)
+        linked = link_of(cells)
+        person, key = linked or (f"{schema.name}:{name}", name)
+        if not answers:
+            blank.append(Respondent(name, person, (None,) * len(schema.fields), "", key, own_site))
             continue
         previews_kept += is_preview
-        given_id = ids.read(cells, place)
-        row = f"row-{count}"
-        name = given_id or (row if keeps_duplicates else str(answers))
-        linked = person_of(cells)
-        person = linked or f"{schema.name}:{name}"
-        key = split_key_of(cells) if linked else name
+        without_id += id_at is not None and not given_id
         fields = (*answers, *bands_of(answers))
-        own_group = ""
-        if group_at is not None:
-            groups.note(row, cells[group_at], place)
-            own_group = site_key(cells[group_at])
-        own_site = "" if site_at is None else sites.of(cells[site_at], place)
-        if given_id:
-            places.setdefault((own_site, given_id), place)
+        own_group = "" if group_at is None else site_key(cells[group_at])
         if not linked:
             rivals.note((own_site, comparable_id(given_id)) if given_id else row, fields, cells)
         respondents.append(Respondent(given_id or row, person, fields, own_group, key, own_site))
-    ids.close(notes)
+    rounded.check()
+    if without_id:
+        notes.warnings.append(
+            f"{sheet.path.name}: {without_id:,} rows have no id, or a placeholder or a "
+            "spreadsheet's error for one. Each counts as a person of its own."
+        )
     _warn_of_readings(sheet, readers, previews_kept, notes)
     if not respondents:
         raise InputError(f"{sheet.path}: no row below the header has a valid respondent. Add some.")
@@ -152,11 +136,7 @@ def read_survey(
 
 def _site_column(sheet: Sheet, schema: Schema, site: str) -> int:
     """Return the site column's position. It may be neither a question nor the id."""
-    at = sheet.find(site)
-    if at is None:
-        raise InputError(
-            f"{sheet.path}, header: no column named {site!r}. Check --data.site_column."
-        )
+    at = sheet.require(site, "Check --data.site_column")
     if at in map(sheet.find, map(schema.column_of, schema.questions)):
         raise InputError(
             f"{sheet.path}, header: the site column {site!r} is a question of the schema "
@@ -243,36 +223,28 @@ def _validity_check(sheet: Sheet, schema: Schema, notes: Notes) -> Callable[[Seq
     return lambda cells: any(answer_text(cells[at]) in failing for at, failing in checks)
 
 
-def _person_key(sheet: Sheet, schema: Schema, notes: Notes) -> Callable[[Sequence[Any]], str]:
-    """Return a function that identifies a row's person across surveys, by `same_person`."""
+def _link(
+    sheet: Sheet, schema: Schema, notes: Notes
+) -> Callable[[Sequence[Any]], tuple[str, str] | None]:
+    """Return a function that gives a row's person across surveys, by `same_person`, and their key.
+
+    The key leaves out the columns that are questions, so that no answer affects the split.
+    """
     if not (same := schema.same_person):
-        return lambda cells: ""
+        return lambda cells: None
     columns = [at for name in same.columns if (at := sheet.find(name)) is not None]
     if len(columns) < len(same.columns):
         notes.warnings.append(
             f"{sheet.path.name}: lacks some of {', '.join(same.columns)}, so people whom it shares "
             "with another survey cannot be kept on one side of the split."
         )
-    if not columns:
-        return lambda cells: ""
-    return _joined(same.group, columns)
-
-
-def _split_key(sheet: Sheet, schema: Schema) -> Callable[[Sequence[Any]], str]:
-    """Return a function that gives the key from which a linked person's split is derived.
-
-    It reads the `same_person` columns that are not questions, so that no answer affects the split.
-    """
-    if not schema.same_person:
-        return lambda cells: ""
     asked = set(map(sheet.find, map(schema.column_of, schema.questions)))
-    found = map(sheet.find, schema.same_person.columns)
-    columns = [at for at in found if at is not None and at not in asked]
-    return _joined(schema.same_person.group, columns)
+    unasked = [at for at in columns if at not in asked]
 
+    def joined(cells: Sequence[Any], among: list[int]) -> str:
+        return "|".join([same.group, *(_comparable(cell_text(cells[at])) for at in among)])
 
-def _joined(group: str, columns: list[int]) -> Callable[[Sequence[Any]], str]:
-    return lambda cells: "|".join([group, *(_comparable(cell_text(cells[at])) for at in columns)])
+    return lambda cells: (joined(cells, columns), joined(cells, unasked)) if columns else None
 
 
 @lru_cache(maxsize=4096)

@@ -78,6 +78,12 @@ class Sheet:
         found = (places.get(key(name)) for key, places in self._indexes)
         return next((at for at in found if at is not None), None)
 
+    def require(self, name: str, remedy: str) -> int:
+        """Return a column's position. Raises InputError, with `remedy`, if there is none."""
+        if (at := self.find(name)) is None:
+            raise InputError(f"{self.path}, header: no column named {name!r}. {remedy}.")
+        return at
+
     @property
     def keys(self) -> frozenset[str]:
         """Every name by which a column can be found, normalised by `column_key`."""

@@ -4,7 +4,9 @@ import random
 from pathlib import Path
 from statistics import NormalDist
 
+from fedmental.config.settings import DataSettings
 from fedmental.data.corpus import Notes
+from fedmental.data.sites import SiteNames
 from fedmental.data.surveys.reading import read_survey
 from fedmental.data.surveys.schema import Question, Schema
 from fedmental.data.surveys.sheet import Sheet
@@ -14,16 +16,17 @@ SYNTHETIC_SCHEMAS = ("synthetic-campus", "synthetic-office")
 _LOADING = 0.85
 
 
-def generate_survey(schema: Schema, count: int, notes: Notes, duplicates: str = "keep") -> Survey:
-    """Generate `count` synthetic respondents for a schema. They are the same every time."""
+def generate_survey(schema: Schema, settings: DataSettings, notes: Notes) -> Survey:
+    """Generate synthetic respondents for a schema. They are the same every time."""
     generator, rows = random.Random(schema.name), []
-    for number in range(count):
+    for number in range(settings.synthetic_users):
         distress = generator.gauss()
         answers = [_answer(question, distress, generator) for question in schema.questions.values()]
         rows.append([f"synthetic-{number:05d}", *answers])
     names = ["id", *schema.questions]
     sheet = Sheet(Path(schema.name), names, names, enumerate(rows, 1), "row")
-    return read_survey(sheet, schema, notes, duplicates=duplicates)
+    reading = DataSettings(duplicates=settings.duplicates)  # It has no group column.
+    return read_survey(sheet, schema, reading, notes, labelled=True, sites=SiteNames())
 
 
 def _answer(question: Question, distress: float, generator: random.Random) -> object:

@@ -134,16 +134,7 @@ class Draft:
             points.append(
                 f"Other comments, on single questions, which seldom change a score: {others}."
             )
-        lines = (
-            f"# {line}\n"
-            for point in points[-_MOST_POINTS:]
-            for line in textwrap.wrap(
-                "".join(filter(str.isprintable, point)),
-                96,
-                initial_indent="- ",
-                subsequent_indent="  ",
-            )
-        )
+        lines = (_comment(point, "#", "- ") for point in points[-_MOST_POINTS:])
         return "".join(["# Check these first:\n", *lines]) if points else ""
 
     def _outcome(self, name: str) -> dict[str, Any]:
@@ -176,11 +167,14 @@ def _scale(total: Total) -> str:
 
 
 def _entry(name: str, content: dict[str, Any], comments: list[str]) -> str:
-    text = ""
-    for comment in comments:
-        printable = "".join(filter(str.isprintable, comment))
-        text += "".join(f"  # {line}\n" for line in textwrap.wrap(printable, 96))
+    text = "".join(_comment(comment, "  #") for comment in comments)
     return text + _yaml({"part": {name: content}}, flow=None).removeprefix("part:\n")
+
+
+def _comment(text: str, mark: str, bullet: str = "") -> str:
+    printable = "".join(filter(str.isprintable, text))
+    lines = textwrap.wrap(printable, 96, initial_indent=bullet, subsequent_indent=" " * len(bullet))
+    return "".join(f"{mark} {line}\n" for line in lines)
 
 
 def _yaml(content: Any, flow: bool | None) -> str:

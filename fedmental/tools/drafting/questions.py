@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from fedmental.data.columns import could_identify
 from fedmental.data.headers import column_key, plain
@@ -55,8 +55,13 @@ class Wishes:
 
     outcomes: dict[int, float | None]
     unwanted: dict[int, str]
-    kept: Collection[int] = ()
-    entries: dict[str, Entry] = field(default_factory=dict)
+    kept: Collection[int]
+    entries: dict[str, Entry]
+
+    @property
+    def chosen(self) -> set[int]:
+        """The columns that were given any role."""
+        return {*self.outcomes, *self.unwanted, *self.kept}
 
 
 def sort_columns(draft: Draft, tally: Tally, wishes: Wishes, owners: Owners) -> None:
@@ -77,14 +82,13 @@ def sort_columns(draft: Draft, tally: Tally, wishes: Wishes, owners: Owners) -> 
             _hide_write_ins(column, owners)
         reason = wishes.unwanted.get(at)
         entry = wishes.entries.get(plain(name))
-        if entry and entry.identifies and not (reason or column.is_outcome or at in wishes.kept):
-            reason = "Identifying, as the codebook says."
-        if not (reason or column.is_outcome or at in wishes.kept):
-            reason = (
-                TOOLS_OWN
-                if is_tools_own(name, is_redcap)
-                else _drop_reason(tally, at, column, boxes)
-            )
+        if at not in wishes.chosen:
+            if entry and entry.identifies:
+                reason = "Identifying, as the codebook says."
+            elif is_tools_own(name, is_redcap):
+                reason = TOOLS_OWN
+            else:
+                reason = _drop_reason(tally, at, column, boxes)
         if reason:
             if tally.counts[at] or column.wording:
                 draft.dropped.setdefault(reason, []).append(name)
@@ -234,9 +238,7 @@ def _shared_boxes(boxes: list[str], cells: Counter[str], owners: Owners) -> list
 
 
 def _is_graded(text: str, counts: Counter[str]) -> bool:
-    if as_number(text) is not None:
-        return True
-    if text in YES_NO:
+    if as_number(text) is not None or text in YES_NO:
         return True
     if len(counts) > 10 * MAX_OUTCOME_ANSWERS or not is_on_a_scale(text):
         return False

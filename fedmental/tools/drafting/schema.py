@@ -70,11 +70,14 @@ def schema(
     expected = [*outcomes, *map(without_cut_off, outcomes), *drop, *keep]
     expected += [*as_list(id_column), *(book.variables if book else ())]
     tallies = [tally_file(file, expected, settings, notes) for file in files]
+    sheets = [tally.sheet for tally in tallies]
     chosen = {plain(name) for name in (*map(without_cut_off, outcomes), *keep, *as_list(id_column))}
     drop = [one for one in _with_patterns(drop, tallies) if one in drop or plain(one) not in chosen]
     keep = _with_patterns(keep, tallies)
     for names, option in ((drop, "--drop"), (keep, "--keep"), (as_list(id_column), "--id")):
-        _check_names(tallies, names, option)
+        for name in names:
+            if all(sheet.find(name) is None for sheet in sheets):
+                raise no_such_column(sheets, name, option)
 
     names = file_names(files) if len(files) > 1 else [_name_of(files[0])]
     drafts, asked, owners = [], [], Owners()
@@ -102,7 +105,7 @@ def schema(
         sort_columns(draft, tally, wishes, owners)
         _take_known_wordings(draft, tally.sheet)
         _warn_of_codes(draft, notes)
-    choose_outcomes(drafts, [tally.sheet for tally in tallies], outcomes, notes)
+    choose_outcomes(drafts, sheets, outcomes, notes)
     if len(drafts) > 1:
         share_items(drafts)
     check_outcomes(drafts, notes)
@@ -162,12 +165,6 @@ def _take_out_no_answers(tally: Tally) -> list[str]:
     return sorted(found)
 
 
-def _check_names(tallies: Sequence[Tally], names: Sequence[str], option: str) -> None:
-    for name in names:
-        if all(tally.sheet.find(name) is None for tally in tallies):
-            raise no_such_column([tally.sheet for tally in tallies], name, option)
-
-
 def _with_patterns(names: Sequence[str], tallies: Sequence[Tally]) -> list[str]:
     """Replace each pattern such as `*diagnosed*` with the columns that it matches, if any."""
     columns = list(dict.fromkeys(name for tally in tallies for name in tally.sheet.names))
@@ -194,12 +191,7 @@ def _unwanted_columns(sheet: Sheet, drop: Sequence[str], site: str | None) -> di
     """Map the positions of the `--drop` and site columns to the reason for dropping them."""
     unwanted = {at: "As asked." for at in map(sheet.find, drop) if at is not None}
     if site:
-        at = sheet.find(site)
-        if at is None:
-            raise InputError(
-                f"{sheet.path}, header: no column named {site!r}. Check --data.site_column."
-            )
-        unwanted[at] = "The site."
+        unwanted[sheet.require(site, "Check --data.site_column")] = "The site."
     return unwanted
 
 
@@ -210,14 +202,13 @@ def _check_column_roles(sheet: Sheet, wishes: Wishes, id_column: str | None) -> 
         )
     if wishes.unwanted.keys() & wishes.kept:
         raise InputError(f"{sheet.path}: a column is both a --keep and a --drop or the site.")
-    if id_column and sheet.find(id_column) in {*wishes.outcomes, *wishes.unwanted, *wishes.kept}:
+    if id_column and sheet.find(id_column) in wishes.chosen:
         raise InputError(f"{sheet.path}: the --id column has another role too. Choose one.")
 
 
 def _id(tally: Tally, wishes: Wishes, id_column: str | None, notes: Notes) -> str | None:
     """Return the name of the id column: the one that was given, or else a guess, or None."""
-    sheet = tally.sheet
-    taken = {*wishes.outcomes, *wishes.unwanted, *wishes.kept}
+    sheet, taken = tally.sheet, wishes.chosen
     at = sheet.find(id_column) if id_column else None
     if at is None:
         at = find_id(sheet, tally.counts, [at for at in range(len(sheet.names)) if at not in taken])
@@ -240,7 +231,7 @@ def _id(tally: Tally, wishes: Wishes, id_column: str | None, notes: Notes) -> st
 def _check_id(sheet: Sheet, guess: str | None, tally: Tally, wishes: Wishes) -> None:
     """Raise InputError if each row would be a person, while a column could say otherwise."""
     id_at = sheet.find(guess) if guess else None
-    chosen = {*wishes.outcomes, *wishes.unwanted, *wishes.kept}
+    chosen = wishes.chosen
     rivals = rivals_of(sheet, id_at, chosen)
     for number, cells in sheet.rows:
         own = "" if id_at is None else comparable_id(own_id(cells[id_at]))

@@ -8,8 +8,8 @@ from fedmental.config.parsing import as_arguments, load_config
 from fedmental.config.settings import Config, as_list
 from fedmental.data.posts.loading import load_corpus
 from fedmental.data.posts.partition import with_sites
-from fedmental.data.surveys.clients import respondents_sites
 from fedmental.data.surveys.loading import is_known_survey, load_respondents
+from fedmental.data.surveys.partition import respondents_sites
 from fedmental.errors import InputError
 from fedmental.tools.studies.study_file import Point
 
@@ -54,7 +54,8 @@ def _sites(config: Config) -> list[str]:
         users = with_sites(load_corpus(config.data), config.sites, config.seed)
         sites = {user.site for user in users}
     else:
-        site_of = respondents_sites(load_respondents(config.data), config)
+        surveys = load_respondents(config.data)
+        site_of = respondents_sites(surveys, config.data, config.sites, config.seed)
         sites = {site for own in site_of.values() for site in own.values()}
     if len(sites) < 2:
         raise InputError(
