@@ -157,7 +157,7 @@ def partition(records: Records, config: Config) -> Partition:
     """Assign each person to training, validation or test."""
     check_site_names(records, config)
     if isinstance(records, Surveys):
-        return split_respondents(records, config)
+        return split_respondents(records, config.data, config.seed)
     records.notes.log()  # What was dropped may be why a split is refused.
     split = split_users(records, config.data, config.seed, config.sites)
     return split if mechanism_of(config).noises_updates else split.without_silent()
@@ -175,7 +175,7 @@ def privatise(
 
 def split_surveys(surveys: Surveys, config: Config, may_be_empty: bool = False) -> SurveySplit:
     """Split the surveys, and take each split's samples with their true answers."""
-    sides = split_respondents(surveys, config)
+    sides = split_respondents(surveys, config.data, config.seed)
     return mechanism_of(config).samples(surveys, sides, may_be_empty=may_be_empty)
 
 

@@ -87,12 +87,12 @@ class SurveySplit:
         return Sample(sample.topic, self.randomised.originals[sample.respondent.person])
 
 
-def split_respondents(surveys: Surveys, config: Config) -> dict[str, Sides]:
+def split_respondents(surveys: Surveys, data: DataSettings, seed: int) -> dict[str, Sides]:
     """Assign each survey's respondents to training, validation and test.
 
     A survey's splits depend on the seed and its own rows, so settings and mixes are paired.
     """
-    return {one.name: _sides(one, surveys, config.data, config.seed) for one in surveys.surveys}
+    return {one.name: _sides(one, surveys, data, seed) for one in surveys.surveys}
 
 
 def respondents_sites(

@@ -97,7 +97,7 @@ def revealing_respondents(surveys: Surveys, config: Config) -> Iterator[tuple[st
     """Yield named changes to one respondent that could show outside the noised numbers."""
     survey = surveys.surveys[0]
     schema = survey.schema
-    train = split_respondents(surveys, config)[survey.name]["train"]
+    train = split_respondents(surveys, config.data, config.seed)[survey.name]["train"]
     one, other = random.Random(config.seed).choices(train or survey.respondents, k=2)
     same = Change((0, one.id), one.answers)
     yield "other answers", replace(same, content=other.answers)

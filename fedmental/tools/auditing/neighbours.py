@@ -236,7 +236,8 @@ class RandomisedRows(Neighbours):
         return float(ratio)
 
     def _split(self, surveys: Any, config: Config) -> _File:
-        randomised = mechanism_of(config).randomise(surveys, split_respondents(surveys, config))
+        sides = split_respondents(surveys, config.data, config.seed)
+        randomised = mechanism_of(config).randomise(surveys, sides)
         # By identity: two surveys may hold equal rows.
         survey_of = {
             id(one): at for at, own in enumerate(surveys.surveys) for one in own.respondents

@@ -261,4 +261,5 @@ def _training_samples(run: FinishedRun | None) -> list[Sample]:
     surveys = load_respondents(replace(data, schema=schema_files(run.folder)))
     run.check_data(surveys.checksum)
     stored = stored_draw(run.folder, config)
-    return mechanism_of(config).privatise(surveys, split_respondents(surveys, config), stored).train
+    sides = split_respondents(surveys, config.data, config.seed)
+    return mechanism_of(config).privatise(surveys, sides, stored).train

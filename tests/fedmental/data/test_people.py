@@ -140,7 +140,7 @@ def test_a_person_in_two_waves_has_one_side_and_both_rows(tmp_path, partition):
     ]
     options = files.options | {"path": paths, "same_people": True, "partition": partition}
     config = load_config("surveys/linear", {f"data.{key}": one for key, one in options.items()})
-    sides = split_respondents(load_respondents(config.data), config)
+    sides = split_respondents(load_respondents(config.data), config.data, config.seed)
     first, second = (
         {side: [one.person for one in own[side]] for side in own} for own in sides.values()
     )

@@ -20,7 +20,8 @@ def split_of(options):
         {"privacy.epsilon": 7, "privacy.noise": "seeded", "data.train_samples": None} | options,
     )
     surveys = load_surveys(config.data)
-    return mechanism_of(config).privatise(surveys, split_respondents(surveys, config)), config
+    sides = split_respondents(surveys, config.data, config.seed)
+    return mechanism_of(config).privatise(surveys, sides), config
 
 
 @pytest.fixture(scope="module")
