@@ -14,12 +14,11 @@ from typing import Any
 import torch
 from jinja2 import TemplateError
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import Dataset
 
 from fedmental.config.settings import Config, PromptSettings
 from fedmental.data.surveys.survey import Sample
 from fedmental.errors import InputError
-from fedmental.features.survey_columns import hidden_fields
+from fedmental.features.survey_columns import SampleRows, hidden_fields
 from fedmental.features.tokens import check_vocabulary, loading_pretrained
 from lightning_modules.pretrained import load_pretrained
 from lightning_modules.segments import FIRST_ANSWER, IGNORED, PADDING, PROMPT
@@ -115,22 +114,18 @@ class Chat:
 
 
 @dataclass(frozen=True)
-class Prompts(Dataset):
+class Prompts(SampleRows):
     """Tokenised survey samples. Only the tokens of the true answer have labels.
 
     With `every_answer`, a batch's inputs hold all allowed answers, and so do not reveal the label.
     """
 
-    samples: Sequence[Sample]
     tokens: list[list[int]]
     shots: list[int]
     truncated: int
     chat: Chat
     every_answer: bool
     model_arguments: dict[str, Any]
-
-    def __len__(self) -> int:
-        return len(self.samples)
 
     def take(self, rows: Sequence[int]) -> dict[str, torch.Tensor]:
         """Return a batch of prompts without answers, for generation."""

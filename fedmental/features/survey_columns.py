@@ -73,12 +73,10 @@ class Classes:
 
 
 @dataclass(frozen=True)
-class Columns(Dataset):
-    """Survey samples as named tensors, each with a row a sample."""
+class SampleRows(Dataset):
+    """Survey samples, a row each."""
 
     samples: Sequence[Sample]
-    tensors: dict[str, torch.Tensor]
-    model_arguments: dict[str, Any]
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -89,17 +87,25 @@ class Columns(Dataset):
         return np.array([sample.label for sample in self.samples], dtype=np.int64)
 
     @cached_property
-    def labels(self) -> torch.Tensor:
-        """Each sample's label, as an index among all outcomes' classes."""
-        return self.tensors["allowed"].int().argmax(dim=1) + torch.from_numpy(self.own_labels)
-
-    @cached_property
     def rows_by_topic(self) -> dict[Topic, list[int]]:
         """The rows of each outcome's samples."""
         rows: dict[Topic, list[int]] = {}
         for row, sample in enumerate(self.samples):
             rows.setdefault(sample.topic, []).append(row)
         return rows
+
+
+@dataclass(frozen=True)
+class Columns(SampleRows):
+    """Survey samples as named tensors."""
+
+    tensors: dict[str, torch.Tensor]
+    model_arguments: dict[str, Any]
+
+    @cached_property
+    def labels(self) -> torch.Tensor:
+        """Each sample's label, as an index among all outcomes' classes."""
+        return self.tensors["allowed"].int().argmax(dim=1) + torch.from_numpy(self.own_labels)
 
     def take(self, rows: Sequence[int]) -> Any:
         """Return the model's inputs for these rows."""

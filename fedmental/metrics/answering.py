@@ -14,7 +14,6 @@ from torch.nn import functional
 from tqdm import tqdm
 
 from fedmental.config.settings import Config, TrainerSettings
-from fedmental.data.surveys.survey import Topic
 from fedmental.errors import TrainingError
 from fedmental.features.examples import Examples, Inputs, Outcome
 from fedmental.features.prompts import Prompts
@@ -136,31 +135,28 @@ def predict_outcomes(
     without one the answer is the model's own. Several surveys' predictions need `shared` to be
     scored. Unless `labelled`, the true answers are not read.
     """
-    if isinstance(inputs, Columns):
-        return list(_classified(model, inputs, config, decisions or {}, shared, labelled))
-    texts = generate_answers(model, inputs, config)
-    is_scored = hasattr(model, "answer_logits")
+    texts = generate_answers(model, inputs, config) if isinstance(inputs, Prompts) else None
+    is_scored = texts is None or hasattr(model, "answer_logits")
     logits = outcome_logits(model, inputs, config) if is_scored else []
-    rows_of: dict[Topic, list[int]] = {}
-    for row, sample in enumerate(inputs.samples):
-        rows_of.setdefault(sample.topic, []).append(row)
     found = []
-    for topic, rows in rows_of.items():
-        number = {answer: at for at, answer in enumerate(topic.answers)}
-        predicted = [number.get(texts[row], NOT_ALLOWED) for row in rows]
-        outcome = empty_predictions(topic, shared).with_columns(row=rows, prediction=predicted)
+    for topic, rows in inputs.rows_by_topic.items():
+        decision = (decisions or {}).get(topic.name, Decision())
+        outcome = empty_predictions(topic, shared).with_columns(row=rows)
         if labelled:
-            order = topic.answers if topic.severity else ()
-            outcome = outcome.with_columns(
-                truth=[inputs.samples[row].label for row in rows],
-                # From the text, since an answer that is not allowed can still be near the truth.
-                anls=[anls(texts[row], str(inputs.samples[row].output), order) for row in rows],
-            )
+            outcome = outcome.with_columns(truth=inputs.own_labels[rows])
         if is_scored:
-            decision = (decisions or {}).get(topic.name, Decision())
             outcome = outcome.with_logits(np.array([logits[row] for row in rows]), decision)
-            if not decision.moves_answers:  # The answer stays the one that the model wrote.
-                outcome = outcome.with_columns(prediction=predicted)
+        if texts is None:
+            found.append(outcome.with_anls() if labelled else outcome)
+            continue
+        if not (is_scored and decision.moves_answers):  # The answer is the one that was written.
+            number = {answer: at for at, answer in enumerate(topic.answers)}
+            written = [number.get(texts[row], NOT_ALLOWED) for row in rows]
+            outcome = outcome.with_columns(prediction=written)
+        if labelled:  # From the text, since an answer that is not allowed can be near the truth.
+            order = topic.answers if topic.severity else ()
+            near = [anls(texts[row], str(inputs.samples[row].output), order) for row in rows]
+            outcome = outcome.with_columns(anls=near)
         found.append(outcome)
     return found
 
@@ -218,26 +214,6 @@ def class_weights_of(model: torch.nn.Module) -> list[float] | None:
     """Return the weights of a model's classes in its loss, or None if they are equal."""
     weights = model.class_weights if isinstance(model, Classifier) else None
     return None if weights is None else weights.tolist()
-
-
-def _classified(
-    model: Any,
-    columns: Columns,
-    config: Config,
-    decisions: Mapping[str, Decision],
-    shared: Shared | None,
-    labelled: bool,
-) -> Iterator[Predictions]:
-    """Predict each outcome from the logits of its own answers."""
-    logits = logits_of(model, columns, config.trainer).numpy()
-    for topic, listed in columns.rows_by_topic.items():
-        rows = np.array(listed)
-        outcome = empty_predictions(topic, shared).with_columns(row=rows)
-        if labelled:
-            outcome = outcome.with_columns(truth=columns.own_labels[rows])
-        own = logits[rows][:, columns.tensors["allowed"][listed[0]].numpy()]
-        outcome = outcome.with_logits(own, decisions.get(topic.name, Decision()))
-        yield outcome.with_anls() if labelled else outcome
 
 
 def generate_answers(model: Any, prompts: Prompts, config: Config) -> list[str]:
