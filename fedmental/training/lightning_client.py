@@ -18,7 +18,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from fedmental.errors import InputError
 from fedmental.training.federated.cohort import add_privately
-from fedmental.training.federated.gradient_terms import add_proximal_gradient
+from fedmental.training.federated.gradient_terms import GradientTerms
 from fedmental.training.plugins import as_callbacks
 from fedmental.training.trainers import TrainLoss, numbers, plain_trainer
 from strategies import Instructions, Randomness, UpdateSum
@@ -133,9 +133,8 @@ class LightningClient(NumPyClient):
         self.set_parameters(parameters)
         self.model.zero_grad()
         count, loss = _ExampleCount(), TrainLoss(extract_batch_size)
-        mu = float(config.get("proximal_mu", 0))
-        callbacks = [count, loss, _Proximal(mu)] if mu else [count, loss]
-        trainer = self._trainer(callbacks, max_epochs=epochs, limit_val_batches=0)
+        terms = GradientTerms(float(config.get("proximal_mu", 0)))
+        trainer = self._trainer([count, loss, terms], max_epochs=epochs, limit_val_batches=0)
         trainer.fit(self.model, self.train_loader, self.val_loader)
         metrics: Metrics = {**numbers(trainer.callback_metrics), **loss.take()}
         return self.get_parameters(), _size(self.train_loader) or count.examples, metrics
@@ -188,47 +187,6 @@ class _ExampleCount(Callback):
             self.examples += extract_batch_size(batch)
 
     on_test_batch_start = on_validation_batch_start
-
-
-class _Proximal(Callback):
-    """Adds the gradient of FedProx's mu/2 * ||w - start||², once before each step."""
-
-    def __init__(self, mu: float) -> None:
-        self._mu = mu
-        self._start: dict[torch.Tensor, torch.Tensor] = {}
-
-    def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
-    ) -> None:
-        if self._start:
-            return
-        # Only now has a module that trains copies of its weights, as the split one does, set them.
-        is_scaled = getattr(trainer.precision_plugin, "scaler", None) is not None
-        for optimizer in trainer.optimizers:
-            self._start |= {weight: weight.detach().clone() for weight in _weights(optimizer)}
-            if not pl_module.automatic_optimization and not is_scaled:
-                optimizer.register_step_pre_hook(self._before_bare_step)
-
-    def on_before_optimizer_step(
-        self, trainer: Trainer, pl_module: LightningModule, optimizer: torch.optim.Optimizer
-    ) -> None:
-        self._pull(optimizer)
-
-    def _before_bare_step(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
-        # A step through Lightning's wrapper has a closure, and calls the hook above.
-        if kwargs.get("closure") is None:
-            self._pull(optimizer)
-
-    def _pull(self, optimizer: torch.optim.Optimizer) -> None:
-        for weight in _weights(optimizer):
-            if weight not in self._start:  # Unfrozen during the round.
-                self._start[weight] = weight.detach().clone()
-            add_proximal_gradient(weight, self._start[weight], self._mu)
-
-
-def _weights(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
-    every = (weight for group in optimizer.param_groups for weight in group["params"])
-    return [weight for weight in every if weight.requires_grad]
 
 
 def _travelling_names(model: LightningModule) -> list[str]:

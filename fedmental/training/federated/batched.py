@@ -4,6 +4,7 @@
 element, so one optimiser over the stack steps each user as their own would.
 """
 
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -91,17 +92,15 @@ class BatchedTrainer:
             named = dict(zip(self._weights, weights, strict=True))
             return torch.func.functional_call(self._loss, named, example)
 
-        terms = GradientTerms(stacks, starts, mu)
-        totals: dict[str, float] = {}
+        terms = GradientTerms(mu, stacks, starts)
+        totals: dict[str, float] = defaultdict(float)
         for _ in range(self._epochs):
             optimizer.zero_grad()
             with _OneRowLinear():
                 losses, logged = torch.vmap(loss)(stacks, inputs, labels)
             losses.sum().backward()
-            terms.add()
+            terms.add(stacks)
             optimizer.step()
             for name, values in ({TRAIN_LOSS: losses.detach()} | logged).items():
-                totals[name] = (
-                    totals.get(name, 0.0) + values.sum(dtype=torch.float64).item() / self._epochs
-                )
+                totals[name] += values.sum(dtype=torch.float64).item() / self._epochs
         return [stack.detach() for stack in stacks], totals

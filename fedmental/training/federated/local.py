@@ -212,7 +212,7 @@ class LocalTrainer:
             for user in users[done:]:
                 try:
                     seed = round_.seed_of(user)
-                    terms = GradientTerms(self._weights, round_.start, round_.asked.proximal_mu)
+                    terms = GradientTerms(round_.asked.proximal_mu, self._weights, round_.start)
                     yield self._update(round_, examples.local_batches(user, seed), seed, terms)
                 except Exception as error:
                     yield error
@@ -221,7 +221,7 @@ class LocalTrainer:
         self, round_: Round, batches: list[Any], seed: int, correction: Vector
     ) -> Training:
         """Train one client for a client rule, adding `correction` to each gradient."""
-        terms = GradientTerms(self._weights, round_.start, round_.asked.proximal_mu, correction)
+        terms = GradientTerms(round_.asked.proximal_mu, self._weights, round_.start, correction)
         with quiet_lightning():
             update = self._update(round_, batches, seed, terms)
         return Training(update[0].astype(float), terms.mean_gradient)
@@ -303,7 +303,7 @@ class LocalTrainer:
                 if loss is not None:
                     loss.backward()
                     means.add({TRAIN_LOSS: loss} | logged, len(batch[1]))
-                terms.add()
+                terms.add(self._weights)
                 self._clip_gradient()
                 optimizer.step()
         return means.means()

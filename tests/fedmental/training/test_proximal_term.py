@@ -33,6 +33,27 @@ class OneWeightABatch(LightningModule):
         return torch.optim.SGD(self.parameters(), RATE)
 
 
+class SteppedByHand(OneWeightABatch):
+    """Steps an optimiser for each weight, through Lightning's wrapper or not."""
+
+    def __init__(self, wrapped):
+        super().__init__()
+        self.automatic_optimization = False
+        self.wrapped = wrapped
+
+    def training_step(self, batch, batch_idx):
+        self.zero_grad()
+        self.manual_backward(super().training_step(batch, batch_idx))
+        for optimizer in self.optimizers(use_pl_optimizer=self.wrapped):
+            optimizer.step()
+
+    def configure_optimizers(self):
+        return [torch.optim.SGD([weight], RATE) for weight in self.weights]
+
+
+MODELS = [OneWeightABatch, lambda: SteppedByHand(True), lambda: SteppedByHand(False)]
+
+
 class OneClient:
     groups = [[0]]
 
@@ -51,17 +72,19 @@ def by_autograd():
 
 
 @pytest.mark.parametrize("loop", ["auto", "trainer"])
-def test_a_simulated_client_follows_autograd(loop):
+@pytest.mark.parametrize("make", MODELS)
+def test_a_simulated_client_follows_autograd(loop, make):
     options = {"federation.client_loop": loop, "federation.local_epochs": EPOCHS}
-    trainer = LocalTrainer(OneWeightABatch(), load_config("posts/fedavg", options))
+    trainer = LocalTrainer(make(), load_config("posts/fedavg", options))
     asked = Instructions(1, (0,), proximal_mu=MU)
     round_ = Round([torch.tensor(array) for array in START], asked, seed_of=int)
     (update,) = trainer.updates(round_, OneClient(), [0])
     np.testing.assert_allclose(np.concatenate(START) + update[0], by_autograd(), atol=1e-6)
 
 
-def test_a_lightning_client_follows_autograd():
+@pytest.mark.parametrize("make", MODELS)
+def test_a_lightning_client_follows_autograd(make):
     loader = DataLoader(BATCHES, batch_size=None)
-    client = LightningClient(OneWeightABatch(), loader, local_epochs=EPOCHS)
+    client = LightningClient(make(), loader, local_epochs=EPOCHS)
     weights, _, _ = client.fit(START, {"proximal_mu": MU})
     np.testing.assert_allclose(np.concatenate(weights), by_autograd(), atol=1e-6)
