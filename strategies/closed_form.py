@@ -78,7 +78,7 @@ class ClosedForm(FedAvg):
         sizes = np.array(self._groups or shapes[0])
         self._group_of = np.repeat(np.arange(len(sizes)), sizes)
         # The noise is known beforehand, so fading groups that it would drown spends nothing.
-        fading = 1 + sizes * (self._noise(2) / _TOLERATED_NOISE) ** 2
+        fading = 1 + sizes * (self._noise_in_mean(2) / _TOLERATED_NOISE) ** 2
         gains = (np.array(_GROUP_GAINS[: len(sizes)]) / fading)[self._group_of]
         self.weights[0][:] = gains / (_RADIUS * np.linalg.norm(gains))
 
@@ -100,14 +100,11 @@ class ClosedForm(FedAvg):
             weight, bias = self._discriminant(mean_update, statistics.class_shares(bias))
         return flatten([gains, centre, weight, bias]) - flatten(self.weights)
 
-    def _noise(self, number: int) -> float:
-        return self.plan.noise_in_mean(number) if self.plan else 0.0
-
     def _shares(self, codes: Vector) -> Vector:
         even = np.full(len(codes), 1 / len(codes))
         scale = statistics.label_codes(even)[1] / statistics.LABEL_PART
         # A share below its own noise cannot be told from it, and is about to be divided by.
-        least = np.clip(scale * self._noise(1) / 2, 0.5 / self._sampler.users, even[0])
+        least = np.clip(scale * self._noise_in_mean(1) / 2, 0.5 / self._sampler.users, even[0])
         shares = np.maximum(even + scale * (codes - codes.mean()), least)
         return shares / shares.sum()
 
@@ -117,7 +114,7 @@ class ClosedForm(FedAvg):
         part = statistics.CONTRAST_PART if len(moments) else 1.0
         contrasts = contrasts.reshape(classes, -1) / part
         # True contrasts sum to zero over the classes, so what is left of that sum is noise.
-        contrasts = self._shrunk(contrasts - contrasts.mean(axis=0), self._noise(2) / part)
+        contrasts = self._shrunk(contrasts - contrasts.mean(axis=0), self._noise_in_mean(2) / part)
         means = contrasts * statistics.label_codes(shares)[1] / shares[:, None]
 
         dimensions = np.square(gains).sum() ** 2 / np.power(gains, 4).sum()
@@ -125,7 +122,7 @@ class ClosedForm(FedAvg):
         if len(moments):
             moments = moments.reshape(len(gains), -1) / statistics.MOMENT_PART
             variances, axes = np.linalg.eigh((moments + moments.T) / 2)
-            noise = self._noise(2) / statistics.MOMENT_PART * (2 * len(gains)) ** 0.5
+            noise = self._noise_in_mean(2) / statistics.MOMENT_PART * (2 * len(gains)) ** 0.5
             floor = self._ridge / len(gains) + noise  # The largest eigenvalue that noise has.
             widened = (variances.clip(min=0) + floor) / (1 + floor * dimensions)
             weight = means @ axes / widened @ axes.T

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
-from strategies.accounting import AnyRelease, Ledger, SkellamRelease, calibrate
-from strategies.plan import PrivacyPlan, most_exposed, noise_shape
+from strategies.accounting import Ledger, SkellamRelease, calibrate
+from strategies.plan import PrivacyPlan, calibrated, most_exposed, noise_shape
 from strategies.randomness import Randomness
 from strategies.sampling import FixedSizeSampler, Schedule
 from strategies.secure_sum import Quorum, SecureSum
@@ -65,6 +65,14 @@ class DistributedPlan(PrivacyPlan):
         spent = Counter(most_exposed(self.sampler, self.noise_multipliers[:rounds]).values())
         return Ledger([SkellamRelease((z * l2) ** 2, l2, l1, z, n) for z, n in spent.items()])
 
+    def _scaled(self, multiplier: float) -> Self:
+        """Also choose the largest scale at which the noised integers fit."""
+        spread = multiplier * max(self.noise_multipliers) / math.sqrt(self.honest_nodes)
+        room = self.secure_sum.quorum.limit / (self.sampler.users + DEVIATIONS * spread)
+        scale = max(min(room, LARGEST_DEVIATION / spread) - rounding_slack(self.size), 0.0)
+        secure_sum = replace(self.secure_sum, scale=scale / self.clip_norm)
+        return replace(super()._scaled(multiplier), secure_sum=secure_sum)
+
 
 def rounding_slack(size: int) -> float:
     """Return how much rounding `size` numbers can add to the L2 sensitivity."""
@@ -93,21 +101,9 @@ def distributed_plan(
         raise ValueError("no honest node is left after dropouts and collusion")
     schedule = Schedule.draw(FixedSizeSampler(users, fraction, randomness), rounds)
     shape = noise_shape(rounds, budget_shares)
-
-    def plan(multiplier: float) -> DistributedPlan:
-        spread = multiplier * max(shape) / math.sqrt(honest)
-        sensitivity = min(quorum.limit / (users + DEVIATIONS * spread), LARGEST_DEVIATION / spread)
-        scale = max(sensitivity - rounding_slack(size), 0.0) / clip_norm
-        multipliers = tuple(multiplier * one for one in shape)
-        secure_sum = SecureSum(quorum, scale)
-        return DistributedPlan(
-            schedule, clip_norm, multipliers, delta, randomness, secure_sum, honest, size
-        )
-
-    def releases(multiplier: float) -> Sequence[AnyRelease]:
-        return plan(multiplier).ledger_after(rounds).releases
-
-    chosen = plan(calibrate(releases, epsilon, delta))
+    unscaled = SecureSum(quorum, 0.0)
+    draft = DistributedPlan(schedule, clip_norm, shape, delta, randomness, unscaled, honest, size)
+    chosen = calibrated(draft, epsilon)
     if chosen.secure_sum.scale * clip_norm < rounding_slack(size):
         raise ValueError(
             f"{size:,} noised weights of {users:,} users on {quorum.nodes} nodes would overflow"

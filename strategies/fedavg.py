@@ -366,6 +366,9 @@ class FedAvg(Strategy):
         noise = self.plan.server_noise(len(summed.total), number)
         return (summed.total + noise) / self._sampler.expected_size
 
+    def _noise_in_mean(self, number: int) -> float:
+        return self.plan.noise_in_mean(number) if self.plan else 0.0
+
     def _add_replies(
         self, replies: dict[str, FitRes], failures: list[tuple[ClientProxy, FitRes] | BaseException]
     ) -> UpdateSum:

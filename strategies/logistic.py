@@ -122,7 +122,7 @@ class CentredLogistic(FedAvg):
         self._outcomes = _slices(self._class_groups or [classes])
 
         # As if all the steps' budget went on one release.
-        self._whole_noise = self._noise(2) / self._steps**0.5
+        self._whole_noise = self._noise_in_mean(2) / self._steps**0.5
         distance = self._distance(self._sampler.users, self._whole_noise)
         momentum = 1 - self._steps * _LARGEST_RATE / distance
         self._momentum = min(max(momentum, 0.0), _MOST_MOMENTUM)
@@ -184,11 +184,8 @@ class CentredLogistic(FedAvg):
             log_prior = self._prior * self._log_prior
         return flatten([centre, point[:, :-1], point[:, -1] + log_prior]) - flatten(self.weights)
 
-    def _noise(self, number: int) -> float:
-        return self.plan.noise_in_mean(number) if self.plan else 0.0
-
     def _centre(self, mean: Vector) -> Vector:
-        noise = self._noise(1) / FEATURES_PART
+        noise = self._noise_in_mean(1) / FEATURES_PART
         if self._answer_groups:
             # An answer's share that is below its own noise cannot be told from none.
             questions = [
@@ -200,7 +197,7 @@ class CentredLogistic(FedAvg):
 
     def _start(self, labels: Vector) -> None:
         """Weigh the classes and the blocks, from the released labels."""
-        noise = self._noise(1) / LABEL_PART
+        noise = self._noise_in_mean(1) / LABEL_PART
         evenness = 1.0
         for outcome in self._outcomes:
             shares, error = _shares(labels[outcome], noise, self._sampler.users)

@@ -6,13 +6,15 @@ Training takes all four from it, so the epsilon reported is that of the mechanis
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 
 from strategies.accounting import Ledger, Release, calibrate
 from strategies.randomness import Purpose, Randomness, Vector
 from strategies.sampling import FixedSizeSampler, PoissonSampler, Schedule
+
+Plan = TypeVar("Plan", bound="PrivacyPlan")
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,12 @@ class PrivacyPlan:
         sampler = self.sampler if state["takes_part"] is None else Schedule(state["takes_part"])
         return replace(self, sampler=sampler, noise_multipliers=tuple(state["noise_multipliers"]))
 
+    def _scaled(self, multiplier: float) -> Self:
+        """Return this plan with every round's noise multiplied."""
+        return replace(
+            self, noise_multipliers=tuple(multiplier * z for z in self.noise_multipliers)
+        )
+
     def _multiplier(self, round_number: int) -> float:
         if not 1 <= round_number <= self.rounds:
             raise ValueError(f"round {round_number} is outside the {self.rounds} that were planned")
@@ -129,7 +137,8 @@ def central_plan(
     sampler = PoissonSampler(users, fraction, randomness)
     shape = noise_shape(rounds, budget_shares)
     counted = count_multiplier(epsilon, delta, count_share) if count_share else None
-    return _calibrated(sampler, shape, epsilon, delta, clip_norm, randomness, counted)
+    draft = PrivacyPlan(sampler, clip_norm, shape, delta, randomness, count_multiplier=counted)
+    return calibrated(draft, epsilon)
 
 
 def count_multiplier(epsilon: float, delta: float, share: float) -> float:
@@ -155,15 +164,15 @@ def local_plan(
     the noise is sized for the user whom it exposes most. Round t's is the first's times t**-decay.
     """
     schedule = Schedule.draw(FixedSizeSampler(users, fraction, randomness), rounds)
-    shape = [z * t**-noise_decay for t, z in enumerate(noise_shape(rounds, budget_shares), 1)]
-    return _calibrated(schedule, shape, epsilon, delta, clip_norm, randomness)
+    shape = tuple(z * t**-noise_decay for t, z in enumerate(noise_shape(rounds, budget_shares), 1))
+    return calibrated(PrivacyPlan(schedule, clip_norm, shape, delta, randomness), epsilon)
 
 
-def noise_shape(rounds: int, budget_shares: Sequence[float] | None) -> list[float]:
+def noise_shape(rounds: int, budget_shares: Sequence[float] | None) -> tuple[float, ...]:
     """Return each round's relative noise. Gaussians compose by adding 1 / multiplier²."""
     if budget_shares is not None and len(budget_shares) != rounds:
         raise ValueError("each round needs one share of the budget")
-    return [share**-0.5 for share in budget_shares or [1.0] * rounds]
+    return tuple(share**-0.5 for share in budget_shares or [1.0] * rounds)
 
 
 def most_exposed(schedule: Schedule, multipliers: Sequence[float]) -> dict[int, float]:
@@ -173,21 +182,8 @@ def most_exposed(schedule: Schedule, multipliers: Sequence[float]) -> dict[int, 
     return {row + 1: z for row, z in enumerate(multipliers) if takes_part[row, user]}
 
 
-def _calibrated(
-    sampler: PoissonSampler | Schedule,
-    shape: Sequence[float],
-    epsilon: float,
-    delta: float,
-    clip_norm: float,
-    randomness: Randomness,
-    count_multiplier: float | None = None,
-) -> PrivacyPlan:
-    """Return the plan whose noise has this shape and spends just under `epsilon`."""
-
-    def plan(multiplier: float) -> PrivacyPlan:
-        multipliers = tuple(multiplier * one for one in shape)
-        return PrivacyPlan(
-            sampler, clip_norm, multipliers, delta, randomness, count_multiplier=count_multiplier
-        )
-
-    return plan(calibrate(lambda z: plan(z).ledger_after(len(shape)).releases, epsilon, delta))
+def calibrated(draft: Plan, epsilon: float) -> Plan:
+    """Return the plan whose noise has the draft's shape, and spends just under `epsilon`."""
+    rounds, delta = draft.rounds, draft.delta
+    multiplier = calibrate(lambda z: draft._scaled(z).ledger_after(rounds).releases, epsilon, delta)
+    return draft._scaled(multiplier)

@@ -4,7 +4,7 @@ Over many local steps, a client drifts towards its own optimum. Each therefore r
 mean gradient, the server keeps the mean of those, and every step is corrected by the difference.
 """
 
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 from flwr.common import NDArrays
@@ -34,6 +34,8 @@ class Scaffold(FedAvg):
         server_learning_rate: Scales the server's step; 1 is plain averaging.
     """
 
+    _stored_arrays: ClassVar = {"control": "_control"}
+
     def __init__(self, server_learning_rate: float = 1.0) -> None:
         super().__init__(server_learning_rate)
         self._control: Vector = np.zeros(1)  # It takes the weights' size by broadcasting.
@@ -61,12 +63,3 @@ class Scaffold(FedAvg):
         control_move = mean_update[half:]
         self._control = self._control + self.share_sampled * control_move
         return self.server_learning_rate * move
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return FedAvg's state and the server's control variate."""
-        return super().state_dict() | {"control": self._control.copy()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Restore FedAvg's state and the server's control variate."""
-        super().load_state_dict(state)
-        self._control = state["control"].copy()

@@ -90,9 +90,8 @@ class NoisedUpdates(Mechanism):
             return f"is {epsilon:.4g} too."
         takes_all = config.setting == "federated" and config.federation.fraction == 1
         if takes_all and privacy.trust == "central":
-            return (
-                f"is about {replaced_without_sampling(config):.3g}. Compare methods by this figure."
-            )
+            replaced = replaced_without_sampling(privacy)
+            return f"is about {replaced:.3g}. Compare methods by this figure."
         unknown = "is larger. It depends on the run's plan, and `result.json` will give it."
         slack = privacy.delta * (1 + math.exp(epsilon))
         if slack >= 1:

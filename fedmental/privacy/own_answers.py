@@ -8,14 +8,12 @@ import numpy as np
 
 from fedmental.config.settings import Config
 from fedmental.data.partition import draw
-from fedmental.data.surveys.partition import Randomised
+from fedmental.data.surveys.partition import Randomised, Sides
 from fedmental.data.surveys.reading import band_scorer
 from fedmental.data.surveys.schema import Question
 from fedmental.data.surveys.survey import Respondent, Survey, Surveys
 
 NUMBER_BINS = 5
-
-Sides = Mapping[str, Sequence[Respondent]]
 
 Responses = tuple[list[list[str | None]], list[Any]]
 """Each row's changed answers, in the schema's order, and the releases that changed them."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal
 
+from fedmental.config.privacy import PrivacySettings
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from strategies import (
@@ -51,18 +52,13 @@ def plan_rounds(config: Config, strategy: FedAvg, users: int, is_noised: bool) -
     """Tell the strategy what is public, in case it chooses its own number of rounds."""
     if type(strategy).plan_rounds is FedAvg.plan_rounds:
         return
-    noise = whole_budget_noise(config, users) if is_noised else 0.0
+    noise = whole_budget_noise(config.privacy, users) if is_noised else 0.0
     strategy.plan_rounds(users, noise, config.federation.rounds)
 
 
-def whole_budget_noise(config: Config, users: int) -> float:
+def whole_budget_noise(privacy: PrivacySettings, users: int) -> float:
     """The noise in one mean over all users, each of length 1, that took all of epsilon."""
-    privacy = config.privacy
-    assert privacy.epsilon is not None
-    try:
-        multiplier = count_multiplier(privacy.epsilon, privacy.delta, 1.0)
-    except ValueError as error:
-        raise InputError(f"{error}. Change --privacy.*.") from error
+    multiplier = whole_release(privacy).noise_multiplier
     return 2 * multiplier / users**0.5 if privacy.trust == "local" else multiplier / users
 
 
@@ -101,7 +97,9 @@ def privacy_plan(
             "--trainer.class_weights is balanced, which needs a server that is trusted to count "
             "the classes. Give the weights as a list, or use posts/dp, which releases the shares."
         )
-    counts_classes = counting == "always" or (counting == "if useful" and _can_count(config, users))
+    counts_classes = counting == "always" or (
+        counting == "if useful" and _can_count(privacy, users)
+    )
     make: Any = partial(central_plan, count_share=_COUNT_SHARE if counts_classes else 0.0)
     if privacy.trust == "local":
         make = partial(local_plan, noise_decay=privacy.noise_decay)
@@ -127,8 +125,7 @@ def privacy_plan(
         raise InputError(f"{error}. Change --privacy.* or --aggregation.*.") from error
 
 
-def _can_count(config: Config, users: int) -> bool:
-    privacy = config.privacy
+def _can_count(privacy: PrivacySettings, users: int) -> bool:
     if privacy.trust != "central" or privacy.epsilon is None:
         return False
     try:
@@ -155,18 +152,17 @@ def _quorum(config: Config, users: int) -> Quorum:
         raise InputError(f"--federation.nodes gives {nodes}, but {error}.") from error
 
 
-def synthetic_release(config: Config) -> Release:
+def whole_release(privacy: PrivacySettings) -> Release:
     """The one Gaussian release that spends the whole budget, as a survey model's do together."""
-    privacy = config.privacy
-    return Release("zero-out", count_multiplier(float(privacy.epsilon or 0), privacy.delta, 1.0))
+    try:
+        return Release("zero-out", count_multiplier(privacy.epsilon or 0.0, privacy.delta, 1.0))
+    except ValueError as error:
+        raise InputError(f"{error}. Change --privacy.*.") from error
 
 
-def replaced_without_sampling(config: Config) -> float:
+def replaced_without_sampling(privacy: PrivacySettings) -> float:
     """The epsilon for one person's data replaced, where every release reads everybody.
 
     Gaussian releases then add up to one, whatever the rounds and the people.
     """
-    try:
-        return Ledger([synthetic_release(config)]).epsilon_replace(config.privacy.delta)
-    except ValueError as error:
-        raise InputError(f"{error}. Change --privacy.*.") from error
+    return Ledger([whole_release(privacy)]).epsilon_replace(privacy.delta)

@@ -3,7 +3,6 @@
 This is the baseline of the FedMental paper, section 3.4.1.
 """
 
-from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
@@ -15,7 +14,7 @@ from fedmental.features.survey_columns import Columns
 from fedmental.training.ddp import Share, leading
 from fedmental.training.epochs import ByEpoch, Epochs, Session
 from fedmental.training.model_checks import batch_norms
-from fedmental.training.task import FitResult, Task
+from fedmental.training.task import FitResult
 from fedmental.training.trainers import step_options
 from lightning_modules.centred import LARGE_BATCH, CentredClassifier
 from strategies import PrivacyPlan
@@ -37,35 +36,19 @@ def train_centralized(session: Session, examples: Examples, plan: PrivacyPlan | 
     return FitResult()
 
 
-class _Shuffled:
-    """An epoch's batches, of which this process takes its share."""
-
-    def __init__(self, count: int, task: Task, share: Share, epochs: Epochs) -> None:
-        size = task.config.trainer.batch_size
-        generator = torch.Generator().manual_seed(task.config.seed)
-        # BatchNorm cannot train on a last batch of one.
-        drop_last = count > size and count % size == 1 and bool(batch_norms(task.model))
-        self._sampler = BatchSampler(
-            RandomSampler(range(count), generator=generator), size, drop_last
-        )
-        self._share = share
-        self.batches = ByEpoch(lambda: list(self._sampler), epochs)
-
-    def __len__(self) -> int:
-        return len(self._sampler)
-
-    def __iter__(self) -> Iterator[list[int]]:
-        return map(self._share.rows, self.batches())
-
-
 def fit_pooled(session: Session, examples: Examples, rank: int, ddp: dict[str, Any]) -> None:
     """Run this process's Trainer over shuffled batches. `ddp` holds its DDP options, if any."""
     settings = session.task.config.trainer
     epochs = Epochs(session)
     share = Share(rank, settings.processes)
-    batches = _Shuffled(len(examples), session.task, share, epochs)
+    count, size = len(examples), settings.batch_size
+    generator = torch.Generator().manual_seed(session.task.config.seed)
+    # BatchNorm cannot train on a last batch of one.
+    drop_last = count > size and count % size == 1 and bool(batch_norms(session.task.model))
+    sampler = BatchSampler(RandomSampler(range(count), generator=generator), size, drop_last)
+    batches = ByEpoch(lambda: list(sampler), share.rows, epochs)
     loader = DataLoader(examples, batch_size=None, sampler=batches, collate_fn=tuple)
-    is_whole = len(batches) == 1 and len(examples) >= LARGE_BATCH and not ddp
+    is_whole = len(batches) == 1 and count >= LARGE_BATCH and not ddp
     inputs = examples.inputs
     if is_whole and type(inputs) is Columns and type(session.task.model) is CentredClassifier:
         # Order does not matter in one batch, and this model leaves its inputs as they are.

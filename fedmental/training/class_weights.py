@@ -89,7 +89,12 @@ def class_weights(task: Task, plan: PrivacyPlan | None) -> list[float] | None:
             log.warning("--trainer.class_weights does nothing: the model has a loss of its own.")
         return None
     if isinstance(asked, list):
-        return _checked(asked, task.model_arguments["num_classes"])
+        if len(asked) != (classes := task.model_arguments["num_classes"]):
+            raise InputError(
+                f"--trainer.class_weights has {len(asked)} weights, and the model {classes} "
+                "classes. Give one for each, with the classes at risk last."
+            )
+        return asked
     if counts is None:
         if asked == "balanced":
             raise InputError(
@@ -132,12 +137,3 @@ def _weighed_down(counts: Array) -> Array:
 
 def _plausible(noisy_counts: Array) -> Array:
     return np.maximum(noisy_counts, _LEAST_NOISY_SHARE * max(noisy_counts.mean(), 1.0))
-
-
-def _checked(weights: list[float], classes: int) -> list[float]:
-    if len(weights) != classes:
-        raise InputError(
-            f"--trainer.class_weights has {len(weights)} weights, and the model {classes} classes. "
-            "Give one for each, with the classes at risk last."
-        )
-    return weights

@@ -79,13 +79,6 @@ def build_model(config: Config, offered: Mapping[str, Any]) -> LightningModule:
         vars(part)["uses_global_attention"] = False
     if config.setting != "prompted" and not any(w.requires_grad for w in model.parameters()):
         raise InputError(f"{config.model.class_path}: has no trainable weights. Unfreeze some.")
-    if config.task == "surveys":
-        _suit_to_surveys(model, config)
-    return model
-
-
-def _suit_to_surveys(model: LightningModule, config: Config) -> None:
-    """Refuse a model that does not suit the setting, and protect split activations."""
     if isinstance(model, SplitLanguageModel) != (config.setting == "split"):
         raise InputError(
             f"{config.model.class_path}: does not suit the setting {config.setting}. "
@@ -95,6 +88,7 @@ def _suit_to_surveys(model: LightningModule, config: Config) -> None:
         raise InputError(f"{config.model.class_path}: has no `generate`, so cannot answer prompts.")
     if isinstance(model, SplitLanguageModel):
         protect_activations(model, config)
+    return model
 
 
 def build_strategy(config: Config, offered: Mapping[str, Any]) -> FedAvg:

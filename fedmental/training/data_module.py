@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from lightning import LightningDataModule
@@ -83,7 +83,8 @@ class DataModule(LightningDataModule):
             for warning in mechanism_of(config).warnings(data.surveys):
                 log.warning("Warning: %s", warning)
             offered |= {"num_clients": config.shards.clients, "label_holder": config.split.labels}
-            datasets = list(map(_Listed, datasets))
+            # Made once: unlike a tokenizer's caches, examples can go to another process.
+            datasets = [Subset(cast(Any, list(one)), range(len(one))) for one in datasets]
         else:
             self.classes = list(data.records.classes)
         self.train_dataset, self.val_dataset, self.test_dataset = datasets
@@ -151,19 +152,6 @@ class _OneByOne(Dataset):
         row = range(len(self))[index]
         inputs, labels = self._batches[[row]]
         return _first(inputs), labels[0]
-
-
-class _Listed(Dataset):
-    """Every example, made once. Unlike a tokenizer's caches, these can go to another process."""
-
-    def __init__(self, examples: _OneByOne) -> None:
-        self._examples = [examples[row] for row in range(len(examples))]
-
-    def __len__(self) -> int:
-        return len(self._examples)
-
-    def __getitem__(self, index: int) -> Example:
-        return self._examples[index]
 
 
 def _answer_limits(prompts: Prompts, config: Config) -> dict[str, torch.Tensor]:

@@ -24,7 +24,7 @@ def main(folder: Path, task_class: str, rank: int) -> None:
         task = resolve_name(task_class)(config)
         set_class_weights(task.model, class_weights(task, None))
         resumed = torch.load(folder / "resumed.pt", "cpu", weights_only=True)
-        session = Session(task, None, build_plugins(config), folder, resumed)
+        session = Session(task, None, folder, *build_plugins(config), resumed)
         fit_pooled(session, task.train, rank, options)
 
 

@@ -11,6 +11,7 @@ scheduler see one noisy gradient a step, and no user.
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -32,8 +33,6 @@ from strategies import PrivacyPlan
 from strategies.randomness import Purpose, Vector, derived_seed
 
 log = logging.getLogger(__name__)
-
-Context = AbstractContextManager[Any]
 
 
 class PlannedOptimizer(DPOptimizer):
@@ -58,97 +57,85 @@ class PlannedOptimizer(DPOptimizer):
             weight.grad = (weight.summed_grad - part.view_as(weight).to(weight.device)).to(weight)
 
 
-def lot_sum(
-    model: LightningModule,
-    examples: Examples,
-    users: Sequence[int],
-    step: int,
-    config: Config,
-    plan: PrivacyPlan,
-) -> Vector:
-    """Return the sum of these users' clipped gradients, before noise."""
-    class_weights = acting_weights(model, private=False)
-    summed = _clipped_sum(model, examples, users, step, config, plan, class_weights)
-    return (
-        torch.cat([weight.summed_grad.ravel() for weight in summed.params]).double().cpu().numpy()
-    )
+@dataclass(frozen=True)
+class Lots:
+    """Works out the gradient of each step's users: their lot, in the paper's word."""
 
+    model: LightningModule
+    examples: Examples
+    config: Config
+    plan: PrivacyPlan
+    class_weights: AbstractContextManager[Any]
 
-def _clipped_sum(
-    model: LightningModule,
-    examples: Examples,
-    users: Sequence[int],
-    step: int,
-    config: Config,
-    plan: PrivacyPlan,
-    class_weights: Context,
-) -> PlannedOptimizer:
-    """Return an optimiser that holds the sum of these users' clipped gradients.
+    def total(self, users: Sequence[int], step: int) -> Vector:
+        """Return the sum of these users' clipped gradients, before noise."""
+        sums = [weight.summed_grad.ravel() for weight in self.clipped_sum(users, step).params]
+        return torch.cat(sums).double().cpu().numpy()
 
-    Opacus works on stand-ins for the weights, so the model never holds the unnoised sum.
-    """
-    stand_ins: list[Any] = [weight.detach().requires_grad_() for weight in trainable(model)]
-    private = PlannedOptimizer(torch.optim.SGD(stand_ins), plan)
-    private.planned_step = step
+    def clipped_sum(self, users: Sequence[int], step: int) -> PlannedOptimizer:
+        """Return an optimiser that holds the sum of these users' clipped gradients.
 
-    def add(gradients: Sequence[torch.Tensor | None]) -> None:
-        for weight, gradient in zip(stand_ins, gradients, strict=True):
-            weight.grad_sample = (torch.zeros_like(weight) if gradient is None else gradient)[None]
-        private.clip_and_accumulate()
+        Opacus works on stand-ins for the weights, so the model never holds the unnoised sum.
+        """
+        stand_ins: list[Any] = [
+            weight.detach().requires_grad_() for weight in trainable(self.model)
+        ]
+        private = PlannedOptimizer(torch.optim.SGD(stand_ins), self.plan)
+        private.planned_step = step
 
-    add([None] * len(stand_ins))  # An empty batch still gets its noise.
-    for gradients in _user_gradients(model, examples, users, step, config, class_weights):
-        if all(one is None or one.isfinite().all() for one in gradients):
-            add(gradients)
-    return private
+        def add(gradients: Sequence[torch.Tensor | None]) -> None:
+            for weight, gradient in zip(stand_ins, gradients, strict=True):
+                weight.grad_sample = (torch.zeros_like(weight) if gradient is None else gradient)[
+                    None
+                ]
+            private.clip_and_accumulate()
 
+        add([None] * len(stand_ins))  # An empty batch still gets its noise.
+        for gradients in self._gradients(users, step):
+            if all(one is None or one.isfinite().all() for one in gradients):
+                add(gradients)
+        return private
 
-def _user_gradients(
-    model: LightningModule,
-    examples: Examples,
-    users: Sequence[int],
-    step: int,
-    config: Config,
-    class_weights: Context,
-) -> Iterator[list[torch.Tensor | None]]:
-    """Yield each user's gradients, and reset the model after each."""
-    weights = trainable(model)
-    start = snapshot(weights)
-    pristine = Snapshot(model, private=True)
-    pristine.restore()  # This also gives the instance its own copy of its class's containers.
-    seed = training_seed(config)
-    # A simulation on the stratified partition has no guarantee to keep, and draws from one stream.
-    own_seeds = config.data.partition == "keyed" or config.privacy.is_secret
-    for user in users:
+    def _gradients(self, users: Sequence[int], step: int) -> Iterator[list[torch.Tensor | None]]:
+        """Yield each user's gradients, and reset the model after each."""
+        model, examples, config = self.model, self.examples, self.config
+        weights = trainable(model)
+        start = snapshot(weights)
+        pristine = Snapshot(model, private=True)
+        pristine.restore()  # This also gives the instance its own copy of its class's containers.
+        seed = training_seed(config)
+        # A seeded run on the stratified partition has no guarantee, and draws from one stream.
+        own_seeds = config.data.partition == "keyed" or config.privacy.is_secret
+        for user in users:
+            if own_seeds:
+                own = derived_seed(seed, Purpose.TRAINING, step, examples.seed_key(user))
+                pristine.seed(own, config.trainer.device)
+            model.zero_grad()
+            with overriding(model, log=ignore, log_dict=ignore):  # No logger gets a user's loss.
+                for batch in examples.local_batches(user, seed):  # One, or none.
+                    self._backpropagate(batch)
+            gradients = [None if one.grad is None else one.grad.to_dense() for one in weights]
+            pristine.restore()
+            overwrite(weights, start)
+            yield gradients
+        # Or the last user's draws would decide whatever is drawn next.
         if own_seeds:
-            own = derived_seed(seed, Purpose.TRAINING, step, examples.seed_key(user))
-            pristine.seed(own, config.trainer.device)
-        model.zero_grad()
-        with overriding(model, log=ignore, log_dict=ignore):  # A user's loss reaches no logger.
-            for batch in examples.local_batches(user, seed):  # One, or none.
-                _backpropagate(model, batch, config, class_weights)
-        gradients = [None if one.grad is None else one.grad.to_dense() for one in weights]
-        pristine.restore()
-        overwrite(weights, start)
-        yield gradients
-    # Or the last user's draws would decide whatever is drawn next.
-    if own_seeds:
-        pristine.seed(derived_seed(seed, Purpose.TRAINING, step), config.trainer.device)
+            pristine.seed(derived_seed(seed, Purpose.TRAINING, step), config.trainer.device)
 
-
-def _backpropagate(model: LightningModule, batch: Any, config: Config, weights: Context) -> None:
-    """Run one user's forward and backward pass, with the hooks that a Trainer would call."""
-    own: Any = type(model)  # The instance's hooks are overridden for the Trainer.
-    batch = own.on_before_batch_transfer(model, batch, 0)
-    batch = own.on_after_batch_transfer(model, move_data_to_device(batch, model.device), 0)
-    if own.on_train_batch_start(model, batch, 0) == -1:
-        return
-    with autocast(config.trainer), weights:
-        loss = loss_of(own.training_step(model, batch, 0))
-    if loss is not None:
-        own.on_before_backward(model, loss)
-        own.backward(model, loss)
-        own.on_after_backward(model)
+    def _backpropagate(self, batch: Any) -> None:
+        """Run one user's forward and backward pass, with the hooks that a Trainer would call."""
+        model = self.model
+        own: Any = type(model)  # The instance's hooks are overridden for the Trainer.
+        batch = own.on_before_batch_transfer(model, batch, 0)
+        batch = own.on_after_batch_transfer(model, move_data_to_device(batch, model.device), 0)
+        if own.on_train_batch_start(model, batch, 0) == -1:
+            return
+        with autocast(self.config.trainer), self.class_weights:
+            loss = loss_of(own.training_step(model, batch, 0))
+        if loss is not None:
+            own.on_before_backward(model, loss)
+            own.backward(model, loss)
+            own.on_after_backward(model)
 
 
 def fit_privately(session: Session, examples: Examples, plan: PrivacyPlan) -> None:
@@ -156,7 +143,7 @@ def fit_privately(session: Session, examples: Examples, plan: PrivacyPlan) -> No
     model = session.task.model
     config = session.task.config
     steps_an_epoch = plan.rounds // config.trainer.epochs
-    weights = acting_weights(model, private=True)
+    lots = Lots(model, examples, config, plan, acting_weights(model, private=True))
     noisy: dict[torch.nn.Parameter, Any] = {}
 
     def on_train_start() -> None:
@@ -171,7 +158,7 @@ def fit_privately(session: Session, examples: Examples, plan: PrivacyPlan) -> No
         step = model.current_epoch * steps_an_epoch + batch
         users = plan.sampler.cohort(step).tolist()
         accumulated = {weight: weight.grad for weight in trainable(model)}
-        private = _clipped_sum(model, examples, users, step, config, plan, weights)
+        private = lots.clipped_sum(users, step)
         private.add_noise()
         private.scale_grad()
         for (weight, gradient), stand_in in zip(accumulated.items(), private.params, strict=True):

@@ -2,7 +2,7 @@
 
 import io
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,13 @@ from typing import Any
 import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.utils.data import BatchSampler, DataLoader
 
 from fedmental.system.patching import overriding
 from fedmental.training.monitor import Monitor, Row, State, validation_row
-from fedmental.training.plugins import Plugins, as_callbacks, joins_in_training
+from fedmental.training.plugins import as_callbacks, joins_in_training
 from fedmental.training.state import digest
 from fedmental.training.task import Task
 from fedmental.training.trainers import (
@@ -41,8 +42,9 @@ class Session:
 
     task: Task
     monitor: Monitor | None
-    plugins: Plugins
     folder: Path
+    callbacks: Sequence[Callback] = ()
+    loggers: Sequence[Logger] = ()
     follows: State | None = None
     """What the first process resumed from."""
 
@@ -54,7 +56,7 @@ class Session:
     @property
     def has_plugins(self) -> bool:
         """Whether the config names any callback or logger for the run's Trainer."""
-        return bool(self.plugins.callbacks or self.plugins.loggers)
+        return bool(self.callbacks or self.loggers)
 
     @property
     def runs_validation_step(self) -> bool:
@@ -128,13 +130,13 @@ class Epochs(Checkpoint):
         self._hides_training = sees_data and config.privacy.epsilon is not None
         losses = [self._loss] if sees_data and not self._hides_training else []
         progress = [EpochProgress()] if session.monitor and len(batches) > 1 else []
-        every = [*progress, self._scores, *losses, *callbacks, *session.plugins.callbacks, self]
+        every = [*progress, self._scores, *losses, *callbacks, *session.callbacks, self]
         with quiet_lightning():
             trainer = quiet_trainer(
                 config.trainer,
                 epochs,
                 every,
-                logger=session.plugins.loggers or False,
+                logger=session.loggers or False,
                 enable_checkpointing=True,
                 default_root_dir=session.folder / "lightning",
                 limit_val_batches=1.0 if session.runs_validation_step else 0,
@@ -230,18 +232,31 @@ def _is_plain(state: Any) -> bool:
 
 
 class ByEpoch:
-    """Calls `draw` once an epoch, and after a resume repeats the earlier draws to catch up."""
+    """Batches that are drawn once an epoch, and each then made into what the Trainer gets.
 
-    def __init__(self, draw: Callable[[], Any], epochs: Epochs) -> None:
+    After a resume, it repeats the earlier draws to catch up.
+    """
+
+    def __init__(
+        self, draw: Callable[[], list[Any]], make: Callable[[Any], Any], epochs: Epochs
+    ) -> None:
         self._draw = draw
+        self._make = make
         self._epochs = epochs
         self._drawn = 0
 
-    def __call__(self) -> Any:
+    def batches(self) -> list[Any]:
+        """Return the present epoch's draw."""
         while self._drawn <= self._epochs.current:
             self._latest = self._draw()
             self._drawn += 1
         return self._latest
+
+    def __len__(self) -> int:
+        return len(self.batches())
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._make, self.batches())
 
 
 # Clients call these, on their own copies.

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
-from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.planning import plan_rounds
@@ -25,11 +24,6 @@ from fedmental.training.task import FitResult, RemoteClients, Runtime, Task
 from strategies import CentredLogistic, FedAvg, PrivacyPlan
 
 log = logging.getLogger(__name__)
-
-
-def _sites_correct_for_noise(config: Config) -> bool:
-    """Whether sites will correct the joint model for its noise, which must then be even."""
-    return config.sites.model == "personal" and mechanism_of(config).noises_updates
 
 
 class Fit:
@@ -72,7 +66,9 @@ class Fit:
             plan_rounds(config, self.strategy, len(task.train), mechanism.noises_updates)
         if self.strategy and self.strategy.takes_class_weights:
             self.strategy.class_weights = config.trainer.class_weights
-        if isinstance(self.strategy, CentredLogistic) and _sites_correct_for_noise(config):
+        # Sites that correct the joint model for its noise need that noise to be even.
+        is_corrected = config.sites.model == "personal" and mechanism.noises_updates
+        if isinstance(self.strategy, CentredLogistic) and is_corrected:
             self.strategy.rescales_questions = False
         # Randomised and synthetic respondents are private already, and need no plan.
         if mechanism.noises_updates and isinstance(task.train, Sized):
@@ -116,7 +112,7 @@ class Fit:
     def run(self, monitor: Monitor, folder: Path) -> FitResult:
         """Train, and leave the model with the weights that `monitor` kept."""
         task = self._task
-        session = Session(task, monitor, self._plugins, folder)
+        session = Session(task, monitor, folder, *self._plugins)
         if not (self._trains and self._takes_steps):
             run_steps(session, 1, lambda: None)
             return FitResult(self.plan)

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from lightning.pytorch import callbacks as built_in
@@ -30,23 +29,15 @@ _WATCHERS = (
 )
 
 
-@dataclass(frozen=True)
-class Plugins:
-    """The callbacks and loggers of the run's own Trainer: in a federated run, the server's."""
-
-    callbacks: list[Callback]
-    loggers: list[Logger]
-
-
-def build_plugins(config: Config) -> Plugins:
-    """Build the config's callbacks and loggers, and refuse any that would break privacy."""
+def build_plugins(config: Config) -> tuple[list[Callback], list[Logger]]:
+    """Build the callbacks and loggers of the run's own Trainer. Refuse any that break privacy."""
     callbacks = _build_callbacks(config)
     if mechanism_of(config).noises_updates:
         for callback in callbacks:
             _check_private(callback)
     if config.setting == "federated":
         callbacks = server_callbacks(callbacks)
-    return Plugins(callbacks, instantiate(config.trainer.logger, Logger, "trainer.logger"))
+    return callbacks, instantiate(config.trainer.logger, Logger, "trainer.logger")
 
 
 def _build_callbacks(config: Config) -> list[Callback]:

@@ -5,9 +5,7 @@ They are averaged by their cross-validated likelihoods, which is steadier at a s
 taking the best one.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -137,11 +135,10 @@ def fit_answers(
     basis = block_diag(*map(_ordered_basis, sizes))
     choices = _ANSWERS
     if joint is not None:
+        weights = joint[:, :-1].T
         if noise:
-            weights, basis = _posterior(problem, joint[:, :-1].T, sizes, basis, noise)
+            weights, basis = _posterior(problem, weights, sizes, basis, noise)
             choices = _AFTER_NOISE
-        else:
-            weights = joint[:, :-1].T
         joint = np.column_stack([np.linalg.solve(basis, weights).T, joint[:, -1]])
     features = problem.features @ basis.astype(problem.features.dtype)
     found, shrinkage = fit_site(replace(problem, features=features), joint, choices)
@@ -259,26 +256,15 @@ def adapt(site: Task, from_joint: bool, folder: Path, noise: float = 0.0) -> flo
         return 1.0 if from_joint else None
     if type(site.model) in (CentredClassifier, LinearClassifier):
         assert isinstance(train, Examples)
-        shrinkage = _fit_linear(site.model.cpu(), train, from_joint, _solver(site, noise))
+        shrinkage = _fit_linear(site, train, from_joint, noise)
         return round(shrinkage, 3) if from_joint else None
     _fine_tune(site, from_joint, folder)
     return None
 
 
-def _solver(site: Task, noise: float) -> Callable[..., tuple[Array, float]]:
-    sizes = site.model_arguments.get("answer_groups")
-    if sizes:
-        return partial(fit_answers, sizes=sizes, noise=noise)
-    return fit_site
-
-
 @torch.no_grad()
-def _fit_linear(
-    model: Any,
-    train: Examples,
-    from_joint: bool,
-    solve: Callable[..., tuple[Array, float]],
-) -> float:
+def _fit_linear(site: Task, train: Examples, from_joint: bool, noise: float) -> float:
+    model: Any = site.model.cpu()
     layer = model if isinstance(model, CentredClassifier) else model.linear
     people = np.arange(len(train))
     allowed = np.ones((len(train), len(layer.bias)), dtype=bool)
@@ -286,8 +272,11 @@ def _fit_linear(
         _, people = np.unique([row.person for row in train.rows], return_inverse=True)
         allowed = train.inputs.tensors["allowed"].numpy()
     problem = Problem(_features(model, train, from_joint), train.labels.numpy(), allowed, people)
-    joint = torch.column_stack([layer.weight, layer.bias]).double().numpy()
-    weights, shrinkage = solve(problem, joint if from_joint else None)
+    joint = torch.column_stack([layer.weight, layer.bias]).double().numpy() if from_joint else None
+    if sizes := site.model_arguments.get("answer_groups"):
+        weights, shrinkage = fit_answers(problem, joint, sizes, noise)
+    else:
+        weights, shrinkage = fit_site(problem, joint)
     layer.weight.copy_(torch.from_numpy(weights[:, :-1]))
     layer.bias.copy_(torch.from_numpy(weights[:, -1]))
     return shrinkage

@@ -4,7 +4,7 @@ It follows "LLM-Based Schema-Aware Split Learning for Privacy-Preserving Mental 
 Across Heterogeneous Surveys".
 """
 
-from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,29 +17,13 @@ from fedmental.training.task import FitResult
 from lightning_modules import SplitLanguageModel
 
 
-class Turns:
-    """One round's batches, with each client's spread evenly so that no client trains last."""
-
-    def __init__(self, shards: Examples, passes: int, seed: int, epochs: Epochs) -> None:
-        assert shards.groups is not None and shards.batch_size
-        groups, size = shards.groups, shards.batch_size
-        self._shards = shards
-        self._length = passes * sum(-(-samples // size) for samples in shards.sizes)
-        generator = torch.Generator().manual_seed(seed)
-        self._order = ByEpoch(lambda: turn_order(groups, size, passes, generator), epochs)
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __iter__(self) -> Iterator[tuple[Any, torch.Tensor, int]]:
-        for _when, client, rows in self._order():
-            yield *self._shards[rows], client
-
-
 def turn_order(
     clients: list[list[int]], batch_size: int, passes: int, generator: torch.Generator
 ) -> list[Any]:
-    """Return a round's turns in order, each as its time, its client and its rows."""
+    """Return a round's turns in order, each as its time, its client and its rows.
+
+    Each client's are spread evenly, so that no client trains last.
+    """
     turns = []
     for done in range(passes):
         for client, own in enumerate(clients):
@@ -67,7 +51,11 @@ def train_split(session: Session, shards: Examples) -> FitResult:
         noise.set_state(random)
         for boundary, own in zip(boundaries, counts, strict=True):
             boundary.bytes_up, boundary.bytes_down = own
-    turns = Turns(shards, config.federation.local_epochs, config.seed, epochs)
+    assert shards.groups is not None and shards.batch_size
+    generator = torch.Generator().manual_seed(config.seed)
+    passes = config.federation.local_epochs
+    draw = partial(turn_order, shards.groups, shards.batch_size, passes, generator)
+    turns = ByEpoch(draw, lambda turn: (*shards[turn[2]], turn[1]), epochs)
     callbacks = []
     if state := resumed.get("optimiser"):  # The checkpoint has the trunk's optimiser alone.
         load = LambdaCallback(

@@ -31,16 +31,12 @@ from fedmental.features.survey_columns import Columns, Field, fields_of, make_an
 from fedmental.features.surveys import person_clients
 from fedmental.metrics.answering import logits_of
 from fedmental.privacy.caveats import meaning
-from fedmental.privacy.mechanism import Mechanism, Record, mechanism_of
-from fedmental.privacy.planning import (
-    replaced_without_sampling,
-    synthetic_release,
-    whole_budget_noise,
-)
+from fedmental.privacy.mechanism import Mechanism, Record
+from fedmental.privacy.planning import replaced_without_sampling, whole_budget_noise, whole_release
 from fedmental.training.components import build_model, build_strategy
-from fedmental.training.federated.cohort import run_rounds, sum_updates
+from fedmental.training.federated.cohort import run_rounds
 from fedmental.training.federated.factored_updates import Products
-from fedmental.training.federated.local import LocalTrainer
+from fedmental.training.federated.nodes import Worker
 from fedmental.training.state import get_weights, set_weights
 from strategies import CentredLogistic, Ledger, PrivacyPlan, Randomness, UpdateSum, central_plan
 from strategies.clipping import clip_scales
@@ -69,7 +65,23 @@ class SyntheticRespondents(Mechanism):
     ) -> SurveySplit:
         split = self.samples(surveys, respondents)
         draw = stored or draw_respondents(split, surveys, self.config)
-        return with_synthetic(split, draw, surveys, self.config)
+        named = {survey.name: survey for survey in surveys.surveys}
+        train: list[Sample] = []
+        for name, own in draw.items():
+            for number, row in enumerate(own["answers"]):
+                key = f"{name}, synthetic {number}"
+                respondent = Respondent(key, key, tuple(row), key=key, site=own["site"])
+                train += named[own["survey"]].samples([respondent])
+        shards = shards_of(train, self.config) if self.has_shards else []
+        return replace(
+            split,
+            train=train,
+            shards=shards,
+            people=by_person(train),
+            homes=homes_of(train),
+            real=split,
+            draw=draw,
+        )
 
     def record(
         self, plan: PrivacyPlan | None, surveys: Surveys | None, split: SurveySplit | None
@@ -81,7 +93,7 @@ class SyntheticRespondents(Mechanism):
         for ledger, own in zip(ledgers, draw.values(), strict=True):
             ledger.load_state_dict(own)
         dearest = max(
-            ledgers or [Ledger([synthetic_release(config)])], key=lambda one: one.epsilon(delta)
+            ledgers or [Ledger([whole_release(config.privacy)])], key=lambda one: one.epsilon(delta)
         )
         by_source = {name: own["releases"] for name, own in draw.items()}
         return {
@@ -107,16 +119,17 @@ class SyntheticRespondents(Mechanism):
         return ledger | {key: whole[key] for key in ("epsilon", "epsilon_replace", "releases")}
 
     def charge(self) -> Record:
-        return asdict(synthetic_release(self.config))
+        return asdict(whole_release(self.config.privacy))
 
     def describe(self) -> list[str]:
+        privacy = self.config.privacy
         return [
             "Each site spends epsilon once, on a differentially private model of its own survey. "
             "Training uses only synthetic respondents who are drawn from that model. Free text "
             "and unbounded numbers are not used.",
-            *meaning(self.epsilon, self.config.privacy.delta, self.unit, "central"),
+            *meaning(self.epsilon, privacy.delta, self.unit, "central"),
             "`epsilon_replace`, for one person's data replaced by any other, is about "
-            f"{replaced_without_sampling(self.config):.3g}. Compare methods by this figure.",
+            f"{replaced_without_sampling(privacy):.3g}. Compare methods by this figure.",
         ]
 
 
@@ -140,7 +153,7 @@ class SurveyModel:
         strategy = build_strategy(self.config, self.train.inputs.model_arguments)
         assert isinstance(strategy, CentredLogistic)
         self.strategy = strategy
-        noise = whole_budget_noise(config, len(held)) / (1 - _COUNTS_SHARE) ** 0.5
+        noise = whole_budget_noise(config.privacy, len(held)) / (1 - _COUNTS_SHARE) ** 0.5
         self.strategy.plan_rounds(len(held), noise, self.config.federation.rounds)
         shares = [share * (1 - _COUNTS_SHARE) for share in self.strategy.budget_shares or ()]
         # Two sites must not share their noise, which a difference would cancel.
@@ -175,17 +188,11 @@ class SurveyModel:
     def release_learner(self) -> None:
         """Train the private learner, and leave its weights in `model`."""
         strategy = self.strategy
-        trainer = LocalTrainer(self.build_model(), self.config)
+        worker = Worker(self.config, self.train, self.build_model())
 
         def sum_of(number: int) -> UpdateSum:
-            return sum_updates(
-                [*strategy.weights, *strategy.broadcast(number)],
-                strategy.instructions(number, range(len(self.train))),
-                examples=self.train,
-                trainer=trainer,
-                seed=0,
-                noise=self.plan.randomness,
-            )
+            asked = strategy.instructions(number, range(len(self.train)))
+            return worker.sum_updates([*strategy.weights, *strategy.broadcast(number)], asked)
 
         for _ in run_rounds(strategy, range(1, self.plan.rounds), sum_of):
             set_weights(self.model, strategy.weights)
@@ -338,24 +345,3 @@ def draw_respondents(split: SurveySplit, surveys: Surveys, config: Config) -> Dr
         }
         for model in models
     }
-
-
-def with_synthetic(split: SurveySplit, draw: Draw, surveys: Surveys, config: Config) -> SurveySplit:
-    """Return the split with the drawn respondents in place of its training people."""
-    named = {survey.name: survey for survey in surveys.surveys}
-    train: list[Sample] = []
-    for name, own in draw.items():
-        for number, row in enumerate(own["answers"]):
-            key = f"{name}, synthetic {number}"
-            respondent = Respondent(key, key, tuple(row), key=key, site=own["site"])
-            train += named[own["survey"]].samples([respondent])
-    shards = shards_of(train, config) if mechanism_of(config).has_shards else []
-    return replace(
-        split,
-        train=train,
-        shards=shards,
-        people=by_person(train),
-        homes=homes_of(train),
-        real=split,
-        draw=draw,
-    )

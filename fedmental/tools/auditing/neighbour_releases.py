@@ -14,6 +14,7 @@ from fedmental.errors import TrainingError
 from fedmental.features.examples import Examples
 from fedmental.tools.auditing.replay import PlannedTask
 from fedmental.training import dp_sgd
+from fedmental.training.class_weights import acting_weights
 from fedmental.training.federated.cohort import run_rounds, sum_updates
 from fedmental.training.federated.local import LocalTrainer
 from fedmental.training.state import get_weights, set_weights
@@ -101,7 +102,8 @@ def _steps(
 ) -> list[Release]:
     def total(weights: NDArrays, step: int, examples: Examples, lot: Sequence[int]) -> Vector:
         set_weights(task.model, weights)
-        return dp_sgd.lot_sum(task.model, examples, list(lot), step, config, plan)
+        acting = acting_weights(task.model, private=False)
+        return dp_sgd.Lots(task.model, examples, config, plan, acting).total(lot, step)
 
     releases = []
     weights = get_weights(task.model)

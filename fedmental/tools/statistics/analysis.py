@@ -18,7 +18,6 @@ from fedmental.tools.statistics.variables import Layout
 from fedmental.training.components import build_model
 from fedmental.training.epochs import Session
 from fedmental.training.federated.server import Federation
-from fedmental.training.plugins import Plugins
 from fedmental.training.task import RemoteClients
 from strategies import DistributedPlan, FedAvg, PrivacyPlan
 from strategies.randomness import Vector
@@ -138,7 +137,5 @@ def run_analysis(
         plan = mechanism_of(config).plan(len(clients), analysis, analysis.update_size(1), "never")
     monitor: Any = _UntilDone(analysis)
     with tempfile.TemporaryDirectory() as folder:
-        Federation(task, analysis, plan, None).run(
-            Session(task, monitor, Plugins([], []), Path(folder))
-        )
+        Federation(task, analysis, plan, None).run(Session(task, monitor, Path(folder)))
     return mechanism_of(config).record(plan, None, None) if plan else None

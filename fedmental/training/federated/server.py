@@ -96,7 +96,7 @@ class Federation:
 
         def step() -> None:
             before = strategy.rounds_done
-            if session.plugins.callbacks:  # One may have changed the global weights.
+            if session.callbacks:  # One may have changed the global weights.
                 strategy.weights = get_weights(model)
             if session.monitor and not traits_of(model).ignores_validation_scores:
                 strategy.run_facts["validated"] = _history(session.monitor.rows)
