@@ -110,9 +110,8 @@ class Commands:
 
     def describe_privately(self, path, out):
         private = self.declared | {"privacy.epsilon": 400}
-        return round(
-            max(row["people"] for row in fedmental.describe(path, private, out=out)["rows"])
-        )
+        rows = fedmental.describe(path, private, out=out)["rows"]
+        return round(max(row["people"] for row in rows) / 20) * 20  # The count has noise.
 
     def regress(self, path, out):
         notes = fedmental.regress(path, outcome="label", predictors=["q0"], out=out)["notes"]

@@ -165,7 +165,7 @@ def test_a_side_with_too_few_of_a_class_gets_a_warning_and_a_remedy(small_run, r
 
 
 def test_bytes_are_those_of_what_is_sent(small_run):
-    _, result = small_run("posts/dp", {"features.encoder": None, "strategy": "ClosedForm"})
+    _, result = small_run("posts/dp-closed-form", {"features.encoder": None})
     # Nine word rates and two classes, then a contrast for each pair of them.
     assert result["cost"]["bytes_up"] == result["counts"]["train"] * 4 * ((9 + 2) + 9 * 2)
     plain, doubled = (
