@@ -8,7 +8,7 @@ from fedmental.data.surveys.survey import Surveys
 
 SEEDED = (
     "This epsilon is simulated: the noise is seeded, and whoever knows the seed can subtract it. "
-    "To protect anybody, leave out --privacy.noise seeded."
+    "To protect anybody, start afresh with --privacy.noise secure."
 )
 SCORED_ACROSS_THE_CUT = (
     "Validation and test respondents are real, and the server can read the answers of whoever is "

@@ -28,7 +28,8 @@ UNDECLARED = {
     "schemas": "A schema is not declared public. A drafted one lists the answers that were found, "
     "so it can quote one person. Read it, and add `public: true`.",
     "same_people": "Some ids recur in several files. If each is one person, they spend epsilon "
-    "once for each file. Give --data.same_people true, or false if they are different people.",
+    "once for each file: train again with --data.same_people true. If they are different people, "
+    "give `fedmental declare` --data.same_people false.",
     "sites": "Its noise depends on the number of sites, which is read from the data. Give "
     "--sites.names with every site that the column may hold.",
     "people": "Its number of people leaves out those who were unlabelled or invalid, and so tells "
