@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -52,7 +52,8 @@ def _locate(config: str, folder: Path, shipped: Mapping[str, Path]) -> tuple[Pat
     raise InputError(f"{config}: no such config. Give a YAML file or one of: {', '.join(shipped)}.")
 
 
-def shipped_configs(folder: str = "") -> dict[str, Path]:
+@cache
+def shipped_configs(folder: str = "") -> Mapping[str, Path]:
     """Map each shipped config's name, such as `posts/dp`, to its file."""
     root = Path(str(files("fedmental.shipped")), folder)
     return {

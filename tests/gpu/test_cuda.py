@@ -13,6 +13,7 @@ from lightning_modules import LinearClassifier
 from tests.support import assert_same_model, encoder_options, read_csv
 
 DEVICE = "cuda"
+FEW = {"data.train_samples": 24, "data.validation_samples": 4}
 
 pytestmark = pytest.mark.gpu
 
@@ -105,22 +106,25 @@ def test_a_tensor_on_the_wrong_device_is_found():
         ("surveys/few-shot", {"prompts.shots": 2}),
         ("surveys/lora", {"model.gradient_checkpointing": True}),
         ("surveys/fedavg", {}),
-        ("surveys/split", {}),
+        pytest.param("surveys/split", {}, marks=pytest.mark.slow),
         ("surveys/split", {"split.labels": "client", "split.clip_norm": 1, "split.noise_ratio": 1}),
         ("surveys/ft-transformer", {"prompts.model": None, "trainer.epochs": 2}),
     ],
     ids=str,
 )
 def test_surveys(survey_run, config, options):
-    folders = on_both(survey_run, config, options | {"stopping.monitor": "none"})
+    folders = on_both(survey_run, config, FEW | options | {"stopping.monitor": "none"})
     assert_same_answers(*folders)
     if "shot" not in config:
         assert_same_losses(*folders, tolerance=1e-3)
 
 
-@pytest.mark.parametrize("config", ["surveys/lora", "surveys/split"])
+@pytest.mark.parametrize(
+    "config", [pytest.param("surveys/lora", marks=pytest.mark.slow), "surveys/split"]
+)
 def test_the_papers_precision(survey_run, config):
-    options = {"trainer.precision": "bf16-mixed", "model.weights": "bfloat16"}
+    options = FEW | {"data.test_samples": 4}
+    options |= {"trainer.precision": "bf16-mixed", "model.weights": "bfloat16"}
     assert_same_losses(*on_both(survey_run, config, options), tolerance=0.05)
 
 

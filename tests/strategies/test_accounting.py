@@ -29,7 +29,9 @@ def recomputed(releases, interval=1e-3):
     return accountant.get_epsilon(DELTA)
 
 
-@pytest.mark.parametrize("epsilon", [0.1, 1, 5, 10, 50, 100])
+@pytest.mark.parametrize(
+    "epsilon", [0.1, 1, 10, 100, *(pytest.param(one, marks=pytest.mark.slow) for one in (5, 50))]
+)
 @pytest.mark.parametrize(
     ("trust", "fraction"),
     [("central", 0.1), ("central", 0.7), ("central", 1.0), ("local", 0.1), ("local", 0.7)],

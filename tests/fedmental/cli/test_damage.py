@@ -93,7 +93,7 @@ def test_a_cache_that_cannot_be_written_costs_only_time(caching, tmp_path, monke
     assert not list(caching.glob("*/*"))
 
 
-@pytest.mark.parametrize("strategy", ["FedOpt", "Scaffold"])
+@pytest.mark.parametrize("strategy", [pytest.param("FedOpt", marks=pytest.mark.slow), "Scaffold"])
 def test_a_damaged_checkpoint_is_refused_by_name_or_ends_the_same(strategy, tmp_path, monkeypatch):
     config, options = "posts/fedavg", POSTS | {"federation.rounds": 3, "strategy": strategy}
     stopped, out = tmp_path / "stopped", tmp_path / "run"

@@ -5,6 +5,7 @@ import logging
 import math
 import random
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -46,15 +47,17 @@ outcomes:
   ill: {ask: "Ill?"}
 """
 POSTS = {"features.encoder": None, "features.buckets": 16, "data.labels": LABELS}
+# With fewer nodes than the default, a leak of the number of people would not show.
+DISTRIBUTED = {"privacy.trust": "distributed", "federation.rounds": 2}
 MECHANISMS = {
     "posts central": ("posts/dp", POSTS),
     "posts local": ("posts/dp", POSTS | {"privacy.trust": "local"}),
-    "posts distributed": ("posts/dp", POSTS | {"privacy.trust": "distributed"}),
+    "posts distributed": ("posts/dp", POSTS | DISTRIBUTED),
     "posts dp-sgd": ("posts/dp-sgd", POSTS | {"trainer.epochs": 1, "trainer.batch_size": 16}),
     "surveys central": ("surveys/dp", {}),
     "surveys distributed": (
         "surveys/dp",
-        {"privacy.trust": "distributed", "privacy.epsilon": 400, "federation.rounds": 2},
+        DISTRIBUTED | {"privacy.epsilon": 400},
     ),
     "surveys randomised": ("surveys/linear", {"privacy.epsilon": 8, "trainer.epochs": 1}),
     "surveys synthetic": (
@@ -176,6 +179,17 @@ def sites_are_in_the_ledger(monkeypatch):
     monkeypatch.delattr("fedmental.training.synthetic.SyntheticRespondents.public_ledger")
 
 
+@pytest.fixture(scope="module")
+def audit_without_leak(tmp_path_factory):
+    @cache
+    def audit(name):
+        folder = tmp_path_factory.mktemp("sound")
+        exported(folder, *MECHANISMS[name], people(name.split()[0]))
+        return fedmental.audit(folder / "run")
+
+    return audit
+
+
 @pytest.mark.parametrize(
     ("name", "leak", "change", "audit_finds"),
     [
@@ -186,12 +200,11 @@ def sites_are_in_the_ledger(monkeypatch):
     ],
 )
 def test_each_old_leak_shows_when_it_is_put_back(
-    name, leak, change, audit_finds, tmp_path, monkeypatch
+    name, leak, change, audit_finds, audit_without_leak, tmp_path, monkeypatch
 ):
     config, options = MECHANISMS[name]
     rows = people(name.split()[0])
-    exported(tmp_path / "a", config, options, rows)
-    audit = fedmental.audit(tmp_path / "a" / "run")
+    audit = audit_without_leak(name)
     assert audit["export_differences"] == []
     assert audit["export_changes"] >= 3
 
@@ -328,7 +341,7 @@ def test_an_id_in_four_waves_has_one_clip_norm_if_it_is_one_person(
         for wave in waves:
             wave[TRAINEE] = waves[0][TRAINEE] | change
         paths = [write_csv(tmp_path / str(world) / f"{n}.csv", table(waves[n])) for n in range(4)]
-        given = options | {"data.path": paths, "data.same_people": same}
+        given = options | {"data.path": paths, "data.same_people": same, "federation.rounds": 5}
         total, privacy = first_sum(monkeypatch, tmp_path / f"run{world}", f"{task}/dp", given)
         sums.append(total)
     moved = np.linalg.norm(sums[0] - sums[1])

@@ -82,13 +82,14 @@ def test_secure_noise_without_an_epsilon_is_refused():
 
 def test_a_sweep_with_secret_noise_audits_and_goes_on(tmp_path):
     (study := tmp_path / "study.yaml").write_text("configs: [posts/dp-fedavg]\naudit: true")
-    first = fedmental.sweep(study, POSTS, out=tmp_path / "sweep")
+    options = POSTS | {"federation.rounds": 3}
+    first = fedmental.sweep(study, options, out=tmp_path / "sweep")
     (run,) = first["runs"]
     model = tmp_path / "sweep" / run["folder"] / "model.safetensors"
     before = model.read_bytes()
     assert run["error"] is None
     assert model.with_name("audit.json").exists()
-    assert fedmental.sweep(study, POSTS, out=tmp_path / "sweep") == first
+    assert fedmental.sweep(study, options, out=tmp_path / "sweep") == first
     assert model.read_bytes() == before
 
 

@@ -51,7 +51,13 @@ def test_a_stored_survey_run_is_reported_with_its_score_and_epsilon(tmp_path):
     assert "At epsilon 30" in page
 
 
-@pytest.mark.parametrize("name", LINEAR_RUNS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in ("posts-dp", "surveys-dp") else pytest.param(name, marks=pytest.mark.slow)
+        for name in LINEAR_RUNS
+    ],
+)
 def test_a_stored_config_repeats_its_run(name, tmp_path):
     fedmental.run(FINISHED / name / "config.yaml", out=tmp_path / "again")
     assert_same_run(tmp_path / "again", FINISHED / name)

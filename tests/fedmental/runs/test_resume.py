@@ -28,7 +28,7 @@ KINDS = {
     "centralized": ("posts/centralized", DROPOUT),
     "stopped early": ("posts/centralized", DROPOUT | {"stopping.patience": 1, "model.rate": 1.0}),
     "dp-sgd": ("posts/dp-sgd", DROPOUT),
-    "fedopt": ("posts/fedopt", DROPOUT | {"privacy.epsilon": 8}),
+    "fedopt": ("posts/fedopt", DROPOUT | {"privacy.epsilon": 8, "federation.fraction": 0.1}),
     "local": ("posts/dp-paper", {}),
     "distributed": ("posts/dp", {"features.encoder": None, "privacy.trust": "distributed"}),
     "logistic": ("surveys/dp", {"privacy.epsilon": 30, "shards.clients": 10}),
@@ -46,7 +46,11 @@ SLOW = ("distributed", "dp-sgd", "synthetic")
 def options_of(tiny_llama):
     def options_of(kind):
         config, own = KINDS[kind]
-        small = POSTS if config.startswith("posts") else SURVEYS | {"prompts.model": tiny_llama}
+        small = (
+            POSTS
+            if config.startswith("posts")
+            else SURVEYS | {"prompts.model": tiny_llama, "prompts.max_new_tokens": 2}
+        )
         return config, small | {"privacy.noise": "seeded"} | own
 
     return options_of
@@ -159,7 +163,7 @@ def test_changes_and_a_second_run_are_refused(tmp_path, monkeypatch):
     assert again({}) == again({})
 
 
-SECRET_ANSWERS = {"privacy.epsilon": 3, "trainer.epochs": 4, "data.synthetic_users": 200}
+SECRET_ANSWERS = {"privacy.epsilon": 3, "trainer.epochs": 4, "data.synthetic_users": 60}
 
 
 def test_secret_responses_are_drawn_once_however_often_a_run_stops(tmp_path, monkeypatch):

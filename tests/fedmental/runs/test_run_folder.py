@@ -85,7 +85,7 @@ def test_every_setting_tests_the_same_users(small_run):
 
 
 def test_a_secure_run_does_not_repeat_or_give_cohort_sizes(small_run):
-    options = {"privacy.noise": "secure", "federation.fraction": 0.5}
+    options = {"privacy.noise": "secure", "federation.fraction": 0.7}
     (first, result), (second, _) = (small_run("posts/dp-fedavg", options) for _ in range(2))
     assert not torch.equal(*(saved_weights(folder)["linear.bias"] for folder in (first, second)))
     assert result["privacy"]["noise"] == "secure"

@@ -17,7 +17,9 @@ from tests.support import assert_same_model, read_csv, saved_weights
 METHODS = ["zero-shot", "few-shot", "lora", "fedavg", "split", "ft-transformer"]
 
 
-@pytest.mark.parametrize("volume", ["equal", "power-law", "dominant"])
+@pytest.mark.parametrize(
+    "volume", [pytest.param("equal", marks=pytest.mark.slow), "power-law", "dominant"]
+)
 @pytest.mark.parametrize(
     "names",
     [
@@ -33,7 +35,8 @@ def test_every_cell_of_the_grid_runs(survey_run, four_surveys, names, volume):
         "trainer.batch_size": 32,
         "data.validation_samples": 4,
         "data.test_samples": 8,
-        "prompts.max_tokens": 200,
+        "prompts.max_tokens": 160,
+        "prompts.max_new_tokens": 1,
         "shards.clients": 10,
         "shards.volume": volume,
         "shards.sources": "one" if len(names) == 4 else "mixed",

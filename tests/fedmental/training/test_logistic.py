@@ -159,7 +159,7 @@ def test_each_answers_weight_points_to_the_outcome_that_it_decides(run, tmp_path
         ("surveys/dp", {}),
         ("surveys/dp", {"federation.fraction": 0.5}),
         ("surveys/linear", {"privacy.epsilon": 1, "privacy.mechanism": "synthetic"}),
-        ("surveys/ft-transformer-dp", {"trainer.epochs": 1, "data.synthetic_users": 200}),
+        ("surveys/ft-transformer-dp", {"trainer.epochs": 1, "data.synthetic_users": 100}),
     ],
 )
 def test_another_library_recomputes_the_ledger(run, config, options):

@@ -31,7 +31,7 @@ def test_plain_federation_gives_away_every_label(small_run, capsys):
         ("posts/dp", {}, False),
         ("posts/dp", {"privacy.trust": "local"}, True),
         ("posts/dp-paper", {"privacy.epsilon": 1}, True),
-        ("posts/dp-paper", {"privacy.epsilon": 400}, False),
+        pytest.param("posts/dp-paper", {"privacy.epsilon": 400}, False, marks=pytest.mark.slow),
     ],
 )
 def test_what_each_trust_hides_from_the_server(small_run, config, options, hidden):
