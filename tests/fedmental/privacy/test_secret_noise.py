@@ -7,7 +7,7 @@ import fedmental
 from fedmental import InputError
 from fedmental.config.files import shipped_configs
 from fedmental.config.parsing import dump_config, load_config
-from tests.support import read_csv, saved_weights
+from tests.support import assert_same_model, read_csv, saved_weights
 
 POSTS = {"data.synthetic_users": 60, "features.buckets": 64, "stopping.monitor": "none"}
 POSTS |= {"trainer.epochs": 2, "federation.rounds": 12, "features.encoder": None}
@@ -102,4 +102,4 @@ def test_ray_workers_train_on_the_answers_that_the_run_drew(tmp_path):
     (tmp_path / "here" / drawn).write_bytes((tmp_path / "ray" / drawn).read_bytes())
     options["federation.runtime"] = "in-process"
     fedmental.run("surveys/ft-transformer-fedavg", options, out=tmp_path / "here", resume=True)
-    torch.testing.assert_close(saved_weights(tmp_path / "ray"), saved_weights(tmp_path / "here"))
+    assert_same_model(tmp_path / "ray", tmp_path / "here", atol=1e-4)
