@@ -26,6 +26,7 @@ OPTIONS = [
     "--model=tests.outside.Perceptron",
     "--privacy.epsilon=50",
     "--privacy.trust=local",
+    "--privacy.noise=seeded",
 ]
 BIN = Path(sys.executable).parent
 
