@@ -1,6 +1,8 @@
 # fedmental run paper/ft-transformer --data.path survey.csv --trainer.device cuda
 setting: centralized
-data: {test_samples: 500, split: paper, partition: stratified, duplicates: drop, hide_outcomes: false}
+data:
+  {test_samples: 500, split: paper, partition: stratified, duplicates: drop, hide_outcomes: false,
+    hide_own_items: false}
 features: {kind: columns}
 model:
   class_path: lightning_modules.TabularClassifier

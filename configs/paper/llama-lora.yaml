@@ -4,7 +4,7 @@
 setting: centralized
 data:
   {train_samples: 2000, validation_samples: 200, test_samples: 500, split: paper, partition: stratified,
-    duplicates: drop, hide_outcomes: false}
+    duplicates: drop, hide_outcomes: false, hide_own_items: false}
 decision: {rule: likeliest, calibrate: false}
 features: {kind: prompts}
 prompts: {model: meta-llama/Llama-3.2-3B-Instruct, max_tokens: 1024}

@@ -45,7 +45,7 @@ def config_chain(
 
 def _locate(config: str, folder: Path, shipped: Mapping[str, Path]) -> tuple[Path, str]:
     """Find a config as a file relative to `folder`, or else by its shipped name."""
-    if (path := folder / Path(config).expanduser()).is_file():
+    if os.path.isfile(path := folder / Path(config).expanduser()):  # noqa: PTH113
         return path.resolve(), path.stem
     if (name := config.removesuffix(".yaml")) in shipped:
         return shipped[name], name
@@ -136,7 +136,7 @@ Kind = TypeVar("Kind", bound=Document)
 def load_document(name: str, kind: type[Kind], folder: str, remedy: str) -> Kind:
     """Load and validate a document, given its path or its name in the shipped `folder`."""
     path, shipped = Path(name).expanduser(), shipped_documents(folder)
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113 - Path's raises for a name that is too long
         by_key = {stem.replace("-", ""): path for stem, path in shipped.items()}
         if (key := name.casefold().replace("-", "").replace("_", "")) not in by_key:
             raise InputError(
@@ -259,6 +259,6 @@ def schemas_in(names: Sequence[str]) -> list[str]:
     found: list[str] = []
     for name in names:
         folder = Path(name).expanduser()
-        files = sorted(folder.glob("*.y*ml")) if folder.is_dir() else []
+        files = sorted(folder.glob("*.y*ml")) if os.path.isdir(folder) else []  # noqa: PTH112
         found += list(map(str, files)) or [name]
     return found

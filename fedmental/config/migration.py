@@ -4,6 +4,7 @@
 """
 
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,10 @@ _BEFORE_FORMAT: dict[int, Content] = {
         "features": {"characters": False, "global_attention": False},
         "aggregation": {"colluding_nodes": 0},
     },
+    4: {
+        "data": {"hide_own_items": False},
+        "features": {"standard_cosines": False, "even_share": 0.0},
+    },
 }
 
 
@@ -43,6 +48,11 @@ def migrated_config(content: Content, version: int | None = None) -> Content:
         migrated[name] = migrated.get(name, {}) | own if isinstance(own, dict) else own
     if isinstance(migrated.get("data"), dict):
         migrated["data"].pop("count_everybody", None)
+    if version < 4 and isinstance(features := migrated.get("features"), dict):
+        # A model whose encoder is a local folder worked offline, and must go on doing so.
+        encoder = str(features.get("encoder") or ".")
+        if features.get("kind") == "answers" and (os.path.isabs(encoder) or os.path.isdir(encoder)):  # noqa: PTH112, PTH117
+            features.setdefault("sentiment", False)
     return migrated | {"format": CONFIG_FORMAT}
 
 

@@ -82,11 +82,11 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
     if keys := as_list(values["data"]["split_keys"]):
         values["data"]["split_keys"] = list(map(_absolute, keys))
     if schemas := schemas_in(as_list(values["data"]["schema"])):
-        values["data"]["schema"] = [_absolute_if(Path.is_file, schema) for schema in schemas]
-    values["features"]["markers"] = _absolute_if(Path.is_file, values["features"]["markers"])
+        values["data"]["schema"] = [_absolute_if(os.path.isfile, schema) for schema in schemas]
+    values["features"]["markers"] = _absolute_if(os.path.isfile, values["features"]["markers"])
     for section, key in MODEL_OPTIONS:
         if model := values[section][key]:
-            values[section][key] = _absolute_if(Path.is_dir, model)
+            values[section][key] = _absolute_if(os.path.isdir, model)
     try:
         return Config(
             **{key: values[key] for key in ("name", "setting", "seed", "supply")},

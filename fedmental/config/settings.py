@@ -51,7 +51,7 @@ class DataSettings:
         encoding: The encoding of text tables.
         classes: `binary` is control against treatment; `all` keeps the file's classes; `auto`
             is `binary` where it is known which labels are at risk.
-        at_risk: The labels that mean "at risk", if they have unusual names.
+        at_risk: The labels or answers that mean "at risk", where their words do not say.
         exclude_labels: Leave out the users who have these labels in the file.
         clean: Remove retweet tokens, mentions, URLs and numbers, and expand contractions.
         remove_disclosures: Remove posts in which users state their own diagnosis or attempt.
@@ -68,7 +68,7 @@ class DataSettings:
         surveys: Use only these of the surveys in the paths.
         outcomes: Predict only these of the schemas' outcomes.
         hide_outcomes: Leave every outcome out of a sample's input, and not only its own.
-        hide_own_items: Leave the items that a scored outcome sums out of its input.
+        hide_own_items: Leave the items that an outcome sums out of its input.
         split: For a cross-joined survey, keep both halves of a row on one side (`honest`), or
             split by row (`paper`).
         validation_samples: Use at most this many survey samples to validate.
@@ -106,7 +106,7 @@ class DataSettings:
     surveys: list[str] | str | None = None
     outcomes: list[str] | str | None = None
     hide_outcomes: bool = True
-    hide_own_items: bool = False
+    hide_own_items: bool = True
     split: Literal["honest", "paper"] = "honest"
     validation_samples: int | None = None
     left_out: list[str] | str | None = None
@@ -147,8 +147,8 @@ class DataSettings:
 
 
 _OPTIONS_OF_THE_OTHER_TASK = {
-    "posts": "schema outcomes hide_own_items split validation_samples test_sets surveys",
-    "surveys": "user_column text_column label_column row_per_user classes at_risk clean "
+    "posts": "schema outcomes split validation_samples test_sets surveys",
+    "surveys": "user_column text_column label_column row_per_user classes clean "
     "remove_disclosures exclude_labels conflicting_labels labels",
 }
 
@@ -194,6 +194,11 @@ class FeatureSettings:
             list is public, and stands in for IDF.
         phrase_weight: What an n-gram of several words counts for beside a word.
         global_attention: A Longformer's first token attends to all the others.
+        standard_cosines: Put the encoder's cosines on MiniLM's scale.
+        sentiment: On another questionnaire, a sentiment model finds questions that are worded the
+            other way round.
+        even_share: On another questionnaire, the most of a scale's weight that is spread evenly
+            over its items.
     """
 
     kind: FeatureKind = "ngrams"
@@ -217,6 +222,9 @@ class FeatureSettings:
     common_weight: float = 1.0
     phrase_weight: float = 1.0
     global_attention: bool = True
+    standard_cosines: bool = True
+    sentiment: bool = True
+    even_share: float = 1.0
 
     def __post_init__(self) -> None:
         require_positive(
@@ -229,6 +237,7 @@ class FeatureSettings:
             "phrase_weight",
         )
         require(self.buckets <= 2**24, "features.buckets", self.buckets, "at most 16777216")
+        require(0 <= self.even_share <= 1, "features.even_share", self.even_share, "in [0, 1]")
         require(0 <= self.count_power <= 1, "features.count_power", self.count_power, "in [0, 1]")
         require(
             self.kind != "prompts" or not self.class_path,

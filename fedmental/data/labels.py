@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -17,9 +17,26 @@ _MAX_LABEL_CHARACTERS = 80
 _MISSING = {"", "na", "n/a", "nan", "null", "?", "<na>"}
 _NUMBER = re.compile(r"[+-]?\d{1,15}([.,]\d{1,15})?(e[+-]?\d{1,2})?")
 
-_CONTROL_WORDS = {CONTROL, "0", "-", "no", "false", "negative", "healthy", "normal", "no risk"}
-_RISK_WORDS = {TREATMENT, *"1|+|yes|true|positive|case|at risk|at-risk|at_risk".split("|")}
-_CONDITIONS = {"depression", "depressed", "suicide", "suicidal", "stress", "anxiety", "ptsd"}
+_NO = frozenset("0|-|no|n|false|nein|non|nee|nej|n\u00e3o|unchecked".split("|"))
+_YES = frozenset("yes|y|true|ja|oui|s\u00ed|si|sim|checked".split("|"))
+_CONTROL_WORDS = _NO | {
+    *(CONTROL, "controls", "healthy control", "healthy controls", "comparison", "unaffected"),
+    *"negative|neg|healthy|normal|absent|none|no risk|asymptomatic".split("|"),
+}
+_RISK_WORDS = _YES | {
+    *(TREATMENT, *"1|+|positive|pos|case|cases|present|at risk|affected|diagnosed".split("|")),
+    *"depression depressed suicide suicidal stress stressed anxiety anxious ptsd".split(),
+    *"distress distressed burnout symptomatic ill sick unwell poor bad sad unhappy".split(),
+}
+# The answer beside one of these may be better still, so it is not at risk for that alone.
+_WELL_WORDS = {*"well ok okay fine good happy safe stable recovered satisfied coping".split()}
+_GRADES = (
+    "very low|low|medium|moderate|high|very high",
+    "minimal|mild|moderate|moderately severe|severe|very severe|extremely severe",
+    "never|not at all|rarely|sometimes|often|always",
+)
+_DENIAL = re.compile(r"(?:not|non|no|without|never)[ -]?(.+)")
+_CODE = re.compile(r"^\(?\d{1,2}\)? ?[=:.)-] ?(?=[^\W\d])")
 _CSSRS_CONTROL = {"supportive", "indicator"}
 _CSSRS_RISK = {"ideation", "behavior", "attempt"}
 CSSRS_LABELS = frozenset(_CSSRS_CONTROL | _CSSRS_RISK)
@@ -148,22 +165,46 @@ def _at_risk(source: Source, levels: set[str], given: set[str]) -> set[str] | No
         return levels & source.at_risk
     if levels <= CSSRS_LABELS:
         return levels & _CSSRS_RISK
-    if len(levels) <= 2:
-        control = {
-            level
-            for level in levels
-            if level in _CONTROL_WORDS
-            or re.sub(r"^(not|non|no)[ _-]?", "", level) in levels - {level}
-        }
-        risky = levels & (_RISK_WORDS | _CONDITIONS)
-        if len(control) <= 1 and len(risky) <= 1 and control | risky == levels:
-            return risky
+    if len(levels) == 2:
+        return {found} if (found := at_risk_answer(levels)) else None
+    side = _is_at_risk(_words(min(levels)), "") if len(levels) == 1 else None
+    return None if side is None else levels if side else set()
+
+
+def at_risk_answer(answers: Collection[str]) -> str | None:
+    """Return which of two labels or answers is at risk, or None unless their words settle it."""
+    given = {_words(answer): answer for answer in answers}
+    if len(answers) != 2 or len(given) != 2:
+        return None
+    for low, high in (list(given), list(given)[::-1]):
+        sides = _is_at_risk(low, high), _is_at_risk(high, low)
+        grades = [re.sub(r" risk$", "", one) for one in (low, high)]
         if (
-            len(control) == 1
-            and len(levels) == 2
-            and not levels - control <= _CONTROL_WORDS | {"-1"}
+            sides == (False, True)
+            or (sides == (False, None) and low not in _WELL_WORDS and high != "-1")
+            or (sides == (None, True) and high == "yes")
+            or any([one for one in own.split("|") if one in grades] == grades for own in _GRADES)
         ):
-            return levels - control
+            return given[high]
+    return None
+
+
+def _words(answer: str) -> str:
+    """Normalise an answer, without a code before it or an explanation after a yes or no."""
+    text = _CODE.sub("", " ".join(answer.casefold().replace("_", " ").split()))
+    text = re.sub(r"^(yes|no)( ?[,(:;]| -).*", r"\1", text)
+    return re.sub(r"(?<=[a-z])-(?=[a-z])", " ", text)
+
+
+def _is_at_risk(words: str, other: str) -> bool | None:
+    """Whether an answer's words mean at risk, beside the `other`. None if they do not say."""
+    if words in _CONTROL_WORDS | _WELL_WORDS | _RISK_WORDS:
+        return words in _RISK_WORDS
+    if denied := _DENIAL.fullmatch(words):
+        if denied[1] in _CONTROL_WORDS | _WELL_WORDS:
+            return True
+        if denied[1] in _RISK_WORDS or f" {denied[1]} " in f" {other} ":
+            return False
     return None
 
 

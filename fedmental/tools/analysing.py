@@ -4,11 +4,12 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fedmental.config.parsing import Overrides, as_arguments, dump_config, load_config
-from fedmental.config.settings import Config, PathLike, Paths
+from fedmental.config.settings import Config, PathLike, Paths, as_list
 from fedmental.data.corpus import Notes
 from fedmental.data.files import as_paths
 from fedmental.data.surveys.schema import dump_schema
@@ -84,6 +85,7 @@ def regress(
     """Write a regression's coefficients into `out`, with intervals.
 
     It is logistic for an `outcome` with two answers, and linear for a number or a scale's total.
+    `--data.at_risk` names the answer whose odds are modelled, and `site=north` a reference answer.
     The other arguments and the result are as for `describe`, with `coefficients.csv` as the table.
     """
     names = as_paths(predictors) if isinstance(predictors, str) else list(predictors)
@@ -105,6 +107,11 @@ def _analyse(
         raise InputError("Give either a PATH, or --coordinator for data that is at sites.")
     check_empty(out)
     config = _config(paths, as_arguments(overrides))
+    if request.outcome:  # It names answers to this outcome, which need be none of a schema's.
+        request = replace(request, at_risk=as_list(config.data.at_risk))
+    elif config.data.at_risk:
+        log.warning("Warning: --data.at_risk does nothing here: every answer is described.")
+    config = replace(config, data=replace(config.data, at_risk=None))
     stored = {}
     if coordinator:
         from fedmental.tools.deployment.coordinator.tables import analyse_at_sites  # Slow.

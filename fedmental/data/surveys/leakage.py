@@ -7,6 +7,7 @@ from itertools import combinations
 from fedmental.config.settings import DataSettings
 from fedmental.data.surveys.answers import in_order
 from fedmental.data.surveys.survey import Survey, Surveys, Topic
+from fedmental.errors import InputError
 
 _PURITY, _LEAST_ROWS, _LEAST_SHARE, _CHANCE = 0.95, 5, 0.1, 0.01
 _NUMBER_BINS = 20
@@ -41,10 +42,26 @@ def give_away_warnings(surveys: Surveys, settings: DataSettings) -> list[str]:
 
 def summed_inputs(topic: Topic, settings: DataSettings) -> Iterator[str]:
     """Warn of an outcome that is the sum of its own inputs. This reads the schema alone."""
-    if topic.items and not settings.hide_own_items:
+    if topic.sources and not settings.hide_own_items:
         yield (
-            f"{topic.name} is arithmetic on {len(topic.items)} items in its input, which give it "
+            f"{topic.name} is arithmetic on {len(topic.sources)} items in its input, which give it "
             "away. --data.hide_own_items true leaves them out."
+        )
+
+
+def check_inputs(surveys: Surveys, settings: DataSettings) -> None:
+    """Refuse surveys in which a total's own items are all that a model could read."""
+    topics = [topic for survey in surveys.surveys for topic in survey.topics]
+    has_none = (
+        topic.sources
+        and topic.hidden(settings.hide_outcomes, own_items=True).issuperset(topic.survey.positions)
+        for topic in topics
+    )
+    if settings.hide_own_items and topics and all(has_none):
+        raise InputError(
+            f"{topics[0].survey.file}: {topics[0].outcome} has no inputs but the items that it "
+            "sums, which give it away. Add other questions to the schema, or give "
+            "--data.hide_own_items false."
         )
 
 

@@ -6,9 +6,9 @@ docs/reference/surveys.md describes the file.
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_serializer, model_validator
 
 from fedmental.config.files import Document, Part, dump_document, load_document, shipped_documents
 from fedmental.data.headers import column_key
@@ -23,8 +23,23 @@ Coding = dict[Words, list[str]]
 """Each answer as prompts word it, in order, with its other spellings in the file."""
 
 
-class Question(Part):
+class _Sparse(Part):
+    """A part whose dumps hold the keys in `where_set` only if they are set.
+
+    Sites keep their state under a hash of the dump, which a key that is not used must not change.
+    """
+
+    where_set: ClassVar[tuple[str, ...]] = ()
+
+    @model_serializer(mode="wrap")
+    def _dump(self, dump: Any) -> dict[str, Any]:
+        return {key: own for key, own in dump(self).items() if own or key not in self.where_set}
+
+
+class Question(_Sparse):
     """One question: its wording, and whether it takes listed answers, a number or free text."""
+
+    where_set = ("read_as", "thousands", "direction")
 
     wording: Words
     answers: Coding | None = None
@@ -37,6 +52,10 @@ class Question(Part):
     box: Words | None = None
     other: Words | None = None
     cut_off: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    read_as: dict[str, str] = {}
+    thousands: Literal[",", "."] | None = None
+    direction: Literal["same", "reversed"] | None = None
+    unsure: str | None = Field(default=None, exclude=True)
 
     @field_validator("answers", mode="before")
     @classmethod
@@ -92,13 +111,21 @@ class Scale(Part):
     item: Words | None = None
 
 
-class Outcome(Part):
-    """What a model predicts. `ask` is the prompt, and `of` the question or scale behind it."""
+class Outcome(_Sparse):
+    """What a model predicts. `ask` is the prompt, and `of` the question or scale behind it.
+
+    `at_risk` is the one of two answers that is screened for. `items` are the questions that it was
+    worked out from, or that hold the same total.
+    """
+
+    where_set = ("at_risk", "items")
 
     ask: Words
     of: str | None = None
     severity: bool = False
     item: Words | None = None
+    at_risk: Words | None = None
+    items: list[str] = []
 
 
 class SamePerson(Part):
@@ -151,14 +178,19 @@ class Schema(Document):
             most = sum(len(self.answers_of(item)) - 1 for item in scale.items)
             if tops != sorted(set(tops)) or tops[-1] < most:
                 raise ValueError(f"the bands of {name!r} must rise, and reach {most}")
-        for name in self.outcomes:
+        for name, outcome in self.outcomes.items():
             if (field := self.field_of(name)) not in coded | self.scales.keys():
                 raise ValueError(f"the outcome {name!r} is not `of` a scale or a coded question")
             if not 2 <= len(self.answers_of(field)) <= MAX_OUTCOME_ANSWERS:
                 raise ValueError(f"the outcome {name!r} needs 2 to {MAX_OUTCOME_ANSWERS} answers")
+            if outcome.at_risk and not self.at_risk_of(name):
+                raise ValueError(f"the `at_risk` of {name!r} must be one of two answers")
+            if unknown := set(outcome.items) - self.questions.keys():
+                raise ValueError(f"the `items` of {name!r} name no question: {min(unknown)!r}")
         if self.crossed_with and not (self.same_person and coded.issuperset(self.crossed_with)):
             raise ValueError("`crossed_with` needs `same_person`, and lists coded questions")
-        summed = [item for scale in self.scales.values() for item in scale.items]
+        totals: list[Scale | Outcome] = [*self.scales.values(), *self.outcomes.values()]
+        summed = [item for total in totals for item in total.items]
         for name in [*map(self.field_of, self.outcomes), *summed, *self.crossed_with]:
             if name in self.questions and self.questions[name].optional:
                 raise ValueError(
@@ -196,8 +228,23 @@ class Schema(Document):
 
     def answers_of(self, field: str) -> list[str]:
         """List a field's possible answers. The list is empty for numbers and free text."""
+        return list(self.coding_of(field))
+
+    def coding_of(self, field: str) -> Coding:
+        """Map a field's possible answers to their other spellings."""
         scale = self.scales.get(field)
-        return list(scale.bands if scale else self.questions[field].answers or ())
+        return {band: [] for band in scale.bands} if scale else self.questions[field].answers or {}
+
+    def at_risk_of(self, outcome: str) -> str | None:
+        """Return which of an outcome's two answers is at risk, or None if it has more.
+
+        Where the outcome does not name it, it is `yes`, or else the second.
+        """
+        answers, named = self.answers_of(self.field_of(outcome)), self.outcomes[outcome].at_risk
+        if len(answers) != 2:
+            return None
+        spelt = {answer_text(answer): answer for answer in answers}
+        return spelt.get(answer_text(named)) if named else spelt.get("yes", answers[1])
 
     def outcomes_named(self, names: Sequence[str]) -> dict[str, Outcome]:
         """Return the outcomes that `names` mentions, by their own name or their field's."""

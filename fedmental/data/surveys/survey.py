@@ -110,23 +110,20 @@ class Topic:
         self.answers = schema.answers_of(self.field)
         self.severity = schema.outcomes[outcome].severity
         self.items = scale.items if (scale := schema.scales.get(self.field)) else []
+        self.sources = list(dict.fromkeys([*self.items, *schema.outcomes[outcome].items]))
         self.instruction = f"{schema.outcomes[outcome].ask} Answer {_either(self.answers)}."
 
     @property
     def at_risk(self) -> list[int]:
-        """The at-risk answer's index: of two answers, `yes` or else the second.
-
-        The list is empty for an outcome with more than two answers.
-        """
-        if len(self.answers) != 2:
-            return []
-        return [0] if self.answers[0].casefold() == "yes" else [1]
+        """The at-risk answer's index, or none for an outcome with more than two answers."""
+        answer = self.survey.schema.at_risk_of(self.outcome)
+        return [self.answers.index(answer)] if answer else []
 
     def hidden(self, all_outcomes: bool, own_items: bool) -> set[str]:
         """Return the fields to leave out of the input when this outcome is predicted."""
         outcomes = self.survey.topics if all_outcomes else [self]
         return {topic.field for topic in outcomes} | {
-            *(self.items if own_items else ()),
+            *(self.sources if own_items else ()),
             *self.survey.absent,
         }
 

@@ -4,12 +4,14 @@ The cut-offs and bands are those of Kroenke et al. (2001, 2003, 2007, 2009) and 
 (2006).
 """
 
+import math
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from fedmental.data.headers import column_key, plain
+from fedmental.errors import InputError
 from fedmental.tools.drafting.draft import Column, Total
 
 _ANSWERS = ["not at all", "several days", "more than half the days", "nearly every day"]
@@ -45,6 +47,12 @@ _NAME = re.compile(r"(phq|gad)(?:[-_ ]?([24789])(?=\D|0\d))?[-_ .]*(?:q|item)?[-
 _LETTERED = re.compile(r"(phq|gad)(?:[-_ ]?([24789]))?[-_ .]*([a-i])")
 _NHANES = re.compile(r"dpq0([1-9])0")
 _SUM = re.compile(r"(phq|gad)\d?(total|tot|sum|score|totalscore|severity|cat\w*)")
+_SCALE = re.compile(
+    r"(phq|gad|k|kessler|cesd|cesdr|dass|epds|pcl|pcptsd|who|pss|ghq|bdi|bai|hads|hamd|audit|dast"
+    r"|gds|isi|srq|scl|hscl|bsi|qids|core|mhi|sf|ucla|wemwbs)(\d{1,2})"
+)
+_SUFFIX = re.compile(r"(?i)[ _-]*(total|sum|score|positive|severity)$")
+_MOST_ITEM_ANSWERS = 7
 
 Item = tuple[str, int]
 
@@ -107,6 +115,59 @@ def find_totals(columns: Sequence[Column]) -> list[Total]:
     return totals
 
 
+def means_total(name: str, cut_off: float | None, columns: Mapping[str, Collection[str]]) -> bool:
+    """Whether a name such as `PHQ-2` means a scale's sum, and not one of these columns.
+
+    `columns` has each one's answers. An item, such as `phq2`, is found only by its exact name.
+    Raises InputError if the name and its cut-off fit both.
+    """
+    key = column_key(name)
+    match = _SCALE.fullmatch(key)
+    same = [one for one in columns if column_key(one) == key]
+    if not (match and same):
+        return bool(match) and plain(name) not in map(plain, columns)
+    others = {f"{match[1]}{number}" for number in (1, int(match[2]) - 1)}
+    is_numbered = others <= set(map(column_key, columns))
+    exact = next((columns[one] for one in same if plain(one) == plain(name)), None)
+    if exact is None:
+        return is_numbered or any(3 <= len(columns[one]) <= 5 for one in same)
+    if cut_off is None or not (is_numbered and 0 < len(exact) <= _MOST_ITEM_ANSWERS):
+        return False
+    if cut_off == 3 and key in ("phq2", "gad2"):
+        raise InputError(
+            f"'{name}>=3' may mean the sum of items 1 and 2, or the column {name!r}. Write "
+            f"'{total_name(name)}>=3' for the sum, or '{name}>=2.5' for that item alone."
+        )
+    return cut_off > len(_ANSWERS) and match[1] in _KEY_WORDS
+
+
+def total_name(name: str) -> str:
+    """Return the name of a scale's sum: `PHQ-9 total` for `phq9` or `PHQ-9 positive`."""
+    key = column_key(_SUFFIX.sub("", name))
+    known = (one.name for one in _FORMS if column_key(one.name) == key)
+    return f"{next(known, name)} total"
+
+
+def is_instrument(name: str) -> bool:
+    """Whether a name may be that of a known instrument's total."""
+    return any(total_name(name) == f"{one.name} total" for one in _FORMS)
+
+
+def named_total(totals: Sequence[Total], name: str, cut_off: float | None) -> Total | None:
+    """Return the total that a name means, cut in two at `cut_off` if one is given."""
+    stem = total_name(name).removesuffix(" total")
+    is_banded = cut_off is None and column_key(name).endswith("severity")
+    wanted = f"{stem} {'severity' if is_banded else 'positive'}"
+    total = next((one for one in totals if one.name == wanted), None)
+    if total is None or cut_off is None or math.ceil(cut_off) == total.bands["no"] + 1:
+        return total
+    least, most = math.ceil(cut_off), total.bands["yes"]
+    if not 0 < least <= most:
+        raise InputError(f"--outcome: the {stem} runs from 0 to {most}. Cut it within that range.")
+    wording, bands = f"{stem} total of {least} or more", {"no": least - 1, "yes": most}
+    return replace(total, name=f"{stem}>={least}", wording=wording, bands=bands)
+
+
 def is_ready_made_total(name: str, total: Total) -> bool:
     """Whether a column's name suggests that it already holds this instrument's total."""
     match = _SUM.fullmatch(column_key(name))
@@ -152,7 +213,8 @@ def why_no_total(columns: Sequence[Column], name: str) -> str | None:
     """Say why the columns make no total of this name. Returns None if it is no known instrument."""
     form = next((one for one in _FORMS if column_key(name).startswith(column_key(one.name))), None)
     if form is None:
-        return None
+        unknown = "its items are not known; write its scale in the schema, or name a column exactly"
+        return unknown if _SCALE.fullmatch(column_key(name)) else None
     pairs = _candidates(columns, may_be_total=True)
     first_code = int(
         sum("4" in one.counts for _, one in pairs) > sum("0" in one.counts for _, one in pairs)

@@ -2,44 +2,60 @@
 
 import difflib
 import re
+import shlex
 from collections.abc import Sequence
 
+from fedmental.config.settings import DataSettings, as_list
 from fedmental.data.corpus import Notes
-from fedmental.data.headers import column_key, plain
+from fedmental.data.headers import plain
+from fedmental.data.labels import at_risk_answer
 from fedmental.data.surveys.answers import is_score
+from fedmental.data.surveys.at_risk import choose_at_risk
 from fedmental.data.surveys.schema import MAX_OUTCOME_ANSWERS
 from fedmental.data.surveys.sheet import Sheet
 from fedmental.errors import InputError
 from fedmental.tools.drafting.draft import Column, Draft, Total
-from fedmental.tools.drafting.instruments import find_totals, is_ready_made_total, why_no_total
+from fedmental.tools.drafting.guessing import Tally
+from fedmental.tools.drafting.instruments import (
+    find_totals,
+    is_ready_made_total,
+    means_total,
+    named_total,
+    why_no_total,
+)
+from fedmental.tools.drafting.own_items import own_items
 from fedmental.tools.drafting.questions import box_named
 
 _CUT_OFF = re.compile(r"(.+?) *>= *(-?\d{1,15}(?:\.\d+)?)")
-_INSTRUMENT = re.compile(r"(phq|gad)-\d")
 
 
 def choose_outcomes(
-    drafts: Sequence[Draft], sheets: Sequence[Sheet], names: Sequence[str], notes: Notes
+    drafts: Sequence[Draft],
+    tallies: Sequence[Tally],
+    names: Sequence[str],
+    keep: Sequence[str],
+    notes: Notes,
 ) -> None:
-    """Set each draft's outcomes and totals from the names given.
+    """Set each draft's outcomes and totals from the names given. `keep` may name totals too.
 
     Raises InputError for a name that no file has, and for a file that has none of them.
     """
     absent = []
-    for draft, sheet in zip(drafts, sheets, strict=True):
+    for draft, tally in zip(drafts, tallies, strict=True):
         totals = find_totals([column for column in draft.columns if column.cut_off is None])
-        found = {name: _outcome_field(draft, sheet, totals, name) for name in names}
+        found = {name: _outcome_field(draft, tally, totals, name) for name in names}
         absent.append([name for name in names if not found[name]])
         draft.outcomes = list(dict.fromkeys(filter(None, found.values())))
-        _add_totals(draft, totals, notes)
+        kept = [named_total(totals, name, None) for name in keep]
+        _add_totals(draft, totals, kept, notes)
     for name in names:
         if all(name in own for own in absent):
-            cause = why_no_total(drafts[0].columns, name)
+            cause = why_no_total(drafts[0].columns, without_cut_off(name))
             if cause:
                 raise InputError(
                     f"{drafts[0].file}: cannot add up {name}, since {cause}. Correct that."
                 )
-            raise no_such_column(sheets, without_cut_off(name), "--outcome")
+            raise no_such_column([one.sheet for one in tallies], without_cut_off(name), "--outcome")
     for draft, own in zip(drafts, absent, strict=True):
         if own and not draft.outcomes:
             raise InputError(
@@ -72,18 +88,22 @@ def no_such_column(sheets: Sequence[Sheet], name: str, option: str) -> InputErro
     )
 
 
-def _outcome_field(draft: Draft, sheet: Sheet, totals: Sequence[Total], name: str) -> str | None:
-    """Return the field that an outcome's name refers to, or None."""
-    if column := _column_named(sheet, name):
-        return sheet.names[column[0]]
+def _outcome_field(draft: Draft, tally: Tally, totals: list[Total], name: str) -> str | None:
+    """Return the field that an outcome's name refers to, or None. It may add to `totals`."""
+    if column := _column_named(tally, name):
+        return tally.sheet.names[column[0]]
     if box := box_named(draft, name):
         box.is_outcome = True
         return box.name
-    keys = (column_key(name), column_key(f"{name} positive"))
-    return next((total.name for total in totals if column_key(total.name) in keys), None)
+    total = named_total(totals, *split_cut_off(name))
+    if total and total not in totals:
+        totals.append(total)
+    return total.name if total else None
 
 
-def _add_totals(draft: Draft, totals: Sequence[Total], notes: Notes) -> None:
+def _add_totals(
+    draft: Draft, totals: Sequence[Total], kept: Sequence[Total | None], notes: Notes
+) -> None:
     """Add instruments' totals to a draft, and drop columns that already hold a chosen total.
 
     A short form is added only if it is asked for, or no longer form holds its items.
@@ -92,19 +112,15 @@ def _add_totals(draft: Draft, totals: Sequence[Total], notes: Notes) -> None:
     for total in totals:
         is_within = any(set(total.items) < set(other.items) for other in totals)
         is_half = all(len(other.items) <= 4 for other in totals)
-        if total.name not in columns and (total.name in draft.outcomes or is_half or not is_within):
+        is_asked = total.name in draft.outcomes or total in kept
+        if total.name not in columns and (is_asked or is_half or not is_within):
             draft.totals.append(total)
     asked = [total for total in draft.totals if total.name in draft.outcomes]
     for column in list(draft.columns):
         if not column.is_outcome and any(is_ready_made_total(column.name, one) for one in asked):
             draft.columns.remove(column)
             draft.dropped.setdefault("Would give the outcome away.", []).append(column.name)
-    if asked:
-        notes.warnings.append(
-            f"{draft.file.name}: a total's own items give it away. Run with "
-            "--data.hide_own_items true."
-        )
-    elif draft.totals:
+    if draft.totals and not asked and not any(kept):
         offered = ", ".join(repr(total.name) for total in draft.totals)
         notes.warnings.append(
             f"{draft.file.name}: in `fedmental schema`, --outcome can also name its totals: "
@@ -112,10 +128,11 @@ def _add_totals(draft: Draft, totals: Sequence[Total], notes: Notes) -> None:
         )
 
 
-def check_outcomes(drafts: Sequence[Draft], notes: Notes) -> None:
+def check_outcomes(drafts: Sequence[Draft], notes: Notes, settings: DataSettings) -> None:
     """Refuse outcomes with too few or too many answers, and drafts with no other question.
 
-    A site may have only one class, if other sites have the rest.
+    A site may have only one class, if other sites have the rest. Then note each outcome's answer at
+    risk, and the columns that it was worked out from.
     """
     outcomes = [column for draft in drafts for column in draft.columns if column.is_outcome]
     for column in outcomes:
@@ -140,6 +157,31 @@ def check_outcomes(drafts: Sequence[Draft], notes: Notes) -> None:
                 f"{draft.file}: no column but the outcome looks like a closed question. Check the "
                 "header row; for free text, use a posts/ config."
             )
+    _name_at_risk(drafts, as_list(settings.at_risk))
+    for draft in drafts:
+        for column in (one for one in draft.columns if one.is_outcome and not one.box):
+            if items := own_items(draft, column, settings):
+                draft.further.setdefault(column.name, {})["items"] = items
+
+
+def _name_at_risk(drafts: Sequence[Draft], names: Sequence[str]) -> None:
+    """Give each outcome with two answers its `at_risk`. Raises InputError for all in doubt."""
+    outcomes = [(draft, one) for draft in drafts for one in draft.columns if one.is_outcome]
+    chosen, doubts = choose_at_risk([one.coding for _, one in outcomes], names), []
+    for (draft, column), named in zip(outcomes, chosen, strict=True):
+        coding = column.coding
+        if at_risk := named or at_risk_answer(coding):
+            draft.further[column.name] = {"at_risk": at_risk}
+            if list(coding)[1] != at_risk != "yes":  # Every coding then gives the same model.
+                column.kind = {"answers": dict(reversed(coding.items()))}
+        elif len(coding) == 2:
+            first, second = map(shlex.quote, coding)
+            doubts.append(
+                f"{column.file}, column {column.name!r}: cannot tell which answer is at risk. Give "
+                f"--data.at_risk {first} or --data.at_risk {second}."
+            )
+    if doubts:
+        raise InputError(" ".join(doubts))
 
 
 def _unfit_outcome(column: Column) -> InputError:
@@ -151,21 +193,26 @@ def _unfit_outcome(column: Column) -> InputError:
     )
 
 
+def split_cut_off(name: str) -> tuple[str, float | None]:
+    """Return the column and the number in `COLUMN>=NUMBER`, or any other name and None."""
+    match = _CUT_OFF.fullmatch(name)
+    return (match[1], float(match[2])) if match else (name, None)
+
+
 def without_cut_off(name: str) -> str:
     """Return the column's name in `COLUMN>=NUMBER`. Any other name is returned as is."""
-    match = _CUT_OFF.fullmatch(name)
-    return match[1] if match else name
+    return split_cut_off(name)[0]
 
 
-def outcome_columns(sheet: Sheet, names: Sequence[str]) -> dict[int, float | None]:
+def outcome_columns(tally: Tally, names: Sequence[str]) -> dict[int, float | None]:
     """Map the position of each outcome's column to its cut-off, or to None."""
-    return dict(filter(None, (_column_named(sheet, name) for name in names)))
+    return dict(filter(None, (_column_named(tally, name) for name in names)))
 
 
-def _column_named(sheet: Sheet, name: str) -> tuple[int, float | None] | None:
-    is_exact = plain(name) in map(plain, sheet.names)
-    cut = None if is_exact else _CUT_OFF.fullmatch(name)
-    if not is_exact and _INSTRUMENT.fullmatch(plain(name)):
-        return None  # `PHQ-9` is not the column `phq9`, which is its last item.
-    at = sheet.find(cut[1] if cut else name)
-    return None if at is None else (at, float(cut[2]) if cut else None)
+def _column_named(tally: Tally, name: str) -> tuple[int, float | None] | None:
+    sheet = tally.sheet
+    name, cut_off = (name, None) if plain(name) in map(plain, sheet.names) else split_cut_off(name)
+    if means_total(name, cut_off, dict(zip(sheet.names, tally.counts, strict=True))):
+        return None
+    at = sheet.find(name)
+    return None if at is None else (at, cut_off)
