@@ -7,7 +7,12 @@ from typing import Any, Literal
 import torch
 from safetensors import safe_open
 
-from lightning_modules.pretrained import PretrainedError, check_not_quantised, load_pretrained
+from lightning_modules.pretrained import (
+    PretrainedError,
+    check_not_quantised,
+    load_pretrained,
+    pretrained_file,
+)
 
 WeightType = Literal["float32", "bfloat16"]
 
@@ -47,18 +52,14 @@ def load_language_model(name: str, weights: WeightType) -> Any:
 
 def load_embedding(name: str, weights: WeightType) -> torch.nn.Embedding:
     """Load only the token embedding. Of a sharded checkpoint, one shard is downloaded."""
-    from transformers.utils import cached_file
-
     _check_family(name)
-    found = (
-        cached_file(name, file, _raise_exceptions_for_missing_entries=False)
-        for file in _WEIGHT_FILES
-    )
+    found = (pretrained_file(name, file) for file in _WEIGHT_FILES)
     if not (path := next(filter(None, found), None)):
         raise PretrainedError(f"{name}: has no weights file. Save the whole model.")
     if path.endswith(".json"):
         shard = json.loads(Path(path).read_bytes())["weight_map"][_EMBEDDING]
-        path = str(cached_file(name, shard))
+        if not (path := pretrained_file(name, shard)):
+            raise PretrainedError(f"{name}: lacks {shard}. Save the whole model.")
     if path.endswith(".safetensors"):
         with safe_open(path, "pt") as file:
             table = file.get_tensor(_EMBEDDING)

@@ -4,6 +4,8 @@ Each token is scaled by its own largest value. The usual dynamic quantisation ta
 the whole batch, so that one person's text would change another's embedding.
 """
 
+from functools import cache
+
 import torch
 
 _ZERO_POINT = 128
@@ -11,9 +13,17 @@ _ZERO_POINT = 128
 _LARGEST_WEIGHT = 63
 
 
+@cache
 def has_int8() -> bool:
-    """Return whether this build of torch has the kernels, as those for x86 processors do."""
-    return "x86" in torch.backends.quantized.supported_engines
+    """Return whether torch's kernels, which are for x86 processors, get a small product right."""
+    if "x86" not in torch.backends.quantized.supported_engines:
+        return False
+    layer = torch.nn.Linear(8, 2, bias=False, device="meta")  # It draws no random numbers.
+    layer.weight = torch.nn.Parameter(torch.ones(2, 8))
+    try:
+        return bool((Int8Linear(layer)(torch.ones(1, 8)) - 8).abs().max() < 0.1)
+    except (RuntimeError, AttributeError, TypeError):
+        return False
 
 
 def quantise_linear_layers(module: torch.nn.Module) -> None:

@@ -1,15 +1,33 @@
 """Load Hugging Face encoders, and pool a user's chunks into one vector."""
 
 import inspect
+import json
+import os
 from typing import Any
 
 import torch
 
+COMMITS_VARIABLE = "PRETRAINED_COMMITS"
+"""An environment variable, whose JSON maps a Hub model's name to the commit to load."""
 _CHUNKS_AT_ONCE = 8
 
 
 class PretrainedError(OSError):
     """A model could not be loaded. The message says what to do about it."""
+
+
+def _commit(name: str) -> str:
+    return str(json.loads(os.environ.get(COMMITS_VARIABLE, "{}")).get(name, "main"))
+
+
+def pretrained_file(name: str, file: str, commit: str | None = None) -> str | None:
+    """Return the path of one of a model's files, or None if it cannot be had."""
+    from transformers.utils import cached_file
+
+    try:
+        return cached_file(name, file, revision=commit or _commit(name))
+    except (OSError, ValueError):
+        return None
 
 
 def load_pretrained(auto_class: str, name: str, **options: Any) -> Any:
@@ -18,7 +36,7 @@ def load_pretrained(auto_class: str, name: str, **options: Any) -> Any:
 
     try:
         return getattr(transformers, auto_class).from_pretrained(
-            name, trust_remote_code=False, **options
+            name, trust_remote_code=False, **{"revision": _commit(name)} | options
         )
     except (OSError, ValueError) as error:
         cause = " ".join(str(error).split()[:30])

@@ -54,6 +54,7 @@ class ClosedForm(FedAvg):
             raise ValueError("first_share must be in (0, 1), ridge above 0, estimator known")
         self.budget_shares = (first_share, 1 - first_share)
         self._groups, self._ridge = feature_groups, ridge
+        self._log_shares: Vector | None = None
         self._second = statistics.MOMENTS if estimator == "ridge" else statistics.CONTRASTS
 
     def update_size(self, number: int) -> int:
@@ -97,8 +98,17 @@ class ClosedForm(FedAvg):
             features, codes = np.split(mean_update, [len(gains)])
             centre, bias = features / statistics.FEATURES_PART, np.log(self._shares(codes))
         else:
+            self._log_shares = bias.astype(np.float64)
             weight, bias = self._discriminant(mean_update, statistics.class_shares(bias))
         return flatten([gains, centre, weight, bias]) - flatten(self.weights)
+
+    def released(self, weights: NDArrays) -> dict[str, Vector] | None:
+        """Say what the releases tell of the logits, as `CentredLogistic.released` does."""
+        if self._log_shares is None:
+            return None
+        _, _, weight, bias = (array.astype(np.float64) for array in weights)
+        covariance = weight @ weight.T / weight.shape[1]
+        return {"shift": self._log_shares / 2, "mean": bias, "covariance": covariance}
 
     def _shares(self, codes: Vector) -> Vector:
         even = np.full(len(codes), 1 / len(codes))

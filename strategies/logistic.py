@@ -146,6 +146,25 @@ class CentredLogistic(FedAvg):
         shares = np.exp(self._log_prior) / self._loss_weights
         return np.concatenate([shares[own] / shares[own].sum() for own in self._outcomes])
 
+    def released(self, weights: NDArrays) -> dict[str, Vector]:
+        """Say what the releases tell of the logits that these `weights` give the training people.
+
+        `shift` swaps the prior that the bias holds for the classes' shares. For the `covariance`,
+        questions are taken to be independent, and a block's features to vary alike.
+        """
+        centre, weight, bias = (array.astype(np.float64) for array in weights)
+        is_last = self.rounds_done > self._steps and np.allclose(bias, self.weights[2])
+        shift = np.log(self.class_shares) - (self._prior if is_last else 1) * self._log_prior
+        spread = weight / np.sqrt(len(self._blocks) * np.repeat(self._blocks, self._blocks))
+        if self._answer_groups:
+            for own in _slices(self._answer_groups):
+                usual = weight[:, own] @ centre[own]
+                spread[:, own] = (weight[:, own] - usual[:, None]) * centre[own].clip(min=0) ** 0.5
+            for outcome, shown in zip(self._outcomes, self._shown_groups or (), strict=False):
+                is_shown = np.repeat(shown, self._answer_groups)
+                spread[outcome] *= is_shown / max(centre * (1 - centre) @ is_shown, 1e-6) ** 0.5
+        return {"shift": shift, "mean": bias, "covariance": spread @ spread.T}
+
     def client_rule(self, number: int) -> Rule:
         """Ask for features and labels in round one, and for gradients after it."""
         if number == 1:

@@ -1,4 +1,4 @@
-"""Embed users' posts with a frozen encoder, cached by the encoder's weights and the tokens."""
+"""Embed users' posts with a frozen encoder, cached by the encoder's identity and the tokens."""
 
 import hashlib
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from fedmental.config.settings import TrainerSettings
 from fedmental.features.featurisers import Vectors
+from fedmental.features.pretrained import identity_of
 from fedmental.features.tokens import TokenChunks, loading_pretrained
 from fedmental.system.cache import cached
 from fedmental.system.hardware import autocast
@@ -37,9 +38,9 @@ def unit_vectors(
     """Yield each user's unit-length embeddings: a row a chunk if `by_chunk`, or else one row."""
     with loading_pretrained():
         encoder = load_encoder(tokens.encoder).eval()
-    fingerprint = hashlib.sha256(f"{hardware.precision} {by_chunk}".encode())
-    for weight in encoder.parameters():
-        fingerprint.update(weight.detach().contiguous().numpy().data)
+    fingerprint = hashlib.sha256(
+        f"{identity_of(tokens.encoder).key} {hardware.precision} {by_chunk}".encode()
+    )
     encoder.to(hardware.device)
     encoder.uses_global_attention = False  # Stored models of chunks were fitted without it.
 

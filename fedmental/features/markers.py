@@ -18,6 +18,7 @@ from fedmental.errors import InputError
 from fedmental.features.embeddings import embedding_width, unit_vectors
 from fedmental.features.featurisers import Vectors
 from fedmental.features.ngrams import WORD, hash_ngrams
+from fedmental.features.pretrained import followed
 from fedmental.features.self_report import sentence_features
 from fedmental.features.tokens import tokenize_posts
 from fedmental.system.cache import shared
@@ -42,7 +43,7 @@ def measure_markers(
         measure = _sentence_features if features.unit == "sentences" else _embedding_features
         # By content: each run that a sweep audits has its own copy of the markers file.
         histories, settings = tuple(u.posts for u in users), replace(features, markers="-")
-        key = (hash(histories), sentences, settings, hardware.precision)
+        key = (hash(histories), sentences, settings, hardware.precision, followed())
         embedded = shared(key, lambda: measure(users, sentences, features, hardware))
         columns = torch.cat([columns, embedded], dim=1)
     columns = columns * marker_gains(features)

@@ -11,6 +11,7 @@ from fedmental.data.corpus import Corpus, User
 from fedmental.features.examples import Examples, Inputs
 from fedmental.features.featurisers import Vectors, own_arguments, own_vectors
 from fedmental.features.ngrams import hash_ngrams
+from fedmental.features.pretrained import followed
 from fedmental.system.cache import shared
 
 
@@ -26,7 +27,7 @@ def user_featuriser(
     users = [user for user in (*corpus.users, *corpus.silent) if user.person in people]
     reading = replace(config.data, left_out=None)
     order = hash(tuple(user.person for user in users))
-    key = (reading, config.features, config.trainer.precision, order)
+    key = (reading, config.features, config.trainer.precision, order, followed())
     return selector(shared(key, lambda: make_examples(users, corpus.classes, config)))
 
 

@@ -1,7 +1,8 @@
 """Embed every sentence of users' histories with a frozen encoder, once.
 
-Each sentence gets two unit vectors: the token mean of the middle layers, and that of the last. The
-middle layers keep more of how something is said, and the last more of what it is about.
+Each sentence gets two unit vectors: the token mean of the middle layers, and the last layer as the
+encoder pools it. The middle layers keep more of how something is said, and the last more of what it
+is about.
 
 A batch holds sentences of one length, so there is no padding, and no sentence affects another.
 """
@@ -24,11 +25,13 @@ from tqdm import tqdm
 
 from fedmental.config.settings import FeatureSettings, TrainerSettings
 from fedmental.errors import InputError
+from fedmental.features.pretrained import identity_of, is_older, prefix_of, runs_in_int8
 from fedmental.features.tokens import Tokenizer, loading_pretrained
 from fedmental.system.cache import read_cached, write_cached
 from fedmental.system.hardware import autocast
-from lightning_modules.int8 import has_int8, quantise_linear_layers
-from lightning_modules.pretrained import encode, load_encoder
+from lightning_modules.int8 import quantise_linear_layers
+from lightning_modules.pooling import Pooling
+from lightning_modules.pretrained import encode, load_encoder, load_pretrained
 
 Embedded = NDArray[np.float16]
 """A history's vectors, of shape (sentences, 2, width): the middle layers', then the last's."""
@@ -51,19 +54,23 @@ def sentences_of(posts: Sequence[str]) -> list[str]:
 
 
 class SentenceEncoder:
-    """A frozen Hugging Face encoder, whose vectors are cached on disk for each history."""
+    """A frozen Hugging Face encoder, whose vectors are cached on disk for each history.
+
+    `key` changes with the encoder, and with how it is run.
+    """
 
     def __init__(self, settings: FeatureSettings, hardware: TrainerSettings) -> None:
         self._name, self._settings, self._hardware = str(settings.encoder), settings, hardware
+        identity = identity_of(self._name)
         with loading_pretrained():
-            self._model = load_encoder(self._name).eval()
-        self._layers = _middle_layers(self._model.config.num_hidden_layers, settings)
-        is_plain_cpu = hardware.device == "cpu" and hardware.precision == "32-true"
-        self._is_int8 = settings.int8 and is_plain_cpu and has_int8()
+            self._config = load_pretrained("AutoConfig", self._name)
+            self._pooling = Pooling(None if is_older() else self._name)
+        self._layers = _middle_layers(self._config.num_hidden_layers, settings)
+        self._is_int8, self._prefix = runs_in_int8(settings, hardware), prefix_of(self._name)
         how = self._layers, self._is_int8, hardware.precision, settings.chunk_tokens
-        self._fingerprint = hashlib.sha256(repr(how).encode())
-        for weight in self._model.parameters():
-            self._fingerprint.update(weight.detach().contiguous().numpy().data)
+        self.key = repr(
+            (identity.key, *how, self._prefix, self._pooling.mode, len(self._pooling.dense))
+        )
 
     def embed(self, histories: Sequence[Sequence[str]]) -> Iterator[Embedded]:
         """Yield the vectors of each history, which is a list of sentences."""
@@ -81,19 +88,21 @@ class SentenceEncoder:
                 yield from found
 
     def _entry(self, sentences: Sequence[str]) -> str:
-        key = self._fingerprint.copy()
-        key.update(json.dumps(list(sentences)).encode())
+        key = hashlib.sha256(json.dumps([self.key, *sentences]).encode())
         return f"sentences/{key.hexdigest()}"
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
-        return Tokenizer(self._name, self._settings.chunk_tokens, may_shorten=True)
+        return Tokenizer(self._name, self._settings.chunk_tokens, True, self._prefix)
 
     @cached_property
     def _ready_model(self) -> Any:
+        with loading_pretrained():
+            model = load_encoder(self._name).eval()
         if self._is_int8:
-            quantise_linear_layers(self._model)
-        return self._model.to(self._hardware.device)
+            quantise_linear_layers(model)
+        self._pooling.to(self._hardware.device)
+        return model.to(self._hardware.device)
 
     def _vectors(self, sentences: list[str], bar: tqdm) -> list[Embedded]:
         """Embed each distinct sentence. One that is longer than a chunk is its chunks' mean."""
@@ -110,7 +119,7 @@ class SentenceEncoder:
             size = max(_TOKENS_A_BATCH[self._hardware.device_type] // length, 1)
             batches += (same[first : first + size] for first in range(0, len(same), size))
 
-        sums = np.zeros((len(distinct), 2, self._model.config.hidden_size), dtype=np.float32)
+        sums = np.zeros((len(distinct), 2, self._config.hidden_size), dtype=np.float32)
         for batch, states in zip(batches, self._each_batch(batches), strict=True):
             np.add.at(sums, [at for at, _ in batch], states)
             bar.update(min(len(batch), bar.total - bar.n))
@@ -125,7 +134,8 @@ class SentenceEncoder:
             ids = torch.tensor([chunk for _, chunk in batch], device=self._hardware.device)
             with torch.no_grad(), autocast(self._hardware):
                 states = encode(model, ids, output_hidden_states=True).hidden_states
-            last = states[-1].float().sum(dim=1)
+            with torch.no_grad():
+                last = self._pooling(states[-1].float())
             middle = sum((states[at].float().sum(dim=1) for at in self._layers), last * 0)
             return torch.stack([middle, last], dim=1).cpu().numpy()
 

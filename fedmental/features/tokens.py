@@ -59,9 +59,12 @@ class Tokenizer:
     """An encoder's tokenizer, which cuts text into chunks that fit the encoder's window.
 
     With `may_shorten`, a window below `chunk_tokens` makes the chunks shorter, and is no error.
+    Each chunk opens with the `prefix`.
     """
 
-    def __init__(self, name: str, chunk_tokens: int, may_shorten: bool = False) -> None:
+    def __init__(
+        self, name: str, chunk_tokens: int, may_shorten: bool = False, prefix: str = ""
+    ) -> None:
         with loading_pretrained():
             self._config = load_pretrained("AutoConfig", name)
             self.pretrained = tokenizer = load_pretrained("AutoTokenizer", name)
@@ -82,7 +85,8 @@ class Tokenizer:
         marked = tokenizer("a")["input_ids"]
         start = marked.index(plain[0])
         self.before, self.after = marked[:start], marked[start + len(plain) :]
-        self.room = min(chunk_tokens, window) - len(self.before) - len(self.after)
+        self.before += tokenizer(prefix.rstrip(), add_special_tokens=False)["input_ids"]
+        self.room = max(min(chunk_tokens, window) - len(self.before) - len(self.after), 1)
 
     def chunks(self, texts: list[str]) -> list[list[list[int]]]:
         """Return each text's token ids in chunks. An empty text has one chunk."""

@@ -136,20 +136,20 @@ def choose_decision(
     shown = fitted if settings.calibrate else Decision()
 
     if settings.target and at_risk:
-        return _at_target(shown, logits, labels, weights, settings, list(at_risk))
+        return at_target(shown, logits, labels, weights, settings, list(at_risk))
     if fitted.bias is None:
         return shown
     offsets = np.zeros(logits.shape[1]) - np.array(fitted.bias)
     rule = "likeliest"
     if settings.rule == "auto":
-        offsets = _offsets_for_macro_f1(fitted.log_probabilities(logits), weights)
+        offsets = offsets_for_macro_f1(fitted.log_probabilities(logits), weights)
         rule = "macro_f1"
     if not settings.calibrate:  # The same answers, from the model's own scores.
         offsets = (offsets + np.array(fitted.bias)) / fitted.scale
     return replace(shown, rule=rule, offsets=offsets.tolist())
 
 
-def _offsets_for_macro_f1(logs: Array, weights: Array) -> Array:
+def offsets_for_macro_f1(logs: Array, weights: Array) -> Array:
     """Find the offsets that maximise the expected macro-F1 under the model's probabilities.
 
     That varies far less between samples than the macro-F1 on the labels.
@@ -176,7 +176,7 @@ def _offsets_for_macro_f1(logs: Array, weights: Array) -> Array:
     return offsets
 
 
-def _at_target(
+def at_target(
     decision: Decision,
     logits: Array,
     labels: Array,

@@ -3,6 +3,7 @@
 import logging
 import shutil
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,10 @@ from fedmental.privacy.planning import planned_rounds
 from fedmental.runs import folder as run_folder
 from fedmental.runs.checkpoints import Checkpoints, holding, stored_draw, write_draw
 from fedmental.runs.folder import CHECKPOINTS, CONFIG, PREDICTIONS, RESULT
+from fedmental.runs.pretrained import as_trained, record_of, write_record
 from fedmental.runs.progress import recording
 from fedmental.runs.result import versions
-from fedmental.runs.sites import check_own_models, with_site_clients
+from fedmental.runs.sites import too_small_sites, with_site_clients
 from fedmental.runs.stored_model import write_model
 from fedmental.runs.task import LocalTask
 from fedmental.runs.tracking import tracking
@@ -76,33 +78,38 @@ def execute(
     check_device(config.trainer)
     warn_of_slow_bfloat16(config)
 
-    draw = None
-    if task is None:
-        draw = stored_draw(begun, config) if begun else None
-        _warn_of_data_options(config)
-        records = load(config)
-        people = partition(records, config)
-        split = privatise(records, people, config, draw)
-        data = featurise(records, split, config)
-        task = LocalTask(config, data)  # It builds the model.
-        draw = split.draw if isinstance(split, SurveySplit) else None
-    # The strategy and the privacy plan.
-    fit = Fit(task, runtime, is_trained=received is not None, takes_steps=trains)
-    if not begun:
-        fit.check_sites()
-    is_private = config.privacy.epsilon is not None and received is None
-    for warning in (*task.privacy_warnings, *(task.facts.warnings if is_private else ())):
-        notes_log.warning("Warning: %s", warning)
+    with ExitStack() as scope:
+        if begun and (begun / CONFIG).exists():
+            scope.enter_context(as_trained(begun, config))
+        draw = None
+        if task is None:
+            draw = stored_draw(begun, config) if begun else None
+            _warn_of_data_options(config)
+            records = load(config)
+            people = partition(records, config)
+            split = privatise(records, people, config, draw)
+            data = featurise(records, split, config)
+            task = LocalTask(config, data)  # It builds the model.
+            draw = split.draw if isinstance(split, SurveySplit) else None
+        pretrained = record_of(config)
+        # The strategy and the privacy plan.
+        fit = Fit(task, runtime, is_trained=received is not None, takes_steps=trains)
+        if not begun:
+            fit.check_sites()
+        is_private = config.privacy.epsilon is not None and received is None
+        for warning in (*task.privacy_warnings, *(task.facts.warnings if is_private else ())):
+            notes_log.warning("Warning: %s", warning)
 
-    # Whatever can refuse the input has now had its say, so a refusal leaves no folder.
-    folder = begun or run_folder.new_folder(out, config.name)
-    log.info("Run folder: %s", folder)
-    with holding(folder):
+        # Whatever can refuse the input has now had its say, so a refusal leaves no folder.
+        folder = begun or run_folder.new_folder(out, config.name)
+        log.info("Run folder: %s", folder)
+        scope.enter_context(holding(folder))
         if not begun and (folder / CONFIG).exists():
             raise InputError(f"{folder}: another run has taken this folder. Change --out.")
         checkpoints = Checkpoints(folder, task.fingerprint, config.privacy.epsilon is not None)
         if (folder / RESULT).exists():
             return run_folder.read_run(folder).record.model_dump(exclude_unset=True)
+        write_record(folder, pretrained)
         _write_start(folder, config, draw)
 
         with tracking(folder, task.config) as tracker:
@@ -111,6 +118,8 @@ def execute(
             result = _result(task, monitor, scores, folder)
             tracker.log_result(result, task.config)
 
+        if released := fit.released():
+            result["released"] = released
         result |= received or {}
         run_folder.write_result(folder, result)
         checkpoints.save(None)  # Optimisers' state is several times the model's size.
@@ -133,7 +142,7 @@ def check(config: Config) -> None:
         Fit(LocalTask(config, data))
     elif isinstance(people, Split):
         with_site_clients(config, people.client_sites)
-        check_own_models(config, people)
+        too_small_sites(config, people)
 
 
 def _begun_folder(out: PathLike | None, config: Config, resume: bool) -> Path | None:

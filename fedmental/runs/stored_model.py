@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file, load_model, save, save_file, save_model
 
@@ -100,8 +101,11 @@ def read_decisions(folder: PathLike, expected: bool) -> dict[str, Decision]:
     if not (expected or path.exists()):
         return {}
     try:
-        return {name: Decision(**own) for name, own in read_json(path)["decisions"].items()}
-    except (OSError, KeyError, TypeError, AttributeError) as error:
+        stored = read_json(path)["decisions"]
+        if any(own.keys() != asdict(Decision()).keys() for own in stored.values()):
+            raise KeyError("other keys")
+        return TypeAdapter(dict[str, Decision]).validate_python(stored)
+    except (OSError, KeyError, TypeError, AttributeError, ValidationError) as error:
         raise InputError(f"{path}: missing or damaged. Restore it, or run again.") from error
 
 
@@ -125,7 +129,7 @@ class StoredModel:
 
     `bounded_only` says that the model was never shown free text or unbounded numbers. `threshold`
     is an at-risk probability that replaces the stored operating point. `site_folder` holds a site's
-    own weights.
+    own weights. With `needs_decisions`, an outcome that has no decision gets no class.
     """
 
     folder: Path
@@ -137,6 +141,7 @@ class StoredModel:
     bounded_only: bool = False
     threshold: float | None = None
     site_folder: Path | None = None
+    needs_decisions: bool = False
     is_being_recalibrated: bool = False
 
     @property
@@ -156,6 +161,11 @@ class StoredModel:
         model = build_model(self.config, arguments)
         read_model(self.weights_folder, model, self.config)
         return model
+
+    def is_decided(self, name: str, at_risk: Sequence[int], is_own: bool = True) -> bool:
+        """Whether an outcome has an operating point. `is_own` says that the model learnt it."""
+        is_given = self.threshold is not None and bool(at_risk)
+        return is_given or name in self.decisions or (is_own and not self.needs_decisions)
 
     def decision(self, name: str, at_risk: Sequence[int]) -> Decision:
         """Return an outcome's stored decision rule, with `threshold` applied if one was given."""

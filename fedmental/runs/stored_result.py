@@ -36,6 +36,24 @@ class Privacy(_Record):
         return "site" if self.mechanism == "synthetic" else self.trust
 
 
+class Released(_Record):
+    """What a private run's releases tell of its logits, with an entry for each class.
+
+    Adding `shift` makes them log probabilities. `mean` and `covariance` are over people.
+    """
+
+    shift: list[float]
+    mean: list[float] | None = None
+    covariance: list[list[float]] | None = None
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        rows = [self.mean, self.covariance, *(self.covariance or ())]
+        if any(row is not None and len(row) != len(self.shift) for row in rows):
+            raise ValueError("its lists differ in length")
+        return self
+
+
 class Data(_Record):
     """What was read, what was dropped, and the reader's warnings."""
 
@@ -65,6 +83,7 @@ class Part(_Record):
     train: Count | None = None
     lean: float | None = None
     folder: str | None = None
+    too_small: bool = False
 
     def scores(self, of: Scored) -> Scores:
         """Return the model's scores or a baseline's, or none if they are not stored."""
@@ -95,6 +114,7 @@ class Result(Part):
     by_outcome: dict[str, Part] = {}
     by_site: dict[str, Part] = {}
     site_model: Literal["joint", "personal", "alone"] | None = None
+    released: Released | None = None
     cost: Cost = Cost()
     steps: dict[str, int | None] = {}
     versions: dict[str, str] = {}

@@ -4,14 +4,21 @@ import json
 import logging
 from collections.abc import Sized
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from fedmental.errors import InputError
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.planning import plan_rounds
 from fedmental.training.centralized import train_centralized
-from fedmental.training.class_weights import class_counting, class_weights, set_class_weights
+from fedmental.training.class_weights import (
+    class_counting,
+    class_weights,
+    set_class_weights,
+    takes_class_weights,
+)
 from fedmental.training.components import build_strategy
 from fedmental.training.epochs import Session, run_steps
 from fedmental.training.federated.server import Federation
@@ -19,9 +26,9 @@ from fedmental.training.model_checks import check_model
 from fedmental.training.monitor import Monitor
 from fedmental.training.plugins import build_plugins
 from fedmental.training.split import train_split
-from fedmental.training.state import digest, trainable
+from fedmental.training.state import digest, get_weights, trainable
 from fedmental.training.task import FitResult, RemoteClients, Runtime, Task
-from strategies import CentredLogistic, FedAvg, PrivacyPlan
+from strategies import CentredLogistic, ClosedForm, FedAvg, PrivacyPlan
 
 log = logging.getLogger(__name__)
 
@@ -131,6 +138,22 @@ class Fit:
                 "that the loss depends on the weights."
             )
         return outcome
+
+    def released(self) -> dict[str, Any] | None:
+        """Return what a private run's released class shares tell of its logits, if it has any."""
+        task, weights = self._task, self._class_weights
+        is_counted = bool(self.plan and self.plan.count_multiplier)
+        is_synthetic = mechanism_of(task.config).draws_respondents and self._trains
+        is_weighed = takes_class_weights(task.model) and self._trains_the_model
+        found = None
+        if self.plan and isinstance(self.strategy, CentredLogistic | ClosedForm):
+            found = self.strategy.released(get_weights(task.model))
+        elif (is_counted or is_synthetic) and is_weighed and task.class_counts:
+            # The weights even out a class that the counts show to be rare.
+            even = np.ones(sum(map(len, task.class_counts)))
+            is_balanced = task.config.trainer.class_weights in ("auto", "balanced")
+            found = {"shift": -np.log(weights or even)} if is_balanced else None
+        return {name: own.tolist() for name, own in found.items()} if found else None
 
     def _train(self, session: Session) -> FitResult:
         """Hand over to federated, split or centralized training."""

@@ -11,6 +11,7 @@ from fedmental.config.settings import Config, PathLike
 from fedmental.errors import InputError
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.folder import AUDIT, FinishedRun, read_run, write_extra
+from fedmental.runs.pretrained import as_trained
 from fedmental.runs.stored_model import read_model, stored_config
 from fedmental.tools.auditing import canaries
 from fedmental.tools.auditing.cut import cut_recovery
@@ -49,6 +50,10 @@ def audit(run: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
     if config.setting == "prompted":
         raise InputError(f"{run}: trained nothing, so there is nothing to audit. Give another run.")
     privacy = finished.record.privacy
+    with as_trained(finished.folder, config):
+        attacks = _attack(finished, config)
+        attacks["sensitivity_ratio"] = sensitivity_ratio(config) if privacy else None
+        attacks |= same_bytes(finished, config)
     found = {
         "format": AUDIT_FORMAT,
         "setting": config.setting,
@@ -61,9 +66,7 @@ def audit(run: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
         "epsilon_lower_bound": None,
         "epsilon_method": None,
         "epsilon_assumption": None,
-        **_attack(finished, config),
-        "sensitivity_ratio": sensitivity_ratio(config) if privacy else None,
-        **same_bytes(finished, config),
+        **attacks,
     }
     write_extra(Path(run), AUDIT, found)
     return found

@@ -15,6 +15,7 @@ from fedmental.data.posts.partition import split_users
 from fedmental.errors import InputError
 from fedmental.features.posts import feature_arguments
 from fedmental.runs.folder import EXPLANATION, read_run, write_extra
+from fedmental.runs.pretrained import as_trained
 from fedmental.runs.stored_model import read_model, stored_config
 from fedmental.tools.explaining.answers import answer_weights
 from fedmental.tools.explaining.categories import (
@@ -79,20 +80,23 @@ def explain(
     split = split_users(corpus, config.data, config.seed, config.sites).without_silent()
     method, most = _METHODS[config.features.kind]
     chosen = [*split.test, *split.validation, *split.train][: users or most]
-    offered = feature_arguments(config)
-    model = build_model(config, offered | {"num_classes": len(corpus.classes)})
-    read_model(run, model, config)
-    model.eval().requires_grad_(False)
+    with as_trained(finished.folder, config):
+        offered = feature_arguments(config)
+        model = build_model(config, offered | {"num_classes": len(corpus.classes)})
+        read_model(run, model, config)
+        model.eval().requires_grad_(False)
 
-    words: dict[str, Any] = {}
-    markers: dict[str, Any] = {}
-    writers, errors = Counter[str](), []
-    for one in tqdm(method(model, chosen, config), "Explaining", len(chosen), delay=5, leave=False):
-        for totals, own in ((words, one.words), (markers, one.markers)):
-            for name, push in own.items():
-                totals[name] = totals.get(name, 0) + push.numpy() / len(chosen)
-        writers.update(one.words.keys())
-        errors.append(one.error)
+        words: dict[str, Any] = {}
+        markers: dict[str, Any] = {}
+        writers, errors = Counter[str](), []
+        for one in tqdm(
+            method(model, chosen, config), "Explaining", len(chosen), delay=5, leave=False
+        ):
+            for totals, own in ((words, one.words), (markers, one.markers)):
+                for name, push in own.items():
+                    totals[name] = totals.get(name, 0) + push.numpy() / len(chosen)
+            writers.update(one.words.keys())
+            errors.append(one.error)
     shown = {word: push for word, push in words.items() if writers[word] >= LEAST_USERS}
     found = {
         "format": 1,

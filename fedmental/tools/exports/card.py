@@ -20,10 +20,14 @@ NO_GUARANTEE = (
     "This model has no guarantee of privacy. Its weights may give away who was trained on and "
     "what they said, so share it only with those who may see the data."
 )
-OWN_ANSWER = (
-    "A private export predicts the likeliest class, since the run's threshold and calibration are "
-    "not private. Before you rely on its probabilities, or use it to find a rare class, run "
-    "`fedmental recalibrate` or give a --threshold."
+NO_SHARES = "the export's run released no class shares to set a threshold by"
+SCORES_ONLY = (
+    f"This model gives scores and no class, since {NO_SHARES}. For classes, run `fedmental "
+    "recalibrate` or give a --threshold."
+)
+_FROM_RELEASES = (
+    "Its threshold and calibration follow from the noisy class shares that training released, so "
+    "they are approximate. `fedmental recalibrate` fits them on your own people."
 )
 _SEEDED = "Its run's privacy was simulated: whoever knows the seed can subtract the noise."
 _RECALIBRATED = [
@@ -77,7 +81,9 @@ def model_card(
     ]
     if ledger:
         parts.append(section(_NOT_COVERED, not_covered(config)))
-    decided = OWN_ANSWER if manifest.guarantee else _AS_ITS_RUN
+    decided = _AS_ITS_RUN
+    if manifest.needs_decisions:
+        decided = _FROM_RELEASES if manifest.decisions else SCORES_ONLY
     parts.append(section("Answers and performance", [decided, _NO_SCORE]))
     if leaks := _leaks(config, manifest, facts, warnings):
         parts.append(section("Inputs that give an outcome away", leaks))
@@ -89,8 +95,7 @@ def recalibrated_card(card: str, notes: Sequence[str]) -> str:
     """Rewrite an export's card for a new calibration, without any guarantee that it gave."""
     privacy = section("Privacy", [NO_GUARANTEE, *[_SEEDED] * (_SEEDED in card)])
     card = re.sub(rf"(?ms)^## (Recalibrated|Privacy|{_NOT_COVERED})$.*?(?=^## |\Z)", "", card)
-    for stale in (OWN_ANSWER, _AS_ITS_RUN):
-        card = card.replace(f"- {stale}\n", "")
+    card = re.sub(rf"(?m)^- .*\n(?=- {re.escape(_NO_SCORE)})", "", card)  # How it decided.
     opening, mark, rest = card.partition("## ")
     notice = section("Recalibrated", [*_RECALIBRATED, *notes])
     return f"{opening}{notice}\n{privacy}\n{mark}{rest}"

@@ -10,18 +10,32 @@ import yaml
 from fedmental.config.files import dump_document
 from fedmental.config.markers import load_markers
 from fedmental.config.parsing import load_config
-from fedmental.config.settings import Config, PathLike
+from fedmental.config.settings import Config, PathLike, as_list
 from fedmental.data.surveys.schema import dump_schema
 from fedmental.data.surveys.survey import Survey
 from fedmental.errors import InputError
-from fedmental.features.survey_columns import hides_unbounded
+from fedmental.features.pretrained import OLDER
+from fedmental.features.survey_columns import Classes, hides_unbounded
+from fedmental.metrics.decision import Decision
 from fedmental.privacy.caveats import PUBLIC_PARTITION
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.public import PublicFacts
-from fedmental.runs.folder import CONFIG, LABEL, MARKERS, MODEL, SCHEMAS, FinishedRun, read_run
+from fedmental.runs.folder import (
+    CONFIG,
+    LABEL,
+    MARKERS,
+    MODEL,
+    PRETRAINED,
+    RESULT,
+    SCHEMAS,
+    FinishedRun,
+    read_run,
+)
+from fedmental.runs.pretrained import read_record
+from fedmental.runs.released import released_decision
 from fedmental.runs.stored_model import model_bytes
 from fedmental.system.writing import write_folder
-from fedmental.tools.exports.card import NO_GUARANTEE, OWN_ANSWER, model_card
+from fedmental.tools.exports.card import NO_GUARANTEE, SCORES_ONLY, model_card
 from fedmental.tools.exports.facts import facts_of
 from fedmental.tools.exports.layout import (
     CARD,
@@ -65,7 +79,10 @@ def export(
 
     if has_guarantee and no_guarantee:
         log.warning("Warning: --no-guarantee was not needed. The export states the run's epsilon.")
-    log.warning("%s", OWN_ANSWER if has_guarantee else f"Warning: {NO_GUARANTEE}")
+    if not has_guarantee:
+        log.warning("Warning: %s", NO_GUARANTEE)
+    elif not finished.record.released:
+        log.warning("%s", SCORES_ONLY)
     if not has_guarantee and not all(schema.public for schema in facts.schemas):
         log.warning(
             "Read %s before you hand it on: a drafted schema has its file's name, and the answers "
@@ -141,12 +158,18 @@ def export_files(
 ) -> dict[str, bytes]:
     """Return an export's files by name.
 
-    With a `guarantee`, they are made from the weights, the ledger, the config and the `facts`
+    With a `guarantee`, they are made from the releases, the ledger, the config and the `facts`
     alone.
     """
     record = run.record
     content, needs = minimal_config(config)
-    sizes = {} if guarantee else _decision_sizes(facts)
+    sizes = _decision_sizes(facts)
+    decisions = {} if guarantee else decisions_of(run, own)
+    # A private run with none of its own, such as a coordinator's, would miss a rare class too.
+    is_from_releases = guarantee or bool(record.released and not decisions)
+    if is_from_releases:
+        decisions = _released_decisions(run, config, facts)
+        sizes = {name: size for name, size in sizes.items() if name in decisions}
     manifest = Manifest(
         task=config.task,
         kind=config.sites.model if own else "joint",
@@ -158,6 +181,7 @@ def export_files(
         bounded_only=hides_unbounded(config),
         survey=getattr(record, "own_survey", None),
         checksummed=True,
+        needs_decisions=is_from_releases,
     )
     privacy = record.privacy.model_dump(exclude_unset=True) if record.privacy else {}
     ledger = mechanism_of(config).public_ledger(privacy) if guarantee else None
@@ -178,9 +202,40 @@ def export_files(
         stored = run.folder / MARKERS
         markers = load_markers(str(stored) if stored.is_file() else config.features.markers)
         texts[MARKERS] = dump_document(markers)
-    decisions = decisions_of(run, own) if sizes else {}
+    if (pretrained := read_record(run.folder)) != OLDER:
+        texts[PRETRAINED] = pretrained.model_dump_json(indent=2) + "\n"
     weights = model_bytes(own or run.folder, decision_tensors(decisions, sizes))
     return {name: text.encode() for name, text in texts.items()} | {MODEL: weights}
+
+
+def _released_decisions(
+    run: FinishedRun, config: Config, facts: PublicFacts
+) -> dict[str, Decision]:
+    """Decide each outcome from the class shares that the run released, if it released any."""
+    released, decisions, start = run.record.released, {}, 0
+    if not released:
+        return {}
+    if facts.classes:
+        at_risk = list(map(list(facts.classes).index, facts.at_risk))
+        groups = [([LABEL], len(facts.classes), at_risk)]
+    else:
+        left_out = as_list(config.data.left_out)  # Nothing was released of its outcomes.
+        groups = [
+            (
+                [one.name for one in group if any(o.survey.name not in left_out for o in group)],
+                len(group[0].answers),
+                list(group[0].at_risk),
+            )
+            for group in Classes.of(facts.schemas, config).groups
+        ]
+    if groups and sum(size for _, size, _ in groups) != len(released.shift):
+        raise InputError(f"{run.folder / RESULT}: damaged (released). Restore it, or run again.")
+    for names, size, at_risk in groups:
+        own, start = slice(start, start + size), start + size
+        decisions |= dict.fromkeys(
+            names, released_decision(released, own, config.decision, at_risk)
+        )
+    return decisions
 
 
 def _decision_sizes(facts: PublicFacts) -> dict[str, int]:

@@ -25,6 +25,7 @@ class Manifest(BaseModel):
     """`needs` lists the options that named a local path, which the recipient must give.
 
     `survey` is the one that a file is read as unless --data.surveys is given: a site's own.
+    With `needs_decisions`, an outcome that is not among the `decisions` gets scores and no class.
     """
 
     format: Literal[1] = 1
@@ -38,6 +39,7 @@ class Manifest(BaseModel):
     bounded_only: bool
     survey: str | None = None
     checksummed: bool = False
+    needs_decisions: bool = False
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -51,6 +53,8 @@ def read_manifest(folder: Path) -> Manifest:
         manifest = Manifest.model_validate(content)
     except ValidationError as error:
         raise InputError(f"{path}: damaged. Restore it, or export again.") from error
+    if not set(manifest.at_risk) <= set(manifest.classes):
+        raise InputError(f"{path}: damaged. Restore it, or export again.")
     if manifest.checksummed and not has_checksums:
         raise InputError(f"{folder / MODEL}: damaged or replaced. Restore it.")
     return manifest
@@ -89,7 +93,7 @@ def exported_decisions(folder: Path, names: list[str]) -> dict[str, Decision]:
                 name: _decision(file.get_tensor(f"{DECISION_PREFIX}{number}"))
                 for number, name in enumerate(names)
             }
-    except (OSError, ValueError, SafetensorError) as error:
+    except (OSError, ValueError, TypeError, IndexError, SafetensorError) as error:
         raise InputError(f"{folder / MODEL}: missing or damaged. Restore it.") from error
 
 

@@ -13,14 +13,21 @@ from fedmental.data.files import as_paths
 from fedmental.data.partition import FEWEST
 from fedmental.errors import InputError
 from fedmental.metrics.groups import banded, calibration_of, group_rows
-from fedmental.metrics.predictions import Predictions, commonest, concatenate, pool_shared
-from fedmental.metrics.scores import score
+from fedmental.metrics.predictions import (
+    Predictions,
+    commonest,
+    concatenate,
+    constant_baselines,
+    pool_shared,
+)
+from fedmental.metrics.scores import RANKING, Scores, score
 from fedmental.metrics.withholding import withheld_parts
 from fedmental.runs.evaluation import withhold
 from fedmental.runs.folder import CONFIG, LABEL
+from fedmental.runs.pretrained import as_trained
 from fedmental.runs.stored_model import StoredModel
 from fedmental.tools.inference.held_out import HeldOut
-from fedmental.tools.inference.loading import is_given, open_model, reader_of
+from fedmental.tools.inference.loading import is_given, open_model, reader_of, undecided_warnings
 from fedmental.tools.inference.respondents import SurveyReader
 from fedmental.tools.inference.users import PostsReader
 
@@ -52,6 +59,7 @@ def evaluate(
     `overrides` can name other columns. `threshold` flags those whose at-risk probability is
     above it. `constant_from` says which answer `constant` always gives. `site` takes
     that site's own model. `by` names columns, whose groups are scored apart in `by_group`.
+    Where the model has no operating point, the scores that need one are None.
     """
     given = as_arguments(overrides)
     stored = open_model(run, given, threshold, site)
@@ -75,6 +83,7 @@ def evaluate(
         scores["by_group"] = {name: _by_group(stored, path, given, name) for name in columns}
     for outcome, counts in scores["class_counts"].items():
         warnings += [] if outcome in hidden["outcome"] else _too_few(counts["test"], outcome)
+    warnings += undecided_warnings(found.reader)
     Notes(warnings=warnings).log()
     scores["data"]["warnings"] += warnings
     return {"format": 1, "task": stored.config.task, "threshold": threshold, **scores}
@@ -92,13 +101,14 @@ def labelled_people(
     try:
         held_out = HeldOut(stored, paths := as_paths(path))
         reader = reader_of(_by_site(stored, paths), given)
-        outcomes = concatenate(reader.labelled(paths, held_out))
+        with as_trained(stored.folder, stored.config):
+            outcomes = concatenate(reader.labelled(paths, held_out))
         held_out.require_somebody(outcomes)
         Notes(Counter(held_out.dropped)).log()
     finally:
         logging.disable(level)
     notes = reader.notes
-    scores = _scores(stored, outcomes, reader.score_names) | reader.found
+    scores = _scores(stored, outcomes, reader) | reader.found
     scores |= {
         "people": len({person for one in outcomes for person in one.people.tolist()}),
         "left_out": held_out.counts,
@@ -148,9 +158,14 @@ def _by_group(
     outcomes = pool_shared(found.outcomes)
     groups = [group for one in outcomes for group in one.columns["group"].tolist()]
     band = banded(groups, [person for one in outcomes for person in one.people.tolist()])
-    return group_rows(
+    rows = group_rows(
         [one.with_columns(group=[band[g] for g in one.columns["group"]]) for one in outcomes]
     )
+    undecided = {t.name for o in outcomes if o.outcome in found.reader.undecided for t in o.targets}
+    for row in rows:
+        if row["target"] in undecided:
+            row.update(dict.fromkeys(row.keys() & {"sensitivity", "specificity"}))
+    return rows
 
 
 def people_by_class(outcome: Predictions) -> dict[str, int]:
@@ -160,24 +175,32 @@ def people_by_class(outcome: Predictions) -> dict[str, int]:
 
 
 def _scores(
-    stored: StoredModel, outcomes: list[Predictions], names: Sequence[str]
+    stored: StoredModel, outcomes: list[Predictions], reader: PostsReader | SurveyReader
 ) -> dict[str, Any]:
     """Score the outcomes beside their constant answers, together and, if named, one by one."""
-    constant, class_counts, by_outcome, origins = [], {}, {}, set()
+
+    def scored(parts: list[Predictions]) -> Scores:
+        scores = score(parts, reader.score_names)
+        if any(one.outcome in reader.undecided for one in parts):
+            return {name: scores[name] if name in RANKING else None for name in scores}
+        return scores
+
+    known, class_counts, by_outcome, origins = [], {}, {}, set()
     for own in outcomes:
         counts, training = people_by_class(own), _training_counts(stored, own.outcome)
         origins.add(_FROM_TRAINING if training else _FROM_THIS_FILE)
         in_order = own.classes if own.outcome else sorted(own.classes)  # As a run breaks a tie.
-        constant.append(guess := own.baseline(commonest(training or counts, in_order)))
+        guess = own.baseline(commonest(training or counts, in_order))
+        known.append(training or counts)
         class_counts[own.outcome or LABEL] = {"test": counts}
         if own.outcome:
-            scores = {"test": score([own], names), "constant": score([guess], names)}
+            scores = {"test": scored([own]), "constant": scored([guess])}
             by_outcome[own.outcome] = {"samples": len(own), **scores}
     return {
         "counts": {"test": sum(one.count_people() for one in outcomes)},
         "class_counts": class_counts,
-        "test": score(outcomes, names),
-        "constant": score(constant, names),
+        "test": scored(outcomes),
+        "constant": scored(constant_baselines(outcomes, known) if by_outcome else [guess]),
         "constant_from": "; or ".join(sorted(origins, reverse=True)),
         **({"by_outcome": by_outcome} if by_outcome else {}),
     }

@@ -91,7 +91,11 @@ class HeldOut:
         run, folder = self._stored.run, self._stored.site_folder
         if not (run and folder and run.record.site_model == "alone"):
             return known
-        (site,) = (name for name in run.record.by_site if run.site_folder(name) == folder)
+        (site,) = (
+            name
+            for name, part in run.record.by_site.items()
+            if part.folder and run.site_folder(name) == folder
+        )
         own = salted(known.salt, site)
         people = [one if one.site == own else one._replace(side="test") for one in known.people]
         return RunPeople(known.salt, people)

@@ -13,7 +13,6 @@ from fedmental.errors import InputError
 from fedmental.runs.folder import read_run
 from fedmental.runs.stored_model import StoredModel, stored_config
 from fedmental.system.hardware import warn_of_slow_bfloat16
-from fedmental.tools.exports.card import OWN_ANSWER
 from fedmental.tools.exports.layout import (
     MANIFEST,
     QUESTIONNAIRE,
@@ -58,7 +57,9 @@ def open_model(
             "Warning: --decision.* acts in training and in `recalibrate`. Give --threshold."
         )
     own = {"data.schema": path} if (path := Path(folder, QUESTIONNAIRE)).is_file() else {}
-    arguments = as_arguments(_AFRESH | own) + given
+    targets = ("decision.specificity", "decision.sensitivity")
+    is_aimed = any(is_given(target, given) for target in targets)  # It replaces the run's target.
+    arguments = as_arguments(_AFRESH | own | dict.fromkeys(targets if is_aimed else ())) + given
     if Path(folder, MANIFEST).is_file():
         require(site is None, "site", site, "left out for an export, which holds one model")
         stored = _open_export(Path(folder), arguments, threshold is None and not fits_decisions)
@@ -71,8 +72,20 @@ def open_model(
 def reader_of(stored: StoredModel, given: Sequence[str] = ()) -> PostsReader | SurveyReader:
     """Return what reads and featurises new files for this model, under the `given` arguments."""
     if stored.config.task == "surveys":
+        if not is_given("data.at_risk", given):  # The stored schemas hold the training file's.
+            data = replace(stored.config.data, at_risk=None)
+            stored = replace(stored, config=replace(stored.config, data=data))
         return SurveyReader(stored)
     return PostsReader(stored, is_given("data.at_risk", given))
+
+
+def undecided_warnings(reader: PostsReader | SurveyReader) -> list[str]:
+    """Say which of the outcomes that a reader has answered got no class, and why."""
+    return [
+        f"{outcome or 'This file'} gets scores and no class, since {cause}. For classes, run "
+        "`fedmental recalibrate` on labelled people, or give a --threshold."
+        for outcome, cause in reader.undecided.items()
+    ]
 
 
 def is_given(option: str, arguments: Sequence[str]) -> bool:
@@ -105,9 +118,19 @@ def _open_export(folder: Path, arguments: list[str], warns: bool) -> StoredModel
     config = stored_config(folder, arguments)
     if manifest.survey and not config.data.surveys:
         config = replace(config, data=replace(config.data, surveys=manifest.survey))
-    if manifest.guarantee and warns:
-        log.warning("%s", OWN_ANSWER)
+    if manifest.guarantee and not manifest.needs_decisions and warns:
+        log.warning(
+            "Warning: this export of an earlier release predicts the likeliest class, and may miss "
+            "a rare one. Run `fedmental recalibrate`, or give a --threshold."
+        )
     decisions = exported_decisions(folder, manifest.decisions)
     return StoredModel(
-        folder, config, manifest.classes, manifest.at_risk, decisions, None, manifest.bounded_only
+        folder,
+        config,
+        manifest.classes,
+        manifest.at_risk,
+        decisions,
+        None,
+        manifest.bounded_only,
+        needs_decisions=manifest.needs_decisions,
     )

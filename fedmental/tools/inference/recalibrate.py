@@ -16,7 +16,7 @@ from fedmental.errors import InputError
 from fedmental.metrics.calibration import between_scores, choose_decision
 from fedmental.metrics.decision import Array, Decision
 from fedmental.metrics.predictions import Predictions, concatenate
-from fedmental.metrics.scores import score
+from fedmental.metrics.scores import RANKING, Scores, score
 from fedmental.runs.folder import CONFIG, LABEL, MODEL
 from fedmental.runs.stored_model import StoredModel, model_bytes
 from fedmental.system.writing import write_folder
@@ -52,8 +52,9 @@ def recalibrate(
 
     `--decision.sensitivity` or `--decision.specificity` in `overrides` sets the threshold. Returns
     the scores `before` and after (`test`). For the latter, each fifth of the people is scored by a
-    fit on the other four. The export is fitted on all of them, and claims no guarantee. A
-    run's training and validation people are left out, as by `evaluate`.
+    fit on the other four, except in AUROC and AUPRC, which need no threshold. The export is fitted
+    on all of them, and claims no guarantee. A run's training and validation people are left out, as
+    by `evaluate`.
     """
     check_empty(out)
     given = as_arguments(overrides)
@@ -66,14 +67,16 @@ def recalibrate(
         raise InputError(f"{path}: holds several new questionnaires. Give one at a time.")
     if settings.target and not any(outcome.at_risk for outcome in raw.outcomes):
         raise InputError(f"--decision.{settings.target}: needs an at-risk class. Leave it out.")
-    fitted, sizes, held_out = dict(stored.decisions), {}, []
-    for outcome in raw.outcomes:
+    fitted, sizes, held_out, ranked = dict(stored.decisions), {}, [], []
+    for outcome, earlier in zip(raw.outcomes, before.outcomes, strict=True):
         logits = np.log(outcome.columns["probabilities"].clip(min=1e-300))
         _check_counts(outcome, path, before.scores["notes"] if stored.run else [])
         held_out += _cross_fitted(outcome, logits, settings)
         is_carried = outcome.outcome in raw.scores.get("borrowed", ())
         name = decision_name(outcome.outcome) if is_carried else outcome.outcome or LABEL
         fitted[name], sizes[name] = _fit(outcome, logits, settings), len(outcome.classes)
+        # Folds have scales of their own, so their pooled risks would rank people as no model does.
+        ranked.append(earlier if sizes[name] == 2 else outcome.with_logits(logits, fitted[name]))
 
     sizes |= {name: len(own.bias) for name, own in stored.decisions.items() if own.bias}
     files = _files_of(stored)
@@ -89,16 +92,21 @@ def recalibrate(
     write_folder(Path(out).absolute(), sealed(files))
 
     tested, names = concatenate(held_out), raw.reader.score_names
+
+    def after(parts: list[Predictions]) -> Scores:
+        own = {one.outcome for one in parts}
+        return score(parts, names) | score([one for one in ranked if one.outcome in own], RANKING)
+
     return {
         "format": 1,
         "task": stored.config.task,
         "export": str(Path(out).absolute()),
         **before.scores,
         "before": before.scores["test"],
-        "test": score(tested, names),
+        "test": after(tested),
         "calibration_before": calibration_scores(before.outcomes),
         "calibration": calibration_scores(tested),
-        "by_outcome": {one.outcome: score([one], names) for one in tested if one.outcome},
+        "by_outcome": {one.outcome: after([one]) for one in tested if one.outcome},
         "recall_by_label": None,
     }
 

@@ -24,7 +24,7 @@ from fedmental.data.surveys.survey import Sample, Survey, Surveys, Topic
 from fedmental.errors import InputError
 from fedmental.features.survey_columns import hidden_fields, make_answers
 from fedmental.features.surveys import survey_featuriser
-from fedmental.features.transfer import LEAST_CARRIED, LearntModel, is_linear
+from fedmental.features.transfer import LearntModel, is_linear
 from fedmental.metrics.answering import predict_outcomes
 from fedmental.metrics.outcomes import shared_outcomes
 from fedmental.metrics.predictions import Predictions
@@ -34,15 +34,20 @@ from fedmental.runs.checkpoints import stored_draw
 from fedmental.runs.folder import CONFIG, FinishedRun, schema_files
 from fedmental.runs.predictions import sample_columns
 from fedmental.runs.stored_model import StoredModel
+from fedmental.tools.exports.card import NO_SHARES
 from fedmental.tools.exports.layout import QUESTIONNAIRE
 from fedmental.tools.inference.held_out import HeldOut
 from fedmental.tools.inference.questionnaires import (
     answer_by_meaning,
     borrowing_in_words,
+    decision_name,
     with_learnt_outcomes,
 )
 
 log = logging.getLogger(__name__)
+
+_MOST_LOST = 0.25  # Of what a model relies on.
+_FEWEST_BLANKS = 3  # Fewer people may all have skipped a question.
 
 
 class SurveyReader:
@@ -50,6 +55,7 @@ class SurveyReader:
 
     `notes` collects what reading and answering warn of. `new_schemas` are of surveys that the model
     has not learnt, and `found["borrowed"]` says where each of their outcomes' weights came from.
+    `undecided` says why an outcome has no operating point.
     """
 
     score_names: Sequence[str] = SURVEY_TEST
@@ -57,6 +63,7 @@ class SurveyReader:
     def __init__(self, stored: StoredModel) -> None:
         self.stored, self.notes = stored, Notes()
         self.found: dict[str, Any] = {}
+        self.undecided: dict[str, str] = {}
         self.new_schemas: list[Schema] = []
         self._schemas = list(map(load_schema, schema_files(stored.folder)))
         self._is_linear = is_linear(stored.config) and bool(self._schemas)
@@ -88,6 +95,8 @@ class SurveyReader:
             answers = sample_columns(self._answer(samples, labelled=False), samples)
             file = {"file": str(survey.path)} if len(surveys) > 1 else {}
             for sample, own in zip(samples, answers, strict=True):
+                if sample.topic.name in self.undecided:
+                    own.update(prediction="", probability=None)
                 rows.append({"id": sample.respondent.id, **own, **file})
         return rows
 
@@ -157,6 +166,15 @@ class SurveyReader:
             one.model_dump() != survey.schema.model_dump() for one in self._schemas
         )
 
+    def _was_recalibrated_on(self, schema: Schema) -> bool:
+        """Whether the export's own questionnaire is this one, and not one of the same name."""
+
+        def asked(one: Schema) -> list[Any]:
+            return [(one.wording_of(name), one.answers_of(name)) for name in one.questions]
+
+        path = self.stored.folder / QUESTIONNAIRE
+        return path.is_file() and asked(load_schema(str(path))) == asked(schema)
+
     def _answer(self, samples: Sequence[Sample], labelled: bool) -> list[Predictions]:
         """Predict one survey's samples. If `labelled`, they can then be scored."""
         stored, config = self.stored, self.stored.config
@@ -167,16 +185,23 @@ class SurveyReader:
             self._check_absent(topic)
         if stored.bounded_only:
             samples = [_bounded(sample) for sample in samples]
-        if self._is_new(topics[0].survey):
+        if self._is_new(survey := topics[0].survey):
+            if not self._was_recalibrated_on(survey.schema):
+                stale = {decision_name(topic.name) for topic in topics}
+                kept = {name: own for name, own in stored.decisions.items() if name not in stale}
+                stored = replace(stored, decisions=kept)
+            self.undecided |= {
+                topic.name: "a threshold does not carry over to another questionnaire"
+                for topic in topics
+                if not stored.is_decided(decision_name(topic.name), topic.at_risk, is_own=False)
+            }
             predictions, records = answer_by_meaning(stored, self._learnt, samples, labelled)
             self.found.setdefault("borrowed", {}).update(records)
             log.info("%s", borrowing_in_words(records))
-            if not (stored.is_being_recalibrated or (stored.folder / QUESTIONNAIRE).exists()):
-                self._warn(
-                    "On another questionnaire a model's ranking carries over better than its "
-                    "probabilities and threshold. Fit those with `fedmental recalibrate`."
-                )
             return predictions
+        self.undecided |= {
+            one.name: NO_SHARES for one in topics if not stored.is_decided(one.name, one.at_risk)
+        }
         shots = _training_samples(stored.run) if config.prompts.shots else []
         inputs = survey_featuriser(self._schemas, shots, config)(samples)
         model = stored.model(inputs.model_arguments)
@@ -185,11 +210,18 @@ class SurveyReader:
         return predict_outcomes(model, inputs, config, decisions, shared, labelled)
 
     def _check_absent(self, topic: Topic) -> None:
-        """Warn of the columns that the model reads and the file lacks. Refuse if too few remain."""
+        """Warn of the columns that the model reads and the file lacks. Refuse a large share."""
         survey, config = topic.survey, self.stored.config
         whole = Topic(replace(survey, absent=()), topic.outcome)
         read = [name for name in survey.schema.fields if name not in hidden_fields(whole, config)]
-        missed = [name for name in read if name in survey.absent]
+        rows, places = survey.respondents, survey.positions
+        blank = {
+            name
+            for name in set(read) - set(survey.absent)
+            if len(rows) >= _FEWEST_BLANKS
+            and all(one.answers[places[name]] is None for one in rows)
+        }
+        missed = [name for name in read if name in survey.absent or name in blank]
         if not missed:
             return
         shares: dict[str, float] = {}
@@ -197,19 +229,24 @@ class SurveyReader:
             shares = self._learnt.reliance(whole)
         missed.sort(key=lambda name: -shares.get(name, 0))
         columns = {name: repr(survey.schema.column_of(name)) for name in missed}
-        lacking = (
-            f"{survey.file} has no column {', '.join(columns.values())}, which the model reads to "
-            f"predict {topic.outcome}."
-        )
+        kinds = {
+            "no column": [own for name, own in columns.items() if name not in blank],
+            "no readable answer in": [own for name, own in columns.items() if name in blank],
+        }
+        listed = " and ".join(f"{kind} {', '.join(own)}" for kind, own in kinds.items() if own)
+        lacking = f"{survey.file} has {listed}, which the model reads to predict {topic.outcome}."
         lost = sum(shares.get(name, 0) for name in missed) if shares else len(missed) / len(read)
-        if lost > 1 - LEAST_CARRIED:
+        if lost > _MOST_LOST:
             remedy = ", or if it is another questionnaire, give its --data.schema" * self._is_linear
-            raise InputError(f"{lacking} Too little is left. Add the columns{remedy}.")
+            raise InputError(
+                f"{lacking} That is {lost:.0%} of what it relies on. Too little is left. Add, "
+                f"rename or fill in the columns{remedy}."
+            )
         relied = "How much this model relies on it cannot be read from its weights."
         if shares:
             each = ", ".join(f"{own} ({shares.get(name, 0):.0%})" for name, own in columns.items())
             relied = f"Its share of what the model relies on is: {each}."
-        self._warn(f"{lacking} It is treated as never asked. {relied}")
+        self._warn(f"{lacking} It is treated as {'skipped' if blank else 'never asked'}. {relied}")
 
     def _warn(self, warning: str) -> None:
         if warning not in self.notes.warnings:

@@ -21,6 +21,7 @@ from fedmental.runs.folder import LABEL
 from fedmental.runs.people import user_as_person
 from fedmental.runs.predictions import user_columns
 from fedmental.runs.stored_model import StoredModel
+from fedmental.tools.exports.card import NO_SHARES
 from fedmental.tools.inference.held_out import HeldOut
 
 _CSSRS = {"supportive", "indicator", "ideation", "behavior", "attempt"}
@@ -39,6 +40,7 @@ class PostsReader:
                 "or train again with --data.at_risk."
             )
         self.stored, self.notes, self._is_told = stored, Notes(), is_told
+        self.undecided = {} if stored.is_decided(LABEL, stored.at_risk_numbers) else {"": NO_SHARES}
         self.found: dict[str, Any] = {"classes": stored.classes, "at_risk": stored.at_risk}
 
     def read(self, paths: list[str]) -> Iterable[Source]:
@@ -49,8 +51,9 @@ class PostsReader:
         """Return `predict`'s row for each user."""
         users, notes = load_unlabelled(replace(self.stored.config.data, path=paths))
         notes.log()
+        blank = {"prediction": ""} if self.undecided else {}
         return [
-            {"id": user.id, **answer, **({"file": user.source} if len(paths) > 1 else {})}
+            {"id": user.id, **answer, **blank, **({"file": user.source} if len(paths) > 1 else {})}
             for user, answer in zip(users, user_columns(self._answer(users)), strict=True)
         ]
 
@@ -63,7 +66,7 @@ class PostsReader:
         held_out.require_somebody(users := list(people.values()))
         own = self._answer(users).with_columns(person=list(people), group=[u.group for u in users])
         self.found["label_classes"] = dict(sorted({(user.level, user.label) for user in users}))
-        self.found["recall_by_label"] = recall_by_label(own, users)
+        self.found["recall_by_label"] = None if self.undecided else recall_by_label(own, users)
         return [own]
 
     def _answer(self, users: Sequence[User]) -> Predictions:

@@ -15,6 +15,7 @@ from fedmental.config.sections import SiteSettings
 from fedmental.config.settings import Config, WandbSettings
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.folder import CONFIG, RUN_FORMAT, new_folder, write_result
+from fedmental.runs.pretrained import record_of, write_record
 from fedmental.runs.run import execute
 from fedmental.runs.stored_model import write_model
 from fedmental.runs.surveys import write_schemas
@@ -109,6 +110,7 @@ def _export_joint(received: Received, out: Path) -> None:
         run = Path(name)
         (run / CONFIG).write_text(dump_config(config), "utf-8")
         write_model(run, holdings.model_with(received.weights), config)
+        write_record(run, record_of(config))
         write_schemas(run, holdings.study.surveys)
         write_result(run, result | holdings.own_survey)
         holds = privacy and not (privacy.get("rests_on_partition") or privacy.get("undeclared"))
