@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from flwr.common import NDArrays
+from scipy.sparse import csc_array
 from scipy.special import expit
 
 from strategies.logistic_rules import Array, Samples, SumOfProducts
@@ -29,9 +30,9 @@ class SendAnswers(_OfLength):
     Somebody whose rows are in several groups has places apart, one for each group and one for all
     their rows. Their last row is blank and carries that one. `shrink` keeps the whole short enough.
 
-    For exact sums there are `points`, each answer's worth as a rating. Three more numbers for each
-    variable then follow: the squared rating, the group's part of the person's answers, and its
-    square.
+    For exact sums there are `points`, what each column adds to a rating or a number. Four more
+    numbers for each variable then follow: the square and the cube of that value, the group's part
+    of the person's answers, and its square.
     """
 
     def factors(
@@ -57,7 +58,8 @@ class SendAnswers(_OfLength):
         message = [answers, np.square(answers[:, squared != 0]) * squared[squared != 0]]
         if len(points):
             part = given / given_at_all.clip(min=1)
-            message += [np.square(np.add.reduceat(means * points, starts, axis=1)), part, part**2]
+            values = np.add.reduceat(means * points, starts, axis=1)
+            message += [values**2, values**3, part, part**2]
 
         has_several = (np.bincount(owners[first], ~is_spare[first]) > 1)[owners]
         places = np.zeros((len(rows), 2 * groups + 1))
@@ -67,21 +69,24 @@ class SendAnswers(_OfLength):
 
 
 class SendTerms(_OfLength):
-    """Sends a person's part of a regression's score and information, their squared residual and 1.
+    """Sends a person's part of a regression's score and information, and of the score's spread.
 
     A row with a blank is left out, and a person's other rows together weigh at most `most`. A
     `radius` above 0 lowers the weight of rows whose predictors lie beyond it (Mallows 1975), and
     residuals are then clipped at `bound`.
 
-    For exact sums there are `watched` columns, and more follows: the outer product of the person's
-    score, 1, their number of rows, whether those differ, and which of the columns they have.
+    The spread is the outer product of the person's score. For exact sums there are `watched`
+    columns, and other numbers take its place. First come the second to fourth powers of the
+    person's `influence` on each coefficient, of that influence for a residual of 1, and of their
+    mean residual. Then come 1, whether they have a whole row, how many, whether those differ, and
+    which of the columns they have: at all, with an outcome of 1, and with another.
     """
 
     def factors(
         self, weights: NDArrays, broadcast: NDArrays, samples: Samples
     ) -> tuple[Array, Array]:
         """Return a column of ones, and each row's part of its person's message."""
-        design, outcome, blanks, coefficients, settings, parts, watched = broadcast
+        design, outcome, blanks, coefficients, settings, parts, watched, influence = broadcast
         is_logistic, radius, bound, most = settings
         rows, owners = samples.inputs, samples.owners
         terms = rows @ design
@@ -97,31 +102,33 @@ class SendTerms(_OfLength):
             slopes = slopes * (np.abs(residuals) <= bound)
             residuals = residuals.clip(-bound, bound)
         first, second, lengths = triangle(terms.shape[1])
-        message = counted[:, None] * np.column_stack(
-            [
-                parts[0] * terms * residuals[:, None],
-                parts[1] * slopes[:, None] * terms[:, first] * terms[:, second] * lengths,
-                parts[2] * np.square(residuals),
-                np.full(len(rows), parts[3]),
-            ]
-        )
+        weighted = counted[:, None] * terms
+        scores = weighted * residuals[:, None]
+        information = slopes[:, None] * weighted[:, first] * terms[:, second] * lengths
+        score = _sums_by(owners, scores)
         if len(watched):
-            score = _sums_by(owners, message[:, : terms.shape[1]])
-            own = np.column_stack([owners, rows[:, watched]])[is_whole]
-            kinds = np.bincount(np.unique(own, axis=0)[:, 0].astype(int), minlength=len(score))
-            has = _sums_by(owners, is_whole[:, None] & (rows[:, watched] != 0)) > 0
-            outer = score[:, first] * score[:, second] * lengths
-            once = np.column_stack([outer, np.ones(len(score)), whole_rows, kinds > 1, has])
-            is_first = np.diff(owners, prepend=-1) > 0
-            message = np.hstack([message, once[owners] * is_first[:, None]])
-        return np.ones((len(rows), 1)), message
+            own = np.column_stack([owners, rows[:, watched]])
+            differs = (np.diff(own[is_whole], axis=0) != 0).any(axis=1)
+            later = owners[is_whole][1:][differs & (np.diff(owners[is_whole]) == 0)]
+            given, is_one = is_whole[:, None] & (own[:, 1:] != 0), (rows @ outcome == 1)[:, None]
+            has = _sums_by(owners, np.hstack([given, given & is_one, given & ~is_one])) > 0
+            pull = np.sqrt(_sums_by(owners, counted[:, None] * np.square(terms @ influence)))
+            residual = score[:, :1] / np.bincount(owners, counted).clip(min=1)[:, None]
+            moves = np.hstack([score @ influence, pull, residual])
+            squares, people = np.square(moves), np.arange(len(score))
+            counts = [np.ones(len(score)), whole_rows > 0, whole_rows, np.isin(people, later)]
+            once = np.column_stack([squares, squares * moves, np.square(squares), *counts, has])
+        else:
+            once = parts[2] * score[:, first] * score[:, second] * lengths
+        is_first = np.diff(owners, prepend=-1) > 0
+        message = [parts[0] * scores, parts[1] * information, once[owners] * is_first[:, None]]
+        return np.ones((len(rows), 1)), np.hstack(message)
 
 
 def _sums_by(numbers: Array, rows: Array) -> Array:
     """Return the sum of the rows that have each number, from 0 up."""
-    sums = np.zeros((numbers.max(initial=0) + 1, rows.shape[1]))
-    np.add.at(sums, numbers, rows)
-    return sums
+    shape = (numbers.max(initial=0) + 1, len(rows))
+    return csc_array((np.ones(len(rows)), numbers, np.arange(len(rows) + 1)), shape) @ rows
 
 
 def triangle(size: int) -> tuple[Array, Array, Array]:

@@ -71,7 +71,7 @@ def print_evaluation(result: dict[str, Any]) -> None:
             pairs = (f"{one['mean_risk']:.2f}/{one['prevalence']:.2f}" for one in own["bins"])
             print(f"  Predicted/observed, from lowest risk to highest: {'  '.join(pairs)}")
     for column, rows in result.get("by_group", {}).items():
-        _print_groups(column, rows)
+        _print_groups(column, rows, result["test"]["accuracy"] is not None)
     if "export" in result:
         print("The scores after are cross-validated: nobody is scored by a fit on themselves.")
         print(f"Export: {result['export']}")
@@ -91,7 +91,7 @@ def print_analysis(record: dict[str, Any]) -> None:
         print(f"This spent an epsilon of {epsilon}. The intervals include the noise.")
 
 
-def _print_groups(column: str, rows: list[dict[str, Any]]) -> None:
+def _print_groups(column: str, rows: list[dict[str, Any]], has_decisions: bool) -> None:
     print(f"By {column}, with 95% intervals:")
     for row in rows:
         if "withheld" in row:
@@ -102,6 +102,8 @@ def _print_groups(column: str, rows: list[dict[str, Any]]) -> None:
             own = row[name]
             if not row["mean_risk"] and name in ("auroc", "mean_risk"):
                 continue  # The model gives no probabilities.
+            if not has_decisions and name in ("sensitivity", "specificity"):
+                continue
             text = estimate_text(own) if own else WITHHELD
             print(f"    {name:14}{text}")
     if any("withheld" in row or not row["prevalence"] for row in rows):

@@ -4,7 +4,7 @@ Each changed file answers the same broadcasts as the original. Its sums must mov
 the ledger assumes. Given the same noisy sums, it must then give the same files, byte for byte.
 """
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -51,7 +51,7 @@ def audit_analysis(folder: Path, overrides: Overrides) -> dict[str, Any]:
         )
     own = {"data.schema": schema_files(folder), "privacy.noise": "seeded"}
     config = stored_config(folder, as_arguments(own) + as_arguments(overrides))
-    request = Request(**{one.name: record[one.name] for one in fields(Request)})
+    request = Request(**{name: record[name] for name in record.keys() & Request.__annotations__})
     with scratch_folder() as scratch:
         read = read_everybody(config, request)
         copy = SurveysCopy(config.data, read.surveys, scratch)

@@ -6,21 +6,22 @@ overall, with the mean of their answers there. Groups cost no epsilon.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from flwr.common import NDArrays
 
 from fedmental.errors import InputError
 from fedmental.metrics.decision import Array
-from fedmental.metrics.groups import FEWEST_IN_A_GROUP
+from fedmental.metrics.groups import FEWEST_IN_A_GROUP, bands
 from fedmental.metrics.withholding import withheld
 from fedmental.tools.statistics.analysis import Analysis, Findings, Row
 from fedmental.tools.statistics.intervals import (
     NOISES_IN_A_COUNT,
+    Interval,
+    exact_mean,
     is_enough,
-    mean_interval,
     mean_of_counts,
+    noisy_mean,
     share_of,
 )
 from fedmental.tools.statistics.variables import Layout, Variable
@@ -45,7 +46,7 @@ _NO_TOTAL = (
 class _Sums:
     """One group's sums, and the deviation of their noise.
 
-    `several` is the part of `answers` from people who are in several groups. `exact` has the three
+    `several` is the part of `answers` from people who are in several groups. `exact` has the four
     further numbers of `SendAnswers` in its rows, if there is no noise.
     """
 
@@ -74,7 +75,8 @@ class Description(Analysis):
             if variable.bounds:
                 self._centres[own.start], half = variable.scaling or (0, 1)
                 self._scales[own] *= [_VALUE_PART / half * self._has_mean(variable), _GIVEN_PART, 1]
-                self._squared[own.start] = _SQUARE_PART / _VALUE_PART**2 / each
+                self._squared[own.start] = _SQUARE_PART / _VALUE_PART**2 / each * is_private
+                self._points[own.start] = 1
             elif not is_private:
                 self._squared[own] = each**-2
                 self._points[own.start : own.stop - 1] = variable.values or 0
@@ -84,7 +86,7 @@ class Description(Analysis):
 
     def update_size(self, number: int) -> int:
         """Return the length of what a person sends for one group, times the places."""
-        exact = 0 if self.is_private else 3 * len(self.layout.variables)
+        exact = 0 if self.is_private else 4 * len(self.layout.variables)
         return self._places * (self.layout.width + int(np.count_nonzero(self._squared)) + exact)
 
     def client_rule(self, number: int) -> Rule:
@@ -112,7 +114,7 @@ class Description(Analysis):
             squares = np.zeros(width)
             squares[is_squared] = given
             deviation = float(np.hypot(deviation, more_noise))
-            return _Sums(answers, squares, exact.reshape(3, -1), more[:width], deviation)
+            return _Sums(answers, squares, exact.reshape(4, -1), more[:width], deviation)
 
         self._within = [sums(own, more, noise) for own, more in zip(alone, several, strict=False)]
         self._overall = sums(alone.sum(axis=0), several[-1], noise * groups**0.5)
@@ -178,6 +180,11 @@ class Description(Analysis):
             found.notes.append("Answers that only the withheld may have given are not listed.")
         if self.is_private or any(row["share"] is None for row in found.rows):
             found.notes.append(f"A blank row rests on {why}.")
+        if any(row["low"] is None and row["share"] is not None for row in found.rows):
+            found.notes.append(
+                "Where everybody gave one value, an interval needs a range under `number` in the "
+                "schema."
+            )
         found.notes.append(
             "A person with several rows counts once in each of their groups and once overall, "
             "with the mean of their answers."
@@ -244,7 +251,7 @@ class Description(Analysis):
         overall = self._overall
         if self.is_private or not self._by:
             return overall
-        parts, squares = np.array([one.exact[1:, number] for one in self._within]).T
+        parts, squares = np.array([one.exact[2:, number] for one in self._within]).T
         people = np.array([len(self._people(variable, one, slice(-1))) for one in self._within])
         weights = parts / people.clip(min=1)
         most_from_one = np.maximum(weights, 1 - weights)[people > 0].max(initial=0) ** 2
@@ -261,7 +268,7 @@ class Description(Analysis):
     def _rows(self, variable: Variable, number: int, group: str, sums: _Sums) -> Iterator[Row]:
         counts, noises = self._counts(variable, sums.answers, sums.noise)
 
-        def row(answer: str, estimate: tuple[float, ...] | None, people: float) -> Row:
+        def row(answer: str, estimate: Interval | None, people: float) -> Row:
             cells = dict(zip(("share", "low", "high"), estimate or (None,) * 3, strict=True))
             shown = round(people) if estimate else None
             return {
@@ -276,25 +283,27 @@ class Description(Analysis):
         for at, answer in enumerate(variable.answers):
             square = None if self.is_private else squares[at]
             yield row(answer, share_of(counts[:-1], noises[:-1], at, square), given)
-        if variable.bounds and self._has_mean(variable):
-            yield row(MEAN, self._mean(variable, sums), given)
-        elif variable.values:
-            square = None if self.is_private else sums.exact[0, number]
-            values = np.array(variable.values)
-            yield row(MEAN, mean_of_counts(counts[:-1], noises[:-1], values, square), given)
+        if variable.values or (variable.bounds and self._has_mean(variable)):
+            yield row(MEAN, self._mean(variable, number, sums), given)
         yield row(MISSING, share_of(counts, noises, -1, None), counts.sum())
 
-    def _mean(self, variable: Variable, sums: _Sums) -> tuple[float, ...] | None:
-        at, noise = self.layout.columns(variable).start, sums.noise
-        scale, count_scale = self._scales[at : at + 2]
-        count, count_noise = sums.answers[at + 1] / count_scale, noise / count_scale
-        if not is_enough(count, count_noise):
+    def _mean(self, variable: Variable, number: int, sums: _Sums) -> Interval | None:
+        counts, noises = (one[:-1] for one in self._counts(variable, sums.answers, sums.noise))
+        count, values = counts.sum(), np.array(variable.values or [0.0])
+        if not is_enough(count, float(np.linalg.norm(noises))):
             return None
-        square_scale = self._squared[at] * scale**2
+        at, bounds = self.layout.columns(variable).start, variable.bounds
+        scale, centre = self._scales[at], self._centres[at]
+        if not self.is_private:
+            total = sums.answers[at] / scale + centre * count if bounds else counts @ values
+            powers = np.array([total, *sums.exact[:2, number]])
+            return exact_mean(powers, count, bounds or (values.min(), values.max()))
+        if not bounds:
+            return mean_of_counts(counts, noises, values)
         mean = sums.answers[at] / scale / count
-        variance = max((sums.squares[at] + noise) / square_scale / count - mean**2, 0)
-        from_noise = ((noise / scale) ** 2 + (mean * count_noise) ** 2) / count**2
-        return mean_interval(self._centres[at] + mean, variance, count, from_noise, variable.bounds)
+        square = (sums.squares[at] + sums.noise) / (self._squared[at] * scale**2) / count
+        noise = (centre, sums.noise / scale, noises[0])
+        return noisy_mean(centre + mean, max(square - mean**2, 0), count, noise, bounds)
 
 
 def _blanked(row: Row) -> Row:
@@ -313,7 +322,6 @@ def _groups(layout: Layout, by: Variable | None) -> tuple[list[str], Array, Arra
             f"--by: {by.name!r} has no range to cut into bands. Give its `number` one in the "
             "schema."
         )
-    edges = [float(f"{edge:.3g}") for edge in np.linspace(*by.bounds, _BANDS + 1)[1:-1]]
-    names = [f"{low:g} to under {high:g}" for low, high in pairwise(edges)]
-    names = [f"under {edges[0]:g}", *names, f"{edges[-1]:g} or more", MISSING]
+    edges, names = bands(np.linspace(*by.bounds, _BANDS + 1)[1:-1].tolist(), 2 * by.scaling[1])
+    names.append(MISSING)
     return names, layout.vector(by, [1, 0, _BLANK_GROUP]), np.array([*edges, _BLANK_GROUP / 2])

@@ -68,24 +68,40 @@ def shown_table(record: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
         if "odds_ratio" in rows[0]:
             headings.append("Odds ratio (95% interval)")
             cells = [
-                [*own, _interval(row, "odds_ratio", "odds_low", "odds_high")]
+                [*own, _interval(row, "odds_ratio", "odds_low", "odds_high", no_effect=1)]
                 for own, row in zip(cells, rows, strict=True)
             ]
         return headings, cells
     groups = list(dict.fromkeys(row["group"] for row in rows))
     lines: dict[tuple[str, str], list[str]] = {}
     for row in rows:
-        form = "{:.4g}" if row["answer"] == MEAN else "{:.1%}"
+        form = (4, "g") if row["answer"] == MEAN else (1, "%")
         lines.setdefault((row["question"], row["answer"]), []).append(
             _interval(row, "share", "low", "high", form)
         )
     return ["Question", "Answer", *groups], [[*key, *own] for key, own in lines.items()]
 
 
-def _interval(row: Row, value: str, low: str, high: str, form: str = "{:.3g}") -> str:
+def _interval(
+    row: Row, value: str, low: str, high: str, form: tuple[int, str] = (3, "g"), no_effect: int = 0
+) -> str:
+    """Return a figure with the digits to show its interval's width, and its side of no effect."""
     if row[value] is None:
         return "withheld"
-    return f"{form.format(row[value])} ({form.format(row[low])} to {form.format(row[high])})"
+    fewest, kind = form
+    if row[low] is None:
+        return f"{row[value]:.12g} (everybody)"
+    figures = [row[value], row[low], row[high]]
+    for digits in range(fewest, 13):
+        texts = [f"{one:.{digits}{kind}}" for one in figures]
+        read = [float(text.replace("%", "e-2")) for text in texts]
+        if all(
+            abs(shown - one) <= (row[high] - row[low]) / 20 + 1e-12 * abs(one)
+            and (kind == "%" or abs(shown - one) <= abs(one - no_effect) / 4 + 1e-12)
+            for shown, one in zip(read, figures, strict=True)
+        ):
+            break
+    return "{} ({} to {})".format(*texts)
 
 
 def _page(record: dict[str, Any]) -> str:
@@ -144,7 +160,8 @@ def _coefficient_plot(rows: list[Row]) -> tuple[Figure, str]:
         _draw(axes, at, value, low, high, 0)
     axes.axvline(int(is_odds), color="#555555", linewidth=0.8)
     axes.set_xlabel("Odds ratio" if is_odds else "Change in the outcome")
-    if is_odds:
+    axes.ticklabel_format(axis="x", useOffset=False)
+    if is_odds and any(not 0.5 < row[key] < 2 for row in drawn for key in keys):
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axes.xaxis.set_minor_formatter(NullFormatter())

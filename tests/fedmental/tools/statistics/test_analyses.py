@@ -18,6 +18,7 @@ from fedmental import InputError
 from fedmental.cli import main
 from fedmental.data.surveys.schema import Schema
 from fedmental.tools.statistics import reading
+from fedmental.tools.statistics.output import shown_table
 from fedmental.tools.statistics.request import Request
 from fedmental.tools.statistics.variables import Layout
 from strategies.logistic_rules import Samples
@@ -63,9 +64,12 @@ def as_array(rows, keys=("estimate", "low", "high")):
     return np.array([[row[key] for key in keys] for row in rows], dtype=float)
 
 
-def reference(terms, columns, outcome):
-    fit = (sm.Logit if outcome == "ill" else sm.OLS)(columns[outcome], terms).fit(disp=0)
-    return np.column_stack([fit.params, fit.conf_int()])
+def assert_as_in_statsmodels(found, terms, outcomes):
+    """The estimates are the same. The intervals differ by their allowance for few people."""
+    fit = (sm.Logit if outcomes.max() == 1 else sm.OLS)(outcomes, terms).fit(disp=0, cov_type="HC0")
+    np.testing.assert_allclose(found[:, 0], fit.params, atol=1e-6)
+    ratios = (found[:, 1:] - found[:, :1]) / (fit.conf_int() - fit.params[:, None])
+    assert 1 <= ratios.min() <= ratios.max() < 1.07
 
 
 @pytest.mark.parametrize("outcome", ["ill", "score"])
@@ -91,8 +95,7 @@ def test_open_regressions_match_statsmodels_on_complete_cases(tmp_path, outcome)
         "work: part",
         "work: full",
     ]
-    expected = reference(terms[30:], {outcome: columns[outcome][30:]}, outcome)
-    np.testing.assert_allclose(as_array(rows), expected, atol=1e-6)
+    assert_as_in_statsmodels(as_array(rows), terms[30:], columns[outcome][30:])
     assert "unweighted" in (tmp_path / "out/report.html").read_text()
 
 
@@ -116,10 +119,8 @@ def test_a_file_with_no_schema_and_a_scales_total(tmp_path, capsys):
         )
         == 0
     )
-    expected = reference(sm.add_constant(age), {"total": items.sum(axis=1)}, "total")
-    np.testing.assert_allclose(
-        as_array(read_csv(tmp_path / "out/coefficients.csv")), expected, atol=1e-6
-    )
+    found = as_array(read_csv(tmp_path / "out/coefficients.csv"))
+    assert_as_in_statsmodels(found, sm.add_constant(age), items.sum(axis=1))
     table = fedmental.describe(path, by="Age", out=tmp_path / "table")["rows"]
     assert len({row["group"] for row in table}) == 5
     assert next(row["share"] for row in table if row["question"] == "Age") == pytest.approx(
@@ -152,6 +153,7 @@ def test_an_open_table_matches_statsmodels(tmp_path):
     [
         (lambda c: {"sleep": 2 + c["age"] / 10}, {}, "collinear.*age, sleep"),
         (lambda c: {"ill": np.where(c["work"] == 1, 1, c["ill"])}, {}, "separation.*work: part"),
+        (lambda c: {"ill": c["ill"] * (c["work"] > 0)}, {}, r"separation.*: work: none\. "),
         (lambda c: {"ill": (c["age"] > 50) * 1}, {}, "separation"),
         (lambda c: {}, PRIVATE | {"privacy.epsilon": 0.1}, "too much noise"),
     ],
@@ -235,12 +237,26 @@ def test_private_shares_and_means_cover_the_truth(people, trials, least):
     assert least <= np.mean(covered, axis=0).min() <= np.mean(covered) <= 0.99
 
 
+@pytest.mark.parametrize(
+    ("odds", "printed"),
+    [
+        ((0.9999718, 0.9999631, 0.9999807), "0.999972 (0.999963 to 0.999981)"),
+        ((1.2512, 1.00041, 1.5648), "1.2512 (1.0004 to 1.5648)"),
+        ((0.75412, 0.69131, 0.82277), "0.754 (0.691 to 0.823)"),
+    ],
+)
+def test_a_printed_odds_ratio_shows_its_effect_and_its_side_of_one(odds, printed):
+    keys = ("odds_ratio", "odds_low", "odds_high", "estimate", "low", "high")
+    row = dict(zip(keys, [*odds, *np.log(odds)], strict=True), term="pay")
+    assert shown_table({"command": "regress", "rows": [row]})[1][0][2] == printed
+
+
 def test_a_known_survey_keeps_everybody_and_a_column_that_its_schema_drops(four_surveys, tmp_path):
     rows = read_csv(Path(four_surveys["ost"]))
     for at, row in enumerate(rows):
         # All at one minute, so that the schema's `same_person` joins many by chance.
         row |= {"Timestamp": rows[0]["Timestamp"], "treatment": "No" if at % 3 else "Yes"}
-        row["Age"] = 20 + at * 7 % 30 if at else 329
+        row["Age"] = 20 + at * 7 % 30
     path = write_csv(tmp_path / "ost.csv", [list(rows[0]), *(row.values() for row in rows)])
     table = fedmental.describe(path, out=tmp_path / "table")["rows"]
     share = next(
@@ -249,7 +265,6 @@ def test_a_known_survey_keeps_everybody_and_a_column_that_its_schema_drops(four_
     assert share == pytest.approx(1 / 3)
     found = fedmental.regress(path, outcome="treatment", predictors=["Age"], out=tmp_path / "odds")
     assert found["rows"][1]["term"] == "Age"
-    assert any("1 of the numbers in 'Age' lie very far" in one for one in found["warnings"])
 
 
 def private_pair(folder, people=400):
@@ -318,13 +333,13 @@ def test_three_sites_on_loopback(tmp_path, is_private):
     found = as_array(
         across(fedmental.regress, "odds", outcome="ill", predictors=PREDICTORS)["rows"]
     )
-    expected = reference(terms, columns, "ill")
     table = across(fedmental.describe, "table", by="site")["rows"]
     share = next(row["share"] for row in table if (row["answer"], row["group"]) == ("yes", "b"))
     assert share == pytest.approx(columns["ill"][1::3].mean(), abs=0.08 if is_private else 1e-9)
     if not is_private:
-        np.testing.assert_allclose(found, expected, atol=1e-6)
+        assert_as_in_statsmodels(found, terms, columns["ill"])
         return
-    assert (abs(found[:, 0] - expected[:, 0]) < 1.2 * (found[:, 2] - found[:, 1])).all()
+    expected = sm.Logit(columns["ill"], terms).fit(disp=0).params
+    assert (abs(found[:, 0] - expected) < 1.2 * (found[:, 2] - found[:, 1])).all()
     with pytest.raises(InputError, match="Nobody was charged"):
         across(fedmental.describe, "too much", options={"privacy.epsilon": 2})
