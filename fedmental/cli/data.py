@@ -4,7 +4,6 @@ import io
 import json
 import sys
 from pathlib import Path
-from typing import Any
 
 from jsonargparse import ArgumentError, ArgumentParser
 
@@ -12,6 +11,7 @@ import fedmental
 from fedmental.cli.arguments import Parser
 from fedmental.cli.printing import print_analysis
 from fedmental.config.settings import DataSettings
+from fedmental.data.files import as_paths
 
 
 def examples(parser: Parser) -> None:
@@ -32,6 +32,7 @@ def inspect(parser: Parser) -> None:
     )
     typed.add_argument("--json", action="store_true", help="print JSON")
     typed.add_class_arguments(DataSettings, "data", skip={"path"})
+    parser.check_repeats()
     try:
         options = typed.parse_args(parser.arguments)
     except ArgumentError as error:
@@ -43,19 +44,27 @@ def inspect(parser: Parser) -> None:
 def schema(parser: Parser) -> None:
     """Print a survey schema to start from, or several that share their items."""
     parser.add_argument("path", metavar="PATH", nargs="+", help="a table with a row a respondent")
-    column: dict[str, Any] = {"action": "append", "default": [], "metavar": "COLUMN"}
-    parser.add_argument(
-        "--outcome", **column, help="a column, 'COLUMN>=10' or a scale; may be repeated"
-    )
-    parser.add_argument("--drop", **column, help="a column to leave out; may be repeated")
-    parser.add_argument("--keep", **column, help="a column to read, though it looks unfit")
+    for option, meaning in (
+        ("--outcome", "a column, 'COLUMN>=10' or a scale"),
+        ("--drop", "a column to leave out"),
+        ("--keep", "a column to read, though it looks unfit"),
+    ):
+        parser.add_list(option, metavar="COLUMN", help=f"{meaning}; may be repeated")
     parser.add_argument("--id", dest="id_column", metavar="COLUMN", help="who each row is")
     parser.add_argument("--codebook", metavar="FILE", help="a table of wordings and codes")
     parser.add_argument("--out", metavar="DIR", help="write a schema a file (default: print)")
     parser.add_argument("--data.site_column", dest="site_column", help="kept out of the questions")
+    parser.add_list(
+        "--data.at_risk",
+        dest="at_risk",
+        metavar="ANSWER",
+        help="the answer at risk, if its words do not say; may be repeated",
+    )
     parser.add_argument("--data.sheet", dest="sheet", help="the worksheet")
     parser.add_argument("--data.encoding", dest="encoding", default=DataSettings.encoding)
+    parser.check_repeats()
     options = vars(parser.parse_intermixed_args(parser.arguments))
+    options["at_risk"] = as_paths(options["at_risk"]) or None
     text = fedmental.schema(options.pop("path"), options.pop("outcome"), **options)
     if options["out"] is None:
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -86,8 +95,11 @@ def regress(parser: Parser) -> None:
     parser.add_argument(
         "--outcome", metavar="NAME", required=True, help="a yes/no question, a number or a total"
     )
-    parser.add_argument(
-        "--predictors", metavar="LIST", required=True, help="such as '[age, sleep]'"
+    parser.add_list(
+        "--predictors",
+        metavar="LIST",
+        required=True,
+        help="such as '[age, site=north]', where north is the reference answer; may be repeated",
     )
     _analysed(parser, "regress")
 
@@ -103,5 +115,7 @@ def _analysed(parser: Parser, function: str) -> None:
     parser.add_argument("--listen", default="127.0.0.1", help="0.0.0.0 lets other machines in")
     parser.add_argument("--timeout", type=float, default=600, help="seconds to wait for a site")
     options = parser.with_overrides(paths_first=True)
+    if "predictors" in options:
+        options["predictors"] = as_paths(options["predictors"])
     print_analysis(getattr(fedmental, function)(**options))
     print(f"Report: {Path(options['out'], 'report.html').absolute()}")

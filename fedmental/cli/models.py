@@ -34,13 +34,7 @@ def predict(parser: Parser) -> None:
 def evaluate(parser: Parser) -> None:
     """Score a finished run or an export on another labelled file."""
     _add_scoring_options(parser, "labelled posts, or a survey")
-    parser.add_argument(
-        "--by",
-        action="append",
-        default=[],
-        metavar="COLUMN",
-        help="also score each of its groups; may be repeated",
-    )
+    parser.add_list("--by", metavar="COLUMN", help="also score each of its groups; may be repeated")
     _evaluated(parser, "evaluate")
 
 

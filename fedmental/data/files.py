@@ -8,11 +8,12 @@ import io
 import json
 import lzma
 import os
+import re
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -41,6 +42,7 @@ _DAMAGED = (
     zipfile.BadZipFile,
     tarfile.TarError,
 )
+_LISTED = re.compile(r"""\s*(?:"([^"]*)"\s*|'([^']*)'\s*|([^,]*)),""")
 
 csv.field_size_limit(MAX_LINE_CHARACTERS)
 
@@ -219,15 +221,36 @@ def lines_of(file: IO[bytes], where: object, encoding: str = "utf-8-sig") -> Ite
     """Yield a file's lines, and enforce the limits on a line's length and on the total size."""
     text = as_text(file, encoding)
     size = 0
-    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
-        if len(line) > MAX_LINE_CHARACTERS:
-            raise InputError(
-                f"{where}, line {number}: longer than the limit of {MAX_LINE_CHARACTERS:,} "
-                "characters. Give each post a row of its own."
-            )
-        size += len(line)
-        check_size(where, size)
-        yield line
+    with naming_broken_line(file, where, encoding):
+        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
+            if len(line) > MAX_LINE_CHARACTERS:
+                raise InputError(
+                    f"{where}, line {number}: longer than the limit of {MAX_LINE_CHARACTERS:,} "
+                    "characters. Give each post a row of its own."
+                )
+            size += len(line)
+            check_size(where, size)
+            yield line
+
+
+@contextmanager
+def naming_broken_line(file: IO[bytes], where: object, encoding: str) -> Iterator[None]:
+    """Turn a failure to decode `file` into an InputError that names the line."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        # Text is decoded in blocks, and the error holds the one that was read last.
+        left = file.tell() - len(error.object) + error.start
+        file.seek(0)
+        breaks = dict.fromkeys((end.encode(error.encoding) for end in "\r\n"), 0)
+        while block := file.read(min(left, 2**22)):
+            left -= len(block)
+            breaks = {end: count + block.count(end) for end, count in breaks.items()}
+        raise InputError(
+            f"{where}, line {max(breaks.values()) + 1}: a character is not in the expected "
+            f"encoding ({encoding.removesuffix('-sig')}). If it is broken, correct it there. If "
+            "the whole file has another, give --data.encoding, such as utf-8, cp1252 or utf-16."
+        ) from None
 
 
 def parse_json(text: str) -> Any:
@@ -253,10 +276,17 @@ def json_lines(lines: Iterable[str], where: object) -> Iterator[tuple[int, dict[
 
 
 def as_paths(path: Paths) -> list[str]:
-    """Return the paths in what `--data.path` takes: one, several, or the text `[a.csv, b.csv]`."""
+    """Return the paths in what `--data.path` takes: one, several, or the text `[a.csv, b.csv]`.
+
+    In such a text, a name in quotes may hold commas.
+    """
     if not isinstance(path, str | os.PathLike):
         return [text for one in path for text in as_paths(one)]
     text = os.fspath(path)
-    if text.startswith("[") and text.endswith("]") and not Path(text).exists():
-        return [one.strip().strip("'\"") for one in text[1:-1].split(",")]
-    return [text]
+    # Unlike `Path.exists`, this takes text that is too long for a file's name.
+    if not (text.startswith("[") and text.endswith("]")) or os.path.exists(text):  # noqa: PTH110
+        return [text]
+    with suppress(ValueError, RecursionError):
+        if (names := parse_json(text)) and all(isinstance(name, str) for name in names):
+            return names
+    return ["".join(parts).strip() for parts in _LISTED.findall(text[1:-1] + ",")]

@@ -12,10 +12,10 @@ from fedmental.data.files import as_paths, data_paths
 from fedmental.data.posts.loading import load_corpus
 from fedmental.data.readers import data_settings
 from fedmental.data.sites import rows_by_site
+from fedmental.data.surveys.doubts import doubts_about
 from fedmental.data.surveys.items import items_of, outcome_groups
 from fedmental.data.surveys.leakage import survey_warnings
 from fedmental.data.surveys.loading import as_counted, is_known_survey, load_surveys
-from fedmental.data.surveys.outliers import outlier_warnings
 from fedmental.data.surveys.survey import Respondent, Survey, Surveys, Topic
 from fedmental.errors import InputError
 
@@ -117,7 +117,7 @@ def _summarise_surveys(settings: DataSettings) -> dict[str, Any]:
         "warnings": [
             *loaded.notes.warnings,
             *survey_warnings(loaded, settings),
-            *(text for one in loaded.surveys for text in outlier_warnings(one, one.positions)),
+            *(text for one in loaded.surveys for text in doubts_about(one, one.positions)),
         ],
     }
 

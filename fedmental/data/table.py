@@ -15,7 +15,7 @@ from typing import IO, Any
 
 from fedmental.config.settings import DataSettings
 from fedmental.data.corpus import Notes
-from fedmental.data.files import check_unpacked, lines_of, open_bytes
+from fedmental.data.files import check_unpacked, lines_of, naming_broken_line, open_bytes
 from fedmental.data.headers import (
     HEADER_SEARCH_ROWS,
     Row,
@@ -105,7 +105,9 @@ def open_table(
         elif suffix in {".parquet", ".pq"}:
             yield _parquet_table(file, path)
         elif suffix in {".jsonl", ".ndjson", ".json"}:
-            yield _json_table(*json_records(file, path, encoding), path)
+            with naming_broken_line(file, path, encoding):
+                records, unit = json_records(file, path, encoding)
+            yield _json_table(records, unit, path)
         elif suffix in STAT_READERS:
             header, variables, cells = read_stat_file(file, suffix, path, encoding)
             yield Table(header, enumerate(cells, 1), "row", variables=variables)

@@ -168,6 +168,25 @@ def commonest(counts: Mapping[str, float], in_order: Iterable[str]) -> str:
     return max(in_order, key=lambda name: counts.get(name, 0))
 
 
+def constant_baselines(
+    tested: Sequence[Predictions], counts: Sequence[Mapping[str, float]]
+) -> list[Predictions]:
+    """Answer each outcome with the commonest class in its `counts`.
+
+    An outcome that several surveys share is scored once, and so gets one answer in all of them.
+    """
+    totals: dict[str, Array] = {}
+    for one, own in zip(tested, counts, strict=True):
+        key = one.shared_as or one.outcome
+        totals[key] = totals.get(key, 0) + np.array([own.get(name, 0) for name in one.classes])
+    guesses = []
+    for one in tested:
+        pooled = dict(zip(one.classes, totals[one.shared_as or one.outcome], strict=True))
+        in_order = one.classes if one.outcome else sorted(one.classes)
+        guesses.append(one.baseline(commonest(pooled, in_order)))
+    return guesses
+
+
 def split_by(tested: Sequence[Predictions], column: str) -> dict[str, list[Predictions]]:
     """Group the rows by a column's values, in one pass, since there may be thousands of sites."""
     found: dict[str, list[Predictions]] = {}

@@ -12,7 +12,8 @@ from fedmental.data.posts.partition import Split
 from fedmental.data.sites import rows_by_site
 from fedmental.data.surveys.partition import SurveySplit
 from fedmental.features.examples import Row
-from fedmental.metrics.predictions import Predictions, commonest, split_by
+from fedmental.metrics.decision import Decision
+from fedmental.metrics.predictions import Predictions, commonest, constant_baselines, split_by
 from fedmental.metrics.scores import Scores, score
 from fedmental.metrics.withholding import FEWEST_SCORED, withheld_parts
 
@@ -55,18 +56,23 @@ def scores_by_part(
     parts: Mapping[str, Sequence[int]],
     names: Sequence[str],
     unit: str,
+    split: Any = None,
 ) -> dict[str, dict[str, Any]]:
-    """Count each part's rows as `unit`, and score each of the `answers` on those rows."""
+    """Count each part's rows as `unit`, and score each of the `answers` on those rows.
 
-    def scored(predictions: Sequence[Predictions], rows: Sequence[int]) -> Scores:
-        own = (outcome.take(np.isin(outcome.columns["row"], rows)) for outcome in predictions)
-        return score(filter(len, own), names)
+    With the `split`, also score the constant answer that each part would have alone.
+    """
 
-    return {
-        name: {unit: len(rows)} | {key: scored(one, rows) for key, one in answers.items()}
-        for name, rows in parts.items()
-        if rows
-    }
+    def scored(rows: Sequence[int]) -> dict[str, Scores]:
+        own = {
+            key: list(filter(len, (one.take(np.isin(one.columns["row"], rows)) for one in whole)))
+            for key, whole in answers.items()
+        }
+        if split:
+            own["constant"] = constant_predictions(own["test"], split)
+        return {key: score(predictions, names) for key, predictions in own.items()}
+
+    return {name: {unit: len(rows)} | scored(rows) for name, rows in parts.items() if rows}
 
 
 def scores_by_site(
@@ -99,11 +105,25 @@ def constant_predictions(
     """
     split = split.real or split
     train = split.train if train is None else train
-    constant = []
-    for one in predictions:
-        rows = _answering(one, train) or _answering(one, split.pool)
-        constant.append(one.baseline(commonest_answer(one, map(split.truthful, rows))))
-    return constant
+    counts = [_counted(one, train, split) for one in predictions]
+    known = {
+        one.shared_as or one.outcome for one, own in zip(predictions, counts, strict=True) if own
+    }
+    for one, own in zip(predictions, counts, strict=True):
+        if (one.shared_as or one.outcome) not in known:
+            own.update(_counted(one, split.pool, split))
+    return constant_baselines(predictions, counts)
+
+
+def without_a_model(tested: Predictions, split: Any) -> Predictions:
+    """Replace predictions with the constant answer, and each class's share as its probability."""
+    (constant,) = constant_predictions([tested], split)
+    if not tested.has_probabilities:
+        return constant
+    counts = _counted(tested, split.train, split)
+    logits = np.log([counts[name] + 1 for name in tested.classes])
+    with_shares = constant.with_logits(np.tile(logits, (len(tested), 1)), Decision())
+    return with_shares.with_columns(prediction=constant.columns["prediction"])
 
 
 def validation_constant(predictions: Sequence[Predictions], split: Any) -> list[Predictions]:
@@ -111,10 +131,14 @@ def validation_constant(predictions: Sequence[Predictions], split: Any) -> list[
 
     Unlike the usual constant answer, it tells nothing about those who trained.
     """
-    return [
-        one.baseline(commonest_answer(one, _answering(one, split.validation)))
-        for one in predictions
+    counts = [
+        Counter(row.answer for row in _answering(one, split.validation)) for one in predictions
     ]
+    return constant_baselines(predictions, counts)
+
+
+def _counted(outcome: Predictions, rows: Iterable[Row], split: Any) -> Counter[str]:
+    return Counter(split.truthful(row).answer for row in _answering(outcome, rows))
 
 
 def _answering(outcome: Predictions, rows: Iterable[Row]) -> list[Row]:

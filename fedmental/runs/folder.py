@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 import tempfile
 import time
@@ -29,6 +30,7 @@ EXPLANATION, STUDY = "explanation.json", "study.json"
 DECISION = "decision.json"
 DECLARED = "declared.json"
 PEOPLE = "people.json"
+PRETRAINED = "pretrained.json"
 SITES = "sites"
 SYNTHETIC = "synthetic.json"
 CHECKPOINTS = "checkpoints"
@@ -42,9 +44,11 @@ _CHECKED = (
     DECISION,
     SYNTHETIC,
     PEOPLE,
+    PRETRAINED,
     f"{SCHEMAS}/*",
     f"{SITES}/*/*.*",
 )
+_BAD_KEYS = (LookupError, TypeError, AttributeError, ValueError)
 
 LABEL = "label"
 """The name of a posts run's one decision. A survey run has one for each outcome."""
@@ -58,7 +62,7 @@ def new_folder(out: PathLike | None, name: str) -> Path:
             Path("runs").mkdir(exist_ok=True)
             prefix = re.sub(r"\W+", "-", name)[:60] + time.strftime("-%Y%m%d-%H%M%S-")
             return Path(tempfile.mkdtemp(prefix=prefix, dir="runs")).absolute()
-        Path(out).mkdir(parents=True, exist_ok=True)
+        Path(out).resolve().mkdir(parents=True, exist_ok=True)
         Path(out).chmod(0o700)
     except OSError as error:
         raise InputError(f"{out or 'runs'}: {error.strerror}. Change --out.") from error
@@ -66,12 +70,18 @@ def new_folder(out: PathLike | None, name: str) -> Path:
 
 
 def check_unused(out: PathLike | None) -> None:
-    """Raise InputError if `out` is a file, or a folder that is not empty."""
-    if out is not None and (path := Path(out)).exists() and (path.is_file() or any(path.iterdir())):
+    """Raise InputError unless `out` is new or an empty folder, and can be written to."""
+    if out is None:
+        return
+    path = Path(os.path.realpath(out))
+    existing = next(one for one in (path, *path.parents) if one.exists())
+    if existing == path and (not path.is_dir() or any(path.iterdir())):
         remedy = "Give --resume, or change" if (path / CHECKPOINTS).is_dir() else "Change"
         raise InputError(
             f"{out}: already holds something, and is never overwritten. {remedy} --out."
         )
+    if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
+        raise InputError(f"{out}: {existing} is not a folder that you can write to. Change --out.")
 
 
 @dataclass(frozen=True)
@@ -109,6 +119,11 @@ class FinishedRun:
             raise InputError(
                 f"{self.folder}: has a model for each site. Give --site, one of: {listed}."
             )
+        if sites[site.casefold()].too_small:
+            raise InputError(
+                f"{self.folder}: the site {site} was too small to train alone, so it has no model. "
+                "Give another --site, or a run with --sites.model joint."
+            )
         if not (own := sites[site.casefold()].folder):
             raise _damaged(self.folder / RESULT)
         return self.folder / own
@@ -126,7 +141,10 @@ class FinishedRun:
         if not (self.folder / name).exists():
             return None
         content = read_json(self.folder / name)
-        return migrated_audit(content) if name == AUDIT else content
+        try:
+            return migrated_audit(content) if name == AUDIT else content
+        except _BAD_KEYS as error:
+            raise _damaged(self.folder / name) from error
 
     def history(self) -> dict[str, list[float]]:
         """Read the columns of `metrics.csv`. An empty cell becomes NaN."""
@@ -185,7 +203,7 @@ def read_run(folder: PathLike, reads_weights: bool = True) -> FinishedRun:
     _typed(result, path)  # The migration reads it too.
     try:
         result = migrated_result(result, folder / CONFIG, schema_files(folder))
-    except (KeyError, TypeError) as error:
+    except _BAD_KEYS as error:
         raise _damaged(path) from error
     return FinishedRun(folder, _typed(result, path))
 

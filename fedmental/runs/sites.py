@@ -7,9 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from fedmental.config.settings import Config, SiteSettings
+from fedmental.data.corpus import first_few
 from fedmental.errors import InputError
 
 log = logging.getLogger(__name__)
+
+FEWEST_TRAINED = 2
+"""The fewest training people from whom a site can learn to tell two classes apart."""
 
 
 def with_site_clients(config: Config, training_sites: Iterable[str]) -> Config:
@@ -30,15 +34,38 @@ def with_site_clients(config: Config, training_sites: Iterable[str]) -> Config:
     return replace(config, federation=replace(config.federation, nodes=len(sites)))
 
 
-def check_own_models(config: Config, split: Any) -> None:
-    """Raise InputError if a site would be tested on a model of its own that nobody trained."""
-    untrained = sorted({row.site for row in split.test} - set(split.client_sites))
-    if config.sites.model == "alone" and untrained:
-        remedy = "Leave out --data.left_out" if config.data.left_out else "Merge it with another"
+def too_small_sites(config: Config, split: Any) -> list[str]:
+    """List the sites that are to train alone, and have too few people to train on.
+
+    Raises InputError if no site that is tested could train.
+    """
+    if config.sites.model != "alone":
+        return []
+    trained = {(row.site, row.person) for row in split.train if row.answer}
+    people, tested = Counter(site for site, _ in trained), {row.site for row in split.test}
+    sites = tested | {row.site for row in (*split.train, *split.validation) if row.answer}
+    small = sorted(site for site in sites if people[site] < FEWEST_TRAINED)
+    if config.data.left_out and (untrained := sorted(tested - people.keys())):
         raise InputError(
-            f"--sites.model alone: the site {untrained[0]} has nobody to train on. {remedy}, or "
-            "give --sites.model joint."
+            f"--sites.model alone: the site {untrained[0]} has nobody to train on. Leave out "
+            "--data.left_out, or give --sites.model joint."
         )
+    if tested and tested.issubset(small):
+        raise InputError(
+            f"--sites.model alone: no tested site has {FEWEST_TRAINED} people to train on. Merge "
+            "some, or give --sites.model joint."
+        )
+    return small
+
+
+def small_site_warnings(sites: list[str]) -> list[str]:
+    """Say which sites are too small to train alone, if any are."""
+    warning = (
+        f"Too small to train alone, with under {FEWEST_TRAINED} training people: "
+        f"{first_few(sites)}. Such a site has no model. Its test people get the constant answer, "
+        "so that every way is scored on the same people."
+    )
+    return [warning] if sites else []
 
 
 def site_sizes(settings: SiteSettings, training_sites: Iterable[str]) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -12,7 +13,8 @@ from fedmental.config.settings import Config
 from fedmental.config.surveys import ShardSettings
 from fedmental.data.sites import rows_by_site
 from fedmental.data.surveys.answers import is_score
-from fedmental.data.surveys.leakage import give_away_warnings
+from fedmental.data.surveys.at_risk import check_at_risk
+from fedmental.data.surveys.leakage import check_inputs, give_away_warnings
 from fedmental.data.surveys.schema import Schema, dump_schema
 from fedmental.features.prepared import Prepared
 from fedmental.features.prompts import Prompts
@@ -21,9 +23,9 @@ from fedmental.metrics.groups import banded
 from fedmental.metrics.predictions import Predictions
 from fedmental.metrics.scores import SURVEY_TEST
 from fedmental.privacy.mechanism import mechanism_of
-from fedmental.runs.evaluation import constant_predictions, scores_by_part
+from fedmental.runs.evaluation import scores_by_part
 from fedmental.runs.folder import SCHEMAS
-from fedmental.runs.left_out import unshared_warnings
+from fedmental.runs.left_out import unscorable, unshared_warnings
 from fedmental.runs.people import respondents_of_run, write_people
 from fedmental.runs.predictions import pseudonym, sample_columns, write_predictions
 from fedmental.system.cache import shared
@@ -34,10 +36,32 @@ from lightning_modules import SplitLanguageModel
 log = logging.getLogger(__name__)
 
 
+def without_unscorable(data: Prepared, config: Config) -> Prepared:
+    """Take out of the test set the left-out outcomes about which training can teach nothing."""
+    if not (data.surveys and (names := unscorable(data.schemas, config))):
+        return data
+
+    def kept(split: Any) -> Any:
+        rows = [at for at, one in enumerate(split.test) if one.topic.name not in names]
+        moved = {old: new for new, old in enumerate(rows)}
+        mixes = {
+            name: [moved[at] for at in own if at in moved] for name, own in split.test_sets.items()
+        }
+        test, real = [split.test[at] for at in rows], split.real and kept(split.real)
+        return replace(split, test=test, test_sets=mixes, real=real)
+
+    return replace(data, split=kept(data.split))
+
+
 def survey_warnings(data: Prepared, config: Config) -> list[str]:
-    """Warn of outcomes that look like scores, that nothing teaches, or that inputs give away."""
+    """Warn of outcomes that look like scores, that nothing teaches, or that inputs give away.
+
+    Raises InputError if an answer at risk is in doubt, or an outcome has no inputs.
+    """
     if not (surveys := data.surveys):
         return []
+    check_at_risk([one.schema for one in surveys.surveys])
+    check_inputs(surveys, config.data)
     is_idle = mechanism_of(config).trains_by_person or config.sites.as_clients
     if is_idle and config.shards != ShardSettings():
         log.warning("--shards.* does nothing: the clients are people, or sites.")
@@ -78,7 +102,6 @@ def record_surveys(
     write_predictions(folder, rows)
     write_people(folder, respondents_of_run(surveys, split, config))
     write_schemas(folder, data.schemas)
-    answers = {"test": predictions, "constant": constant_predictions(predictions, split)}
     parts = {
         "by_source": rows_by_site(one.source for one in split.test),
         "by_outcome": rows_by_site(one.outcome for one in split.test),
@@ -86,7 +109,10 @@ def record_surveys(
     }
     return {
         "shards": [len(shard) for shard in split.shards],
-        **{key: scores_by_part(answers, own, SURVEY_TEST, "samples") for key, own in parts.items()},
+        **{
+            key: scores_by_part({"test": predictions}, own, SURVEY_TEST, "samples", split)
+            for key, own in parts.items()
+        },
         "prompts": _prompt_record(inputs) if isinstance(inputs, Prompts) else None,
         "cost": _sizes(model, outcome),
         "privacy": mechanism_of(config).record(outcome.plan, surveys, split),

@@ -29,6 +29,7 @@ from fedmental.runs.evaluation import (
     constant_predictions,
     scores_by_site,
     validation_constant,
+    without_a_model,
     without_small_parts,
 )
 from fedmental.runs.folder import LABEL, SITES
@@ -36,9 +37,9 @@ from fedmental.runs.left_out import carry_to_left_out
 from fedmental.runs.outcomes import check_targets, count_answers, decide_outcomes, training_counts
 from fedmental.runs.posts import record_posts
 from fedmental.runs.result import cost_record, data_record
-from fedmental.runs.sites import check_own_models, site_sizes, with_site_clients
+from fedmental.runs.sites import site_sizes, small_site_warnings, too_small_sites, with_site_clients
 from fedmental.runs.stored_model import write_decisions, write_model
-from fedmental.runs.surveys import record_surveys, survey_warnings
+from fedmental.runs.surveys import record_surveys, survey_warnings, without_unscorable
 from fedmental.training.components import build_model
 from fedmental.training.model_checks import check_logits
 from fedmental.training.site_models import adapt, site_config, whole_noise
@@ -50,10 +51,10 @@ class LocalTask:
     """A model of a list of outcomes. Posts have one outcome, and one row a person."""
 
     def __init__(self, config: Config, data: Prepared | None = None) -> None:
-        self.data = data = data or prepare(config)
+        self.data = data = without_unscorable(data or prepare(config), config)
         self.split, self.validation = data.split, data.validation
         self.config = with_site_clients(config, data.split.client_sites)
-        check_own_models(config, data.split)
+        self._too_small = too_small_sites(config, data.split)
         self.facts = PublicFacts.of_data(data.records, config)
         self.privacy_warnings = mechanism_of(config).warnings(data.surveys)
         self.fingerprint = data.fingerprint
@@ -66,7 +67,7 @@ class LocalTask:
                 count_answers(group, data.sides), config.data, group[0].name
             )
         ]
-        self._warnings += survey_warnings(data, config)
+        self._warnings += survey_warnings(data, config) + small_site_warnings(self._too_small)
         Notes(warnings=self._warnings).log()
         check_targets(data.groups, data.split.validation, config.decision)
         self.model_arguments = data.model_arguments
@@ -194,17 +195,23 @@ class LocalTask:
         names = tqdm(self.data.sites, "Sites", unit="site", delay=2, leave=False)
         for number, name in enumerate(names, 1):
             site = self.at_site(name)
-            if is_personal:
-                set_weights(site.model, get_weights(self.model))
-            own = folder / SITES / f"{number:03d}"
-            own.mkdir(parents=True, exist_ok=True)
-            lean = adapt(site, is_personal, own, noise)
-            decisions = site.decide()
-            write_model(own, site.model, self.config)
-            write_decisions(own, decisions)
-            stored[name] = {"folder": own.relative_to(folder).as_posix()}
-            if is_personal:
-                stored[name]["lean"] = lean
-            for part in site._predict(site.data.test, decisions) if name in tested else ():
+            if name in self._too_small:
+                stored[name] = {"too_small": True}
+                blank = site._predict(site.data.test, {}) if name in tested else []
+                found = [without_a_model(part, self.split) for part in blank]
+            else:
+                if is_personal:
+                    set_weights(site.model, get_weights(self.model))
+                own = folder / SITES / f"{number:03d}"
+                own.mkdir(parents=True, exist_ok=True)
+                lean = adapt(site, is_personal, own, noise)
+                decisions = site.decide()
+                write_model(own, site.model, self.config)
+                write_decisions(own, decisions)
+                stored[name] = {"folder": own.relative_to(folder).as_posix()}
+                if is_personal:
+                    stored[name]["lean"] = lean
+                found = site._predict(site.data.test, decisions) if name in tested else []
+            for part in found:
                 parts.append(part.with_columns(row=np.array(tested[name])[part.columns["row"]]))
         return concatenate(parts), stored

@@ -108,7 +108,7 @@ def _warn_once(warning: str) -> None:
 def replacing(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
     """Open a temporary file that replaces `path` atomically, unless the block raises.
 
-    If `durable`, the content reaches the disk first.
+    A file that is there keeps its mode. If `durable`, the content reaches the disk first.
     """
     handle, name = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
     try:
@@ -117,6 +117,8 @@ def replacing(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
             file.flush()
             if durable:
                 os.fsync(file.fileno())
+        if path.is_file() and not path.is_symlink():
+            Path(name).chmod(path.stat().st_mode)
         Path(name).replace(path)  # Windows renames only a file that is closed.
     finally:
         Path(name).unlink(missing_ok=True)

@@ -1,13 +1,16 @@
 """`fedmental declare`: show the lists that leave with a model, and record that they are public."""
 
+import codecs
 import json
-import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from fedmental.config.parsing import Overrides, as_arguments, load_config
 from fedmental.config.settings import DataSettings, PathLike, as_list
@@ -88,8 +91,7 @@ def _of_data(data: DataSettings, confirm: bool) -> _Declaration:
     _, lists = _read(data, has_questions)
     if has_questions:
         files = [Path(name) for name in as_list(data.schema) if not load_schema(name).public]
-        for file in files if confirm else ():
-            _set_key(file, "public", "true")
+        _set_key(files if confirm else [], "public", "true")
         named = ", ".join(map(str, files))
         action = (
             f"`public: true` goes into {named}." if files else "the schemas are public already."
@@ -113,7 +115,7 @@ def _of_site(folder: Path, confirm: bool) -> _Declaration:
         (spelt.get(user.level, user.level), user.id) for user in users
     )
     if confirm:
-        _set_key(folder / POLICY, "labels", json.dumps(list(labels), ensure_ascii=False))
+        _set_key([folder / POLICY], "labels", json.dumps(list(labels), ensure_ascii=False))
     return {"Labels": dict(labels)}, f"they go under `labels` in {folder / POLICY}."
 
 
@@ -186,8 +188,37 @@ def _people(given: Iterable[tuple[str | None, str]]) -> dict[str, int]:
     return {value: len(own) for value, own in sorted(people.items())}
 
 
-def _set_key(path: Path, key: str, value: str) -> None:
-    """Set a top-level key of a YAML file, and keep its comments."""
-    text = re.sub(rf"(?m)^{key}:.*\n?(?:[ -] .*\n?)*", "", path.read_text("utf-8"))
-    with replacing(path) as file:
-        file.write(f"{text.rstrip()}\n{key}: {value}\n".encode())
+def _set_key(paths: list[Path], key: str, value: str) -> None:
+    """Set a top-level key in YAML files, through any links. If one is refused, none changes."""
+    for path, content in [(one.resolve(), _with_key(one, key, value)) for one in paths]:
+        with replacing(path) as file:
+            file.write(content)
+
+
+def _with_key(path: Path, key: str, value: str) -> bytes:
+    """Return a YAML file with the key set, and its comments, layout and encoding as they were."""
+    content = path.read_bytes()
+    marks = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+    encoding = marks.get(content[:2], "utf-8")
+    text = content.decode(encoding)
+    root = yaml.compose(text, yaml.BaseLoader)
+    entries = {name.value: (name, own) for name, own in root.value}
+    entry = f'"{key}": {value}' if root.flow_style else f"{key}: {value}"
+    first = root.value[0][0].start_mark
+    if key in entries:
+        name, last = entries[key]
+        if isinstance(last, yaml.SequenceNode) and not last.flow_style:
+            last = last.value[-1]  # The list itself ends after any comments below it.
+        start, end = name.start_mark.index, last.end_mark.index
+    elif root.flow_style:
+        start, end, entry = first.index, first.index, f"{entry}, "
+    else:
+        start = end = root.end_mark.index
+        newline = "\r\n" if "\r\n" in text else "\n"
+        entry = newline * (text[start - 1] != "\n") + " " * first.column + entry + newline
+    changed = text[:start] + entry + text[end:]
+    wanted = yaml.load(text, yaml.BaseLoader) | {key: yaml.load(value, yaml.BaseLoader)}
+    with suppress(yaml.YAMLError):
+        if yaml.load(changed, yaml.BaseLoader) == wanted:
+            return changed.encode(encoding)
+    raise InputError(f"{path}: cannot be changed safely. Put `{key}: {value}` into it yourself.")

@@ -3,6 +3,7 @@
 import io
 import pickle
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.utils.data import BatchSampler, DataLoader
 
 from fedmental.system.patching import overriding
+from fedmental.training.averaging import Average
 from fedmental.training.monitor import Monitor, Row, State, validation_row
 from fedmental.training.plugins import as_callbacks, joins_in_training
 from fedmental.training.state import digest
@@ -79,7 +81,10 @@ class _Scores(Callback):
         self.offered: dict[str, torch.Tensor] = {}
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.scores = trainer.strategy.broadcast(self._monitor.validate() if self._monitor else {})
+        average = Average.of(trainer)
+        with average.in_place() if average else nullcontext():
+            scores = self._monitor.validate() if self._monitor else {}
+        self.scores = trainer.strategy.broadcast(scores)
         metrics = trainer.callback_metrics
         is_ours = type(pl_module).validation_step is Classifier.validation_step
         for name, value in validation_row(self.scores).items():
@@ -144,7 +149,7 @@ class Epochs(Checkpoint):
             )
             skip_to(trainer, self.current, (self._resumed or {}).get("steps", 0))
             trainer.fit(session.task.model, batches, self._validation_batches())
-        # Weight averaging, for one, puts its result in place only as training ends.
+        # A user's callback may put its result in place only as training ends.
         if session.monitor and self._at_end not in (None, digest(session.task.model)):
             session.monitor.keep_present()
 
@@ -173,6 +178,8 @@ class Epochs(Checkpoint):
         for callback in trainer.callbacks:  # type: ignore[attr-defined]
             if callback.state_key in state.get("callbacks", {}):
                 callback.load_state_dict(state["callbacks"][callback.state_key])
+        if average := Average.of(trainer):
+            average.load_state_dict(state.get("average", []))
         torch.set_rng_state(state["random"])
         if trainer.strategy.root_device.type == "cuda":  # It may have begun on other hardware.
             torch.cuda.set_rng_state_all(state["cuda_random"][: torch.cuda.device_count()])
@@ -181,7 +188,7 @@ class Epochs(Checkpoint):
         """Record and checkpoint the epoch, and stop if the monitor says so."""
         self.current = trainer.current_epoch + 1
         go_on = not trainer.should_stop
-        monitor = self._session.monitor
+        monitor, average = self._session.monitor, Average.of(trainer)
         if monitor:
             ours = self._loss.take() | self.facts()
             logged = self._scores.logged(trainer)
@@ -193,12 +200,13 @@ class Epochs(Checkpoint):
                 lambda: self._state(trainer) | self.own_state(),
                 scores=self._scores.scores,
                 stop=trainer.should_stop,
+                scored=average.in_place if average else None,
             )
             row = {"epoch": self.current - 1} | validation_row(self._scores.scores) | ours
             for logger in trainer.loggers:
                 logger.log_metrics(row, max(trainer.global_step, self.current) - 1)
         trainer.should_stop = not trainer.strategy.broadcast(go_on)
-        if trainer.should_stop or self.current == trainer.max_epochs:
+        if not average and (trainer.should_stop or self.current == trainer.max_epochs):
             self._at_end = digest(pl_module)
 
     def _state(self, trainer: Trainer) -> State:
@@ -210,6 +218,7 @@ class Epochs(Checkpoint):
             "optimisers": [part.state_dict() for part in _stateful(trainer)],
             "metrics": numbers(trainer.callback_metrics),
             "callbacks": {key: own for key, own in callbacks.items() if own and _is_plain(own)},
+            "average": average.state_dict() if (average := Average.of(trainer)) else [],
             "random": torch.get_rng_state(),
             "cuda_random": torch.cuda.get_rng_state_all() if on_gpu else [],
         }

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -63,10 +64,12 @@ class Monitor:
         *,
         scores: Row | None = None,
         stop: bool = False,
+        scored: Callable[[], AbstractContextManager[None]] | None = None,
     ) -> bool:
         """Validate, checkpoint and record one step. Return whether training should go on.
 
-        `training` returns the training's own state, for the checkpoint.
+        `training` returns the training's own state, for the checkpoint. Within `scored`, the model
+        has the weights that `scores` are of, if those are not the ones that go on training.
         """
         scores = self.validate() if scores is None else scores
         row = validation_row(scores)
@@ -78,12 +81,14 @@ class Monitor:
             self._best_merit = merit
             self.best_step = step
             self.best_scores = scores
-            self._best_state = snapshot(self._changing())
+            with (scored or nullcontext)():
+                self._best_state = snapshot(self._changing())
         patience = self._stopping.patience
         go_on = not stop and (patience is None or step - self.best_step < patience)
         # Stored before anything of it is logged or sent, so a crash cannot unspend a release.
         if self._save:
-            self._save(self._state_dict() | {"training": training() | {"stopped": not go_on}})
+            state = self._state_dict(is_best=self.best_step == self.steps and not scored)
+            self._save(state | {"training": training() | {"stopped": not go_on}})
         self._record(step, row)
         return go_on
 
@@ -137,8 +142,7 @@ class Monitor:
             return -math.inf
         return -value if self._stopping.seeks_minimum else value
 
-    def _state_dict(self) -> State:
-        is_best = self.best_step == self.steps
+    def _state_dict(self, is_best: bool) -> State:
         return {
             "rows": self.rows,
             "settled": self.settled,

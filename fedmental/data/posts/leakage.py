@@ -1,4 +1,4 @@
-"""Look for leakage in posts: users who state their label, and text that users share."""
+"""Look for leakage in posts: removed posts, users who state their label, and shared text."""
 
 import re
 from collections import Counter
@@ -28,6 +28,34 @@ _DISCLOSURE = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+
+# What a forum leaves in place of a post, such as `[deleted by user]` or `[ Removed by Reddit ]`.
+_MARK = r"\\?\[ ?(?:removed|deleted)(?: by [\w ]{1,30})? ?\\?\]"
+_MARKS = re.compile(_MARK, re.IGNORECASE)
+_REMOVED = re.compile(
+    rf"{_MARK}|[\[<(]?(?:removed|deleted|redacted|unavailable)[\]>)]?|\[ ?removed by reddit .*\]",
+    re.IGNORECASE,
+)
+
+
+def is_removed(text: str) -> bool:
+    """Whether a text is only a placeholder for one that was removed."""
+    return _REMOVED.fullmatch(text) is not None
+
+
+def joined_parts(parts: Sequence[str]) -> str:
+    """Join a post's title and body. If either was removed, so is the post.
+
+    A title without its body would show the removal as plainly as the placeholder does.
+    """
+    return next(filter(is_removed, parts), "\n".join(parts))
+
+
+def without_removed(posts: Sequence[str]) -> tuple[list[str], int]:
+    """Leave out removed posts, and placeholders within others. Also count the placeholders."""
+    found = [("", 1) if is_removed(post) else _MARKS.subn("", post) for post in posts]
+    kept = [post for post, marks in found if post.strip() or not marks]
+    return kept, sum(marks for _, marks in found)
 
 
 def leakage_warnings(users: Sequence[User]) -> list[str]:

@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import IO
 
 from fedmental.config.settings import DataSettings, as_list
-from fedmental.data.corpus import Corpus, Notes, Source, User
+from fedmental.data.corpus import Corpus, Notes, Source, User, first_few
 from fedmental.data.files import check_synthetic, content_digest, data_paths, files_in
 from fedmental.data.labels import declared_task
 from fedmental.data.posts.clpsych import is_clpsych, read_clpsych
-from fedmental.data.posts.leakage import is_disclosure, leakage_warnings
+from fedmental.data.posts.leakage import is_disclosure, leakage_warnings, without_removed
 from fedmental.data.posts.mtld import is_mtld, read_mtld
 from fedmental.data.posts.synthetic import generate_users
 from fedmental.data.posts.table import PostsFile, PostsRow, read_posts_tables
@@ -65,6 +65,7 @@ _EXPANSIONS |= {
 }
 _WORD = re.compile(r"\w+(?:'\w+)?")
 
+MAX_POST_CHARACTERS = 4_000_000  # A tokenizer takes hundreds of bytes for each, all at once.
 LEAST_BYTES = 16 * 2**20  # A smaller corpus reads in seconds, and is not worth a copy of its text.
 
 _FOLDER_LAYOUTS = ((is_clpsych, read_clpsych), (is_umd, read_umd), (is_mtld, read_mtld))
@@ -197,6 +198,13 @@ def read_sources(settings: DataSettings, notes: Notes, labelled: bool) -> dict[s
         )
         for path in paths
     }
+    for file in (file for _, files in read.values() for file in files):
+        for row in file.rows:
+            if max(map(len, row.posts), default=0) > MAX_POST_CHARACTERS:
+                raise InputError(
+                    f"{file.place} {row.number}: a post is longer than the limit of "
+                    f"{MAX_POST_CHARACTERS:,} characters. Give each post a row of its own."
+                )
     return with_users(read, settings, notes, labelled)
 
 
@@ -229,12 +237,15 @@ def _users(
 ) -> list[User]:
     """Turn sources into users with cleaned posts. This empties each source's `posts`."""
     users: list[User] = []
+    removed = Counter[str]()
     for name, source in sources.items():
         before = len(users)
         for user in list(source.posts):
             posts = source.posts.pop(user)  # So that raw and cleaned text are never both held.
             if user in source.with_two_labels:
                 continue
+            posts, placeholders = without_removed(posts)
+            removed[source.levels.get(user, "no label")] += placeholders
             if labelled and posts and user not in source.levels:
                 notes.drop("users with no label")
             elif history := _cleaned_posts(posts, settings, notes):
@@ -247,6 +258,14 @@ def _users(
         if len(users) == before:
             needs = "both a post and a label" if labelled else "a post"
             raise InputError(f"{name}: no user has {needs}. Check the file and its columns.")
+    notes.drop("posts that are a placeholder, such as [removed]", removed.total())
+    if labelled and removed.total():
+        counts = first_few([f"{count:,} in {level}" for level, count in sorted(removed.items())])
+        notes.warnings.append(
+            f"Removed posts: {removed.total():,} are a placeholder such as [removed] or [deleted] "
+            f"({counts}). They are left out with their titles, since removal can give away the "
+            "label. Those who remain may differ from those who are gone."
+        )
     if emptied := sum(not post for user in users for post in user.posts):
         notes.warnings.append(
             f"{emptied} posts have nothing left after cleaning; they still count."

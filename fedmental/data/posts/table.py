@@ -32,6 +32,7 @@ from fedmental.data.files import posts_tables
 from fedmental.data.headers import cell_text, column_key, unique_names
 from fedmental.data.labels import label_text
 from fedmental.data.people import comparable_id
+from fedmental.data.posts.leakage import joined_parts
 from fedmental.data.sites import SiteNames
 from fedmental.data.table import Table, open_data
 from fedmental.errors import InputError
@@ -56,6 +57,8 @@ _SHORTENED = (
     "posts with `.tolist()`, or give each a row"
 )
 
+# How programs write an empty cell.
+_BLANKS = {"nan", "NaN", "null", "NULL", "<NA>", "#N/A", "\\N"}
 _MAX_ID_CHARACTERS = 256
 _FILE_COLUMN, _FOLDER_COLUMN = "file name", "folder name"
 _PLACEHOLDER_ROWS = "rows whose user is a placeholder, such as [deleted], or a spreadsheet's error"
@@ -225,12 +228,6 @@ class _TableReader:
             self._notes.drop(_PLACEHOLDER_ROWS, self._authors["NA"])
             for file in files:
                 file.rows[:] = [row for row in file.rows if row.user != "NA"]
-        marks = ("[deleted]", "[removed]")
-        posts = (post for file in files for row in file.rows for post in row.posts)
-        if removed := sum(post in marks for post in posts):
-            self._notes.warnings.append(
-                f"{path.name}: {removed:,} posts are only [deleted] or [removed]; they still count."
-            )
 
     def _roles(self, header: list[str], path: Path, folder: Path | None) -> _Roles:
         """Find the user, text, label, group and site columns in a header."""
@@ -281,10 +278,13 @@ class _TableReader:
 def _row_posts(cells: Sequence[Any], place: str, notes: Notes) -> list[str]:
     """Return a row's posts. Several text columns are joined into one post."""
     try:
-        posts = [post for cell in cells for post in posts_in(cell, notes)]
+        parts = [posts_in(cell, notes) for cell in cells]
     except ValueError as error:
         raise InputError(f"{place}: {error}.") from error
-    return ["\n".join(posts)] if len(cells) > 1 and posts else posts
+    posts = [post for own in parts for post in own if post not in _BLANKS]
+    if len(cells) == 1 or not posts:
+        return posts
+    return [joined_parts(posts) if max(map(len, parts)) == 1 else "\n".join(posts)]
 
 
 def _check_id(cell: object, place: str) -> None:

@@ -7,6 +7,7 @@ from fedmental.data.columns import LABEL, TEXT, USER, find_column
 from fedmental.data.corpus import Notes, Source
 from fedmental.data.headers import cell_text
 from fedmental.data.labels import LabelBook
+from fedmental.data.posts.leakage import joined_parts
 from fedmental.data.table import open_table
 from fedmental.errors import InputError
 
@@ -49,7 +50,7 @@ def read_umd(folder: Path, settings: DataSettings, notes: Notes) -> Source:
                     unlabelled.add(user)
                 elif post in posts[user]:
                     notes.drop("second copies of a post")
-                elif text := "\n".join(cell_text(cells[at]) for at in text_at).strip():
+                elif text := joined_parts([cell_text(cells[at]) for at in text_at]).strip():
                     posts[user][post] = text
                 else:
                     notes.drop("rows with no text")

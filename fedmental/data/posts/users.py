@@ -8,7 +8,7 @@ from fedmental.config.settings import DataSettings
 from fedmental.data.copies import Contents
 from fedmental.data.corpus import Notes, Source
 from fedmental.data.headers import plain
-from fedmental.data.labels import LabelBook
+from fedmental.data.labels import LabelBook, label_text
 from fedmental.data.people import Roster, Written, identify
 from fedmental.data.posts.table import PostsFile
 
@@ -55,6 +55,7 @@ def _filled(
     posts: dict[str, list[str]] = {}
     rows, sites = {}, {}
     labels, groups = LabelBook(), LabelBook("group")
+    written: dict[tuple[str, str], str] = {}  # Only the whole column says what 1,200 is.
     with_two = set(source.with_two_labels)
     for file, ids in files:
         here: dict[str, list[str]] = {}
@@ -63,6 +64,8 @@ def _filled(
             here.setdefault(user, []).extend(row.posts)
             labels.note(user, row.label, place)
             groups.note(user, row.group, place)
+            if row.group is not None:
+                written.setdefault((user, label_text(row.group)), plain(row.group))
             if row.user in with_two:
                 with_two.add(user)
             if row.position:
@@ -76,7 +79,7 @@ def _filled(
         source,
         posts=posts,
         levels=levels,
-        groups=groups.levels(),
+        groups={user: written[user, group] for user, group in groups.levels().items()},
         rows=rows,
         sites=sites,
         with_two_labels=conflicting | with_two,

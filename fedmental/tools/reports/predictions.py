@@ -79,7 +79,7 @@ def _is_number(name: str) -> bool:
 
 
 def _by_outcome(columns: Columns, run: FinishedRun) -> list[Predictions]:
-    shared = _shared_outcomes(run.folder) if len(set(columns["source"])) > 1 else {}
+    described = _described_outcomes(run.folder)
     names = columns["source"] + "/" + columns["outcome"]
     found = []
     for name in sorted(set(names)):
@@ -88,17 +88,21 @@ def _by_outcome(columns: Columns, run: FinishedRun) -> list[Predictions]:
         listed = list(run.record.people_by_class(name, "test"))
         classes = listed or _classes_met(own)
         at_risk = _at_risk(classes, is_ordered=bool(listed))
-        outcome = shared.get(name, Predictions(name, tuple(classes), tuple(at_risk)))
+        outcome = described.get(name, Predictions(name, tuple(classes), tuple(at_risk)))
         found.append(_filled(outcome, own))
     return found
 
 
-def _shared_outcomes(folder: Path) -> dict[str, Predictions]:
-    """Describe, by name, the outcomes that several of a run's stored schemas share."""
+def _described_outcomes(folder: Path) -> dict[str, Predictions]:
+    """Describe the outcomes that a run's stored schemas share, or give an answer at risk."""
     schemas = [load_schema(file) for file in schema_files(folder)]
     shared = shared_outcomes(schemas)
     topics = [topic for schema in schemas for topic in Survey(schema, "", []).topics]
-    return {one.name: empty_predictions(one, shared) for one in topics if one.name in shared}
+    return {
+        one.name: empty_predictions(one, shared)
+        for one in topics
+        if one.name in shared or one.survey.schema.outcomes[one.outcome].at_risk
+    }
 
 
 def _classes_met(columns: Columns) -> list[str]:

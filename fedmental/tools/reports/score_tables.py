@@ -240,6 +240,8 @@ def _site_rows(cell: Cell) -> Iterator[list[str]]:
             scores = [auroc]
             for metric, own in zip(("macro_f1", "anls"), others, strict=True):
                 scores += [own, mean(fold.scores("constant").get(metric) for fold in folds)]
+        if folds and all(fold.too_small for fold in folds):
+            scores = [NOTHING, "too small to train alone", NOTHING, NOTHING, NOTHING]
         trained = mean_count(fold.train for fold in folds)
         tested = mean_count(sum(fold.samples for fold in own) for own in seeds)
         lean = mean(fold.lean for fold in folds)

@@ -44,6 +44,8 @@ def as_withheld(recorded, found):
 def test_a_seeded_run_is_as_it_was_recorded(name, tmp_path, monkeypatch):
     monkeypatch.chdir(STORED)
     run, recording, options = tmp_path / "run", RECORDINGS / name, RECORDED[name]["options"]
+    if RECORDED[name]["config"].startswith("surveys/"):
+        options = options | {"data.hide_own_items": False}
 
     fedmental.run(RECORDED[name]["config"], options, out=run)
 

@@ -80,7 +80,21 @@ def test_a_site_that_is_left_out_gains_from_shared_items(run, sites, config):
     options = sites | {"data.left_out": "south", "trainer.epochs": 4}
     assert run(config, options)[1]["test"]["auroc"] > 0.8
     if config == "surveys/linear":
-        assert run(config, options | {"features.share_items": False})[1]["test"]["auroc"] == 0.5
+        with pytest.raises(InputError, match="nothing can be scored"):
+            run(config, options | {"features.share_items": False})
+
+
+def test_a_left_out_survey_that_shares_no_item_has_no_scores(run, tmp_path):
+    options = write_sites(tmp_path, {"north": 80, "south": 60, "west": 60})
+    rows = [["id", "owes", "rents", "ill"], *answers("west", 60)]
+    write_csv(tmp_path / "west.csv", rows)
+    own = schema_of("west").replace("sad", "owes").replace("tired", "rents")
+    (tmp_path / "west.yaml").write_text(own.replace("Tired", "Rents"))
+    options |= {"data.left_out": ["south", "west"], "trainer.epochs": 1}
+    folder, result = run("surveys/linear", options)
+    assert {row["source"] for row in read_csv(folder / "predictions.csv")} == {"south"}
+    assert result["by_source"].keys() == {"south"}
+    assert any("west/ill is not scored" in one for one in result["data"]["warnings"])
 
 
 def test_a_question_never_asked_is_not_a_blank(tmp_path):
@@ -316,3 +330,40 @@ def test_the_joining_study_leaves_out_each_site(sites, clinics):
         ]
         assert all(label.startswith(task) for label in labels)
         assert (len(labels), sum("left_out" in label for label in labels)) == (5 + count, count)
+
+
+def test_a_shared_outcome_has_one_constant_answer(run, tmp_path):
+    options = write_sites(tmp_path, {"north": 120, "west": 80})
+    for name, count, usual, rare in (("north", 120, "no", "yes"), ("west", 80, "yes", "no")):
+        rows = [[f"p{n}", n % 4, n % 3, usual if n % 6 else rare] for n in range(count)]
+        write_csv(tmp_path / f"{name}.csv", [["id", "sad", "tired", "ill"], *rows])
+    folder, result = run("surveys/linear", options | {"trainer.epochs": 1})
+    said_no = [row["label"] == "no" for row in read_csv(folder / "predictions.csv")]
+    assert result["constant"]["accuracy"] == pytest.approx(np.mean(said_no))
+    assert result["by_source"]["west"]["constant"]["accuracy"] > 0.5
+
+
+@pytest.mark.parametrize("config", ["posts/centralized", "surveys/linear"])
+def test_sites_too_small_to_train_alone_stop_no_other(run, tmp_path, config):
+    tiny = [f"tiny{number}" for number in range(12)]
+    places = [*tiny, *["north", "north", "west"] * 40]
+    rows = [[*row, site] for row, site in zip(answers("north", len(places)), places, strict=True)]
+    path = write_csv(tmp_path / "all.csv", [["id", "sad", "tired", "ill", "site"], *rows])
+    options = {"data.path": path, "data.site_column": "site", "trainer.epochs": 1}
+    if config == "surveys/linear":
+        (tmp_path / "all.yaml").write_text(schema_of("all"))
+        options["data.schema"] = tmp_path / "all.yaml"
+    else:
+        options |= {"data.user_column": "id", "data.text_column": "sad", "features.buckets": 64}
+        options |= {"data.label_column": "ill", "data.clean": False}
+    folder, result = run(config, options | {"sites.model": "alone"})
+    assert {name for name, own in result["by_site"].items() if own.get("too_small")} == set(tiny)
+    assert any("Too small to train alone" in one for one in result["data"]["warnings"])
+    assert result["test"]["auroc"] is not None
+    alone, joint = (read_csv(one / "predictions.csv") for one in (folder, run(config, options)[0]))
+    assert [row["id"] for row in alone] == [row["id"] for row in joint]
+    assert {row["site"] for row in alone} & set(tiny)
+    with pytest.raises(InputError, match="too small to train alone"):
+        fedmental.predict(folder, path, site="tiny0")
+    if config == "surveys/linear":
+        assert "too small to train alone" in fedmental.report(folder).read_text()

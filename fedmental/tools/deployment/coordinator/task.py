@@ -20,7 +20,7 @@ from fedmental.features.survey_columns import Classes
 from fedmental.features.surveys import survey_featuriser
 from fedmental.metrics.answering import class_weights_of
 from fedmental.metrics.decision import Array
-from fedmental.metrics.predictions import commonest
+from fedmental.metrics.predictions import constant_baselines
 from fedmental.metrics.scores import (
     POSTS_TEST,
     POSTS_VALIDATION,
@@ -173,8 +173,8 @@ class SitesTask(RemoteTask):
         record["warnings"] += [*self._sites.warnings, *self._warnings]
         validated, tested = (self._confusion.read(counts[side]) for side in ("validation", "test"))
         # The constant answer is the validation people's commonest: training labels are not sent.
-        usual = {one.outcome: commonest(one.true_counts(), one.classes) for one in validated}
-        constant = [one.baseline(usual[one.outcome]) for one in tested]
+        usual = {one.outcome: one.true_counts() for one in validated}
+        constant = constant_baselines(tested, [usual[one.outcome] for one in tested])
         if study.surveys:
             write_schemas(folder, study.surveys)
         names = SURVEY_AT_SITES if study.surveys else POSTS_TEST
