@@ -112,6 +112,9 @@ def _summands(total: Values, values: dict[str, Values]) -> list[str]:
         if np.mean(errors < 0.01 * total.std()) > 0.8:
             is_used = np.abs(weights) * table.std(axis=0) > 0.005 * total.std()
             items = [name for name, used in zip(names, is_used, strict=False) if used]
+            added = [name for name in items if weights[names.index(name)] > 0]
+            if len(added) == 1 and np.nanstd(values[added[0]]) > 1.5 * total.std():
+                return added  # It is itself an item, and that is the total.
             return items if len(items) > 1 else []
         fits = errors <= np.quantile(errors, 0.85)
     return []

@@ -1,5 +1,6 @@
 """Resolve what a regression names: variables, cut-offs, and reference and at-risk answers."""
 
+import math
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
@@ -149,6 +150,12 @@ def _cut(layout: Layout, number: Variable, cut_off: float, name: str, option: st
         raise InputError(
             f"{option}: cannot cut {number.name!r} at {cut_off:g}, since its answers are read as "
             "words. Give its name alone; --data.at_risk names an outcome's answers at risk."
+        )
+
+    low, high = number.bounds or (-math.inf, math.inf)
+    if not low < cut_off <= high:
+        raise InputError(
+            f"{option}: {number.name!r} runs from {low:g} to {high:g}. Cut it within that range."
         )
 
     def read(survey: Survey, one: Respondent) -> str | None:

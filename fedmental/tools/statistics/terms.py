@@ -13,7 +13,9 @@ from fedmental.tools.statistics.variables import Layout, Variable
 
 INTERCEPT = "(intercept)"
 MOST_TERMS = 100
-_BASELINES = ("no", "none", "never", "not at all", "control", "placebo", "healthy", "normal")
+_BASELINES = "no|none|never|not at all|control|placebo|healthy|normal|baseline|pre|before".split(
+    "|"
+)
 
 
 @dataclass(frozen=True)

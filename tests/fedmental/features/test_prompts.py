@@ -37,10 +37,10 @@ def test_no_room_for_the_input_is_refused(tiny_llama):
 @pytest.mark.parametrize(
     ("options", "shown"),
     [
-        ({}, {"Sad:"}),
-        ({"data.hide_outcomes": False}, {"In counselling:", "Sad:"}),
-        ({"split.labels": "client", "data.hide_outcomes": False}, {"Sad:"}),
-        ({"data.hide_outcomes": True, "data.hide_own_items": True}, set()),
+        ({}, set()),
+        ({"data.hide_outcomes": False}, {"In counselling:"}),
+        ({"split.labels": "client", "data.hide_outcomes": False}, set()),
+        ({"data.hide_own_items": False}, {"Sad:"}),
     ],
 )
 def test_what_an_input_hides(tiny_llama, options, shown):

@@ -18,7 +18,8 @@ def respondents(path, **options):
 def test_the_four_surveys_are_recognised_by_their_headers(four_surveys):
     for name, path in four_surveys.items():
         assert fedmental.inspect(path)["sources"][0]["name"] == name
-    warnings = " ".join(fedmental.inspect(list(four_surveys.values()))["warnings"])
+    paths = list(four_surveys.values())
+    warnings = " ".join(fedmental.inspect(paths, hide_own_items=False)["warnings"])
     for sign in ("mhd and ost share 60 people", "cross join of 60 people", "is arithmetic"):
         assert sign in warnings
 

@@ -115,7 +115,7 @@ def test_an_outcome_that_is_absent_or_coded_otherwise_is_named(tmp_path, caplog)
         fedmental.schema(paths, ["low"])
     fedmental.schema(paths, ["low", "sad"])
     assert "b.csv: has no column low" in caplog.text
-    paths[1] = table(tmp_path / "c.csv", low=[1, 2])
+    paths[1] = table(tmp_path / "c.csv", low=[1, 2, 3])
     assert len(outcome_groups([survey.schema for survey in drafted(paths)])) == 2
     assert "c.csv: no other file has the outcome 'low'" in caplog.text
 

@@ -184,6 +184,12 @@ def test_an_ordinary_outcome_hides_nothing(write):
     assert topic_of(write(people()), "ill").hidden(False, True) == {"ill"}
 
 
+def test_an_item_hides_only_the_total_that_holds_it(write):
+    table = people()
+    path = write(table.assign(total=table[PHQ].sum(axis=1)))
+    assert topic_of(path, "phq9").hidden(False, True) == {"phq9", "total"}
+
+
 def test_a_total_with_no_other_inputs_is_refused(write):
     path = write(people()[["id", *PHQ]])
     with pytest.raises(InputError, match="no inputs but the items"):
