@@ -201,7 +201,7 @@ def _with_key(path: Path, key: str, value: str) -> bytes:
     marks = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
     encoding = marks.get(content[:2], "utf-8")
     text = content.decode(encoding)
-    root = yaml.compose(text, yaml.BaseLoader)
+    root: Any = yaml.compose(text, yaml.BaseLoader)
     entries = {name.value: (name, own) for name, own in root.value}
     entry = f'"{key}": {value}' if root.flow_style else f"{key}: {value}"
     first = root.value[0][0].start_mark

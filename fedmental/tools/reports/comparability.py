@@ -22,7 +22,7 @@ _MADE_UP_SITES = ("count", "label_skew", "size_skew")
 _WORD_OPTIONS = ("longest_ngram", "count_power", "characters", "common_weight", "phrase_weight")
 _ENCODER_OPTIONS = ("encoder", "chunk_tokens", "max_chunks", "projection", "unit")
 # int8 changes only rounding. For the other two, see `extra_blocks_key`.
-_SAME_MODEL_OPTIONS = ("int8", "layers", "word_buckets")
+_SAME_MODEL_OPTIONS = ("int8", "layers", "word_buckets", "sentiment", "even_share")
 # Arguments that say how a model is trained, and not what it is.
 _TRAINING = re.compile(
     r"(^|_)(learning_rate|lr|optimi[sz]er|momentum|betas?|eps|decay|scheduler?|warmup|dropout"

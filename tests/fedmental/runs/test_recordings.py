@@ -15,6 +15,8 @@ RECORDINGS = STORED / "recordings"
 FEW = 20
 RECORDED = yaml.safe_load((RECORDINGS / "options.yaml").read_text())
 TOLERANCE = 1e-3
+# These recorded a constant answer for each survey, where a shared outcome has one for all.
+BY_SURVEY = ("surveys-linear-alone", "surveys-dp-personal", "surveys-dp-site-clients")
 # Attention ignores its keys' bias, so its gradient is all rounding, which Adam turns into steps.
 IDLE = ("key.bias", "W_k.bias")
 
@@ -57,6 +59,8 @@ def test_a_seeded_run_is_as_it_was_recorded(name, tmp_path, monkeypatch):
     for table in ("predictions.csv", "metrics.csv"):
         assert_keeps(read_rows(run / table), read_rows(recording / table), TOLERANCE, table)
     del recorded["format"]
+    if name in BY_SURVEY:
+        del recorded["validation_constant"]
     for parts in ("class_counts", "by_source", "by_outcome", "test_sets", "by_site"):
         if parts in recorded and result["counts"]["test"] < FEW:  # Small parts are now withheld.
             recorded[parts] = as_withheld(recorded[parts], result[parts])
