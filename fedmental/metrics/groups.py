@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from scipy.stats import norm
 
+from fedmental.data.headers import plain
+from fedmental.data.surveys.values import read_values, thousands_mark, value_of
 from fedmental.metrics.decision import Array
 from fedmental.metrics.predictions import Predictions, Target
 from fedmental.metrics.ranking import placements
@@ -30,33 +32,58 @@ Estimate = dict[str, float] | None
 def banded(values: Iterable[str], people: Iterable[Hashable] | None = None) -> dict[str, str]:
     """Map each value to its group: itself, or for a column of many numbers, its quartile.
 
+    No answer is the empty group. A value that the column leaves in doubt is a group of its own.
     In a column of many words, the rare ones share a group, since they may be people's own.
-    `people` says whose each value is, where somebody may have several rows.
+    `people` says whose each value is, where somebody may have several rows. Bands come in order.
     """
     given = list(values)
     if people is not None:
         given = [value for value, _ in set(zip(given, people, strict=True))]
-    numbers = {one: _number(one) for one in set(given)}
-    known = {one: number for one, number in numbers.items() if np.isfinite(number)}
-    counts, has_many = Counter(given), len(numbers) - len(known) > _MOST_NAMED
+    mark, is_sure = thousands_mark(Counter(map(plain, given)))
+    texts = {one: value_of(plain(one), mark) for one in sorted(set(given))}
+    counts = Counter(texts[one] for one in given)
+    reading = read_values(counts)
+    known = reading.numbers
+    has_many = len(reading.counts) - len(known) > _MOST_NAMED
     groups = {
-        one: "(other)" if has_many and counts[one] < FEWEST_IN_A_CLASS else one for one in numbers
+        text: "(other)" if has_many and count < FEWEST_IN_A_CLASS else text
+        for text, count in reading.counts.items()
     }
-    if len(known) <= _MOST_UNBANDED:
-        return groups
-    each = [known[one] for one in given if one in known]
-    quartiles = np.quantile(each, np.arange(1, _BANDS) / _BANDS, method="higher")
-    edges = sorted({float(f"{edge:.3g}") for edge in quartiles})
-    names = [f"{low:g} to under {high:g}" for low, high in pairwise(edges)]
-    names = [f"under {edges[0]:g}", *names, f"{edges[-1]:g} or more"]
-    return groups | {one: names[np.searchsorted(edges, n, "right")] for one, n in known.items()}
+    if len(known) > _MOST_UNBANDED:
+        each = np.repeat(list(known.values()), [reading.counts[text] for text in known])
+        edges, names = bands(_quartiles(each), float(np.ptp(each)), "" if is_sure else mark or "")
+        groups |= {text: names[np.searchsorted(edges, n, "right")] for text, n in known.items()}
+    groups |= {text: groups[meant] for text, meant in reading.read_as.items() if meant in groups}
+    groups |= {
+        one: one if counts[one] >= FEWEST_IN_A_CLASS else "(other)" for one in reading.doubted
+    }
+    order = sorted(texts, key=lambda one: known.get(texts[one], np.inf))
+    return {one: groups.get(texts[one], "") for one in order}
 
 
-def _number(text: str) -> float:
-    try:
-        return float(text.replace(",", "."))
-    except ValueError:
-        return np.nan
+def _quartiles(numbers: Array) -> list[float]:
+    """Return edges that leave no band empty. If most are at the bottom, halve the rest."""
+    edges = np.quantile(numbers, np.arange(1, _BANDS) / _BANDS, method="higher")
+    above = numbers[numbers > numbers.min()]
+    if edges[-1] == numbers.min():
+        edges = np.append(edges, np.quantile(above, 0.5, method="higher"))
+    return [float(edge) for edge in np.maximum(edges, above.min())]
+
+
+def bands(edges: Sequence[float], span: float, mark: str = "") -> tuple[list[float], list[str]]:
+    """Round the edges of bands, and name the bands. `mark` is written between thousands.
+
+    An edge keeps three digits, or more if the numbers have a short `span`, as years do.
+    """
+
+    def rounded(edge: float) -> float:
+        tried = (float(f"{edge:.{digits}g}") for digits in range(3, 18))
+        return next(one for one in tried if abs(one - edge) <= span / 200)
+
+    kept = sorted(set(map(rounded, edges)))
+    written = [f"{edge:,.15g}".replace(",", mark) for edge in kept]
+    names = [f"{low} to under {high}" for low, high in pairwise(written)]
+    return kept, [f"under {written[0]}", *names, f"{written[-1]} or more"]
 
 
 def calibration_of(predictions: Predictions, target: Target) -> dict[str, Any]:
@@ -166,14 +193,13 @@ def effective_people(seeds: Sequence[Array]) -> float:
     return float(1 / (_by_person(np.concatenate(weights), np.concatenate(seeds)) ** 2).sum())
 
 
-def wilson_interval(share: float, people: float, noise: float = 0.0) -> tuple[float, float]:
+def wilson_interval(share: float, people: float) -> tuple[float, float]:
     """Return Wilson's (1927) 95% interval for a share. `people` need not be a whole number.
 
-    Unlike a bootstrap's, it has width even for ten hits in ten. `noise` is the variance of any
-    noise in the share, which may then lie outside 0 to 1.
+    Unlike a bootstrap's, it has width even for ten hits in ten.
     """
     extra = _Z**2 / people
-    spread = extra * max(share * (1 - share), 0) + extra**2 / 4 + _Z**2 * (1 + extra) * noise
+    spread = extra * max(share * (1 - share), 0) + extra**2 / 4
     low, high = (share + extra / 2 + np.sqrt(spread) * np.array([-1, 1])) / (1 + extra)
     return float(np.clip(low, 0, 1)), float(np.clip(high, 0, 1))
 

@@ -1,14 +1,12 @@
-"""Normalise survey answers, order them on a scale, and recognise codes for no answer.
+"""Normalise survey answers, and order them on a scale.
 
 A model wrote the word lists.
 """
 
 import re
-from collections import Counter
 from collections.abc import Callable, Collection
 from functools import partial
 
-from fedmental.data.columns import SPREADSHEET_ERROR
 from fedmental.data.headers import plain
 
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-"}
@@ -17,7 +15,8 @@ YES_NO = {"no": ["n", "false", "0"], "yes": ["y", "true", "1"]}
 _NUMBER = re.compile(r"[+-]?(\d{1,15}([.,]\d{0,40})?|[.,]\d{1,40})(e[+-]?\d{1,2})?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")  # 1,234 may be a thousand, or may be one.
 _GROUPED_BY_COMMAS = re.compile(r"[+-]?[1-9]\d{0,2}((,\d{3}){1,4}\.\d{1,20}|(,\d{3}){2,4})")
-_GROUPED_BY_POINTS = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3}){1,4},\d{1,20}")
+_GROUPED_BY_POINTS = re.compile(r"[+-]?[1-9]\d{0,2}((\.\d{3}){1,4},\d{1,20}|(\.\d{3}){2,4})")
+_GROUPED_BY_SPACES = re.compile(r"[+-]?[1-9]\d{0,2}([ ']\d{3}){1,4}([.,]\d{1,20})?")
 
 # Lowest first. Answers between two bars rank alike.
 _SCALES = [
@@ -80,13 +79,19 @@ _MOST_STEPS = 7
 
 Rank = Callable[[str], float | None]
 
-NO_ANSWER = frozenset(
-    "refused|don't know|dont know|do not know|declined|no answer|not answered|missing|skipped"
-    "|prefer not to say|prefer not to answer".split("|")
+REFUSALS = frozenset(
+    [
+        *"refused|declined|no answer|not answered|no response|missing|skipped".split("|"),
+        *(
+            f"{who}{wish} {verb}"
+            for who in ("", "i ", "i'd ", "i would ", "would ")
+            for wish in ("prefer not to", "rather not", "decline to", "declined to", "refuse to")
+            for verb in ("say", "answer", "disclose", "respond", "state")
+        ),
+    ]
 )
-_NOT_ON_A_SCALE = NO_ANSWER | {".", "not applicable", "does not apply", "i don't know", "unknown"}
-_HIGH_CODE = re.compile(r"[789]|66+|77+|88+|9+[6-9]")
-_LOW_CODE = re.compile(r"-([1-9]|66+|77+|88+|9+[6-9])")
+NO_ANSWER = REFUSALS | {"don't know", "dont know", "do not know"}
+NOT_ON_A_SCALE = NO_ANSWER | {".", "not applicable", "does not apply", "i don't know", "unknown"}
 
 
 def _ranks(scale: str) -> dict[str, float]:
@@ -114,6 +119,8 @@ def as_number(text: str) -> float | None:
         return float(text.replace(",", ""))
     if _GROUPED_BY_POINTS.fullmatch(text):
         return float(text.replace(".", "").replace(",", "."))
+    if _GROUPED_BY_SPACES.fullmatch(text):
+        return float(re.sub("[ ']", "", text).replace(",", "."))
     if not _NUMBER.fullmatch(text) or has_doubtful_comma(text):
         return None
     return float(text.replace(",", "."))
@@ -129,12 +136,10 @@ def has_doubtful_comma(text: str) -> bool:
     return bool(_THOUSANDS.fullmatch(text))
 
 
-def with_decimal_point(text: str) -> str:
-    """Read an ambiguous comma as the decimal mark.
-
-    This suits a file with semicolons, which spreadsheets write where the comma has that meaning.
-    """
-    return answer_text(text.replace(",", ".")) if has_doubtful_comma(text) else text
+def without_thousands(text: str, mark: str) -> str:
+    """Remove this mark from a number such as `1,234`, where it could also mark decimals."""
+    is_marked = mark in text and has_doubtful_comma(text.replace(mark, ","))
+    return text.replace(mark, "") if is_marked else text
 
 
 def in_order(answers: Collection[str]) -> list[str] | None:
@@ -147,7 +152,7 @@ def in_order(answers: Collection[str]) -> list[str] | None:
     elif len(stems - {""}) <= 1:
         scales.append(lambda text: _strength(text)[0])
     attempts = [{answer: rank(bare[answer]) for answer in answers} for rank in scales]
-    attempts += [{answer: rank(answer) for answer in answers} for rank in (_numbered, _amount)]
+    attempts += [{answer: rank(answer) for answer in answers} for rank in (numbered, _amount)]
     for attempt in attempts:
         ranks = {answer: rank for answer, rank in attempt.items() if rank is not None}
         if len(set(ranks.values())) == len(answers):
@@ -202,7 +207,7 @@ def _bipolar_rank(low: str, text: str) -> float:
     return -strength - 1 if stem == low else strength + 1
 
 
-def _numbered(answer: str) -> float | None:
+def numbered(answer: str) -> float | None:
     """Return the number in an answer such as `2 = Often` or `Often (2)`."""
     number = re.match(r"\(?(-?\d{1,3})(\)| ?[=:.-] ?[a-z]|$)", answer)
     number = number or re.search(r"\((-?\d{1,3})\)$", answer)
@@ -226,43 +231,3 @@ def _amount(answer: str) -> float | None:
     unit = re.match(rf"[^a-z]*(?:(?:to|and|or) [^a-z]*)?({_UNIT})s?\b", answer[number.end() :])
     period = re.search(rf"(?:\b(?:per|a|an|each) |/ ?)({_UNIT})\b", answer)
     return amount * (_DAYS[unit[1]] if unit else 1) / (_DAYS[period[1]] if period else 1)
-
-
-def likely_no_answers(counts: Counter[str], is_outcome: bool) -> list[str]:
-    """Guess which of a column's values mean no answer, such as -99.
-
-    "Don't know" counts only where the other answers are numbers or a scale. Among other words it is
-    an ordinary answer.
-    """
-    marks = [text for text in counts if text == "." or SPREADSHEET_ERROR.fullmatch(text)]
-    words = sorted(_NOT_ON_A_SCALE.intersection(counts).union(marks))
-    numbers = {text: as_number(text) for text in counts if text not in words}
-    known = {text: number for text, number in numbers.items() if number is not None}
-    if known and len(known) == len(numbers):
-        return _missing_codes(known) + words
-    if words and not is_outcome and len(numbers) > 2 and in_order(numbers):
-        return words
-    return sorted([text for text in known if len(text) > 2 and _LOW_CODE.fullmatch(text)] + marks)
-
-
-def _missing_codes(numbers: dict[str, float]) -> list[str]:
-    """Return the usual missing-value codes that lie well apart from every other value."""
-    suspects = [text for text in numbers if _HIGH_CODE.fullmatch(text) or _LOW_CODE.fullmatch(text)]
-    others = [number for text, number in numbers.items() if text not in suspects]
-    if len(others) < 2:
-        return []
-    low, high = min(others), max(others)
-    codes = []
-    for text in sorted(suspects, key=lambda one: abs(numbers[one])):
-        code = numbers[text]
-        if code < 0:
-            # -1, 0, 1 is a scale.
-            is_apart = (low >= 0 and (code < low - 1 or high > 2)) or code < 5 * min(low, -high)
-        else:
-            is_apart = high <= (min(code - 2, 5) if code < 10 else code * 0.6)
-            is_apart &= (low, high, code) != (0, 5, 7)  # A count that happens to have no 6.
-        if is_apart:
-            codes.append(text)
-        elif code > 0:
-            high = max(high, code)
-    return sorted(codes, key=numbers.__getitem__)

@@ -18,9 +18,9 @@ from fedmental.data.surveys.answers import (
     answer_text,
     as_number,
     has_doubtful_comma,
-    with_decimal_point,
 )
 from fedmental.data.surveys.schema import ANY_OTHER_BOX, Question, Schema
+from fedmental.data.surveys.values import value_of
 
 _MOST_BOXES = 50
 _LONGEST_BOX = 200
@@ -58,13 +58,17 @@ class CellReaders:
         if question.box:
             return _box_reader(question.box, self._boxes[self._schema.column_of(name)], missing)
         spellings = question.spellings()
+        read_as = {answer_text(cell): answer_text(to) for cell, to in question.read_as.items()}
 
         @_memoised
         def read(cell: Any) -> tuple[str | None, bool]:
             text = answer_text(cell)
-            if self._has_decimal_commas and has_doubtful_comma(text) and text not in spellings:
+            if question.thousands:
+                text = value_of(plain(cell), question.thousands)
+            elif self._has_decimal_commas and has_doubtful_comma(text) and text not in spellings:
                 self.with_decimal_comma.add(name)
-                text = with_decimal_point(text)
+                text = value_of(text, ".")
+            text = read_as.get(text, text)
             number = as_number(text)
             if question.cut_off is not None and number is not None and text not in missing:
                 return "yes" if number >= question.cut_off else "no", False
@@ -92,7 +96,10 @@ def _unlisted(cell: Any, text: str, question: Question) -> str:
             raise ValueError(f"the text is over {MAX_TEXT_CHARACTERS:,} characters")
         return " ".join(cell_text(cell).encode(errors="replace").decode().split())
     if has_doubtful_comma(text):
-        raise ValueError(f"the comma of {_quoted_if_safe(text)} may mark decimals or thousands")
+        raise ValueError(
+            f"the comma of {_quoted_if_safe(text)} may mark decimals or thousands, and the "
+            "question's `thousands` does not say which"
+        )
     if question.cut_off is not None:
         raise ValueError(f"{_quoted_if_safe(text)} is not a plain number")
     if question.number:
@@ -164,7 +171,7 @@ def find_boxes(cells: Counter[str], may_be_codes: bool) -> list[str]:
     Returns an empty list unless the cells are lists. With `may_be_codes`, `1,3` can be a list.
     """
     for separator in ";|,":
-        if not any(separator in text for text in cells):
+        if sum(count for text, count in cells.items() if separator in text) < 2:
             continue
         lists = _split_cells(cells, separator)
         ticks = Counter[str]()

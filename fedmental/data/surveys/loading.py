@@ -15,6 +15,8 @@ from fedmental.data.files import check_synthetic
 from fedmental.data.headers import column_key, plain
 from fedmental.data.people import Roster, Written, identify
 from fedmental.data.sites import SiteNames
+from fedmental.data.surveys.at_risk import with_at_risk
+from fedmental.data.surveys.doubts import require_sure
 from fedmental.data.surveys.matching import (
     Header,
     match_schemas,
@@ -41,6 +43,7 @@ _READING_OPTIONS = (
     "schema",
     "surveys",
     "outcomes",
+    "at_risk",
     "duplicates",
     "group_column",
     "site_column",
@@ -71,7 +74,18 @@ def load_surveys(
                 f"The schema {survey.name} has no `outcomes`. Draft it again, with `fedmental "
                 "schema PATH --outcome COLUMN`."
             )
+    if needs_outcomes and labelled:
+        require_sure({one: _behind_outcomes(one.schema) for one in loaded.surveys})
     return loaded.copied()
+
+
+def _behind_outcomes(schema: Schema) -> list[str]:
+    fields = map(schema.field_of, schema.outcomes)
+    return [
+        name
+        for one in fields
+        for name in (schema.scales[one].items if one in schema.scales else [one])
+    ]
 
 
 def load_respondents(settings: DataSettings) -> Surveys:
@@ -108,6 +122,7 @@ def _load(settings: DataSettings, labelled: bool) -> Surveys:
         surveys = _generated(given, settings, notes)
     else:
         surveys = _read_files(given, settings, notes, labelled)
+    surveys = with_at_risk(surveys, as_list(settings.at_risk))
     if labelled:
         for name in as_list(settings.outcomes):
             if not any(survey.schema.outcomes_named([name]) for survey in surveys):

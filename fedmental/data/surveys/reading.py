@@ -183,7 +183,7 @@ def _unknown_columns(sheet: Sheet, schema: Schema, site: str | None, notes: Note
     if unknown:
         notes.warnings.append(
             f"{sheet.path.name}: {len(unknown)} columns are not in the schema {schema.name}, and "
-            f"are not read: {', '.join(list(unknown.values())[:20])}."
+            f"are not read: {', '.join(unknown.values())}."
         )
     return set(unknown)
 

@@ -4,25 +4,49 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import inf
 from pathlib import Path
 from typing import Any
 
 from fedmental.data.corpus import Notes
 from fedmental.data.files import only_table
 from fedmental.data.headers import cell_text, column_key, plain, without_markup
-from fedmental.data.surveys.answers import MISSING, NO_ANSWER, YES_NO, answer_text, as_number
+from fedmental.data.surveys.answers import (
+    MISSING,
+    NO_ANSWER,
+    NOT_ON_A_SCALE,
+    YES_NO,
+    answer_text,
+    as_number,
+)
 from fedmental.data.surveys.matching import endings, slug
+from fedmental.data.surveys.values import ZERO, read_values
 from fedmental.data.table import open_table
 from fedmental.errors import InputError
 from fedmental.tools.drafting.draft import Column
-from fedmental.tools.drafting.guessing import guess_answers
 
 # For each role, the first of these names that the header has.
 _COLUMNS = {
-    "variable": ("variable", "variable name", "variable / field name", "column", "field", "name"),
+    "variable": (
+        "variable",
+        "variable name",
+        "variable / field name",
+        "field name",
+        "column",
+        "field",
+        "name",
+    ),
     "label": ("label", "variable label", "field label", "wording"),
     "question": ("question", "question text", "description"),
-    "answers": ("answers", "codes", "values", "choices", "choices, calculations, or slider labels"),
+    "answers": (
+        "answers",
+        "codes",
+        "values",
+        "choices",
+        "choices, calculations, or slider labels",
+        "select choices or calculations",
+    ),
     "type": ("field type",),
     "identifier": ("identifier?", "identifier"),
     "file": ("file", "survey", "table", "dataset", "site", "cycle", "wave", "year"),
@@ -152,8 +176,11 @@ def _answers(cell: str, pattern: re.Pattern[str]) -> tuple[tuple[str, str], ...]
     return tuple(pairs)
 
 
-def describe(column: Column, entry: Entry) -> None:
-    """Give a drafted column the wording, answers and missing codes of its codebook entry."""
+def describe(column: Column, entry: Entry, is_cut: bool) -> list[str]:
+    """Give a drafted column the wording, answers and missing codes of its codebook entry.
+
+    Returns the codes that have labels. Unless that `is_described` it, its values must decide.
+    """
     column.wording = (entry.label or entry.question or column.wording)[:500]
     column.question = entry.question
     labels = {}
@@ -164,15 +191,20 @@ def describe(column: Column, entry: Entry) -> None:
             # The column's own, because 7 may be a true answer in the next one.
             column.missing.append(code)
             del column.counts[code]
-    column.kind = guess_answers(column.counts, column.is_outcome)
     if not labels:
-        return
-    kind = _number(column, labels) or _labelled_answers(column, labels)
+        return []
+    kind = _number(column, labels)
+    if not kind and _is_partly_labelled(column, labels, is_cut):
+        _read_labelled_numbers(column, labels)
+        return list(labels)
+    kind = kind or _labelled_answers(column, labels)
     if kind is None:
         column.comments.append(
             "The file has answers that the codebook lacks, so these are guesses."
         )
-        return
+        if column.numbers and not any(map(_RANGE.fullmatch, labels)):
+            column.doubts.append("only some of its codes have labels, and they are read as numbers")
+        return list(labels)
     column.kind = kind
     column.is_described = True
     if "answers" in kind:
@@ -180,6 +212,50 @@ def describe(column: Column, entry: Entry) -> None:
         for text, count in column.counts.items():
             labelled[labels.get(text, text)] += count
         column.counts = labelled
+    return list(labels)
+
+
+def _is_partly_labelled(column: Column, labels: dict[str, str], is_cut: bool) -> bool:
+    """Whether a column is a number with words for a few values, such as a rating's two ends."""
+    worded = [as_number(code) for code, label in labels.items() if code != label]
+    codes = sorted(code for code in worded if code is not None)
+    others = [
+        as_number(one)
+        for one in column.counts
+        if one not in labels.values() or labels.get(one) == one
+    ]
+    if not codes or None in others:
+        return False
+    unlabelled = set(others) - set(codes)
+    is_list = any(high - low == 1 for low, high in pairwise(codes)) and len(unlabelled) <= len(
+        codes
+    )
+    return is_cut or (bool(unlabelled) and not is_list)
+
+
+def _read_labelled_numbers(column: Column, labels: dict[str, str]) -> None:
+    """Keep the labelled codes that lie among a column's numbers, and read the others by label."""
+    unlabelled = Counter({text: n for text, n in column.counts.items() if text not in labels})
+    others = read_values(unlabelled).numbers.values()
+    low, high = min(others, default=-inf), max(others, default=inf)
+    reach = max((high - low) / 2, 2)
+    # In a rating from `Always` to `Never`, the last is no 0.
+    has_low_end = any(one is not None and one < low for one in map(as_number, labels))
+    for code, label in labels.items():
+        number, meant = as_number(code), code
+        if number is None or code == label:
+            continue
+        if label in NOT_ON_A_SCALE:
+            column.missing.append(code)
+            del column.counts[code]
+            continue
+        if ZERO.fullmatch(label) and number > high + 2 * has_low_end:
+            meant = "0"
+        elif code in column.counts and not (low - reach <= number <= high + reach or code in label):
+            column.doubts.append(f"{code} is labelled {label[:60]!r}, and is read as a number")
+        for text in {code, label}.intersection(column.counts) - {meant}:
+            column.read_as[text] = meant
+            column.counts[meant] += column.counts.pop(text)
 
 
 def _number(column: Column, labels: dict[str, str]) -> dict[str, Any] | None:
@@ -219,7 +295,7 @@ def _labelled_answers(column: Column, labels: dict[str, str]) -> dict[str, Any] 
 
 
 def _with_unlabelled_steps(labels: dict[str, str]) -> dict[str, str]:
-    """Fill in the steps of a rating that has labels for only some, often its two ends."""
+    """Fill in the steps of a rating that has labels for most of them."""
     if len(labels) < 2 or not all(re.fullmatch(r"-?\d{1,2}", code) for code in labels):
         return labels
     codes = sorted(map(int, labels))

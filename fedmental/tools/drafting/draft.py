@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from fedmental.data.surveys.answers import YES_NO, as_number
+from fedmental.data.surveys.schema import MAX_OUTCOME_ANSWERS
 
 _HEADING = (
     "# A draft. Check what is dropped, the order of answers and the wording, which models read.\n"
@@ -25,7 +26,7 @@ class Column:
     `kind` is its `answers` or `number`, and `question` a codebook's longer wording.
 
     `counts` are of the answers given, by their labels where a codebook has some. `source` is the
-    file's column, where several tick boxes share one.
+    file's column, where several tick boxes share one. `doubts` are what the file does not settle.
     """
 
     file: Path
@@ -44,6 +45,10 @@ class Column:
     box: str | None = None
     other: str | None = None
     cut_off: float | None = None
+    read_as: dict[str, str] = field(default_factory=dict)
+    thousands: str | None = None
+    doubts: list[str] = field(default_factory=list)
+    most_answers: int = MAX_OUTCOME_ANSWERS
 
     @property
     def coding(self) -> dict[str, list[str]]:
@@ -88,6 +93,8 @@ class Draft:
     outcomes: list[str] = field(default_factory=list)
     invalid_if: dict[str, list[str]] = field(default_factory=dict)
     totals: list[Total] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+    further: dict[str, dict[str, Any]] = field(default_factory=dict)  # More keys, by outcome.
 
     def text(self) -> str:
         """Return the schema as YAML, with comments on what to check."""
@@ -110,7 +117,9 @@ class Draft:
         text += "".join(map(_question, self.columns))
         if self.totals:
             text += "scales:\n" + "".join(map(_scale, self.totals))
-        outcomes = {name: self._outcome(name) for name in self.outcomes}
+        outcomes = {
+            name: self._outcome(name) | self.further.get(name, {}) for name in self.outcomes
+        }
         return text + _yaml({"outcomes": outcomes}, flow=None if outcomes else False)
 
     def _summary(self) -> str:
@@ -127,6 +136,11 @@ class Draft:
         if self.dropped:
             points.append(
                 f"Dropped columns: {sum(map(len, self.dropped.values()))}. --keep COLUMN reads one."
+            )
+        if unsure := [one.name[:60] for one in self.columns if one.doubts]:
+            points.append(
+                "No figure is reported of a question until you check its `unsure` line and delete "
+                f"it: {', '.join(unsure)}."
             )
         if coded := [one for one in self.columns if one.guessed_missing]:
             points.append(f"Questions with codes that were taken as no answer: {len(coded)}.")
@@ -150,6 +164,9 @@ class Draft:
 def _question(column: Column) -> str:
     further = {
         "missing": column.missing or None,
+        "read_as": column.read_as or None,
+        "thousands": column.thousands,
+        "unsure": "; ".join(column.doubts) or None,
         "item": column.item,
         "column": column.source,
         "box": column.box,

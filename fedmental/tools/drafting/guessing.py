@@ -14,15 +14,13 @@ from fedmental.data.headers import cell_text, plain
 from fedmental.data.surveys.answers import (
     MISSING,
     YES_NO,
-    answer_text,
     as_number,
-    has_doubtful_comma,
     in_order,
     is_on_a_scale,
-    with_decimal_point,
 )
 from fedmental.data.surveys.schema import MAX_OUTCOME_ANSWERS
 from fedmental.data.surveys.sheet import Previews, Sheet, open_sheet
+from fedmental.data.surveys.values import Mark, decimal_marks, thousands_mark, value_of
 from fedmental.errors import InputError
 
 IDENTIFYING = "Identifying."
@@ -36,6 +34,9 @@ _IDENTIFYING = re.compile(
     r"|latitude|longitude|timestamp|date|birth\w*|born|dob|signature|initials|serial|passport|mrn"
     r"|imei|uuid|url|seqn|(student|staff|employee|patient|participant|record|account|insurance|nhs"
     r"|registration|roll|case|card|room|house|security|reference) (number|no|nr|num|code))\b"
+)
+_QUANTITY = re.compile(
+    r"\b(how (many|much|often|long)|number of|nights|days|hours|minutes|times|(dai|week|month)ly)\b"
 )
 _PHONE = re.compile(r"\b(\w*phone|mobile|cell|tel|fax|whats ?app|contact)\b")
 _DEMOGRAPHIC = re.compile(
@@ -68,13 +69,15 @@ _FEWEST_TO_TELL = 10
 class Tally:
     """The counts of each column's values in one file.
 
-    `counts` are of answers, and `cells` of the `plain` cells, blank ones included.
+    `counts` are of answers, and `cells` of the `plain` cells, blank ones included. `marks` has
+    each column's mark of thousands, and whether that is sure.
     """
 
     sheet: Sheet
     counts: list[Counter[str]]
     cells: list[Counter[str]]
     invalid_if: dict[str, list[str]]
+    marks: list[tuple[Mark | None, bool]]
 
     @property
     def dated(self) -> list[int]:
@@ -103,23 +106,27 @@ def tally_file(file: Path, expected: Sequence[str], settings: DataSettings, note
     for own, seen in zip(cells, written, strict=True):
         for cell, count in seen.items():
             own[plain(cell)] += count
-    counts = [_answers(own, sheet) for own in cells]
+    decimals = {mark for own in cells for mark in decimal_marks(own)}
+    marks = [thousands_mark(own, decimals, sheet.has_decimal_commas) for own in cells]
+    counts = [_answers(own, mark) for own, (mark, _) in zip(cells, marks, strict=True)]
     if not any(counts):
         raise InputError(f"{file}: has no rows below the header. Give the survey's answers.")
-    return Tally(sheet, counts, cells, previews.invalid_if)
+    return Tally(sheet, counts, cells, previews.invalid_if, marks)
 
 
-def _answers(cells: Counter[str], sheet: Sheet) -> Counter[str]:
+def _answers(cells: Counter[str], thousands: Mark | None) -> Counter[str]:
     missing = MISSING - {"-"} if "+" in cells else MISSING
     counts = Counter[str]()
     for cell, count in cells.items():
-        text = answer_text(cell)
+        text = value_of(cell, thousands)
         if text not in missing:
-            counts[with_decimal_point(text) if sheet.has_decimal_commas else text] += count
+            counts[text] += count
     return counts
 
 
-def guess_answers(counts: Counter[str], is_outcome: bool) -> dict[str, Any] | None:
+def guess_answers(
+    counts: Counter[str], is_outcome: bool, most: int = MAX_OUTCOME_ANSWERS
+) -> dict[str, Any] | None:
     """Guess a question's `answers` or `number` from its values. Returns None for free text."""
     spellings = {answer: {answer, *codes} for answer, codes in YES_NO.items()}
     others = counts.keys() - spellings["no"] - spellings["yes"]
@@ -138,7 +145,7 @@ def guess_answers(counts: Counter[str], is_outcome: bool) -> dict[str, Any] | No
     numeric = sum(count for text, count in counts.items() if as_number(text) is not None)
     if not is_outcome and len(counts) > _MOST_RATINGS and numeric > 0.9 * counts.total():
         return {"number": ["-inf", "inf"]}  # A run then names each cell that is no number.
-    if len(counts) > MAX_OUTCOME_ANSWERS or max(map(len, counts)) > _LONGEST_ANSWER:
+    if len(counts) > most or max(map(len, counts)) > _LONGEST_ANSWER:
         return None
     unusual = sum(not is_on_a_scale(text) for text in counts)
     if not is_outcome and unusual > counts.total() / 2:
@@ -183,15 +190,23 @@ def reason_to_drop(
             return IDENTIFYING
     elif _look_identifying(counts):
         return IDENTIFYING
-    elif not (closed or is_long_choice):
+    elif not (closed or is_long_choice or _is_quantity(texts, counts, answers)):
         is_phone = any(map(_PHONE.search, texts)) and (not is_amount or _has_long_numbers(counts))
         if is_phone or any(map(_IDENTIFYING.search, texts)):
             return IDENTIFYING
     if any(map(_IDENTITY.search, texts)) or (not closed and any(map(_DEMOGRAPHIC.search, texts))):
         return DEMOGRAPHIC
-    if any(map(has_doubtful_comma, counts)) and not (answers and "answers" in answers):
-        return "A comma, as in 1,234, may mark decimals or thousands. Save the numbers without it."
     return FREE_TEXT if answers is None else None
+
+
+def _is_quantity(texts: list[str], counts: Counter[str], answers: dict[str, Any] | None) -> bool:
+    """Whether a column asks how much, as `Nights spent on the street` does, and gets amounts."""
+    usual = sum(
+        count
+        for text, count in counts.items()
+        if len(text) < 4 or (not text.isdecimal() and is_on_a_scale(text))
+    )
+    return bool(answers) and usual > 0.8 * counts.total() and any(map(_QUANTITY.search, texts))
 
 
 def is_decimal(text: str) -> bool:

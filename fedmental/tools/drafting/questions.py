@@ -13,7 +13,6 @@ from fedmental.data.surveys.answers import (
     as_number,
     in_order,
     is_on_a_scale,
-    likely_no_answers,
 )
 from fedmental.data.surveys.cells import find_boxes, tick_reader
 from fedmental.data.surveys.schema import ANY_OTHER_BOX, MAX_OUTCOME_ANSWERS
@@ -23,6 +22,7 @@ from fedmental.data.surveys.sheet import (
     is_tools_own,
     is_write_in,
 )
+from fedmental.data.surveys.values import read_values
 from fedmental.tools.drafting.codebook import Entry, describe
 from fedmental.tools.drafting.draft import Column, Draft
 from fedmental.tools.drafting.guessing import (
@@ -41,7 +41,7 @@ _REDCAP_MISSING = frozenset(
     "ni inv unk nask asku nav msk navu np qs qi trc unc der pinf ninf".split()
 )
 _COPING = re.compile(r"humou?r|denial|venting|self.?blame|reframing|disengagement|cop(e|ing)\b")
-_COUNT = re.compile(r"how many|number of")
+_MOST_KEPT_ANSWERS = 100
 _FEWEST_TO_SHOW_RARITY = 20
 _MOST_WRITTEN_IN = 0.3
 
@@ -85,7 +85,7 @@ def sort_columns(draft: Draft, tally: Tally, wishes: Wishes, owners: Owners) -> 
         if at not in wishes.chosen:
             if entry and entry.identifies:
                 reason = "Identifying, as the codebook says."
-            elif is_tools_own(name, is_redcap):
+            elif is_tools_own(name, is_redcap) and not _is_own_status(tally, at):
                 reason = TOOLS_OWN
             else:
                 reason = _drop_reason(tally, at, column, boxes)
@@ -123,6 +123,16 @@ def _drop_reason(tally: Tally, at: int, column: Column, boxes: list[str]) -> str
     return reason
 
 
+def _is_own_status(tally: Tally, at: int) -> bool:
+    """Whether `Status` is a question, such as on marriage, and not a survey tool's own."""
+    sheet = tally.sheet
+    is_exported = any(sheet.find(name) is not None for name in ("ResponseId", "StartDate"))
+    is_state = any(
+        re.search("complete|partial|ip address|finished", one) for one in tally.counts[at]
+    )
+    return plain(sheet.names[at]) == "status" and not (is_exported or is_state)
+
+
 def _is_coping_score(column: Column, tally: Tally) -> bool:
     """Whether a column such as `Religion` is a scale of the COPE, and not a person's faith."""
     is_named = "religion" in plain(column.wording) and bool(column.numbers)
@@ -141,38 +151,41 @@ def _column(tally: Tally, at: int, wishes: Wishes) -> Column:
         column.missing += sorted(_REDCAP_MISSING.intersection(counts))
         for code in column.missing:
             del counts[code]
-    column.kind = guess_answers(counts, is_outcome)
+    if at in wishes.kept and not is_outcome:
+        column.most_answers = _MOST_KEPT_ANSWERS
+    column.thousands, is_sure = tally.marks[at]
+    if not is_sure:
+        column.doubts.append(
+            f"{column.thousands!r} in its numbers may mark decimals or thousands, and `thousands` "
+            "says the latter"
+        )
     entry = wishes.entries.get(plain(column.name))
     if entry is None and sheet.variables:
         variable = sheet.variables[at]
         entry = Entry(wording, "", tuple(variable.answers.items()))
         column.missing += variable.missing
-    if entry:
-        describe(column, entry)
-    if not column.is_described or cut_off is not None:
-        column.counts = counts
-        _take_out_codes(column)
+    labelled = describe(column, entry, is_cut=cut_off is not None) if entry else []
+    if not column.is_described:
+        _read_values(column, labelled)
     if cut_off is not None:
         _apply_cut_off(column, cut_off)
     return column
 
 
-def _take_out_codes(column: Column) -> None:
-    """Move likely no-answer codes to the column's `missing`, and guess its kind again."""
-    codes = likely_no_answers(column.counts, column.is_outcome)
-    if _COUNT.search(plain(column.wording)):  # Somebody may well have 7 of them.
-        codes = [code for code in codes if not (code.isdecimal() and len(code) == 1)]
-    if not codes:
-        return
-    column.missing += codes
-    column.guessed_missing = codes
-    column.comments.append(
-        f"Likely no-answer codes: {', '.join(codes)}. If they are answers, take them out of "
-        "`missing`."
-    )
-    for code in codes:
-        del column.counts[code]
-    column.kind = guess_answers(column.counts, column.is_outcome)
+def _read_values(column: Column, labelled: Collection[str]) -> None:
+    """Take a column's no-answer codes out and its other spellings together, and guess its kind."""
+    reading = read_values(column.counts, column.wording, column.is_outcome, labelled)
+    column.counts = reading.counts
+    column.missing += reading.missing
+    column.guessed_missing = reading.missing
+    column.read_as |= reading.read_as
+    column.doubts += reading.doubts
+    if reading.missing:
+        column.comments.append(
+            f"Likely no-answer codes: {', '.join(reading.missing)}. If they are answers, take them "
+            "out of `missing`."
+        )
+    column.kind = guess_answers(column.counts, column.is_outcome, column.most_answers)
 
 
 def _apply_cut_off(column: Column, cut_off: float) -> None:
@@ -205,7 +218,7 @@ def _hide_write_ins(column: Column, owners: Owners) -> None:
         )
     ]
     written = sum(counts[text] for text in rare)
-    if not rare or len(counts) - len(rare) >= MAX_OUTCOME_ANSWERS:
+    if not rare or len(counts) - len(rare) >= column.most_answers:
         return
     if written > _MOST_WRITTEN_IN * counts.total():
         column.kind = None
@@ -213,7 +226,7 @@ def _hide_write_ins(column: Column, owners: Owners) -> None:
     for text in rare:
         del counts[text]
     counts[_OTHER] += written
-    column.kind = guess_answers(counts, column.is_outcome)
+    column.kind = guess_answers(counts, column.is_outcome, column.most_answers)
     if column.coding:
         column.other = _OTHER
         column.comments.append(
@@ -252,8 +265,6 @@ def _comment_on_order(column: Column) -> None:
         return
     if len(answers) > 2:
         column.comments.append("Could not order these answers. If they have an order, give it.")
-    elif column.is_outcome and "yes" not in answers:
-        column.comments.append("Could not order these answers. The second counts as at risk.")
 
 
 def _boxes(tally: Tally, at: int) -> list[str]:

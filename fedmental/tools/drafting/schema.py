@@ -20,11 +20,13 @@ from fedmental.data.surveys.ids import counts_upwards, find_id, id_counts, own_i
 from fedmental.data.surveys.loading import known_schemas
 from fedmental.data.surveys.matching import Header, file_names, slug, survey_tables
 from fedmental.data.surveys.sheet import Sheet, is_from_redcap, is_tools_own, open_sheet
+from fedmental.data.surveys.values import shown
 from fedmental.errors import InputError
 from fedmental.system.writing import write_files
 from fedmental.tools.drafting.codebook import Codebook, Entry
 from fedmental.tools.drafting.draft import Draft
 from fedmental.tools.drafting.guessing import Tally, tally_file
+from fedmental.tools.drafting.instruments import is_instrument
 from fedmental.tools.drafting.outcomes import (
     check_outcomes,
     choose_outcomes,
@@ -57,8 +59,25 @@ def schema(
 
     Several tables, or a folder of them, give a YAML stream whose schemas share their items.
     `codebook` is a table of wordings and codes. `out` is a folder to write each schema into. Other
-    keywords are `--data.sheet`, `--data.encoding`, `--data.site_column` and `--data.reader`.
+    keywords are `--data.at_risk`, `--data.sheet`, `--data.encoding`, `--data.site_column` and
+    `--data.reader`.
     """
+    drafts = draft_schemas(path, outcomes, drop, keep, id_column, codebook, **data)
+    if out is not None:
+        write_drafts(drafts, Path(out).expanduser())
+    return "---\n".join(draft.text() for draft in drafts)
+
+
+def draft_schemas(
+    path: PathLike | Sequence[PathLike],
+    outcomes: Sequence[str] = (),
+    drop: Sequence[str] = (),
+    keep: Sequence[str] = (),
+    id_column: str | None = None,
+    codebook: PathLike | None = None,
+    **data: Any,
+) -> list[Draft]:
+    """Draft a schema for each table. The arguments are those of `schema`."""
     notes = Notes()
     settings = data_settings(path=as_paths(path), **data)
     outcomes, drop, keep = (
@@ -76,7 +95,8 @@ def schema(
     keep = _with_patterns(keep, tallies)
     for names, option in ((drop, "--drop"), (keep, "--keep"), (as_list(id_column), "--id")):
         for name in names:
-            if all(sheet.find(name) is None for sheet in sheets):
+            is_total = option == "--keep" and is_instrument(name)
+            if not is_total and all(sheet.find(name) is None for sheet in sheets):
                 raise no_such_column(sheets, name, option)
 
     names = file_names(files) if len(files) > 1 else [_name_of(files[0])]
@@ -87,12 +107,13 @@ def schema(
         if book or len(files) > 1:
             draft.missing = _take_out_no_answers(tally)
         wishes = Wishes(
-            outcome_columns(sheet, outcomes),
+            outcome_columns(tally, outcomes),
             _unwanted_columns(sheet, drop, settings.site_column),
             [at for at in map(sheet.find, keep) if at is not None],
             _entries(book, sheet, notes) if book else {},
         )
         _check_column_roles(sheet, wishes, id_column)
+        draft.kept = [sheet.names[at] for at in wishes.kept]
         draft.id = _id(tally, wishes, id_column, notes)
         with open_sheet(sheet.path, expected, settings, Notes()) as again:
             owners.add(again, draft.id, tally.dated)
@@ -105,14 +126,12 @@ def schema(
         sort_columns(draft, tally, wishes, owners)
         _take_known_wordings(draft, tally.sheet)
         _warn_of_codes(draft, notes)
-    choose_outcomes(drafts, sheets, outcomes, notes)
+    choose_outcomes(drafts, tallies, outcomes, keep, notes)
     if len(drafts) > 1:
         share_items(drafts)
-    check_outcomes(drafts, notes)
+    check_outcomes(drafts, notes, settings)
     notes.log()
-    if out is not None:
-        _write(drafts, Path(out).expanduser())
-    return "---\n".join(draft.text() for draft in drafts)
+    return drafts
 
 
 def _tables(settings: DataSettings, book: Codebook | None, notes: Notes) -> list[Path]:
@@ -250,9 +269,14 @@ def _check_id(sheet: Sheet, guess: str | None, tally: Tally, wishes: Wishes) -> 
 
 
 def _warn_of_codes(draft: Draft, notes: Notes) -> None:
+    notes.warnings += [
+        f"{draft.file.name}, column {one.name[:60]!r}: {'; '.join(one.doubts)}. See its `unsure`."
+        for one in draft.columns
+        if one.doubts
+    ]
     columns = [column for column in draft.columns if column.guessed_missing]
     if columns:
-        listed = (f"{', '.join(one.guessed_missing)} in {one.name[:40]}" for one in columns[:10])
+        listed = (f"{shown(one.guessed_missing)} in {one.name[:40]}" for one in columns[:10])
         more = f"; and in {len(columns) - 10:,} more columns" if len(columns) > 10 else ""
         notes.warnings.append(
             f"{draft.file.name}: these look like no-answer codes, and are under `missing`: "
@@ -260,7 +284,8 @@ def _warn_of_codes(draft: Draft, notes: Notes) -> None:
         )
 
 
-def _write(drafts: Sequence[Draft], folder: Path) -> None:
+def write_drafts(drafts: Sequence[Draft], folder: Path) -> None:
+    """Write each draft into a folder, and overwrite nothing."""
     targets = [folder / f"{draft.name}.yaml" for draft in drafts]
     for target in targets:
         if os.path.lexists(target):

@@ -20,6 +20,7 @@ _RELATED_WORDING = 60
 _LIKE_WORDING = 85
 _MOST_SPAN_RATIO = 4  # Beyond it, two numbers are probably in different units.
 _LEAST_TO_SHOW_A_SPAN = 10
+_MOST_STEPS, _LEAST_SHARED = 30, 0.03
 _WORD = re.compile(r"[^\W_]+|[<>=+%\u2264\u2265]|^-")
 
 
@@ -105,7 +106,19 @@ def _numbers_agree(first: Column, second: Column) -> bool:
         return False
     if min(first.counts.total(), second.counts.total()) < _LEAST_TO_SHOW_A_SPAN:
         return True
+    if column_key(first.name) == column_key(second.name) and _is_one_count(first, second, narrow):
+        return True
     return wide[1] - wide[0] <= _MOST_SPAN_RATIO * max(narrow[1] - narrow[0], 1)
+
+
+def _is_one_count(first: Column, second: Column, narrow: tuple[float, float]) -> bool:
+    """Whether both have people on the same few whole numbers, as hours and minutes would not."""
+    steps = [str(step) for step in range(int(narrow[0]) + 1, int(min(narrow[1], _MOST_STEPS)) + 1)]
+    return all(
+        all(map(float.is_integer, one.numbers))
+        and sum(one.counts[step] for step in steps) >= _LEAST_SHARED * one.counts.total()
+        for one in (first, second)
+    )
 
 
 def _compatible(first: Column, second: Column) -> bool:

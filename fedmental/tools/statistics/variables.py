@@ -88,6 +88,7 @@ class Layout:
     def __init__(
         self, schemas: Sequence[Schema], sites: Sequence[str] = (), extra: Sequence[Variable] = ()
     ) -> None:
+        self.schemas = schemas
         self.questions = [*_questions(schemas), *_totals(schemas)]
         self.is_public = all(schema.public for schema in schemas)
         names = tuple(sites or (schema.name for schema in schemas))
@@ -127,7 +128,8 @@ class Layout:
             if found:
                 raise InputError(
                     f"{option}: the surveys ask {name!r} in different ways. If it is one question, "
-                    "give it the same `item` in their schemas, or draft those together."
+                    "draft them with `fedmental schema PATH --out schemas`, give it the same "
+                    "`item` and kind of answers in each, and give --data.schema schemas."
                 )
         near = difflib.get_close_matches(name, [one.name for one in self.variables])
         hint = f" The nearest are {', '.join(map(repr, near))}." if near else ""
@@ -246,7 +248,7 @@ def _totals(schemas: Sequence[Schema]) -> list[Variable]:
     items: dict[str, dict[str, dict[str, list[str]]]] = {}
     for schema in schemas:
         for name, scale in schema.scales.items():
-            own = items.setdefault(re.sub(r" (positive|severity)$", "", name), {})
+            own = items.setdefault(re.sub(r"( positive| severity|>=\d+)$", "", name), {})
             own[schema.name] = {item: schema.answers_of(item) for item in scale.items}
     fields = {field for schema in schemas for field in schema.fields}
     variables = []
