@@ -9,6 +9,7 @@ import argparse
 import csv
 import re
 import tempfile
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -28,20 +29,23 @@ Target = tuple[Path, str]
 """A file to test on, and its outcome."""
 
 
-def dass_pair(data: Path, folder: Path) -> tuple[Path, Target, float]:
-    """Write the DASS-42's odd items, and its even ones as yes or no for other people.
+def dass_pair(
+    data: Path, folder: Path, to_yes_no: bool = True, learnt_items: int = 20
+) -> tuple[Path, Target, float]:
+    """Write the DASS-42's odd items, and its even ones for other people. One side is yes or no.
 
     Also returns the AUROC of the plain sum of the even items.
     """
     words = dict(re.findall(r"(?m)^Q(\d+)\t(.*)", (data / "dass42/codebook.txt").read_text()))
     with next((data / "dass42").glob("*.tsv")).open() as file:
         people = [list(map(int, row)) for row in list(csv.reader(file, delimiter="\t"))[1:]]
-    for name, first, rows in (
-        ("odd", 1, people[:_PEOPLE]),
-        ("even", 2, people[_PEOPLE : 2 * _PEOPLE]),
+    odd = [item for item in range(1, 43, 2) if item != _OUTCOME_ITEM][:learnt_items]
+    folder = Path(tempfile.mkdtemp(dir=folder))
+    for name, items, rows, is_yes_no in (
+        ("odd", odd, people[:_PEOPLE], not to_yes_no),
+        ("even", list(range(2, 43, 2)), people[_PEOPLE : 2 * _PEOPLE], to_yes_no),
     ):
-        items = [item for item in range(first, 43, 2) if item != _OUTCOME_ITEM]
-        answers = _OFTEN if name == "odd" else ["no", "no", "yes", "yes"]
+        answers = ["no", "no", "yes", "yes"] if is_yes_no else _OFTEN
         cases = [row[_OUTCOME_ITEM - 1] >= 3 for row in rows]
         with (folder / f"{name}.csv").open("w", newline="") as file:
             table = csv.writer(file)
@@ -50,8 +54,22 @@ def dass_pair(data: Path, folder: Path) -> tuple[Path, Target, float]:
                 table.writerow(
                     [*(answers[row[item - 1] - 1] for item in items), "yes" if is_case else "no"]
                 )
-    summed = roc_auc_score(cases, [sum(row[item - 1] >= 3 for item in items) for row in rows])
-    return folder / "odd.csv", (folder / "even.csv", words[str(_OUTCOME_ITEM)]), float(summed)
+    sums = [sum(row[at - 1] >= 3 if is_yes_no else row[at - 1] for at in items) for row in rows]
+    target = folder / "even.csv", words[str(_OUTCOME_ITEM)]
+    return folder / "odd.csv", target, float(roc_auc_score(cases, sums))
+
+
+def against_the_sum(
+    data: Path, folder: Path, to_yes_no: bool, learnt_items: int, seeds: int
+) -> tuple[float, float]:
+    """Return the AUROC of a model of 300 people on the DASS's even items, and that of their sum."""
+    odd, even, summed = dass_pair(data, folder, to_yes_no, learnt_items)
+    options = {
+        "data.path": odd,
+        "data.schema": drafted(odd, even[1], folder),
+        "data.train_samples": 300,
+    }
+    return aurocs("surveys/transfer", options, [even], seeds, folder)[1], summed
 
 
 def drafted(path: Path, outcome: str, folder: Path) -> Path:
@@ -117,6 +135,10 @@ def main() -> None:
                     flush=True,
                 )
         print(f"The plain sum of the DASS's even items: {summed:.3f}")
+        for to_yes_no, items in product((True, False), (20, 5)):
+            found, summed = against_the_sum(given.data, folder, to_yes_no, items, given.seeds)
+            label = f"{items} {'four-level' if to_yes_no else 'yes/no'} items of 300 people"
+            print(f"| {label} | {found:.3f} | plain sum {summed:.3f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import torch
 
 from fedmental.config.settings import FeatureSettings, TrainerSettings
 from fedmental.data.corpus import User
+from fedmental.features.cosines import UNRELATED, standardised, stretch_of
 from fedmental.features.ngrams import WORD
 from fedmental.features.sentences import Embedded, SentenceEncoder, sentences_of
 
@@ -37,6 +38,10 @@ def sentence_features(
     """
     histories = [read_sentences(user, settings) for user in users]
     encoder = SentenceEncoder(settings, hardware)
+    stretch = 1.0
+    if settings.standard_cosines and public:
+        (unrelated,) = encoder.embed([UNRELATED])
+        stretch = stretch_of(unrelated[:, -1])
     passages = list(map(_opening_passage, histories))
     wholes = iter([own[0, -1] for own in encoder.embed([[text] for text, _ in passages if text])])
     embedded = encoder.embed([public or [""], *histories])
@@ -46,9 +51,8 @@ def sentence_features(
         means = vectors.mean(axis=0, dtype=np.float32)
         if text:  # At the mean's own length, so that short histories do not stand apart.
             means[-1] += share * (np.linalg.norm(means[-1]) * next(wholes) - means[-1])
-        rows.append(
-            np.append(_similarities(own, vectors, anchors), side_by_side(means[None], settings))
-        )
+        cosines = standardised(vectors[:, -1].astype(np.float32) @ anchors.T, stretch)
+        rows.append(np.append(_similarities(own, cosines), side_by_side(means[None], settings)))
     return torch.from_numpy(np.array(rows, dtype=np.float32))
 
 
@@ -82,13 +86,12 @@ def side_by_side(vectors: Embedded, settings: FeatureSettings) -> np.ndarray:
     return used.reshape(len(used), -1) / used.shape[1] ** 0.5
 
 
-def _similarities(sentences: list[str], vectors: Embedded, anchors: np.ndarray) -> np.ndarray:
+def _similarities(sentences: list[str], cosines: np.ndarray) -> np.ndarray:
     """Return the mean of each anchor's three highest cosines, scaled to a length of about 1."""
-    cosines = vectors[:, -1].astype(np.float32) @ anchors.T
     if _is_english(sentences):  # In another language, there is no telling whom a sentence is about.
         cosines *= np.array([_is_about_self(sentence) for sentence in sentences])[:, None]
     nearest = np.sort(cosines, axis=0)[-_NEAREST:].mean(axis=0)
-    return (nearest - _USUAL_COSINE) / (_USUAL_SPREAD * max(len(anchors), 1) ** 0.5)
+    return (nearest - _USUAL_COSINE) / (_USUAL_SPREAD * max(len(nearest), 1) ** 0.5)
 
 
 def _is_about_self(sentence: str) -> bool:

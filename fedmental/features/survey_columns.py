@@ -193,9 +193,17 @@ class Field:
         return np.column_stack([*shares, is_blank]).astype(np.float32)
 
 
-def make_answers(samples: Sequence[Sample], schemas: Sequence[Schema], config: Config) -> Columns:
-    """Encode samples one-hot for a linear model, with a mask of the columns that are shown."""
-    fields = fields_of(schemas, config.features.share_items)
+def make_answers(
+    samples: Sequence[Sample],
+    schemas: Sequence[Schema],
+    config: Config,
+    fields: Sequence[Field] = (),
+) -> Columns:
+    """Encode samples one-hot for a linear model, with a mask of the columns that are shown.
+
+    `fields` replace the schemas' own.
+    """
+    fields = fields or fields_of(schemas, config.features.share_items)
     classes = Classes.of(schemas, config)
     sizes = [len(field.columns) for field in fields]
     edges = np.cumsum([0, *sizes])

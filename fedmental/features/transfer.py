@@ -1,6 +1,6 @@
 """Lay out a linear survey model's weights for a questionnaire that it was not trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,35 +17,54 @@ from fedmental.features.borrowing import (
     NEAR,
     Array,
     Asked,
-    Embed,
+    Cosines,
     Loan,
+    is_turned,
     loans_by_meaning,
     same_question,
 )
+from fedmental.features.cosines import UNRELATED, standardised, stretch_of
+from fedmental.features.scales import even_out, slope_of, with_trusted_tones
+from fedmental.features.sentiment import are_opposed, tone_of
 from fedmental.features.survey_columns import Classes, Field, fields_of, shown_fields
-from fedmental.features.wording import are_opposed, positions
+from fedmental.features.wording import positions, unit_factor
 from lightning_modules import CentredClassifier
 
 LEAST_CARRIED = 0.1
 """A questionnaire must have something near this share of a model's weight to get a score."""
 _SAME_OUTCOME = 0.1  # Learnt outcomes within this cosine of the nearest are averaged.
 _MOST_LISTED = 3
+_PLAIN_TONE = 5.0  # An outcome's bare name, such as "Diagnosis", gets a milder one.
 
 
 @dataclass(frozen=True)
 class Carried:
-    """One new outcome's weights, with a column for each of its schema's own `fields_of`.
+    """One new outcome's weights, for the columns of `fields`: one for each of its own questions.
 
     `record` says what was borrowed from where. `source` is the nearest learnt outcome, and `order`
-    has its class for each new answer.
+    has its class for each new answer. `usual` has the range in which the model learnt a number.
     """
 
+    fields: list[Field]
+    usual: dict[str, tuple[float, float]]
     centre: Array
     weight: Array
     bias: Array
     source: Topic
     order: list[int]
     record: dict[str, Any]
+
+    @property
+    def columns(self) -> list[slice]:
+        """Each field's columns."""
+        return slices([len(field.columns) for field in self.fields])
+
+    @property
+    def reliance(self) -> Array:
+        """Each field's share in the variance of the logits."""
+        weight = self.weight - self.weight.mean(axis=0)
+        variances = [_variance(weight[:, at].T, self.centre[at]) for at in self.columns]
+        return np.array(variances) / (sum(variances) or 1)
 
 
 class LearntModel:
@@ -70,7 +89,7 @@ class LearntModel:
             for group, rows in zip(classes.groups, slices(classes.sizes), strict=True)
             if (topics := [one for one in group if one.survey.name in self._schemas])
         ]
-        self._embed = _embedder(config) if config.features.encoder else None
+        self._compare = _comparer(config) if config.features.encoder else None
 
     def reliance(self, topic: Topic) -> dict[str, float]:
         """Return each of a learnt survey's fields' share in the variance of an outcome's logits."""
@@ -82,16 +101,11 @@ class LearntModel:
     def carry(self, topic: Topic) -> Carried:
         """Work out the weights of another survey's outcome. Raises InputError if none matches."""
         schema = topic.survey.schema
-        fields = fields_of([schema])
-        if self._embed:  # All at once, which is faster.
-            for one in (schema, *self._schemas.values()):
-                self._embed(
-                    [t for f in one.fields for t in (one.wording_of(f), *one.answers_of(f))]
-                )
-        found = [self._carry(topic, fields, *match) for match in self.matches(topic)]
+        matches = self.matches(topic)
+        fields = [self._in_learnt_unit(one, schema) for one in fields_of([schema])]
+        found = [self._carry(topic, fields, *match) for match in matches]
         weight, bias = (np.mean([getattr(o, n) for o in found], axis=0) for n in ("weight", "bias"))
-        first = found[0]
-        return Carried(first.centre, weight, bias, first.source, first.order, first.record)
+        return replace(found[0], weight=weight, bias=bias)
 
     def matches(self, topic: Topic) -> list[tuple[list[Topic], slice]]:
         """Return the learnt outcomes that stand for a new one, the nearest first."""
@@ -108,9 +122,8 @@ class LearntModel:
         ]
         if len(fitting) == len(self._outcomes) == len(schema.outcomes) == 1:
             return fitting
-        if self._embed and fitting:
-            wordings = self._embed([_wording(topics[0]) for topics, _ in fitting])
-            cosines = wordings @ self._embed([_wording(topic)])[0]
+        if self._compare and fitting:
+            (cosines,) = self._compare([_wording(topic)], [_wording(own[0]) for own, _ in fitting])
             least = max(cosines.max() - _SAME_OUTCOME, NEAR)
             if cosines.max() >= NEAR:
                 return [fitting[at] for at in np.argsort(-cosines) if cosines[at] >= least]
@@ -131,18 +144,24 @@ class LearntModel:
         learnt = [Asked(self._fields[at], self._wording(self._fields[at])) for at in read]
         shares = [self._centre[self._columns[at]] for at in read]
         pushes = [self._pushes(rows, at) for at in read]
-        asked = [Asked(one, schema.wording_of(one.asked_as[schema.name])) for one in fields]
+        slopes = np.array(list(map(slope_of, (one.field for one in learnt), pushes, shares)))
+        names = [one.asked_as[schema.name] for one in fields]
+        asked = [_asked(one, schema) for one in fields]
         shown = np.flatnonzero(shown_fields(fields, topic, self._config)).tolist()
         loans = {at: self._known(asked[at], schema, learnt) for at in shown}
         kept = {loan.source for own in loans.values() for loan in own}
         unknown = [at for at in shown if not loans[at]]
-        if self._embed and unknown and learnt:
-            found = loans_by_meaning([asked[at] for at in unknown], learnt, shares, self._embed)
+        if self._compare and unknown and learnt:
+            learnt = with_trusted_tones(list(map(self._with_tone, learnt)), slopes)
+            asked = list(map(self._with_tone, asked))
+            found = loans_by_meaning(
+                [asked[at] for at in unknown], learnt, shares, slopes, self._compare
+            )
             loans.update(zip(unknown, found, strict=True))
         weights = [np.zeros((len(one.columns), len(topic.answers))) for one in fields]
         centres = [np.full(len(one.columns), 1e-9) for one in fields]
         closeness = np.zeros(len(read))
-        order = _class_order(topic, topics[0])
+        order = _class_order(topic, topics[0], self._is_outcome_turned(topic, topics[0]))
         for at, own in loans.items():
             for loan in own:
                 weights[at] += loan.share * loan.answers @ pushes[loan.source]
@@ -158,17 +177,66 @@ class LearntModel:
         reached = sum(_variance(weights[at], centres[at]) for at in unknown)
         for at in unknown:
             weights[at] *= (wanted / (reached or 1)) ** 0.5
-        questions = {fields[at].asked_as[schema.name]: _listed(loans[at], learnt) for at in shown}
+        nearest = {at: own[0] for at, own in loans.items() if own}
+        borrowers = [at for at in unknown if at in nearest]
+        items = [(fields[at], nearest[at], weights[at], centres[at]) for at in borrowers]
+        even_out(items, learnt, slopes, self._config.features.even_share)
         record = {
             "outcome": topics[0].name,
             "carried": float(self._reliance(rows, read) @ (closeness >= NEAR)),
-            "questions": questions,
+            "questions": {names[at]: _listed(loans[at], asked[at], learnt) for at in shown},
+            "turns": {names[at]: _turn(asked[at], nearest[at], learnt) for at in borrowers},
         }
-        weight, bias = np.vstack(weights).T[order], self._bias[rows][order]
-        return Carried(np.concatenate(centres), weight, bias, topics[0], order, record)
+        usual = {
+            names[at]: _usual_range(asked[at], learnt[loan.source], shares[loan.source])
+            for at, loan in nearest.items()
+            if fields[at].knots and learnt[loan.source].field.knots and not loan.is_reversed
+        }
+        centre, weight = np.concatenate(centres), np.vstack(weights).T[order]
+        bias = self._bias[rows][order]
+        return Carried(fields, usual, centre, weight, bias, topics[0], order, record)
+
+    def _with_tone(self, question: Asked) -> Asked:
+        has_tone = self._config.features.sentiment
+        return replace(question, tone=tone_of(question.wording)) if has_tone else question
+
+    def _in_learnt_unit(self, field: Field, schema: Schema) -> Field:
+        """Give a number in another unit the learnt question's knots, so that no detail is lost."""
+        numbers = [one for one in self._fields if one.knots and one.asked_as.keys() & self._schemas]
+        if not (field.knots and numbers and self._compare):
+            return field
+        wording = _asked(field, schema).wording
+        (cosines,) = self._compare([wording], list(map(self._wording, numbers)))
+        nearest = numbers[int(cosines.argmax())]
+        factor = unit_factor(wording, self._wording(nearest))
+        if cosines.max() < NEAR or factor == 1:
+            return field
+        return replace(field, knots=tuple(knot / factor for knot in nearest.knots))
+
+    def _is_outcome_turned(self, new: Topic, learnt: Topic) -> bool:
+        """Whether the schema turns an outcome. Raises InputError if only its wording does."""
+        schema, features = new.survey.schema, self._config.features
+        if (question := schema.questions.get(new.field)) and question.direction:
+            return question.direction == "reversed"
+        # Answers such as "healthy" and "case" say for themselves which is at risk.
+        is_open = (
+            np.isfinite(positions(new.answers)).all() and not schema.outcomes[new.outcome].at_risk
+        )
+        is_worded_apart = _wording(new) != _wording(learnt)
+        if question and is_open and is_worded_apart and features.encoder and features.sentiment:
+            tones = [tone_of(_wording(one)) for one in (new, learnt)]
+            if are_opposed(*tones) and min(map(abs, tones)) >= _PLAIN_TONE:
+                raise InputError(
+                    f"{new.name}: {_wording(new)!r} seems to ask the opposite of the model's "
+                    f"outcome, {_wording(learnt)!r}. In its schema, give the question "
+                    f"{new.field!r} `direction: reversed` if so, or else `direction: same`."
+                )
+        return False
 
     def _known(self, new: Asked, schema: Schema, learnt: list[Asked]) -> list[Loan]:
         """Return the one loan of a question that the model has learnt, or else none."""
+        if new.direction == "reversed":
+            return []
         name = new.field.asked_as[schema.name]
         for at, one in enumerate(learnt):
             places = [
@@ -177,7 +245,7 @@ class LearntModel:
             if any(_is_same(schema, name, *place) for place in places):
                 loan = same_question(new, at, one)
                 if loan.answers[:-1].any(axis=1).all() or (
-                    not self._embed and loan.answers[:-1].any()
+                    not self._compare and loan.answers[:-1].any()
                 ):
                     return [loan]
         return []
@@ -238,7 +306,28 @@ def _wording(topic: Topic) -> str:
     return topic.survey.schema.wording_of(topic.field)
 
 
-def _class_order(new: Topic, learnt: Topic) -> list[int]:
+def _asked(field: Field, schema: Schema) -> Asked:
+    name = field.asked_as[schema.name]
+    direction = schema.questions[name].direction if name in schema.questions else None
+    return Asked(field, schema.wording_of(name), direction=direction)
+
+
+def _turn(new: Asked, nearest: Loan, learnt: list[Asked]) -> dict[str, Any]:
+    """Say whether a question is turned, and whether its schema or its wording says so."""
+    turned = is_turned(new, learnt[nearest.source], nearest.similarity)
+    by = "schema" if new.direction else None if turned is None else "wording"
+    return {"reversed": bool(turned), "by": by}
+
+
+def _usual_range(new: Asked, learnt: Asked, shares: Array) -> tuple[float, float]:
+    """Return the knots between which most learnt values lie, in the new question's unit."""
+    mass = shares[:-1].clip(min=0)
+    knots = np.array(learnt.field.knots)[mass >= 0.2 * mass.max()]
+    factor = unit_factor(new.wording, learnt.wording)
+    return float(knots[0] / factor), float(knots[-1] / factor)
+
+
+def _class_order(new: Topic, learnt: Topic, is_reversed: bool) -> list[int]:
     """Return the learnt class for each of a new outcome's answers."""
     ours, theirs = (list(map(answer_text, one.answers)) for one in (new, learnt))
     if len(ours) != len(theirs):
@@ -247,7 +336,9 @@ def _class_order(new: Topic, learnt: Topic) -> list[int]:
             f"{len(theirs)}. Give it the same answers."
         )
     our_ranks, their_ranks = _ranks(new), _ranks(learnt)
-    if are_opposed(_wording(new), _wording(learnt)):
+    if new.at_risk:
+        return [0, 1] if (new.at_risk == learnt.at_risk) != is_reversed else [1, 0]
+    if is_reversed:
         return [their_ranks.index(len(ours) - 1 - rank) for rank in our_ranks]
     if set(ours) == set(theirs):
         return list(map(theirs.index, ours))
@@ -262,19 +353,28 @@ def _ranks(topic: Topic) -> list[int]:
     return np.argsort(np.argsort(placed, kind="stable")).tolist()
 
 
-def _listed(loans: list[Loan], learnt: list[Asked]) -> list[dict[str, Any]]:
+def _listed(loans: list[Loan], new: Asked, learnt: list[Asked]) -> list[dict[str, Any]]:
     return [
         {
             "question": learnt[loan.source].wording,
             "similarity": round(loan.similarity, 2),
             "reversed": loan.is_reversed,
+            "factor": unit_factor(new.wording, learnt[loan.source].wording)
+            if new.field.knots and learnt[loan.source].field.knots
+            else 1.0,
         }
         for loan in loans[:_MOST_LISTED]
         if loan.similarity >= NEAR and loan.answers[:-1].any()
     ]
 
 
-def _embedder(config: Config) -> Embed:
+def _comparer(config: Config) -> Cosines:
+    embed = _embedder(config)
+    stretch = stretch_of(embed(UNRELATED)) if config.features.standard_cosines else 1.0
+    return lambda texts, others: standardised(embed(texts) @ embed(others).T, stretch)
+
+
+def _embedder(config: Config) -> Callable[[Sequence[str]], Array]:
     """Return a function that embeds each text once, with the config's encoder."""
     from fedmental.features.sentences import SentenceEncoder  # Transformers is slow to import.
 

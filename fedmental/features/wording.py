@@ -1,7 +1,6 @@
-"""Read from English wording where an answer lies on its scale, and which way a question points.
+"""Read from English wording where an answer lies on its scale, and what unit a number is in.
 
-An embedding cannot do either: to it, "never" is near "always", and "calm" near "nervous". A model
-wrote the word lists.
+An embedding cannot do either: to it, "never" is near "always", and "minutes" near "hours".
 """
 
 import math
@@ -16,21 +15,24 @@ _OPENINGS = {
     0.0: r"no|none|never|false|unchecked",
     1.0: r"yes|always|true|checked",
 }
-_NEGATION = re.compile(
-    r"\b(not|no|never|nothing|nobody|none|cannot|without|unable|lack\w*|hardly|little|less|lost"
-    r"|loss|trouble|difficult\w*|hard|problems?|poor\w*|badly)\b|n't\b"
-)
-_PLEASANT = re.compile(
-    r"\b(good|well|happy|cheerful|glad|calm|relax\w*|rested|refreshed|fresh|energ\w*|active|hopeful"
-    r"|optimis\w*|enjoy\w*|pleasure|interest(ed)?|satisf\w*|confiden\w*|comfortable|safe|secure"
-    r"|supported|loved|worthwhile|positive|healthy|easy|willing|content|enthusias\w*|peace\w*"
-    r"|useful|connected|focus\w*|concentrat\w*|cop(e|ing)|sleep(ing)?|asleep|forward|appetite)\b"
-)
-_UNPLEASANT = re.compile(
-    r"\b(bad|sad\w*|unhappy|depress\w*|down|low|blue|miserable|nervous\w*|anxi\w*|tense|worr\w*"
-    r"|afraid|fear\w*|scared|terrified|panic\w*|stress\w*|tired\w*|exhaust\w*|fatigue\w*|hopeless"
-    r"|worthless|lonely|alone|isolated|irrita\w*|angry|upset|agitated|restless|dissatisf\w*|unsafe"
-    r"|uncomfortable|negative|unwell|ill|pain\w*|insomnia|sleepless\w*|overwhelm\w*|reluctant)\b"
+_DAYS = {"day|night": 1, "week": 7, "fortnight": 14, "month": 30.44, "year|yr|annum": 365.25}
+_UNITS: dict[str, dict[str, float]] = {
+    "time": {"second|sec": 1 / 86400, "minute|min": 1 / 1440, "hour|hr": 1 / 24, **_DAYS},
+    "mass": {"gram": 0.001, "pound|lb": 0.45359237, "kilo|kilogram|kg": 1},
+    "length": {
+        "centimet(re|er)|cm": 0.01,
+        "inch|inche": 0.0254,
+        "foot|feet|ft": 0.3048,
+        r"met(re|er)|(?<=\()m": 1,
+        "kilomet(re|er)|km": 1000,
+        "mile": 1609.344,
+    },
+}
+_ADVERBS = {"daily": "day", "nightly": "night", "weekly": "week", "monthly": "month"}
+_ADVERBS |= {"yearly": "year", "annual": "year", "annually": "year"}
+_PERIOD = re.compile(
+    r"(?:\b(?:per|an?|each|every|last|past|typical|usual|average|at)\s+|/\s*)"
+    rf"(\d+ |two )?({'|'.join(_DAYS)})(?(1)s?)\b"
 )
 
 
@@ -54,31 +56,41 @@ def _by_opening(text: str) -> float:
     return next(found, math.nan)
 
 
-def are_opposed(first: str, second: str) -> bool:
-    """Whether two questions on one subject point opposite ways, as "calm" and "nervous" do."""
-    (mood, is_denied), (other_mood, is_other_denied) = _reading(first), _reading(second)
-    if mood and other_mood:
-        return (mood != other_mood) != (is_denied != is_other_denied)
-    return is_denied != is_other_denied and _without_negation(first) == _without_negation(second)
+def names_a_unit(wording: str) -> bool:
+    """Whether a number is an amount of time, mass or length."""
+    return _measure(wording)[0] is not None
 
 
-def _reading(wording: str) -> tuple[int, bool]:
-    """Return 1 for a pleasant subject, -1 for an unpleasant one or 0, and whether it is denied."""
-    text = _plain(wording)
-    is_denied = bool(_NEGATION.search(text))
-    if _UNPLEASANT.search(text.replace("wind down", "relax").replace("calm down", "calm")):
-        # "Trouble with worry" and "cannot stop worrying" are still worry.
-        return -1, bool(
-            re.search(r"\b(not|no|never|without|free)\b|n't\b", text)
-        ) and not re.search(r"\b(stop|control|shake|reason)\w*", text)
-    return int(bool(_PLEASANT.search(text) or "wind down" in text)), is_denied
+def unit_factor(wording: str, other: str) -> float:
+    """Return what turns a number into another question's unit: 1 unless both wordings name theirs.
+
+    From "minutes a day" to "hours per week" it is 7 / 60.
+    """
+    (kind, size, days), (other_kind, other_size, other_days) = _measure(wording), _measure(other)
+    factor = size / other_size if kind and kind == other_kind else 1.0
+    return factor * (other_days / days if days and other_days else 1.0)
 
 
-def _without_negation(wording: str) -> set[str]:
-    words = re.findall(r"\w{3,}", _NEGATION.sub(" ", _plain(wording).replace("n't", " not")))
-    return {word.rstrip("s") for word in words} - {"doe", "did", "can", "have", "ha", "are", "wa"}
+def _measure(wording: str) -> tuple[str | None, float, float | None]:
+    """Return the kind and size of a wording's one unit, and the days that it is counted over."""
+    text = re.sub(r"[a-z]+", lambda word: _as_period(word[0]), wording.casefold().replace("_", " "))
+    # In "over the last 2 weeks, how many hours a day", the shorter period is the rate's.
+    periods = [
+        float(count.replace("two", "2") or 1) * days
+        for count, name in _PERIOD.findall(text)
+        for names, days in _DAYS.items()
+        if name in names.split("|")
+    ]
+    text = re.sub(r"\d+[ -]\w+", " ", _PERIOD.sub(" ", text))
+    units = [
+        (kind, size)
+        for kind, sizes in _UNITS.items()
+        for names, size in sizes.items()
+        if re.search(rf"\b({names})s?\b", text)
+    ]
+    kind, size = units[0] if len(units) == 1 else (None, 1.0)
+    return kind, size, min(periods, default=None)
 
 
-def _plain(wording: str) -> str:
-    """Lower the case, and take out asides such as "(when not treated)"."""
-    return re.sub(r"\(.*?\)", "", wording.casefold().replace("\u2019", "'"))
+def _as_period(word: str) -> str:
+    return f"per {_ADVERBS[word]}" if word in _ADVERBS else word

@@ -14,7 +14,7 @@ from fedmental import InputError
 from fedmental.cli import main
 from fedmental.config.parsing import load_config
 from fedmental.features import transfer
-from fedmental.features.wording import are_opposed, positions
+from fedmental.features.wording import positions
 from fedmental.metrics.groups import banded, group_rows
 from fedmental.metrics.predictions import Predictions
 from tests.support import read_csv, write_csv
@@ -35,6 +35,7 @@ def _word_lists_for_an_encoder(monkeypatch):
     monkeypatch.setattr(
         transfer, "_embedder", lambda config: lambda texts: np.array(list(map(vector, texts)))
     )
+    monkeypatch.setattr(transfer, "tone_of", lambda text: 6.0 if "well" in text else -6.0)
 
 
 @pytest.fixture(scope="module")
@@ -89,33 +90,17 @@ def test_the_same_questions_under_another_schema_keep_their_predictions(files, t
     assert other == pytest.approx(own, abs=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("config", "is_carried"), [("surveys/transfer-dp", True), ("surveys/linear", False)]
-)
-def test_a_left_out_survey_is_carried_to_or_warned_of(files, tmp_path, config, is_carried):
+def test_a_left_out_survey_is_carried_to_or_refused_before_training(files, tmp_path):
     options = {
         "data.path": [files / "clinics/north.csv", files / "new-site.csv"],
         "data.schema": [files / "north.yaml", files / "new-site.yaml"],
         "data.left_out": "new-site",
     }
-    result = fedmental.run(config, options, out=tmp_path / "run")
-    assert (result["test"]["auroc"] > 0.8) == is_carried
-    assert any("shares no item" in one for one in result["data"]["warnings"]) != is_carried
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "opposed"),
-    [
-        ("I feel calm", "I feel nervous", True),
-        ("I have trouble sleeping", "I sleep well", True),
-        ("I could not relax", "I felt tense", False),
-        ("I cannot stop worrying", "I worry", False),
-        ("I exercise", "I do not exercise", True),
-        ("I am not sad", "I feel happy", False),
-    ],
-)
-def test_opposed_wordings(first, second, opposed):
-    assert are_opposed(first, second) == are_opposed(second, first) == opposed
+    result = fedmental.run("surveys/transfer-dp", options, out=tmp_path / "run")
+    assert result["test"]["auroc"] > 0.8
+    with pytest.raises(InputError, match=r"nothing can be scored.*shares no item"):
+        fedmental.run("surveys/linear", options, out=tmp_path / "none")
+    assert not (tmp_path / "none/metrics.csv").exists()
 
 
 def test_answers_are_placed_by_their_words_and_not_their_order():
