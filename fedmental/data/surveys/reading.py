@@ -55,6 +55,7 @@ def read_survey(
             schema.id, "Add it, or if each row is a different person, remove `id` from the schema"
         )
     group_at = sheet.require(group, "Check --data.group_column") if group else None
+    group_of = _group_reader(sheet, schema, group_at)
 
     respondents, blank = [], []
     places: dict[tuple[str, str], str] = {}
@@ -105,7 +106,7 @@ def read_survey(
         previews_kept += is_preview
         without_id += id_at is not None and not given_id
         fields = (*answers, *bands_of(answers))
-        own_group = "" if group_at is None else site_key(cells[group_at])
+        own_group = group_of(cells, answers)
         if not linked:
             rivals.note((own_site, comparable_id(given_id)) if given_id else row, fields, cells)
         respondents.append(Respondent(given_id or row, person, fields, own_group, key, own_site))
@@ -132,6 +133,23 @@ def read_survey(
         places=places,
         rivals=tuple(name for name in rivals.found() if sheet.find(name) != site_at),
     )
+
+
+def _group_reader(
+    sheet: Sheet, schema: Schema, at: int | None
+) -> Callable[[Sequence[Any], list[str | None]], str]:
+    """Return a function that gives a row's group, by its question or else by the file's labels."""
+    if at is None:
+        return lambda cells, answers: ""
+    asked = [
+        position
+        for position, (name, one) in enumerate(schema.questions.items())
+        if sheet.find(name) == at and not (one.text or one.box or one.cut_off is not None)
+    ]
+    if asked:
+        return lambda cells, answers: plain(answers[asked[0]])
+    labels = sheet.variables[at].answers if sheet.variables else {}
+    return lambda cells, answers: plain(labels.get(cell_text(cells[at]), cells[at]))
 
 
 def _site_column(sheet: Sheet, schema: Schema, site: str) -> int:

@@ -14,6 +14,8 @@ import yaml
 import fedmental
 from fedmental import InputError
 from fedmental.cli import main
+from fedmental.config.settings import DataSettings
+from fedmental.data.surveys.loading import load_surveys
 from fedmental.data.surveys.values import read_values, thousands_mark
 from fedmental.metrics.groups import banded
 
@@ -211,6 +213,14 @@ def test_groups_read_numbers_codes_and_spellings_as_a_draft_does():
     assert len(set(banded(map(str, range(1996, 2005))).values())) == 4
     assert len(set(banded(map(str, [0] * 200 + list(range(1, 30)))).values())) == 3
     assert set(banded(["F", "female", "m", "Male"]).values()) == {"female", "male"}
+
+
+def test_a_group_column_reaches_its_bands_as_it_is_written(tmp_path):
+    path = saved(tmp_path, survey(income=among([f"{one:,}" for one in range(500, 2500, 10)])))
+    fedmental.schema(path, ["low"], drop=["income"], out=tmp_path / "schemas")
+    data = DataSettings(path=str(path), schema=str(tmp_path / "schemas"), group_column="income")
+    groups = banded(one.group for one in load_surveys(data).surveys[0].respondents)
+    assert groups["1,200"] == "1000 to under 1500"
 
 
 def test_redcaps_api_dictionary_is_a_codebook(tmp_path):
