@@ -10,7 +10,7 @@ from jsonargparse import ArgumentError, ArgumentParser
 import fedmental
 from fedmental.cli.arguments import Parser
 from fedmental.cli.printing import print_analysis
-from fedmental.config.settings import DataSettings
+from fedmental.config.settings import FOR_STORED_MODELS, DataSettings
 from fedmental.data.files import as_paths
 
 
@@ -31,7 +31,7 @@ def inspect(parser: Parser) -> None:
         "path", nargs="+", help="a table, survey or corpus folder; several are merged"
     )
     typed.add_argument("--json", action="store_true", help="print JSON")
-    typed.add_class_arguments(DataSettings, "data", skip={"path"})
+    typed.add_class_arguments(DataSettings, "data", skip={"path", *FOR_STORED_MODELS})
     parser.check_repeats()
     try:
         options = typed.parse_args(parser.arguments)

@@ -32,7 +32,7 @@ _BEFORE_FORMAT: dict[int, Content] = {
         "aggregation": {"colluding_nodes": 0},
     },
     4: {
-        "data": {"hide_own_items": False},
+        "data": {"hide_own_items": False, "keep_placeholders": True},
         "features": {"standard_cosines": False, "even_share": 0.0},
     },
 }

@@ -23,7 +23,13 @@ from fedmental.config.surveys import PromptSettings, ShardSettings, SplitSetting
 
 CONFIG_FORMAT = 4
 KNOWN_FORMATS = (1, 2, 3, 4)
-FOR_STORED_MODELS = ("characters", "share_items", "global_attention")
+FOR_STORED_MODELS = (
+    "characters",
+    "share_items",
+    "global_attention",
+    "standard_cosines",
+    "keep_placeholders",
+)
 """Options that the weights of earlier releases need, and that the help leaves out."""
 DEVICE_PATTERN = r"cpu|cuda(:[0-9]{1,3})?"
 
@@ -83,6 +89,7 @@ class DataSettings:
             declare them, since a list that is read from the data can give someone away.
         same_people: Whether an id that recurs in several files or sites, or a row that a copied
             file repeats, is one person. Such files stop a command until you say.
+        keep_placeholders: Read placeholders such as [removed] as text.
     """
 
     path: list[str] | str | None = None
@@ -120,6 +127,7 @@ class DataSettings:
     conflicting_labels: Literal["error", "drop"] = "error"
     labels: list[str | int] | str | None = None
     same_people: bool | None = None
+    keep_placeholders: bool = False
 
     def __post_init__(self) -> None:
         counts = ("train_samples", "validation_samples", "test_samples", "synthetic_users")

@@ -43,12 +43,13 @@ def is_removed(text: str) -> bool:
     return _REMOVED.fullmatch(text) is not None
 
 
-def joined_parts(parts: Sequence[str]) -> str:
+def joined_parts(parts: Sequence[str], keep_placeholders: bool) -> str:
     """Join a post's title and body. If either was removed, so is the post.
 
     A title without its body would show the removal as plainly as the placeholder does.
     """
-    return next(filter(is_removed, parts), "\n".join(parts))
+    whole = "\n".join(parts)
+    return whole if keep_placeholders else next(filter(is_removed, parts), whole)
 
 
 def without_removed(posts: Sequence[str]) -> tuple[list[str], int]:

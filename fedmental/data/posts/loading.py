@@ -244,8 +244,9 @@ def _users(
             posts = source.posts.pop(user)  # So that raw and cleaned text are never both held.
             if user in source.with_two_labels:
                 continue
-            posts, placeholders = without_removed(posts)
-            removed[source.levels.get(user, "no label")] += placeholders
+            if not settings.keep_placeholders:
+                posts, placeholders = without_removed(posts)
+                removed[source.levels.get(user, "no label")] += placeholders
             if labelled and posts and user not in source.levels:
                 notes.drop("users with no label")
             elif history := _cleaned_posts(posts, settings, notes):

@@ -162,7 +162,12 @@ class _TableReader:
         for number, cells in table.rows:
             self._row_count += 1
             place = f"{path}, {table.unit} {number}"
-            posts = _row_posts([cells[at] for at in roles.text], place, self._notes)
+            posts = _row_posts(
+                [cells[at] for at in roles.text],
+                place,
+                self._notes,
+                self._settings.keep_placeholders,
+            )
             user = f"{prefix}{table.unit}-{number}"
             if roles.user is not None:
                 user = sys.intern(cell_text(cells[roles.user]))
@@ -275,16 +280,16 @@ class _TableReader:
         return _FILE_COLUMN
 
 
-def _row_posts(cells: Sequence[Any], place: str, notes: Notes) -> list[str]:
-    """Return a row's posts. Several text columns are joined into one post."""
+def _row_posts(cells: Sequence[Any], place: str, notes: Notes, as_text: bool) -> list[str]:
+    """Return a row's posts. Several text columns are one post. `as_text` keeps placeholders."""
     try:
         parts = [posts_in(cell, notes) for cell in cells]
     except ValueError as error:
         raise InputError(f"{place}: {error}.") from error
-    posts = [post for own in parts for post in own if post not in _BLANKS]
+    posts = [post for own in parts for post in own if as_text or post not in _BLANKS]
     if len(cells) == 1 or not posts:
         return posts
-    return [joined_parts(posts) if max(map(len, parts)) == 1 else "\n".join(posts)]
+    return [joined_parts(posts, as_text) if max(map(len, parts)) == 1 else "\n".join(posts)]
 
 
 def _check_id(cell: object, place: str) -> None:

@@ -46,11 +46,12 @@ def read_umd(folder: Path, settings: DataSettings, notes: Notes) -> Source:
             )
             for _, cells in table.rows:
                 user, post = cell_text(cells[user_at]), cell_text(cells[post_at])
+                parts = [cell_text(cells[at]) for at in text_at]
                 if user not in posts:
                     unlabelled.add(user)
                 elif post in posts[user]:
                     notes.drop("second copies of a post")
-                elif text := joined_parts([cell_text(cells[at]) for at in text_at]).strip():
+                elif text := joined_parts(parts, settings.keep_placeholders).strip():
                     posts[user][post] = text
                 else:
                     notes.drop("rows with no text")

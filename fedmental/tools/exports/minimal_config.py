@@ -9,7 +9,7 @@ from fedmental.config.parsing import MODEL_OPTIONS
 from fedmental.config.settings import CONFIG_FORMAT, Config, as_list
 
 _DATA_OPTIONS = {
-    "posts": ("clean", "remove_disclosures", "at_risk", "exclude_labels"),
+    "posts": ("clean", "keep_placeholders", "remove_disclosures", "at_risk", "exclude_labels"),
     "surveys": ("hide_outcomes", "hide_own_items", "duplicates", "outcomes"),
 }
 _PATH = re.compile(

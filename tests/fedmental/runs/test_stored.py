@@ -7,7 +7,9 @@ import torch
 from safetensors.torch import load_file
 
 import fedmental
-from tests.support import ROOT, assert_same_model, read_csv, saved_weights
+from fedmental.config.parsing import load_config
+from fedmental.data.posts.loading import load_corpus
+from tests.support import ROOT, assert_same_model, made_up_posts, read_csv, saved_weights, write_csv
 
 
 @pytest.mark.parametrize("name", ["format-1", "format-1-markers", "format-1-survey"])
@@ -35,3 +37,12 @@ def test_a_stored_checkpoint_resumes_to_the_model_of_an_unbroken_run(name, tmp_p
     expected = load_file(stored / "unbroken.safetensors")
     atol = 1e-2 if name == "survey" else 1e-4
     torch.testing.assert_close(saved_weights(stored), expected, rtol=0, atol=atol)
+
+
+def test_a_stored_config_reads_placeholders_as_it_did(tmp_path):
+    """Or its data would have another checksum, and the run could not be resumed or audited."""
+    path = write_csv(tmp_path / "a.csv", [*made_up_posts(), ["person000", "[removed]", "control"]])
+    stored = load_config(ROOT / "tests/stored/format-1/config.yaml", {"data.path": path})
+    today = load_config("posts/centralized", {"data.path": path})
+    counts = [len(load_corpus(config.data).users[0].posts) for config in (stored, today)]
+    assert counts == [3, 2]
