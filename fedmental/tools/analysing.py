@@ -15,9 +15,8 @@ from fedmental.data.files import as_paths
 from fedmental.data.surveys.schema import dump_schema
 from fedmental.errors import InputError
 from fedmental.privacy.mechanism import mechanism_of
-from fedmental.runs.folder import CONFIG, SCHEMAS
+from fedmental.runs.folder import CONFIG, SCHEMAS, check_unused
 from fedmental.system.writing import write_folder
-from fedmental.tools.exports.export import check_empty
 from fedmental.tools.statistics.analysis import require_covered, run_analysis
 from fedmental.tools.statistics.output import files_of, record_of
 from fedmental.tools.statistics.reading import read_everybody
@@ -105,7 +104,7 @@ def _analyse(
     paths = as_paths(path)
     if bool(paths) == bool(coordinator):
         raise InputError("Give either a PATH, or --coordinator for data that is at sites.")
-    check_empty(out)
+    check_unused(out)
     config = _config(paths, as_arguments(overrides))
     if request.outcome:  # It names answers to this outcome, which need be none of a schema's.
         request = replace(request, at_risk=as_list(config.data.at_risk))
