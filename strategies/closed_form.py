@@ -108,7 +108,10 @@ class ClosedForm(FedAvg):
             return None
         _, _, weight, bias = (array.astype(np.float64) for array in weights)
         covariance = weight @ weight.T / weight.shape[1]
-        return {"shift": self._log_shares / 2, "mean": bias, "covariance": covariance}
+        scale = statistics.label_codes(np.full(len(bias), 1 / len(bias)))[1] / statistics.LABEL_PART
+        errors = np.full(len(bias), scale * self._noise_in_mean(1))
+        shares = {"shares": np.exp(self._log_shares), "errors": errors}
+        return {"shift": self._log_shares / 2, "mean": bias, "covariance": covariance, **shares}
 
     def _shares(self, codes: Vector) -> Vector:
         even = np.full(len(codes), 1 / len(codes))

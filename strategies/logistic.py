@@ -163,7 +163,9 @@ class CentredLogistic(FedAvg):
             for outcome, shown in zip(self._outcomes, self._shown_groups or (), strict=False):
                 is_shown = np.repeat(shown, self._answer_groups)
                 spread[outcome] *= is_shown / max(centre * (1 - centre) @ is_shown, 1e-6) ** 0.5
-        return {"shift": shift, "mean": bias, "covariance": spread @ spread.T}
+        error = self._noise_in_mean(1) / LABEL_PART * len(self._outcomes) ** 0.5
+        shares = {"shares": self.class_shares, "errors": np.full(len(bias), error)}
+        return {"shift": shift, "mean": bias, "covariance": spread @ spread.T, **shares}
 
     def client_rule(self, number: int) -> Rule:
         """Ask for features and labels in round one, and for gradients after it."""

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import softmax
 
 from fedmental.config.sections import DecisionSettings
 from fedmental.metrics.calibration import at_target, offsets_for_macro_f1
 from fedmental.metrics.decision import Decision
 from fedmental.runs.stored_result import Released
 
-_SIMULATED = 4000
+_SIMULATED, _STEPS = 4000, 20
 _UNEVEN = 0.7  # Of an even share. It is above a rare class's half, since the shares have noise.
 
 
@@ -27,13 +28,18 @@ def released_decision(
     not known, the model keeps its own answers.
     """
     shift = np.array(released.shift)[own]
-    decision = Decision(bias=shift.tolist(), offsets=(-shift).tolist())
-    if released.mean is None or released.covariance is None:
-        return decision
+    if not (released.mean and released.covariance and released.shares and released.errors):
+        return Decision(bias=shift.tolist(), offsets=(-shift).tolist())
     random = np.random.RandomState(0)  # Its stream is frozen.
     values, axes = np.linalg.eigh(np.array(released.covariance)[own, own])
     root = axes * np.sqrt(values.clip(min=0)) @ axes.T
     logits = np.array(released.mean)[own] + random.standard_normal((_SIMULATED, len(root))) @ root
+    # Training has corrected the shares' noise, so its bias is moved only to within their interval.
+    shares, margin = np.array(released.shares)[own], 2 * np.array(released.errors)[own]
+    for _ in range(_STEPS):
+        risks = softmax(logits + shift, axis=1).mean(axis=0).clip(min=1e-12)
+        shift += np.log(risks.clip(shares - margin, shares + margin) / risks)
+    decision = Decision(bias=shift.tolist(), offsets=(-shift).tolist())
     logs, weights = decision.log_probabilities(logits), np.ones(_SIMULATED)
     labels = (logs + random.gumbel(size=logs.shape)).argmax(axis=1)
     if settings.target and 0 < np.isin(labels, at_risk).sum() < _SIMULATED:

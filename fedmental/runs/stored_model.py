@@ -167,9 +167,14 @@ class StoredModel:
         is_given = self.threshold is not None and bool(at_risk)
         return is_given or name in self.decisions or (is_own and not self.needs_decisions)
 
-    def decision(self, name: str, at_risk: Sequence[int]) -> Decision:
+    def decision(self, name: str, at_risk: Sequence[int], classes: int | None = None) -> Decision:
         """Return an outcome's stored decision rule, with `threshold` applied if one was given."""
         stored = self.decisions.get(name, Decision())
+        sizes = {len(own) for own in (stored.bias, stored.offsets) if own}
+        if classes and not (sizes <= {classes} and set(stored.flagged or ()) <= {*range(classes)}):
+            raise InputError(
+                f"{self.weights_folder}: its decision for {name} is damaged. Restore the folder."
+            )
         if self.threshold is None or not at_risk:
             return stored
         log_odds = math.log(self.threshold) - math.log1p(-self.threshold)

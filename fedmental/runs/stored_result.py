@@ -40,15 +40,18 @@ class Released(_Record):
     """What a private run's releases tell of its logits, with an entry for each class.
 
     Adding `shift` makes them log probabilities. `mean` and `covariance` are over people.
+    `errors` are the standard deviations of the noise in the classes' `shares`.
     """
 
     shift: list[float]
     mean: list[float] | None = None
     covariance: list[list[float]] | None = None
+    shares: list[float] | None = None
+    errors: list[float] | None = None
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
-        rows = [self.mean, self.covariance, *(self.covariance or ())]
+        rows = [self.mean, self.shares, self.errors, self.covariance, *(self.covariance or ())]
         if any(row is not None and len(row) != len(self.shift) for row in rows):
             raise ValueError("its lists differ in length")
         return self

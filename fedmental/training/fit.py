@@ -28,6 +28,7 @@ from fedmental.training.plugins import build_plugins
 from fedmental.training.split import train_split
 from fedmental.training.state import digest, get_weights, trainable
 from fedmental.training.task import FitResult, RemoteClients, Runtime, Task
+from lightning_modules import CentredClassifier, LinearClassifier, MarkerClassifier
 from strategies import CentredLogistic, ClosedForm, FedAvg, PrivacyPlan
 
 log = logging.getLogger(__name__)
@@ -142,7 +143,9 @@ class Fit:
     def released(self) -> dict[str, Any] | None:
         """Return what a private run's released class shares tell of its logits, if it has any."""
         task, weights = self._task, self._class_weights
-        is_counted = bool(self.plan and self.plan.count_multiplier)
+        # A deep model's gradients are all clipped, which undoes the weights of its classes.
+        is_linear = isinstance(task.model, LinearClassifier | CentredClassifier | MarkerClassifier)
+        is_counted = bool(self.plan and self.plan.count_multiplier) and is_linear
         is_synthetic = mechanism_of(task.config).draws_respondents and self._trains
         is_weighed = takes_class_weights(task.model) and self._trains_the_model
         found = None

@@ -12,6 +12,7 @@ from fedmental.data.labels import define_task, label_text
 from fedmental.data.surveys.schema import Schema
 from fedmental.errors import InputError
 from fedmental.privacy.public import PublicFacts, Unit
+from fedmental.runs.stored_result import Released
 
 VERSION = f"FedMental {version('fedmental')}, protocol 5"
 
@@ -150,6 +151,7 @@ class Ending(Body):
     counts: dict[str, Count]
     is_personal: bool
     epochs: int = Field(ge=1, le=10**4)
+    released: Released | None = None
 
 
 def facts_of_sites(told: Iterable[Any], **known: Any) -> PublicFacts:

@@ -20,7 +20,7 @@ NO_GUARANTEE = (
     "This model has no guarantee of privacy. Its weights may give away who was trained on and "
     "what they said, so share it only with those who may see the data."
 )
-NO_SHARES = "the export's run released no class shares to set a threshold by"
+NO_SHARES = "training released nothing that a threshold can be set by"
 SCORES_ONLY = (
     f"This model gives scores and no class, since {NO_SHARES}. For classes, run `fedmental "
     "recalibrate` or give a --threshold."

@@ -29,6 +29,7 @@ from fedmental.runs.folder import (
     RESULT,
     SCHEMAS,
     FinishedRun,
+    check_unused,
     read_run,
 )
 from fedmental.runs.pretrained import read_record
@@ -63,7 +64,7 @@ def export(
     way. `site` exports that site's own model, which has no guarantee.
     """
     target = Path(out).absolute()
-    check_empty(out)
+    check_unused(out)
     finished = read_run(run)
     config = load_config(finished.folder / CONFIG)
     check_exportable(config, run)
@@ -90,13 +91,6 @@ def export(
             target / SCHEMAS,
         )
     return target
-
-
-def check_empty(out: PathLike) -> None:
-    """Raise InputError unless `out` is new, or an empty folder."""
-    target = Path(out)
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise InputError(f"{out}: already holds something, and is never overwritten. Change --out.")
 
 
 def check_exportable(config: Config, run: PathLike) -> None:
@@ -212,8 +206,7 @@ def _released_decisions(
     run: FinishedRun, config: Config, facts: PublicFacts
 ) -> dict[str, Decision]:
     """Decide each outcome from the class shares that the run released, if it released any."""
-    released, decisions, start = run.record.released, {}, 0
-    if not released:
+    if not (released := run.record.released):
         return {}
     if facts.classes:
         at_risk = list(map(list(facts.classes).index, facts.at_risk))
@@ -230,6 +223,8 @@ def _released_decisions(
         ]
     if groups and sum(size for _, size, _ in groups) != len(released.shift):
         raise InputError(f"{run.folder / RESULT}: damaged (released). Restore it, or run again.")
+    decisions: dict[str, Decision] = {}
+    start = 0
     for names, size, at_risk in groups:
         own, start = slice(start, start + size), start + size
         decisions |= dict.fromkeys(

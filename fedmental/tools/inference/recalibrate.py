@@ -17,11 +17,11 @@ from fedmental.metrics.calibration import between_scores, choose_decision
 from fedmental.metrics.decision import Array, Decision
 from fedmental.metrics.predictions import Predictions, concatenate
 from fedmental.metrics.scores import RANKING, Scores, score
-from fedmental.runs.folder import CONFIG, LABEL, MODEL
+from fedmental.runs.folder import CONFIG, LABEL, MODEL, check_unused
 from fedmental.runs.stored_model import StoredModel, model_bytes
 from fedmental.system.writing import write_folder
 from fedmental.tools.exports.card import recalibrated_card
-from fedmental.tools.exports.export import check_empty, check_exportable, export_files
+from fedmental.tools.exports.export import check_exportable, export_files
 from fedmental.tools.exports.facts import facts_of
 from fedmental.tools.exports.layout import (
     CARD,
@@ -34,7 +34,7 @@ from fedmental.tools.exports.layout import (
 from fedmental.tools.exports.sealing import sealed
 from fedmental.tools.inference.evaluate import calibration_scores, labelled_people, people_by_class
 from fedmental.tools.inference.loading import open_model
-from fedmental.tools.inference.questionnaires import decision_name
+from fedmental.tools.inference.questionnaires import decision_name, with_turns
 
 _FOLDS = 5
 _FEWEST_IN_A_CLASS = 10
@@ -56,7 +56,7 @@ def recalibrate(
     on all of them, and claims no guarantee. A run's training and validation people are left out, as
     by `evaluate`.
     """
-    check_empty(out)
+    check_unused(out)
     given = as_arguments(overrides)
     stored = open_model(model, given, None, site, fits_decisions=True)
     check_exportable(stored.config, model)
@@ -82,7 +82,8 @@ def recalibrate(
     files = _files_of(stored)
     manifest = Manifest.model_validate_json(files[MANIFEST])
     if raw.reader.new_schemas:
-        files[QUESTIONNAIRE] = dump_schema(raw.reader.new_schemas[0]).encode()
+        schema = with_turns(raw.reader.new_schemas[0], raw.scores["borrowed"])
+        files[QUESTIONNAIRE] = dump_schema(schema).encode()
     changes = {"guarantee": False, "decisions": list(sizes), "checksummed": True}
     files[MANIFEST] = manifest.model_copy(update=changes).model_dump_json(indent=2).encode() + b"\n"
     files[LEDGER] = json.dumps({"format": 1, "privacy": None}, indent=2).encode() + b"\n"

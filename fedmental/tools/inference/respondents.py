@@ -205,7 +205,9 @@ class SurveyReader:
         shots = _training_samples(stored.run) if config.prompts.shots else []
         inputs = survey_featuriser(self._schemas, shots, config)(samples)
         model = stored.model(inputs.model_arguments)
-        decisions = {topic.name: stored.decision(topic.name, topic.at_risk) for topic in topics}
+        decisions = {
+            one.name: stored.decision(one.name, one.at_risk, len(one.answers)) for one in topics
+        }
         shared = shared_outcomes(self._schemas)
         return predict_outcomes(model, inputs, config, decisions, shared, labelled)
 

@@ -74,7 +74,7 @@ class PostsReader:
         examples = make_examples(users, stored.classes, config)
         model = stored.model(examples.inputs.model_arguments | {"num_classes": len(stored.classes)})
         outcome = Outcome("", stored.classes, stored.at_risk_numbers)
-        decisions = {"": stored.decision(LABEL, outcome.at_risk)}
+        decisions = {"": stored.decision(LABEL, outcome.at_risk, len(stored.classes))}
         return predict_examples(model, examples, [outcome], config, decisions)[0]
 
     def _labelled_users(self, paths: list[str]) -> list[User]:

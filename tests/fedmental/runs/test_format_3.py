@@ -35,7 +35,7 @@ def copied(name, tmp_path):
     return shutil.copytree(FILES / name, tmp_path / name)
 
 
-def assert_answers_as_stored(model, name, tmp_path):
+def assert_answers_as_stored(model, name, tmp_path, has_classes=True):
     new, labelled, options = STORED / "format-2" / "new-surveys.csv", FILES / "west.csv", {}
     if "posts" in name:
         new, labelled = STORED / "format-2" / "new-posts.csv", FILES / "labelled-posts.csv"
@@ -57,6 +57,12 @@ def assert_answers_as_stored(model, name, tmp_path):
         )
         assert scores["test"]["auroc"] == pytest.approx(stored["test"]["auroc"], abs=INT8_TOLERANCE)
         return
+    if not has_classes:
+        assert {row["prediction"] for row in predicted} == {""}
+        kept = [{key: row[key] for key in row if key.startswith("score_")} for row in rows]
+        assert_keeps(predicted, kept, TOLERANCE)
+        assert scores["test"]["auroc"] == pytest.approx(stored["test"]["auroc"])
+        return
     del stored["format"]
     assert_keeps(predicted, rows, TOLERANCE)
     assert_keeps(scores, stored, TOLERANCE)
@@ -70,7 +76,7 @@ def test_nothing_stored_is_missing():
     "name", [*(f"runs/{run}" for run in RUNS), *(f"exports/{export}" for export in EXPORTS)]
 )
 def test_a_stored_model_predicts_and_evaluates_as_it_did(name, tmp_path):
-    assert_answers_as_stored(copied(name, tmp_path), name, tmp_path)
+    assert_answers_as_stored(copied(name, tmp_path), name, tmp_path, "transfer" not in name)
 
 
 @pytest.mark.parametrize("name", ["posts-secure", "surveys-secure", "surveys-split"])
@@ -83,7 +89,7 @@ def test_a_stored_run_is_exported_as_it_was(name, tmp_path):
     )
     assert read_json(export / "export.json")["guarantee"] == guarantee
     assert_keeps(*(read_json(one / "ledger.json")["privacy"] for one in (export, stored)))
-    assert_answers_as_stored(export, f"exports/{name}", tmp_path)
+    assert_answers_as_stored(export, f"exports/{name}", tmp_path, has_classes=not guarantee)
 
 
 @pytest.mark.parametrize("name", ["posts-dp", "surveys-personal", "surveys-split"])

@@ -77,6 +77,7 @@ def run_on_grid(
             counts=result["counts"],
             is_personal=config.sites.model == "personal",
             epochs=min(config.trainer.epochs, 10**4),
+            released=result.get("released"),
         )
         sites.hand_over(get_weights(task.model), ending)
         return result

@@ -105,6 +105,7 @@ def _export_joint(received: Received, out: Path) -> None:
         "test": None,
         "constant": None,
         "privacy": privacy,
+        "released": received.ending.released and received.ending.released.model_dump(),
     }
     with tempfile.TemporaryDirectory(dir=out.parent) as name:
         run = Path(name)

@@ -135,7 +135,8 @@ def test_each_site_ends_with_its_exports_and_its_own_comparison(tmp_path):
     new = write_csv(tmp_path / "new.csv", [row[:-1] for row in rows])
     joint, personal = (fedmental.predict(folder / kind, new) for kind in ("joint", "personal"))
     assert [row["prediction"] for row in personal] == [row[-1] for row in rows[1:]]
-    at_coordinator = fedmental.predict(tmp_path / "study", new, {"data.surveys": "north"})
+    export = fedmental.export(tmp_path / "study", out=tmp_path / "handed-on", no_guarantee=True)
+    at_coordinator = fedmental.predict(export, new, {"data.surveys": "north"})
     assert joint == at_coordinator
     claims = [(folder / kind / "ledger.json").read_text() for kind in ("joint", "personal")]
     assert ["epsilon" in claim for claim in claims] == [True, False]

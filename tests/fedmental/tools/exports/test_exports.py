@@ -120,12 +120,14 @@ def test_exports_differ_only_in_weights_and_outlive_their_runs(
     assert b"secret" not in everything
     assert (b"epsilon" in everything.lower()) == private
     assert (b"was simulated" in everything) == (options.get("privacy.noise") == "seeded")
-    assert (b"fedmental.decision" in everything) != private
+    has_classes = not private or config != "surveys/ft-transformer"  # It releases no shares.
+    assert (b"fedmental.decision" in everything) == has_classes
     monkeypatch.chdir(out)
     rows = fedmental.predict(".", new)
     assert len(rows) == 80
     assert private or rows == expected
-    assert 0 <= fedmental.evaluate(".", new)["test"]["macro_f1"] <= 1
+    assert {bool(row["prediction"]) for row in rows} == {has_classes}
+    assert (fedmental.evaluate(".", new)["test"]["macro_f1"] is not None) == has_classes
 
 
 def test_a_local_language_model_is_asked_for_and_not_named(survey_run, tiny_llama, tmp_path):

@@ -108,16 +108,15 @@ def test_answers_are_placed_by_their_words_and_not_their_order():
 
 
 def test_an_absent_column_is_named_with_its_weight(files, tmp_path):
-    path = changed(files, tmp_path, lambda row: {k: v for k, v in row.items() if k != "I feel sad"})
-    found = fedmental.evaluate(files / "model", path)
+    def without(name):
+        return changed(files, tmp_path, lambda row: {k: v for k, v in row.items() if k != name})
+
+    found = fedmental.evaluate(files / "model", without("I drink coffee"))
     (warning,) = (one for one in found["data"]["warnings"] if "never asked" in one)
-    assert 20 < int(re.search(r"'I feel sad' \((\d+)%", warning)[1]) < 70
+    assert int(re.search(r"'I drink coffee' \((\d+)%", warning)[1]) < 10
     assert found["test"]["auroc"] > 0.8
-    only_coffee = changed(
-        files, tmp_path, lambda row: {k: row[k] for k in ("I drink coffee", OUTCOME)}
-    )
-    with pytest.raises(InputError, match="Too little is left"):
-        fedmental.predict(files / "model", only_coffee)
+    with pytest.raises(InputError, match=r"'I feel sad'.* [3-6]\d% of what it relies on"):
+        fedmental.predict(files / "model", without("I feel sad"))
 
 
 def test_a_model_needs_neither_labels_nor_hidden_items(tmp_path, caplog):
@@ -182,13 +181,15 @@ def test_posts_are_recalibrated_and_keep_their_text_columns(files, small_run, tm
 
 
 def test_a_folder_is_predicted_file_by_file(files):
-    rows = fedmental.predict(files / "linear", files / "clinics")
-    assert len(rows) == 2200
-    assert len({row["file"] for row in rows}) == 3
-    found = fedmental.evaluate(files / "linear", files / "clinics")
-    assert (
-        0 < found["left_out"]["train"] == 2200 - found["people"] - found["left_out"]["validation"]
-    )
+    with pytest.raises(InputError, match=r"west\.csv has no column 'I feel sad'"):
+        fedmental.predict(files / "linear", files / "clinics")
+    paths = [files / "clinics" / name for name in ("north.csv", "south.csv")]
+    rows = fedmental.predict(files / "linear", paths)
+    assert len(rows) == 1600
+    assert len({row["file"] for row in rows}) == 2
+    found = fedmental.evaluate(files / "linear", paths)
+    assert found["left_out"]["train"] > 0
+    assert found["people"] + sum(found["left_out"].values()) == 1600
 
 
 def test_a_give_away_follows_the_run_into_its_report_and_card(files, tmp_path):
