@@ -70,7 +70,7 @@ def sites(tmp_path_factory):
 def run(tmp_path_factory):
     def run(config, options):
         out = tmp_path_factory.mktemp("run")
-        return out, fedmental.run(config, options, out=out)
+        return out, fedmental.run(config, {"privacy.noise": "seeded"} | options, out=out)
 
     return run
 

@@ -28,7 +28,7 @@ WORDS_ONLY = {"features.encoder": None}
 def run(tmp_path_factory):
     def run(config, options=None):
         out = tmp_path_factory.mktemp("run")
-        return out, fedmental.run(config, options or {}, out=out)
+        return out, fedmental.run(config, {"privacy.noise": "seeded"} | (options or {}), out=out)
 
     return run
 

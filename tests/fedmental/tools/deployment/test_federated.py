@@ -82,7 +82,7 @@ def test_eight_nhanes_cycles_capped_at_one_match_the_simulation(real_data, deplo
 
     keys = [net / name / "split.key" for name in cycles]
     options = {"data.path": list(cycles.values()), "data.split_keys": keys}
-    options |= {"privacy.trust": "distributed", "sites.as_clients": True}
+    options |= {"privacy.trust": "distributed", "sites.as_clients": True, "privacy.noise": "seeded"}
     simulated = fedmental.run("surveys/dp", options, out=tmp_path / "simulated")["by_site"]
     scores = {}
     for kind in ("alone", "joint", "personal"):
