@@ -9,7 +9,6 @@ import argparse
 import csv
 import re
 import tempfile
-from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -135,7 +134,7 @@ def main() -> None:
                     flush=True,
                 )
         print(f"The plain sum of the DASS's even items: {summed:.3f}")
-        for to_yes_no, items in product((True, False), (20, 5)):
+        for to_yes_no, items in ((True, 20), (False, 20), (False, 5)):
             found, summed = against_the_sum(given.data, folder, to_yes_no, items, given.seeds)
             label = f"{items} {'four-level' if to_yes_no else 'yes/no'} items of 300 people"
             print(f"| {label} | {found:.3f} | plain sum {summed:.3f} |", flush=True)

@@ -32,6 +32,7 @@ _RIVAL_BANDWIDTH = 0.1
 _MOST_LENDERS = 40
 _PLACE_BANDWIDTH = 0.15
 _LEAST_SHARE = 1e-3
+_LEAST_OPPOSED = 0.5
 # A long wording's tone often comes from a word beside the point, so it must differ by more.
 _MOST_PLAIN_WORDS, _PARAPHRASE, _PARAPHRASE_GAP, _LOOSE_GAP = 7, 0.7, 10.0, 13.5
 _positions = cache(positions)
@@ -92,7 +93,9 @@ def loans_by_meaning(
         # Each question is turned as a whole, so that one word in its schema settles every loan.
         first = int(cosines[row].argmax())
         is_reversed = bool(is_turned(new[row], learnt[first], cosines[row, first]))
-        if slopes[first] @ slopes[at] < 0 and are_opposed(learnt[first].tone, learnt[at].tone):
+        # Two lenders are opposed only if their weights clearly bear out their wordings.
+        is_borne_out = -slopes[first] @ slopes[at] > _LEAST_OPPOSED * slopes[at] @ slopes[at]
+        if is_borne_out and is_turned(learnt[first], learnt[at], 0):
             is_reversed = not is_reversed
         answers = _answer_weights(new[row], learnt[at], shares[at], is_reversed, compare)
         return Loan(at, float(cosines[row, at]), float(kernel[row, at]), is_reversed, answers)

@@ -36,4 +36,4 @@ def stretch_of(unrelated: NDArray[Any]) -> float:
 
 def standardised(cosines: NDArray[Any], stretch: float) -> NDArray[Any]:
     """Return cosines as MiniLM would give them. Equal texts keep a cosine of 1."""
-    return cosines if stretch == 1 else np.maximum(1 - stretch * (1 - cosines), -1)
+    return cosines if stretch == 1 else np.clip(1 - stretch * (1 - cosines), -1, 1)

@@ -17,7 +17,7 @@ from fedmental.features.survey_columns import Field
 
 _UNRELATED = 0.15
 _TONE_WEIGHT, _LEAST_DISSENT = 1.0, 0.25
-_FEWEST_PEOPLE, _FEWEST_ITEMS, _LEAST_MEAN_CORRELATION = 30, 3, 0.2
+_FEWEST_PEOPLE, _FEWEST_ITEMS, _LEAST_MEAN_CORRELATION = 30, 3, 0.25
 _LEAST_CORRELATION, _STANDARD_ERRORS = 0.3, 3
 
 
@@ -63,6 +63,8 @@ def even_out(
     if the learnt scale's `slopes` are all alike, and hardly at all if one question has all of them.
     """
     for scale in scales_of([one.field for one in learnt]):
+        if len(scale) < min(_FEWEST_ITEMS, len(learnt) / 2):  # Two are a scale only in a screener.
+            continue
         signs, common, likeness = _common_slope(slopes[scale], [learnt[at].tone for at in scale])
         items = [
             one for one in new if one[1].source in scale and np.isfinite(places_of(one[0])).any()

@@ -5,7 +5,6 @@ sign too, so a tone means something only beside that of a question on the same s
 """
 
 import re
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -15,9 +14,7 @@ from fedmental.features.tokens import loading_pretrained
 from lightning_modules.pretrained import load_pretrained
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-
-Tone = Callable[[str], float]
-"""Returns the log odds that a wording is pleasant."""
+_COMMIT = "714eb0fa89d2f80546fda750413ed43d93601a13"
 
 _CLEAR = 2.0
 _ASKING = re.compile(r"^.*?\b(?:do|did|(are|were|have|can|would)) you\b", re.IGNORECASE)
@@ -63,5 +60,5 @@ def _tone(name: str, statement: str) -> float:
 @cache
 def _loaded(name: str) -> tuple[Any, Any]:
     with loading_pretrained():
-        model = load_pretrained("AutoModelForSequenceClassification", name)
-        return load_pretrained("AutoTokenizer", name), model.eval()
+        model = load_pretrained("AutoModelForSequenceClassification", name, revision=_COMMIT)
+        return load_pretrained("AutoTokenizer", name, revision=_COMMIT), model.eval()

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedmental.config.settings import Config
 from fedmental.data.headers import column_key, plain
+from fedmental.data.labels import at_risk_answer
 from fedmental.data.surveys.answers import answer_text
 from fedmental.data.surveys.items import named_item
 from fedmental.data.surveys.schema import Schema
@@ -214,23 +215,31 @@ class LearntModel:
         return replace(field, knots=tuple(knot / factor for knot in nearest.knots))
 
     def _is_outcome_turned(self, new: Topic, learnt: Topic) -> bool:
-        """Whether the schema turns an outcome. Raises InputError if only its wording does."""
+        """Whether an outcome asks the opposite of a learnt one. Raises InputError if in doubt."""
         schema, features = new.survey.schema, self._config.features
         if (question := schema.questions.get(new.field)) and question.direction:
             return question.direction == "reversed"
-        # Answers such as "healthy" and "case" say for themselves which is at risk.
-        is_open = (
-            np.isfinite(positions(new.answers)).all() and not schema.outcomes[new.outcome].at_risk
-        )
-        is_worded_apart = _wording(new) != _wording(learnt)
-        if question and is_open and is_worded_apart and features.encoder and features.sentiment:
+        # Answers such as "healthy" and "case" say for themselves what they mean.
+        is_open = np.isfinite(positions(new.answers)).all() and _wording(new) != _wording(learnt)
+        if not (question and is_open):
+            return False
+        is_opposed = False
+        if features.encoder and features.sentiment:
             tones = [tone_of(_wording(one)) for one in (new, learnt)]
-            if are_opposed(*tones) and min(map(abs, tones)) >= _PLAIN_TONE:
-                raise InputError(
-                    f"{new.name}: {_wording(new)!r} seems to ask the opposite of the model's "
-                    f"outcome, {_wording(learnt)!r}. In its schema, give the question "
-                    f"{new.field!r} `direction: reversed` if so, or else `direction: same`."
-                )
+            is_opposed = bool(are_opposed(*tones)) and min(map(abs, tones)) >= _PLAIN_TONE
+        is_alike = set(map(answer_text, new.answers)) == set(map(answer_text, learnt.answers))
+        risks_differ = is_alike and _at_risk(new) != _at_risk(learnt)
+        if is_opposed and risks_differ:
+            return True
+        if is_opposed or (risks_differ and schema.outcomes[new.outcome].at_risk):
+            paired = f" (at risk: {_at_risk(new)} here, {_at_risk(learnt)} there)" * bool(
+                new.at_risk
+            )
+            raise InputError(
+                f"{new.name}: {_wording(new)!r} may ask the opposite of the model's outcome, "
+                f"{_wording(learnt)!r}{paired}. In its schema, give the question {new.field!r} "
+                "`direction: same` if like answers mean the same, or else `direction: reversed`."
+            )
         return False
 
     def _known(self, new: Asked, schema: Schema, learnt: list[Asked]) -> list[Loan]:
@@ -336,13 +345,28 @@ def _class_order(new: Topic, learnt: Topic, is_reversed: bool) -> list[int]:
             f"{len(theirs)}. Give it the same answers."
         )
     our_ranks, their_ranks = _ranks(new), _ranks(learnt)
-    if new.at_risk:
-        return [0, 1] if (new.at_risk == learnt.at_risk) != is_reversed else [1, 0]
+    if new.at_risk and set(ours) != set(theirs):
+        is_aligned = ours.index(_at_risk(new)) == theirs.index(_at_risk(learnt))
+        # `at_risk` already allows for a question that asks the opposite, unless it is only "yes".
+        is_turned_here = is_reversed and _at_risk(new) == answer_text(
+            at_risk_answer(new.answers) or ""
+        )
+        return [0, 1] if is_aligned != is_turned_here else [1, 0]
+    if is_reversed and new.at_risk:
+        return [1 - theirs.index(one) for one in ours]
     if is_reversed:
         return [their_ranks.index(len(ours) - 1 - rank) for rank in our_ranks]
     if set(ours) == set(theirs):
         return list(map(theirs.index, ours))
     return list(map(their_ranks.index, our_ranks))
+
+
+def _at_risk(topic: Topic) -> str:
+    """Return the one of two answers that is at risk: as declared, or else by its words or place."""
+    if not topic.at_risk:
+        return ""
+    declared = topic.survey.schema.outcomes[topic.outcome].at_risk
+    return answer_text(declared or at_risk_answer(topic.answers) or topic.answers[topic.at_risk[0]])
 
 
 def _ranks(topic: Topic) -> list[int]:

@@ -108,7 +108,10 @@ def _turned_by_answers(
     names = [field.asked_as[survey.name] for field in carried.fields]
     settled_by = [turns[name]["by"] if name in turns else "schema" for name in names]
     weight, against = (carried.weight - carried.weight.mean(axis=0)).T, []
+    reliance = carried.reliance
     for scale in scales_of(carried.fields):
+        if reliance[scale].sum() < _LEANED_ON:  # Its slopes are mostly noise.
+            continue
         own = [(carried.fields[at], columns[at]) for at in scale]
         places = np.column_stack([_places(places_of(f), vectors[:, at]) for f, at in own])
         slopes = np.array([slope_of(f, weight[at], carried.centre[at]) for f, at in own])
@@ -119,7 +122,6 @@ def _turned_by_answers(
         return carried
     doubted = [at for at in against if settled_by[at]]
     matched = [at for at in doubted if carried.record["questions"][names[at]]]
-    reliance = carried.reliance
     if (reliance[matched] >= _LEANED_ON).any() or reliance[doubted].sum() >= _MOST_IN_DOUBT:
         lines = "".join(f"\n  {_line(names[at], carried.record)}" for at in doubted)
         raise InputError(

@@ -119,7 +119,7 @@ def test_conflicting_evidence_stops_until_the_schema_settles_it(scored, monkeypa
 def test_answers_turn_an_unclear_wording_and_recalibrating_keeps_that(model, tmp_path, monkeypatch):
     stand_ins(monkeypatch)
     wordings = ["Perhaps I avoid talk", *SAME[1:]]
-    path, options = survey(tmp_path, wordings, [0])
+    path, options = survey(tmp_path, wordings, [0], sleep="Shoe size", unit=0)
     found = fedmental.recalibrate(model, path, options, out=tmp_path / "own")
     (record,) = found["borrowed"].values()
     assert record["turns"][wordings[0]] == {"reversed": True, "by": "answers"}
@@ -163,8 +163,9 @@ def test_outcomes_are_paired_by_the_answer_at_risk(scored, monkeypatch):
     cases = {"answers": ["control", "case"], "listed": ["case", "control"]}
     assert scored(SAME, outcome="Diagnosis", declared={"at_risk": "case"}, **cases)[0] == expected
     happy = {"outcome": "Are you happy?", "answers": ["yes", "no"], "listed": ["no", "yes"]}
-    with pytest.raises(InputError, match="seems to ask the opposite"):
-        scored(SAME, **happy)
+    with pytest.raises(InputError, match="may ask the opposite"):
+        scored(SAME, declared={"at_risk": "yes"}, **happy)
+    assert scored(SAME, declared={"at_risk": "no"}, **happy)[0] == expected
     assert scored(SAME, directions={"y": "reversed"}, **happy)[0] == expected
 
 
