@@ -208,9 +208,10 @@ def _bipolar_rank(low: str, text: str) -> float:
 
 
 def numbered(answer: str) -> float | None:
-    """Return the number in an answer such as `2 = Often` or `Often (2)`."""
-    number = re.match(r"\(?(-?\d{1,3})(\)| ?[=:.-] ?[a-z]|$)", answer)
-    number = number or re.search(r"\((-?\d{1,3})\)$", answer)
+    """Return the number in an answer such as `2 = Often`, `+2 (better)` or `Often (2)`."""
+    answer = answer.replace("\u2212", "-")
+    number = re.match(r"\(?([+-]?\d{1,3})(\)| ?[=:.(-] ?[a-z]|$)", answer)
+    number = number or re.search(r"\(([+-]?\d{1,3})\)$", answer)
     return float(number[1]) if number else None
 
 

@@ -14,6 +14,7 @@ from fedmental.data.headers import cell_text, plain
 from fedmental.data.surveys.answers import (
     MISSING,
     NO_ANSWER,
+    REFUSALS,
     SCALE_WORDS,
     answer_text,
     as_number,
@@ -38,10 +39,12 @@ class CellReaders:
 
     `each` holds them in the schema's order. `read_as_other` counts, by question, the cells read as
     `other`, and `with_decimal_comma` names the questions in which an ambiguous comma was read as a
-    decimal mark.
+    decimal mark. In a file that `is_new` to a model, a refusal that the schema has no place for is
+    no answer.
     """
 
-    def __init__(self, schema: Schema, has_decimal_commas: bool) -> None:
+    def __init__(self, schema: Schema, has_decimal_commas: bool, is_new: bool = False) -> None:
+        self._is_new = is_new
         self.read_as_other = Counter[str]()
         self.with_decimal_comma: set[str] = set()
         self._schema = schema
@@ -55,8 +58,11 @@ class CellReaders:
     def _reader(self, name: str, question: Question) -> Reader:
         """Build one question's function, which gives None for a missing answer."""
         missing = MISSING | set(map(answer_text, [*self._schema.missing, *question.missing]))
+        boxes = self._boxes[self._schema.column_of(name)]
+        if self._is_new and not (question.other or question.text or ANY_OTHER_BOX in boxes):
+            missing |= REFUSALS
         if question.box:
-            return _box_reader(question.box, self._boxes[self._schema.column_of(name)], missing)
+            return _box_reader(question.box, boxes, missing)
         spellings = question.spellings()
         read_as = {answer_text(cell): answer_text(to) for cell, to in question.read_as.items()}
 

@@ -14,7 +14,7 @@ from fedmental.data.corpus import Notes
 from fedmental.data.headers import cell_text, plain
 from fedmental.data.people import comparable_id
 from fedmental.data.sites import SiteNames, site_key
-from fedmental.data.surveys.answers import MISSING, answer_text
+from fedmental.data.surveys.answers import MISSING, answer_text, has_doubtful_comma
 from fedmental.data.surveys.cells import CellReaders
 from fedmental.data.surveys.ids import own_id, rivals_of
 from fedmental.data.surveys.schema import Schema
@@ -44,7 +44,7 @@ def read_survey(
     columns = _question_columns(sheet, schema, labelled)
     site_at = _site_column(sheet, schema, site) if site else None
     unknown = _unknown_columns(sheet, schema, site, notes)
-    readers = CellReaders(schema, sheet.has_decimal_commas)
+    readers = CellReaders(schema, sheet.has_decimal_commas, is_new=not labelled)
     is_box = [bool(question.box) for question in schema.questions.values()]
     is_invalid = _validity_check(sheet, schema, notes)
     link_of = _link(sheet, schema, notes if labelled else Notes())
@@ -75,9 +75,13 @@ def read_survey(
                 answers.append(None if at is None else read(cells[at]))
             except (ValueError, TypeError) as error:
                 cause = error if isinstance(error, ValueError) else "a list is not an answer"
+                keys = "`answers`, `number` or `missing`"
+                if has_doubtful_comma(answer_text(cells[at or 0])):
+                    keys = "`thousands`, to ',' if that is a thousand or '.' if it is not"
+                copy = "" if labelled else ", in a copy that you give as --data.schema"
                 raise InputError(
                     f"{place}, column {sheet.names[at or 0]!r}: "
-                    f"{cause}. Correct the cell, or the schema's `answers`, `number` or `missing`."
+                    f"{cause}. Correct the cell, or the schema's {keys}{copy}."
                 ) from error
         given = zip(answers, is_box, strict=True)
         if any(answer and not (box and answer == "no") for answer, box in given):

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from statistics import median
 from typing import Literal
 
@@ -30,6 +31,7 @@ ZERO = re.compile(r"none|zero|never|not at all|no (days?|times?|hours?|drinks?|c
 _HIGH_CODE = re.compile(r"[789]|66+|77+|88+|9+[6-9]")
 _LOW_CODE = re.compile(r"-([1-9]|66+|77+|88+|9+[6-9])")
 _ACCOUNTING = re.compile(r"\([\d.,]+\)|[\d.,]+-")  # Negative numbers, as `(3)` or `3-`.
+_CODE = re.compile(r"^[+-]?\d+ ?[=:.(-] ?|\)$")  # Around a label, as in `9 (refused)`.
 _COUNT = re.compile(r"how many|number of|\b(days|nights|times|hours|count|children|visits)\b")
 _DAYS_A_WEEK = re.compile(r"\b(days|nights)\b.*\b(week|wk|7 days)\b")
 _AGE = re.compile(r"\b(age|how old)\b")
@@ -124,7 +126,9 @@ def thousands_mark(
             return mark, True
         if set(elsewhere) == {other}:
             return mark, True
-        if mark in elsewhere or has_semicolons == (mark == ","):
+        # With no other value to go by, 14.180 may be an income as well as a measurement.
+        is_open = mark == "." and (not wholes or (is_padded and max(wholes) < 1000))
+        if mark in elsewhere or (has_semicolons == (mark == ",") and not is_open):
             return as_decimals, True
         return mark, mark == "," and all(cell.endswith("00") for cell in marked)
     return None, True
@@ -154,7 +158,7 @@ def read_values(
     for short, word in _SHORT_FOR.items():
         if short in counts and word in counts:
             reading.replace(short, word)
-    unknown = sorted(NOT_ON_A_SCALE.intersection(reading.counts))
+    unknown = sorted(text for text in reading.counts if _CODE.sub("", text) in NOT_ON_A_SCALE)
     numbers = reading.numbers
     words = [text for text in reading.counts if text not in numbers and text not in unknown]
     if len(numbers) > 1 and _read_as_numbers(reading, words):
@@ -226,6 +230,14 @@ def _is_full(end: float, people: dict[float, int]) -> bool:
     return people[end] >= max(min(_MANY, sum(people.values()) / 10), 3)
 
 
+def _stands_apart(code: float, rest: list[float], people: dict[float, int]) -> bool:
+    """Whether a code lies over a step beyond the rest, which do not thin out towards it."""
+    end = max(rest) if code > 0 else min(rest)
+    step = min((b - a for a, b in pairwise(sorted(rest))), default=1)
+    gap = abs(code) - end * (1 if code > 0 else -1)
+    return gap >= 2 and gap > step and (_is_full(end, people) or people[code] > people[end] + 1)
+
+
 def _high_code(code: float, rest: list[float], people: dict[float, int], wording: str) -> _Verdict:
     low, high = min(rest), max(rest)
     gap = code - high
@@ -243,7 +255,8 @@ def _high_code(code: float, rest: list[float], people: dict[float, int], wording
         is_apart = high <= 0.6 * code or (gap > 5 and below > _MANY and people[code] > 1)
         return "doubt" if is_apart else "answer"
     if gap < 2 or any(not one.is_integer() for one in rest) or not -3 <= low <= 1:
-        return "answer" if gap < 4 or low < 0 else "doubt"
+        is_apart = _stands_apart(code, rest, people) if low < 0 else gap >= 4
+        return "doubt" if is_apart else "answer"
     if _DAYS_A_WEEK.search(wording):
         return "code" if code > 7 else "answer"
     if not _is_full(high, people):
@@ -257,12 +270,17 @@ def _high_code(code: float, rest: list[float], people: dict[float, int], wording
 def _low_code(code: float, rest: list[float], people: dict[float, int], wording: str) -> _Verdict:
     low, high = min(rest), max(rest)
     gap = low - code
+    unless_apart: _Verdict = (
+        "doubt" if code <= -7 and _stands_apart(code, rest, people) else "answer"
+    )
     if code < -9:
-        return "code" if low >= 0 or code < 3 * min(low, -high) else "answer"
-    if _SIGNED.search(wording) or gap <= 0 or -high == min(people):  # The last has two like poles.
+        return "code" if low >= 0 or code < 3 * min(low, -high) else unless_apart
+    if gap <= 0 or -high == min(people):  # The last has two like poles.
         return "answer"
+    if _SIGNED.search(wording):
+        return unless_apart
     if low < 0:
-        return "code" if gap >= 3 and _is_full(low, people) else "answer"
+        return "code" if gap >= 3 and _is_full(low, people) else unless_apart
     if gap > 2 or low > 0 or _COUNT.search(wording) or _AGE.search(wording):
         return "code"
     depth = next(step for step in range(1, len(people) + 2) if code - step not in people)

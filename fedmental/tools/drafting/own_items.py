@@ -33,9 +33,10 @@ def own_items(draft: Draft, outcome: Column, settings: DataSettings) -> list[str
         is_named = re.fullmatch(f"{stem}{_TOTAL}|(total|sum){stem}\\d*", column_key(outcome.name))
         if (stem and is_named) or _follows_from(target, total):
             found |= {*items, *(one for one, own in values.items() if _follows_from(own, total))}
-    for known in draft.totals:
-        if is_ready_made_total(outcome.name, known):
-            found.update(known.items)
+    # `phq_total` is the longest form's, and not that of the PHQ-4, which has items of the GAD-7.
+    if forms := [one for one in draft.totals if is_ready_made_total(outcome.name, one)]:
+        named = [one for one in forms if str(len(one.items)) in outcome.name]
+        found.update(max(named or forms, key=lambda one: len(one.items)).items)
     sums = {one: own for one, own in values.items() if _follows_from(target, own)}
     for name, own in ({outcome.name: target} | sums).items():
         if items := _summands(own, {one: rest for one, rest in values.items() if one != name}):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from fedmental.config.files import schemas_in
 from fedmental.config.parsing import load_config
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.data.corpus import Notes
@@ -21,8 +22,9 @@ from fedmental.data.surveys.matching import survey_tables
 from fedmental.data.surveys.partition import split_respondents
 from fedmental.data.surveys.schema import Schema, load_schema
 from fedmental.data.surveys.survey import Sample, Survey, Surveys, Topic
+from fedmental.data.surveys.values import shown
 from fedmental.errors import InputError
-from fedmental.features.survey_columns import hidden_fields, make_answers
+from fedmental.features.survey_columns import fields_of, hidden_fields, make_answers
 from fedmental.features.surveys import survey_featuriser
 from fedmental.features.transfer import LearntModel, is_linear
 from fedmental.metrics.answering import predict_outcomes
@@ -43,6 +45,7 @@ from fedmental.tools.inference.questionnaires import (
     decision_name,
     with_learnt_outcomes,
 )
+from fedmental.tools.inference.ranges import Ranges, learnt_ranges, stray_numbers
 
 log = logging.getLogger(__name__)
 
@@ -69,10 +72,19 @@ class SurveyReader:
         self._is_linear = is_linear(stored.config) and bool(self._schemas)
 
     @cached_property
+    def _linear(self) -> Any:
+        return self.stored.model(
+            make_answers([], self._schemas, self.stored.config).model_arguments
+        )
+
+    @cached_property
     def _learnt(self) -> LearntModel:
-        config = self.stored.config
-        model = self.stored.model(make_answers([], self._schemas, config).model_arguments)
-        return LearntModel(model, self._schemas, config)
+        return LearntModel(self._linear, self._schemas, self.stored.config)
+
+    @cached_property
+    def _ranges(self) -> Ranges:
+        fields = fields_of(self._schemas, self.stored.config.features.share_items)
+        return learnt_ranges(fields, self._linear.centre.detach().cpu().double().numpy())
 
     def read(self, paths: list[str]) -> Iterator[Survey]:
         """Read each table in turn, by the stored schemas unless the config names others."""
@@ -82,6 +94,8 @@ class SurveyReader:
             (survey,) = loaded.surveys
             if self._is_new(survey):
                 survey = with_learnt_outcomes(survey, self._learnt)
+            if own := self._learnt_as(survey.schema):
+                survey = _named(survey, own.name)
             self.notes.dropped.update(loaded.notes.dropped)
             self.notes.warnings.extend(loaded.notes.warnings)
             loaded.notes.log()
@@ -144,8 +158,9 @@ class SurveyReader:
                 f"{folder}: its examples were chosen by the label, which new data lacks. "
                 "Give --prompts.shot_choice blind."
             )
-        given = as_list(config.data.schema)
-        if given and self._schemas and not (self._is_linear or config.features.kind == "prompts"):
+        given = list(schemas_in(as_list(config.data.schema)))
+        takes_any = self._is_linear or config.features.kind == "prompts" or not self._schemas
+        if not (takes_any or all(self._learnt_as(load_schema(one)) for one in given)):
             self._warn(
                 "--data.schema is not used: this kind of model reads only the surveys that it "
                 "learnt. For another questionnaire, train surveys/transfer."
@@ -162,9 +177,17 @@ class SurveyReader:
     def _is_new(self, survey: Survey) -> bool:
         """Whether a linear model's weights must be carried over to this survey."""
         is_given = self._is_linear and bool(self.stored.config.data.schema)
-        return is_given and all(
-            one.model_dump() != survey.schema.model_dump() for one in self._schemas
-        )
+        return is_given and not self._learnt_as(survey.schema)
+
+    def _learnt_as(self, schema: Schema) -> Schema | None:
+        """Return the learnt schema that asks the same, however either file spells its answers."""
+        carried = (decision_name(f"{schema.name}/{outcome}") for outcome in schema.outcomes)
+        is_carried = not self.stored.decisions.keys().isdisjoint(carried)
+        if is_carried and self._was_recalibrated_on(schema) and schema not in self._schemas:
+            return None  # That calibration was fitted to carried weights.
+        alike = [one for one in self._schemas if _meaning(one) == _meaning(schema)]
+        alike = [one for one in alike if one.name == schema.name] or alike
+        return alike[0] if len(alike) == 1 else None
 
     def _was_recalibrated_on(self, schema: Schema) -> bool:
         """Whether the export's own questionnaire is this one, and not one of the same name."""
@@ -212,7 +235,10 @@ class SurveyReader:
         return predict_outcomes(model, inputs, config, decisions, shared, labelled)
 
     def _check_absent(self, topic: Topic) -> None:
-        """Warn of the columns that the model reads and the file lacks. Refuse a large share."""
+        """Warn of the columns that the model reads and the file lacks. Refuse a large share.
+
+        A column is also lacking if most of its numbers are outside what the model has learnt.
+        """
         survey, config = topic.survey, self.stored.config
         whole = Topic(replace(survey, absent=()), topic.outcome)
         read = [name for name in survey.schema.fields if name not in hidden_fields(whole, config)]
@@ -223,17 +249,29 @@ class SurveyReader:
             if len(rows) >= _FEWEST_BLANKS
             and all(one.answers[places[name]] is None for one in rows)
         }
-        missed = [name for name in read if name in survey.absent or name in blank]
+        is_learnt = self._is_linear and not self._is_new(survey)
+        far = set()
+        for name in read:
+            strays, given = stray_numbers(survey, name, self._ranges if is_learnt else {})
+            if count := strays.total():
+                if count >= _FEWEST_BLANKS and count > given / 2:
+                    far.add(name)
+                beyond = "outside what the model has learnt" if is_learnt else "far from the others"
+                self._warn(
+                    f"{survey.file}, column {name!r}: {count:,} of {given:,} numbers are {beyond}, "
+                    f"such as {shown(text for text, _ in strays.most_common(3))}. Those people's "
+                    "scores may be wrong. Check the unit, the mark of thousands and any codes."
+                )
+        missed = [name for name in read if name in {*survey.absent, *blank, *far}]
         if not missed:
             return
-        shares: dict[str, float] = {}
-        if self._is_linear and not self._is_new(survey):
-            shares = self._learnt.reliance(whole)
+        shares = self._learnt.reliance(whole) if is_learnt else {}
         missed.sort(key=lambda name: -shares.get(name, 0))
         columns = {name: repr(survey.schema.column_of(name)) for name in missed}
         kinds = {
-            "no column": [own for name, own in columns.items() if name not in blank],
+            "no column": [own for name, own in columns.items() if name in survey.absent],
             "no readable answer in": [own for name, own in columns.items() if name in blank],
+            "mostly numbers out of range in": [own for name, own in columns.items() if name in far],
         }
         listed = " and ".join(f"{kind} {', '.join(own)}" for kind, own in kinds.items() if own)
         lacking = f"{survey.file} has {listed}, which the model reads to predict {topic.outcome}."
@@ -242,13 +280,14 @@ class SurveyReader:
             remedy = ", or if it is another questionnaire, give its --data.schema" * self._is_linear
             raise InputError(
                 f"{lacking} That is {lost:.0%} of what it relies on. Too little is left. Add, "
-                f"rename or fill in the columns{remedy}."
+                f"rename, convert or fill in the columns{remedy}."
             )
         relied = "How much this model relies on it cannot be read from its weights."
         if shares:
             each = ", ".join(f"{own} ({shares.get(name, 0):.0%})" for name, own in columns.items())
             relied = f"Its share of what the model relies on is: {each}."
-        self._warn(f"{lacking} It is treated as {'skipped' if blank else 'never asked'}. {relied}")
+        treated = "much as if skipped" if far else "as skipped" if blank else "as never asked"
+        self._warn(f"{lacking} It is treated {treated}. {relied}")
 
     def _warn(self, warning: str) -> None:
         if warning not in self.notes.warnings:
@@ -257,6 +296,32 @@ class SurveyReader:
     def _note(self, warnings: list[str]) -> None:
         Notes(warnings=warnings).log()
         self.notes.warnings.extend(warnings)
+
+
+def _meaning(schema: Schema) -> list[Any]:
+    """Return what a schema asks and predicts, without its rules for reading a file."""
+    keys = {"wording", "number", "text", "box", "cut_off"}
+    questions = {
+        name: (one.model_dump(include=keys), schema.answers_of(name), one.direction == "reversed")
+        for name, one in schema.questions.items()
+    }
+    outcomes = {
+        name: (schema.field_of(name), schema.at_risk_of(name), set(one.items))
+        for name, one in schema.outcomes.items()
+    }
+    return [questions, schema.scales, outcomes]
+
+
+def _named(survey: Survey, name: str) -> Survey:
+    """Give a survey the name under which the model learnt it."""
+    old = f"{survey.name}:"
+    rows = [
+        replace(one, person=f"{name}:{one.person.removeprefix(old)}")
+        if one.person.startswith(old)
+        else one
+        for one in survey.respondents
+    ]
+    return replace(survey, schema=survey.schema.renamed(name), respondents=rows)
 
 
 def _as_people(surveys: list[Survey], settings: DataSettings, notes: Notes) -> list[Survey]:

@@ -194,10 +194,37 @@ def test_a_code_is_told_by_its_distance_from_the_rest(values, missing, is_sure):
         ("0,25 1,234", (".", True)),
         ("1.234 2.345 3", (None, True)),
         ("1,234 2,345", (",", False)),
+        ("14.180 55.660", (".", False)),
+        ("0.123 14.180", (None, True)),
+        ("1234.567 14.180", (None, True)),
     ],
 )
 def test_the_other_cells_say_what_a_mark_means(cells, expected):
     assert thousands_mark(Counter(cells.split())) == expected
+
+
+@pytest.mark.parametrize("code", [-9, 9, -99])
+def test_a_code_beside_changes_is_a_doubt(code):
+    end = 6 if abs(code) < 10 else 40
+    changes = [*range(-end, end + 1)] * 20 + [code] * 8
+    assert read_values(Counter(map(str, changes)), "Change in score").doubted == [str(code)]
+    steps = [*range(-9, 10, 3)] * 20
+    assert not read_values(Counter(map(str, steps)), "Change in score").missing
+
+
+def test_a_signed_rating_with_labels_is_a_number():
+    cells = "-3 (much worse)|-2|-1|0 (no change)|1|2|+3 (much better)|4 (don't know)".split("|")
+    reading = read_values(Counter(cells * 10))
+    assert sorted(reading.numbers.values()) == list(range(-3, 4))
+    assert (reading.missing, reading.doubts) == (cells[-1:], [])
+
+
+def test_a_total_has_only_its_own_instruments_items(tmp_path):
+    phq, gad = ([f"{stem}{n + 1}" for n in range(size)] for stem, size in (("phq", 9), ("gad", 7)))
+    table = survey(**dict.fromkeys(phq + gad, among(range(4))))
+    path = saved(tmp_path, table.assign(phq_total=table[phq].sum(axis=1)))
+    outcomes = yaml.safe_load(fedmental.schema(path, ["phq_total>=10"]))["outcomes"]
+    assert outcomes["phq_total"]["items"] == phq
 
 
 @pytest.mark.parametrize("form", ["({})", "{}-"])
