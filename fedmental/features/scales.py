@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedmental.data.surveys.answers import answer_text
 from fedmental.features.borrowing import NEAR, Array, Asked, Loan, places_of
@@ -101,7 +102,7 @@ def _axis(slopes: Array) -> Array:
     return np.linalg.svd(slopes, full_matrices=False)[2][0]
 
 
-def running_against(places: Array, slopes: Array, is_sure: Array) -> Array:
+def running_against(places: Array, slopes: Array, is_sure: Array) -> NDArray[np.bool_]:
     """Say which items of a scale push the logits one way, and are answered the other way.
 
     `places` has a row a person and a column an item. Which way the whole scale points is decided by

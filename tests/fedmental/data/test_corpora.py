@@ -156,6 +156,6 @@ def test_the_at_risk_class_is_never_guessed(options, message, tmp_path):
 
 def test_real_cssrs(real_data):
     summary = inspect(real_data / "cssrs" / "500_Reddit_users_posts_labels.csv")
-    assert (summary["users"], summary["posts"]) == (500, 9127)
+    assert (summary["users"], summary["posts"]) == (500, 9126)  # One more is only a placeholder.
     assert summary["labels"] == {"treatment": 293, "control": 207}
     assert list(summary["file_labels"].values()) == [45, 77, 171, 99, 108]

@@ -73,7 +73,5 @@ def test_embeddings_are_cached_privately_by_text_and_weights(tiny_encoder, tmp_p
     assert not torch.equal(
         embed(save_tiny_encoder(tmp_path / "other", "roberta"), "a b"), first[:1]
     )
-    (folder,) = (tmp_path / "cache").iterdir()
-    assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [folder, *folder.iterdir()]} == {
-        0
-    }
+    cached = (tmp_path / "cache").rglob("*")
+    assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in cached} == {0}

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -53,9 +55,9 @@ def test_nobody_moves_another_persons_vectors(tiny_encoder, tmp_path, monkeypatc
 def test_only_sentences_about_oneself_are_self_report(tiny_encoder):
     users = [User("", "", (post,)) for post in ("i have the blues", "you have the blues")]
     config = config_of(tiny_encoder)
-    own, other = sentence_features(users, ["i have the blues"], config.features, config.trainer)[
-        :, 0
-    ]
+    # A random encoder's cosines are stretched so far that their rounding would show.
+    features = replace(config.features, standard_cosines=False)
+    own, other = sentence_features(users, ["i have the blues"], features, config.trainer)[:, 0]
     assert [own, other] == pytest.approx([(1 - 0.2) / 0.15, -0.2 / 0.15], abs=0.01)
 
 

@@ -50,6 +50,8 @@ def assert_same_run(folder, stored, tolerance=TOLERANCE):
     found, expected = read_json(folder / "result.json"), read_json(stored / "result.json")
     assert_keeps(found["privacy"], expected["privacy"], tolerance=1e-7)
     del expected["format"]  # That of the folder, which today's release wrote.
+    if len(expected["data"]["sources"]) > 1 and expected.get("task") == "surveys":
+        expected.pop("validation_constant", None)  # A shared outcome now has one constant answer.
     assert_keeps(found, expected, tolerance)
     for table in ("predictions.csv", "metrics.csv"):
         assert_keeps(read_rows(folder / table), read_rows(stored / table), tolerance, table)

@@ -153,7 +153,11 @@ def test_a_stored_table_is_repeated_from_its_seed(tmp_path):
     fedmental.describe(FILES / "north.csv", options, by="burnout", out=tmp_path / "again")
     columns = ("question", "answer", "group", "share")
     stored = [{key: row[key] for key in columns} for row in read_rows(FILES / "table/table.csv")]
-    assert_keeps(read_rows(tmp_path / "again" / "table.csv"), stored)
+    found = read_rows(tmp_path / "again" / "table.csv")
+    # A share whose count is barely above its noise is no longer shown.
+    shown = [(new, old) for new, old in zip(found, stored, strict=True) if new["share"] != ""]
+    assert len(shown) >= 10
+    assert_keeps(*map(list, zip(*shown, strict=True)))
 
 
 def test_stored_sites_resume_without_paying_for_a_round_twice(tmp_path):

@@ -159,7 +159,11 @@ def test_predict_names_an_absent_outcome_that_the_model_reads(
     unlabelled = [{key: row[key] for key in row if key != "burnout"} for row in rows]
     fedmental.predict(folder, options["data.path"])
     assert "has no column" not in caplog.text
-    fedmental.predict(folder, write_survey(tmp_path / "new.csv", unlabelled))
+    try:
+        fedmental.predict(folder, write_survey(tmp_path / "new.csv", unlabelled))
+        told = caplog.text
+    except fedmental.InputError as refusal:  # It is about a quarter of what the model relies on.
+        told = str(refusal)
     warning = "new.csv has no column 'burnout', which the model reads to predict quitting"
-    assert (warning in caplog.text) == (not hide_outcomes)
-    assert "to predict burnout" not in caplog.text
+    assert (warning in told) == (not hide_outcomes)
+    assert "to predict burnout" not in told

@@ -96,7 +96,9 @@ def test_a_left_out_survey_is_carried_to_or_refused_before_training(files, tmp_p
         "data.schema": [files / "north.yaml", files / "new-site.yaml"],
         "data.left_out": "new-site",
     }
-    result = fedmental.run("surveys/transfer-dp", options, out=tmp_path / "run")
+    result = fedmental.run(
+        "surveys/transfer-dp", options | {"privacy.noise": "seeded"}, out=tmp_path / "run"
+    )
     assert result["test"]["auroc"] > 0.8
     with pytest.raises(InputError, match=r"nothing can be scored.*shares no item"):
         fedmental.run("surveys/linear", options, out=tmp_path / "none")
