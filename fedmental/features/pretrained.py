@@ -156,7 +156,9 @@ def _tokenizer_hash(name: str) -> str:
     except OSError:  # A language model may borrow another's.
         return ""
     vocabulary = sorted(tokenizer.get_vocab().items())
-    texts = [_PROBE, " ".join(word for word, _ in vocabulary)]
+    words = " ".join(word for word, _ in vocabulary)
+    # Its own words, disguised, since the probe's may all be unknown to it.
+    texts = [_PROBE, words, words.upper(), words.replace("e", "é")]
     tokens = tokenizer(texts, verbose=False)["input_ids"]
     return _hash(vocabulary, tokens, tokenizer.model_max_length, tokenizer.chat_template)
 

@@ -194,13 +194,14 @@ def _scores(
         known.append(training or counts)
         class_counts[own.outcome or LABEL] = {"test": counts}
         if own.outcome:
-            scores = {"test": scored([own]), "constant": scored([guess])}
+            scores = {"test": scored([own]), "constant": score([guess], reader.score_names)}
             by_outcome[own.outcome] = {"samples": len(own), **scores}
+    constant = constant_baselines(outcomes, known) if by_outcome else [guess]
     return {
         "counts": {"test": sum(one.count_people() for one in outcomes)},
         "class_counts": class_counts,
         "test": scored(outcomes),
-        "constant": scored(constant_baselines(outcomes, known) if by_outcome else [guess]),
+        "constant": score(constant, reader.score_names),
         "constant_from": "; or ".join(sorted(origins, reverse=True)),
         **({"by_outcome": by_outcome} if by_outcome else {}),
     }

@@ -59,6 +59,18 @@ def test_another_encoder_is_refused_and_shares_no_cache(home, tiny_encoder, tmp_
     assert not np.array_equal(embedded(tiny_encoder, "SAD cat"), embedded(other, "SAD cat"))
 
 
+def test_tokenizers_that_know_few_words_are_told_apart_by_letter_case(tiny_encoder, tmp_path):
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "heron", "otter"]
+    vocabulary = {word: place for place, word in enumerate(words)}
+    kind = type(AutoTokenizer.from_pretrained(tiny_encoder))
+    hashes = set()
+    for lower in (True, False):
+        folder = shutil.copytree(tiny_encoder, tmp_path / str(lower))
+        kind(vocab=vocabulary, do_lower_case=lower).save_pretrained(folder)
+        hashes.add(pretrained.identity_of(str(folder)).tokenizer)
+    assert len(hashes) == 2
+
+
 def test_a_copy_is_accepted_and_runs_in_the_recorded_arithmetic(home, tiny_encoder, tmp_path):
     given = {"features.encoder": changed(tiny_encoder, tmp_path / "copy"), "features.int8": True}
     assert fedmental.predict(home / "model", NEW, given) == fedmental.predict(home / "run", NEW)
