@@ -89,7 +89,8 @@ def assert_same_run(first, second):
 
 def start_on_ray(watched, out, *options):
     ray = ["--federation.runtime=ray", "--federation.nodes=3", f"--out={out}"]
-    return watched.start(BIN / "fedmental", "run", "posts/fedopt", *OPTIONS, *ray, *options)
+    once = {option.split("=")[0]: option for option in (*OPTIONS, *ray, *options)}
+    return watched.start(BIN / "fedmental", "run", "posts/fedopt", *once.values())
 
 
 @pytest.mark.slow
