@@ -96,10 +96,15 @@ def test_a_sweep_with_secret_noise_audits_and_goes_on(tmp_path):
 @pytest.mark.slow
 def test_ray_workers_train_on_the_answers_that_the_run_drew(tmp_path):
     options = SURVEYS | {"federation.rounds": 1, "shards.clients": 2, "federation.runtime": "ray"}
-    fedmental.run("surveys/ft-transformer-fedavg", options, out=tmp_path / "ray")
+    # No dropout and one batch: their seeds are secret too, and would part the two runs.
+    options |= {"setting": "federated", "privacy.mechanism": "randomised-response"}
+    fedmental.run("surveys/linear", options, out=tmp_path / "ray")
     (tmp_path / "here" / "checkpoints").mkdir(parents=True)
     drawn = "checkpoints/responses.json"
     (tmp_path / "here" / drawn).write_bytes((tmp_path / "ray" / drawn).read_bytes())
     options["federation.runtime"] = "in-process"
-    fedmental.run("surveys/ft-transformer-fedavg", options, out=tmp_path / "here", resume=True)
-    assert_same_model(tmp_path / "ray", tmp_path / "here", atol=1e-4)
+    fedmental.run("surveys/linear", options, out=tmp_path / "here", resume=True)
+    assert_same_model(tmp_path / "ray", tmp_path / "here", atol=1e-5)
+    fedmental.run("surveys/linear", options, out=tmp_path / "anew")
+    with pytest.raises(AssertionError):
+        assert_same_model(tmp_path / "ray", tmp_path / "anew", atol=1e-5)
