@@ -38,8 +38,8 @@ _TRAIT = re.compile(
 )
 _CODE = re.compile(r"[a-z]{1,12}[-_ ]?\d+[a-z]?|[0-9a-f-]{16,}|\S+@\S+")
 _QUANTITY = re.compile(r"[(\[].*|-?\d*[.,]\d+(e.*)?|\d{1,4}[-/.:]\d{1,2}([-/.: t].*)?")
-_FEWEST_PEOPLE = 3
-_MOST_ANSWERS = 20
+FEWEST_PEOPLE = 3
+MOST_ANSWERS = 20
 _LONGEST_NAME = 80
 
 
@@ -111,12 +111,12 @@ def _could_name_people(name: str, cells: list[str], labels: list[str], by_name: 
             labels_of[comparable_id(text)][label] += count
     sizes = [own.total() for own in labels_of.values()]
     people, rows = len(sizes), sum(sizes)
-    if people < _FEWEST_PEOPLE or people == rows:
+    if people < FEWEST_PEOPLE or people == rows:
         return False
     are_codes = sum(map(is_code, labels_of)) > 0.9 * people
     if _is_named(name):
         is_sure = is_person_id(name) or (any(labels) and _AUTHOR.fullmatch(column_key(name)))
-        if is_sure or people > (_MOST_ANSWERS / 4 if are_codes else _MOST_ANSWERS):
+        if is_sure or people > (MOST_ANSWERS / 4 if are_codes else MOST_ANSWERS):
             return True
     are_names = sum(
         len(text) <= _LONGEST_NAME and text.count(" ") < 3 and not _QUANTITY.fullmatch(text)
@@ -124,15 +124,15 @@ def _could_name_people(name: str, cells: list[str], labels: list[str], by_name: 
     )
     if by_name or are_names < 0.9 * people or rows < len(cells) / 2 or people > 0.95 * rows:
         return False
-    if people > _MOST_ANSWERS and (are_codes or len(set(sizes)) == 1):
+    if people > MOST_ANSWERS and (are_codes or len(set(sizes)) == 1):
         return True
     if not any(labels):  # Among a survey's many columns, words and numbers are mostly answers.
         return False
-    if people > _MOST_ANSWERS and not all(
+    if people > MOST_ANSWERS and not all(
         t.lstrip("-").isdecimal() and len(t) < 5 for t in labels_of
     ):
         return True
     # One person has one label, while those who share a trait have several.
     mixed = sum(own.total() - max(own.values()) for own in labels_of.values())
     by_chance = (rows - people) * (1 - max(Counter(labels).values()) / len(labels))
-    return people > _MOST_ANSWERS / (4 if are_codes else 2) and by_chance > 3 + 10 * mixed
+    return people > MOST_ANSWERS / (4 if are_codes else 2) and by_chance > 3 + 10 * mixed

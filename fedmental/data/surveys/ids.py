@@ -7,7 +7,15 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from fedmental.data.authors import MARK, PERSON, Rivals, is_code, is_person_id
+from fedmental.data.authors import (
+    FEWEST_PEOPLE,
+    MARK,
+    MOST_ANSWERS,
+    PERSON,
+    Rivals,
+    is_code,
+    is_person_id,
+)
 from fedmental.data.columns import is_placeholder
 from fedmental.data.headers import cell_text, column_key
 from fedmental.data.people import comparable_id
@@ -20,8 +28,6 @@ _LIKELY_ID = re.compile(
 )
 _RESPONSE_ID = re.compile(r"(response|submission|entry)id")
 _ACCOUNT = re.compile(r"(your|recipient)?(email(address)?|username)")
-_FEWEST_PEOPLE = 3
-_MOST_ANSWERS = 20
 
 
 def own_id(cell: object) -> str:
@@ -61,23 +67,23 @@ def _rank(key: str, ids: Counter[str]) -> int | None:
     """Rank a column as an id by its name and values. Lower is likelier, and None is no id."""
     is_varied = len(ids) > ids.total() / 20
     has_digits = all(any(map(str.isdigit, text)) for text in ids)
-    if is_person_id(key) and (is_varied or len(ids) >= _FEWEST_PEOPLE):
+    if is_person_id(key) and (is_varied or len(ids) >= FEWEST_PEOPLE):
         return 0
     if _LIKELY_ID.fullmatch(key):
         is_coded = has_digits or key.endswith("id")
         is_many = len(ids) > ids.total() / 2 or len(ids) >= (5 if "id" in key else 10)
-        if len(ids) > _MOST_ANSWERS * (1 if is_coded else 3) or (is_coded and is_many):
+        if len(ids) > MOST_ANSWERS * (1 if is_coded else 3) or (is_coded and is_many):
             return 1
     if _RESPONSE_ID.fullmatch(key) and is_varied:
         return 2
-    if _ACCOUNT.fullmatch(key) and _MOST_ANSWERS / 2 < len(ids) < ids.total():
+    if _ACCOUNT.fullmatch(key) and MOST_ANSWERS / 2 < len(ids) < ids.total():
         return 3
     return None
 
 
 def _numbers_people(ids: Counter[str]) -> bool:
     """Whether the values look like ids: `P017`, or 1, 2, 3 with equally many rows each."""
-    if len(ids) <= _MOST_ANSWERS:
+    if len(ids) <= MOST_ANSWERS:
         return False
     if all(map(is_code, ids)):
         return True
@@ -90,7 +96,7 @@ def counts_upwards(ids: Counter[str]) -> bool:
 
     A file that is sorted by a score has those too, so this alone does not make a column an id.
     """
-    if len(ids) <= _MOST_ANSWERS or not all(text.isdecimal() and len(text) < 20 for text in ids):
+    if len(ids) <= MOST_ANSWERS or not all(text.isdecimal() and len(text) < 20 for text in ids):
         return False
     numbers = list(map(int, ids))
     return numbers == sorted(numbers) and numbers[-1] - numbers[0] < 2 * len(numbers)
