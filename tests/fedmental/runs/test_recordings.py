@@ -48,8 +48,6 @@ def test_a_seeded_run_is_as_it_was_recorded(name, tmp_path, monkeypatch):
     run, recording, options = tmp_path / "run", RECORDINGS / name, RECORDED[name]["options"]
     if RECORDED[name]["config"].startswith("surveys/"):
         options = options | {"data.hide_own_items": False}
-    if "features.int8" in options:
-        options = options | {"features.standard_cosines": False}
     options = options | {"features.standard_cosines": False}  # The tiny encoder's lie higher.
 
     fedmental.run(RECORDED[name]["config"], options, out=run)
