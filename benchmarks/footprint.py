@@ -20,7 +20,7 @@ from fedmental.features.surveys import survey_featuriser
 from fedmental.training.state import trainable
 from lightning_modules import LoraLanguageModel
 from lightning_modules.adapters import adam
-from lightning_modules.boundary import Boundary, pack, unpack
+from lightning_modules.boundary import Boundary, Message, pack, unpack
 from lightning_modules.checkpoints import load_embedding, load_language_model
 from lightning_modules.split_client import SplitClient
 from lightning_modules.split_server import SplitServer
@@ -42,10 +42,9 @@ def split_client(name: str, batch: Any) -> tuple[list[Any], bytes]:
     """Measure a split client's step. Returns its table cells and the message that it sent."""
     client, sent = SplitClient(load_embedding(name, "float32")), []
 
-    def echo(request: str, data: bytes) -> bytes:
-        sent.append(data)
-        shaped = unpack(data, torch.device("cpu"))["activations"]
-        return pack({"gradient": shaped, "loss": torch.zeros(())})
+    def echo(request: str, message: Message) -> Message:
+        sent.append(pack(message))
+        return {"gradient": message["activations"], "loss": torch.zeros(())}
 
     cells = _measured(
         client, lambda: client.backpropagate(Boundary(echo), batch[0], batch[1], "server")
@@ -58,7 +57,10 @@ def split_server(name: str, message: bytes) -> list[Any]:
     """Measure the split server's step on a client's message."""
     trunk, replies = Trunk(load_language_model(name, "float32")), []
     server = SplitServer(trunk, lambda: None)
-    cells = _measured(trunk, lambda: replies.append(server.answer("learn", message)))
+    cells = _measured(
+        trunk,
+        lambda: replies.append(pack(server.answer("learn", unpack(message, torch.device("cpu"))))),
+    )
     return [*cells, f"{len(replies[0]) / 1e6:.1f} MB a step"]
 
 

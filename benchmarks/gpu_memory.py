@@ -17,6 +17,7 @@ from typing import Any
 import torch
 import transformers
 
+from benchmarks.shapes import shape_of
 from fedmental.config.parsing import load_config
 from fedmental.config.settings import Config
 from lightning_modules import TabularClassifier
@@ -29,29 +30,6 @@ _CUDA_CONTEXT = 2e9
 _FRAGMENTATION = 1.1
 _ANSWER_TOKENS = 32
 _COLUMNS = 200
-
-# Published sizes, where they differ from the architecture's defaults.
-_ROBERTA = {"vocab_size": 50265, "max_position_embeddings": 514}
-_LONGFORMER = {"vocab_size": 50265, "max_position_embeddings": 4098, "attention_window": 512}
-_ENCODERS: dict[str, tuple[str, dict[str, Any]]] = {
-    "google-bert/bert-base-uncased": ("bert", {}),
-    "mental/mental-bert-base-uncased": ("bert", {}),
-    "distilbert/distilbert-base-uncased": ("distilbert", {}),
-    "FacebookAI/roberta-base": ("roberta", _ROBERTA),
-    "distilbert/distilroberta-base": ("roberta", _ROBERTA | {"num_hidden_layers": 6}),
-    "AIMH/mental-longformer-base-4096": ("longformer", _LONGFORMER),
-}
-_LLAMA_3 = {"vocab_size": 128256, "num_key_value_heads": 8}
-_LLAMAS: dict[str, dict[str, Any]] = {
-    "meta-llama/Llama-3.2-3B-Instruct": {
-        "hidden_size": 3072,
-        "intermediate_size": 8192,
-        "num_hidden_layers": 28,
-        "num_attention_heads": 24,
-        "tie_word_embeddings": True,
-    },
-    "aaditya/Llama3-OpenBioLLM-8B": {"intermediate_size": 14336},
-}
 
 
 @dataclass(frozen=True)
@@ -70,8 +48,11 @@ class Estimate:
 
     @property
     def training_state(self) -> int:
-        """Gradients, Adam's two moments, its workspace, and a round's starting weights."""
-        return 5 * self.trainable
+        """Gradients, Adam's two moments, its workspace, and a round's buffers.
+
+        Those are its starting weights, an update, and a sum in float64.
+        """
+        return (8 if self.models > 1 else 5) * self.trainable
 
     @property
     def total(self) -> float:
@@ -107,8 +88,7 @@ def _option(config: Config, name: str) -> Any:
 @cache
 def _encoder_layer(name: str, tokens: int) -> int:
     """On the CPU, because a Longformer looks at its mask's values."""
-    kind, sizes = _ENCODERS[name]
-    shape = transformers.AutoConfig.for_model(kind, **sizes | {"vocab_size": 8})
+    shape = shape_of(name, vocab_size=8)
     shape.num_hidden_layers = 1
     layer = transformers.AutoModel.from_config(shape).train()
     ids = torch.full((1, 1, tokens), 5)
@@ -117,8 +97,7 @@ def _encoder_layer(name: str, tokens: int) -> int:
 
 def _encoder(config: Config) -> Estimate:
     name = str(config.features.encoder)
-    kind, sizes = _ENCODERS[name]
-    shape = transformers.AutoConfig.for_model(kind, **sizes)
+    shape = shape_of(name)
     with torch.device("meta"):
         whole = transformers.AutoModel.from_config(shape)
     tokens = config.features.chunk_tokens
@@ -135,8 +114,7 @@ def _encoder(config: Config) -> Estimate:
 
 
 def _llama(config: Config) -> Estimate:
-    sizes: dict[str, Any] = _LLAMA_3 | _LLAMAS[str(config.prompts.model)]
-    shape: Any = transformers.LlamaConfig(**sizes)
+    shape = shape_of(str(config.prompts.model))
     dtype = getattr(torch, _option(config, "weights"))
     rank = _option(config, "lora_rank")
     tokens = config.prompts.max_tokens

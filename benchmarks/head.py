@@ -5,23 +5,27 @@ python -m benchmarks.head
 """
 
 import itertools
+from functools import partial
 
 import numpy as np
 import torch
 
 from benchmarks.measuring import federate
-from benchmarks.peers import RATE, pfl_research, stock_flower
+from benchmarks.peers import pfl_research, stock_flower
 from fedmental.config.parsing import load_config
 from fedmental.features.examples import Examples
 from fedmental.features.featurisers import Vectors
+from lightning_modules import LinearClassifier
 
 USERS, PEER_USERS = 4000, 500
+RATE = 0.05
 
 
 def main() -> None:
     """Print each tool's updates a second, after checking that all reach the same weights."""
     torch.manual_seed(0)
     inputs, labels = torch.randn(USERS, 384) / 384**0.5, torch.randint(2, (USERS,))
+    batches = [(inputs[[user]], labels[[user]]) for user in range(PEER_USERS)]
     print("| Optimiser | Local epochs | FedMental | Flower + Lightning | pfl-research |")
     for epochs, optimizer in itertools.product((1, 50), ("sgd", "adam")):
         options = {"model.optimizer": optimizer, "model.learning_rate": RATE}
@@ -39,9 +43,8 @@ def main() -> None:
         ours = USERS * rounds / found[1][1]
         cells = [optimizer, str(epochs), f"{ours:,.0f}"]
         for peer in (stock_flower, pfl_research):
-            weights, seconds = peer(
-                inputs[:PEER_USERS].clone(), labels[:PEER_USERS], optimizer, epochs
-            )
+            build = partial(LinearClassifier, 384, 2, RATE, optimizer)
+            weights, seconds = peer(build, batches, epochs)
             for their, our in zip(weights, found[0][0], strict=True):
                 np.testing.assert_allclose(their, our, atol=1e-3 * np.abs(our).max())
             cells.append(f"{PEER_USERS / seconds:,.1f} ({ours * seconds / PEER_USERS:,.0f}x)")

@@ -9,7 +9,11 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from fedmental.config.parsing import load_config
 from fedmental.config.settings import Config
+from fedmental.tools.studies.study_file import load_study, points_of
 
 
 def alone(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
@@ -28,7 +32,17 @@ def _with_peak(function: Callable[..., Any], *arguments: Any) -> tuple[Any, floa
 def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     """Call a function, and return its result and its seconds."""
     started = time.perf_counter()
-    return function(*arguments), time.perf_counter() - started
+    result = function(*arguments)
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return result, time.perf_counter() - started
+
+
+def settings_of(study: str) -> list[Config]:
+    """Return the config of each of a shipped study's runs."""
+    plan, path = load_study(study)
+    points = points_of(plan, path.parent)
+    return [load_config(point.config, point.options) for point in points] * len(plan.seeds)
 
 
 class _Unscored:

@@ -10,6 +10,7 @@ import torch
 COMMITS_VARIABLE = "PRETRAINED_COMMITS"
 """An environment variable, whose JSON maps a Hub model's name to the commit to load."""
 _CHUNKS_AT_ONCE = 8
+_PLAIN_ATTENTION = ("bert", "roberta", "distilbert")  # Every token sees every other.
 
 
 class PretrainedError(OSError):
@@ -99,6 +100,16 @@ def pooled_states(
     encoder: torch.nn.Module, input_ids: torch.Tensor, attention_mask: torch.Tensor
 ) -> torch.Tensor:
     """(users, chunks, tokens) -> (users, hidden): the mean state over all of a user's tokens."""
+    # Finding the padding would make a step wait for the GPU. Here, no chunk is all padding.
+    if not input_ids.is_cpu and 1 in input_ids.shape[:2] and torch.is_grad_enabled():
+        mask = attention_mask.flatten(0, 1)
+        # transformers would wait too, to see whether a mask of two dimensions is all ones.
+        config: Any = encoder.config
+        is_plain = config.model_type in _PLAIN_ATTENTION and config._attn_implementation == "sdpa"
+        sees = mask[:, None, None].bool() if is_plain else mask
+        states = encode(encoder, input_ids.flatten(0, 1), sees)[0].float() * mask[..., None]
+        by_user = states.unflatten(0, input_ids.shape[:2]).sum(dim=(1, 2))
+        return by_user / attention_mask.sum(dim=(1, 2))[:, None]
     owners, chunks = attention_mask.any(dim=-1).nonzero(as_tuple=True)
     sums = []
     # A few at a time and cut to length: padding costs as much as text, and attention more.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 
-from lightning_modules.boundary import Message, pack, unpack
+from lightning_modules.boundary import Message
 from lightning_modules.decoding import Decoding
 from lightning_modules.segments import answer_loss
 from lightning_modules.trunk import Trunk
@@ -16,8 +16,8 @@ class SplitServer:
     def __init__(self, trunk: Trunk, step: Callable[[], None]) -> None:
         self._trunk, self._step = trunk, step
 
-    def answer(self, request: str, data: bytes) -> bytes:
-        """Handle one named request from a client, and return the packed reply."""
+    def answer(self, request: str, message: Message) -> Message:
+        """Handle one named request from a client, and return the reply."""
         handlers: dict[str, Callable[..., Message]] = {
             "learn": self._learn,
             "forward": self._forward,
@@ -26,7 +26,7 @@ class SplitServer:
             "start": self._start,
             "advance": self._advance,
         }
-        return pack(handlers[request](**unpack(data, self._trunk.head.weight.device)))
+        return handlers[request](**message)
 
     def _learn(
         self, activations: torch.Tensor, segments: torch.Tensor, labels: torch.Tensor

@@ -19,14 +19,14 @@ def clip(updates: NDArray[Any], clip_norm: float) -> Vector:
     """
     rows = np.array(updates, dtype=np.float64, ndmin=2)
     with np.errstate(over="ignore", invalid="ignore"):
-        norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-        rows *= (clip_norm / np.maximum(norms, clip_norm))[:, None]
-    rows[~np.isfinite(norms)] = 0
+        scales = clip_scales(np.sqrt(np.einsum("ij,ij->i", rows, rows)), clip_norm)
+        rows *= scales[:, None]
+    rows[scales == 0] = 0
     return rows.reshape(updates.shape)
 
 
 def clip_scales(lengths: Vector, clip_norm: float) -> Vector:
-    """Return what `clip` would multiply updates of these lengths by."""
+    """Return what to multiply updates of these lengths by: 0 where a length is not finite."""
     return np.where(np.isfinite(lengths), clip_norm / np.fmax(lengths, clip_norm), 0.0)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from flwr.common import FitRes, NDArrays, Scalar, parameters_to_ndarrays
 
 from strategies.client_rules import Rule
-from strategies.randomness import Randomness, Vector
+from strategies.randomness import Purpose, Randomness, Vector
 from strategies.secure_sum import to_integers
 from strategies.statistics import SendStatistic
 
@@ -91,6 +91,18 @@ class Instructions:
         if self.clip_norm is None:
             return {}
         return {name: getattr(self, name) for name in ("clip_norm", "noise_std", "node_variance")}
+
+    def noised(self, total: Vector, noise: Randomness) -> Vector:
+        """Return the sum of these users' clipped updates, with their noise under local trust.
+
+        Only their sum leaves the node, and n users' Gaussians add up to one, √n times as wide.
+        """
+        if not (self.noise_std and self.users):
+            return total
+        draws = noise.gaussian(len(total), Purpose.USER_NOISE, self.round_number, min(self.users))
+        draws *= self.noise_std * len(self.users) ** 0.5
+        draws += total
+        return draws
 
     def to_config(self) -> dict[str, Scalar]:
         """Return the instructions as a Flower config."""

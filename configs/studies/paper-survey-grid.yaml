@@ -3,7 +3,11 @@
 configs: [paper/llama-fedavg, paper/llama-split]
 grid:
   schemas:
-    one: {data.surveys: [sd]}
+    ost: {data.surveys: [ost]}
+    d-42: {data.surveys: [d-42]}
+    sd: {data.surveys: [sd]}
+    mhd: {data.surveys: [mhd]}
     two: {data.surveys: [ost, sd]}
+    three: {data.surveys: [ost, sd, mhd]}
     four: {data.surveys: [ost, d-42, sd, mhd], shards.sources: one}
   shards.volume: [equal, power-law, dominant]

@@ -188,6 +188,13 @@ def make_prompts(
         log.warning(
             "%d of %d inputs were cut to fit --prompts.max_tokens.", truncated, len(samples)
         )
+    wanted = config.prompts.shots
+    if short := [shots for _, shots, _ in fitted if shots < wanted]:
+        log.warning(
+            "Warning: %d of %d prompts have fewer than %d examples, and some only %d. Raise "
+            "--prompts.max_tokens, or --data.train_samples.",
+            *(len(short), len(samples), wanted, min(short)),
+        )
     return Prompts(
         samples,
         [tokens for tokens, _, _ in fitted],

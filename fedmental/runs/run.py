@@ -28,13 +28,15 @@ from fedmental.runs.stored_model import write_model
 from fedmental.runs.task import LocalTask
 from fedmental.runs.tracking import tracking
 from fedmental.system.cache import replacing
-from fedmental.system.hardware import check_device, warn_of_slow_bfloat16
+from fedmental.system.hardware import check_device, threads_by_size, warn_of_slow_bfloat16
 from fedmental.training.federated.rule_client import CLIENT_STATES
 from fedmental.training.fit import Fit
 from fedmental.training.monitor import Monitor
 from fedmental.training.task import FitResult, Runtime, Task
 
 log = logging.getLogger(__name__)
+
+SYNTHETIC = "No --data.path was given: this run uses synthetic data."
 
 
 def run(
@@ -91,6 +93,7 @@ def execute(
             data = featurise(records, split, config)
             task = LocalTask(config, data)  # It builds the model.
             draw = split.draw if isinstance(split, SurveySplit) else None
+        scope.enter_context(threads_by_size(task.model))
         pretrained = record_of(config)
         # The strategy and the privacy plan.
         fit = Fit(task, runtime, is_trained=received is not None, takes_steps=trains)
@@ -173,7 +176,7 @@ def _warn_of_data_options(config: Config) -> None:
             features.kind,
         )
     if data.path is None:
-        log.warning("No --data.path was given: this run uses synthetic data.")
+        log.warning(SYNTHETIC)
     if data.folds and data.fold is None:
         log.warning("No --data.fold was given: this is fold 0. `fedmental sweep` runs them all.")
     if data.folds and data.test_samples:
@@ -198,7 +201,8 @@ def _train(
     config = task.config
     is_alone = config.sites.model == "alone"  # There is then no joint model to score or store.
     rounds = planned_rounds(config, fit.strategy) if fit.strategy else None
-    with recording(folder, config, track, rounds) as record:
+    done = len(checkpoints.stored["rows"]) if checkpoints.stored else 0
+    with recording(folder, config, track, rounds, done) as record:
         monitor = Monitor(task.model, task.validate, config.stopping, record, checkpoints.save)
         if is_alone:
             monitor = Monitor(task.model, dict, StoppingSettings("none"), record)

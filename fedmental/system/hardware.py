@@ -1,13 +1,18 @@
-"""Check and apply the device and precision of `--trainer.*`, outside a Lightning Trainer."""
+"""Check and apply a run's device, precision and threads, outside a Lightning Trainer."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from fedmental.config.settings import Config, TrainerSettings
 from fedmental.errors import InputError
 
 log = logging.getLogger(__name__)
+
+_WEIGHTS_WORTH_THREADS = 10**6
 
 
 def check_device(hardware: TrainerSettings) -> None:
@@ -42,3 +47,25 @@ def autocast(hardware: TrainerSettings) -> torch.autocast:
     """Return an autocast context, which is enabled only for `bf16-mixed`."""
     mixed = hardware.precision == "bf16-mixed"
     return torch.autocast(hardware.device_type, torch.bfloat16, enabled=mixed)
+
+
+def threads_by_size(model: torch.nn.Module) -> AbstractContextManager[None]:
+    """Give a small model one thread.
+
+    More would gain little on its tensors, and on a busy machine they spin waiting for each other.
+    """
+    weights = [one for one in model.parameters() if not torch.nn.parameter.is_lazy(one)]
+    is_small = sum(weight.numel() for weight in weights) < _WEIGHTS_WORTH_THREADS
+    return threads(1 if is_small else torch.get_num_threads())
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Limit the threads of torch and of NumPy's linear algebra, for the length of a block."""
+    before = torch.get_num_threads()
+    try:
+        with threadpool_limits(count, user_api="blas"):
+            torch.set_num_threads(count)
+            yield
+    finally:
+        torch.set_num_threads(before)

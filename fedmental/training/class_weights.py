@@ -122,7 +122,7 @@ def class_weights(task: Task, plan: PrivacyPlan | None) -> list[float] | None:
 def set_class_weights(model: LightningModule, weights: list[float] | None) -> None:
     """Give the weights to a `Classifier`'s loss. Other models are left as they are."""
     if isinstance(model, Classifier) and weights:
-        model.class_weights = torch.tensor(weights)
+        model.class_weights = torch.tensor(weights, device=model.device)
 
 
 def _balanced(counts: Array) -> Array:

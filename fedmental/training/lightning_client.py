@@ -17,11 +17,11 @@ from lightning.pytorch.utilities.data import extract_batch_size
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from fedmental.errors import InputError
-from fedmental.training.federated.cohort import add_privately
 from fedmental.training.federated.gradient_terms import GradientTerms
 from fedmental.training.plugins import as_callbacks
 from fedmental.training.trainers import TrainLoss, numbers, plain_trainer
 from strategies import Instructions, Randomness, UpdateSum
+from strategies.clipping import clip
 from strategies.messages import FIRST_USER, USER_COUNT
 from strategies.weights import flatten
 
@@ -121,10 +121,9 @@ class LightningClient(NumPyClient):
             weight = examples if asked.weigh_by_examples else 1
             logged = {name: float(value) for name, value in metrics.items()}
             return UpdateSum(weight * update, weight, logged=logged)
-        total = np.zeros(len(update))
-        # From the operating system, since a server that knew the seed could subtract it.
-        add_privately(total, update[None], asked.users[:1], asked, Randomness(None))
-        return UpdateSum(total, 1)
+        total = clip(update, asked.clip_norm)
+        # Secret, since a server that knew the seed could subtract it.
+        return UpdateSum(asked.noised(total, Randomness(None)), 1)
 
     def _train(self, parameters: NDArrays, config: Metrics) -> tuple[NDArrays, int, Metrics]:
         epochs = int(config.get("local_epochs", self.local_epochs))

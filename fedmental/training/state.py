@@ -91,7 +91,7 @@ class Snapshot:
         self._traits = traits_of(model)
         # A copy of a frozen language model would double the memory.
         watched = [*model.buffers(), *([] if self._traits.frozen_weights_stay else self._frozen)]
-        self._values = [(tensor, tensor.detach().to("cpu", copy=True)) for tensor in watched]
+        self._values = [(tensor, tensor.detach().clone()) for tensor in watched]
         if self._traits.keeps_only_weights:
             return
         self._kept: dict[int, Any] = {id(one): one for one in (*self._modules, *weights, *watched)}

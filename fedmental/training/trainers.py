@@ -60,32 +60,40 @@ def loss_of(output: Any) -> Any:
     return output.get("loss") if isinstance(output, Mapping) else output
 
 
+def _is_number(value: Any) -> bool:
+    return value.numel() == 1 if isinstance(value, torch.Tensor) else isinstance(value, int | float)
+
+
 def numbers(values: Mapping[str, Any]) -> dict[str, float]:
     """Return the logged values that are single numbers, as floats."""
     return {
         name: float(value.detach() if isinstance(value, torch.Tensor) else value)
         for name, value in values.items()
-        if isinstance(value, int | float)
-        or (isinstance(value, torch.Tensor) and value.numel() == 1)
+        if _is_number(value)
     }
 
 
 class Means:
-    """Keeps a weighted mean of each logged name, over the steps that logged it."""
+    """Keeps a weighted mean of each logged name, over the steps that logged it.
+
+    The totals stay where the values are, so that no step waits for a GPU.
+    """
 
     def __init__(self) -> None:
-        self._totals: Counter[str] = Counter()
+        self._totals: dict[str, Any] = {}
         self._counts: Counter[str] = Counter()
 
     def add(self, values: Mapping[str, Any], weight: int = 1) -> None:
         """Count one step's values with this weight."""
-        for name, value in numbers(values).items():
-            self._totals[name] += weight * value  # type: ignore[assignment]
-            self._counts[name] += weight
+        for name, value in values.items():
+            if _is_number(value):
+                exact = value.detach().double() if isinstance(value, torch.Tensor) else value
+                self._totals[name] = self._totals.get(name, 0) + weight * exact
+                self._counts[name] += weight
 
     def means(self) -> dict[str, float]:
         """Return each name's mean so far."""
-        return {name: total / self._counts[name] for name, total in self._totals.items()}
+        return {name: float(total) / self._counts[name] for name, total in self._totals.items()}
 
 
 def capturing(into: dict[str, Any]) -> dict[str, Any]:

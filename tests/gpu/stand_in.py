@@ -6,6 +6,7 @@ It finds a tensor on the wrong device. It says nothing of CUDA's kernels, roundi
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
+import numpy as np
 import torch
 import torch._dynamo  # Before CUDA seems to be there.
 from torch._C import _functorch
@@ -14,6 +15,8 @@ from torch.utils._pytree import tree_leaves
 GPU = torch.device("cuda", 0)
 _CROSSING = {"copy_", "view_as", "expand_as", "reshape_as", "_has_compatible_shallow_copy_type"}
 _INDEXING = {"__getitem__", "__setitem__"}
+_READING = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "__format__"}
+_READING |= {"nonzero", "unique", "masked_select", "equal", "allclose", "is_nonzero"}
 
 
 def _storage(tensor):
@@ -31,7 +34,9 @@ def _tensors(tree):
 
 
 class PretendCuda(torch.overrides.TorchFunctionMode):
-    used = 0
+    """`waits` counts what makes a host wait for a GPU, and `crossed` the numbers that move."""
+
+    used = waits = crossed = 0
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs = dict(kwargs or {})
@@ -43,6 +48,7 @@ class PretendCuda(torch.overrides.TorchFunctionMode):
         given = _tensors((args, kwargs))
         here = [one for one in given if _on_gpu(one)]
         wanted = bool(here)
+        self._count(name, args, kwargs, given, here)
         if here and name in ("numpy", "__array__") and not kwargs.get("force"):
             raise TypeError("can't convert cuda:0 device type tensor to numpy.")
         if name in _CROSSING or (name in _INDEXING and _on_gpu(args[0])):
@@ -57,6 +63,18 @@ class PretendCuda(torch.overrides.TorchFunctionMode):
         if wanted and kwargs.get("generator") is not None:
             raise RuntimeError(f"{name}: expected a 'cuda' generator, but found 'cpu'")
         return self._place(func(*args, **kwargs), wanted, given)
+
+    def _count(self, name, args, kwargs, given, here):
+        is_masked = name in _INDEXING and any(one.dtype == torch.bool for one in given[1:])
+        PretendCuda.waits += bool(here) and (name in _READING or is_masked)
+        if name == "copy_" and len(here) == 1:
+            self._cross(args[1], _on_gpu(args[1]))
+        elif name in ("tensor", "as_tensor", "new_tensor") and (here or kwargs.get("device")):
+            PretendCuda.crossed += np.size(args[-1]) if isinstance(args[-1], np.ndarray) else 0
+
+    def _cross(self, tensor, to_host):
+        PretendCuda.crossed += tensor.numel()
+        PretendCuda.waits += to_host
 
     def _place(self, result, on_gpu, given=()):
         if on_gpu:
@@ -80,6 +98,8 @@ class PretendCuda(torch.overrides.TorchFunctionMode):
             device, dtype, *_ = torch._C._nn._parse_to(*args, **kwargs)
             device = GPU if _tensors(args) and _on_gpu(args[0]) else device
         wanted = _on_gpu(tensor) if device is None else device.type == "cuda"
+        if wanted != _on_gpu(tensor):
+            self._cross(tensor, not wanted)
         real = tensor.device if wanted or device is None else device
         moved = tensor.to(real, dtype or tensor.dtype, copy=copy or wanted != _on_gpu(tensor))
         return self._place(moved, wanted)

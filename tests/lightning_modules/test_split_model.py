@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM
 from fedmental.config.parsing import load_config
 from fedmental.features.surveys import survey_featuriser
 from lightning_modules import SplitLanguageModel
+from lightning_modules.boundary import pack
 from lightning_modules.checkpoints import load_embedding
 from lightning_modules.segments import answer_loss
 from lightning_modules.split_client import SplitClient
@@ -32,9 +33,10 @@ def fit(model, turns, epochs=1):
 def overhear(model):
     heard, deliver = [], model.boundary.deliver
 
-    def deliver_and_note(request, data):
-        heard.append((request, data, deliver(request, data)))
-        return heard[-1][2]
+    def deliver_and_note(request, message):
+        reply = deliver(request, message)
+        heard.append((request, pack(message), pack(reply)))
+        return reply
 
     model.boundary.deliver = deliver_and_note
     return heard
@@ -108,6 +110,7 @@ def test_every_byte_across_the_cut_is_counted(tiny_llama):
     heard = overhear(model)
     fit(model, [(inputs, labels, 0)] * 2)
     assert model.boundary.bytes_up == sum(len(sent) for _, sent, _ in heard)
+    assert model.boundary.bytes_down == sum(len(reply) for _, _, reply in heard)
     assert model.boundary.bytes_down == pytest.approx(2 * labels.numel() * 32 * 4, abs=400)
 
 

@@ -57,8 +57,8 @@ class _Rows:
     def __init__(self, rows: Vector) -> None:
         self._rows = rows
 
-    def updates(self, start: Any, examples: Any, users: Sequence[int], *_: Any) -> Iterator[Vector]:
-        yield self._rows[list(users)]
+    def updates(self, start: Any, examples: Any, users: Sequence[int], *_: Any) -> Iterator[Any]:
+        yield torch.from_numpy(self._rows[list(users)])
 
 
 def method_of(plan: PrivacyPlan | None) -> str:

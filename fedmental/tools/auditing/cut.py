@@ -15,7 +15,7 @@ from fedmental.features.prompts import Prompts
 from fedmental.features.survey_columns import hidden_fields
 from fedmental.privacy.activation_noise import clip_tokens
 from lightning_modules import SplitLanguageModel
-from lightning_modules.boundary import Boundary, Message, pack, unpack
+from lightning_modules.boundary import Boundary, Message
 from lightning_modules.segments import IGNORED, predicting
 
 
@@ -27,12 +27,12 @@ class _CuriousServer:
         self.heard: Message = {}
 
     @torch.no_grad()
-    def answer(self, request: str, data: bytes) -> bytes:
-        self.heard |= unpack(data, self._model.device)
+    def answer(self, request: str, message: Message) -> Message:
+        self.heard |= message
         activations = self.heard["activations"]
         if request == "forward":
-            return pack({"logits": self._model.trunk(activations, self.heard["segments"])})
-        return pack({"gradient": torch.zeros_like(activations), "loss": torch.zeros(())})
+            return {"logits": self._model.trunk(activations, self.heard["segments"])}
+        return {"gradient": torch.zeros_like(activations), "loss": torch.zeros(())}
 
     def answer_tokens(self) -> list[int]:
         """They are sent as labels, or are the only logits whose gradient is negative."""

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -20,7 +21,7 @@ _LATEX = str.maketrans(
 _TEXT_COLUMNS = {
     *("Run", "Against", "Data", "Outcome", "Who", "Part", "Group", "Class", "Words"),
     *("Screening for", "Truth", "Cause", "Warning", "Strategy", "Best open model"),
-    *("Site", "Way"),
+    *("Site", "Way", "Setting", "Model", "Task"),
 }
 _IDLE = {"", NOTHING, "0", "0 Bytes"}
 CAVEAT = "Caveat"
@@ -38,11 +39,12 @@ class Line:
 
 @dataclass(frozen=True)
 class Reading:
-    """A table as the page and LaTeX show it."""
+    """A table as the page and LaTeX show it. `spans` stand above so many headings each."""
 
     headings: list[str]
     is_text: list[bool]
     lines: list[Line]
+    spans: list[tuple[str, int]]
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Table:
     `baselines` are the numbers of rows to set apart. The CSV has everything, for scripts. The page
     and LaTeX leave out empty rows and columns, and those that are `csv_only`. The page leaves out
     the whole table unless it `is_shown`. The first `grouped` columns do not repeat a value.
+    If it `is_spanned`, headings such as "BERT: F1" are shown in two rows.
     """
 
     name: str
@@ -63,6 +66,7 @@ class Table:
     csv_only: set[str] = field(default_factory=set)
     grouped: int = 0
     is_shown: bool = True
+    is_spanned: bool = False
 
     @property
     def full_note(self) -> str:
@@ -90,7 +94,12 @@ class Table:
             lines.append(Line(cells, caveat, number in self.baselines))
             above = row
         headings = [self.headings[at] for at in columns]
-        return Reading(headings, [at not in numbers for at in columns], lines)
+        spans = []
+        if self.is_spanned:
+            tops = [heading.rpartition(": ")[0] for heading in headings]
+            spans = [(top, len(list(own))) for top, own in groupby(tops)]
+            headings = [heading.rpartition(": ")[2] for heading in headings]
+        return Reading(headings, [at not in numbers for at in columns], lines, spans)
 
     def _shown(self, at: int, row: list[str], above: Sequence[str] = ()) -> str:
         if at < self.grouped and row[: at + 1] == above[: at + 1]:
@@ -148,6 +157,9 @@ def _latex(table: Reading, notes: str) -> str:
         return rf"\multicolumn{{{len(columns)}}}{{p{{0.95\linewidth}}}}{{{small}}} \\"
 
     lines = [r"% Needs \usepackage{booktabs}.", rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
+    if table.spans:
+        tops = (rf"\multicolumn{{{count}}}{{c}}{{{_escaped(top)}}}" for top, count in table.spans)
+        lines.append(" & ".join(tops) + r" \\")
     lines += [row(table.headings), r"\midrule"]
     for line in table.lines:
         lines.append(row(line.cells))

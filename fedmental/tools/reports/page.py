@@ -23,6 +23,7 @@ from fedmental.tools.reports.differences import difference_tables
 from fedmental.tools.reports.files import Chart, Table, export
 from fedmental.tools.reports.findings import TRUSTS, findings
 from fedmental.tools.reports.formatting import ANLS
+from fedmental.tools.reports.fraction_tables import fraction_tables
 from fedmental.tools.reports.group_costs import group_cost_tables
 from fedmental.tools.reports.opening import overview, summary
 from fedmental.tools.reports.participant_flow import flow_tables
@@ -98,6 +99,7 @@ def _parts(study: StudyResults, whole: StudyResults, anls: str) -> list[Table | 
     return [
         *charts.trade_off(study),
         *score_tables(study),
+        *fraction_tables(study),
         *site_tables(whole),
         *charts.heat_maps(study, anls),
         *difference_tables(study),

@@ -2,8 +2,8 @@
 
 import logging
 import sys
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partialmethod
 from importlib import import_module
@@ -12,7 +12,6 @@ from pathlib import Path
 from queue import SimpleQueue
 from threading import RLock
 
-from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 from tqdm import tqdm
 
 from fedmental.config.settings import Config
@@ -116,11 +115,12 @@ class Worker:
 def _attempt(job: Job) -> Outcome:
     """Do what is left of a job, and return any error in place of raising it."""
     from fedmental.runs.run import execute
+    from fedmental.system.hardware import threads
     from fedmental.tools.auditing.audit import audit
     from fedmental.tools.explaining.explain import explain
 
     try:
-        with _threads(job.threads):
+        with threads(job.threads):
             if not (job.out / RESULT).exists():
                 execute(job.config, job.out, resume=True)
             if job.audit and not (job.out / AUDIT).exists():
@@ -134,17 +134,3 @@ def _attempt(job: Job) -> Outcome:
     except Exception as error:  # The model may be anyone's code.
         return Outcome(repr(error))
     return Outcome()
-
-
-@contextmanager
-def _threads(count: int) -> Iterator[None]:
-    """Limit the threads of torch and of NumPy's linear algebra, for the length of a block."""
-    import torch
-
-    before = torch.get_num_threads()
-    try:
-        with threadpool_limits(count, user_api="blas"):
-            torch.set_num_threads(count)
-            yield
-    finally:
-        torch.set_num_threads(before)

@@ -15,7 +15,7 @@ from fedmental.training.federated.gradient_terms import GradientTerms
 from fedmental.training.trainers import capturing, loss_of
 from strategies.messages import TRAIN_LOSS
 
-_FUSED = {"fused": True, "foreach": None}  # One pass over the weights, where Adam takes ten.
+FUSED = {"fused": True, "foreach": None}  # One pass over the weights, where Adam takes ten.
 _WEIGHTS_IN_A_BLOCK = 2**21  # Larger blocks fall out of the processor's cache, and are slower.
 
 
@@ -62,14 +62,13 @@ class BatchedTrainer:
 
         Raises if the step draws random numbers or branches on its data.
         """
-        start = [weight.to(self._device) for weight in start]
         users = len(batch[1])
         stacks, totals = self.train([one.expand(users, *one.shape) for one in start], batch, mu)
         moves = self._moves[:users]
         parts = moves.split([weight.numel() for weight in start], dim=1)
         for stack, weight, part in zip(stacks, start, parts, strict=True):
             torch.sub(stack.view(users, -1), weight.ravel(), out=part)
-        return moves.cpu(), totals
+        return moves, totals
 
     def train(
         self, starts: list[torch.Tensor], batch: Any, mu: float
@@ -83,7 +82,7 @@ class BatchedTrainer:
             stack.requires_grad_()
         optimizer = type(self._optimizer)(
             [
-                group | _FUSED | {"params": [stack_of[w] for w in group["params"] if w in stack_of]}
+                group | FUSED | {"params": [stack_of[w] for w in group["params"] if w in stack_of]}
                 for group in self._optimizer.param_groups
             ]
         )

@@ -5,7 +5,7 @@ Clients' clipping and noise follow the FedMental paper, section 3.5.
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -17,14 +17,13 @@ from tqdm import tqdm
 
 from fedmental.errors import OUT_OF_MEMORY, is_out_of_memory
 from fedmental.features.examples import Examples
-from fedmental.training.federated.factored_updates import FactoredUpdates
-from fedmental.training.federated.local import LocalTrainer, Round, Rows
+from fedmental.training.federated.local import LocalTrainer, Round
 from fedmental.training.federated.rule_client import ClientStates, rule_updates
+from fedmental.training.federated.running_sum import RunningSum, Updates
 from fedmental.training.trainers import PROGRESS_DELAY
 from strategies import FedAvg, Instructions, Randomness, UpdateSum
-from strategies.clipping import clip, clip_scales
 from strategies.fedavg import stepped_weights
-from strategies.randomness import Purpose, Vector, derived_seed
+from strategies.randomness import Purpose, derived_seed
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +51,7 @@ def sum_updates(
         key = examples.seed_key(user)
         return derived_seed(seed, Purpose.TRAINING, instructions.round_number, key)
 
-    private = instructions.clip_norm is not None
+    asked, private = instructions, instructions.clip_norm is not None
     sizes = examples.sizes if private else ()
     silent = [user for user in instructions.users if private and not sizes[user]]
     if silent:
@@ -60,16 +59,15 @@ def sum_updates(
         instructions = replace(instructions, users=speaking)
     round_ = Round([torch.tensor(array) for array in weights], instructions, seed_of)
     rule = instructions.client_rule
-    blocks: Iterator[Rows | FactoredUpdates | Exception]
+    blocks: Iterator[Updates | Exception]
     if rule:
         broadcast = arrays[len(weights) :]
         blocks = rule_updates(rule, size, weights, broadcast, examples, trainer, round_, states)
     else:
         blocks = trainer.updates(round_, examples, instructions.users)
 
-    # Those with no data count like anyone else, and under local trust they add their noise.
-    total = _users_noise(silent if instructions.noise_std else [], size, instructions, noise)
-    total_weight = len(silent)
+    total = RunningSum(size)
+    total_weight = len(silent)  # Those with no data count like anyone else, and add their noise.
     causes: list[str] = []
     waiting = iter(instructions.users)
     for updates in _with_progress(blocks, len(instructions.users)):
@@ -78,18 +76,19 @@ def sum_updates(
             next(waiting)
             continue
         block = list(islice(waiting, len(updates)))
-        if private:
-            add_privately(total, updates, block, instructions, noise)
+        if instructions.clip_norm is not None:
+            total.add_clipped(updates, instructions.clip_norm)
             total_weight += len(block)
             continue
-        by_examples = instructions.weigh_by_examples
-        shares = np.array([examples.sizes[user] if by_examples else 1 for user in block])
-        summed, finite = _weighted_sum(updates, shares)
-        total += summed
+        shares = np.ones(len(block))
+        if instructions.weigh_by_examples:
+            shares *= [examples.sizes[user] for user in block]
+        finite = total.add_weighted(updates, shares)
         total_weight += int(shares[finite].sum())
         causes += [_NOT_FINITE] * int((~finite).sum())
+    summed = asked.noised(total.vector(), noise)
     logged = {} if private else dict(round_.logged)
-    return UpdateSum(total, total_weight, len(causes), causes[0] if causes else "", logged)
+    return UpdateSum(summed, total_weight, len(causes), causes[0] if causes else "", logged)
 
 
 def run_rounds(
@@ -124,48 +123,6 @@ def _with_progress(blocks: Iterator[Any], users: int) -> Iterator[Any]:
         for block in blocks:
             yield block
             bar.update(1 if isinstance(block, Exception) else len(block))
-
-
-def _weighted_sum(updates: Rows | FactoredUpdates, shares: Rows) -> tuple[Rows, Rows]:
-    """Return the weighted sum of the finite updates, and a mask of which those are."""
-    if not isinstance(updates, np.ndarray):
-        finite = np.isfinite(updates.lengths())
-        return updates.total((shares * finite).astype(np.float64)), finite
-    finite = torch.from_numpy(updates).sum(dim=1).isfinite().numpy()
-    if not finite.all():
-        updates = updates[finite]
-        shares = shares[finite]
-    summed = updates[0] if shares.tolist() == [1] else shares.astype(updates.dtype) @ updates
-    return summed, finite
-
-
-def add_privately(
-    total: Vector,
-    updates: Rows | FactoredUpdates,
-    users: Sequence[int],
-    asked: Instructions,
-    noise: Randomness,
-) -> None:
-    """Add these users' clipped updates to `total`, and their noise under local trust.
-
-    A non-finite update becomes zero and is not reported, since that would leak.
-    """
-    assert asked.clip_norm is not None
-    if isinstance(updates, np.ndarray):
-        total += clip(updates, asked.clip_norm).sum(axis=0)
-    else:
-        total += updates.total(clip_scales(updates.lengths(), asked.clip_norm))
-    if asked.noise_std:
-        total += _users_noise(users, len(total), asked, noise)
-
-
-def _users_noise(users: Sequence[int], size: int, asked: Instructions, noise: Randomness) -> Vector:
-    """Return the sum of the noise that these users add under local trust."""
-    total = np.zeros(size)
-    for user in users:
-        draws = noise.gaussian(size, Purpose.USER_NOISE, asked.round_number, user)
-        total += asked.noise_std * draws
-    return total
 
 
 def _cause(error: Exception, private: bool, first: bool) -> str:

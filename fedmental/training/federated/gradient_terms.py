@@ -10,19 +10,26 @@ from lightning import Callback, LightningModule, Trainer
 from strategies.randomness import Vector
 
 
-def _add_proximal_gradient(weight: torch.Tensor, start: torch.Tensor, mu: float) -> None:
+def _add_proximal_gradients(
+    weights: list[torch.Tensor], starts: list[torch.Tensor], mu: float
+) -> None:
     """Add the gradient of FedProx's mu/2 * ||w - start||² (Li et al. 2020, equation 2).
 
     The term does not depend on the batch, so it also pulls a weight that the batch did not use.
     """
-    distance = weight - start.to(weight.device)
-    if weight.grad is None:
-        if distance.any():
-            weight.grad = mu * distance
-    elif weight.grad.is_sparse:
-        weight.grad = mu * distance + weight.grad
-    else:
-        weight.grad.add_(distance, alpha=mu)
+    gradients, distances = [], []
+    # A GPU takes a list of tensors in one launch.
+    for weight, distance in zip(weights, torch._foreach_sub(weights, starts), strict=True):
+        if weight.grad is None:
+            if distance.any():
+                weight.grad = mu * distance
+        elif weight.grad.is_sparse:
+            weight.grad = mu * distance + weight.grad
+        else:
+            gradients.append(weight.grad)
+            distances.append(distance)
+    if gradients:
+        torch._foreach_add_(gradients, distances, alpha=mu)
 
 
 class GradientTerms(Callback):
@@ -58,14 +65,14 @@ class GradientTerms(Callback):
     @torch.no_grad()
     def add(self, weights: Iterable[torch.Tensor]) -> None:
         """Add the terms to the gradients of the weights that are about to take a step."""
-        for weight in weights:
+        weights = list(weights)
+        for weight in weights if self._corrections else ():
             self._steps[weight] += 1
             if weight in self._corrections and weight.grad is not None:
                 self._totals[weight] += weight.grad.to(self._totals[weight].device)
                 weight.grad += self._corrections[weight].to(weight.device)
-            if self._mu:
-                self._note_start(weight)  # It may have been unfrozen during the round.
-                _add_proximal_gradient(weight, self._start[weight], self._mu)
+        if self._mu and weights:
+            _add_proximal_gradients(weights, list(map(self._start_of, weights)), self._mu)
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
@@ -77,7 +84,7 @@ class GradientTerms(Callback):
         is_scaled = getattr(trainer.precision_plugin, "scaler", None) is not None
         for optimizer in trainer.optimizers:
             for weight in _weights(optimizer) if self._mu else ():
-                self._note_start(weight)
+                self._start_of(weight)
             if not pl_module.automatic_optimization and not is_scaled:
                 optimizer.register_step_pre_hook(self._before_bare_step)
 
@@ -91,9 +98,10 @@ class GradientTerms(Callback):
         if kwargs.get("closure") is None:
             self.add(_weights(optimizer))
 
-    def _note_start(self, weight: torch.Tensor) -> None:
-        if weight not in self._start:
+    def _start_of(self, weight: torch.Tensor) -> torch.Tensor:
+        if weight not in self._start:  # It may have been unfrozen during the round.
             self._start[weight] = weight.detach().clone()
+        return self._start[weight]
 
 
 def _weights(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:

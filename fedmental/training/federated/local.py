@@ -13,7 +13,6 @@ import torch
 from lightning import LightningModule
 from lightning.fabric.utilities import move_data_to_device
 from lightning.pytorch.core.hooks import DataHooks, ModelHooks
-from numpy.typing import NDArray
 from torch.utils.data import DataLoader
 
 from fedmental.config.settings import Config, TrainerSettings
@@ -22,9 +21,10 @@ from fedmental.privacy.mechanism import mechanism_of
 from fedmental.system.hardware import autocast
 from fedmental.system.patching import overriding
 from fedmental.training.class_weights import acting_weights, set_class_weights
-from fedmental.training.federated.batched import BatchedTrainer
+from fedmental.training.federated.batched import FUSED, BatchedTrainer
 from fedmental.training.federated.factored_updates import FactoredUpdates
 from fedmental.training.federated.gradient_terms import GradientTerms
+from fedmental.training.federated.running_sum import Updates
 from fedmental.training.federated.schedules import RoundOfSchedule, Stored
 from fedmental.training.federated.sparse_sgd import (
     USERS_IN_A_BLOCK,
@@ -104,9 +104,6 @@ def why_not_batched(model: LightningModule, hardware: TrainerSettings) -> str | 
 
 log = logging.getLogger(__name__)
 
-Rows = NDArray[Any]
-"""A row a user. The next block may overwrite it."""
-
 _ONE_BY_ONE = "Users train one by one, which is slower: the model %s."
 _WITH_TRAINERS = "Each user gets a Lightning Trainer, which is slower: the model %s."
 _THAWED = (
@@ -139,7 +136,13 @@ class LocalTrainer:
         self._weights = trainable(model)
         # Once it has freed a block this large, glibc reuses smaller ones and stops unmapping them.
         torch.empty(30 * 2**20, dtype=torch.uint8)
-        self._moves = torch.empty(sum(weight.numel() for weight in self._weights))
+        # The round's first weights and a client's update stay on the model's device.
+        self._start = [torch.empty_like(weight) for weight in self._weights]
+        self._loaded: Round | None = None
+        sizes = [weight.numel() for weight in self._weights]
+        self._moves = torch.empty(sum(sizes), device=self._hardware.device)
+        parts = zip(self._moves.split(sizes), self._weights, strict=True)
+        self._moves_by_weight = [part.view_as(weight) for part, weight in parts]
         private = mechanism_of(config).noises_updates
         self._pristine = Snapshot(model, private)
         self._acting_weights = acting_weights(model, private)
@@ -162,7 +165,7 @@ class LocalTrainer:
 
     def updates(
         self, round_: Round, examples: Examples, users: Sequence[int]
-    ) -> Iterator[Rows | FactoredUpdates | Exception]:
+    ) -> Iterator[Updates | Exception]:
         """Yield the users' updates in order and in blocks, or a failed user's error."""
         if (
             self._batched
@@ -190,7 +193,7 @@ class LocalTrainer:
 
     def _whole_updates(
         self, round_: Round, examples: Examples, users: Sequence[int]
-    ) -> Iterator[Rows | Exception]:
+    ) -> Iterator[torch.Tensor | Exception]:
         """Yield dense updates: in blocks while `vmap` works, then one by one."""
         with quiet_lightning():
             done = 0
@@ -200,7 +203,7 @@ class LocalTrainer:
                 try:
                     with self._acting_weights:
                         rows, logged = self._batched.updates(
-                            round_.start, examples[block], round_.asked.proximal_mu
+                            self._start, examples[block], round_.asked.proximal_mu
                         )
                 except Exception:  # The model may be anyone's code.
                     log.info(_ONE_BY_ONE, "has a step that vmap cannot run, such as dropout")
@@ -208,11 +211,11 @@ class LocalTrainer:
                 else:
                     done += len(block)
                     round_.logged.update(logged)
-                    yield rows.numpy()
+                    yield rows
             for user in users[done:]:
                 try:
                     seed = round_.seed_of(user)
-                    terms = GradientTerms(round_.asked.proximal_mu, self._weights, round_.start)
+                    terms = GradientTerms(round_.asked.proximal_mu, self._weights, self._start)
                     yield self._update(round_, examples.local_batches(user, seed), seed, terms)
                 except Exception as error:
                     yield error
@@ -221,19 +224,24 @@ class LocalTrainer:
         self, round_: Round, batches: list[Any], seed: int, correction: Vector
     ) -> Training:
         """Train one client for a client rule, adding `correction` to each gradient."""
-        terms = GradientTerms(round_.asked.proximal_mu, self._weights, round_.start, correction)
+        terms = GradientTerms(round_.asked.proximal_mu, self._weights, self._start, correction)
         with quiet_lightning():
             update = self._update(round_, batches, seed, terms)
-        return Training(update[0].astype(float), terms.mean_gradient)
+        return Training(update[0].cpu().numpy().astype(float), terms.mean_gradient)
 
     def _reset(self, round_: Round) -> None:
+        if round_ is not self._loaded:
+            overwrite(self._start, round_.start)
+            self._loaded = round_
         self._pristine.restore()
         set_class_weights(self._model, json.loads(round_.asked.class_weights or "null"))
 
-    def _update(self, round_: Round, batches: list[Any], seed: int, terms: GradientTerms) -> Rows:
-        """Train one client, and return how far the weights moved."""
+    def _update(
+        self, round_: Round, batches: list[Any], seed: int, terms: GradientTerms
+    ) -> torch.Tensor:
+        """Train one client, and return how far the weights moved, as a row."""
         self._reset(round_)
-        overwrite(self._weights, round_.start)
+        overwrite(self._weights, self._start)
         self._pristine.seed(seed, self._hardware.device)
         accumulates = min(self._hardware.accumulate_grad_batches, len(batches)) > 1
         if accumulates and not self._use_trainer:
@@ -244,10 +252,11 @@ class LocalTrainer:
             round_.logged.update(self._fit_plainly(batches, terms))
         if self._pristine.thawed:
             self._log_once(logging.WARNING, _THAWED)
-        parts = self._moves.split([before.numel() for before in round_.start])
-        for weight, before, part in zip(self._weights, round_.start, parts, strict=True):
-            torch.sub(weight.detach().cpu(), before, out=part.view_as(before))
-        return self._moves.numpy()[None]
+        for weight, before, part in zip(
+            self._weights, self._start, self._moves_by_weight, strict=True
+        ):
+            torch.sub(weight.detach().to(part.device), before, out=part)
+        return self._moves[None]
 
     def _log_once(self, level: int, message: str) -> None:
         if message not in self._said:
@@ -292,6 +301,10 @@ class LocalTrainer:
         if self._hardware.device != "cpu":
             batches = move_data_to_device(batches, torch.device(self._hardware.device))
         optimizer: Any = self._model.configure_optimizers()
+        if type(optimizer) in (torch.optim.Adam, torch.optim.AdamW):
+            for group in optimizer.param_groups:
+                if group["fused"] is None and not any(map(torch.is_complex, group["params"])):
+                    group.update(FUSED)
         means = Means()
         logged: dict[str, Any] = {}
         with overriding(self._model, **capturing(logged)):

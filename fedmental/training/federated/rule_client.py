@@ -19,8 +19,9 @@ from torch.utils._pytree import tree_map_only
 from fedmental.errors import InputError
 from fedmental.features.examples import Examples
 from fedmental.system.cache import replacing
-from fedmental.training.federated.factored_updates import FactoredUpdates, Products
-from fedmental.training.federated.local import LocalTrainer, Round, Rows
+from fedmental.training.federated.factored_updates import Products
+from fedmental.training.federated.local import LocalTrainer, Round
+from fedmental.training.federated.running_sum import Updates
 from strategies.client_rules import Rule, Training
 from strategies.logistic_rules import OWN_RULES, Samples
 from strategies.randomness import Vector
@@ -113,7 +114,7 @@ def rule_updates(
     trainer: LocalTrainer,
     round_: Round,
     states: ClientStates | None,
-) -> Iterator[Rows | FactoredUpdates | Exception]:
+) -> Iterator[Updates | Exception]:
     """Yield each user's update under a client rule, or the error that it raised."""
     # Only our own rules are trusted to keep a block's users apart.
     if rule.class_path in OWN_RULES and examples.batch_size is None:
@@ -143,7 +144,7 @@ def rule_updates(
         except Exception as error:  # The rule may be anyone's code.
             yield error
         else:
-            yield update
+            yield torch.from_numpy(update)
 
 
 def _products(

@@ -18,15 +18,17 @@ def posts(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_demo_compares_the_settings(tmp_path, capsys):
+def test_the_demo_compares_the_settings(tmp_path, capsys, caplog):
     assert main(["demo", "--out", str(tmp_path)]) == 0
-    printed = capsys.readouterr().out
+    printed, progress = capsys.readouterr()
+    assert "warning" not in progress.lower()
+    assert not [record for record in caplog.records if record.levelname != "INFO"]
     assert "synthetic test users" in printed
     assert "constant answer" in printed
     assert "synthetic users" in (tmp_path / "report.html").read_text()
     results = [json.loads(path.read_text()) for path in tmp_path.glob("*/result.json")]
     gain = {one["name"]: one["test"]["macro_f1"] - one["constant"]["macro_f1"] for one in results}
-    assert gain.pop("posts/dp-paper") < 0.25
+    assert gain.pop("posts/dp-paper") < gain["posts/dp"] - 0.2
     assert len(gain) == 10
     assert min(gain[name] for name in gain if name.startswith("posts")) > 0.3
     assert min(gain.values()) > 0.15

@@ -12,6 +12,7 @@ from fedmental.features.examples import Examples
 from fedmental.features.featurisers import Vectors
 from fedmental.training.components import build_model
 from fedmental.training.federated.nodes import UsersClient, Worker
+from fedmental.training.federated.running_sum import RunningSum
 from fedmental.training.state import get_weights
 from strategies import Instructions
 
@@ -129,3 +130,17 @@ def test_memory_is_flat_in_cohort_size():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.5 * peaks[0]
+
+
+@given(
+    rows=st.integers(1, 3),
+    size=st.sampled_from([1, 70, 70_000]),
+    scale=st.sampled_from([1e-20, 1e-3, 1.0, 1e30]),
+)
+def test_clipping_piece_by_piece_equals_clipping_whole_rows(rows, size, scale):
+    updates = scale * torch.randn(rows, size, generator=torch.Generator().manual_seed(size))
+    summed = RunningSum(size)
+    summed.add_clipped(updates, 0.5)
+    whole = updates.double().numpy()
+    expected = whole * np.minimum(1, 0.5 / np.linalg.norm(whole, axis=1, keepdims=True))
+    np.testing.assert_allclose(summed.vector(), expected.sum(axis=0), 1e-9, 1e-12 * min(scale, 1))

@@ -79,7 +79,7 @@ def test_a_simulated_client_follows_autograd(loop, make):
     asked = Instructions(1, (0,), proximal_mu=MU)
     round_ = Round([torch.tensor(array) for array in START], asked, seed_of=int)
     (update,) = trainer.updates(round_, OneClient(), [0])
-    np.testing.assert_allclose(np.concatenate(START) + update[0], by_autograd(), atol=1e-6)
+    np.testing.assert_allclose(np.concatenate(START) + update[0].numpy(), by_autograd(), atol=1e-6)
 
 
 @pytest.mark.parametrize("make", MODELS)

@@ -81,6 +81,7 @@ class RemoteClient(torch.nn.Module):
         self.updates = 0
         self._lines = lines
         self._timeout = timeout
+        self._device = model.device
         self._rate: Callable[[], float] = lambda: model.rate_of(1 + number)
         self._forget_gradients: Callable[[], None] = model.trunk.zero_grad
 
@@ -119,7 +120,7 @@ class RemoteClient(torch.nn.Module):
                 request, data = line.receive(self._timeout)
                 if boundary is None or request not in _REQUESTS[command]:
                     break
-                line.reply("reply", boundary.deliver(request, data))
+                line.reply("reply", pack(boundary.deliver(request, unpack(data, self._device))))
             reply = unpack(data, torch.device("cpu"))
             if request != "ready" or (is_sound and not is_sound(reply)):
                 raise SiteLeft("it sent a message out of turn, or of the wrong shape")

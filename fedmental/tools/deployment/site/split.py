@@ -148,7 +148,9 @@ class _Turns:
         protect(self._part, config, None)
         self._optimizer = adam(self._part.parameters(), 1.0)
         self._featurise = survey_featuriser([], [], config)
-        self._boundary = Boundary(lambda request, data: caller.call(request, data)[1])
+        self._boundary = Boundary(
+            lambda request, message: unpack(caller.call(request, pack(message))[1], self._device)
+        )
         self._names = [hashlib.sha256(one.encode()).hexdigest() for one in stored_spellings(recipe)]
 
     @cached_property

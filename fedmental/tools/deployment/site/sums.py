@@ -13,7 +13,6 @@ from fedmental.tools.deployment.site.data import Holdings
 from fedmental.tools.deployment.site.states import SiteStates
 from fedmental.training.federated.cohort import sum_updates
 from strategies import Instructions, Randomness, UpdateSum
-from strategies.randomness import Purpose
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +33,7 @@ def site_sum(
 
     if asked.clip_norm is not None:
         # Everybody's noise, also that of those who are silent or failed.
-        draws = Randomness(None).gaussian(len(summed.total), Purpose.USER_NOISE, asked.round_number)
-        total = summed.total + asked.noise_std * clients**0.5 * draws
+        total = asked.noised(summed.total, Randomness(None))
         failed = 0 if policy.is_protected else summed.failed
         return UpdateSum(total, clients - failed, failed)
     if holdings.may_be_silent and summed.failed:  # How many failed would tell how many trained.

@@ -302,14 +302,10 @@ def test_features_that_are_fitted_on_users_are_found(posts_config, monkeypatch):
     "trust", ["central", "local", pytest.param("distributed", marks=pytest.mark.slow)]
 )
 def test_a_loose_clip_is_measured(posts_config, monkeypatch, tmp_path, trust):
-    def loose(rows, norm):
-        return clipping.clip(rows, 3 * norm)
-
     def loose_scales(lengths, norm):
         return clipping.clip_scales(lengths, 3 * norm)
 
-    monkeypatch.setattr("fedmental.training.federated.cohort.clip", loose)
-    monkeypatch.setattr("fedmental.training.federated.cohort.clip_scales", loose_scales)
+    monkeypatch.setattr("fedmental.training.federated.running_sum.clip_scales", loose_scales)
     options = {"privacy.trust": trust, "privacy.clip_norm": 0.01}
     options["data.path"] = write_csv(tmp_path / "posts.csv", made_up_posts(12))
     for path in ({}, {"federation.client_loop": "trainer"}):
