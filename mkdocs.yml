@@ -37,6 +37,7 @@ nav:
       - explanation/privacy.md
       - explanation/models.md
       - explanation/protection.md
+      - explanation/papers.md
       - explanation/results.md
       - explanation/speed.md
   - Reference:
