@@ -2,12 +2,14 @@
 
 import json
 import logging
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from lightning import Callback
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.loggers import Logger
 
 from fedmental.errors import InputError
 from fedmental.privacy.mechanism import mechanism_of
@@ -21,7 +23,6 @@ from fedmental.training.class_weights import (
 )
 from fedmental.training.components import build_strategy
 from fedmental.training.epochs import Session, run_steps
-from fedmental.training.federated.server import Federation
 from fedmental.training.model_checks import check_model
 from fedmental.training.monitor import Monitor
 from fedmental.training.plugins import build_plugins
@@ -50,12 +51,13 @@ class Fit:
         runtime: Runtime | None = None,
         is_trained: bool = False,
         takes_steps: bool = True,
+        plugins: Sequence[Callback | Logger] = (),
     ) -> None:
         self._task = task
         self._takes_steps = takes_steps
         config = task.config
         self._trains = config.trains_a_joint_model and not is_trained
-        self._plugins = build_plugins(config)
+        self._plugins = build_plugins(config, plugins)
         self.strategy: FedAvg | None = None
         self.plan: PrivacyPlan | None = None
         self._class_weights: list[float] | None = None
@@ -84,6 +86,9 @@ class Fit:
             counting = class_counting(task) if self._trains_the_model else "never"
             self.plan = mechanism.plan(len(task.train), self.strategy, size, counting)
         if self.strategy:
+            # Imported here, so that other settings do without Flower's internals.
+            from fedmental.training.federated.server import Federation
+
             self._federation = Federation(task, self.strategy, self.plan, runtime)
         if self._trains_the_model:
             self._weigh_classes(class_weights(task, self.plan))
