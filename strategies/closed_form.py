@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
-from flwr.common import NDArrays
 
 from strategies import statistics
 from strategies.fedavg import FedAvg
@@ -19,7 +18,7 @@ from strategies.messages import Instructions
 from strategies.plan import PrivacyPlan
 from strategies.randomness import Vector
 from strategies.sampling import Sampler
-from strategies.weights import flatten
+from strategies.weights import NDArrays, flatten
 
 _GROUP_GAINS = (2.0, 1.5, 0.8, 0.5)
 _RADIUS = 0.09  # A feature's usual distance from zero. Round one clips vectors of larger ones.

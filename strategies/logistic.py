@@ -13,7 +13,6 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from flwr.common import NDArrays
 
 from strategies.client_rules import Rule
 from strategies.fedavg import ClassWeights, FedAvg
@@ -21,7 +20,7 @@ from strategies.logistic_rules import FEATURES_PART, LABEL_PART, SendGradient, S
 from strategies.plan import PrivacyPlan
 from strategies.randomness import Vector
 from strategies.sampling import Sampler
-from strategies.weights import flatten
+from strategies.weights import NDArrays, flatten
 
 _LARGEST_RATE = 3.0  # Above it, steps on unit vectors overshoot.
 _MOST_MOMENTUM = 0.95

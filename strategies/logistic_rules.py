@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from flwr.common import NDArrays
 from numpy.typing import NDArray
 from scipy.special import softmax
 
 from strategies.client_rules import Client
 from strategies.randomness import Vector
+from strategies.weights import NDArrays
 
 Array = NDArray[Any]
 

@@ -7,11 +7,11 @@ mean gradient, the server keeps the mean of those, and every step is corrected b
 from typing import ClassVar
 
 import numpy as np
-from flwr.common import NDArrays
 
 from strategies.client_rules import Client, Rule
 from strategies.fedavg import FedAvg
 from strategies.randomness import Vector
+from strategies.weights import NDArrays
 
 
 class ScaffoldRule:

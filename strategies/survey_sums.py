@@ -8,11 +8,11 @@ enforces that all the same.
 from dataclasses import dataclass
 
 import numpy as np
-from flwr.common import NDArrays
 from scipy.sparse import csc_array
 from scipy.special import expit
 
 from strategies.logistic_rules import Array, Samples, SumOfProducts
+from strategies.weights import NDArrays
 
 
 @dataclass(frozen=True)

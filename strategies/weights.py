@@ -3,10 +3,14 @@
 In float64, a sum is the same to float32's precision however users are grouped into nodes.
 """
 
+from typing import Any
+
 import numpy as np
-from flwr.common import NDArrays
+from numpy.typing import NDArray
 
 from strategies.randomness import Vector
+
+NDArrays = list[NDArray[Any]]
 
 
 def flatten(arrays: NDArrays) -> Vector:

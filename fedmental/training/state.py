@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from flwr.common import NDArrays
 
 from fedmental.errors import InputError
 from lightning_modules.traits import traits_of
+from strategies.weights import NDArrays
 
 _LIBRARIES = ("torch", "lightning", "lightning_modules", "torchmetrics", "transformers", "peft")
 

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
-from flwr.common import NDArrays
 
 from fedmental.config.settings import Config
 from fedmental.errors import TrainingError
@@ -22,7 +21,7 @@ from fedmental.training.synthetic import SurveyModel
 from strategies import FedAvg, Instructions, PrivacyPlan, Randomness, UpdateSum
 from strategies.accounting import SkellamRelease
 from strategies.randomness import Vector
-from strategies.weights import flatten, unflatten
+from strategies.weights import NDArrays, flatten, unflatten
 
 Planned = PlannedTask | SurveyModel
 """Whatever trains under a privacy plan."""

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from flwr.common import NDArrays
 from tqdm import tqdm
 
 from fedmental.config.settings import Config
@@ -28,7 +27,7 @@ from strategies import FedAvg, FixedSizeSampler, Instructions, Randomness, Updat
 from strategies.randomness import Vector
 from strategies.sampling import Cohort
 from strategies.secure_sum import unmasked_sum
-from strategies.weights import flatten, unflatten
+from strategies.weights import NDArrays, flatten, unflatten
 
 
 class PlannedTask(LocalTask):

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from flwr.common import NDArrays
 
 from fedmental.errors import InputError
 from fedmental.metrics.decision import Array
@@ -28,6 +27,7 @@ from fedmental.tools.statistics.variables import Layout, Variable
 from strategies.client_rules import Rule
 from strategies.randomness import Vector
 from strategies.survey_sums import SendAnswers
+from strategies.weights import NDArrays
 
 EVERYBODY, MISSING, MEAN = "all", "(missing)", "(mean)"
 

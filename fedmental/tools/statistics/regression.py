@@ -12,7 +12,6 @@ outcome's declared range: a tighter bound would cut a skewed outcome's tail, and
 from itertools import product
 
 import numpy as np
-from flwr.common import NDArrays
 from scipy.special import expit
 
 from fedmental.errors import InputError
@@ -25,6 +24,7 @@ from fedmental.tools.statistics.variables import Layout
 from strategies.client_rules import Rule
 from strategies.randomness import Vector
 from strategies.survey_sums import SendTerms, triangle
+from strategies.weights import NDArrays
 
 _MOST_STEPS = 26
 _MOST_WEIGHT = 5  # Nobody's rows weigh more than those of this many average people.

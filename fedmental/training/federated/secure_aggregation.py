@@ -10,13 +10,13 @@ import numpy as np
 from flwr.app import Context, Message
 from flwr.client.mod import secaggplus_mod
 from flwr.clientapp.typing import ClientAppCallable
-from flwr.common import NDArrays
 from flwr.common.secure_aggregation.secaggplus_constants import RECORD_KEY_CONFIGS, RECORD_KEY_STATE
 from flwr.server.workflow import SecAggPlusWorkflow
 
 from strategies import FedAvg, RoundFailed
 from strategies.fedavg import too_few_nodes
 from strategies.secure_sum import MODULUS, Quorum
+from strategies.weights import NDArrays
 
 
 def _masks(seed: bytes, modulus: int, shapes: list[tuple[int, ...]]) -> NDArrays:

@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 from flwr.app import Message
-from flwr.common import NDArrays
 
 from fedmental.config.settings import Config
 from fedmental.data.surveys.schema import Schema
@@ -54,6 +53,7 @@ from fedmental.training.federated.grids import (
 from fedmental.training.federated.server import can_skip
 from strategies import FedAvg
 from strategies.randomness import Vector
+from strategies.weights import NDArrays
 
 
 def plans_of(

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from flwr.common import NDArrays
 from lightning import LightningModule
 
 from fedmental.config.settings import Config, DataSettings, as_list
@@ -29,6 +28,7 @@ from fedmental.training.components import build_model
 from fedmental.training.federated.local import LocalTrainer
 from fedmental.training.state import set_weights, trainable
 from strategies.randomness import Vector
+from strategies.weights import NDArrays
 
 Value = TypeVar("Value")
 

@@ -7,8 +7,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
-from flwr.common import NDArrays
-
 from fedmental.config.alone import as_pooled
 from fedmental.config.parsing import dump_config
 from fedmental.config.sections import SiteSettings
@@ -25,6 +23,7 @@ from fedmental.tools.exports.export import export
 from fedmental.tools.reports.page import report
 from fedmental.training.state import set_weights
 from fedmental.training.trainers import hushed
+from strategies.weights import NDArrays
 
 log = logging.getLogger(__name__)
 

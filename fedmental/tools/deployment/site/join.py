@@ -12,7 +12,6 @@ from filelock import FileLock, Timeout
 from flwr.app import Context, Error, Message
 from flwr.client import Client
 from flwr.clientapp import ClientApp
-from flwr.common import NDArrays
 
 from fedmental.config.settings import PathLike
 from fedmental.errors import InputError, TrainingError
@@ -51,6 +50,7 @@ from fedmental.training.federated.secure_aggregation import (
     masking_mod,
 )
 from fedmental.training.trainers import hushed
+from strategies.weights import NDArrays
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,6 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
-from flwr.common import NDArrays
 
 from fedmental.tools.deployment.policy import Refused, Site, stored_spellings
 from fedmental.tools.deployment.protocol import Plan, Rounds, Verdict
@@ -25,6 +24,7 @@ from strategies import Instructions, Quorum
 from strategies.client_rules import Rule
 from strategies.logistic_rules import OWN_RULES
 from strategies.statistics import statistic_size
+from strategies.weights import NDArrays
 
 MOST_ROUNDS = 10**6
 MOST_TEXT = 2**20  # Of a rule, or of the validation scores so far.

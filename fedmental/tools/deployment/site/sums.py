@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from flwr.common import NDArrays
 
 from fedmental.tools.deployment.policy import Refused
 from fedmental.tools.deployment.site.data import Holdings
 from fedmental.tools.deployment.site.states import SiteStates
 from fedmental.training.federated.cohort import sum_updates
 from strategies import Instructions, Randomness, UpdateSum
+from strategies.weights import NDArrays
 
 log = logging.getLogger(__name__)
 
