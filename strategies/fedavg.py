@@ -15,12 +15,12 @@ from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, MetricRecord
 from flwr.common import (
     EvaluateIns,
     EvaluateRes,
     FitIns,
     FitRes,
-    NDArrays,
     Parameters,
     Scalar,
     ndarrays_to_parameters,
@@ -28,10 +28,13 @@ from flwr.common import (
 from flwr.server import ClientManager
 from flwr.server.client_proxy import ClientProxy
 from flwr.server.strategy import Strategy
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Result
 
 from strategies.accounting import Ledger
 from strategies.client_rules import Rule
 from strategies.clipping import plausible_lengths
+from strategies.message_api import OnGrid
 from strategies.messages import LOSS_UNIT, TRAIN_LOSS, Instructions, RunFacts, UpdateSum
 from strategies.plan import PrivacyPlan
 from strategies.randomness import Vector
@@ -39,7 +42,7 @@ from strategies.robust import Robust
 from strategies.roster import find_hosts, known_hosts
 from strategies.sampling import Cohort, Sampler
 from strategies.secure_sum import Quorum, SecureSum, unmasked_sum
-from strategies.weights import flatten, unflatten
+from strategies.weights import NDArrays, flatten, unflatten
 
 AfterRound = Callable[[int, NDArrays], bool]
 ClassWeights = Literal["auto", "balanced", "none"] | Sequence[float]
@@ -204,6 +207,29 @@ class FedAvg(Strategy):
         self._hosts: list[tuple[ClientProxy, range]] = []
         self._asked: dict[str, int] = {}
         self._protection: dict[str, Scalar] = {}
+
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord,
+        num_rounds: int | None = None,
+        timeout: float = 3600,
+        train_config: ConfigRecord | None = None,
+        *,
+        evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
+        plan: Sampler | PrivacyPlan | None = None,
+    ) -> Result:
+        """Train in a ServerApp, as the `start` of a `flwr.serverapp` strategy does.
+
+        Each node is one user. With no `plan`, given here or to `prepare`, all take part.
+        `num_rounds` is by default what is left of a privacy plan, or else 3.
+        """
+        driver = OnGrid(self, grid, initial_arrays, plan)
+        left = self.plan.rounds - self.rounds_done if self.plan else None
+        if left is not None and (num_rounds or 1) > left:
+            raise ValueError(f"the privacy plan has {left} rounds left. Ask for no more")
+        rounds = (left or 3) if num_rounds is None else num_rounds
+        return driver.start(grid, initial_arrays, rounds, timeout, train_config, None, evaluate_fn)
 
     def state_dict(self) -> dict[str, Any]:
         """Return what a resumed run needs: weights, ledger, counts and the plan's state."""

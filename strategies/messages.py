@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, fields
 from typing import Any, TypedDict
 
 import numpy as np
-from flwr.common import FitRes, NDArrays, Scalar, parameters_to_ndarrays
+from flwr.common import FitRes, Scalar, parameters_to_ndarrays
 
 from strategies.client_rules import Rule
 from strategies.randomness import Purpose, Randomness, Vector
 from strategies.secure_sum import to_integers
 from strategies.statistics import SendStatistic
+from strategies.weights import NDArrays
 
 # A node's answer to `get_properties`: it hosts this many users, numbered on from the first.
 FIRST_USER, USER_COUNT = "first_user", "user_count"
@@ -186,10 +187,14 @@ class UpdateSum:
         """Read the sum in a node's reply."""
         (total,) = parameters_to_ndarrays(reply.parameters)
         failed, cause = reply.metrics.get("failed", 0), reply.metrics.get("cause", "")
-        logged = {
+        total = np.asarray(total, np.float64)
+        return cls(total, reply.num_examples, int(failed), str(cause), cls.logged_in(reply))
+
+    @staticmethod
+    def logged_in(reply: FitRes) -> dict[str, float]:
+        """Read the sums of what a node's clients logged."""
+        return {
             name.removeprefix(_LOGGED): float(value)
             for name, value in reply.metrics.items()
             if name.startswith(_LOGGED)
         }
-        total = np.asarray(total, np.float64)
-        return cls(total, reply.num_examples, int(failed), str(cause), logged)

@@ -18,3 +18,16 @@ jobs:
         with:
           python-version: "3.11"
       - run: .ci/run
+
+  lowest-bounds:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install uv
+      - run: uv venv
+      - run: uv pip install --resolution lowest-direct --torch-backend cpu .
+      - run: .venv/bin/fedmental demo

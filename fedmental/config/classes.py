@@ -50,7 +50,8 @@ def add_class_options(parser: ArgumentParser, skipped: set[str], stock: bool) ->
 
     `stock` admits any Flower strategy, at the price of making `FedAvg` an ambiguous name.
     """
-    from flwr.server.strategy import Strategy
+    from flwr.server.strategy import Strategy as LegacyStrategy
+    from flwr.serverapp.strategy import Strategy
     from lightning import Callback, LightningModule
     from lightning.pytorch.loggers import Logger
 
@@ -65,7 +66,7 @@ def add_class_options(parser: ArgumentParser, skipped: set[str], stock: bool) ->
         default={"class_path": "lightning_modules.LinearClassifier"},
     )
     parser.add_subclass_arguments(
-        Strategy if stock else FedAvg,
+        (LegacyStrategy, Strategy) if stock else FedAvg,
         "strategy",
         skip=_SUPPLIED_TO_STRATEGIES,
         fail_untyped=False,

@@ -4,10 +4,11 @@ import json
 import os
 import re
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, fields
 from datetime import timedelta
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -219,16 +220,30 @@ def _config_parser(skipped: frozenset[str], stock: bool) -> ArgumentParser:
     add_run_options(parser, PLUGIN_LISTS)
     add_class_options(parser, set(skipped), stock)
     # Working out the defaults again would be a third of every parse.
-    defaults = cache(parser.get_defaults)
+    defaults = cache(partial(_without_class_arguments, parser.get_defaults))
     vars(parser)["get_defaults"] = lambda **options: defaults(**options).clone()
     return parser
+
+
+def _without_class_arguments(get_defaults: Callable[..., Namespace], **options: Any) -> Namespace:
+    """Return a parser's defaults without those of its default classes, which are added last.
+
+    Another class would inherit them, as if they had been given.
+    """
+    defaults = get_defaults(**options)
+    for key in ("model", "strategy"):
+        defaults[key].pop("init_args", None)
+    return defaults
 
 
 def _parse(config: PathLike, arguments: list[str], skipped: set[str]) -> dict[str, Any]:
     """Parse the arguments, trying our own strategies first and then any of Flower's."""
     for stock in (False, True):
         try:
-            return _config_parser(frozenset(skipped), stock).parse_args(arguments).as_dict()
+            with warnings.catch_warnings():
+                # Given arguments carry over to another class. jsonargparse 5 will drop them.
+                warnings.filterwarnings("ignore", r"\s*(Changing class_path|By default only one)")
+                return _config_parser(frozenset(skipped), stock).parse_args(arguments).as_dict()
         except ArgumentError as error:
             if stock or not re.search(r"subclass of (\w+\.)*FedAvg", str(error)):
                 cause = (

@@ -2,8 +2,10 @@
 
 import atexit
 import shlex
-from contextlib import ExitStack
+import sys
+from contextlib import ExitStack, chdir
 from functools import cache
+from pathlib import Path
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
@@ -26,11 +28,19 @@ server_app = ServerApp()
 
 @cache
 def _parsed(name: str, options: str) -> Config:
-    return load_config(name, [*shlex.split(options), "--federation.runtime=ray"])
+    """Load a config, with relative paths in the app's bundle, which Flower puts on `sys.path`.
+
+    The working directory is wherever the SuperLink was first started, and may be another project.
+    """
+    bundles = (one for one in map(Path, sys.path) if one.parent.name == "apps")
+    with chdir(next((one for one in bundles if (one / "pyproject.toml").is_file()), ".")):
+        return load_config(name, [*shlex.split(options), "--federation.runtime=ray"])
 
 
 def _config(context: Context) -> Config:
-    return _parsed(str(context.run_config["config"]), str(context.run_config["options"]))
+    if "config" not in context.run_config:
+        raise InputError("pyproject.toml: names no config. Set `config` in [tool.flwr.app.config].")
+    return _parsed(str(context.run_config["config"]), str(context.run_config.get("options", "")))
 
 
 def _worker(context: Context) -> Worker:
@@ -52,4 +62,7 @@ def _main(grid: Grid, context: Context) -> None:
             f"{config.name}: each of Flower's nodes would replace the answers again, and so spend "
             "epsilon again. Use `fedmental run` with --federation.runtime ray."
         )
-    execute(config, str(context.run_config["out"]) or None, lambda main: main(grid, context))
+    out = str(context.run_config.get("out", ""))
+    if out and not Path(out).is_absolute():
+        raise InputError(f"out='{out}': Flower does not run in your folder. Give an absolute path.")
+    execute(config, out or None, lambda main: main(grid, context))

@@ -36,7 +36,8 @@ def warn_of_slow_bfloat16(config: Config) -> None:
     is_asked = is_asked or config.model.init_args.get("weights") == "bfloat16"
     if not is_asked or config.trainer.device != "cpu":
         return
-    if not any(has for name, has in torch.cpu.get_capabilities().items() if "bf16" in name):
+    capabilities = getattr(torch.cpu, "get_capabilities", None)  # An older torch cannot tell.
+    if capabilities and not any(has for name, has in capabilities().items() if "bf16" in name):
         log.warning(
             "Warning: this CPU has no bfloat16 instructions, so bfloat16 can be several times "
             "slower. Give --trainer.precision 32-true, and float32 for any --model.weights."

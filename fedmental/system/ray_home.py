@@ -3,10 +3,21 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
+from fedmental.errors import InputError
 from fedmental.system.cache import CACHE_VARIABLE, cache_root
 from fedmental.system.patching import environment_variables
+
+
+def check_ray(option: str) -> None:
+    """Raise InputError if Ray is missing, as it is where it has no build."""
+    if not find_spec("ray"):
+        raise InputError(
+            f"{option}: needs Ray, which is not installed. Use Python 3.11 or 3.12, for which it "
+            "always is, or leave the option out."
+        )
 
 
 @contextmanager
@@ -22,6 +33,7 @@ def offline_ray() -> Iterator[Path]:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         variables = {
             "HOME": home,
+            "USERPROFILE": home,  # Windows' HOME.
             "HF_HOME": HF_HOME,
             CACHE_VARIABLE: str(cache_root()),
             "RAY_worker_niceness": "0",  # At Ray's default, workers starve on a busy machine.

@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 import torch
+from flwr.serverapp.strategy import Strategy
 from lightning import LightningModule
 from torch.nn.parameter import is_lazy
 
@@ -108,8 +109,10 @@ def build_strategy(config: Config, offered: Mapping[str, Any]) -> FedAvg:
 
 
 def _flower_strategy(component: Component, start: Any) -> Any:
-    named = inspect.signature(resolve_name(component.class_path)).parameters
+    built = resolve_name(component.class_path)
+    named = inspect.signature(built).parameters
     takes_any = any(one.kind is one.VAR_KEYWORD for one in named.values())
+    takes_any = takes_any and not issubclass(built, Strategy)
     supplied = {"initial_parameters": start} if "initial_parameters" in named or takes_any else {}
     return _build("strategy", component, supplied, {})
 

@@ -31,6 +31,7 @@ from fedmental.training.state import digest, get_weights, trainable
 from fedmental.training.task import FitResult, RemoteClients, Runtime, Task
 from lightning_modules import CentredClassifier, LinearClassifier, MarkerClassifier
 from strategies import CentredLogistic, ClosedForm, FedAvg, PrivacyPlan
+from strategies.flower_adapter import FlowerAdapter
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +73,8 @@ class Fit:
             log.warning("--trainer.accumulate_grad_batches does nothing: a user has one batch.")
         if config.setting == "federated":
             self.strategy = build_strategy(config, task.model_arguments)
+        if isinstance(self.strategy, FlowerAdapter):
+            self.strategy.names = [n for n, w in task.model.named_parameters() if w.requires_grad]
         if self.strategy and isinstance(task.train, Sized):
             plan_rounds(config, self.strategy, len(task.train), mechanism.noises_updates)
         if self.strategy and self.strategy.takes_class_weights:

@@ -2,28 +2,42 @@
 
 With Flower's own strategies it sends its weights, loss and size. With those of `strategies` it
 sends its update, which is clipped, and noised under local trust, if the strategy has a privacy
-plan. The unit of that privacy is the whole client.
+plan. The unit of that privacy is the whole client. `reply` serves Flower's Message API with the
+same `fit` and `evaluate`.
 """
 
-from collections.abc import Sized
+import copy
+from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
 import numpy as np
 import torch
+from flwr.app import ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.client import NumPyClient
-from flwr.common import NDArrays, Scalar
+from flwr.clientapp import ClientApp
+from flwr.common import Scalar
+from flwr.serverapp import Grid
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.data import extract_batch_size
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from fedmental.errors import InputError
+from fedmental.system.patching import overriding
 from fedmental.training.federated.gradient_terms import GradientTerms
 from fedmental.training.plugins import as_callbacks
-from fedmental.training.trainers import TrainLoss, numbers, plain_trainer
+from fedmental.training.trainers import TrainLoss, numbers, plain_trainer, quiet_lightning
 from strategies import Instructions, Randomness, UpdateSum
 from strategies.clipping import clip
+from strategies.message_api import (
+    EXAMPLES,
+    INSTRUCTIONS,
+    PROPERTIES,
+    floats_in,
+    named_arrays,
+    update_content,
+)
 from strategies.messages import FIRST_USER, USER_COUNT
-from strategies.weights import flatten
+from strategies.weights import NDArrays, flatten
 
 Metrics = dict[str, Scalar]
 
@@ -63,6 +77,63 @@ class LightningClient(NumPyClient):
         self.trainer_options = trainer_options
         self.names = _travelling_names(model)
         self.number = number
+
+    @staticmethod
+    def app(
+        client_fn: Callable[[Context], "LightningClient"], mods: Sequence[Any] = ()
+    ) -> ClientApp:
+        """Return a ClientApp for any strategy: of `flwr.serverapp`, `flwr.server` or ours."""
+
+        def serve(message: Message, context: Context, legacy: Callable[..., Message]) -> Message:
+            if any(key.endswith("ins.config") for key in message.content):
+                return legacy(message, context)
+            return client_fn(context).reply(message)
+
+        return ClientApp(lambda context: client_fn(context).to_client(), [*mods, serve])
+
+    def reply(self, message: Message) -> Message:
+        """Answer a train or evaluate message, in a handler of a ClientApp.
+
+        Its arrays are a `state_dict`, or those of `get_parameters`, and go back under their keys.
+        """
+        content, kind = message.content, message.metadata.message_type.partition(".")[0]
+        if kind == "query":
+            properties = ConfigRecord({**self.get_properties({})})
+            return Message(RecordDict({PROPERTIES: properties}), reply_to=message)
+        if len(content.array_records) != 1:
+            raise InputError(
+                f"LightningClient: got {len(content.array_records)} ArrayRecords, and reads one. "
+                "Write a handler of your own around `fit`."
+            )
+        ((key, record),) = content.array_records.items()
+        records = sorted(content.config_records.items(), key=lambda pair: pair[0] == INSTRUCTIONS)
+        config: Any = {name: value for _, own in records for name, value in own.items()}
+        sent, answer = record.to_numpy_ndarrays(), RecordDict()
+        with overriding(self, names=self._names_of(list(record))):
+            if kind == "evaluate":
+                loss, examples, metrics = self.evaluate(sent, config)
+                metrics = {"loss": loss} | metrics
+            elif INSTRUCTIONS in content:
+                return Message(update_content(*self.fit(sent, config)), reply_to=message)
+            else:
+                trained, examples, metrics = self.fit(sent, config)
+                answer[key] = named_arrays(record, trained)
+        logged: Any = metrics | {EXAMPLES: examples}
+        answer["metrics"] = MetricRecord(logged)
+        return Message(answer, reply_to=message)
+
+    def _names_of(self, keys: list[str]) -> list[str]:
+        """Return the tensors that a record's keys stand for. Numbers follow `names`."""
+        if keys == [str(at) for at in range(len(keys))] and keys != self.names:
+            return self.names
+        unknown, missing = set(keys) - set(self.model.state_dict()), set(self.names) - set(keys)
+        if unknown or missing:
+            fault = f"the model has no {min(unknown)}" if unknown else f"got no {min(missing)}"
+            raise InputError(
+                f"LightningClient: {fault}. Start the server from ArrayRecord(model.state_dict()), "
+                "of the same model."
+            )
+        return keys
 
     def get_properties(self, config: Metrics) -> Metrics:
         """Tell our strategies which of their users this client is, if it has a `number`."""
@@ -112,11 +183,12 @@ class LightningClient(NumPyClient):
                 "LightningClient: serves no client rule and no secure aggregation. Use FedAvg, "
                 "FedProx or FedOpt with central or local trust, or use fedmental.run."
             )
-        start = flatten(parameters)
+        start = flatten(floats_in(parameters))
         if not asked.users:  # Nobody was drawn, and the server's noise is all there is.
             return UpdateSum(np.zeros(len(start)), 0)
         trained, examples, metrics = self._train(parameters, config)
-        update = flatten(trained) - start
+        moved = [new for new, old in zip(trained, parameters, strict=True) if floats_in([old])]
+        update = flatten(moved) - start
         if asked.clip_norm is None:
             weight = examples if asked.weigh_by_examples else 1
             logged = {name: float(value) for name, value in metrics.items()}
@@ -125,7 +197,10 @@ class LightningClient(NumPyClient):
         # Secret, since a server that knew the seed could subtract it.
         return UpdateSum(asked.noised(total, Randomness(None)), 1)
 
+    @quiet_lightning()
     def _train(self, parameters: NDArrays, config: Metrics) -> tuple[NDArrays, int, Metrics]:
+        # The Message API's strategies write `proximal-mu`.
+        config = {name.replace("-", "_"): value for name, value in config.items()}
         epochs = int(config.get("local_epochs", self.local_epochs))
         if epochs < 1:
             raise InputError(f"LightningClient: local_epochs is {epochs}. Give 1 or more.")
@@ -143,6 +218,7 @@ class LightningClient(NumPyClient):
         given = as_callbacks(options.pop("callbacks", None) or [])
         return plain_trainer([*callbacks, *given], **options)
 
+    @quiet_lightning()
     def evaluate(self, parameters: NDArrays, config: Metrics) -> tuple[float, int, Metrics]:
         """Score `val_loader`, and return the loss, its examples and what was logged.
 
@@ -166,6 +242,29 @@ class LightningClient(NumPyClient):
             f"{type(self.model).__name__}: logs no loss for Flower. Log `validation_loss` in its "
             "validation_step."
         )
+
+
+def local_grid(clients: Sequence[LightningClient] | ClientApp, nodes: int | None = None) -> Grid:
+    """Return a Flower grid for a strategy's `start`, whose nodes run in this process, in turn.
+
+    `clients` is a LightningClient for each node, or a ClientApp for `nodes` of them. A client's
+    exception is raised, where Flower would log it and go on.
+    """
+    from fedmental.training.federated.grids import InProcessGrid
+
+    if isinstance(clients, ClientApp):
+        app = clients
+    else:
+        app = LightningClient.app(lambda own: clients[int(own.node_config["partition-id"])])
+        nodes = len(clients) if nodes in (None, len(clients)) else None
+    if not nodes:
+        raise InputError("local_grid: give a list of clients alone, or a ClientApp and `nodes`.")
+
+    def deliver(message: Message, context: Context) -> Message:
+        message.content = copy.deepcopy(message.content)  # Nodes share it, and mods change it.
+        return app(message, context)
+
+    return InProcessGrid(deliver, nodes, raises=True)
 
 
 class _ExampleCount(Callback):

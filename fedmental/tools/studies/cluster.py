@@ -13,7 +13,7 @@ from typing import Any
 from fedmental.data.files import content_digest
 from fedmental.errors import InputError, TrainingError
 from fedmental.runs.folder import STUDY, read_json
-from fedmental.system.ray_home import offline_ray
+from fedmental.system.ray_home import check_ray, offline_ray
 from fedmental.tools.studies.jobs import Job, Outcome, Outcomes, Worker, died
 
 log = logging.getLogger(__name__)
@@ -88,6 +88,7 @@ def check_address(address: str) -> None:
 
 @contextmanager
 def _connected(address: str) -> Iterator[Any]:
+    check_ray("--ray-address")
     with offline_ray():
         import ray
 

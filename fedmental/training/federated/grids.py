@@ -1,25 +1,25 @@
-"""Flower's grids and its round workflow, in this process and without Ray.
-
-This uses Flower's internals, as secure aggregation and deployment do, so its version is capped.
-"""
+"""Flower's grids and its round workflow, in this process and without Ray."""
 
 import uuid
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from flwr.app import Context, Error, Message, RecordDict
-from flwr.clientapp.typing import ClientAppCallable
-from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
-from flwr.server import LegacyContext, ServerConfig
-from flwr.server.workflow import DefaultWorkflow
-from flwr.server.workflow.constant import MAIN_CONFIGS_RECORD, Key
-from flwr.server.workflow.default_workflows import (
+from flwr.serverapp import Grid
+
+from fedmental.system.flower.rounds import (
+    MAIN_CONFIGS_RECORD,
+    SUPERLINK_NODE_ID,
+    ClientAppCallable,
+    DefaultWorkflow,
+    ErrorCode,
+    Key,
+    LegacyContext,
+    Run,
+    ServerConfig,
+    TaskIdentity,
     default_centralized_evaluation_workflow,
     default_fit_workflow,
 )
-from flwr.serverapp import Grid
-from flwr.supercore.run import Run
-from flwr.supercore.task_identity import TaskIdentity
-
 from fedmental.training.federated.secure_aggregation import SecureRound
 from fedmental.training.task import ServerMain
 from strategies import FedAvg
@@ -85,15 +85,21 @@ _RUN_ID = 1
 
 
 class InProcessGrid(SiteGrid):
-    """Delivers each message by calling the ClientApp. `nodes` is their number, or their names."""
+    """Delivers each message by calling the ClientApp. `nodes` is their number, or their names.
 
-    def __init__(self, client_app: ClientAppCallable, nodes: int | Sequence[str]) -> None:
+    With `raises`, a node's exception reaches the caller, and is not turned into a reply.
+    """
+
+    def __init__(
+        self, client_app: ClientAppCallable, nodes: int | Sequence[str], raises: bool = False
+    ) -> None:
         names = [f"node {at}" for at in range(nodes)] if isinstance(nodes, int) else nodes
         super().__init__(Run.create_empty(_RUN_ID), dict(enumerate(names, SUPERLINK_NODE_ID + 1)))
         TaskIdentity.task_id = 1
         TaskIdentity.run_id = _RUN_ID
         TaskIdentity.node_id = SUPERLINK_NODE_ID
         self._client_app = client_app
+        self._raises = raises
         self._contexts = {
             node: Context(
                 _RUN_ID, node, {"partition-id": at, "num-partitions": len(names)}, RecordDict(), {}
@@ -111,9 +117,12 @@ class InProcessGrid(SiteGrid):
             try:
                 context = self._contexts[message.metadata.dst_node_id]
                 replies.append(self._client_app(message, context))
-            except ConnectionError:
-                unreached.append(message)
             except Exception as error:  # As on any grid, a node's crash is a reply.
+                if self._raises:
+                    raise
+                if isinstance(error, ConnectionError):
+                    unreached.append(message)
+                    continue
                 reason = f"{type(error).__name__}: {error}"
                 crash = Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason)
                 replies.append(Message(crash, reply_to=message))

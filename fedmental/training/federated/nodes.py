@@ -10,7 +10,7 @@ from typing import Any
 from flwr.app import Context
 from flwr.client import Client, NumPyClient
 from flwr.clientapp import ClientApp
-from flwr.common import NDArrays, Scalar
+from flwr.common import Scalar
 from lightning import LightningModule
 
 from fedmental.config.parsing import parse_config
@@ -21,9 +21,9 @@ from fedmental.privacy.planning import noise_source, training_seed
 from fedmental.training.federated.cohort import sum_updates
 from fedmental.training.federated.local import LocalTrainer
 from fedmental.training.federated.rule_client import ClientStates
-from fedmental.training.federated.secure_aggregation import masking_mod
 from strategies import Instructions, UpdateSum
 from strategies.messages import FIRST_USER, USER_COUNT
+from strategies.weights import NDArrays
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class Worker:
             trainer=self._trainer,
             seed=self._seed,
             noise=self.noise,
-            states=ClientStates(Path(asked.run)) if asked.run and asked.rule else None,
+            states=ClientStates(Path(asked.run)) if asked.run else None,
         )
 
 
@@ -97,6 +97,8 @@ class UsersClient(NumPyClient):
 
 def make_client_app(worker_for: Callable[[Context], Worker]) -> ClientApp:
     """Return the ClientApp that every simulated node runs."""
+    # Imported here, so that a `Worker` does without Flower's internals.
+    from fedmental.training.federated.secure_aggregation import masking_mod
 
     def client_fn(context: Context) -> Client:
         worker = worker_for(context)

@@ -12,14 +12,15 @@ from flwr.serverapp import Grid, ServerApp
 from fedmental.config.parsing import dump_config
 from fedmental.errors import TrainingError
 from fedmental.system.patching import overriding
-from fedmental.system.ray_home import offline_ray
+from fedmental.system.ray_home import check_ray, offline_ray
 from fedmental.training.federated.nodes import load_worker, make_client_app
 from fedmental.training.task import ServerMain
 
 
 def run_on_ray(server_main: ServerMain, task: Any, nodes: int) -> None:
     """Run the server's main function against `nodes` simulated nodes on Ray."""
-    from flwr.simulation import run_simulation
+    check_ray("--federation.runtime ray")
+    from fedmental.system.flower.simulation import EventType, _run_simulation
 
     config = task.config
     task_class: Any = type(task)
@@ -45,10 +46,11 @@ def run_on_ray(server_main: ServerMain, task: Any, nodes: int) -> None:
     texts = dump_config(config), json.dumps(getattr(task.split, "draw", None))
     with offline_ray():
         try:
-            run_simulation(
-                server_app,
-                make_client_app(lambda _: load_worker(task_class, *texts)),
+            _run_simulation(
                 nodes,
+                EventType.PYTHON_API_RUN_SIMULATION_LEAVE,
+                make_client_app(lambda _: load_worker(task_class, *texts)),
+                server_app,
                 backend_config={
                     "init_args": start | {"log_to_driver": False},
                     "client_resources": {

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 from flwr.app import Context, Message
-from flwr.client.mod import secaggplus_mod
-from flwr.clientapp.typing import ClientAppCallable
-from flwr.common.secure_aggregation.secaggplus_constants import RECORD_KEY_CONFIGS, RECORD_KEY_STATE
-from flwr.server.workflow import SecAggPlusWorkflow
 
+from fedmental.system.flower.rounds import (
+    RECORD_KEY_CONFIGS,
+    RECORD_KEY_STATE,
+    ClientAppCallable,
+    SecAggPlusWorkflow,
+    secaggplus_mod,
+)
 from strategies import FedAvg, RoundFailed
 from strategies.fedavg import too_few_nodes
 from strategies.secure_sum import MODULUS, Quorum

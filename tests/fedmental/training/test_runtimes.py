@@ -48,8 +48,8 @@ class Watched:
             "SPT_NOENV": "1",  # Or Ray's process titles overwrite the mark.
         }
 
-    def start(self, *command):
-        return subprocess.Popen(command, env=self.environment, cwd=ROOT)
+    def start(self, *command, cwd=ROOT, **options):
+        return subprocess.Popen(command, env=self.environment, cwd=cwd, **options)
 
     def processes(self):
         return [
@@ -115,9 +115,13 @@ def test_ctrl_c_ends_a_ray_run(watched, tmp_path):
     assert not (tmp_path / "run" / "result.json").exists()
 
 
-@pytest.mark.slow
-def test_flwr_run_agrees_with_the_switches_that_the_docs_give(watched, in_process, tmp_path):
-    exports = re.findall(r"(?m)^export .*", (ROOT / "docs" / "how-to" / "training.md").read_text())
+MANUAL = (ROOT / "docs" / "how-to" / "lightning.md").read_text("utf-8")
+
+
+@pytest.fixture
+def flower(watched, tmp_path):
+    """`watched`, with the switches that the manual gives for `flwr run`."""
+    exports = re.findall(r"(?m)^export .*", MANUAL)
     documented = re.findall(r"(\w+)=(\d)", " ".join(exports))
     assert len(documented) == 5
     with (
@@ -131,11 +135,72 @@ def test_flwr_run_agrees_with_the_switches_that_the_docs_give(watched, in_proces
         "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": ports[0],
         "FLWR_LOCAL_CONTROL_API_PORT": ports[1],
     }
+    return watched
+
+
+@pytest.mark.slow
+def test_flwr_run_agrees_with_the_switches_that_the_docs_give(flower, in_process, tmp_path):
     run_config = f"config='posts/fedopt' options='{' '.join(OPTIONS)}' out='{tmp_path / 'run'}'"
     command = ["run", ".", "--stream", "--run-config", run_config]
-    assert watched.start(BIN / "flwr", *command).wait(timeout=400) == 0
+    assert flower.start(BIN / "flwr", *command).wait(timeout=400) == 0
     assert_same_run(in_process, tmp_path / "run")
-    watched.assert_stayed_on_loopback()
+    flower.assert_stayed_on_loopback()
+
+
+def follow(heading, flower, folder):
+    """Write the files that a section of the manual shows, and run its command among them."""
+    section = MANUAL.partition(f"### {heading}\n")[2].partition("\n### ")[0]
+    blocks = dict(re.findall(r"(?ms)^```(\w+)\n(.*?)^```", section))
+    for language, name in ("toml", "pyproject.toml"), ("python", "study.py"):
+        (folder / name).write_text(blocks.get(language, ""))
+    piped = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    printed = flower.start("sh", "-c", blocks["sh"], cwd=folder, **piped).communicate(timeout=400)[
+        0
+    ]
+    assert "deprecat" not in printed.lower(), printed
+    flower.assert_stayed_on_loopback()
+    return printed
+
+
+@pytest.mark.slow
+def test_our_strategy_runs_in_the_manuals_own_server_app(flower, tmp_path):
+    (folder := tmp_path / "study").mkdir()
+    printed = follow("Your own ServerApp", flower, folder)
+    assert "epsilon 8.0" in printed, printed
+    assert (folder / "weights.pt").exists()
+
+
+_MINE = """
+import numpy as np
+from strategies import FedAvg
+from tests.outside import Perceptron
+
+class Net(Perceptron): ...
+
+class SignStep(FedAvg):
+    def server_step(self, mean_update):
+        return 0.01 * np.sign(mean_update.round(6))
+"""
+_MY_CONFIG = """
+base: posts/fedavg
+data: {synthetic_users: 60}
+features: {buckets: 64}
+federation: {rounds: 2}
+model: mine.Net
+strategy: mine.SignStep
+"""
+
+
+@pytest.mark.slow
+def test_our_app_runs_a_users_own_model_strategy_and_config(flower, tmp_path, monkeypatch):
+    (folder := tmp_path / "study").mkdir()
+    (folder / "mine.py").write_text(_MINE)
+    (folder / "mine.yaml").write_text(_MY_CONFIG)
+    printed = follow("FedMental's app with your files", flower, folder)
+    assert (folder / "run" / "result.json").exists(), printed
+    monkeypatch.syspath_prepend(folder)
+    fedmental.run(folder / "mine.yaml", {"seed": 1}, out=tmp_path / "here")
+    assert_same_run(tmp_path / "here", folder / "run")
 
 
 _CLUSTER = """

@@ -13,6 +13,7 @@ from flwr.supercore.primitives.asymmetric import bytes_to_private_key, bytes_to_
 
 from fedmental import InputError, TrainingError
 from fedmental.training.federated import nodes as client
+from fedmental.training.federated import secure_aggregation
 from strategies import UpdateSum, fedavg
 from tests.support import assert_same_model, saved_weights
 
@@ -54,7 +55,7 @@ def test_the_unmasked_sum_is_exactly_that_of_the_nodes_noised_integers(
     sent = spy(monkeypatch, UpdateSum, "to_masked_reply")
     unmasked, wire = (
         spy(monkeypatch, fedavg, "unmasked_sum"),
-        spy(monkeypatch, client, "masking_mod"),
+        spy(monkeypatch, secure_aggregation, "masking_mod"),
     )
     lose_nodes(monkeypatch, lost)
     _, result = small_run("posts/dp-fedavg", DISTRIBUTED)
@@ -82,7 +83,7 @@ def test_what_flower_sends_and_unmasks_is_masked_by_shake_256(small_run, monkeyp
         monkeypatch.setattr(module, "pseudo_rand_gen", pseudo_rand_gen)  # Undo earlier runs'.
     sent = spy(monkeypatch, UpdateSum, "to_masked_reply")
     unmasked = spy(monkeypatch, fedavg, "unmasked_sum")
-    wire, mod = [], client.masking_mod
+    wire, mod = [], secure_aggregation.masking_mod
 
     def noting(message, context, call_next):
         reply = mod(message, context, call_next)
@@ -96,7 +97,7 @@ def test_what_flower_sends_and_unmasks_is_masked_by_shake_256(small_run, monkeyp
         words = hashlib.shake_256(key).digest(4 * (size + 1))
         return np.frombuffer(words, "<u4")[1:].astype(np.int64)
 
-    monkeypatch.setattr(client, "masking_mod", noting)
+    monkeypatch.setattr(secure_aggregation, "masking_mod", noting)
     lose_nodes(monkeypatch, 1)  # So that the server has to rebuild pairwise masks too.
     small_run("posts/dp-fedavg", DISTRIBUTED | {"federation.rounds": 1})
     assert len(wire) == 4

@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 from flwr.client import NumPyClient
-from flwr.common import NDArrays, Scalar
+from flwr.common import Scalar
 
 from fedmental.tools.deployment.policy import Refused, Site, asks_for_everybody
 from fedmental.tools.deployment.protocol import (
@@ -42,6 +42,7 @@ from fedmental.tools.deployment.site.surveys import SiteSurvey
 from fedmental.tools.deployment.site.tables import SiteTable
 from strategies import Instructions, Quorum, Randomness, UpdateSum
 from strategies.randomness import Purpose, Vector
+from strategies.weights import NDArrays
 
 
 def description_of(site: Site, recipe: str, counts_for: RunName | None) -> Description:

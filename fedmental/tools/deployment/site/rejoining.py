@@ -9,13 +9,15 @@ import hashlib
 from pathlib import Path
 
 from flwr.app import ConfigRecord, Context, Message, RecordDict
-from flwr.clientapp.typing import ClientAppCallable
-from flwr.common.secure_aggregation.secaggplus_constants import RECORD_KEY_STATE
-from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
-from flwr.proto import recorddict_pb2
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from fedmental.system.cache import replacing
+from fedmental.system.flower.deployment import (
+    recorddict_from_proto,
+    recorddict_pb2,
+    recorddict_to_proto,
+)
+from fedmental.system.flower.rounds import RECORD_KEY_STATE, ClientAppCallable
 from fedmental.training.federated.secure_aggregation import forget_agreement, is_masked
 
 _FILE = ".secure-sum"

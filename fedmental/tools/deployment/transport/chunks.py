@@ -3,7 +3,8 @@
 from typing import Any
 
 from flwr.app import Message
-from flwr.supercore.inflatable.inflatable_object import (
+
+from fedmental.system.flower.deployment import (
     get_all_nested_objects,
     get_object_tree,
     no_object_id_recompute,

@@ -11,14 +11,16 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from flwr.app import Error, Message
-from flwr.app.message import remove_content_from_message
-from flwr.common.constant import ErrorCode
-from flwr.common.serde import message_from_proto, message_to_proto
-from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
-from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
-from flwr.supercore.object_store import NoObjectInStoreError
-from flwr.supercore.run import Run
 
+from fedmental.system.flower.deployment import (
+    NoObjectInStoreError,
+    inflate_object_from_contents,
+    iterate_object_tree,
+    message_from_proto,
+    message_to_proto,
+    remove_content_from_message,
+)
+from fedmental.system.flower.rounds import ErrorCode, Run
 from fedmental.tools.deployment.transport.chunks import to_chunks
 from fedmental.training.federated.grids import SiteGrid
 

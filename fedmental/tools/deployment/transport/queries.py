@@ -17,10 +17,10 @@ from flwr.common import (
     ndarrays_to_parameters,
     parameters_to_ndarrays,
 )
-from flwr.common.constant import MessageTypeLegacy
-from flwr.compat.common import recorddict_compat as compat
 from flwr.serverapp import Grid
 
+from fedmental.system.flower.deployment import MessageTypeLegacy
+from fedmental.system.flower.deployment import recorddict_compat as compat
 from fedmental.system.patching import overriding
 from fedmental.training.federated.grids import SiteGrid, is_absence
 

@@ -11,16 +11,21 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from cryptography.hazmat.primitives.serialization import load_ssh_public_key
-from flwr.cli.build import build_fab_from_files
-from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, SUPERLINK_NODE_ID
-from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, NOOP_FEDERATION_ID, TaskType
-from flwr.supercore.fab import Fab
-from flwr.supercore.primitives.asymmetric import public_key_to_bytes
-from flwr.supercore.task_identity import TaskIdentity
-from flwr.superlink.main import create_app
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 
+from fedmental.system.flower.deployment import (
+    FLEET_HTTP_PUBLIC_KEY_HEADER,
+    NOOP_ACCOUNT_NAME,
+    NOOP_FEDERATION_ID,
+    NOOP_FLWR_AID,
+    Fab,
+    TaskType,
+    build_fab_from_files,
+    create_app,
+    public_key_to_bytes,
+)
+from fedmental.system.flower.rounds import SUPERLINK_NODE_ID, TaskIdentity
 from fedmental.tools.deployment.transport.link_grid import LinkGrid
 
 MAX_REQUEST_BYTES = 64 * 2**20  # Flower sends weights in chunks of a few MB.

@@ -15,18 +15,25 @@ from typing import Any
 import httpx
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 from flwr.app import Context, Message, RecordDict
-from flwr.app.message import remove_content_from_message
-from flwr.clientapp.typing import ClientAppCallable
-from flwr.common.constant import HEARTBEAT_MIN_INTERVAL
-from flwr.common.serde import message_to_proto, run_from_proto
-from flwr.proto import fleet_pb2, heartbeat_pb2, message_pb2, node_pb2, run_pb2
-from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
-from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
-from flwr.supercore.primitives.asymmetric import public_key_to_bytes
-from flwr.supernode.fleet_http_client import FleetHttpClient
-from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from fedmental.errors import InputError, TrainingError
+from fedmental.system.flower.deployment import (
+    HEARTBEAT_MIN_INTERVAL,
+    FleetHttpClient,
+    NodeAuthHttpInterceptor,
+    fleet_pb2,
+    heartbeat_pb2,
+    inflate_object_from_contents,
+    iterate_object_tree,
+    message_pb2,
+    message_to_proto,
+    node_pb2,
+    public_key_to_bytes,
+    remove_content_from_message,
+    run_from_proto,
+    run_pb2,
+)
+from fedmental.system.flower.rounds import ClientAppCallable
 from fedmental.tools.deployment.transport.chunks import to_chunks
 
 log = logging.getLogger(__name__)
