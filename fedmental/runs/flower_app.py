@@ -18,6 +18,7 @@ from fedmental.runs.run import execute
 from fedmental.runs.task import LocalTask
 from fedmental.system.ray_home import offline_ray
 from fedmental.training.federated.nodes import Worker, load_worker, make_client_app
+from strategies import FedAvg
 
 # Flower starts Ray right after it imports the ClientApp, with no hook in between.
 _until_exit = ExitStack()
@@ -45,7 +46,17 @@ def _config(context: Context) -> Config:
 
 def _worker(context: Context) -> Worker:
     """Load the data and model that a ClientApp trains with."""
-    return load_worker(LocalTask, dump_config(_config(context)))
+    config = _config(context)
+    worker = load_worker(LocalTask, dump_config(config))
+    is_apart = config.aggregation.robust != "none" or not issubclass(
+        config.strategy.resolve(), FedAvg
+    )
+    if is_apart and int(context.node_config["num-partitions"]) < worker.clients:
+        raise InputError(
+            f"{config.name}: takes each node's reply for one client's. Give --federation-config "
+            f"num-supernodes={worker.clients}."
+        )
+    return worker
 
 
 client_app = make_client_app(_worker)

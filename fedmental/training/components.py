@@ -21,12 +21,16 @@ from strategies import FedAvg, Rule
 from strategies.flower_adapter import FlowerAdapter
 
 
-def materialise(model: LightningModule, offered: Mapping[str, Any]) -> None:
+def materialise(model: LightningModule, offered: Mapping[str, Any], kind: str) -> None:
     """Give lazy layers their shapes, from a row of zeros so that they see nobody's data."""
     if _lazy_layer(model) and "num_features" in offered:
+        inputs: Any = torch.zeros(1, offered["num_features"])
+        if kind == "sequence":
+            mask = torch.ones(1, 1, dtype=torch.bool)
+            inputs = {"posts": inputs[None], "mask": mask, "times": torch.zeros(1, 1)}
         modes = [(layer, layer.training) for layer in model.modules()]
         with torch.no_grad():
-            model.eval()(torch.zeros(1, offered["num_features"]))
+            model.eval()(inputs)
         for layer, training in modes:
             layer.training = training
     layer_name = _lazy_layer(model)
@@ -74,7 +78,7 @@ def build_model(config: Config, offered: Mapping[str, Any]) -> LightningModule:
     torch.manual_seed(config.seed)
     model_class = resolve_name(config.model.class_path)
     model = _build("model", config.model, supplied_to(model_class, config, offered), offered)
-    materialise(model, offered)
+    materialise(model, offered, config.features.kind)
     make_dense(model, config)
     for part in () if config.features.global_attention else model.modules():
         vars(part)["uses_global_attention"] = False

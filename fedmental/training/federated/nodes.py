@@ -36,6 +36,7 @@ class Worker:
         self.noise = noise_source(config)
         self._examples = examples
         self._site_sizes: Sequence[int] = getattr(examples, "site_sizes", ())
+        self.clients = len(self._site_sizes) or self.users
         self._trainer = LocalTrainer(model, config)
         self._seed = training_seed(config)
 

@@ -157,7 +157,7 @@ def follow(heading, flower, folder):
     printed = flower.start("sh", "-c", blocks["sh"], cwd=folder, **piped).communicate(timeout=400)[
         0
     ]
-    assert "deprecat" not in printed.lower(), printed
+    assert "Successfully started run" in printed and "deprecat" not in printed.lower(), printed
     flower.assert_stayed_on_loopback()
     return printed
 
@@ -201,6 +201,22 @@ def test_our_app_runs_a_users_own_model_strategy_and_config(flower, tmp_path, mo
     monkeypatch.syspath_prepend(folder)
     fedmental.run(folder / "mine.yaml", {"seed": 1}, out=tmp_path / "here")
     assert_same_run(tmp_path / "here", folder / "run")
+
+
+_TOO_FEW_NODES = """
+from types import SimpleNamespace
+from fedmental.runs.flower_app import _worker
+
+options = "--data.synthetic_users=30 --strategy=flwr.serverapp.strategy.FedMedian"
+run = {"config": "posts/fedavg", "options": options}
+_worker(SimpleNamespace(run_config=run, node_config={"num-partitions": 2}))
+"""
+
+
+@pytest.mark.slow
+def test_our_app_refuses_a_median_over_nodes_that_host_several_clients():
+    done = subprocess.run([sys.executable, "-c", _TOO_FEW_NODES], capture_output=True, text=True)
+    assert re.search(r"InputError: .* num-supernodes=\d+", done.stderr), done.stderr
 
 
 _CLUSTER = """
