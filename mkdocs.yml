@@ -15,6 +15,7 @@ validation:
 nav:
   - index.md
   - Tutorials:
+      - tutorials/method.md
       - tutorials/posts.md
       - tutorials/surveys.md
   - How-to guides:

@@ -3,6 +3,7 @@
 The names in `__all__` are the public interface; sub-packages are internal.
 """
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,8 @@ from fedmental.errors import TrainingError as TrainingError
 from fedmental.system.offline import switch_off_telemetry
 
 switch_off_telemetry()
+# Lightning's own use of torch, which no user can mend.
+warnings.filterwarnings("ignore", r".*LeafSpec", module="lightning")
 
 if TYPE_CHECKING:
     from fedmental.data.inspection import inspect as inspect
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
     from fedmental.tools.exports.export import export as export
     from fedmental.tools.exports.statement import statement as statement
     from fedmental.tools.inference.evaluate import evaluate as evaluate
+    from fedmental.tools.inference.loading import load as load
     from fedmental.tools.inference.predict import predict as predict
     from fedmental.tools.inference.recalibrate import recalibrate as recalibrate
     from fedmental.tools.reports.page import report as report
@@ -42,6 +46,7 @@ if TYPE_CHECKING:
     from fedmental.tools.tiny_llama import save_tiny_llama as save_tiny_llama
     from fedmental.training.data_module import datamodule as datamodule
     from fedmental.training.lightning_client import LightningClient as LightningClient
+    from fedmental.training.lightning_client import local_grid as local_grid
 
 # Imported on first use, so that `--help` and `inspect` do not wait for torch.
 _MODULES = {
@@ -64,6 +69,8 @@ _MODULES = {
     "export": "tools.exports.export",
     "inspect": "data.inspection",
     "join": "tools.deployment.site.join",
+    "load": "tools.inference.loading",
+    "local_grid": "training.lightning_client",
     "offline_ray": "system.ray_home",
     "predict": "tools.inference.predict",
     "recalibrate": "tools.inference.recalibrate",

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any, Protocol
 
-from flwr.common import NDArrays
 from numpy.typing import NDArray
 
 from strategies.randomness import Vector
+from strategies.weights import NDArrays
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,20 @@ class Client(Protocol):
     """What the strategy's `broadcast` sent beside the weights."""
     state: dict[str, NDArray[Any]]
     """The client's own arrays, empty at first. They stay with it, and are checkpointed."""
+    own_weights: Vector
+    """The client's own model, flattened. It is the global one until a rule assigns to it.
 
-    def train(self, correction: Vector | None = None) -> Training:
-        """Train from the global weights. `correction` is added to every step's gradient."""
+    It then stays with the client, and is what the client's test people are scored with.
+    """
+
+    def train(
+        self, correction: Vector | None = None, start: Vector | None = None, mu: float | None = None
+    ) -> Training:
+        """Train from the global weights, or from `start`. `update` is the move from there.
+
+        `correction` is added to every step's gradient, and so is `mu` times the distance from the
+        global weights. Without a `mu`, it is the strategy's.
+        """
         ...
 
     def batches(self) -> list[tuple[Any, Any]]:

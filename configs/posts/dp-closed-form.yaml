@@ -7,7 +7,7 @@ features:
   encoder: sentence-transformers/all-MiniLM-L6-v2
   chunk_tokens: 256
   max_chunks: null
-model: {class_path: lightning_modules.MarkerClassifier}
+model: {class_path: lightning_modules.MarkerClassifier, init_args: {learning_rate: 0.01}}
 strategy: {class_path: strategies.ClosedForm}
 federation: {rounds: 2, fraction: 1.0, nodes: 10}
 stopping: {monitor: none}

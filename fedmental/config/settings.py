@@ -32,12 +32,15 @@ FOR_STORED_MODELS = (
     "global_attention",
     "standard_cosines",
     "keep_placeholders",
+    "ordered_labels",
 )
 """Options that the weights of earlier releases need, and that the help leaves out."""
 DEVICE_PATTERN = r"cpu|cuda(:[0-9]{1,3})?"
 
+_LIMITS = ("limit_train_batches", "limit_val_batches", "limit_test_batches")
 # Logged values with these words are better when lower.
 _COSTS = {"error", "err", "nll", "ce", "mse", "mae", "rmse", "brier", "perplexity", "ppl"}
+_COSTS |= {"ece", "mape", "fpr", "fnr", "eer", "erde", "distance", "entropy", "latency", "cost"}
 
 Setting = Literal["centralized", "federated", "split", "prompted"]
 PathLike = str | os.PathLike[str]
@@ -61,6 +64,12 @@ class TrainerSettings:
             is rare; or a list, or `none`. In a private run, counting the classes is a release.
         callbacks: Lightning callbacks, each a `class_path` and `init_args`.
         logger: Lightning loggers, likewise. They add to metrics.csv and W&B.
+        max_steps: Stop after this many steps. For centralized and split runs with no epsilon.
+        limit_train_batches: Use only so many batches of each epoch, or this share. Likewise.
+        limit_val_batches: Score only so many batches of validation people, or this share of them.
+        limit_test_batches: The same for test people.
+        fast_dev_run: Try the config on one batch of each kind, or on so many, with no W&B.
+        profiler: Lightning's. It writes its summary to lightning/ in the run folder.
     """
 
     epochs: int = 50
@@ -74,10 +83,21 @@ class TrainerSettings:
     class_weights: Literal["auto", "balanced", "none"] | list[float] = "auto"
     callbacks: list[Any] = field(default_factory=list)
     logger: list[Any] = field(default_factory=list)
+    max_steps: int | None = None
+    limit_train_batches: int | float | None = None
+    limit_val_batches: int | float | None = None
+    limit_test_batches: int | float | None = None
+    fast_dev_run: bool | int = False
+    profiler: Literal["simple", "advanced", "pytorch"] | None = None
 
     def __post_init__(self) -> None:
         require_positive(self, "trainer", "epochs", "batch_size", "processes")
         require_positive(self, "trainer", "gradient_clip_val", "accumulate_grad_batches")
+        require_positive(self, "trainer", "max_steps", *_LIMITS)
+        require(self.fast_dev_run >= 0, "trainer.fast_dev_run", self.fast_dev_run, "0 or more")
+        for name in _LIMITS:
+            limit, rule = getattr(self, name), "a whole number of batches, or a share up to 1.0"
+            require(not isinstance(limit, float) or limit <= 1, f"trainer.{name}", limit, rule)
         weights = self.class_weights
         are_positive = isinstance(weights, str) or all(0 < one < math.inf for one in weights)
         require(are_positive, "trainer.class_weights", weights, "above 0")
@@ -95,6 +115,11 @@ class TrainerSettings:
     def gpu_number(self) -> int:
         """The number in `cuda:1`, or else 0."""
         return int(self.device.partition(":")[2] or 0)
+
+
+def is_a_cost(score: str) -> bool:
+    """Whether a score is better when lower, by its name."""
+    return not _COSTS.isdisjoint(re.findall("[a-z]+", score.lower())) or "loss" in score.lower()
 
 
 @dataclass(frozen=True)
@@ -115,12 +140,7 @@ class StoppingSettings:
     @property
     def seeks_minimum(self) -> bool:
         """Whether the monitored score is better when lower."""
-        if self.mode:
-            return self.mode == "min"
-        return (
-            not _COSTS.isdisjoint(re.findall("[a-z]+", self.monitor.lower()))
-            or "loss" in self.monitor.lower()
-        )
+        return self.mode == "min" if self.mode else is_a_cost(self.monitor)
 
     def __post_init__(self) -> None:
         require_positive(self, "stopping", "patience")
@@ -142,6 +162,8 @@ class FederationSettings:
         client_loop: `trainer` builds a Lightning Trainer for each user; `auto` only if needed.
         client_rule: Your own class, which says what each client sends: see
             docs/how-to/extending.md.
+        local_weights: Layers or weights that stay with each site, by name, such as `norm` or
+            `layers.*.bias`. Each site's own model is then scored.
     """
 
     rounds: int = 100
@@ -154,6 +176,7 @@ class FederationSettings:
     ray_address: str | None = None
     client_loop: Literal["auto", "trainer"] = "auto"
     client_rule: Plugin = None
+    local_weights: list[str] | str | None = None
 
     def __post_init__(self) -> None:
         require_positive(self, "federation", "rounds", "local_epochs", "nodes")
@@ -172,11 +195,22 @@ class WandbSettings:
         mode: Only `online` sends anything. Null follows WANDB_MODE, or else is `offline`.
         project: The W&B project.
         group: Runs with one group stand together. A sweep sets it.
+        entity: The W&B user or team. Null takes your default.
+        name: What W&B calls the run. Null takes --name.
+        tags: The run's tags.
     """
 
     mode: Literal["offline", "online", "disabled"] | None = None
     project: str = "fedmental"
     group: str | None = None
+    entity: str | None = None
+    name: str | None = None
+    tags: list[str] | str | None = None
+
+    @property
+    def chosen_mode(self) -> str:
+        """The mode that applies."""
+        return self.mode or os.environ.get("WANDB_MODE") or "offline"
 
 
 @dataclass(frozen=True)
@@ -248,6 +282,12 @@ class Config:
             is_default = value == getattr(TrainerSettings(), name)
             rule = "left out in a split run, where the server steps as each batch arrives"
             require(setting != "split" or is_default, f"trainer.{name}", value, rule)
+        for name in ("max_steps", "limit_train_batches"):
+            value, option = getattr(self.trainer, name), f"trainer.{name}"
+            rule = "left out in a federated run: limit --federation.rounds or --data.train_samples"
+            require(value is None or setting != "federated", option, value, rule)
+            rule = "left out with an epsilon, whose noise is sized for whole --trainer.epochs"
+            require(value is None or self.privacy.epsilon is None, option, value, rule)
         own_rule = self.federation.client_rule
         rule = "left out unless the setting is federated"
         require(setting == "federated" or not own_rule, "federation.client_rule", own_rule, rule)
@@ -260,6 +300,10 @@ class Config:
         require(
             not (column and sites.count), "sites.count", sites.count, "left out with a site column"
         )
+        staying = self.federation.local_weights
+        rule = "left out unless the run is federated, with --sites.as_clients true and no epsilon"
+        are_clients = self.setting == "federated" and sites.as_clients and not self.privacy.epsilon
+        require(are_clients or not staying, "federation.local_weights", staying, rule)
         if sites.model != "joint":
             rule = "centralized or federated where sites have models of their own"
             require(self.setting in ("centralized", "federated"), "setting", self.setting, rule)

@@ -1,6 +1,6 @@
 """Read or simulate each person's site, and choose whom each site trains on."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
 from pathlib import PurePosixPath
 
@@ -10,7 +10,7 @@ from fedmental.config.sections import MAX_SITES, SiteSettings
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.data.headers import cell_text, plain
 from fedmental.data.labels import label_text
-from fedmental.data.partition import draw, seed_key
+from fedmental.data.partition import draw, seed_key, side_at
 from fedmental.errors import InputError
 
 MAX_SITE_CHARACTERS = 80
@@ -48,11 +48,14 @@ class SiteNames:
         return self._names[key]
 
 
-def made_up_sites(settings: SiteSettings, seed: int) -> Callable[[str, str], str]:
-    """Return a function that assigns a person to a simulated site, by their key and label.
+def made_up_sites(
+    people: Iterable[tuple[str, str]], settings: SiteSettings, data: DataSettings, seed: int
+) -> dict[tuple[str, str], str]:
+    """Assign each person, given by their key and label, to a simulated site.
 
     With `--sites.label_skew`, each label's shares over the sites are drawn from a Dirichlet
-    distribution, after Hsu et al. (2019). Nobody else's data affects a person's site.
+    distribution, after Hsu et al. (2019). A site that gets nobody to train on takes half of the
+    largest, unless sites decide who trains: one person's label must not decide that for another.
     """
     assert settings.count is not None
     sizes = np.arange(1, settings.count + 1) ** -float(settings.size_skew)
@@ -67,11 +70,21 @@ def made_up_sites(settings: SiteSettings, seed: int) -> Callable[[str, str], str
             shares = generator.dirichlet(settings.label_skew * len(sizes) * sizes)
         return np.cumsum(shares)[:-1].tolist()
 
-    def site_of(key: str, label: str) -> str:
-        number = np.searchsorted(bounds(label), draw(seed, "site", key), side="right")
-        return f"site-{number + 1:0{digits}d}"
+    members: list[list[tuple[str, str]]] = [[] for _ in sizes]
+    for key, label in dict.fromkeys(people):
+        place = np.searchsorted(bounds(label), draw(seed, "site", key), side="right")
+        members[place].append((key, label))
 
-    return site_of
+    def trains(person: tuple[str, str]) -> bool:
+        return side_at(draw(seed, "side", person[0]), data) == "train"
+
+    for own in () if settings.train_people or data.left_out else members:
+        if not any(map(trains, own)):
+            largest = max(members, key=len)
+            largest.sort(key=lambda one: (not trains(one), draw(seed, "order", one[0])))
+            own += largest[1::2]
+            del largest[1::2]
+    return {one: f"site-{at:0{digits}d}" for at, own in enumerate(members, 1) for one in own}
 
 
 def file_sites(sources: Iterable[str]) -> dict[str, str]:

@@ -1,18 +1,21 @@
 """`fedmental run`: one experiment, from its config to its run folder."""
 
 import logging
+import math
 import shutil
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fedmental.config.alone import as_run
 from fedmental.config.parsing import Overrides, changed_options, dump_config, load_config
-from fedmental.config.settings import Config, PathLike, StoppingSettings
+from fedmental.config.settings import Config, PathLike, StoppingSettings, TrainerSettings
 from fedmental.data.corpus import log as notes_log
 from fedmental.data.posts.partition import Split
 from fedmental.data.surveys.partition import SurveySplit
+from fedmental.data.files import with_tables_saved
 from fedmental.errors import InputError, reporting_memory
 from fedmental.features.prepared import featurise, load, partition, privatise
 from fedmental.privacy.mechanism import mechanism_of
@@ -26,12 +29,13 @@ from fedmental.runs.result import versions
 from fedmental.runs.sites import too_small_sites, with_site_clients
 from fedmental.runs.stored_model import write_model
 from fedmental.runs.task import LocalTask
-from fedmental.runs.tracking import tracking
+from fedmental.runs.tracking import Tracker, tracking
 from fedmental.system.cache import replacing
 from fedmental.system.hardware import check_device, threads_by_size, warn_of_slow_bfloat16
 from fedmental.training.federated.rule_client import CLIENT_STATES
 from fedmental.training.fit import Fit
 from fedmental.training.monitor import Monitor
+from fedmental.training.plugins import without_objects
 from fedmental.training.task import FitResult, Runtime, Task
 
 log = logging.getLogger(__name__)
@@ -49,13 +53,15 @@ def run(
     """Train and test one config, a file or a shipped name. Returns what `result.json` holds.
 
     `overrides` maps options to values: `{"data.path": "posts.csv", "privacy.epsilon": 8}`.
+    `trainer.callbacks` and `trainer.logger` may hold objects, which `config.yaml` leaves out.
     `resume` goes on with the run in `out`, or with the one whose `config.yaml` is given.
     """
     if resume and out is None:
         if not (Path(config).parent / CHECKPOINTS).is_dir():
             raise InputError("--resume: needs the run's folder. Give it as --out.")
         out = Path(config).parent
-    return execute(load_config(config, overrides), out, resume=resume)
+    overrides, plugins = without_objects(with_tables_saved(overrides))
+    return execute(load_config(config, overrides), out, resume=resume, plugins=plugins)
 
 
 @reporting_memory()
@@ -67,6 +73,7 @@ def execute(
     task: Task | None = None,
     received: dict[str, Any] | None = None,
     trains: bool = True,
+    plugins: Sequence[Any] = (),
 ) -> dict[str, Any]:
     """A whole run: load, partition, privatise, featurise, build, train, score and write.
 
@@ -89,14 +96,16 @@ def execute(
             _warn_of_data_options(config)
             records = load(config)
             people = partition(records, config)
-            split = privatise(records, people, config, draw)
+            split = _within_limits(privatise(records, people, config, draw), config.trainer)
             data = featurise(records, split, config)
             task = LocalTask(config, data)  # It builds the model.
             draw = split.draw if isinstance(split, SurveySplit) else None
         scope.enter_context(threads_by_size(task.model))
         pretrained = record_of(config)
         # The strategy and the privacy plan.
-        fit = Fit(task, runtime, is_trained=received is not None, takes_steps=trains)
+        fit = Fit(
+            task, runtime, is_trained=received is not None, takes_steps=trains, plugins=plugins
+        )
         if not begun:
             fit.check_sites()
         is_private = config.privacy.epsilon is not None and received is None
@@ -115,8 +124,9 @@ def execute(
         write_record(folder, pretrained)
         _write_start(folder, config, draw)
 
-        with tracking(folder, task.config) as tracker:
-            monitor, outcome, seconds = _train(task, fit, folder, checkpoints, tracker.log)
+        done = len(checkpoints.stored["rows"]) if checkpoints.stored else 0
+        with tracking(folder, task.config, done) as tracker:
+            monitor, outcome, seconds = _train(task, fit, folder, checkpoints, tracker)
             scores = task.test(folder, outcome, seconds)
             result = _result(task, monitor, scores, folder)
             tracker.log_result(result, task.config)
@@ -148,6 +158,24 @@ def check(config: Config) -> None:
         too_small_sites(config, people)
 
 
+def _within_limits(split: Any, settings: TrainerSettings) -> Any:
+    """Keep as many validation and test rows as the limits on their batches allow, spread evenly."""
+    limits = {"validation": settings.limit_val_batches, "test": settings.limit_test_batches}
+    for side, limit in limits.items():
+        rows = getattr(split, side)
+        most = (limit or 0) * (len(rows) if isinstance(limit, float) else settings.batch_size)
+        if 0 < (count := math.ceil(most)) < len(rows):
+            places = {at * len(rows) // count: at for at in range(count)}
+            changes: dict[str, Any] = {side: type(rows)(rows[at] for at in places)}
+            if side == "test" and split.test_sets:
+                named = split.test_sets.items()
+                changes["test_sets"] = {
+                    k: [places[at] for at in v if at in places] for k, v in named
+                }
+            split = replace(split, **changes)
+    return split
+
+
 def _begun_folder(out: PathLike | None, config: Config, resume: bool) -> Path | None:
     """The folder of this run's earlier start, or None for a new run."""
     if not (resume and out and Path(out, CHECKPOINTS).is_dir()):
@@ -175,6 +203,10 @@ def _warn_of_data_options(config: Config) -> None:
             "use posts/linear or posts/encoder.",
             features.kind,
         )
+    if config.trainer.fast_dev_run:
+        notes_log.warning(
+            "Warning: --trainer.fast_dev_run only tries the config. Its scores mean nothing."
+        )
     if data.path is None:
         log.warning(SYNTHETIC)
     if data.folds and data.fold is None:
@@ -195,14 +227,13 @@ def _write_start(folder: Path, config: Config, draw: dict[str, Any] | None) -> N
 
 
 def _train(
-    task: Task, fit: Fit, folder: Path, checkpoints: Checkpoints, track: Callable[..., None]
+    task: Task, fit: Fit, folder: Path, checkpoints: Checkpoints, tracker: Tracker
 ) -> tuple[Monitor, FitResult, float]:
     """Train from the last checkpoint, if there is one, and store the model that is kept."""
     config = task.config
     is_alone = config.sites.model == "alone"  # There is then no joint model to score or store.
     rounds = planned_rounds(config, fit.strategy) if fit.strategy else None
-    done = len(checkpoints.stored["rows"]) if checkpoints.stored else 0
-    with recording(folder, config, track, rounds, done) as record:
+    with recording(folder, config, tracker.log, rounds, tracker.done) as record:
         monitor = Monitor(task.model, task.validate, config.stopping, record, checkpoints.save)
         if is_alone:
             monitor = Monitor(task.model, dict, StoppingSettings("none"), record)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from fedmental.config.settings import Config, SiteSettings
+from fedmental.config.settings import Config, SiteSettings, as_list
 from fedmental.data.corpus import first_few
 from fedmental.errors import InputError
 
@@ -25,6 +25,14 @@ def with_site_clients(config: Config, training_sites: Iterable[str]) -> Config:
         raise InputError(
             f"--sites.{option}: the data has no sites. Give several paths, --data.site_column or "
             "--sites.count."
+        )
+    if (
+        settings.count
+        and (empty := settings.count - len(sites) - len(as_list(config.data.left_out))) > 0
+    ):
+        raise InputError(
+            f"--sites.count is {settings.count}, but {empty} of those sites would have nobody to "
+            "train on. Lower it, make the sites less uneven, or try another --seed."
         )
     if not settings.as_clients:
         return config

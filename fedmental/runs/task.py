@@ -38,12 +38,14 @@ from fedmental.runs.outcomes import check_targets, count_answers, decide_outcome
 from fedmental.runs.posts import record_posts
 from fedmental.runs.result import cost_record, data_record
 from fedmental.runs.sites import site_sizes, small_site_warnings, too_small_sites, with_site_clients
-from fedmental.runs.stored_model import write_decisions, write_model
+from fedmental.runs.stored_model import read_model, write_decisions, write_model
 from fedmental.runs.surveys import record_surveys, survey_warnings, without_unscorable
 from fedmental.training.components import build_model
+from fedmental.training.federated.own_weights import Own, with_own_weights
 from fedmental.training.model_checks import check_logits
+from fedmental.training.own_scores import has_own_test_step, logged_in_test
 from fedmental.training.site_models import adapt, site_config, whole_noise
-from fedmental.training.state import get_weights, set_weights
+from fedmental.training.state import get_weights, overwrite, set_weights
 from fedmental.training.task import FitResult
 
 
@@ -74,6 +76,10 @@ class LocalTask:
         if config.sites.as_clients and data.split.shards:
             self.model_arguments = self.model_arguments | {"num_clients": len(data.split.shards)}
         self.model = self.build_model()
+        self.own_weights: dict[str, Own] = {}
+        """What stays with each site in training, and makes its own model."""
+        self._by_site: dict[str, Examples] = {}
+        self._site_models: dict[str, Path] = {}
         check_logits(self)
 
     @cached_property
@@ -105,7 +111,25 @@ class LocalTask:
     def validate(self, decisions: Mapping[str, Decision] | None = None) -> dict[str, float]:
         """Score the model on validation people. Without `decisions`, its answers are its own."""
         predictions = self._predict(self.validation, decisions or {})
+        if self.own_weights:  # Each site's people are answered by its own model.
+            sites = np.array([row.site for row in self.validation.rows])
+            is_joint = ~np.isin(sites, list(self.own_weights))
+            parts = [one.take(is_joint[one.columns["row"]]) for one in predictions]
+            for name, own in self.own_weights.items():
+                if rows := np.flatnonzero(sites == name).tolist():
+                    with with_own_weights(self.model, own):
+                        found = self._predict(self._validation_at(name), decisions or {})
+                    parts += [
+                        one.with_columns(row=np.take(rows, one.columns["row"])) for one in found
+                    ]
+            joined = concatenate(filter(len, parts))
+            predictions = [one.take(np.argsort(one.columns["row"])) for one in joined]
         return validation_scores(self.model, self.validation, predictions)
+
+    def _validation_at(self, site: str) -> Examples:
+        if site not in self._by_site:
+            self._by_site[site] = self.data.at_site(site).validation
+        return self._by_site[site]
 
     def finish(self) -> None:
         """Complete the trained model, with weights for any survey that was left out."""
@@ -125,13 +149,14 @@ class LocalTask:
         site.config, site.data = site_config(self.config), self.data.at_site(name)
         site.split, site.validation = site.data.split, site.data.validation
         site.train = site.trained = site.data.train
+        site.own_weights = {}
         site.class_counts = site._count_training()
         site.model = site.build_model()
         return site
 
     def test(self, folder: Path, outcome: FitResult, seconds: float) -> dict[str, Any]:
         """Write the test predictions, and return this task's part of `result.json`."""
-        data, site_model = self.data, self.config.sites.model
+        data, site_model = self.data, "personal" if self.own_weights else self.config.sites.model
         decisions = self.decide() if site_model != "alone" else {}
         decided: dict[str, Any] = {}
         if decisions:
@@ -153,7 +178,7 @@ class LocalTask:
             name: scores | stored.get(name, {})
             for name, scores in scores_by_site(predictions, data.split, data.sites, names).items()
         }
-        read = data_record(data.records)
+        read, ours = data_record(data.records), score(predictions, names)
         scores: dict[str, Any] = {
             **decided,
             "counts": {side: len(rows) for side, rows in data.sides.items()},
@@ -162,7 +187,7 @@ class LocalTask:
                 for one in data.outcomes
                 if one.is_held
             },
-            "test": score(predictions, names),
+            "test": ours | {k: v for k, v in self._own_scores().items() if k not in ours},
             "constant": score(constant_predictions(predictions, data.split), names),
             **own,
             **({"site_model": site_model, "by_site": by_site} if by_site else {}),
@@ -171,6 +196,23 @@ class LocalTask:
             "data": read | own.get("data", {}) | {"warnings": read["warnings"] + self._warnings},
         }
         return without_small_parts(scores, data.split)
+
+    def _own_scores(self) -> dict[str, float]:
+        """Return what the user's own `test_step` logs, with each site's people on its own model."""
+        test, model = self.data.test, self.model
+        if not has_own_test_step(model):
+            return {}
+        if self._site_models:
+            model = self.build_model()
+        sites = rows_by_site(row.site if self._site_models else "" for row in test.rows)
+        if self._site_models and sites.keys() - self._site_models.keys():
+            return {}  # A site with no model has no logits to score.
+
+        def load(site: str) -> None:
+            if self._site_models:
+                read_model(self._site_models[site], model, self.config)
+
+        return logged_in_test(model, test, sites, load, self.config.trainer)
 
     def _count_training(self) -> list[Array]:
         is_noised = mechanism_of(self.config).noises_updates
@@ -188,7 +230,7 @@ class LocalTask:
 
         Also returns what `by_site` says of each model.
         """
-        is_personal = self.config.sites.model == "personal"
+        is_personal = self.config.sites.model != "alone"
         tested = rows_by_site(row.site for row in self.split.test)
         parts: list[Predictions] = []
         stored: dict[str, Any] = {}
@@ -202,9 +244,12 @@ class LocalTask:
             else:
                 if is_personal:
                     set_weights(site.model, get_weights(self.model))
+                    overwrite(site.model.buffers(), self.model.buffers())
+                    site.model.load_state_dict(self.own_weights.get(name, {}), strict=False)
                 own = folder / SITES / f"{number:03d}"
                 own.mkdir(parents=True, exist_ok=True)
-                lean = adapt(site, is_personal, own, noise)
+                is_adapted = self.config.sites.model != "joint"
+                lean = adapt(site, is_personal, own, noise) if is_adapted else None
                 decisions = site.decide()
                 write_model(own, site.model, self.config)
                 write_decisions(own, decisions)
@@ -212,6 +257,7 @@ class LocalTask:
                 if is_personal:
                     stored[name]["lean"] = lean
                 found = site._predict(site.data.test, decisions) if name in tested else []
+                self._site_models[name] = own
             for part in found:
                 parts.append(part.with_columns(row=np.array(tested[name])[part.columns["row"]]))
         return concatenate(parts), stored

@@ -1,31 +1,40 @@
 """Log each run to W&B from the server. W&B gets only aggregates and hyperparameters."""
 
-import os
+import hashlib
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from fedmental.config.files import shipped_documents
 from fedmental.config.parsing import MODEL_OPTIONS
-from fedmental.config.settings import Config, WandbSettings
+from fedmental.config.settings import Component, Config, WandbSettings, as_list
 from fedmental.errors import InputError
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.public import public_scores
+from fedmental.runs.folder import CHECKPOINTS
 from fedmental.runs.progress import step_name
 from fedmental.training.monitor import validation_row
 
 
 class Tracker:
-    """Logs to one W&B run, or does nothing if W&B is disabled."""
+    """Logs to one W&B run, or does nothing if W&B is disabled.
 
-    def __init__(self, run: Any, is_simulated: bool) -> None:
+    A run that resumes first records again the steps that it has `done`. W&B has the first `known`.
+    """
+
+    def __init__(self, run: Any, is_simulated: bool, done: int, known: int) -> None:
         self._run = run
+        self.done = done
+        self._known = known
         self._epsilon = "simulated_epsilon" if is_simulated else "epsilon"
 
     def log(self, row: dict[str, float]) -> None:
         """Log one epoch's or round's scores."""
-        if self._run:
+        self._known -= 1
+        if self._run and self._known < 0:
             self._run.log({self._epsilon if k == "epsilon" else k: v for k, v in row.items()})
 
     def log_result(self, result: dict[str, Any], config: Config) -> None:
@@ -34,10 +43,9 @@ class Tracker:
             return
         import wandb
 
-        names = list(result["test"])
         rows = public_scores(result)
         self._run.summary.update(
-            {f"{key}/{name}": rows[key][name] for key in rows for name in names}
+            {f"{key}/{name}": score for key in rows for name, score in rows[key].items()}
         )
         # W&B would keep the last step's, and the model that is kept may be an earlier one.
         self._run.summary.update(validation_row(result["validation"]))
@@ -53,18 +61,38 @@ class Tracker:
             tables["releases"] = ledger["releases"]
         self._run.log(
             {
-                name: wandb.Table(list(records[0]), [list(row.values()) for row in records])
+                name: wandb.Table(
+                    list(records[0]), [list(map(row.get, records[0])) for row in records]
+                )
                 for name, records in tables.items()
             }
         )
 
 
 @contextmanager
-def tracking(folder: Path, config: Config) -> Iterator[Tracker]:
-    """Start a W&B run with the config's hyperparameters. The data options are left out."""
-    hyperparameters = asdict(config)
-    del hyperparameters["data"]  # Paths and column names.
-    del hyperparameters["sites"]["names"]
+def tracking(folder: Path, config: Config, done: int = 0) -> Iterator[Tracker]:
+    """Start the folder's W&B run, or go on with it after `done` steps."""
+    stored = folder / CHECKPOINTS / "wandb-id"
+    run_id = stored.read_text() if stored.is_file() else None
+    name = config.wandb.name or config.name
+    with wandb_run(folder, config.wandb, name, _hyperparameters(config), run_id) as run:
+        if run:
+            stored.write_text(run.id)
+            run.define_metric("*", step_metric=step_name(config))
+        yield Tracker(run, config.privacy.is_simulated, done, done if run_id else 0)
+
+
+def _hyperparameters(config: Config) -> dict[str, Any]:
+    """Return the config without any path, and the commit of the working directory's code."""
+    hyperparameters = asdict(config) | {"git_commit": _git_commit()}
+    data = hyperparameters["data"]
+    del data["split_keys"], hyperparameters["sites"]["names"]
+    data["reader"] = data["reader"] and Component.of(data["reader"], "data.reader").class_path
+    data["test_sets"] = list(data["test_sets"])
+    # These may name files. A short hash still tells two runs apart.
+    for key in ("path", "schema", "surveys", "left_out", "outcomes"):
+        data[key] = [_without_path(key, one) for one in as_list(data[key])] or None
+    data["files"] = data.pop("path")
     for key in ("callbacks", "logger"):  # Their arguments may be paths too.
         hyperparameters["trainer"][key] = [
             one["class_path"] for one in getattr(config.trainer, key)
@@ -72,18 +100,34 @@ def tracking(folder: Path, config: Config) -> Iterator[Tracker]:
     for section, key in [*MODEL_OPTIONS, ("features", "markers")]:
         if (model := Path(hyperparameters[section][key] or "")).is_absolute():
             hyperparameters[section][key] = model.name
-    with wandb_run(folder, config.wandb, config.name, hyperparameters) as run:
-        if run:
-            run.define_metric("*", step_metric=step_name(config))
-        yield Tracker(run, config.privacy.is_simulated)
+    return hyperparameters
+
+
+def _without_path(option: str, value: str) -> str:
+    is_plain = option == "outcomes" and "/" not in value
+    is_shipped = option in ("schema", "surveys") and value in shipped_documents("schemas")
+    return value if is_plain or is_shipped else hashlib.sha256(value.encode()).hexdigest()[:8]
+
+
+def _git_commit() -> str | None:
+    """Return the commit that the working directory is at, ending in `-dirty` if files differ."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
+    except OSError:
+        return None
 
 
 @contextmanager
 def wandb_run(
-    folder: Path, options: WandbSettings, name: str, hyperparameters: dict[str, Any]
+    folder: Path,
+    options: WandbSettings,
+    name: str,
+    hyperparameters: dict[str, Any],
+    run_id: str | None = None,
 ) -> Iterator[Any]:
     """Start a W&B run with its system metadata turned off. Yields None if W&B is disabled."""
-    mode: Any = options.mode or os.environ.get("WANDB_MODE", "offline")
+    mode: Any = options.chosen_mode
     if mode == "disabled":
         yield None
         return
@@ -105,7 +149,11 @@ def wandb_run(
     try:
         run = wandb.init(
             project=options.project,
+            entity=options.entity,
             group=options.group,
+            tags=as_list(options.tags) or None,
+            id=run_id,
+            resume="allow" if run_id and mode == "online" else None,
             name=name,
             dir=folder,
             mode=mode,

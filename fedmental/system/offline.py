@@ -14,7 +14,6 @@ SWITCHES = {
     "RAY_USAGE_STATS_REPORT_URL": "",
     # Otherwise Ray finds its address by a route to a public host, and listens off loopback.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "WANDB_MODE": "offline",
     "WANDB_ERROR_REPORTING": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     # On CUDA, transformers would fetch and run native code from the Hub.

@@ -10,8 +10,10 @@ from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.callbacks import Checkpoint, LearningRateMonitor
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.loggers.logger import DummyLogger
+from lightning.pytorch.profilers import AdvancedProfiler, PyTorchProfiler, SimpleProfiler
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.utils.data import BatchSampler, DataLoader
 
@@ -33,6 +35,8 @@ from fedmental.training.trainers import (
 )
 from lightning_modules import Classifier
 from lightning_modules.traits import traits_of
+
+_PROFILERS = {"simple": SimpleProfiler, "advanced": AdvancedProfiler, "pytorch": PyTorchProfiler}
 
 
 @dataclass(frozen=True)
@@ -57,8 +61,8 @@ class Session:
 
     @property
     def has_plugins(self) -> bool:
-        """Whether the config names any callback or logger for the run's Trainer."""
-        return bool(self.callbacks or self.loggers)
+        """Whether the run's Trainer has any callback, logger or profiler of the user's."""
+        return bool(self.callbacks or self.loggers or self.task.config.trainer.profiler)
 
     @property
     def runs_validation_step(self) -> bool:
@@ -136,14 +140,21 @@ class Epochs(Checkpoint):
         losses = [self._loss] if sees_data and not self._hides_training else []
         progress = [EpochProgress()] if session.monitor and len(batches) > 1 else []
         every = [*progress, self._scores, *losses, *callbacks, *session.callbacks, self]
+        settings, folder = config.trainer, session.folder / "lightning"
+        if settings.profiler:
+            options["profiler"] = _PROFILERS[settings.profiler](folder, "profile")
+        # It refuses to run with no logger, though its rates reach metrics.csv and W&B through us.
+        is_logging = any(isinstance(one, LearningRateMonitor) for one in session.callbacks)
         with quiet_lightning():
             trainer = quiet_trainer(
                 config.trainer,
                 epochs,
                 every,
-                logger=session.loggers or False,
+                logger=session.loggers or (DummyLogger() if is_logging else False),
+                max_steps=settings.max_steps or -1,
+                limit_train_batches=settings.limit_train_batches,
                 enable_checkpointing=True,
-                default_root_dir=session.folder / "lightning",
+                default_root_dir=folder,
                 limit_val_batches=1.0 if session.runs_validation_step else 0,
                 **options,
             )
@@ -187,6 +198,7 @@ class Epochs(Checkpoint):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Record and checkpoint the epoch, and stop if the monitor says so."""
         self.current = trainer.current_epoch + 1
+        trainer.should_stop |= 0 < trainer.max_steps <= trainer.global_step
         go_on = not trainer.should_stop
         monitor, average = self._session.monitor, Average.of(trainer)
         if monitor:

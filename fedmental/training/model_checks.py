@@ -29,6 +29,8 @@ def check_model(task: Task) -> None:
         return
     if config.setting != "federated" and not mechanism_of(config).noises_updates:
         return
+    if mechanism_of(config).sites_train_batches and task.validation is not None:
+        return  # A simulated site has whole batches, and keeps BatchNorm's statistics.
     norms = batch_norms(task.model)
     # A trial step may have side effects, so it is only for a loss that could be normalised by hand.
     own_loss = type(task.model).training_step is not Classifier.training_step

@@ -1,14 +1,16 @@
 """The callbacks and loggers that a config names, and where each may run."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pkgutil import resolve_name
 from typing import Any
 
 from lightning.pytorch import callbacks as built_in
 from lightning.pytorch.callbacks import Callback
-from lightning.pytorch.loggers import Logger
+from lightning.pytorch.loggers import Logger, WandbLogger
 
 from fedmental.config.classes import instantiate
+from fedmental.config.parsing import Overrides
 from fedmental.config.settings import Config
 from fedmental.errors import InputError
 from fedmental.privacy.mechanism import mechanism_of
@@ -29,15 +31,55 @@ _WATCHERS = (
 )
 
 
-def build_plugins(config: Config) -> tuple[list[Callback], list[Logger]]:
-    """Build the callbacks and loggers of the run's own Trainer. Refuse any that break privacy."""
-    callbacks = _build_callbacks(config)
+def build_plugins(
+    config: Config, given: Sequence[Callback | Logger] = ()
+) -> tuple[list[Callback], list[Logger]]:
+    """Build the callbacks and loggers of the run's own Trainer. Refuse any that break privacy.
+
+    `given` are objects that the caller has built already.
+    """
+    built = [one for one in given if isinstance(one, Callback)]
+    for callback in built:
+        if config.trainer.processes > 1 or (
+            config.setting == "federated" and joins_in_training(callback)
+        ):
+            raise InputError(
+                f"--trainer.callbacks: each client or process builds its own "
+                f"{type(callback).__name__}. Give {{'class_path': ..., 'init_args': ...}} in place "
+                "of the object."
+            )
+    callbacks = _build_callbacks(config) + built
     if mechanism_of(config).noises_updates:
         for callback in callbacks:
             _check_private(callback)
     if config.setting == "federated":
         callbacks = server_callbacks(callbacks)
-    return callbacks, instantiate(config.trainer.logger, Logger, "trainer.logger")
+    loggers = [_in_runs_mode(one, config) for one in config.trainer.logger]
+    own_loggers = [one for one in given if isinstance(one, Logger)]
+    return callbacks, instantiate(loggers, Logger, "trainer.logger") + own_loggers
+
+
+def _in_runs_mode(logger: dict[str, Any], config: Config) -> dict[str, Any]:
+    """Keep a `WandbLogger` that a config names offline, unless the user has chosen otherwise."""
+    if not issubclass(resolve_name(logger["class_path"]), WandbLogger):
+        return logger
+    is_offline = (logger.get("init_args") or {}).get("offline")
+    mode = {"mode": "offline" if is_offline else config.wandb.chosen_mode}
+    return logger | {"dict_kwargs": mode | logger.get("dict_kwargs", {})}
+
+
+def without_objects(overrides: Overrides) -> tuple[Overrides, list[Callback | Logger]]:
+    """Take callback and logger objects out of a caller's overrides, since no config holds them."""
+    if not isinstance(overrides, Mapping):
+        return overrides, []
+    rest, objects = dict(overrides), []
+    for option in overrides.keys() & {"trainer.callbacks", "trainer.logger"}:
+        given = overrides[option]
+        listed = list(given) if isinstance(given, list | tuple) else [given]
+        if own := [one for one in listed if isinstance(one, Callback | Logger)]:
+            objects += own
+            rest[option] = [one for one in listed if one not in own]
+    return rest, objects
 
 
 def _build_callbacks(config: Config) -> list[Callback]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from fedmental.config.parsing import Overrides
 from fedmental.config.settings import Config, PathLike
+from fedmental.data.files import with_tables_saved
 from fedmental.errors import InputError
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs.folder import AUDIT, FinishedRun, read_run, write_extra
@@ -42,6 +43,7 @@ def audit(run: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
 
     `overrides` can say where the run's data now is.
     """
+    overrides = with_tables_saved(overrides)
     if Path(run, RECORD).is_file():
         return audit_analysis(Path(run), overrides)
     finished = read_run(run)

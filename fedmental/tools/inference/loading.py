@@ -5,12 +5,16 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from fedmental.config.parsing import Overrides, as_arguments
 from fedmental.config.sections import require
 from fedmental.config.settings import PathLike
+from fedmental.data.surveys.schema import load_schema
 from fedmental.errors import InputError
-from fedmental.runs.folder import read_run
+from fedmental.features.posts import feature_arguments
+from fedmental.features.surveys import survey_featuriser
+from fedmental.runs.folder import read_run, schema_files
 from fedmental.runs.stored_model import StoredModel, stored_config
 from fedmental.system.hardware import warn_of_slow_bfloat16
 from fedmental.tools.exports.layout import (
@@ -29,6 +33,7 @@ log = logging.getLogger(__name__)
 # These described the training file or machine, and not the model.
 _AFRESH = {
     "data.sheet": None,
+    "data.day_first": None,
     "data.encoding": "utf-8-sig",
     "data.schema": None,
     "data.surveys": None,
@@ -40,6 +45,22 @@ _AFRESH = {
     "trainer.device": "cpu",
     "trainer.processes": 1,
 }
+
+
+def load(folder: PathLike, overrides: Overrides = (), *, site: str | None = None) -> Any:
+    """Return the trained LightningModule of a run or an export, in evaluation mode.
+
+    `site` names a site whose own model is wanted. The module gives plain logits, without the
+    run's calibration or threshold, which `predict` applies.
+    """
+    stored = open_model(folder, overrides, None, site, fits_decisions=True)
+    config = stored.config
+    if config.task == "posts":
+        arguments = feature_arguments(config) | {"num_classes": len(stored.classes)}
+    else:
+        schemas = list(map(load_schema, schema_files(stored.folder)))
+        arguments = survey_featuriser(schemas, [], config)([]).model_arguments
+    return stored.model(arguments).eval()
 
 
 def open_model(

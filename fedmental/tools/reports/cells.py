@@ -26,13 +26,14 @@ class Cell:
     """The runs of one setting, over all its seeds and folds.
 
     In a sweep, `axes` has the setting's value on each axis, and `tuned` names the axes that are
-    chosen on validation.
+    chosen on validation. `method` is its shortest name there.
     """
 
     label: str
     runs: list[FinishedRun]
     axes: dict[str, Any] = field(default_factory=dict)
     tuned: list[str] = field(default_factory=list)
+    method: str = ""
 
     @property
     def first(self) -> Result:
@@ -314,7 +315,9 @@ def _as_planned(runs: list[FinishedRun], folder: PathLike, manifest: dict[str, A
     for planned in manifest["runs"]:
         run = by_folder.get(Path(folder, planned["folder"]))
         if run:
-            new = Cell(planned["label"], [], planned["axes"], planned["tuned"])
+            new = Cell(
+                planned["label"], [], planned["axes"], planned["tuned"], planned.get("method", "")
+            )
             cells.setdefault(run.folder.parent, new).runs.append(run)
     return list(cells.values())
 

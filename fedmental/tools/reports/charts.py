@@ -110,14 +110,32 @@ def _has_curve(history: dict[str, list[float]], axis: str) -> bool:
     return axis in history and (axis != "users_seen" or min(history[axis]) < 1)
 
 
+def _mean_history(cell: Cell) -> dict[str, list[float]]:
+    """Average the runs' `metrics.csv`, and give the deviation of their macro-F1 as `sd`."""
+    each = [run.history() for run in cell.runs]
+    longest = max(each, key=lambda one: max(map(len, one.values())))
+    means = {name: own for name, own in longest.items() if name in ("epoch", "round")}
+    for name in ("users_seen", "bytes_up", "validation_macro_f1"):
+        if all(name in one for one in each):
+            held = [
+                np.pad(one[name], (0, len(longest[name]) - len(one[name])), "edge") for one in each
+            ]
+            means[name] = np.mean(held, axis=0).tolist()
+            means["sd"] = np.std(held, axis=0, ddof=len(each) > 1).tolist()
+    return means
+
+
 def learning_curves(study: StudyResults) -> Iterator[Chart]:
     """Plot validation macro-F1 against epochs or rounds, and against clients and bytes."""
     # Sites that train alone share no epochs or rounds.
     drawn = [cell for cell in plot_style.representatives(study) if cell.site_model != "alone"]
-    histories = {cell: cell.runs[0].history() for cell in drawn}
+    histories = {cell: _mean_history(cell) for cell in drawn}
     histories = {cell: one for cell, one in histories.items() if "validation_macro_f1" in one}
-    first = "The first run's validation macro-F1. A dot marks the model that was kept and tested."
-    if not all(cell.is_joint for cell in histories):
+    first = "Validation macro-F1. A dot marks a single run's model that was kept and tested."
+    if any(len(cell.runs) > 1 for cell in histories):
+        first += " A line is a mean over runs, and its band one standard deviation. A run that"
+        first += " stopped early keeps its last value."
+    if any(cell.config.get("sites", {}).get("model") == "personal" for cell in histories):
         first += " A personal run's curve is its joint model's, before any site adapts it."
     for name, title, note, axes in (
         ("learning", "Learning curves", first, {"epoch": "Epoch", "round": "Round"}),
@@ -135,10 +153,14 @@ def learning_curves(study: StudyResults) -> Iterator[Chart]:
         for panel, key in zip(panels, keys, strict=True):
             for at, (cell, history) in enumerate(histories.items()):
                 if _has_curve(history, key):
-                    kept = cell.first.steps.get("kept")
+                    kept = cell.first.steps.get("kept") if len(cell.runs) == 1 else None
                     dot = {"marker": "o", "markevery": [] if kept is None else [kept - 1]}
                     curve = history[key], history["validation_macro_f1"]
                     panel.plot(*curve, label=cell.label, lw=1.2, **dot, **plot_style.style(at))
+                    band = np.add(curve[1], history["sd"]), np.subtract(curve[1], history["sd"])
+                    panel.fill_between(
+                        curve[0], *band, color=plot_style.colour(at), alpha=0.2, lw=0
+                    )
             panel.set(xlabel=axes[key], ylim=(0, 1.02))
             panel.grid(alpha=0.25)
             if key == "bytes_up":

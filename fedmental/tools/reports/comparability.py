@@ -50,6 +50,8 @@ def people_key(run: FinishedRun, is_whole: bool = False) -> str:
     # Runs under different caps are never compared, and what a cap takes depends on the sites.
     cap = site_options(config)["train_people"]
     capped = cap and [cap, sites_key(config)]
+    if limit := config["trainer"].get("limit_test_batches"):
+        placing += [limit, config["trainer"]["batch_size"]]
     return _key(task, run.record.data.checksum, placing, lists, capped)
 
 

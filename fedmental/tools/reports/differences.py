@@ -51,15 +51,19 @@ class Comparison:
     ours: list[Seed]
     theirs: list[Seed]
 
-    def on(self, metric: str) -> Difference:
-        """Return the paired difference in any test score that both have."""
+    def scores_in(self, metric: str) -> dict[int, tuple[float, float]]:
+        """Return both settings' test scores, at each seed where both have this one."""
         scores = {}
         for one, two in zip(self.ours, self.theirs, strict=True):
             ours, theirs = one.score("test", metric), two.score("test", metric)
             if ours is not None and theirs is not None:
                 scores[one.runs[0].record.seed] = (ours, theirs)
+        return scores
+
+    def on(self, metric: str) -> Difference:
+        """Return the paired difference in any test score that both have."""
         draws = [self.cohort.draws(seeds) for seeds in (self.ours, self.theirs)]
-        return paired(metric, scores, draws, self.is_testable)
+        return paired(metric, self.scores_in(metric), draws, self.is_testable)
 
     @cached_property
     def differences(self) -> list[Difference]:
@@ -211,7 +215,7 @@ def difference_tables(study: StudyResults, anls: str = ANLS) -> Iterator[Table]:
 def _cost_table(study: StudyResults, costs: dict[Cell, Comparison | None], anls: str) -> Table:
     margin = study.margin
     equivalence = f"p, against a gap of {margin:g} or more"
-    headings = ["Run", "Against", "Difference", "95% interval", "p", _NO_DIFFERENCE, equivalence]
+    headings = ["Run", "Against", "Difference", "95% interval", _NO_DIFFERENCE, equivalence]
     headings += ["Equivalent", "95% over seeds", _MACRO_F1, _EPSILON, CAVEAT]
     rows = []
     for cell, found in costs.items():
@@ -219,20 +223,20 @@ def _cost_table(study: StudyResults, costs: dict[Cell, Comparison | None], anls:
         if found:
             p = p_value(found.equivalence_p(margin))
             *gap, macro_f1, caveats = _compared(found, found.cost_caveats())
-            tests = [p, p_value(found.main.p), p, _verdict(found, margin)]
+            tests = [p_value(found.main.p), p, _verdict(found, margin)]
             rows.append([*gap, *tests, span(found.main.seed_interval), macro_f1, epsilon, caveats])
         else:
             why = why_no_cost(cell, study.cohort(cell))
-            rows.append([cell.label, "", "not measured", *[NOTHING] * 7, epsilon, why])
+            rows.append([cell.label, "", "not measured", *[NOTHING] * 6, epsilon, why])
     note = (
         f"{_scores_compared(costs, anls)}, less that of the same model and features without the "
         "protection. The interval is a paired bootstrap over test people, and takes the models as "
         "trained. No p is corrected for the number of comparisons. The p against no difference "
         "tests that the true difference is zero."
     )
-    if any(row[headings.index("p")] != NOTHING for row in rows):
+    if any(row[headings.index(equivalence)] != NOTHING for row in rows):
         note += (
-            f" The p against a gap (plain p in the CSV) tests that it is {margin:g} or more either "
+            f" The p against a gap tests that it is {margin:g} or more either "
             "way, over people and over any seeds. Under 0.05, the two runs are equivalent."
         )
     else:
@@ -243,7 +247,6 @@ def _cost_table(study: StudyResults, costs: dict[Cell, Comparison | None], anls:
         note,
         headings,
         rows,
-        csv_only={"p"},
         is_shown=any(costs.values()),
     )
 
@@ -282,7 +285,10 @@ def _best_open_table(study: StudyResults, anls: str) -> Table:
         for cell in cohort.cells:
             if best is None or best is non_private_baseline(cell, cohort):
                 continue  # Its cost says the same.
-            if cell.model == best.model and not cell.trust:
+            has_cost = (
+                non_private_baseline(cell, cohort) or not cell.is_protected or not cell.is_joint
+            )
+            if cell.model == best.model and not cell.trust and has_cost:
                 continue  # It differs only in training, and gives up nothing for privacy.
             found = compare(cell, best, cohort)
             if found:
@@ -316,9 +322,8 @@ def _wilcoxon_table(costs: list[Comparison]) -> Table:
         "wilcoxon",
         "Wilcoxon test of federated against centralized",
         note,
-        ["Strategy", "Pairs", "Mean difference", "p", _NO_DIFFERENCE, "Warning"],
+        ["Strategy", "Pairs", "Mean difference", _NO_DIFFERENCE, "Warning"],
         rows,
-        csv_only={"p"},
         is_shown=not all(row[-1] for row in rows),
     )
 
@@ -329,4 +334,4 @@ def _wilcoxon_row(name: str, costs: list[Comparison]) -> list[str]:
     p = p_value(intervals.wilcoxon_p(gaps))
     is_few = np.count_nonzero(gaps) < intervals.LEAST_WILCOXON_PAIRS
     warning = "too few pairs to ever reach significance" if is_few else ""
-    return [name, str(len(gaps)), number(fmean(gaps)), p, p, warning]
+    return [name, str(len(gaps)), number(fmean(gaps)), p, warning]

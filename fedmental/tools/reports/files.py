@@ -1,15 +1,18 @@
 """Tables and figures as files. Names from users' files stay text in each format."""
 
 import base64
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 
 from fedmental.runs.predictions import write_cells
 from fedmental.tools.reports.formatting import NO_SPREAD, NO_SPREAD_NOTE, NOTHING
+from fedmental.tools.reports.numbers import as_numbers
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -21,7 +24,17 @@ _LATEX = str.maketrans(
 _TEXT_COLUMNS = {
     *("Run", "Against", "Data", "Outcome", "Who", "Part", "Group", "Class", "Words"),
     *("Screening for", "Truth", "Cause", "Warning", "Strategy", "Best open model"),
-    *("Site", "Way", "Setting", "Model", "Task"),
+    *(
+        "Site",
+        "Way",
+        "Setting",
+        "Model",
+        "Task",
+        "Method",
+        "Metric",
+        "Client fraction",
+        "Privacy budget",
+    ),
 }
 _IDLE = {"", NOTHING, "0", "0 Bytes"}
 CAVEAT = "Caveat"
@@ -35,6 +48,7 @@ class Line:
     cells: list[str]
     caveat: str
     is_baseline: bool
+    bold: set[int]
 
 
 @dataclass(frozen=True)
@@ -54,7 +68,8 @@ class Table:
     `baselines` are the numbers of rows to set apart. The CSV has everything, for scripts. The page
     and LaTeX leave out empty rows and columns, and those that are `csv_only`. The page leaves out
     the whole table unless it `is_shown`. The first `grouped` columns do not repeat a value.
-    If it `is_spanned`, headings such as "BERT: F1" are shown in two rows.
+    If it `is_spanned`, headings such as "BERT: F1" are shown in two rows. `bold` holds rows and
+    columns. Any `numbers` are the CSV, in place of the rows.
     """
 
     name: str
@@ -67,6 +82,8 @@ class Table:
     grouped: int = 0
     is_shown: bool = True
     is_spanned: bool = False
+    bold: set[tuple[int, int]] = field(default_factory=set)
+    numbers: Sequence[Sequence[Any]] = ()
 
     @property
     def full_note(self) -> str:
@@ -91,7 +108,8 @@ class Table:
                 continue
             cells = [self._shown(at, row, above) for at in columns]
             caveat = row[-1] if self.headings[-1] == CAVEAT else ""
-            lines.append(Line(cells, caveat, number in self.baselines))
+            bold = {place for place, at in enumerate(columns) if (number, at) in self.bold}
+            lines.append(Line(cells, caveat, number in self.baselines, bold))
             above = row
         headings = [self.headings[at] for at in columns]
         spans = []
@@ -125,7 +143,8 @@ def export(
 ) -> dict[str, str]:
     """Write tables as CSV and LaTeX, and figures as SVG and PDF.
 
-    Each table carries its note and the `caveats`. Returns each figure's SVG, in base64.
+    A table's note and the `caveats` go under its LaTeX, and in a text file beside its CSV.
+    Returns each figure's SVG, in base64.
     """
     folder.mkdir(exist_ok=True)
     images = {}
@@ -133,11 +152,12 @@ def export(
         path = folder / part.name
         if isinstance(part, Table):
             notes = " ".join([part.full_note, *caveats])
-            # On every row, so that sorting or copying some rows does not shed them.
-            rows = [[*part.headings, "Notes"], *([*row, notes] for row in part.rows)]
+            rows = part.numbers or as_numbers(part.headings, part.rows, _TEXT_COLUMNS | {CAVEAT})
             with path.with_suffix(".csv").open("w", newline="", encoding="utf-8") as file:
                 write_cells(file, rows)
-            path.with_suffix(".tex").write_text(_latex(part.for_reading(), notes), encoding="utf-8")
+            path.with_suffix(".txt").write_text(f"{part.title}. {notes}\n", encoding="utf-8")
+            latex = _latex(part.for_reading(), f"{part.title}. {notes}")
+            path.with_suffix(".tex").write_text(latex, encoding="utf-8")
         else:
             part.figure.savefig(path.with_suffix(".svg"), metadata={"Date": None})
             part.figure.set_layout_engine("none")  # It is laid out, which is half of the work.
@@ -149,8 +169,10 @@ def export(
 def _latex(table: Reading, notes: str) -> str:
     columns = "".join("l" if is_text else "r" for is_text in table.is_text)
 
-    def row(cells: Sequence[str]) -> str:
-        return " & ".join(map(_escaped, cells)) + r" \\"
+    def row(cells: Sequence[str], bold: Collection[int] = ()) -> str:
+        texts = [re.sub(r"(^|[ (])-(?=\d)", r"\1$-$", _escaped(cell)) for cell in cells]
+        marked = (rf"\textbf{{{one}}}" if at in bold else one for at, one in enumerate(texts))
+        return " & ".join(marked) + r" \\"
 
     def across(text: str) -> str:
         small = rf"\footnotesize {_escaped(text)}"
@@ -162,7 +184,7 @@ def _latex(table: Reading, notes: str) -> str:
         lines.append(" & ".join(tops) + r" \\")
     lines += [row(table.headings), r"\midrule"]
     for line in table.lines:
-        lines.append(row(line.cells))
+        lines.append(row(line.cells, line.bold))
         if line.caveat:
             lines.append(across(f"Note: {line.caveat}."))
     lines += [r"\bottomrule", across(notes), r"\end{tabular}"]

@@ -24,6 +24,23 @@ def mean_interval(values: Sequence[float], reach: Interval = (-np.inf, np.inf)) 
     return float(low), float(high)
 
 
+def paired_p(differences: Sequence[float]) -> float | None:
+    """Return the two-sided p-value of a paired t-test, or None if the pairs cannot give one."""
+    if len(differences) < 2:
+        return None
+    if np.ptp(differences) < 1e-12:
+        return 1.0 if abs(differences[0]) < 1e-12 else None
+    return float(stats.ttest_1samp(differences, 0).pvalue)
+
+
+def holm(ps: Sequence[float | None]) -> list[float | None]:
+    """Correct p-values for their number, by Holm's method (1979). An unknown one still counts."""
+    corrected, least = list(ps), 0.0
+    for rank, (p, at) in enumerate(sorted((p, at) for at, p in enumerate(ps) if p is not None)):
+        corrected[at] = least = max(least, min(1.0, (len(ps) - rank) * p))
+    return corrected
+
+
 def equivalence_p(differences: Sequence[float], margin: float) -> float | None:
     """Return the larger p-value of two one-sided t-tests that the mean is beyond the margin."""
     if len(differences) < 2:

@@ -25,6 +25,7 @@ from fedmental.tools.reports.findings import TRUSTS, findings
 from fedmental.tools.reports.formatting import ANLS
 from fedmental.tools.reports.fraction_tables import fraction_tables
 from fedmental.tools.reports.group_costs import group_cost_tables
+from fedmental.tools.reports.methods import method_tables
 from fedmental.tools.reports.opening import overview, summary
 from fedmental.tools.reports.participant_flow import flow_tables
 from fedmental.tools.reports.score_tables import (
@@ -52,10 +53,12 @@ def report(folder: PathLike) -> Path:
     anls = anls_name(study)
     with matplotlib.rc_context(plot_style.STYLE):
         opening = list(forest_plots(joinings)) or [overview(rest)]
-        built = [*opening, *joining_tables(joinings), *_parts(rest, study, anls)]
+        methods = list(method_tables(rest))
+        built = [*opening, *methods, *joining_tables(joinings), *_parts(rest, study, anls)]
         parts = [part for part in built if isinstance(part, Chart) or part.rows]
         images = export(parts, Path(folder, FILES), caveats.exported_caveats(study, missing))
     shown = [part for part in parts[1:] if isinstance(part, Chart) or part.is_shown]
+    lead = shown.pop(0) if methods and len(rest.cells) > 1 and not joinings else None
     if anls != ANLS:  # The files keep ANLS, so that a script finds the same columns in every study.
         worded = [*score_tables(rest, anls), *site_tables(study, anls)]
         worded += [*difference_tables(rest, anls), *part_tables(rest, anls)]
@@ -73,6 +76,7 @@ def report(folder: PathLike) -> Path:
         joining=list(joining_findings(joinings)),
         not_compared=not_compared(study, joinings),
         summary=summary(rest),
+        lead=lead,
         chart=parts[0],
         glossary=Glossary(),
         findings=list(findings(rest, anls)),

@@ -8,7 +8,7 @@ from math import isclose
 from statistics import fmean
 
 from fedmental.metrics.predictions import Predictions, commonest, concatenate, split_by
-from fedmental.metrics.scores import Scores, known, score
+from fedmental.metrics.scores import POSTS_TEST, SURVEY_TEST, Scores, known, score
 from fedmental.metrics.withholding import withheld_parts
 from fedmental.runs.folder import FinishedRun
 from fedmental.runs.stored_result import Grouping, Part, Result, Scored
@@ -111,7 +111,8 @@ class Seed:
         outcome, which older runs did not pool. The rest are means over the folds.
         """
         has_shared = any(outcome.shared_as for outcome in self.predictions)
-        if part == "test" and (self.is_pooled or has_shared):
+        is_pooled = part == "test" and (self.is_pooled or has_shared)
+        if is_pooled and metric in (*POSTS_TEST, *SURVEY_TEST):  # The user's own are only stored.
             return self._pooled_scores.get(metric)
         if part == "constant" and has_shared:
             pairs = zip(self.runs, self._predictions_by_run, strict=True)

@@ -51,7 +51,7 @@ def _task(given: list[str]) -> str:
 def _sites(config: Config) -> list[str]:
     """List the sites in a config's data. Raises InputError if there are fewer than two."""
     if config.task == "posts":
-        users = with_sites(load_corpus(config.data), config.sites, config.seed)
+        users = with_sites(load_corpus(config.data), config.sites, config.data, config.seed)
         sites = {user.site for user in users}
     else:
         surveys = load_respondents(config.data)

@@ -3,8 +3,8 @@
 import itertools
 import math
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ class Study(Block):
     format: int = 1
     seeds: list[int] = Field([0], min_length=1)
     blocks: list[Block] = []
+    baseline: str | None = None
     margin: float = Field(0.03, gt=0)
     audit: bool = False
     explain: bool = False
@@ -42,12 +43,23 @@ class Study(Block):
 
 @dataclass(frozen=True)
 class Point:
-    """One setting, to be run with each seed. `axes` holds its place in the grid."""
+    """One setting, to be run with each seed. `axes` holds its place in the grid.
+
+    `named` are the axes whose values are names, and `apart` the options in which its block differs
+    from another of the same config and axes.
+    """
 
     config: str
     options: dict[str, Any]
     axes: dict[str, Any]
     tuned: list[str]
+    named: Sequence[str] = ()
+    apart: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def config_name(self) -> str:
+        """A shipped config's name, or a file's without its folder and extension."""
+        return Path(self.config).stem if Path(self.config).is_absolute() else self.config
 
 
 def load_study(name: PathLike) -> tuple[Study, Path]:
@@ -90,10 +102,19 @@ def points_of(study: Study, folder: Path) -> Iterator[Point]:
 
     A config that is a file is looked for beside the study, in `folder`.
     """
-    for block in _blocks(study):
+    blocks = _blocks(study)
+    for block in blocks:
+        named = [name for name, axis in block.grid.items() if isinstance(axis, dict)]
         for config, *values in itertools.product(block.configs, *block.grid.values()):
             options, axes = dict(block.options), dict(zip(block.grid, values, strict=True))
             for name, axis in block.grid.items():
                 options |= axis[axes[name]] if isinstance(axis, dict) else {name: axes[name]}
+            alike = [b for b in blocks if config in b.configs and b.grid.keys() == axes.keys()]
+            apart = {
+                name: value
+                for name, value in block.options.items()
+                if name not in axes and any(one.options.get(name) != value for one in alike)
+            }
             own = (folder / config).absolute()
-            yield Point(str(own) if own.is_file() else config, options, axes, block.tune)
+            path = str(own) if own.is_file() else config
+            yield Point(path, options, axes, block.tune, named, apart)

@@ -20,7 +20,7 @@ from fedmental.config.alone import as_run
 from fedmental.config.parsing import Overrides, as_arguments, changed_options, load_config
 from fedmental.config.settings import CONFIG_FORMAT, Config, PathLike, as_list
 from fedmental.data import corpus
-from fedmental.data.files import content_digest
+from fedmental.data.files import content_digest, with_tables_saved
 from fedmental.errors import InputError
 from fedmental.privacy.mechanism import mechanism_of
 from fedmental.runs import folder as run_folder
@@ -34,6 +34,7 @@ from fedmental.tools.studies.by_data import suited_to_data
 from fedmental.tools.studies.cluster import check_address, on_cluster
 from fedmental.tools.studies.inputs import input_checksums
 from fedmental.tools.studies.jobs import Job, Outcomes, in_this_process, threads_for
+from fedmental.tools.studies.methods import baselines, method_name, places
 from fedmental.tools.studies.processes import in_processes
 from fedmental.tools.studies.study_file import MAX_RUNS, Point, Study, load_study, points_of
 
@@ -63,7 +64,7 @@ def sweep(
     if isinstance(workers, bool) or not isinstance(workers, int) or workers < 1:
         raise InputError(f"--workers is {workers!r}. Give a whole number, 1 or more.")
     plan, path = load_study(study)
-    given = as_arguments(overrides)
+    given = as_arguments(with_tables_saved(overrides))
     if any(re.match("--seed(=|$)", argument) for argument in given):
         raise InputError("--seed: a study has its own. Change `seeds` in a copy of its file.")
     points = {
@@ -72,8 +73,11 @@ def sweep(
     configs = {name: _config(point, given, path.stem) for name, point in points.items()}
     if len(plan.seeds) * sum(len(_folds(config)) for config in configs.values()) > MAX_RUNS:
         raise InputError(f"{path}: its folds make over {MAX_RUNS:,} runs. Lower --data.folds.")
+    settings = list(points.values())
+    methods = {name: method_name(point, settings) for name, point in points.items()}
+    against = baselines(plan.baseline, settings, path)
     runs = [
-        _run_entry(name, point, seed, fold)
+        _run_entry(name, point, seed, fold) | {"method": methods[name]}
         for seed in dict.fromkeys(plan.seeds)
         for name, point in points.items()
         for fold in _folds(configs[name])
@@ -91,7 +95,7 @@ def sweep(
     data = content_digest(paths)
     folder = _sweep_folder(out, path.stem, repr((given, data)))
     manifest = {"format": 1, "name": path.stem, "margin": plan.margin, "data": data, "runs": runs}
-    manifest["config_format"] = CONFIG_FORMAT
+    manifest |= {"config_format": CONFIG_FORMAT, "baselines": against}
     manifest["command"] = shlex.join(["fedmental", "sweep", os.fspath(study), *given])
     try:
         with FileLock(folder / ".lock", timeout=0):
@@ -148,7 +152,7 @@ def _run_entry(name: str, point: Point, seed: int, fold: int | None) -> dict[str
         "fold": fold,
         "folder": f"{name}/seed-{seed}{suffix}",
         "error": None,
-        "axes": point.axes,
+        "axes": point.axes | point.apart,
         "tuned": point.tuned,
     }
 
@@ -158,17 +162,13 @@ def _with_seed_and_fold(config: Config, seed: int, fold: int | None) -> Config:
 
 
 def _label(point: Point) -> str:
-    name = Path(point.config).stem if Path(point.config).is_absolute() else point.config
-    places = (
-        f"{axis.rpartition('.')[2]} {value if isinstance(value, str) else json.dumps(value)}"
-        for axis, value in point.axes.items()
-    )
-    return ", ".join([name, *places])
+    return ", ".join([point.config_name, *places(point.axes | point.apart)])
 
 
 def _folder_name(point: Point) -> str:
-    key = json.dumps([_label(point), point.options], sort_keys=True, default=str)
-    words = re.sub(r"[^a-z0-9.]+", "-", _label(point).lower())[:80].strip("-.")
+    label = _label(replace(point, apart={}))  # So that a new block renames no other's folder.
+    key = json.dumps([label, point.options], sort_keys=True, default=str)
+    words = re.sub(r"[^a-z0-9.]+", "-", label.lower())[:80].strip("-.")
     return f"{words}-{hashlib.sha256(key.encode()).hexdigest()[:6]}"
 
 

@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from flwr.common import NDArrays
 from tqdm import tqdm
 
 from fedmental.errors import OUT_OF_MEMORY, is_out_of_memory
 from fedmental.features.examples import Examples
 from fedmental.training.federated.local import LocalTrainer, Round
-from fedmental.training.federated.rule_client import ClientStates, rule_updates
+from fedmental.training.federated.rule_client import ClientStates, PlainTraining, rule_updates
 from fedmental.training.federated.running_sum import RunningSum, Updates
 from fedmental.training.trainers import PROGRESS_DELAY
-from strategies import FedAvg, Instructions, Randomness, UpdateSum
+from strategies import FedAvg, Instructions, Randomness, Rule, UpdateSum
 from strategies.fedavg import stepped_weights
 from strategies.randomness import Purpose, derived_seed
+from strategies.weights import NDArrays
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +59,8 @@ def sum_updates(
         instructions = replace(instructions, users=speaking)
     round_ = Round([torch.tensor(array) for array in weights], instructions, seed_of)
     rule = instructions.client_rule
+    if states and not rule and trainer.staying:
+        rule = Rule.of(PlainTraining)
     blocks: Iterator[Updates | Exception]
     if rule:
         broadcast = arrays[len(weights) :]

@@ -4,9 +4,10 @@ import json
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import update_wrapper
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -24,6 +25,7 @@ from fedmental.training.class_weights import acting_weights, set_class_weights
 from fedmental.training.federated.batched import FUSED, BatchedTrainer
 from fedmental.training.federated.factored_updates import FactoredUpdates
 from fedmental.training.federated.gradient_terms import GradientTerms
+from fedmental.training.federated.own_weights import staying_names
 from fedmental.training.federated.running_sum import Updates
 from fedmental.training.federated.schedules import RoundOfSchedule, Stored
 from fedmental.training.federated.sparse_sgd import (
@@ -104,6 +106,7 @@ def why_not_batched(model: LightningModule, hardware: TrainerSettings) -> str | 
 
 log = logging.getLogger(__name__)
 
+_NOTHING = MappingProxyType[str, torch.Tensor]({})
 _ONE_BY_ONE = "Users train one by one, which is slower: the model %s."
 _WITH_TRAINERS = "Each user gets a Lightning Trainer, which is slower: the model %s."
 _THAWED = (
@@ -134,6 +137,9 @@ class LocalTrainer:
         self._hardware = config.trainer
         self._epochs = config.federation.local_epochs
         self._weights = trainable(model)
+        self.names = [name for name, one in model.named_parameters() if one.requires_grad]
+        self.staying = staying_names(model, config)
+        self._has_batch_norm = any(name.endswith("running_mean") for name in self.staying)
         # Once it has freed a block this large, glibc reuses smaller ones and stops unmapping them.
         torch.empty(30 * 2**20, dtype=torch.uint8)
         # The round's first weights and a client's update stay on the model's device.
@@ -221,13 +227,37 @@ class LocalTrainer:
                     yield error
 
     def corrected(
-        self, round_: Round, batches: list[Any], seed: int, correction: Vector
+        self,
+        round_: Round,
+        batches: list[Any],
+        seed: int,
+        correction: Vector,
+        own: Mapping[str, torch.Tensor] = _NOTHING,
+        mu: float | None = None,
     ) -> Training:
-        """Train one client for a client rule, adding `correction` to each gradient."""
-        terms = GradientTerms(round_.asked.proximal_mu, self._weights, self._start, correction)
+        """Train one client for a client rule, adding `correction` to each gradient.
+
+        The client's `own` weights and buffers, by name, take the place of the global ones. The
+        update is still measured from the global weights, and is zero for those that stay.
+        """
+        staying = {name: own[name] for name in self.staying if name in own}
+        anchors = [
+            staying[name].to(start) if name in staying else start
+            for name, start in zip(self.names, self._start, strict=True)
+        ]
+        mu = round_.asked.proximal_mu if mu is None else mu
+        terms = GradientTerms(mu, self._weights, anchors, correction)
         with quiet_lightning():
-            update = self._update(round_, batches, seed, terms)
+            update = self._update(round_, batches, seed, terms, own)
+        for name, part in zip(self.names, self._moves_by_weight, strict=True):
+            if name in self.staying:
+                part.zero_()
         return Training(update[0].cpu().numpy().astype(float), terms.mean_gradient)
+
+    def staying_values(self) -> dict[str, Any]:
+        """Return, as arrays, what stays with the client who trained last."""
+        state = self._model.state_dict()
+        return {name: state[name].cpu().numpy().copy() for name in self.staying}
 
     def _reset(self, round_: Round) -> None:
         if round_ is not self._loaded:
@@ -237,12 +267,21 @@ class LocalTrainer:
         set_class_weights(self._model, json.loads(round_.asked.class_weights or "null"))
 
     def _update(
-        self, round_: Round, batches: list[Any], seed: int, terms: GradientTerms
+        self,
+        round_: Round,
+        batches: list[Any],
+        seed: int,
+        terms: GradientTerms,
+        own: Mapping[str, torch.Tensor] = _NOTHING,
     ) -> torch.Tensor:
         """Train one client, and return how far the weights moved, as a row."""
         self._reset(round_)
         overwrite(self._weights, self._start)
+        if own:
+            self._model.load_state_dict(own, strict=False)
         self._pristine.seed(seed, self._hardware.device)
+        if self._has_batch_norm:  # It cannot train on a last batch of one.
+            batches = [one for one in batches if len(one[1]) > 1]
         accumulates = min(self._hardware.accumulate_grad_batches, len(batches)) > 1
         if accumulates and not self._use_trainer:
             self._log_once(logging.INFO, _WITH_TRAINERS % "accumulates gradients")

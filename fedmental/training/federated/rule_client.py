@@ -4,27 +4,28 @@ A file is named for the round that wrote it. The one before stays, in case that 
 """
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from flwr.common import NDArrays
+from lightning.fabric.utilities.apply_func import apply_to_collection
 from numpy.typing import NDArray
 from safetensors.numpy import load, save
-from torch.utils._pytree import tree_map_only
 
 from fedmental.errors import InputError
 from fedmental.features.examples import Examples
 from fedmental.system.cache import replacing
 from fedmental.training.federated.factored_updates import Products
 from fedmental.training.federated.local import LocalTrainer, Round
+from fedmental.training.federated.own_weights import OWN, own_in
 from fedmental.training.federated.running_sum import Updates
-from strategies.client_rules import Rule, Training
+from strategies.client_rules import Client, Rule, Training
 from strategies.logistic_rules import OWN_RULES, Samples
 from strategies.randomness import Vector
+from strategies.weights import NDArrays, flatten, unflatten
 
 CLIENT_STATES = "checkpoints/clients"
 """Where, in a run folder, simulated clients keep theirs."""
@@ -45,6 +46,10 @@ class ClientStates:
             return {}
         path = self._folder / str(client) / str(max(earlier))
         return load(_checked(path))
+
+    def clients(self) -> list[int]:
+        """List the clients who have any state."""
+        return sorted(int(path.name) for path in self._folder.glob("[0-9]*"))
 
     def check(self) -> None:
         """Raise InputError if any file is damaged.
@@ -90,19 +95,66 @@ _NUMBERS_IN_A_BLOCK = 2**18
 
 @dataclass
 class _Client:
-    round_number: int
     weights: NDArrays
     broadcast: NDArrays
     state: State
     _batches: list[Any]
-    _train: Callable[[list[Any], Vector], Training]
+    _trainer: LocalTrainer
+    _round: Round
+    _seed: int
 
-    def train(self, correction: Vector | None = None) -> Training:
-        size = sum(array.size for array in self.weights)
-        return self._train(self._batches, np.zeros(size) if correction is None else correction)
+    def __post_init__(self) -> None:
+        self.round_number = self._round.asked.round_number
+        # Apart from `state`, which a rule may clear or replace.
+        self.own = {key: self.state.pop(key) for key in list(self.state) if key.startswith(OWN)}
+        self._staying = {k: v for k, v in own_in(self.own).items() if k in self._trainer.staying}
+        self._assigned: Vector | None = None
+
+    @property
+    def own_weights(self) -> Vector:
+        if self._assigned is not None:
+            return self._assigned
+        named = zip(self._trainer.names, self.weights, strict=True)
+        return flatten([self.own.get(OWN + name, shared) for name, shared in named])
+
+    @own_weights.setter
+    def own_weights(self, weights: Vector) -> None:
+        self._assigned = np.array(weights, dtype=np.float64)
+
+    def state_to_keep(self) -> State:
+        assigned = {} if self._assigned is None else self._named(self._assigned)
+        travelling = {OWN + k: v for k, v in assigned.items() if k not in self._trainer.staying}
+        return self.state | self.own | travelling
+
+    def train(
+        self, correction: Vector | None = None, start: Vector | None = None, mu: float | None = None
+    ) -> Training:
+        shared, trainer = flatten(self.weights), self._trainer
+        named = {} if start is None else self._named(start)
+        own = {k: torch.tensor(v) for k, v in named.items() if k not in trainer.staying}
+        correction = np.zeros_like(shared) if correction is None else correction
+        training = trainer.corrected(
+            self._round, self._batches, self._seed, correction, own | self._staying, mu
+        )
+        self.own |= {OWN + name: value for name, value in trainer.staying_values().items()}
+        if not own:
+            return training
+        begun = [named[k] if k in own else v for k, v in zip(named, self.weights, strict=True)]
+        return replace(training, update=training.update - (flatten(begun) - shared))
 
     def batches(self) -> list[tuple[Any, Any]]:
-        return tree_map_only(torch.Tensor, torch.Tensor.numpy, self._batches)
+        return apply_to_collection(self._batches, torch.Tensor, torch.Tensor.numpy)
+
+    def _named(self, vector: Vector) -> State:
+        return dict(zip(self._trainer.names, unflatten(vector, self.weights), strict=True))
+
+
+class PlainTraining:
+    """The rule of a client that only has weights of its own to keep."""
+
+    def update(self, client: Client) -> Vector:
+        """Train as usual."""
+        return client.train().update
 
 
 def rule_updates(
@@ -125,14 +177,10 @@ def rule_updates(
     broadcast = list(map(_read_only, broadcast))
     for user in round_.asked.users:
         seed = round_.seed_of(user)
-
-        def train(batches: list[Any], correction: Vector, seed: int = seed) -> Training:
-            return trainer.corrected(round_, batches, seed, correction)
-
         try:
             state = states.load(user, number) if states else {}
             batches = examples.local_batches(user, seed)
-            client = _Client(number, list(weights), list(broadcast), state, batches, train)
+            client = _Client(list(weights), list(broadcast), state, batches, trainer, round_, seed)
             update = np.array(rule.build().update(client), dtype=np.float64).reshape(1, -1)
             if update.size != size:
                 raise ValueError(
@@ -140,7 +188,7 @@ def rule_updates(
                     f"`update_size` is {size}"
                 )
             if states:
-                states.save(user, number, client.state)
+                states.save(user, number, client.state_to_keep())
         except Exception as error:  # The rule may be anyone's code.
             yield error
         else:
@@ -163,7 +211,7 @@ def _products(
     for first in range(0, len(users), block_size):
         block = users[first : first + block_size]
         inputs, labels, owners = examples.samples_of(block)
-        arrays = tree_map_only(torch.Tensor, torch.Tensor.numpy, inputs)
+        arrays = apply_to_collection(inputs, torch.Tensor, torch.Tensor.numpy)
         samples = Samples(arrays, labels.numpy(), np.array(owners, dtype=np.int64))
         left, right = built.factors(weights, broadcast, samples)
         yield Products(

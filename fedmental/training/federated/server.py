@@ -11,16 +11,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_map_only
+from lightning.fabric.utilities.apply_func import apply_to_collection
 
 from fedmental.errors import InputError, TrainingError
+from fedmental.privacy.mechanism import mechanism_of
 from fedmental.privacy.planning import node_count, planned_rounds, unnoised_secure_sum
 from fedmental.training.epochs import Session, run_steps
 from fedmental.training.federated.grids import run_in_process, serving_rounds
 from fedmental.training.federated.nodes import Worker, make_client_app
 from fedmental.training.federated.on_ray import run_on_ray
+from fedmental.training.federated.own_weights import Own, own_in, staying_names
 from fedmental.training.federated.rule_client import CLIENT_STATES, ClientStates
-from fedmental.training.monitor import Row
+from fedmental.training.monitor import Monitor, Row
 from fedmental.training.state import get_weights, set_weights
 from fedmental.training.task import FitResult, RemoteClients, Runtime, Task
 from fedmental.training.trainers import hushed
@@ -47,6 +49,8 @@ class Federation:
         self._rounds = planned_rounds(task.config, strategy)
         self._prepare(plan)
         self._paid_rounds: int | None = None
+        self._own: dict[str, Own] = {}
+        self._best_own = self._own
         self._runtime = runtime or self._own_runtime()
 
     def check_sites(self) -> None:
@@ -60,7 +64,8 @@ class Federation:
         resumed = session.resumed
         if resumed:
             state = resumed["strategy"]
-            strategy.load_state_dict(tree_map_only(torch.Tensor, torch.Tensor.numpy, state))
+            strategy.load_state_dict(apply_to_collection(state, torch.Tensor, torch.Tensor.numpy))
+            self._best_own = resumed.get("own", {})
         folder = session.folder / CLIENT_STATES
         states = ClientStates(folder)
         states.forget_after(strategy.rounds_done)
@@ -80,6 +85,7 @@ class Federation:
             raise TrainingError(str(error)) from error
         if not self._finished:
             raise TrainingError(f"Flower's runtime ended after {strategy.rounds_done} rounds.")
+        self._set_own(self._best_own)
         return FitResult(
             strategy.plan,
             strategy.client_updates,
@@ -110,8 +116,9 @@ class Federation:
                     f"Round {before + 1}: the strategy chose no client, or no weights."
                 )
             set_weights(model, strategy.weights)
+            self._gather_own_weights(ClientStates(session.folder / CLIENT_STATES))
 
-        run_steps(session, self._rounds, step, self._facts, self._state)
+        run_steps(session, self._rounds, step, self._facts, partial(self._state, session.monitor))
         self._finished = True
 
     def _is_lost(self, number: int) -> bool:
@@ -133,9 +140,45 @@ class Federation:
             return facts | {"epsilon": strategy.ledger.epsilon(plan.delta)}
         return facts if self._task.config.privacy.epsilon else strategy.logged | facts
 
-    def _state(self) -> dict[str, Any]:
+    def _state(self, monitor: Monitor | None) -> dict[str, Any]:
         """Return the strategy's state as tensors, which load with `weights_only`."""
-        return {"strategy": tree_map_only(np.ndarray, torch.tensor, self._strategy.state_dict())}
+        strategy = apply_to_collection(self._strategy.state_dict(), np.ndarray, torch.tensor)
+        if monitor and monitor.best_step == monitor.steps:
+            self._best_own = self._own
+        return {"strategy": strategy, "own": self._best_own}
+
+    def _gather_own_weights(self, states: ClientStates) -> None:
+        """Fetch what stays with each client, for a simulation to score their own models.
+
+        Where that is only BatchNorm's statistics, the joint model gets their mean instead.
+        """
+        clients, config, done = self._clients, self._task.config, self._strategy.rounds_done
+        are_sites = mechanism_of(config).sites_train_batches
+        if isinstance(clients, RemoteClients) or not (are_sites or done == 1):
+            return
+        asked = states.clients()[: None if are_sites else 1]
+        own = {at: found for at in asked if (found := own_in(states.load(at, done + 1)))}
+        model = self._task.model
+        buffers = dict(model.named_buffers())
+        if (
+            any(one.keys() - buffers.keys() for one in own.values())
+            or config.federation.local_weights
+        ):
+            if not are_sites:
+                raise InputError(
+                    "The client rule keeps own weights, but these clients have no test people to "
+                    "score them on. Give --sites.as_clients true, and no epsilon."
+                )
+            self._set_own({clients.rows[clients.rows_of(at)[0]].site: own[at] for at in own})
+        by_examples = config.federation.weighting == "examples"
+        shares = [clients.sizes[at] if by_examples else 1 for at in own]
+        for name in buffers.keys() & next(iter(own.values()), {}).keys():
+            mean = np.average([one[name] for one in own.values()], 0, shares)
+            buffers[name].copy_(torch.as_tensor(mean))
+
+    def _set_own(self, own: dict[str, Own]) -> None:
+        self._own = own
+        vars(self._task)["own_weights"] = own
 
     def _own_runtime(self) -> Runtime:
         """Return the runtime that the config asks for: sites, Ray or this process."""
@@ -162,6 +205,15 @@ class Federation:
         sampler = FixedSizeSampler(
             len(clients), config.federation.fraction, Randomness(config.seed)
         )
+        staying_names(self._task.model, config)  # It refuses a name that the model lacks.
+        is_apart = mechanism_of(config).sites_train_batches and not isinstance(
+            clients, RemoteClients
+        )
+        if config.federation.local_weights and not is_apart:
+            raise InputError(
+                "--federation.local_weights: needs simulated sites that train the model themselves. "
+                "Leave it out, or give --sites.model personal instead."
+            )
         if config.aggregation.robust != "none":
             strategy.robust = ROBUST[config.aggregation.robust]
         try:

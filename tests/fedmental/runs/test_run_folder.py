@@ -147,7 +147,7 @@ def test_merged_corpora_are_scored_by_source_beside_a_guess_from_the_source(smal
         assert scores["test"]["accuracy"] == pytest.approx(right)
     fedmental.report(folder)
     table = {row["Run"]: row for row in read_csv(folder / "report-files" / "scores-posts.csv")}
-    assert table["guess from source"]["Macro-F1"] == "0.800"
+    assert table["guess from source"]["Macro-F1"] == "0.8"
     assert "street.csv" in (folder / "report-files" / "parts.csv").read_text()
 
 

@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import fedmental
+from fedmental.config.inputs import DataSettings
 from fedmental.config.parsing import load_config
 from fedmental.config.sections import SiteSettings
 from fedmental.data.sites import made_up_sites
@@ -294,8 +295,9 @@ def test_a_robust_run_withstands_a_large_site_with_flipped_labels(run, tmp_path,
 
 def test_made_up_sites_have_the_skews_that_are_asked_for():
     def table(**skews):
-        site_of = made_up_sites(SiteSettings(count=4, **skews), 0)
-        placed = [(site_of(f"u{n}", "ab"[n % 2]), n % 2) for n in range(8000)]
+        people = [(f"u{n}", "ab"[n % 2]) for n in range(8000)]
+        site_of = made_up_sites(people, SiteSettings(count=4, **skews), DataSettings(), 0)
+        placed = [(site_of[one], n % 2) for n, one in enumerate(people)]
         return np.array([[placed.count((f"site-{s}", c)) for c in (0, 1)] for s in (1, 2, 3, 4)])
 
     assert table(size_skew=1).sum(axis=1) / 8000 == pytest.approx(

@@ -17,4 +17,4 @@ def test_a_small_file_and_the_next_smallest_have_no_scores_as_site_or_source(sma
     fedmental.report(folder)
     for table in ("sites", "parts"):
         rows = read_csv(folder / "report-files" / f"{table}.csv")
-        assert [row["Macro-F1"] == "withheld" for row in rows] == [False, True, True]
+        assert [row["Macro-F1, note"] == "withheld" for row in rows] == [False, True, True]

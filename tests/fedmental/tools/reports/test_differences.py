@@ -114,7 +114,7 @@ def test_two_constant_models_are_not_equivalent(tmp_path):
     rows, said = costs(tmp_path)
     row = rows["shared"]
     assert row["95% interval"] == row["Equivalent"] == "not testable"
-    assert row["p"] == row["p, against no difference"] == row["95% over seeds"] == "n/a"
+    assert row["p, against no difference"] == row["95% over seeds"] == "n/a"
     assert "equivalent" not in said
 
 

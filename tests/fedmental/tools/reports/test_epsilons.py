@@ -48,8 +48,8 @@ def test_an_epsilon_is_called_simulated_exactly_where_it_is(noise, tmp_path, cap
         bare = re.findall(r"epsilon (?:of |of up to )?\d[\d.]*+(?!\s+\(simulated)", text)
         assert not bare or name.endswith(".svg"), name  # A chart's labels are wrapped and cut.
     assert "Epsilon (simulated)" in texts["privacy-utility.svg"]
-    assert "1.00 (simulated)" in texts["audit.csv"]
-    assert "2.5 (simulated)" in texts["differences.csv"]
+    assert ",1,simulated," in texts["audit.csv"]
+    assert ",2.5,simulated," in texts["differences.csv"]
 
 
 def test_two_draws_of_secure_noise_are_two_releases_each_paired_with_the_baseline(tmp_path):

@@ -65,13 +65,13 @@ def test_caveats_travel_and_what_is_empty_is_only_in_the_csv(tmp_path):
 
     files = tmp_path / "report-files"
     for table in files.glob("*.csv"):
-        notes = [row["Notes"] for row in read_csv(table)]
-        for text in (*notes, table.with_suffix(".tex").read_text()):
+        assert "synthetic users" not in table.read_text()
+        for text in (table.with_suffix(suffix).read_text() for suffix in (".txt", ".tex")):
             assert "synthetic users" in text
             assert "The noise is seeded." in text
     assert "too few pairs" in read_csv(files / "wilcoxon.csv")[0]["Warning"]
-    assert read_csv(files / "scores-posts.csv")[0]["95% over seeds"] == "n/a"
-    columns = {"Run", "Against", "Difference", "95% interval", "p", "Equivalent"}
+    assert read_csv(files / "scores-posts.csv")[0]["95% over seeds"] == ""
+    columns = {"Run", "Against", "Difference", "95% interval, low", "p, against no difference"}
     assert columns <= set(read_csv(files / "differences.csv")[0])
 
 

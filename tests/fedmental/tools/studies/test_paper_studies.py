@@ -35,7 +35,7 @@ def test_a_study_of_fractions_has_a_row_for_each_and_two_columns_a_model(tmp_pat
     rows = {row["Client fraction"]: row for row in table("fractions")}
     assert list(rows) == ["c = 10%", "c = 30%", "Centralized", "constant answer"]
     (expected,) = scores("paper/bert, fraction 0.3", "macro_f1")
-    assert rows["c = 30%"]["paper/bert: F1"] == f"{100 * expected:.2f}"
+    assert float(rows["c = 30%"]["paper/bert: F1"]) == round(100 * expected, 2)
     latex = (tmp_path / "out/report-files/fractions.tex").read_text()
     assert r"\multicolumn{2}{c}{paper/bert}" in latex
     assert "Client fraction & Recall & F1 & Recall & F1" in latex
@@ -50,7 +50,7 @@ def test_tables_5_to_10(tmp_path, tiny_encoder):
         for model in [*MODELS, "distilroberta"]:
             label = f"paper/{model}, aggregation {strategy}, fraction 0.5"
             (expected,) = scores(label, "macro_recall")
-            assert rows[2][f"paper/{model}: Recall"] == f"{100 * expected:.2f}"
+            assert float(rows[2][f"paper/{model}: Recall"]) == round(100 * expected, 2)
 
 
 @pytest.mark.slow
@@ -59,7 +59,7 @@ def test_tables_2_and_3(tmp_path, tiny_encoder):
     rows = table("budgets")
     assert [row["Privacy budget"].split()[0] for row in rows[:5]] == ["1", "5", "10", "50", "100"]
     (expected,) = scores("paper/dp, fraction 0.7, epsilon 50", "macro_f1")
-    assert rows[3]["c = 70%: F1"] == f"{100 * expected:.2f}"
+    assert float(rows[3]["c = 70%: F1"]) == round(100 * expected, 2)
     assert (tmp_path / "report-files/privacy-utility.pdf").exists()
 
 
@@ -70,4 +70,7 @@ def test_table_4(tmp_path, tiny_encoder):
     settings = ["Centralized"] * 2 + ["Standard FL"] * 2 + ["DP-FL"] * 6 + ["constant answer"]
     assert [row["Setting"] for row in rows] == settings
     own = scores("paper/bert", "macro_f1")
-    assert rows[1]["F1"] == f"{fmean(own):.4f} ± {stdev(own):.4f}"
+    assert [float(rows[1][key]) for key in ("F1", "F1, sd")] == [
+        round(fmean(own), 4),
+        round(stdev(own), 4),
+    ]

@@ -1,0 +1,157 @@
+"""The table of methods: each one's mean over seeds, and its paired difference from the baseline."""
+
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass, fields
+from statistics import fmean, stdev
+
+from fedmental.config.settings import is_a_cost
+from fedmental.metrics.scores import POSTS_TEST, SURVEY_TEST
+from fedmental.runs.stored_result import Scored
+from fedmental.tools.reports import intervals
+from fedmental.tools.reports.cells import Cell, StudyResults
+from fedmental.tools.reports.comparison import POSTS_SCORES, SURVEY_SCORES
+from fedmental.tools.reports.differences import compare
+from fedmental.tools.reports.files import Table
+from fedmental.tools.reports.formatting import (
+    NOTHING,
+    SIMULATED,
+    counted,
+    epsilon_label,
+    number,
+    p_value,
+    span,
+)
+
+_TITLES = POSTS_SCORES | SURVEY_SCORES
+_SHOWN = ("macro_f1", "accuracy", "auroc")
+_CONSTANT = "constant answer"
+
+
+@dataclass
+class _Row:
+    """A row of `methods.csv`."""
+
+    method: str
+    metric: str
+    seeds: int
+    mean: float
+    sd: float | None
+    difference: float | None = None
+    low: float | None = None
+    high: float | None = None
+    p: float | None = None
+
+    @property
+    def spread(self) -> str:
+        return number(self.mean) + ("" if self.sd is None else f" ± {self.sd:.3f}")
+
+    @property
+    def gap(self) -> list[str]:
+        interval = None if self.low is None or self.high is None else (self.low, self.high)
+        return [number(self.difference), span(interval), p_value(self.p)]
+
+
+def method_tables(study: StudyResults) -> Iterator[Table]:
+    """Tabulate a study's methods for a paper, and then every metric's differences."""
+    cells = study.cells
+    if not study.manifest or not cells:
+        return
+    by_method = {cell.method: cell for cell in cells}
+    wanted = study.manifest.get("baselines", {})
+    against = {cell: by_method.get(wanted.get(cell.method, cell)) for cell in cells}
+    stored = dict.fromkeys(name for one in study.results for name in one.scores("test"))
+    own = [name for name in stored if name not in (*POSTS_TEST, *SURVEY_TEST)]
+    rows = {metric: _compared(study, against, metric) for metric in stored}
+    main = cells[0].metric
+    usual = [name for name in _SHOWN if name != "accuracy" or main == "macro_f1"]
+    shown = [name for name in dict.fromkeys([main, *usual, *own]) if rows.get(name)]
+
+    lines, constants, bold = [], set(), set[tuple[int, int]]()
+    for cohort in study.cohorts:
+        for column, metric in enumerate(shown, 1):
+            means = {
+                len(lines) + at: round(rows[metric][cell].mean, 3)
+                for at, cell in enumerate(cohort.cells)
+                if cell in rows[metric]
+            }
+            best = (min if is_a_cost(metric) else max)(means.values(), default=None)
+            bold |= {(at, column) for at in means if means[at] == best and len(means) > 1}
+        for cell in cohort.cells:
+            gap = rows[main][cell].gap if cell in rows[main] else [NOTHING] * 3
+            lines.append([_name(cell), *(_spread(cell, "test", name) for name in shown), *gap])
+        constants.add(len(lines))
+        scores = [_spread(cohort.cells[0], "constant", name) for name in shown]
+        lines.append([_CONSTANT, *scores, *[NOTHING] * 3])
+
+    title = _TITLES[main]
+    seeds = sorted({len(cell.seeds) for cell in cells})
+    count = counted(seeds[0], "seed") if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]} seeds"
+    note = f"Test scores: the mean and standard deviation over {count}, with the best in bold."
+    names = "; ".join(dict.fromkeys(_name(one) for one in against.values() if one))
+    tests = (
+        f"Each method is paired with its baseline ({names}) by seed. The interval is Student's, at "
+        "95%. The p is a t-test's against no difference, with Holm's correction for the number of "
+        "methods. With one seed, both are a bootstrap's over test people."
+    )
+    numbers = [astuple(one) for each in rows.values() for one in each.values()]
+    yield Table(
+        "methods",
+        "Methods",
+        f"{note} The difference is in {title}. {tests}" if names else note,
+        ["Method", *(_TITLES.get(name, name) for name in shown), "Difference", "95% interval", "p"],
+        lines,
+        constants,
+        bold=bold,
+        numbers=[[one.name for one in fields(_Row)], *numbers],
+    )
+    gaps = [
+        [_TITLES.get(metric, metric), one.method, *one.gap]
+        for metric in shown
+        for one in rows[metric].values()
+        if one.difference is not None
+    ]
+    headings = ["Metric", "Method", "Difference", "95% interval", "p"]
+    yield Table("methods-gaps", "Differences from the baseline", tests, headings, gaps, grouped=1)
+
+
+def _name(cell: Cell) -> str:
+    name = epsilon_label(cell.method, cell.first.noise) or cell.label
+    if cell.trust and "epsilon" not in name:
+        return f"{name}, epsilon {cell.epsilon_text}"
+    return name + SIMULATED * (cell.is_simulated and SIMULATED not in name)
+
+
+def _row(cell: Cell, part: Scored, metric: str) -> _Row | None:
+    scores = list(cell.scores(part, metric).values())
+    if not scores:
+        return None
+    deviation = stdev(scores) if len(scores) > 1 else None
+    return _Row(_name(cell), metric, len(scores), fmean(scores), deviation)
+
+
+def _spread(cell: Cell, part: Scored, metric: str) -> str:
+    row = _row(cell, part, metric)
+    return row.spread if row else NOTHING
+
+
+def _compared(
+    study: StudyResults, against: dict[Cell, Cell | None], metric: str
+) -> dict[Cell, _Row]:
+    """Return the row of each method that has this metric, with its corrected p."""
+    rows = {cell: row for cell in study.cells if (row := _row(cell, "test", metric))}
+    tested = []
+    for cell, row in rows.items():
+        other = against[cell]
+        found = other and other.data == cell.data and compare(cell, other, study.cohort(cell))
+        if not (found and found.scores_in(metric)):
+            continue
+        difference = found.on(metric)
+        gaps = list(difference.by_seed.values())
+        interval, row.p = intervals.mean_interval(gaps), intervals.paired_p(gaps)
+        if len(gaps) == 1:
+            interval, row.p = difference.interval, difference.p
+        row.difference, (row.low, row.high) = difference.value, interval or (None, None)
+        tested.append(row)
+    for row, p in zip(tested, intervals.holm([one.p for one in tested]), strict=True):
+        row.p = p
+    return rows

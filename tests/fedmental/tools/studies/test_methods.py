@@ -1,0 +1,145 @@
+"""A study's table of methods, against SciPy and statsmodels on the runs' own results."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from statsmodels.stats.multitest import multipletests
+
+import fedmental
+from fedmental.tools.reports.intervals import holm
+from fedmental.tools.reports.numbers import as_numbers
+from fedmental.tools.studies.methods import baselines
+from fedmental.tools.studies.study_file import Study, points_of
+from lightning_modules import LinearClassifier
+from tests.support import read_csv
+
+STUDY = """
+seeds: [0, 1, 2]
+baseline: FedAvg
+configs: [posts/fedavg]
+options: {data.synthetic_users: 80, features.buckets: 64, federation.rounds: 2}
+grid:
+  method:
+    FedAvg: {}
+    Slow & sure: {model.learning_rate: 0.01}
+    Wild: {model.learning_rate: 90}
+"""
+
+
+class WithError(LinearClassifier):
+    def test_step(self, batch, batch_idx):
+        self.log("test_mae", (self(batch[0]).softmax(1)[:, 1] - batch[1]).abs().mean())
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("methods")
+    (folder / "study.yaml").write_text(STUDY)
+    options = {"model": WithError, "trainer.batch_size": 7, "decision.calibrate": False}
+    return folder / "out", fedmental.sweep(folder / "study.yaml", options, out=folder / "out")
+
+
+@pytest.mark.parametrize("metric", ["macro_f1", "mae"])
+def test_each_method_is_paired_with_the_baseline(swept, metric):
+    folder, found = swept
+    scores = {}
+    for run in found["runs"]:
+        result = json.loads((folder / run["folder"] / "result.json").read_text())
+        scores.setdefault(run["method"], []).append(result["test"][metric])
+    rows = read_csv(folder / "report-files/methods.csv")
+    assert ",".join(rows[0]) == "method,metric,seeds,mean,sd,difference,low,high,p"
+    rows = {row["method"]: row for row in rows if row["metric"] == metric}
+    assert rows.pop("FedAvg")["p"] == ""
+    tests = [stats.ttest_rel(scores[name], scores["FedAvg"]) for name in rows]
+    corrected = multipletests([one.pvalue for one in tests], method="holm")[1]
+    for (name, row), test, p in zip(rows.items(), tests, corrected, strict=True):
+        own = scores[name]
+        gap = np.mean(own) - np.mean(scores["FedAvg"])
+        expected = [3, np.mean(own), np.std(own, ddof=1), gap, *test.confidence_interval(), p]
+        assert list(map(float, list(row.values())[2:])) == pytest.approx(expected)
+
+
+def test_an_own_metric_is_the_mean_over_test_people(swept):
+    folder = swept[0] / swept[1]["runs"][0]["folder"]
+    rows = read_csv(folder / "predictions.csv")
+    errors = [abs(float(row["score_treatment"]) - (row["label"] == "treatment")) for row in rows]
+    stored = json.loads((folder / "result.json").read_text())["test"]["mae"]
+    assert stored == pytest.approx(np.mean(errors), abs=1e-4)
+
+
+def test_the_report_opens_with_the_table_and_the_least_error_is_bold(swept):
+    files = swept[0] / "report-files"
+    errors = [row for row in read_csv(files / "methods.csv") if row["metric"] == "mae"]
+    best = min(errors, key=lambda row: float(row["mean"]))
+    cell = f"{float(best['mean']):.3f} ± {float(best['sd']):.3f}"
+    page = swept[1]["report"].read_text()
+    assert page.index(f"<b>{cell}</b>") < page.index('id="summary"')
+    latex = (files / "methods.tex").read_text()
+    assert rf"\textbf{{{cell.replace('±', 'PM')}}}".replace("PM", r"$\pm$") in latex
+    assert r"Slow \& sure &" in latex
+    assert (files / "best-open.csv").exists()
+
+
+def against(baseline, **study):
+    return baselines(baseline, list(points_of(Study(**study), Path())), Path("study.yaml"))
+
+
+def test_a_method_takes_the_baseline_at_its_own_place_in_the_grid():
+    grid = {"sites.label_skew": [0.1, 10], "model.learning_rate": [1, 2]}
+    found = against(
+        "posts/fedavg",
+        configs=["posts/fedavg", "posts/fedopt"],
+        grid=grid,
+        tune=["model.learning_rate"],
+    )
+    assert found["posts/fedopt, label_skew 10"] == "posts/fedavg, label_skew 10"
+    assert len(found) == 4
+    grid = {"strategy": ["strategies.FedAvg", "strategies.FedOpt"]}
+    assert set(against("fedavg", configs=["posts/dp"], grid=grid).values()) == {
+        "posts/dp, strategy strategies.FedAvg"
+    }
+
+
+def test_a_baseline_that_is_missing_or_unclear_is_refused():
+    with pytest.raises(fedmental.InputError, match="none of its settings"):
+        against("posts/dp", configs=["posts/fedavg"])
+    blocks = [{"configs": ["posts/linear"]}, {"configs": ["posts/dp"], "grid": {"seed": [1, 2]}}]
+    with pytest.raises(fedmental.InputError, match="unclear"):
+        against("posts/dp", blocks=blocks)
+
+
+def test_blocks_that_differ_only_in_options_get_different_names():
+    blocks = [{"configs": ["posts/dp"], "options": {"privacy.epsilon": one}} for one in (1, 8)]
+    assert list(against("epsilon 1", blocks=blocks)) == [
+        "posts/dp, epsilon 1",
+        "posts/dp, epsilon 8",
+    ]
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=8))
+def test_holm_is_statsmodels(ps):
+    assert holm(ps) == pytest.approx(list(multipletests(ps, method="holm")[1]))
+
+
+def test_a_csv_has_one_number_in_a_cell():
+    rows = [
+        ["1 to 2", "0.500 ± 0.100", "-0.1 (-0.2 to 0.3)", "1 (simulated)", "1,200", "12%"],
+        ["n/a", "withheld", "10.5 to 12.5", "n/a", "2.5 MB", "<0.001"],
+    ]
+    headings, *found = as_numbers(["Run", *"ABCDE"], rows, {"Run"})
+    first, second = ({k: v for k, v in zip(headings, row, strict=True) if v} for row in found)
+    assert list(first.values()) == ["1 to 2", 0.5, 0.1, -0.1, -0.2, 0.3, 1, "simulated", 1200, 0.12]
+    assert second == {
+        "Run": "n/a",
+        "A, note": "withheld",
+        "B, low": 10.5,
+        "B, high": 12.5,
+        "D": 2_500_000,
+        "E": 0.001,
+        "E, note": "or less",
+    }
