@@ -64,7 +64,7 @@ class OnGrid(Strategy):
         elif plan:
             raise ValueError("the strategy has a plan already. Leave out `plan`, or make a new one")
         elif strategy.rounds_done and not np.array_equal(
-            *map(flatten, (weights, strategy.weights))
+            flatten(weights), flatten(strategy.weights)
         ):
             raise ValueError("the strategy has trained already. Give it the arrays that it left")
         if strategy.secure_sum:
@@ -74,8 +74,9 @@ class OnGrid(Strategy):
         if strategy.share_sampled < 1:  # Only then does it matter who is who.
             nodes = _by_number(grid, nodes)
         strategy.roster = dict.fromkeys(map(str, nodes), 1)
-        self._manager: Any = SimpleClientManager()
-        self._manager.clients = {cid: SimpleNamespace(cid=cid) for cid in strategy.roster}
+        proxies: Any = {cid: SimpleNamespace(cid=cid) for cid in strategy.roster}
+        self._manager = SimpleClientManager()
+        self._manager.clients = proxies
         strategy.initialize_parameters(self._manager)
 
     def configure_train(
@@ -126,7 +127,7 @@ class OnGrid(Strategy):
 
     def _as_update(self, reply: Message) -> FitRes:
         if reply.has_error():
-            is_legacy = "fitins.parameters" in reply.error.reason
+            is_legacy = "fitins.parameters" in str(reply.error.reason)
             remedy = "the ClientApp has a client_fn. Build it with fedmental.LightningClient.app"
             raise ValueError(remedy if is_legacy else reply.error.reason)
         content, asked = reply.content, self._asked[reply.metadata.src_node_id]
@@ -179,9 +180,5 @@ def _connected(grid: Grid, least: int) -> list[int]:
 def _by_number(grid: Grid, nodes: list[int]) -> list[int]:
     """Order the nodes by their clients' `number`, since Flower draws new ids for each run."""
     replies = grid.send_and_receive([Message(RecordDict(), node, "query") for node in nodes])
-    numbers: Any = {
-        reply.metadata.src_node_id: reply.content.get(PROPERTIES, {}).get(FIRST_USER, 0)
-        for reply in replies
-        if reply.has_content()
-    }
-    return sorted(nodes, key=lambda node: numbers.get(node, 0))
+    said: Any = {one.metadata.src_node_id: one.content for one in replies if one.has_content()}
+    return sorted(nodes, key=lambda node: said.get(node, {}).get(PROPERTIES, {}).get(FIRST_USER, 0))

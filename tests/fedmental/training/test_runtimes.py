@@ -27,6 +27,7 @@ OPTIONS = [
     "--privacy.epsilon=50",
     "--privacy.trust=local",
     "--privacy.noise=seeded",
+    "--federation.nodes=3",  # Each node draws its own noise.
 ]
 BIN = Path(sys.executable).parent
 
@@ -88,7 +89,7 @@ def assert_same_run(first, second):
 
 
 def start_on_ray(watched, out, *options):
-    ray = ["--federation.runtime=ray", "--federation.nodes=3", f"--out={out}"]
+    ray = ["--federation.runtime=ray", f"--out={out}"]
     once = {option.split("=")[0]: option for option in (*OPTIONS, *ray, *options)}
     return watched.start(BIN / "fedmental", "run", "posts/fedopt", *once.values())
 
@@ -141,7 +142,14 @@ def flower(watched, tmp_path):
 @pytest.mark.slow
 def test_flwr_run_agrees_with_the_switches_that_the_docs_give(flower, in_process, tmp_path):
     run_config = f"config='posts/fedopt' options='{' '.join(OPTIONS)}' out='{tmp_path / 'run'}'"
-    command = ["run", ".", "--stream", "--run-config", run_config]
+    command = [
+        "run",
+        ".",
+        "--stream",
+        "--federation-config=num-supernodes=3",
+        "--run-config",
+        run_config,
+    ]
     assert flower.start(BIN / "flwr", *command).wait(timeout=400) == 0
     assert_same_run(in_process, tmp_path / "run")
     flower.assert_stayed_on_loopback()
