@@ -1,4 +1,4 @@
-"""Load a LLaMA-family checkpoint, whole or only its token embedding."""
+"""Load a LLaMA-family checkpoint: whole, or only its token embedding or its first layers."""
 
 import json
 from pathlib import Path
@@ -48,6 +48,39 @@ def load_language_model(name: str, weights: WeightType) -> Any:
             "Save the whole model, or name another."
         )
     return model.requires_grad_(False)
+
+
+def load_first_layers(name: str, count: int, weights: WeightType) -> Any:
+    """Load a body of only the first `count` layers, frozen, with no final norm."""
+    from transformers import logging
+
+    config = load_pretrained("AutoConfig", name)
+    _keep_layers(config, slice(count))
+    # Its report lists the later layers as unexpected, though leaving them is the point.
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        body = load_pretrained("AutoModel", name, config=config, dtype=getattr(torch, weights))
+    finally:
+        logging.set_verbosity(verbosity)
+    body.norm = torch.nn.Identity()
+    return body.requires_grad_(False)
+
+
+def drop_first_layers(body: Any, count: int) -> None:
+    """Leave a loaded body with the layers after its first `count`."""
+    if not 0 <= count < len(body.layers):
+        raise ValueError(f"client_layers must be 0 to {len(body.layers) - 1}, for this model")
+    _keep_layers(body.config, slice(count, None))
+    body.layers = body.layers[count:]
+    for number, layer in enumerate(body.layers):
+        layer.self_attn.layer_idx = number  # Its place in the cache.
+
+
+def _keep_layers(config: Any, kept: slice) -> None:
+    config.num_hidden_layers = len(range(config.num_hidden_layers)[kept])
+    if getattr(config, "layer_types", None):
+        config.layer_types = config.layer_types[kept]
 
 
 def load_embedding(name: str, weights: WeightType) -> torch.nn.Embedding:

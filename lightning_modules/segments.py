@@ -5,6 +5,8 @@ Every answer follows the prompt directly and sees no other answer, so one pass s
 An answer's last token is only predicted, and is not in the row.
 """
 
+from collections.abc import Callable
+
 import torch
 
 PADDING, PROMPT, FIRST_ANSWER = 0, 1, 2
@@ -27,6 +29,19 @@ def predicting(segments: torch.Tensor) -> torch.Tensor:
     columns = torch.arange(segments.shape[1], device=segments.device)
     last_of_prompt = (segments == PROMPT).sum(dim=1, keepdim=True) - 1
     return (segments >= FIRST_ANSWER) | (columns == last_of_prompt)
+
+
+def by_answer(
+    step: Callable[[torch.Tensor], torch.Tensor], states: torch.Tensor, segments: torch.Tensor
+) -> torch.Tensor:
+    """Apply a step that knows nothing of segments, so that each answer follows the prompt."""
+    result = step(states)
+    for answer in range(FIRST_ANSWER + 1, int(segments.max()) + 1):
+        is_own = segments == answer
+        order = (~is_own & (segments != PROMPT)).argsort(dim=1, stable=True)[..., None]
+        own = step(states.take_along_dim(order, 1)).take_along_dim(order.argsort(dim=1), 1)
+        result = torch.where(is_own[..., None], own, result)
+    return result
 
 
 def answer_loss(logits: torch.Tensor, segments: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:

@@ -14,10 +14,10 @@ import torch
 from lightning_modules.adapters import adam
 from lightning_modules.answering import AnsweringModel, Tokens
 from lightning_modules.boundary import Boundary
-from lightning_modules.checkpoints import WeightType, load_embedding, load_language_model
+from lightning_modules.checkpoints import WeightType, drop_first_layers, load_language_model
 from lightning_modules.metrics import log_train_loss
 from lightning_modules.reloading import save_arguments
-from lightning_modules.split_client import LabelHolder, SplitClient
+from lightning_modules.split_client import Head, LabelHolder, load_client, set_rate
 from lightning_modules.split_server import SplitServer
 from lightning_modules.traits import PLAIN_MODEL
 from lightning_modules.trunk import Trunk
@@ -39,11 +39,13 @@ class SplitLanguageModel(AnsweringModel):
         lora_rank: The rank of each adapter, the embedding's included.
         lora_alpha: Adapters are scaled by alpha over rank.
         head_width: The width of the client's two-layer head.
-        learning_rate: Adam's, for the trunk.
-        client_learning_rate: Adam's, for the clients; null takes the trunk's.
+        learning_rate: Adam's, for the transformer's layers.
+        client_learning_rate: Adam's, for a client's embedding and head; null takes the same.
         linear_decay: Lower both learning rates to zero over the Trainer's steps.
         weights: How the frozen weights are held.
         gradient_checkpointing: Recompute the trunk's activations, to save memory.
+        client_layers: How many transformer layers a client holds. 0 is the paper's cut.
+        head: Your own class for the client's last step: see docs/how-to/split.md.
     """
 
     training_traits = replace(PLAIN_MODEL, keeps_only_weights=False)  # It has working copies.
@@ -61,6 +63,8 @@ class SplitLanguageModel(AnsweringModel):
         linear_decay: bool = False,
         weights: WeightType = "float32",
         gradient_checkpointing: bool = False,
+        client_layers: int = 0,
+        head: Head = None,
     ) -> None:
         super().__init__()
         client_rate = learning_rate if client_learning_rate is None else client_learning_rate
@@ -72,14 +76,14 @@ class SplitLanguageModel(AnsweringModel):
         self.linear_decay = linear_decay
         self.rates = [learning_rate] + [client_rate] * num_clients
         whole = load_language_model(checkpoint, weights)
+        drop_first_layers(whole.model, client_layers)
         self.trunk = Trunk(whole, lora_rank, lora_alpha, False, gradient_checkpointing)
-        embedding = load_embedding(checkpoint, weights)
-        self.client = SplitClient(embedding, lora_rank, lora_alpha, head_width)
-        # The frozen table is shared. The copies are working state, and stay out of `state_dict`.
-        self.copies = [
-            copy.deepcopy(self.client, {id(embedding.weight): embedding.weight})
-            for _ in range(num_clients)
-        ]
+        self.client = load_client(
+            checkpoint, lora_rank, lora_alpha, head_width, client_layers, head, weights
+        )
+        # Frozen weights are shared. The copies are working state, and stay out of `state_dict`.
+        frozen = {id(one): one for one in self.client.parameters() if not one.requires_grad}
+        self.copies = [copy.deepcopy(self.client, dict(frozen)) for _ in range(num_clients)]
         self._samples = [0] * num_clients
         self._is_averaged = True
         server = SplitServer(self.trunk, lambda: self._step(0))
@@ -89,12 +93,14 @@ class SplitLanguageModel(AnsweringModel):
 
     def forward(self, inputs: Tokens) -> torch.Tensor:
         """Return the logits without crossing the boundary, and so without noise."""
-        return self.trunk(self.client.forward(inputs["input_ids"]), inputs["segments"])
+        return self.trunk(self.client.forward(*self.client.arguments(inputs)), inputs["segments"])
 
     def configure_optimizers(self) -> list[torch.optim.Adam]:
         """Return one Adam for the trunk, then one for each client."""
-        parts = [self.trunk, *(part.to(self.device) for part in self.copies)]
-        return [adam(p.parameters(), rate) for p, rate in zip(parts, self.rates, strict=True)]
+        trunk_rate, *rates = self.rates
+        clients = zip(self.copies, rates, strict=True)
+        own = [part.to(self.device).optimizer(rate, trunk_rate) for part, rate in clients]
+        return [adam(self.trunk.parameters(), trunk_rate), *own]
 
     def on_train_start(self) -> None:
         self._steps_done = self.current_epoch * self.trainer.num_training_batches
@@ -145,7 +151,7 @@ class SplitLanguageModel(AnsweringModel):
 
     def answer_logits(self, inputs: Tokens) -> torch.Tensor:
         """Return the answers' logits from across the boundary, with any noise that it has."""
-        activations = self.client(inputs["input_ids"])
+        activations = self.client(*self.client.arguments(inputs))
         reply = self.answering_boundary.ask(
             "score", activations=activations, segments=inputs["segments"]
         )
@@ -159,7 +165,8 @@ class SplitLanguageModel(AnsweringModel):
 
     def _step(self, part: int) -> None:
         optimizer = self.trainer.optimizers[part]
-        optimizer.param_groups[0]["lr"] = self.rate_of(part)
+        if self.linear_decay:
+            set_rate(optimizer, self.rate_of(part))
         if part == 0:
             # Through Lightning's wrapper, so that `global_step` counts batches, once each.
             self.optimizers()[0].step()  # type: ignore[index]
@@ -178,9 +185,14 @@ class SplitLanguageModel(AnsweringModel):
         # In bfloat16, the rounding would be as large as what an epoch has learnt.
         with torch.autocast(self.device.type, enabled=False):
             for shared, *copies in self._client_weights():
-                shared.copy_(torch.stack(copies, dim=-1) @ shares.to(shared.dtype))
+                stacked = torch.stack(copies, dim=-1)
+                if not shared.is_floating_point():
+                    shared.copy_(copies[0])
+                elif shared.requires_grad or (stacked != shared[..., None]).any():
+                    shared.copy_(stacked @ shares.to(shared.dtype))
         self._is_averaged = True
 
     def _client_weights(self) -> list[tuple[torch.Tensor, ...]]:
-        alike = zip(*(part.parameters() for part in (self.client, *self.copies)), strict=True)
-        return [weights for weights in alike if weights[0].requires_grad]
+        return list(
+            zip(*(one.shared_tensors() for one in (self.client, *self.copies)), strict=True)
+        )

@@ -116,6 +116,7 @@ def audit(parser: Parser) -> None:
     """Attack a finished run in simulation, and write RUN/audit.json."""
     parser.epilog = "--data.path says where the data now is."
     parser.add_argument("run", metavar="RUN", help="a finished run's folder")
+    parser.add_argument("--attack", metavar="CLASS", help="your own attack on a split client")
     print(*audit_summary(fedmental.audit(**parser.with_overrides())), sep="\n")
 
 

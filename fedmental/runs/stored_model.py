@@ -77,11 +77,15 @@ def model_bytes(folder: Path, further: dict[str, torch.Tensor]) -> bytes:
 
 
 def _adapters(model: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """Return a language model's trainable weights and all its LoRA matrices."""
+    """Return a language model's trainable weights and all its LoRA matrices.
+
+    Of a split client's head, which may be the user's own, it is the whole state.
+    """
     return {
         name: weight.detach().cpu().contiguous()
-        for name, weight in model.named_parameters()
-        if weight.requires_grad or "lora_" in name  # A frozen A is random, and so is kept too.
+        for name, weight in model.state_dict(keep_vars=True).items()
+        # A frozen A is random, and so is kept too.
+        if weight.requires_grad or "lora_" in name or name.startswith("client.head.")
     }
 
 

@@ -74,6 +74,7 @@ class Cost(_Record):
 
     client_updates: Count | None = None
     bytes_up: Count | None = None
+    client_parameters: Count | None = None
 
 
 class Part(_Record):

@@ -123,9 +123,10 @@ def _sizes(model: LightningModule, outcome: FitResult) -> dict[str, Any]:
     if not isinstance(model, SplitLanguageModel):
         return {"trainable_parameters": {"model": _count(model)}}
     # Averaging the clients' parts sends each up and down once a round.
-    averaged = outcome.client_updates * sum(w.nbytes for w in trainable(model.client))
+    averaged = outcome.client_updates * sum(w.nbytes for w in model.client.shared_tensors())
     return {
         "trainable_parameters": {"client": _count(model.client), "server": _count(model.trunk)},
+        "client_parameters": sum(weight.numel() for weight in model.client.parameters()),
         "bytes_up": model.boundary.bytes_up + averaged,
         "bytes_down": model.boundary.bytes_down + averaged,
         "answering_bytes_up": model.answering_boundary.bytes_up,

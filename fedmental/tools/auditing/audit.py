@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fedmental.config.parsing import Overrides
-from fedmental.config.settings import Config, PathLike
+from fedmental.config.settings import Component, Config, PathLike
 from fedmental.data.files import with_tables_saved
 from fedmental.errors import InputError
 from fedmental.privacy.mechanism import mechanism_of
@@ -38,10 +38,11 @@ _SHARDED = "a client's update mixes many people, and the audit has no attack on 
 _POOLED = "the data is pooled, so whoever trains sees all that was collected"
 
 
-def audit(run: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
+def audit(run: PathLike, overrides: Overrides = (), *, attack: Any = None) -> dict[str, Any]:
     """Attack a finished run, table or regression, and return what `audit.json` holds.
 
-    `overrides` can say where the run's data now is.
+    `overrides` can say where the run's data now is. `attack` is your own attack on a split
+    client's activations, as a class, its path or an object: see docs/how-to/split.md.
     """
     overrides = with_tables_saved(overrides)
     if Path(run, RECORD).is_file():
@@ -51,9 +52,16 @@ def audit(run: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
     config = stored_config(run, overrides)
     if config.setting == "prompted":
         raise InputError(f"{run}: trained nothing, so there is nothing to audit. Give another run.")
+    if attack is not None and config.setting != "split":
+        raise InputError(f"--attack: is for a split run, and {run} is {config.setting}.")
+    if isinstance(attack, str):
+        attack = Component(attack).resolve()
+    attack = attack() if isinstance(attack, type) else attack
+    if attack is not None and not hasattr(attack, "read"):
+        raise InputError("--attack: is not an attack. Give it `read(activations, client)`.")
     privacy = finished.record.privacy
     with as_trained(finished.folder, config):
-        attacks = _attack(finished, config)
+        attacks = _attack(finished, config, attack)
         attacks["sensitivity_ratio"] = sensitivity_ratio(config) if privacy else None
         attacks |= same_bytes(finished, config)
     found = {
@@ -74,7 +82,7 @@ def audit(run: PathLike, overrides: Overrides = ()) -> dict[str, Any]:
     return found
 
 
-def _attack(run: FinishedRun, config: Config) -> dict[str, Any]:
+def _attack(run: FinishedRun, config: Config, own: Any) -> dict[str, Any]:
     """Attack the run's messages, then its noise, then its model."""
     task = PlannedTask(config, run.folder)
     run.check_data(task.data.records.checksum)
@@ -89,9 +97,8 @@ def _attack(run: FinishedRun, config: Config) -> dict[str, Any]:
     read_model(run.folder, task.model, config)
     sent, trained, tested = _attacked_rows(task, config)
     if isinstance(task.model, SplitLanguageModel):
-        found = cut_recovery(
-            task.model, task.featurise(sent), list(map(split.truthful, sent)), config
-        )
+        truths, known = list(map(split.truthful, sent)), task.validation.inputs
+        found = cut_recovery(task.model, task.featurise(sent), truths, known, config, own)
         found |= {"label_attack": "cut", "label_not_attacked": None}
     if split.real:  # What the server reads is synthetic, so the question is what that tells.
         found |= nearest_recovery(split, config.seed)

@@ -1,9 +1,10 @@
 """What a split server reads from the messages of training respondents."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from lightning.fabric.utilities import move_data_to_device
@@ -11,12 +12,23 @@ from tqdm import tqdm
 
 from fedmental.config.settings import Config
 from fedmental.data.surveys.survey import Sample
+from fedmental.errors import InputError
 from fedmental.features.prompts import Prompts
 from fedmental.features.survey_columns import hidden_fields
 from fedmental.privacy.activation_noise import clip_tokens
+from fedmental.tools.auditing.inversion import (
+    LEAST_READ,
+    Attack,
+    Inversion,
+    QuietClient,
+    why_not_noise,
+    why_not_read,
+)
 from lightning_modules import SplitLanguageModel
 from lightning_modules.boundary import Boundary, Message
 from lightning_modules.segments import IGNORED, predicting
+
+_MOST_SLOW = 10  # Prompts, where each token takes a pass through the client.
 
 
 class _CuriousServer:
@@ -43,34 +55,105 @@ class _CuriousServer:
         return gradient[gradient.any(dim=1)].argmin(dim=1).tolist()
 
 
-def cut_recovery(
-    model: SplitLanguageModel, sent: Prompts, truths: Sequence[Sample], config: Config
-) -> dict[str, Any]:
-    """The server averages the clients' parts, so it knows the activation of every token."""
-    model.to(config.trainer.device)
-    with torch.no_grad():
-        every_token = torch.arange(len(model.trunk.head.weight), device=model.device)
-        table = clip_tokens(model.client.forward(every_token), config.split.clip_norm)
-    halved_squares = table.square().sum(dim=1) / 2
+class _Reading(NamedTuple):
+    """The prompts that an attack read, its share of right tokens, and why that may mean nothing."""
 
-    tokens, labels, answers = [], [], list[tuple[str, str, str]]()
-    for row, truth in enumerate(tqdm(truths, "Attacking", delay=5, leave=False)):
-        server, prompt = _CuriousServer(model), sent.tokens[row]
+    prompts: list[list[int]]
+    share: float
+    doubt: str | None
+
+
+def cut_recovery(
+    model: SplitLanguageModel,
+    sent: Prompts,
+    truths: Sequence[Sample],
+    known: Prompts,
+    config: Config,
+    own_attack: Attack | None = None,
+) -> dict[str, Any]:
+    """Attack the messages of the `sent` prompts. The server has the `known` ones' text."""
+    model.to(config.trainer.device).train()
+    heard, labels = [], []
+    for row, truth in enumerate(tqdm(truths, "Listening", delay=5, leave=False)):
+        server = _CuriousServer(model)
         inputs, targets = move_data_to_device(sent[[row]], model.device)
         model.client.backpropagate(Boundary(server.answer), inputs, targets, config.split.labels)
-        activations = server.heard["activations"][0, : len(prompt)]
-        nearest = (activations @ table.T - halved_squares).argmax(dim=1).tolist()
-        tokens += [guess == token for guess, token in zip(nearest, prompt, strict=True)]
+        heard.append(server.heard["activations"][0])
         labels.append(server.answer_tokens() == sent.chat.answer(str(truth.output)))
-        answers += _answers_read(sent, row, nearest, truth, config)
+    readings = _readings(model, heard, sent.tokens, known, config, own_attack)
+    name = max(readings, key=lambda one: (not readings[one].doubt, readings[one].share))
+    best = readings[name]
+    read = [] if best.doubt else best.prompts
+    answers = [
+        answer
+        for row, tokens in enumerate(read)
+        if len(tokens) == len(sent.tokens[row])
+        for answer in _answers_read(sent, row, tokens, truths[row], config)
+    ]
     return {
-        "token_recovery": fmean(tokens),
+        "token_recovery": None if best.doubt else best.share,
         "token_baseline": commonest_share([("", token) for row in sent.tokens for token in row]),
+        "token_attack": name,
+        "token_attacks": {key: None if one.doubt else one.share for key, one in readings.items()},
+        "token_samples": len(read),
+        "token_not_attacked": best.doubt,
         "answer_recovery": fmean(read == true for _, true, read in answers) if answers else None,
         "answer_baseline": commonest_share([(field, true) for field, true, _ in answers]),
         "label_recovery": fmean(labels),
         "label_baseline": commonest_share([(one.topic.name, one.output) for one in truths]),
     }
+
+
+@torch.no_grad()
+def _readings(
+    model: SplitLanguageModel,
+    heard: list[torch.Tensor],
+    truths: list[list[int]],
+    known: Prompts,
+    config: Config,
+    own_attack: Attack | None,
+) -> dict[str, _Reading]:
+    """Run each attack. A high figure speaks for itself, and a low one is put to the test."""
+    sample = move_data_to_device(known[[0]][0], model.device)
+    trial = torch.tensor(known.tokens[:1], device=model.device)
+    client = QuietClient(model.client, partial(clip_tokens, bound=config.split.clip_norm), trial)
+    is_exact = torch.allclose(model.client(trial), client(trial), rtol=1e-4, atol=1e-6)
+    schemas = {one.topic.survey.name: one.topic.survey.schema for one in known.samples}
+    lines = [
+        f"\n{schema.wording_of(field)}: {answer}"
+        for schema in schemas.values()
+        for field in schema.questions
+        for answer in schema.answers_of(field) or ["0123456789"]
+    ]
+    texts = [*known.tokens, *map(known.chat.encode, lines)]
+    ours = Inversion(client, trial, texts, is_exact)
+
+    def judged(prompts: list[list[int]], doubt: Callable[[], str | None]) -> _Reading:
+        rows = zip(prompts, truths, strict=False)
+        share = fmean(a == b for row in rows for a, b in zip(*row, strict=False))
+        return _Reading(prompts, share, None if share >= LEAST_READ else doubt())
+
+    def doubt_of_ours() -> str | None:
+        quiet, length = Inversion(client, trial, texts, True), trial.shape[1]
+        noisy = None if is_exact else why_not_noise(model.client, client, trial)
+        return noisy or why_not_read(lambda one: quiet.read(one[:length], client), client, sample)
+
+    prompts = [one[: len(truth)] for one, truth in zip(heard, truths, strict=True)]
+    some = tqdm(prompts[: None if ours.is_quick else _MOST_SLOW], "Attacking", delay=5, leave=False)
+    read = [ours.read(one, client) for one in some if not ours.is_spent]
+    readings = {"inversion": judged(read, doubt_of_ours)}
+    if own_attack:
+
+        def theirs(activations: torch.Tensor) -> list[int]:
+            tokens = list(map(int, own_attack.read(activations.clone(), client)))
+            if len(tokens) != len(activations):
+                raise InputError("--attack: its `read` must return one token for each position.")
+            return tokens
+
+        read = [theirs(one)[: len(truth)] for one, truth in zip(heard, truths, strict=True)]
+        doubt = partial(why_not_read, theirs, client, sample)
+        readings[type(own_attack).__name__] = judged(read, doubt)
+    return readings
 
 
 def _answers_read(

@@ -13,7 +13,6 @@ from tqdm import tqdm
 
 from fedmental.config.settings import TrainerSettings
 from fedmental.metrics.answering import evaluating
-from lightning_modules import SplitLanguageModel
 from lightning_modules.segments import answer_loss
 from strategies.auditing import CONFIDENCE
 from strategies.randomness import Vector
@@ -25,11 +24,7 @@ def losses(model: Any, examples: Any, count: int, hardware: TrainerSettings) -> 
     with evaluating(model, hardware) as device:
         for row in tqdm(range(count), "Scoring", delay=5, leave=False):
             inputs, labels = move_data_to_device(examples[[row]], device)
-            if isinstance(model, SplitLanguageModel):
-                # `forward`, and not the call, which would add the client's noise.
-                states, segments = model.client.forward(inputs["input_ids"]), inputs["segments"]
-                loss = answer_loss(model.trunk(states, segments), segments, labels)
-            elif labels.dim() > 1:
+            if labels.dim() > 1:
                 loss = answer_loss(model(inputs), inputs["segments"], labels)
             else:
                 loss = torch.nn.functional.cross_entropy(model(inputs).double(), labels)

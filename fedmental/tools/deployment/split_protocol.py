@@ -7,7 +7,8 @@ import torch
 from fedmental.data.surveys.schema import Schema
 from fedmental.privacy.public import Unit
 from fedmental.tools.deployment.protocol import Body, Count
-from lightning_modules.boundary import pack, unpack
+from lightning_modules.boundary import Message, pack, unpack
+from lightning_modules.split_client import SplitClient
 
 STEP_ROUTE = "/split/1/step"
 
@@ -25,6 +26,11 @@ class Greeting(Body):
     unit: Unit = "respondent"
     undeclared: list[Literal["schemas", "people"]] = []
     refusal: str = ""
+
+
+def weights_of(part: SplitClient) -> Message:
+    """Return what clients average, as a message."""
+    return {str(at): tensor for at, tensor in enumerate(part.shared_tensors())}
 
 
 def as_message(text: str) -> bytes:

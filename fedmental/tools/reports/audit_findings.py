@@ -63,7 +63,9 @@ def _verdict(audit: dict[str, Any]) -> Iterator[str]:
 
 
 def _recovery(audit: dict[str, Any]) -> Iterator[str]:
-    if "token_recovery" in audit:
+    if reason := audit.get("token_not_attacked"):
+        yield f"Tokens and answers were {NOT_ATTACKED}: {reason}."
+    elif "token_recovery" in audit:
         text = f"The server reads {audit['token_recovery']:.0%} of tokens from the activations."
         if "token_baseline" in audit:
             text += f" The commonest token makes up {audit['token_baseline']:.0%}."

@@ -31,7 +31,7 @@ _TRAINING = re.compile(
 # Split learning cuts the language model in two, and cannot be run any other way.
 _SPLIT_MODEL = "lightning_modules.SplitLanguageModel"
 _WHOLE_MODEL = "lightning_modules.LoraLanguageModel"
-_SPLIT_ARGUMENTS = ("head_width", "label_holder", "num_clients")
+_SPLIT_ARGUMENTS = ("head_width", "label_holder", "num_clients", "client_layers", "head")
 
 
 def people_key(run: FinishedRun, is_whole: bool = False) -> str:

@@ -45,6 +45,7 @@ def cost_table(study: StudyResults) -> Table:
                 " / ".join(map(str, cell.first.counts.values())),
                 f"{fmean(updates):,.0f}" if updates else WITHHELD,
                 do_filesizeformat(fmean(sent)) if sent else WITHHELD,
+                number(cell.first.cost.client_parameters, ",.0f"),
                 number(calibration_error(cell)),
             ]
         )
@@ -68,7 +69,7 @@ def cost_table(study: StudyResults) -> Table:
         "cost",
         " and ".join(titles).capitalize(),
         " ".join(notes),
-        ["Run", sizes, *traffic, "Calibration error"],
+        ["Run", sizes, *traffic, "A split client's parameters", "Calibration error"],
         rows,
         csv_only={sizes} if is_sent else {sizes, *traffic},  # The participant flow has the sizes.
         is_shown=bool(titles),
@@ -85,7 +86,9 @@ def audit_tables(study: StudyResults) -> Iterator[Table]:
     keys = [
         key
         for key in _AUDITED
-        if key == "label_recovery" or any(one.get(key) is not None for one in audits.values())
+        if key == "label_recovery"
+        or any(one.get(key) is not None for one in audits.values())
+        or (key == "token_recovery" and any(key in one for one in audits.values()))
     ]
     rows = [[label, *(_audited(one, key) for key in keys)] for label, one in audits.items()]
     note = (

@@ -30,7 +30,7 @@ from fedmental.tools.deployment.credentials import read_roster
 from fedmental.tools.deployment.gate import Gate, too_late
 from fedmental.tools.deployment.policy import recipe_of
 from fedmental.tools.deployment.protocol import Study
-from fedmental.tools.deployment.split_protocol import Greeting, text_in
+from fedmental.tools.deployment.split_protocol import Greeting, text_in, weights_of
 from fedmental.training.components import build_model
 from fedmental.training.monitor import Row
 from fedmental.training.state import overwrite, trainable
@@ -51,11 +51,6 @@ class RowNumbers:
 
     def __getitem__(self, rows: Sequence[int]) -> tuple[Message, torch.Tensor]:
         return {"rows": torch.tensor(rows)}, torch.zeros(len(rows))
-
-
-def weights_of(part: torch.nn.Module) -> Message:
-    """Return a model part's trainable weights as a message."""
-    return {str(at): weight for at, weight in enumerate(trainable(part))}
 
 
 def use_sites(model: Any, lines: list[Line], timeout: float) -> list["RemoteClient"]:
@@ -85,6 +80,12 @@ class RemoteClient(torch.nn.Module):
         self._rate: Callable[[], float] = lambda: model.rate_of(1 + number)
         self._forget_gradients: Callable[[], None] = model.trunk.zero_grad
 
+    def shared_tensors(self) -> list[torch.Tensor]:
+        return self.part.shared_tensors()
+
+    def optimizer(self, rate: float, layers_rate: float) -> torch.optim.Adam:
+        return self.part.optimizer(rate, layers_rate)
+
     def begin_epoch(self, epoch: int) -> None:
         self.command("load", weights_of(self.part) | {"rounds_done": torch.tensor(epoch)})
 
@@ -99,7 +100,7 @@ class RemoteClient(torch.nn.Module):
         asked = {"rounds_done": torch.tensor(epoch + 1)}
         sent = self.command("send", asked, is_sound=lambda one: _layout(one) == expected)
         if sent is not None:
-            overwrite(trainable(self.part), (sent[name] for name in expected))
+            overwrite(self.shared_tensors(), (sent[name] for name in expected))
             self.updates += 1
         return sent is not None
 
@@ -151,7 +152,7 @@ def coordinate_split(
     model: Any = build_model(config, {"checkpoint": config.prompts.model})
     vocabulary, width = model.trunk.head.weight.shape
     rows = max(config.trainer.batch_size, config.prompts.answer_batch_size)
-    part = sum(weight.nbytes for weight in trainable(model.client))
+    part = sum(weight.nbytes for weight in model.client.shared_tensors())
     # Under `labels: client`, every allowed answer follows the prompt.
     shapes = Shapes(rows, config.prompts.max_tokens + 256, width, vocabulary, part)
     gate = Gate(read_roster(folder))

@@ -1,6 +1,7 @@
-"""A site in split learning: it holds its survey and the embedding, and never the trunk."""
+"""A site in split learning: it holds its survey and the client part, and never the trunk."""
 
 import hashlib
+import inspect
 import itertools
 import secrets
 import time
@@ -30,12 +31,10 @@ from fedmental.tools.deployment.protocol import RunName
 from fedmental.tools.deployment.site.budget import check_cap, once_each, record_exact, released
 from fedmental.tools.deployment.site.ledger import EXACT_SCORES, NO_NOISE, read_ledger
 from fedmental.tools.deployment.site.surveys import SiteSurvey, draw_charge, training_samples
-from fedmental.tools.deployment.split_protocol import STEP_ROUTE, Greeting, as_message
-from fedmental.training.state import overwrite, trainable
-from lightning_modules.adapters import adam
+from fedmental.tools.deployment.split_protocol import STEP_ROUTE, Greeting, as_message, weights_of
+from fedmental.training.state import overwrite
 from lightning_modules.boundary import Boundary, Message, pack, unpack
-from lightning_modules.checkpoints import load_embedding
-from lightning_modules.split_client import SplitClient
+from lightning_modules.split_client import SplitClient, load_client, set_rate
 
 _ATTEMPTS = 10
 
@@ -142,11 +141,16 @@ class _Turns:
         self._own = own
         self._run = run
         self._device = torch.device(config.trainer.device)
-        embedding = load_embedding(str(config.prompts.model), options["weights"])
-        sizes = (options[name] for name in ("lora_rank", "lora_alpha", "head_width"))
-        self._part = SplitClient(embedding, *sizes).to(self._device)
+        named = inspect.signature(load_client).parameters.keys() - {"checkpoint"}
+        torch.manual_seed(config.seed)
+        part = load_client(
+            str(config.prompts.model), **{k: options[k] for k in named & set(options)}
+        )
+        torch.seed()  # The server knows the seed, and could subtract a head's noise.
+        self._part = part.to(self._device)
         protect(self._part, config, None)
-        self._optimizer = adam(self._part.parameters(), 1.0)
+        rate = options["learning_rate"]
+        self._optimizer = part.optimizer(options["client_learning_rate"] or rate, rate)
         self._featurise = survey_featuriser([], [], config)
         self._boundary = Boundary(
             lambda request, message: unpack(caller.call(request, pack(message))[1], self._device)
@@ -170,7 +174,7 @@ class _Turns:
         return methods[command](unpack(data, self._device))
 
     def _take_weights(self, asked: Message) -> None:
-        weights = trainable(self._part)
+        weights = self._part.shared_tensors()
         overwrite(weights, (asked[str(at)] for at in range(len(weights))))
 
     def _checkpoint(self, asked: Message) -> Any:
@@ -194,7 +198,7 @@ class _Turns:
             self._part.backpropagate(
                 self._boundary, moved, labels.to(self._device), config.split.labels
             )
-        self._optimizer.param_groups[0]["lr"] = float(asked["rate"])
+        set_rate(self._optimizer, float(asked["rate"]))
         self._optimizer.step()
         self._optimizer.zero_grad()
         return {}
@@ -202,7 +206,7 @@ class _Turns:
     def _send(self, asked: Message) -> Message:
         with replacing(self._checkpoint(asked)) as file:
             torch.save(self._optimizer.state_dict(), file)
-        return {str(at): weight for at, weight in enumerate(trainable(self._part))}
+        return weights_of(self._part)
 
     def _answer(self, asked: Message) -> Message:
         """Send two rows of confusion counts: the model's, and the constant answer's."""

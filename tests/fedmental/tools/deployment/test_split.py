@@ -12,8 +12,9 @@ import torch
 import fedmental
 from fedmental import InputError, TrainingError
 from fedmental.cli.printing import print_scores
+from fedmental.config.parsing import load_config
 from fedmental.runs.stored_result import Result
-from fedmental.tools.deployment.policy import Site
+from fedmental.tools.deployment.policy import Site, recipe_of
 from fedmental.tools.deployment.site import split as split_site
 from fedmental.tools.deployment.site.join import connection
 from fedmental.tools.deployment.split_protocol import STEP_ROUTE
@@ -195,3 +196,25 @@ def test_a_dry_run_names_a_refusal_and_synthetic_respondents_cross_the_cut(
     assert errors == [None, None]
     assert result["privacy"]["epsilon"] == pytest.approx(1, abs=0.01)
     assert fedmental.spent(net / "sd")["spent"] == pytest.approx(1, abs=0.01)
+
+
+def test_a_deeper_cut_with_a_listed_head_trains_as_in_simulation(
+    deployed, four_surveys, tiny_llama, options, port, tmp_path
+):
+    head = "tests.outside_heads.RunningSum"
+    site = {
+        "pretrained": [tiny_llama],
+        "exact_evaluation": True,
+        "data": {"path": four_surveys["sd"]},
+    }
+    net = deployed(sd=site | {"classes": ["lightning_modules.SplitLanguageModel", head]})
+    options |= {"model.client_layers": 1, "model.head": head}
+    _, errors = run_across(net, port, options, tmp_path / "real", sites=["sd"])
+    assert errors == [None]
+    alike = {"data.path": four_surveys["sd"], "data.split_keys": net / "sd/split.key"}
+    fedmental.run("surveys/split", options | alike | {"shards.clients": 1}, out=tmp_path / "alike")
+    assert_same_model(tmp_path / "real", tmp_path / "alike", atol=1e-4)
+
+    recipe = recipe_of(load_config("surveys/split", options | {"model.head": "os.system"}))
+    with pytest.raises(InputError, match="not among the policy's `classes`"):
+        Site.open(net / "sd").checked(recipe)

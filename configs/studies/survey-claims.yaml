@@ -1,0 +1,23 @@
+# fedmental sweep studies/survey-claims --data.path '[ost.csv, d-42.tsv, sd.csv, mhd.zip]'
+# Centralized, federated and split LoRA on the same people, in three cells of the split learning
+# paper's grid. Each takes one pass in batches of four. Allow two hours of one core.
+seeds: [0, 1, 2]
+baseline: surveys/split
+options:
+  data.outcomes: [depression, treatment, Growing_Stress]
+  data.train_samples: 256
+  data.validation_samples: 8
+  data.test_samples: 128
+  trainer.batch_size: 4
+  shards.clients: 4
+  decision.rule: likeliest
+  decision.calibrate: false
+blocks:
+  - configs: &methods [surveys/lora, surveys/fedavg, surveys/split]
+    grid: {schemas: {one: {data.surveys: [sd]}}, shards.volume: [equal]}
+  - configs: *methods
+    grid: {schemas: {two: {data.surveys: [ost, sd]}}, shards.volume: [power-law]}
+  - configs: *methods
+    grid:
+      schemas: {four: {data.surveys: [ost, d-42, sd, mhd], shards.sources: one}}
+      shards.volume: [dominant]
