@@ -19,20 +19,21 @@ nav:
       - tutorials/posts.md
       - tutorials/surveys.md
   - How-to guides:
-      - how-to/drafting.md
       - how-to/training.md
+      - how-to/extending.md
+      - how-to/own-data.md
+      - how-to/studies.md
+      - how-to/lightning.md
+      - how-to/split.md
+      - how-to/audit.md
       - how-to/decisions.md
+      - how-to/gpu.md
+      - how-to/drafting.md
       - how-to/statistics.md
       - how-to/transfer.md
       - how-to/handing-on.md
-      - how-to/studies.md
-      - how-to/audit.md
       - how-to/sites.md
       - how-to/deployment.md
-      - how-to/gpu.md
-      - how-to/lightning.md
-      - how-to/extending.md
-      - how-to/own-data.md
   - Explanations:
       - explanation/epsilon.md
       - explanation/privacy.md

@@ -1,18 +1,20 @@
 """The README and the tutorials do what they say, and the generated pages are current."""
 
+import json
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, read_csv
 
 README = ROOT / "README.md"
-TUTORIALS = sorted((ROOT / "docs" / "tutorials").glob("*.md"))
+TUTORIALS = [ROOT / "docs" / "tutorials" / f"{name}.md" for name in ("posts", "surveys")]
 
 
 def blocks(page, language):
@@ -64,6 +66,31 @@ def test_a_tutorial_prints_what_it_shows(page, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_new_method_gets_a_table_that_latex_compiles(tmp_path):
+    page = ROOT / "docs" / "tutorials" / "method.md"
+    for name, language in (("mine.py", "python"), ("study.yaml", "yaml"), ("paper.tex", "latex")):
+        (tmp_path / name).write_text(*blocks(page, language))
+    assert "deprecat" not in run(["sh", "-ec", "".join(blocks(page, "sh"))], tmp_path).lower()
+    rows = read_csv(tmp_path / "runs/feddyn/report-files/methods.csv")
+    (row,) = [one for one in rows if (one["method"], one["metric"]) == ("FedDyn", "macro_f1")]
+    assert float(row["low"]) < float(row["difference"]) < float(row["high"])
+    assert float(row["mean"]) > 0.6
+    if not shutil.which("pdflatex"):
+        pytest.skip("pdflatex is not on PATH")
+    run(["pdflatex", "-halt-on-error", "paper.tex"], tmp_path)
+
+
+@pytest.mark.slow
+def test_a_defence_is_trained_and_audited_from_its_page(tmp_path):
+    page = ROOT / "docs" / "how-to" / "split.md"
+    (tmp_path / "mine.py").write_text("".join(blocks(page, "python")))
+    run(["sh", "-ec", "".join(blocks(page, "sh"))], tmp_path)
+    attacks = json.loads((tmp_path / "runs/noise/audit.json").read_text())["token_attacks"]
+    assert 0.1 < min(attacks.values()) <= max(attacks.values()) < 0.95
+    assert list(attacks) == ["inversion", "ByAngle"]
+
+
+@pytest.mark.slow
 def test_the_readmes_commands_run(tmp_path):
     (commands,) = blocks(README, "sh")
     assert re.findall(r"(?m)^make (\w+)", commands) == ["demo", "test"]
@@ -81,5 +108,6 @@ def test_the_readmes_python_trains_both_ways_and_stays_on_loopback(tmp_path):
     guard = {"PYTHONPATH": str(ROOT / "tests" / "network_guard"), "NETWORK_LOG": str(log)}
     printed = run([sys.executable, "-c", code], tmp_path, **guard)
     assert "`max_epochs=10` reached" in printed
-    assert "aggregate_fit: received 2 results and 0 failures" in printed
+    assert "aggregate_train: Received 2 results and 0 failures" in printed
+    assert "deprecat" not in printed.lower()
     assert "REFUSED" not in log.read_text()
