@@ -10,6 +10,7 @@ from lightning_modules.encoder import EncoderClassifier, HeadFirstEncoder
 from lightning_modules.language_model import LoraLanguageModel
 from lightning_modules.linear import LinearClassifier
 from lightning_modules.markers import MarkerClassifier
+from lightning_modules.sequence import SequenceClassifier
 from lightning_modules.split_model import SplitLanguageModel
 from lightning_modules.tabular import TabularClassifier
 
@@ -21,6 +22,7 @@ __all__ = [
     "LinearClassifier",
     "LoraLanguageModel",
     "MarkerClassifier",
+    "SequenceClassifier",
     "SplitLanguageModel",
     "TabularClassifier",
 ]

@@ -35,6 +35,13 @@ def evaluate(parser: Parser) -> None:
     """Score a finished run or an export on another labelled file."""
     _add_scoring_options(parser, "labelled posts, or a survey")
     parser.add_list("--by", metavar="COLUMN", help="also score each of its groups; may be repeated")
+    parser.add_argument(
+        "--first_posts",
+        "--first-posts",
+        type=int,
+        metavar="K",
+        help="read only each user's K earliest posts",
+    )
     _evaluated(parser, "evaluate")
 
 

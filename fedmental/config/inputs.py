@@ -5,7 +5,11 @@ from typing import Any, Literal
 
 from fedmental.config.sections import Plugin, require, require_positive
 
-FeatureKind = Literal["ngrams", "tokens", "embeddings", "markers", "prompts", "columns", "answers"]
+FeatureKind = Literal[
+    "ngrams", "tokens", "embeddings", "markers", "sequence", "prompts", "columns", "answers"
+]
+UNREAD = "none"
+"""As a time or speaker column, this says that none is to be read."""
 
 
 @dataclass(frozen=True)
@@ -13,9 +17,11 @@ class DataSettings:
     """Which posts or surveys to read, and how.
 
     Args:
-        path: A table or a corpus folder; a list of them is merged. Without it, synthetic data.
+        path: A table or a corpus folder; a list of them is merged, and may include a file of ids
+            and labels. From Python, also a table in memory. Without it, synthetic data.
         user_column: The column of user ids, if it has an unusual name.
         text_column: The column of posts, or a list of columns that together make one post.
+            `posts.body` is the field `body` of the objects in the column `posts`.
         label_column: The column of labels, if it has an unusual name.
         group_column: A column, such as gender, by whose values a report splits the scores.
         row_per_user: The table has no user ids, and each row is a different person.
@@ -51,11 +57,20 @@ class DataSettings:
         reader: Your own class, which reads each path as rows: see docs/how-to/own-data.md.
         site_column: The column that says whose each row is. Without it, each path is a site.
         conflicting_labels: A user with two labels is an `error`, or `drop` counts them out.
-        labels: Every label that a posts file may hold. A private model is exported only if you
-            declare them, since a list that is read from the data can give someone away.
+        labels: Every label that a posts file may hold, in the order of the model's classes. A
+            private model is exported only if you declare them, since a list that is read from the
+            data can give someone away.
         same_people: Whether an id that recurs in several files or sites, or a row that a copied
             file repeats, is one person. Such files stop a command until you say.
-        keep_placeholders: Read placeholders such as [removed] as text.
+        keep_placeholders: Read placeholders such as [removed], and printed lists of objects, as
+            text.
+        time_column: The column of the posts' times, if it has an unusual name, or a list of a date
+            and a time of day. Posts are read in time order; `none` keeps the file's order.
+        day_first: Whether 01/02/2024 is in February, where no date in the file settles it.
+        speaker_column: The column that says whose turn each post is, if it has an unusual name.
+            `none` reads everybody's turns.
+        speaker: The speakers whose turns count, where their names do not say.
+        ordered_labels: Number the classes as `labels` lists them, and not by the alphabet.
     """
 
     path: list[str] | str | None = None
@@ -94,10 +109,17 @@ class DataSettings:
     labels: list[str | int] | str | None = None
     same_people: bool | None = None
     keep_placeholders: bool = False
+    time_column: list[str] | str | None = None
+    day_first: bool | None = None
+    speaker_column: str | None = None
+    speaker: list[str | int] | str | None = None
+    ordered_labels: bool = True
 
     def __post_init__(self) -> None:
         counts = ("train_samples", "validation_samples", "test_samples", "synthetic_users")
         require_positive(self, "data", *counts)
+        rule = "one column, or a date and a time of day"
+        require(len(as_list(self.time_column)) <= 2, "data.time_column", self.time_column, rule)
         keys, paths = len(as_list(self.split_keys)), len(as_list(self.path))
         require(keys in (0, paths), "data.split_keys", self.split_keys, "one file for each path")
         rule = "left out with --data.split_keys, since each site splits its own people"
@@ -113,7 +135,7 @@ class DataSettings:
         for name in _OPTIONS_OF_THE_OTHER_TASK[task].split():
             value = getattr(self, name)
             require(
-                value == getattr(DataSettings(), name),
+                value in (getattr(DataSettings(), name), UNREAD),
                 f"data.{name}",
                 value,
                 f"left out for {task}",
@@ -123,7 +145,8 @@ class DataSettings:
 _OPTIONS_OF_THE_OTHER_TASK = {
     "posts": "schema outcomes split validation_samples test_sets surveys",
     "surveys": "user_column text_column label_column row_per_user classes clean "
-    "remove_disclosures exclude_labels conflicting_labels labels",
+    "remove_disclosures exclude_labels conflicting_labels labels time_column day_first "
+    "speaker_column speaker",
 }
 
 
@@ -140,7 +163,8 @@ class FeatureSettings:
 
     Args:
         kind: Hashed `ngrams`; an encoder's `tokens`; or a frozen encoder's cached `embeddings`;
-            or a few public `markers`. For surveys, a language model's `prompts`, a tabular
+            or a few public `markers`; or a `sequence` of one vector a post, from your featuriser,
+            the encoder or else n-grams. For surveys, a language model's `prompts`, a tabular
             model's `columns` or a linear model's one-hot `answers`.
         buckets: How many hash buckets the n-grams share.
         longest_ngram: 1 for words, 2 for words and pairs, and so on.
@@ -173,6 +197,7 @@ class FeatureSettings:
             other way round.
         even_share: On another questionnaire, the most of a scale's weight that is spread evenly
             over its items.
+        max_posts: A `sequence` holds at most this many of a user's latest posts; null keeps all.
     """
 
     kind: FeatureKind = "ngrams"
@@ -199,6 +224,7 @@ class FeatureSettings:
     standard_cosines: bool = True
     sentiment: bool = True
     even_share: float = 1.0
+    max_posts: int | None = None
 
     def __post_init__(self) -> None:
         require_positive(
@@ -207,6 +233,7 @@ class FeatureSettings:
             "buckets",
             "longest_ngram",
             "max_chunks",
+            "max_posts",
             "common_weight",
             "phrase_weight",
         )
@@ -224,6 +251,13 @@ class FeatureSettings:
             "features.class_path",
             "not set",
             "a featuriser, to take --features.init_args",
+        )
+        rule = "left out unless --features.kind is sequence"
+        require(
+            self.kind == "sequence" or not self.max_posts,
+            "features.max_posts",
+            self.max_posts,
+            rule,
         )
         count = self.word_buckets
         require(0 <= count <= 2**20, "features.word_buckets", count, "0 to 1048576")

@@ -32,7 +32,13 @@ _BEFORE_FORMAT: dict[int, Content] = {
         "aggregation": {"colluding_nodes": 0},
     },
     4: {
-        "data": {"hide_own_items": False, "keep_placeholders": True},
+        "data": {
+            "hide_own_items": False,
+            "keep_placeholders": True,
+            "time_column": "none",
+            "speaker_column": "none",
+            "ordered_labels": False,
+        },
         "features": {"standard_cosines": False, "even_share": 0.0},
     },
 }

@@ -69,12 +69,24 @@ TEXT = Role(
         "text texts post posts post_text post_body tweet tweets tweet_text full_text body "
         "selftext content message messages",
         "comment comments history",
+        "utterance utterances turns dialog dialogue conversation",
     ),
 )
 LABEL = Role(
     "label",
     ("label labels", "class target condition diagnosis raw_label y", "risk status group outcome"),
+    other_remedy=", or add a file of ids and labels to the paths",
 )
+# A table often has several of these, so each is a group of its own.
+TIME = Role(
+    "time",
+    tuple(
+        "post_timestamp posted_at post_date post_time date_posted created_utc timestamp "
+        "timestamp_ms time_utc datetime created_at created_date created_time creation_date "
+        "date_created created posted published_at sent_at utc ts date start_time time".split()
+    ),
+)
+SPEAKER = Role("speaker", ("speaker", "speaker_role", "interlocutor", "role"))
 GROUP = Role("group", ())
 SITE = Role("site", ())
 
@@ -89,6 +101,13 @@ def find_column(path: Path, header: Sequence[str], role: Role, given: str | None
     The second column called `text` is given as `text (2)`. Raises NoColumn unless exactly one
     matches.
     """
+    if (found := optional_column(path, header, role, given)) is not None:
+        return found
+    raise no_column(path, header, role, given)
+
+
+def optional_column(path: Path, header: Sequence[str], role: Role, given: str | None) -> int | None:
+    """As `find_column`, but return None if no column matches."""
     unique = unique_names(header)
     if given and given in unique:
         return unique.index(given)
@@ -104,10 +123,15 @@ def find_column(path: Path, header: Sequence[str], role: Role, given: str | None
                 f"{path}, header: more than one column could be the {role.name} "
                 f"({', '.join(unique[at] for at in found)}). Choose one with {option}."
             )
+    return None
+
+
+def no_column(path: Path, header: Sequence[str], role: Role, given: str | None) -> NoColumn:
+    """Return the error for a header that lacks a role's column."""
     missing = f"no column named {given!r}" if given else f"no {role.name} column"
-    raise NoColumn(
+    return NoColumn(
         f"{path}, header: {missing}{_describe(header)}. "
-        f"Name the {role.name} column with {option}{role.other_remedy}."
+        f"Name the {role.name} column with --data.{role.name}_column{role.other_remedy}."
     )
 
 

@@ -3,10 +3,13 @@
 import hashlib
 import json
 import logging
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import zip_longest
+from typing import NamedTuple
 
 log = logging.getLogger(__name__)
 
@@ -14,12 +17,36 @@ CONTROL, TREATMENT = "control", "treatment"
 _MOST_LISTED = 10
 
 
+class Post(NamedTuple):
+    """A post as a file has it.
+
+    `time` is in seconds: None if the file has no times, and NaN if this one cannot be read. A date
+    such as 01/02/2024 has a second reading, `month_first`, until it is known which comes first.
+    """
+
+    text: str
+    time: float | None = None
+    month_first: float | None = None
+    speaker: str = ""
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether it has a time."""
+        return self.time is not None and not math.isnan(self.time)
+
+    @property
+    def has_reading(self) -> bool:
+        """Whether it has a time, with the day or with the month first."""
+        return self.is_timed or self.month_first is not None
+
+
 @dataclass(frozen=True)
 class User:
     """One person and their posts.
 
     `level` is the file's own label, and `label` the class that it maps to. In a table with no ids,
-    `row` is the number of their row. `site` is from a site column.
+    `row` is the number of their row. `site` is from a site column. `times` are the posts' own,
+    in seconds and in order, and are empty where the file has none.
     """
 
     source: str
@@ -30,6 +57,7 @@ class User:
     group: str = ""
     row: int = 0
     site: str = ""
+    times: tuple[float, ...] = ()
 
     outcome = ""
     """Posts have one outcome, which needs no name."""
@@ -38,6 +66,11 @@ class User:
     def person(self) -> str:
         """What tells this user from those of every source."""
         return f"{self.source}\0{self.id}"
+
+    @property
+    def history(self) -> list[Post]:
+        """The posts with their times."""
+        return [Post(*pair) for pair in zip_longest(self.posts, self.times)]
 
     @property
     def answer(self) -> str:
@@ -97,7 +130,7 @@ class Source:
     """One file or folder as read: the posts and the label of each user id."""
 
     layout: str
-    posts: dict[str, list[str]]
+    posts: dict[str, list[Post]]
     levels: dict[str, str]
     at_risk: frozenset[str] | None = None
     """The at-risk labels, where the layout fixes them."""

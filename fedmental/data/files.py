@@ -12,13 +12,14 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from fedmental.config.settings import DataSettings, Paths, as_list
 from fedmental.data.corpus import Notes
+from fedmental.data.memory import is_table, saved_table
 from fedmental.errors import InputError
 
 MAX_FILE_BYTES = 8 * 2**30
@@ -275,13 +276,35 @@ def json_lines(lines: Iterable[str], where: object) -> Iterator[tuple[int, dict[
         yield number, record
 
 
-def as_paths(path: Paths) -> list[str]:
+def with_tables_saved(overrides: Any) -> Any:
+    """Return overrides whose `data.path` names a file for each table that it held in memory."""
+    if not isinstance(overrides, Mapping):
+        return overrides
+    saved = dict(overrides)
+    if not isinstance(path := saved.get("data.path"), str | os.PathLike | None):
+        saved["data.path"] = as_paths(path)
+    if isinstance(data := saved.get("data"), Mapping) and "path" in data:
+        saved["data"] = {
+            **data,
+            "path": with_tables_saved({"data.path": data["path"]})["data.path"],
+        }
+    return saved
+
+
+def as_paths(path: Paths | Any, name: str = "table") -> list[str]:
     """Return the paths in what `--data.path` takes: one, several, or the text `[a.csv, b.csv]`.
 
-    In such a text, a name in quotes may hold commas.
+    In such a text, a name in quotes may hold commas. A table in memory is saved under `name`.
     """
+    if is_table(path):
+        return [saved_table(path, name)]
+    if isinstance(path, Mapping) or not isinstance(path, Iterable | os.PathLike):
+        raise InputError(
+            f"--data.path: a {type(path).__name__} is not data. Give a path, a pandas, Polars or "
+            "Arrow table, a Hugging Face Dataset, or a list of them."
+        )
     if not isinstance(path, str | os.PathLike):
-        return [text for one in path for text in as_paths(one)]
+        return [text for at, one in enumerate(path, 1) for text in as_paths(one, f"{name}-{at}")]
     text = os.fspath(path)
     # Unlike `Path.exists`, this takes text that is too long for a file's name.
     if not (text.startswith("[") and text.endswith("]")) or os.path.exists(text):  # noqa: PTH110

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fedmental.config.settings import DataSettings, PathLike
+from fedmental.config.settings import DataSettings, Paths
 from fedmental.data.columns import NoColumn
 from fedmental.data.corpus import Corpus
 from fedmental.data.files import as_paths, data_paths
@@ -23,8 +23,12 @@ _MOST_SITES_SHOWN = 50
 _MOST_SITES_IN_GRID = 30
 
 
-def inspect(path: PathLike | Sequence[PathLike], **data: Any) -> dict[str, Any]:
-    """Summarise a corpus or a survey, or several. Keywords are the `--data.*` options."""
+def inspect(path: Paths, **data: Any) -> dict[str, Any]:
+    """Summarise a corpus or a survey, or several. Keywords are the `--data.*` options.
+
+    Wherever data is taken, a pandas, Polars or Arrow table or a Hugging Face `Dataset` will do for
+    a path.
+    """
     settings = data_settings(path=as_paths(path), **data)
     are_surveys = settings.schema or any(
         is_known_survey(one, settings) for one in data_paths(settings)
@@ -245,7 +249,7 @@ def _posts_lines(summary: dict[str, Any]) -> list[str]:
     for source in summary["sources"]:
         columns = "".join(
             f"; {role} from {source[role]!r}"
-            for role in ("user", "text", "label", "site")
+            for role in ("user", "text", "label", "site", "time", "speaker")
             if role in source
         )
         lines.append(f"Source: {source['name']} ({source['layout']}{columns})")

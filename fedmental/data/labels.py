@@ -55,7 +55,8 @@ def define_task(sources: Mapping[str, Source], settings: DataSettings, notes: No
     """Map every source's labels to one set of classes, and decide which are at risk.
 
     A binary task merges the labels into control and treatment, as the FedMental paper does for
-    C-SSRS and UMD (section 3.1.2). At-risk classes come last.
+    C-SSRS and UMD (section 3.1.2). Declared labels keep their order, and otherwise at-risk classes
+    come last.
     """
     levels = {name: set(source.levels.values()) for name, source in sources.items()}
     every_level = set().union(*levels.values())
@@ -102,6 +103,9 @@ def define_task(sources: Mapping[str, Source], settings: DataSettings, notes: No
             "reported. Name it with --data.at_risk."
         )
     ordered = sorted(classes, key=lambda label: (label in at_risk, label))
+    declared = list(map(label_text, as_list(settings.labels)))
+    if settings.ordered_labels and not binary and classes.issubset(declared):
+        ordered.sort(key=declared.index)
     return Task(class_of, tuple(ordered), tuple(sorted(at_risk)))
 
 

@@ -106,7 +106,7 @@ def open_table(
             yield _parquet_table(file, path)
         elif suffix in {".jsonl", ".ndjson", ".json"}:
             with naming_broken_line(file, path, encoding):
-                records, unit = json_records(file, path, encoding)
+                records, unit = json_records(file, path, encoding, keys)
             yield _json_table(records, unit, path)
         elif suffix in STAT_READERS:
             header, variables, cells = read_stat_file(file, suffix, path, encoding)

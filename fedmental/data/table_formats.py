@@ -19,7 +19,7 @@ from fedmental.data.files import (
     lines_of,
     parse_json,
 )
-from fedmental.data.headers import HEADER_SEARCH_ROWS, Row, cell_text, header_fit
+from fedmental.data.headers import HEADER_SEARCH_ROWS, Row, cell_text, column_key, header_fit
 from fedmental.errors import InputError
 
 _SEPARATORS = ",\t;|"
@@ -109,7 +109,7 @@ def _rows(
         )
 
 
-def json_records(file: IO[bytes], path: Path, encoding: str) -> tuple[Records, str]:
+def json_records(file: IO[bytes], path: Path, encoding: str, keys: set[str]) -> tuple[Records, str]:
     """Read JSON or JSON Lines. Returns numbered records, and what they count: line or record."""
     text = as_text(file, encoding)
     start = text.read(2**12).lstrip()
@@ -121,12 +121,12 @@ def json_records(file: IO[bytes], path: Path, encoding: str) -> tuple[Records, s
         head = [one for one in (next(records, None), next(records, None)) if one]
         if len(head) != 1:
             return chain(head, records), "line"
-        return _unpacked(head[0][1], path), "record"
+        return _unpacked(head[0][1], path, keys), "record"
     content = text.read(MAX_JSON_CHARACTERS + 1)
     if len(content) > MAX_JSON_CHARACTERS:
         raise InputError(f"{path}: over the limit of 1 GiB for JSON. Save it as JSON Lines.")
     try:
-        return _unpacked(parse_json(content), path), "record"
+        return _unpacked(parse_json(content), path, keys), "record"
     except (ValueError, RecursionError) as error:
         place = f", line {error.lineno}" if hasattr(error, "lineno") else ""
         raise InputError(
@@ -134,14 +134,17 @@ def json_records(file: IO[bytes], path: Path, encoding: str) -> tuple[Records, s
         ) from error
 
 
-def _unpacked(content: Any, path: Path) -> Records:
+def _unpacked(content: Any, path: Path, keys: set[str]) -> Records:
     """Yield the records of a JSON array, or of an object's one array of objects.
 
-    The object's other keys, such as a label, are added to each record.
+    The object's other keys, such as a label, are added to each record. An array that was asked for
+    as a column, by `keys`, stays in its cell.
     """
     shared: dict[str, Any] = {}
     if isinstance(content, dict):
         arrays = [name for name, one in content.items() if _holds_objects(one)]
+        if "text" not in keys and keys.intersection(map(column_key, arrays)):
+            arrays = []
         if len(arrays) > 1:
             raise InputError(f"{path}: holds several arrays of objects. Save each on its own.")
         shared = {name: one for name, one in content.items() if name not in arrays}

@@ -43,7 +43,8 @@ class Featuriser(Protocol):
     def __call__(self, texts: Sequence[str]) -> ArrayLike:
         """Return `num_features` finite numbers for a user's posts or a respondent's answers.
 
-        Only visible answers are given, each as "wording: answer".
+        Only visible answers are given, each as "wording: answer". With `--features.kind sequence`,
+        `texts` is one post.
         """
         ...
 

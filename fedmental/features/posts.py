@@ -12,6 +12,7 @@ from fedmental.features.examples import Examples, Inputs
 from fedmental.features.featurisers import Vectors, own_arguments, own_vectors
 from fedmental.features.ngrams import hash_ngrams
 from fedmental.features.pretrained import followed
+from fedmental.features.sequences import make_sequences, sequence_arguments
 from fedmental.system.cache import shared
 
 
@@ -48,6 +49,8 @@ def make_examples(users: Sequence[User], classes: Sequence[str], config: Config)
 
 def featurise(users: Sequence[User], config: Config) -> Inputs:
     """Compute the users' features: n-grams, markers, tokens, embeddings or a featuriser's."""
+    if config.features.kind == "sequence":
+        return make_sequences(users, config)
     if config.features.class_path:
         vectors = own_vectors([user.posts for user in users], config.features)
         return Vectors(vectors, own_arguments(config.features))
@@ -69,6 +72,8 @@ def featurise(users: Sequence[User], config: Config) -> Inputs:
 def feature_arguments(config: Config) -> dict[str, Any]:
     """Return the `model_arguments` of what `featurise` gives, without reading anybody's data."""
     settings = config.features
+    if settings.kind == "sequence":
+        return sequence_arguments(settings)
     if settings.class_path:
         return own_arguments(settings)
     if settings.kind == "ngrams":

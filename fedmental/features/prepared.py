@@ -44,6 +44,7 @@ class Prepared:
         schemas: Those of all the surveys that share the model.
         markers: The text of the markers file, if the features are markers.
         counted: The number of training people, if some of them are silent.
+        times: A hash of the posts' times, if the model reads them.
     """
 
     records: Any
@@ -53,6 +54,7 @@ class Prepared:
     schemas: Sequence[Schema] = ()
     markers: str = ""
     counted: int | None = None
+    times: str = ""
 
     @classmethod
     def of_posts(
@@ -63,7 +65,9 @@ class Prepared:
         is_marked = config.features.kind == "markers"
         markers = dump_document(load_markers(config.features.markers)) if is_marked else ""
         counted = None if all(examples_of(split.train).sizes) else len(split.train)
-        return cls(corpus, split, [outcome], examples_of, markers=markers, counted=counted)
+        is_timed = config.features.kind == "sequence"
+        times = str(hash(tuple(user.times for user in corpus.users))) if is_timed else ""
+        return cls(corpus, split, [outcome], examples_of, (), markers, counted, times)
 
     @classmethod
     def of_surveys(
@@ -132,7 +136,8 @@ class Prepared:
     @property
     def fingerprint(self) -> str:
         """A text that changes with the data, so that a run cannot resume on other files."""
-        read = self.records.checksum + self.markers + "".join(map(dump_document, self.schemas))
+        read = self.records.checksum + self.markers + self.times
+        read += "".join(map(dump_document, self.schemas))
         return read if self.counted is None else f"{read} of {self.counted}"
 
     def at_site(self, name: str) -> "Prepared":

@@ -15,7 +15,9 @@ import yaml
 from fedmental.config.parsing import Overrides, as_arguments, load_config
 from fedmental.config.settings import DataSettings, PathLike, as_list
 from fedmental.data.corpus import Corpus
+from fedmental.data.files import with_tables_saved
 from fedmental.data.labels import label_text
+from fedmental.data.memory import is_table, saved_table
 from fedmental.data.posts.loading import load_corpus
 from fedmental.data.surveys.loading import is_known_survey, load_respondents
 from fedmental.data.surveys.schema import load_schema
@@ -44,7 +46,8 @@ def declare(
 
     Returns the `lists`, the entries that `few` people gave, and the `action` that confirming takes.
     """
-    path, given = Path(target).expanduser(), as_arguments(overrides)
+    path = Path(saved_table(target, "table") if is_table(target) else target).expanduser()
+    given = as_arguments(with_tables_saved(overrides))
     if (path / RESULT).is_file():
         lists, action = _of_run(path, given, confirm)
     elif (path / POLICY).is_file():

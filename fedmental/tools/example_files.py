@@ -42,7 +42,7 @@ def examples(out: PathLike) -> Path:
     check_unused(out)
     source = generate_users(_USERS)
     posts = [
-        [user, post, "depression" if source.levels[user] == TREATMENT else "control"]
+        [user, post.text, "depression" if source.levels[user] == TREATMENT else "control"]
         for user, own in source.posts.items()
         for post in own
     ]

@@ -14,6 +14,8 @@ from fedmental.config.classes import supplied_to
 from fedmental.config.parsing import Overrides, load_config
 from fedmental.config.privacy import PrivacySettings
 from fedmental.config.settings import Config, PathLike
+from fedmental.data.files import with_tables_saved
+from fedmental.data.sites import rows_by_site
 from fedmental.data.surveys.clients import deal_shards
 from fedmental.errors import InputError
 from fedmental.features.prepared import Prepared, prepare
@@ -36,7 +38,7 @@ def datamodule(config: PathLike, overrides: Overrides = ()) -> "DataModule":
 
     Raises InputError for an epsilon that only noise in training would give.
     """
-    loaded = load_config(config, overrides)
+    loaded = load_config(config, with_tables_saved(overrides))
     if loaded.privacy.epsilon is not None and not mechanism_of(loaded).replaces_answers:
         raise InputError(_unapplied_epsilon(loaded))
     if loaded.data.path is None:
@@ -68,7 +70,8 @@ class DataModule(LightningDataModule):
 
     An example of posts is a user, and its label a position in `classes`. An example of surveys is
     one outcome of one respondent, and training's may be randomised or synthetic.
-    `model_arguments` are those of the config's model class that the data decides.
+    `model_arguments` are those of the config's model class that the data decides. `sites` names
+    the training sites, if they are the clients.
     """
 
     collate = staticmethod(collate)
@@ -79,10 +82,16 @@ class DataModule(LightningDataModule):
         self.batch_size = config.trainer.batch_size
         datasets: list[Any] = [_OneByOne(getattr(data, s).without_silent()) for s in SIDES]
         offered = data.model_arguments
+        self._rows_at = {
+            side: rows_by_site(row.site for row in rows) for side, rows in data.sides.items()
+        }
+        has_sites = config.data.site_column or config.sites.count or config.sites.as_clients
+        self.sites = list(self._rows_at["train"]) if has_sites else []
         if data.surveys:
             for warning in mechanism_of(config).warnings(data.surveys):
                 log.warning("Warning: %s", warning)
-            offered |= {"num_clients": config.shards.clients, "label_holder": config.split.labels}
+            clients = len(self.sites) if config.sites.as_clients else config.shards.clients
+            offered |= {"num_clients": clients, "label_holder": config.split.labels}
             # Made once: unlike a tokenizer's caches, examples can go to another process.
             datasets = [Subset(cast(Any, list(one)), range(len(one))) for one in datasets]
         else:
@@ -115,20 +124,49 @@ class DataModule(LightningDataModule):
         """The text of an answer that a language model has predicted."""
         return _chat(self.config.prompts).decode(tokens).strip()
 
-    def client_dataloaders(self, clients: int, side: Side = "train") -> list[DataLoader]:
-        """A loader for each client. All of a person's examples are at one client."""
+    def client_dataloaders(
+        self, clients: int | None = None, side: Side = "train"
+    ) -> list[DataLoader]:
+        """A loader for each client. All of a person's examples are at one client.
+
+        With `data.site_column`, `sites.count` or `sites.as_clients`, the clients are the `sites`,
+        in that order on every side, and `clients` may be left out. Sites that only test come last.
+        """
         if side not in SIDES:
             raise InputError(f"client_dataloaders: side is {side!r}. Give {' or '.join(SIDES)}.")
         dataset: Any = (self.train_dataset, self.val_dataset, self.test_dataset)[SIDES.index(side)]
-        if not 1 <= clients <= len(dataset):
-            raise InputError(
-                f"client_dataloaders: cannot share {len(dataset)} {side} examples among {clients} "
-                "clients. Give at least one client, and no more than there are examples."
-            )
-        shares = self._shares(clients, side, len(dataset))
+        shares = (
+            self._at_sites(clients, side)
+            if self.sites
+            else self._dealt(clients, side, len(dataset))
+        )
         return [self._loader(Subset(dataset, rows), side == "train") for rows in shares]
 
-    def _shares(self, clients: int, side: Side, examples: int) -> list[list[int]]:
+    def _at_sites(self, clients: int | None, side: Side) -> list[list[int]]:
+        if self.sites == [""]:
+            raise InputError(
+                "sites.as_clients: the data has no sites. Give several paths, data.site_column or "
+                "sites.count."
+            )
+        if clients not in (None, len(self.sites)):
+            raise InputError(
+                f"client_dataloaders: {clients} clients were asked for, and the data has "
+                f"{len(self.sites)} training sites, each of which is one. Leave the number out."
+            )
+        return list(({name: [] for name in self.sites} | self._rows_at[side]).values())
+
+    def _dealt(self, clients: int | None, side: Side, examples: int) -> list[list[int]]:
+        if clients is None and not self._samples:
+            raise InputError(
+                "client_dataloaders: give a number of clients, or make the sites clients with "
+                "data.site_column, sites.count or sites.as_clients."
+            )
+        clients = self.config.shards.clients if clients is None else clients
+        if not 1 <= clients <= examples:
+            raise InputError(
+                f"client_dataloaders: cannot share {examples} {side} examples among {clients} "
+                "clients. Give at least one client, and no more than there are examples."
+            )
         if not self._samples:
             return [list(range(client, examples, clients)) for client in range(clients)]
         if side == "train" and clients == len(self._shards):

@@ -9,7 +9,7 @@ from typing import IO, cast
 
 from fedmental.config.settings import DataSettings
 from fedmental.data.columns import LABEL, USER, find_column
-from fedmental.data.corpus import Notes, Source
+from fedmental.data.corpus import Notes, Post, Source
 from fedmental.data.files import check_unpacked, open_bytes, reading
 from fedmental.data.headers import cell_text
 from fedmental.data.labels import LabelBook
@@ -39,7 +39,7 @@ def read_clpsych(folder: Path, settings: DataSettings, notes: Notes) -> Source:
     levels = {user: level for user, level in labelled.items() if level in {"depression", "control"}}
     notes.drop("users with another condition, such as PTSD", len(labelled) - len(levels))
 
-    posts: dict[str, list[str]] = {}
+    posts: dict[str, list[Post]] = {}
     for user, file, where in _timelines(folder):
         if user not in labelled:
             notes.drop("users with no label")
@@ -47,7 +47,7 @@ def read_clpsych(folder: Path, settings: DataSettings, notes: Notes) -> Source:
             notes.drop("second copies of a timeline")  # An archive beside its extracted files.
         elif user in levels:
             with reading(where):
-                posts[user] = read_tweets(file, where, notes)
+                posts[user] = read_tweets(file, where, settings, notes)
     notes.drop("users with no posts", len(levels) - len(posts))
     known = frozenset({"control", "depression"})
     return Source("CLPsych 2015", posts, levels, frozenset({"depression"}), known_labels=known)

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from fedmental.data.corpus import User
+from fedmental.data.corpus import Post, User
 
 MIN_SHARED_WORDS = 5
 
@@ -52,10 +52,14 @@ def joined_parts(parts: Sequence[str], keep_placeholders: bool) -> str:
     return whole if keep_placeholders else next(filter(is_removed, parts), whole)
 
 
-def without_removed(posts: Sequence[str]) -> tuple[list[str], int]:
+def without_removed(posts: Sequence[Post]) -> tuple[list[Post], int]:
     """Leave out removed posts, and placeholders within others. Also count the placeholders."""
-    found = [("", 1) if is_removed(post) else _MARKS.subn("", post) for post in posts]
-    kept = [post for post, marks in found if post.strip() or not marks]
+    found = [("", 1) if is_removed(post.text) else _MARKS.subn("", post.text) for post in posts]
+    kept = [
+        post._replace(text=text) if marks else post
+        for post, (text, marks) in zip(posts, found, strict=True)
+        if text.strip() or not marks
+    ]
     return kept, sum(marks for _, marks in found)
 
 

@@ -8,19 +8,22 @@ import re
 from collections import Counter
 from dataclasses import replace
 from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, starmap
 from pathlib import Path
 from typing import IO
 
+from fedmental.config.inputs import UNREAD
 from fedmental.config.settings import DataSettings, as_list
-from fedmental.data.corpus import Corpus, Notes, Source, User, first_few
+from fedmental.data.corpus import Corpus, Notes, Post, Source, User, first_few
 from fedmental.data.files import check_synthetic, content_digest, data_paths, files_in
 from fedmental.data.labels import declared_task
 from fedmental.data.posts.clpsych import is_clpsych, read_clpsych
+from fedmental.data.posts.label_files import with_labels
 from fedmental.data.posts.leakage import is_disclosure, leakage_warnings, without_removed
 from fedmental.data.posts.mtld import is_mtld, read_mtld
 from fedmental.data.posts.synthetic import generate_users
 from fedmental.data.posts.table import PostsFile, PostsRow, read_posts_tables
+from fedmental.data.posts.times import in_time_order
 from fedmental.data.posts.umd import is_umd, read_umd
 from fedmental.data.posts.users import joined, with_users
 from fedmental.data.sites import SiteNames
@@ -145,10 +148,13 @@ def merged_by_id(
     for user_id, same in groupby((user for user in users if not user.row), lambda user: user.id):
         own, home = list(same), first[user_id]
         if len({user.label for user in own}) == 1:
-            posts: list[str] = []
+            history: list[Post] = []
             for user in own:
-                posts = joined(posts, user.posts, notes)
-            merged.append(replace(own[0], source=home.source, site=home.site, posts=tuple(posts)))
+                history = joined(history, user.history, notes)
+            posts, times = in_time_order(history)
+            merged.append(
+                replace(own[0], source=home.source, site=home.site, posts=posts, times=times)
+            )
         elif settings.conflicting_labels == "drop":
             notes.drop("users with two labels")
         else:
@@ -200,12 +206,12 @@ def read_sources(settings: DataSettings, notes: Notes, labelled: bool) -> dict[s
     }
     for file in (file for _, files in read.values() for file in files):
         for row in file.rows:
-            if max(map(len, row.posts), default=0) > MAX_POST_CHARACTERS:
+            if any(len(post.text) > MAX_POST_CHARACTERS for post in row.posts):
                 raise InputError(
                     f"{file.place} {row.number}: a post is longer than the limit of "
                     f"{MAX_POST_CHARACTERS:,} characters. Give each post a row of its own."
                 )
-    return with_users(read, settings, notes, labelled)
+    return with_users(with_labels(read, settings, notes, labelled), settings, notes, labelled)
 
 
 def _read_source(
@@ -220,9 +226,9 @@ def _read_source(
             "such as --data.path '[a, b]'."
         )
     if readers:
-        if settings.group_column or settings.site_column:
-            role = "group" if settings.group_column else "site"
-            raise InputError(f"{path}: this corpus has no columns. Leave out --data.{role}_column.")
+        for option in ("group_column", "site_column", "time_column", "speaker_column", "speaker"):
+            if getattr(settings, option) not in (None, "", UNREAD):
+                raise InputError(f"{path}: this corpus has no columns. Leave out --data.{option}.")
         source = readers[0](path, settings, notes)
         rows = [
             PostsRow(user, own, source.levels.get(user), number=number)
@@ -253,7 +259,8 @@ def _users(
                 level, group = source.levels.get(user, ""), source.groups.get(user, "")
                 row = source.rows.get(user, 0)
                 site = source.sites.get(user, "")
-                users.append(User(name, user, history, level, group=group, row=row, site=site))
+                texts, times = in_time_order(history)
+                users.append(User(name, user, texts, level, "", group, row, site, times))
             else:
                 notes.drop("users with no posts")
         if len(users) == before:
@@ -274,15 +281,19 @@ def _users(
     return users
 
 
-def _cleaned_posts(posts: list[str], settings: DataSettings, notes: Notes) -> tuple[str, ...]:
+def _cleaned_posts(posts: list[Post], settings: DataSettings, notes: Notes) -> list[Post]:
     """Clean one user's posts, and remove self-disclosures if the settings ask for that."""
     # JSON allows half of an emoji, which tokenizers refuse.
-    posts = [post.encode(errors="replace").decode() for post in posts]
+    texts = [post.text.encode(errors="replace").decode() for post in posts]
     if settings.clean:
-        posts = [clean_post(post) for post in posts]
-    kept = [post for post in posts if not (settings.remove_disclosures and is_disclosure(post))]
+        texts = [clean_post(text) for text in texts]
+    kept = [
+        Post(text, post.time)
+        for text, post in zip(texts, posts, strict=True)
+        if not (settings.remove_disclosures and is_disclosure(text))
+    ]
     notes.drop("posts with a self-disclosure", len(posts) - len(kept))
-    return tuple(kept)
+    return kept
 
 
 def clean_post(post: str) -> str:
@@ -341,7 +352,9 @@ def _load(file: IO[bytes]) -> Corpus:
     """Read a corpus that `_dump` wrote."""
     lines = map(json.loads, file)
     classes, at_risk, sources, noted, is_declared = next(lines)
-    people = tuple(User(source, id, tuple(posts), *rest) for source, id, posts, *rest in lines)
+    people = tuple(
+        replace(one, posts=tuple(one.posts), times=tuple(one.times)) for one in starmap(User, lines)
+    )
     notes = Notes(Counter(noted["dropped"]), noted["warnings"])
     users = tuple(one for one in people if not one.is_silent)
     silent = tuple(one for one in people if one.is_silent)

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from fedmental.config.settings import DataSettings
-from fedmental.data.corpus import Notes, Source
+from fedmental.data.corpus import Notes, Post, Source
 from fedmental.data.files import open_bytes
 from fedmental.data.labels import LabelBook
 from fedmental.data.posts.tweets import read_tweets
@@ -25,7 +25,7 @@ def is_mtld(folder: Path) -> bool:
 def read_mtld(folder: Path, settings: DataSettings, notes: Notes) -> Source:
     """Read each user's tweets. Their label is the name of the folder that holds them."""
     book = LabelBook()
-    posts: dict[str, list[str]] = {}
+    posts: dict[str, list[Post]] = {}
     for level, timelines in _timeline_folders(folder):
         files = []
         for path in timelines.glob("[!.]*"):
@@ -37,7 +37,7 @@ def read_mtld(folder: Path, settings: DataSettings, notes: Notes) -> Source:
         for user, _, path in sorted(files):
             book.note(user, level, str(path))
             with open_bytes(path) as (file, _suffix):
-                posts.setdefault(user, []).extend(read_tweets(file, path, notes))
+                posts.setdefault(user, []).extend(read_tweets(file, path, settings, notes))
     levels, with_two = book.settled(settings, notes)
     known = frozenset({"positive", "negative"})
     return Source(

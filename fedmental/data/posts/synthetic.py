@@ -8,7 +8,7 @@ overlap and no model can be perfect.
 import itertools
 import random
 
-from fedmental.data.corpus import CONTROL, TREATMENT, Source
+from fedmental.data.corpus import CONTROL, TREATMENT, Post, Source
 
 _SEED = 20_240_101
 _TREATMENT_SHARE = 0.55
@@ -30,7 +30,7 @@ def generate_users(count: int) -> Source:
         levels[user] = TREATMENT if generator.random() < _TREATMENT_SHARE else CONTROL
         rate = _MEDIAN_MARKER_RATE[levels[user]] * generator.lognormvariate(0, 0.6)
         history_length = 1 + int(generator.lognormvariate(2.2, 0.9))
-        posts[user] = [_post(generator, rate) for _ in range(history_length)]
+        posts[user] = [Post(_post(generator, rate)) for _ in range(history_length)]
     known = frozenset({CONTROL, TREATMENT})
     return Source("synthetic", posts, levels, frozenset({TREATMENT}), known_labels=known)
 

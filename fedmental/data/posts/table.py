@@ -1,64 +1,42 @@
-"""Read posts from a table with a row a post or a row a user, or from a folder of such tables.
+"""Read posts from a table with a row a post or a row a user, or from a folder of such tables."""
 
-A text cell may hold a list of posts, also as JSON, Python, NumPy or pandas prints one.
-"""
-
-import ast
-import json
-import re
 import shlex
 import sys
-import warnings
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fedmental.config.inputs import UNREAD
 from fedmental.config.settings import DataSettings, as_list
 from fedmental.data.authors import Rivals
 from fedmental.data.columns import (
     GROUP,
     LABEL,
     SITE,
+    SPEAKER,
     TEXT,
+    TIME,
     USER,
+    NoColumn,
+    Role,
     RoundedIds,
-    find_column,
     is_placeholder,
+    no_column,
+    optional_column,
 )
-from fedmental.data.corpus import Notes, Source
+from fedmental.data.corpus import Notes, Post, Source
 from fedmental.data.files import posts_tables
 from fedmental.data.headers import cell_text, column_key, unique_names
 from fedmental.data.labels import label_text
 from fedmental.data.people import comparable_id
-from fedmental.data.posts.leakage import joined_parts
+from fedmental.data.posts.cells import PostCells
 from fedmental.data.sites import SiteNames
 from fedmental.data.table import Table, open_data
 from fedmental.errors import InputError
 
-# Spreadsheets cut a cell at 32,767 characters. C-SSRS has 28 such cells.
-_CUT_CELL_LENGTH = 32_700
-_STRING = r"""u?'(?:[^'\\]|\\.)*+'|u?"(?:[^"\\]|\\.)*+\""""
-_GAP = r"nan|None|<NA>|np\.nan|np\.float64\(nan\)"
-_LIST_START = re.compile(rf"""\[\s*(?:u?["']|\]$|np\.str_\(|(?:{_GAP}|null)[\s,])""")
-_ITEM = re.compile(
-    rf"(?:np\.str_\((?P<held>{_STRING})\)|(?P<text>{_STRING})|{_GAP}|(?P<cut>\.\.\.))"
-    r"(?P<after>\s*,\s*|\s+|$)",
-    re.DOTALL,
-)
-# What NumPy and pandas print around a list.
-_BEFORE = re.compile(r"(?:(?:array|Index|list)\(|<\w+Array>\s*)(?=\[)")
-_AFTER = re.compile(r"\)|,\s*(?:shape|dtype)=.*\)|\s*Length: \d+, dtype: .*", re.DOTALL)
-_SERIES_END = re.compile(r"(?:Name: .*, )?(?:Length: \d+, )?dtype: (?:object|str|string)")
-_SERIES_LINE = re.compile(r"\S+ {2,}(.*)")
-_SHORTENED = (
-    "the text cell is a list that NumPy or pandas shortened with `...` as it printed it. Save the "
-    "posts with `.tolist()`, or give each a row"
-)
-
-# How programs write an empty cell.
-_BLANKS = {"nan", "NaN", "null", "NULL", "<NA>", "#N/A", "\\N"}
 _MAX_ID_CHARACTERS = 256
 _FILE_COLUMN, _FOLDER_COLUMN = "file name", "folder name"
 _PLACEHOLDER_ROWS = "rows whose user is a placeholder, such as [deleted], or a spreadsheet's error"
@@ -69,7 +47,7 @@ class PostsRow(NamedTuple):
     """A row's user and posts, and its other cells. `position` counts rows with no id."""
 
     user: str
-    posts: list[str]
+    posts: list[Post]
     label: object
     group: object = None
     site: str = ""
@@ -79,13 +57,20 @@ class PostsRow(NamedTuple):
 
 @dataclass(frozen=True)
 class PostsFile:
-    """One file's rows. `place` precedes a row's number, and `part` is its path in a folder."""
+    """One file's rows. `place` precedes a row's number, and `part` is its path in a folder.
+
+    `lacks` has the error for each role whose column is missing, and which a file of labels may yet
+    supply. `speaker` names the column of speakers. If `is_one_user`, its name is their id.
+    """
 
     path: Path
     place: str
     rows: list[PostsRow]
     doubts: Sequence[str] = ()
     part: str = ""
+    lacks: dict[str, NoColumn] = field(default_factory=dict)
+    speaker: str = ""
+    is_one_user: bool = False
 
 
 def read_posts_tables(
@@ -95,15 +80,22 @@ def read_posts_tables(
     expected = [
         *(as_list(settings.user_column) or USER.names),
         *(as_list(settings.text_column) or TEXT.names),
+        *(name.partition(".")[0] for name in as_list(settings.text_column)),
         *(as_list(settings.label_column) or LABEL.names),
     ]
     paths = posts_tables(path, settings, notes)
-    reader = _TableReader(settings, notes, labelled, site_names)
+    has_company = len(paths) > 1 or len(as_list(settings.path)) > 1
+    reader = _TableReader(settings, notes, labelled, site_names, has_company)
     files = []
     for file in paths:
         with open_data(file, expected, settings, notes) as table:
-            if len(paths) > 1:
-                files.append(reader.read(_with_file_columns(table, file, path), file, path))
+            keys = set(map(column_key, table.header))
+            is_interview = "speaker" in keys and keys.isdisjoint(map(column_key, USER.names))
+            if len(paths) > 1 or (
+                is_interview and not (settings.user_column or settings.row_per_user)
+            ):
+                folder = path if file != path else path.parent
+                files.append(reader.read(_with_file_columns(table, file, folder), file, folder))
             else:
                 files.append(reader.read(table, file))
     notes.warnings[:] = dict.fromkeys(notes.warnings)
@@ -125,7 +117,7 @@ class _Roles:
     """The position of each column that has a role.
 
     `author` is a column that seems to name users. It is checked for repeats if each row is taken as
-    a person.
+    a person. A file of labels has no `text`.
     """
 
     text: list[int]
@@ -134,14 +126,21 @@ class _Roles:
     group: int | None
     site: int | None
     author: int | None
+    lacks: dict[str, NoColumn]
 
 
 class _TableReader:
-    """Reads the rows of one source, table by table."""
+    """Reads the rows of one source, table by table. `has_company` says that there are others."""
 
     def __init__(
-        self, settings: DataSettings, notes: Notes, labelled: bool, site_names: SiteNames
+        self,
+        settings: DataSettings,
+        notes: Notes,
+        labelled: bool,
+        site_names: SiteNames,
+        has_company: bool,
     ) -> None:
+        self._has_company = has_company
         self.columns: dict[str, str] = {}
         self._settings = settings
         self._notes = notes
@@ -158,20 +157,20 @@ class _TableReader:
         part = path.relative_to(folder).as_posix() if folder else ""
         prefix = f"{part}-" if part else ""
         rivals = self._rivals(table.header, roles)
+        taken = {*roles.text, roles.user, roles.label, roles.site}
+        reader = PostCells(path, table.header, roles.text, taken, self._settings, self._notes)
         rows = []
         for number, cells in table.rows:
             self._row_count += 1
             place = f"{path}, {table.unit} {number}"
-            posts = _row_posts(
-                [cells[at] for at in roles.text],
-                place,
-                self._notes,
-                self._settings.keep_placeholders,
-            )
+            try:
+                posts = reader.posts(cells)
+            except ValueError as error:
+                raise InputError(f"{place}: {error}.") from error
             user = f"{prefix}{table.unit}-{number}"
             if roles.user is not None:
                 user = sys.intern(cell_text(cells[roles.user]))
-            if not posts:
+            if not posts and roles.text:
                 self._notes.drop("rows with no text")
             if (not posts and not user) or not self._accept_user(user, cells, roles, place):
                 continue
@@ -182,7 +181,7 @@ class _TableReader:
             position = self._row_count if roles.user is None else 0
             rows.append(PostsRow(user, posts, label, group, site, number, position))
             for post in posts:
-                rivals.note((site, comparable_id(user)), post, cells, label_text(label))
+                rivals.note((site, comparable_id(user)), post.text, cells, label_text(label))
         doubts = [
             f"{path}, header: {self.columns['user']!r} never repeats, and may number posts, "
             f"while the values of {name!r} recur as people's would. Say which column names the "
@@ -190,7 +189,36 @@ class _TableReader:
             f"{shlex.quote(self.columns['user'])}."
             for name in rivals.found()
         ]
-        return PostsFile(path, f"{path}, {table.unit}", rows, doubts, part)
+        if any(row.posts for row in rows):
+            self.columns |= self._checked(reader.found, rows, table.header, path, folder or path)
+        is_one_user = roles.user is not None and table.header[roles.user] == _FILE_COLUMN
+        place, speaker = f"{path}, {table.unit}", reader.found.get("speaker", "")
+        return PostsFile(path, place, rows, doubts, part, roles.lacks, speaker, is_one_user)
+
+    def _checked(
+        self,
+        found: dict[str, str],
+        rows: list[PostsRow],
+        header: list[str],
+        path: Path,
+        source: Path,
+    ) -> dict[str, str]:
+        """Return the columns of times and speakers, without one that has only a time's name."""
+        settings = self._settings
+        times = ", ".join(as_list(settings.time_column))
+        if times not in ("", UNREAD) and "time" not in found:
+            raise no_column(path, header, TIME, times)
+        is_asked = settings.speaker or settings.speaker_column not in (None, UNREAD)
+        if is_asked and "speaker" not in found:
+            raise no_column(path, header, SPEAKER, settings.speaker_column)
+        if "time" in found and not times and not any(p.has_reading for r in rows for p in r.posts):
+            self._notes.warnings.append(
+                f"{source.name}: {found.pop('time')!r} holds no dates, so posts keep the file's "
+                "order. If a column orders them, name it with --data.time_column."
+            )
+            for row in rows:
+                row.posts[:] = [post._replace(time=None) for post in row.posts]
+        return found
 
     def _rivals(self, header: list[str], roles: _Roles) -> Rivals:
         """Watch the other columns, if the user column is a guess. `id` is the weakest."""
@@ -237,34 +265,56 @@ class _TableReader:
     def _roles(self, header: list[str], path: Path, folder: Path | None) -> _Roles:
         """Find the user, text, label, group and site columns in a header."""
         settings = self._settings
+        lacks: dict[str, NoColumn] = {}
+
+        def find(role: Role, given: str | None) -> int | None:
+            at = optional_column(path, header, role, given)
+            if at is None and given and role is TEXT:  # A field of its objects: `posts.body`.
+                at = optional_column(path, header, role, given.partition(".")[0] or given)
+            if at is None:
+                lacks.setdefault(role.name, no_column(path, header, role, given))
+                if not self._has_company:
+                    raise lacks[role.name]
+            return at
+
         authors = [at for at, name in enumerate(header) if column_key(name) in _AUTHOR_KEYS]
-        text = [find_column(path, header, TEXT, n) for n in as_list(settings.text_column) or [""]]
+        named = [find(TEXT, name) for name in as_list(settings.text_column) or [""]]
+        text = list(dict.fromkeys(at for at in named if at is not None))
         user = label = group = site = None
         if not settings.row_per_user:
-            given = settings.user_column
-            if folder and not (given or authors):
-                given = self._file_as_user(header, folder)
-            user = find_column(path, header, USER, given)
+            # The file of labels may have its own name for the ids.
+            user = find(USER, settings.user_column) if settings.user_column else None
+            if user is None and folder and text and not authors:
+                user = find(USER, self._file_as_user(header, folder))
+            user = find(USER, None) if user is None else user
+        if "text" in lacks and (text or user is None):
+            raise lacks["text"]
+        if user is None and "user" in lacks:
+            raise lacks["user"]
         if self._labelled:
-            label = find_column(path, header, LABEL, settings.label_column)
+            label = find(LABEL, settings.label_column)
+        elif self._has_company:  # Only to tell a file of labels from one of posts.
+            with suppress(NoColumn):
+                find(LABEL, settings.label_column)
         if settings.group_column:
-            group = find_column(path, header, GROUP, settings.group_column)
-        if {*text} & {user, label, group} or (self._labelled and user == label):
+            group = find(GROUP, settings.group_column)
+        if {*text} & {user, label, group} or (label is not None and user == label):
             raise InputError(f"{path}: one column is given two roles. Name three different ones.")
         if settings.site_column:
-            site = find_column(path, header, SITE, settings.site_column)
-            if site in (*text, user, label):
+            site = find(SITE, settings.site_column)
+            if site is not None and site in (*text, user, label):
                 raise InputError(
                     f"{path}, header: the site column {header[site]!r} is also the user, text "
                     "or label. Give --data.site_column a column of its own."
                 )
-        names = unique_names(header)
-        self.columns = {"text": " + ".join(names[at] for at in text)}
-        for role, at in (("user", user), ("label", label), ("site", site)):
-            if at is not None:
-                self.columns[role] = names[at]
-        _warn_of_titles(folder or path, header, self.columns, settings, self._notes)
-        return _Roles(text, user, label, group, site, authors[0] if authors else None)
+        if text:
+            names = unique_names(header)
+            self.columns = {"text": " + ".join(names[at] for at in text)}
+            for role, at in (("user", user), ("label", label), ("site", site)):
+                if at is not None:
+                    self.columns[role] = names[at]
+            _warn_of_titles(folder or path, header, self.columns, settings, self._notes)
+        return _Roles(text, user, label, group, site, authors[0] if authors else None, lacks)
 
     def _file_as_user(self, header: list[str], folder: Path) -> str:
         """Take each file as one user, with a warning, unless an `id` column makes that doubtful."""
@@ -278,18 +328,6 @@ class _TableReader:
             "each row is one, give --data.row_per_user true."
         )
         return _FILE_COLUMN
-
-
-def _row_posts(cells: Sequence[Any], place: str, notes: Notes, as_text: bool) -> list[str]:
-    """Return a row's posts. Several text columns are one post. `as_text` keeps placeholders."""
-    try:
-        parts = [posts_in(cell, notes) for cell in cells]
-    except ValueError as error:
-        raise InputError(f"{place}: {error}.") from error
-    posts = [post for own in parts for post in own if as_text or post not in _BLANKS]
-    if len(cells) == 1 or not posts:
-        return posts
-    return [joined_parts(posts, as_text) if max(map(len, parts)) == 1 else "\n".join(posts)]
 
 
 def _check_id(cell: object, place: str) -> None:
@@ -311,89 +349,3 @@ def _warn_of_titles(
             f"{path.name}: the column {titles[0]!r} is not read. To join it to the text, give "
             f"--data.text_column '[{titles[0]}, {columns['text']}]'."
         )
-
-
-def posts_in(cell: object, notes: Notes) -> list[str]:
-    """Return the posts in a text cell, which holds one post or a list of them.
-
-    Raises ValueError, with the cause, if the cell cannot be read as posts.
-    """
-    if isinstance(cell, str):
-        text = _unwrapped(cell.strip())
-        if _LIST_START.match(text):
-            cell = _parse_list(text.replace("\xa0", " "), notes)
-        elif "dtype: " in text[-20:]:
-            cell = _series(text) or cell
-    items = cell if isinstance(cell, list) else [cell]
-    if any(isinstance(item, dict | list | bytes) for item in items):
-        raise ValueError("the text cell is not text. Give a post, or a flat list of posts")
-    posts = [text for item in items if (text := cell_text(item))]
-    if isinstance(cell, list):
-        notes.drop("empty posts in a list", len(items) - len(posts))
-    return posts
-
-
-def _unwrapped(text: str) -> str:
-    """Remove what NumPy or pandas prints around a list, such as `array(...)`."""
-    before = _BEFORE.match(text)
-    if before is None:
-        return text
-    end = text.removesuffix("[python]").removesuffix("[pyarrow]").rfind("]") + 1
-    is_list = _AFTER.fullmatch(text[end:]) and _LIST_START.match(text[before.end() : end])
-    return text[before.end() : end] if is_list else text
-
-
-def _series(text: str) -> list[str] | None:
-    """Parse a printed pandas Series into posts. Returns None if the text is not one."""
-    *lines, last = text.splitlines()
-    if not (lines and _SERIES_END.fullmatch(last)):
-        return None
-    if "Length: " in last or any(line.rstrip().endswith("...") for line in lines):
-        raise ValueError(_SHORTENED)
-    found = [_SERIES_LINE.fullmatch(line) for line in lines]
-    return [one[1].replace("\\n", "\n") for one in found if one] if all(found) else None
-
-
-def _with_commas(text: str) -> str:
-    """Rewrite a printed list as a Python literal.
-
-    NumPy prints no commas, and without them Python would join the posts into one.
-    """
-    inside = text[1:-1].strip() if text.endswith("]") else ""
-    items = []
-    position = 0
-    while position < len(inside) and (item := _ITEM.match(inside, position)):
-        items.append(item)
-        position = item.end()
-    if not items or position < len(inside) or len({"," in one["after"] for one in items[:-1]}) > 1:
-        return text
-    if any(item["cut"] for item in items):
-        raise ValueError(_SHORTENED)
-    return f"[{', '.join(item['held'] or item['text'] or 'None' for item in items)}]"
-
-
-def _parse_list(text: str, notes: Notes) -> list[object] | str:
-    """Parse a printed list, also one that a spreadsheet cut off. Other text is returned as is."""
-    if (whole := _literal(text)) is not None:
-        return whole
-    if len(text) < _CUT_CELL_LENGTH:
-        return text  # A post may begin with a bracket and a quote.
-    for ending in ("]", "']", '"]'):
-        if (closed := _literal(text.rstrip("\\") + ending)) is not None:
-            notes.drop("ends of cells that a spreadsheet had already cut off")
-            return closed
-    raise ValueError("the text cell is a damaged list of posts. Export the table again")
-
-
-def _literal(text: str) -> list[object] | None:
-    """Parse a JSON or Python list. Returns None if the text is neither."""
-    text = _with_commas(text)
-    with warnings.catch_warnings(action="ignore"):  # Python warns of each unknown escape.
-        for parse in (json.loads, ast.literal_eval):
-            try:
-                value = parse(text)
-            except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-                continue
-            if isinstance(value, list):
-                return value
-    return None

@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
+from fedmental.config.inputs import UNREAD
 from fedmental.config.settings import DataSettings
-from fedmental.data.columns import LABEL, TEXT, USER, find_column
-from fedmental.data.corpus import Notes, Source
+from fedmental.data.columns import LABEL, TEXT, TIME, USER, find_column, optional_column
+from fedmental.data.corpus import Notes, Post, Source
 from fedmental.data.headers import cell_text
 from fedmental.data.labels import LabelBook
 from fedmental.data.posts.leakage import joined_parts
+from fedmental.data.posts.times import read_time
 from fedmental.data.table import open_table
 from fedmental.errors import InputError
 
@@ -35,7 +37,7 @@ def read_umd(folder: Path, settings: DataSettings, notes: Notes) -> Source:
         _read_labels(path, book, notes)
 
     levels, _ = book.settled(settings, notes)
-    posts: dict[str, dict[str, str]] = {user: {} for user in levels}
+    posts: dict[str, dict[str, Post]] = {user: {} for user in levels}
     unlabelled = set()
     for labels_path in _label_files(folder):
         path = labels_path.with_name(_POSTS_BESIDE[labels_path.name])
@@ -44,6 +46,9 @@ def read_umd(folder: Path, settings: DataSettings, notes: Notes) -> Source:
             post_at, *text_at = (
                 find_column(path, table.header, TEXT, name) for name in ["post_id", *_TEXT_COLUMNS]
             )
+            time_at = None
+            if settings.time_column != UNREAD:
+                time_at = optional_column(path, table.header, TIME, "timestamp")
             for _, cells in table.rows:
                 user, post = cell_text(cells[user_at]), cell_text(cells[post_at])
                 parts = [cell_text(cells[at]) for at in text_at]
@@ -52,7 +57,10 @@ def read_umd(folder: Path, settings: DataSettings, notes: Notes) -> Source:
                 elif post in posts[user]:
                     notes.drop("second copies of a post")
                 elif text := joined_parts(parts, settings.keep_placeholders).strip():
-                    posts[user][post] = text
+                    time = (
+                        () if time_at is None else read_time([cells[time_at]], settings.day_first)
+                    )
+                    posts[user][post] = Post(text, *time)
                 else:
                     notes.drop("rows with no text")
     notes.drop("users with no label", len(unlabelled))

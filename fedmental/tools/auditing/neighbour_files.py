@@ -6,10 +6,11 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
+from itertools import cycle, islice, zip_longest
 from pathlib import Path
 from typing import TypeVar
 
+from fedmental.config.inputs import UNREAD
 from fedmental.config.settings import Config, DataSettings, as_list
 from fedmental.data.corpus import Corpus, Notes, User
 from fedmental.data.headers import cell_text, column_key
@@ -81,12 +82,16 @@ class PostsCopy(Copy):
         # The stratified partition goes by ids, which a copy keeps only if it writes them down.
         self._by_key = data.partition == "keyed" or bool(data.split_keys)
         self.has_ids = [not source.rows for source in self._sources.values()]
+        is_timed = any(user.times for user in corpus.users)
         self._data = replace(
             self._data,
             user_column=None,
             text_column=None,
             label_column=None,
             group_column=None,
+            time_column=None if is_timed else UNREAD,
+            speaker=None,
+            speaker_column=UNREAD,
             row_per_user=self._by_key and not any(self.has_ids),
         )
         # A table has no layout to say which labels are at risk.
@@ -116,18 +121,19 @@ class PostsCopy(Copy):
 
     def _rows(self, number: int, name: str, change: Change | None) -> Iterator[list[str]]:
         source = self._sources[name]
-        yield ["user_id", "text", "label", "site"]
+        yield ["user_id", "text", "label", "site", "time"]
         is_same = self._data.same_people and self.has_ids[number]
         for user_id, own_posts in source.posts.items():
             user = self._name(User(name, user_id, (), row=source.rows.get(user_id, 0)))
             own = Change((number, user))
             if change and change.person[1] == user and (is_same or change.person[0] == number):
                 own = change
-            posts = own_posts if own.content is None else own.content
+            posts = [post.text for post in own_posts] if own.content is None else own.content
+            times = json.dumps(list(islice(cycle(post.time for post in own_posts), len(posts))))
             level = own.cells.get("label", source.levels.get(user_id, ""))
             site = own.cells.get("site", source.sites.get(user_id, ""))
             # A line a post, so that a changed history moves the line numbers below it.
-            yield from [[user, json.dumps(posts, indent=0), level, site]] * own.times
+            yield from [[user, json.dumps(posts, indent=0), level, site, times]] * own.times
 
 
 @dataclass(frozen=True)

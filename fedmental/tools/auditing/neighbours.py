@@ -146,7 +146,7 @@ class Users(Neighbours):
             {self._copy.person(user, corpus): user for user in getattr(split, side)}
             for side in SIDES
         ]
-        held = [[(one, (user.posts, user.label)) for one, user in side.items()] for side in sides]
+        held = [[(one, (user.history, user.label)) for one, user in side.items()] for side in sides]
         return _File(config, corpus, sides, dict(held[0]), held, corpus.classes)
 
     def _plan(self, own: _File) -> list[Model]:

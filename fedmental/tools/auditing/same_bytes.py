@@ -73,8 +73,8 @@ def not_compared(reason: str) -> dict[str, Any]:
 
 def _with_labels(data: DataSettings, corpus: Corpus) -> DataSettings:
     """State the labels of a known corpus, or those declared after the run, as an option."""
-    found = {user.level for user in corpus.users}
-    return replace(data, labels=data.labels or sorted(found | set(as_list(data.exclude_labels))))
+    found = {user.level for user in corpus.users} | set(as_list(data.exclude_labels))
+    return data if data.labels else replace(data, labels=[*sorted(found)], ordered_labels=False)
 
 
 def _export_of(config: Config) -> Files:

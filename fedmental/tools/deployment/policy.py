@@ -42,7 +42,7 @@ _RECIPE = {
 _WHERE_SET: dict[str, dict[str, Any]] = {
     "features": {"class_path": None, "init_args": {}, "blocks": False, "share_items": True}
     | {"unit": "chunks", "layers": None, "int8": True, "word_buckets": 0, "characters": False}
-    | {"common_weight": 1.0, "phrase_weight": 1.0},
+    | {"common_weight": 1.0, "phrase_weight": 1.0, "max_posts": None},
     "privacy": {"mechanism": "randomised-response", "delta": 1e-5},
     "trainer": {
         key: getattr(TrainerSettings, key)
@@ -60,6 +60,10 @@ _OwnOption = Literal[
     "reader",
     "conflicting_labels",
     "same_people",
+    "time_column",
+    "day_first",
+    "speaker_column",
+    "speaker",
 ]
 
 
@@ -102,6 +106,7 @@ class Policy(Document):
         "lightning_modules.CentredClassifier",
         "lightning_modules.EncoderClassifier",
         "lightning_modules.HeadFirstEncoder",
+        "lightning_modules.SequenceClassifier",
         "lightning_modules.TabularClassifier",
         "lightning_modules.LoraLanguageModel",
         "lightning_modules.SplitLanguageModel",
@@ -154,6 +159,9 @@ def recipe_of(config: Config, has_everybody: bool = False) -> str:
     if not mechanism_of(config).draws_respondents:  # No other site has a use for it.
         chosen["privacy"].pop("delta", None)
     chosen |= {key: whole[key] for key in ("seed", "setting", "model")}
+    for name in ("client_layers", "head"):  # Left out unless set, so a stored recipe still matches.
+        if config.setting == "split" and not chosen["model"]["init_args"].get(name):
+            chosen["model"]["init_args"].pop(name, None)
     if config.supply:
         chosen["supply"] = config.supply
     return json.dumps(chosen | ({"everybody": True} if has_everybody else {}))
@@ -215,10 +223,11 @@ class Site:
             raise InputError(f"{self.folder / POLICY}: in `data`, only `reader` is a mapping.")
         if isinstance(data.get("reader"), dict):  # A policy is read as text, and these have types.
             data["reader"] = yaml.safe_load((self.folder / POLICY).read_bytes())["data"]["reader"]
-        if (same := data.get("same_people")) is not None:
-            if str(same).lower() not in ("true", "false"):
-                raise InputError(f"{self.folder / POLICY}: `same_people` must be true or false.")
-            data["same_people"] = str(same).lower() == "true"
+        for key in ("same_people", "day_first"):
+            if (answer := data.get(key)) is not None:
+                if str(answer).lower() not in ("true", "false"):
+                    raise InputError(f"{self.folder / POLICY}: `{key}` must be true or false.")
+                data[key] = str(answer).lower() == "true"
         if isinstance(schema := data.get("schema"), str) and (self.folder / schema).is_file():
             data["schema"] = str(self.folder / schema)
         return data | {"path": str(self.folder / data["path"]), "split_keys": str(self.split_key)}
@@ -256,8 +265,10 @@ class Site:
             raise Refused("the request is malformed. Use one version of FedMental.") from error
         markers = [*shipped_documents("markers"), *self.policy.markers]
         pretrained = [None, *self.policy.pretrained]
+        head = model["init_args"].get("head") if content["setting"] == "split" else None
         named: tuple[tuple[Any, list[Any], str], ...] = (
             (model["class_path"], self.policy.classes, "classes"),
+            (head, [None, *self.policy.classes], "classes"),
             (content["features"]["markers"], markers, "markers"),
             *((content[section][key], pretrained, "pretrained") for section, key in MODEL_OPTIONS),
             (model["init_args"].get("encoder"), pretrained, "pretrained"),

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from fedmental.config.parsing import Overrides, as_arguments
 from fedmental.config.settings import PathLike
+from fedmental.data.files import with_tables_saved
 from fedmental.data.posts.loading import load_corpus
 from fedmental.data.posts.partition import split_users
 from fedmental.errors import InputError
@@ -59,7 +60,8 @@ def explain(
     """
     # Attributions are computed on the CPU, wherever the run trained.
     on_cpu = ["--trainer.device=cpu", "--trainer.processes=1"]
-    finished, config = read_run(run), stored_config(run, [*as_arguments(overrides), *on_cpu])
+    given = as_arguments(with_tables_saved(overrides))
+    finished, config = read_run(run), stored_config(run, [*given, *on_cpu])
     finished.check_joint()
     if config.task != "posts":
         if liwc is not None or users is not None:
@@ -71,6 +73,11 @@ def explain(
         raise InputError(
             f"{run}: its features are {config.features.class_path}'s, which cannot be traced back "
             "to words. Give a run with one of FedMental's own --features.kind."
+        )
+    if config.features.kind not in _METHODS:
+        raise InputError(
+            f"{run}: a model of sequences is not explained. Give a run whose --features.kind is "
+            f"one of: {', '.join(_METHODS)}."
         )
     if users is not None and users < LEAST_USERS:
         raise InputError(f"--users is {users}; it must be {LEAST_USERS} or more.")
@@ -109,7 +116,8 @@ def explain(
         "classes": {
             name: _top({word: float(push[at]) for word, push in shown.items()}, writers, lexicon)
             | {"markers": {marker: float(push[at]) for marker, push in markers.items()}}
-            for at, name in enumerate(corpus.classes)
+            # A report shows the last class, which is to be one at risk.
+            for at, name in sorted(enumerate(corpus.classes), key=lambda c: c[1] in corpus.at_risk)
         },
     }
     write_extra(Path(run), EXPLANATION, found)

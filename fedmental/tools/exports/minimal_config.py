@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from fedmental.config.inputs import UNREAD
 from fedmental.config.parsing import MODEL_OPTIONS
 from fedmental.config.settings import CONFIG_FORMAT, Config, as_list
 
@@ -33,6 +34,9 @@ def minimal_config(config: Config) -> tuple[dict[str, Any], list[str]]:
     del content["features"]["markers"]  # The export has its own copy.
     if len(as_list(config.data.text_column)) > 1:  # Together they make the text that it reads.
         content["data"]["text_column"] = config.data.text_column
+    for name in ("time_column", "speaker_column") if config.task == "posts" else ():
+        if getattr(config.data, name) == UNREAD:  # The model learnt from posts as they stood.
+            content["data"][name] = UNREAD
     if config.task == "surveys":
         content["stopping"] = {"monitor": "none"}
         content["shards"] = {"clients": config.shards.clients}
@@ -50,8 +54,13 @@ def minimal_config(config: Config) -> tuple[dict[str, Any], list[str]]:
 
 def own_classes(config: Config) -> list[str]:
     """The classes that a recipient must be able to import, beyond FedMental's."""
-    paths = [config.model.class_path, config.features.class_path]
+    paths = [config.model.class_path, config.features.class_path, _head_of(config)]
     return [path for path in paths if path and not path.startswith("lightning_modules.")]
+
+
+def _head_of(config: Config) -> str | None:
+    head = config.model.init_args.get("head") if config.setting == "split" else None
+    return head.get("class_path") if isinstance(head, dict) else head
 
 
 def drops_duplicates(config: Config) -> bool:
@@ -61,7 +70,8 @@ def drops_duplicates(config: Config) -> bool:
 
 def _answers_depend_on_seed(config: Config) -> bool:
     # Somebody's own model may draw, as it is built, numbers that its weights do not hold.
-    return config.split.noise_ratio > 0 or config.model.class_path in own_classes(config)
+    is_own = config.model.class_path in own_classes(config) or bool(_head_of(config))
+    return config.split.noise_ratio > 0 or is_own
 
 
 def _remove_paths(content: dict[str, Any]) -> list[str]:

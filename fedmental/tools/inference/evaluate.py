@@ -4,9 +4,11 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from fedmental.config.parsing import Overrides, as_arguments, load_config
+from fedmental.config.sections import require
 from fedmental.config.settings import PathLike, Paths, as_list
 from fedmental.data.corpus import Notes
 from fedmental.data.files import as_paths
@@ -52,6 +54,7 @@ def evaluate(
     threshold: float | None = None,
     site: str | None = None,
     by: Sequence[str] | str = (),
+    first_posts: int | None = None,
 ) -> dict[str, Any]:
     """Score the people in `path`. The keys are those of `result.json`, and `calibration`.
 
@@ -59,16 +62,23 @@ def evaluate(
     `overrides` can name other columns. `threshold` flags those whose at-risk probability is
     above it. `constant_from` says which answer `constant` always gives. `site` takes
     that site's own model. `by` names columns, whose groups are scored apart in `by_group`.
+    `first_posts` shows the model only so many of each user's earliest posts, for early detection.
     Where the model has no operating point, the scores that need one are None.
     """
     given = as_arguments(overrides)
     stored = open_model(run, given, threshold, site)
+    if first_posts is not None:
+        is_count = isinstance(first_posts, Integral) and first_posts > 0
+        require(is_count, "first_posts", first_posts, "a whole number above 0")
+        require(stored.config.task == "posts", "first_posts", first_posts, "left out for surveys")
+        first_posts = int(first_posts)
+    paths = as_paths(path)
     warnings = [
         f"--data.{name} does nothing here: the file is not split."
         for name in _UNUSED.split()
         if is_given(f"data.{name}", given)
     ]
-    found = labelled_people(stored, path, given)
+    found = labelled_people(stored, paths, given, first_posts=first_posts)
     hidden = withheld_parts(
         (person, "", one.outcome.partition("/")[0], one.outcome)
         for one in found.outcomes
@@ -80,7 +90,9 @@ def evaluate(
     scores = withhold(found.scores, hidden) | {"calibration": calibration_scores(shown)}
     columns = [*([by] if isinstance(by, str) else by), *as_list(stored.config.data.group_column)]
     if columns:
-        scores["by_group"] = {name: _by_group(stored, path, given, name) for name in columns}
+        scores["by_group"] = {
+            name: _by_group(stored, paths, given, name, first_posts) for name in columns
+        }
     for outcome, counts in scores["class_counts"].items():
         warnings += [] if outcome in hidden["outcome"] else _too_few(counts["test"], outcome)
     warnings += undecided_warnings(found.reader)
@@ -90,7 +102,11 @@ def evaluate(
 
 
 def labelled_people(
-    stored: StoredModel, path: Paths, given: list[str], is_quiet: bool = False
+    stored: StoredModel,
+    path: Paths,
+    given: list[str],
+    is_quiet: bool = False,
+    first_posts: int | None = None,
 ) -> Labelled:
     """Read labelled files, and predict the people whom the model has not learnt from.
 
@@ -101,6 +117,8 @@ def labelled_people(
     try:
         held_out = HeldOut(stored, paths := as_paths(path))
         reader = reader_of(_by_site(stored, paths), given)
+        if isinstance(reader, PostsReader):
+            reader.first_posts = first_posts
         with as_trained(stored.folder, stored.config):
             outcomes = concatenate(reader.labelled(paths, held_out))
         held_out.require_somebody(outcomes)
@@ -112,7 +130,7 @@ def labelled_people(
     scores |= {
         "people": len({person for one in outcomes for person in one.people.tolist()}),
         "left_out": held_out.counts,
-        "notes": held_out.notes,
+        "notes": held_out.notes + scores.get("notes", []),
         "data": {"dropped": dict(notes.dropped) | held_out.dropped, "warnings": [*notes.warnings]},
     }
     return Labelled(outcomes, scores, reader)
@@ -149,10 +167,11 @@ def calibration_scores(outcomes: Sequence[Predictions]) -> dict[str, Any]:
 
 
 def _by_group(
-    stored: StoredModel, path: Paths, given: list[str], column: str
+    stored: StoredModel, path: Paths, given: list[str], column: str, first_posts: int | None
 ) -> list[dict[str, Any]]:
     try:
-        found = labelled_people(_reading(stored, group_column=column), path, given, is_quiet=True)
+        grouped = _reading(stored, group_column=column)
+        found = labelled_people(grouped, path, given, is_quiet=True, first_posts=first_posts)
     except InputError as error:
         raise InputError(str(error).replace("--data.group_column", "--by")) from error
     outcomes = pool_shared(found.outcomes)

@@ -11,6 +11,7 @@ import numpy as np
 from fedmental.config.parsing import Overrides, as_arguments, load_config
 from fedmental.config.sections import DecisionSettings
 from fedmental.config.settings import PathLike, Paths
+from fedmental.data.files import as_paths
 from fedmental.data.surveys.schema import dump_schema
 from fedmental.errors import InputError
 from fedmental.metrics.calibration import between_scores, choose_decision
@@ -61,16 +62,18 @@ def recalibrate(
     stored = open_model(model, given, None, site, fits_decisions=True)
     check_exportable(stored.config, model)
     settings = replace(stored.config.decision, calibrate=True)
-    before = labelled_people(stored, path, given)
-    raw = labelled_people(replace(stored, decisions={}), path, given, is_quiet=True)
+    paths = as_paths(path)
+    where = ", ".join(paths)
+    before = labelled_people(stored, paths, given)
+    raw = labelled_people(replace(stored, decisions={}), paths, given, is_quiet=True)
     if len({schema.name for schema in raw.reader.new_schemas}) > 1:
-        raise InputError(f"{path}: holds several new questionnaires. Give one at a time.")
+        raise InputError(f"{where}: holds several new questionnaires. Give one at a time.")
     if settings.target and not any(outcome.at_risk for outcome in raw.outcomes):
         raise InputError(f"--decision.{settings.target}: needs an at-risk class. Leave it out.")
     fitted, sizes, held_out, ranked = dict(stored.decisions), {}, [], []
     for outcome, earlier in zip(raw.outcomes, before.outcomes, strict=True):
         logits = np.log(outcome.columns["probabilities"].clip(min=1e-300))
-        _check_counts(outcome, path, before.scores["notes"] if stored.run else [])
+        _check_counts(outcome, where, before.scores["notes"] if stored.run else [])
         held_out += _cross_fitted(outcome, logits, settings)
         is_carried = outcome.outcome in raw.scores.get("borrowed", ())
         name = decision_name(outcome.outcome) if is_carried else outcome.outcome or LABEL
@@ -112,7 +115,7 @@ def recalibrate(
     }
 
 
-def _check_counts(outcome: Predictions, path: Paths, notes: list[str]) -> None:
+def _check_counts(outcome: Predictions, path: str, notes: list[str]) -> None:
     name, count = min(people_by_class(outcome).items(), key=lambda pair: pair[1])
     if count < _FEWEST_IN_A_CLASS:
         raise InputError(

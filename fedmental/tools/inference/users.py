@@ -32,6 +32,8 @@ class PostsReader:
 
     score_names: Sequence[str] = POSTS_TEST
     new_schemas = ()
+    first_posts: int | None = None
+    """The model is shown only so many of each labelled user's earliest posts."""
 
     def __init__(self, stored: StoredModel, is_told: bool) -> None:
         if stored.threshold is not None and not stored.at_risk:
@@ -64,6 +66,13 @@ class PostsReader:
             held_out.look_in({k: user_as_person(u) for k, u in people.items() if u.source == name})
         people = {key: user for key, user in people.items() if key not in held_out.sides}
         held_out.require_somebody(users := list(people.values()))
+        if count := self.first_posts:  # Only now, since people are recognised by all their posts.
+            shorter = sum(len(user.posts) < count for user in users)
+            order = "time order" if any(user.times for user in users) else "the file's order"
+            note = f"Posts read of each user: the first {count:,}, in {order}."
+            note += f" Users with fewer: {shorter:,}."
+            self.found |= {"first_posts": count, "notes": [note]}
+            users = [replace(u, posts=u.posts[:count], times=u.times[:count]) for u in users]
         own = self._answer(users).with_columns(person=list(people), group=[u.group for u in users])
         self.found["label_classes"] = dict(sorted({(user.level, user.label) for user in users}))
         self.found["recall_by_label"] = None if self.undecided else recall_by_label(own, users)

@@ -2,6 +2,7 @@ import ast
 import pickle
 import re
 
+import pyarrow
 import pytest
 import torch
 from lightning import Trainer
@@ -12,7 +13,7 @@ from fedmental.data.posts.loading import load_corpus
 from fedmental.data.posts.partition import split_users
 from fedmental.data.surveys.loading import load_surveys
 from fedmental.features.posts import make_examples
-from fedmental.features.prepared import split_surveys
+from fedmental.features.prepared import prepare, split_surveys
 from lightning_modules import Classifier, EncoderClassifier, LinearClassifier
 from tests.support import encoder_options, read_csv, saved_weights, survey_prompts
 
@@ -108,3 +109,43 @@ def test_clients_share_out_everyone_and_split_nobody(clients):
     assert sum(map(len, people)) == len(set().union(*people))
     with pytest.raises(fedmental.InputError, match="among 99 clients"):
         posts.client_dataloaders(99, "validation")
+
+
+@pytest.mark.parametrize(
+    ("config", "options"),
+    [
+        ("posts/fedavg", SMALL | {"sites.count": 3, "sites.label_skew": 0.1}),
+        ("surveys/ft-transformer-fedavg", {"sites.count": 3, "sites.size_skew": 1}),
+        ("surveys/ft-transformer-fedavg", {"sites.as_clients": True}),
+    ],
+)
+def test_clients_are_a_runs_sites_on_every_side(config, options):
+    data = fedmental.datamodule(config, options)
+    split = prepare(data.config).split
+    for side in ("train", "validation", "test"):
+        loaders = data.client_dataloaders(side=side)
+        site_of = {
+            row: site
+            for site, loader in zip(data.sites, loaders, strict=True)
+            for row in loader.dataset.indices
+        }
+        assert site_of == {at: row.site for at, row in enumerate(getattr(split, side))}
+    with pytest.raises(fedmental.InputError, match="Leave the number out"):
+        data.client_dataloaders(7)
+
+
+def test_sites_of_one_class_stay_so_by_column_or_by_table():
+    rows = [
+        {"user_id": n, "text": f"words{n}", "label": n % 2, "clinic": "ab"[n % 2]}
+        for n in range(60)
+    ]
+    whole, *halves = map(pyarrow.Table.from_pylist, (rows, rows[::2], rows[1::2]))
+    for options in (
+        {"data.path": whole, "data.site_column": "clinic"},
+        {"data.path": halves, "sites.as_clients": True},
+    ):
+        loaders = fedmental.datamodule("posts/fedavg", options).client_dataloaders(2)
+        assert [{int(label) for _, label in own.dataset} for own in loaders] == [{0}, {1}]
+    siteless = fedmental.datamodule("posts/fedavg", {"data.path": whole, "sites.as_clients": True})
+    with pytest.raises(fedmental.InputError, match="has no sites"):
+        siteless.client_dataloaders()

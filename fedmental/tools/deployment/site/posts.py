@@ -14,6 +14,7 @@ from fedmental.data.partition import keyed_sides
 from fedmental.data.posts.leakage import is_disclosure
 from fedmental.data.posts.loading import read_everybody
 from fedmental.data.posts.partition import Split
+from fedmental.data.posts.times import in_time_order
 from fedmental.errors import InputError
 from fedmental.features.examples import Examples, Outcome
 from fedmental.features.posts import feature_arguments, make_examples, selector
@@ -63,15 +64,17 @@ class SitePosts:
         self.silent: set[str] = set()
         for user in corpus.users:
             label = found[user.level]
-            posts = user.posts
+            posts, times = user.posts, user.times
             if settings.remove_disclosures:
-                posts = tuple(post for post in posts if not is_disclosure(post))
+                posts, times = in_time_order([p for p in user.history if not is_disclosure(p.text)])
             is_silent = not posts or label in excluded
             if user.id in gone or (is_silent and not is_protected):
                 continue
             if is_silent:
                 self.silent.add(user.id)
-            users.append(replace(user, posts=posts or ("",), label=label, site=policy.name))
+            users.append(
+                replace(user, posts=posts or ("",), times=times, label=label, site=policy.name)
+            )
             self.sizes[user.id] = len(user.posts if is_protected else posts)
         counts_unlabelled = is_private or not policy.serves_exact
         for user in corpus.silent if counts_unlabelled else ():
