@@ -29,7 +29,7 @@ def offline_ray() -> Iterator[Path]:
     """
     from huggingface_hub.constants import HF_HOME
 
-    # A worker that is still ending may write there, which must not fail a finished run.
+    # A thread of Flower's may still be writing there, which must not fail a finished run.
     with tempfile.TemporaryDirectory(prefix="fedmental-", ignore_cleanup_errors=True) as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         variables = {
