@@ -35,6 +35,15 @@ def keep_own_turns(file: PostsFile, settings: DataSettings, notes: Notes) -> Non
         is_dialogue = len(speakers) > 1 and not speakers.isdisjoint(_INTERVIEWERS)
         if not (given or is_dialogue) and (may_be_a_job or not speakers):
             continue
+        if file.is_nested and not (given or settings.speaker_column):
+            # The table lists these turns as the user's posts.
+            if len(speakers) > 1:
+                notes.warnings.append(
+                    f"{file.path.name}: every speaker's turns are read as the user's posts. For "
+                    f"the participant's alone, give --data.speaker_column {file.speaker}."
+                )
+                return
+            continue
         own = given or _participant(speakers, label_text(user))
         if own is None:
             raise InputError(

@@ -61,6 +61,7 @@ class PostsFile:
 
     `lacks` has the error for each role whose column is missing, and which a file of labels may yet
     supply. `speaker` names the column of speakers. If `is_one_user`, its name is their id.
+    If `is_nested`, the speakers are a field of objects in the text column.
     """
 
     path: Path
@@ -71,6 +72,7 @@ class PostsFile:
     lacks: dict[str, NoColumn] = field(default_factory=dict)
     speaker: str = ""
     is_one_user: bool = False
+    is_nested: bool = False
 
 
 def read_posts_tables(
@@ -193,7 +195,10 @@ class _TableReader:
             self.columns |= self._checked(reader.found, rows, table.header, path, folder or path)
         is_one_user = roles.user is not None and table.header[roles.user] == _FILE_COLUMN
         place, speaker = f"{path}, {table.unit}", reader.found.get("speaker", "")
-        return PostsFile(path, place, rows, doubts, part, roles.lacks, speaker, is_one_user)
+        is_nested = speaker not in table.header
+        return PostsFile(
+            path, place, rows, doubts, part, roles.lacks, speaker, is_one_user, is_nested
+        )
 
     def _checked(
         self,

@@ -195,6 +195,32 @@ def test_one_nested_user_can_be_predicted_and_an_unknown_field_is_asked_for(tmp_
         load_unlabelled(DataSettings(path=str(path), text_column="posts"))
 
 
+def test_a_nested_chat_is_read_whole_with_a_warning_or_by_its_speaker(tmp_path):
+    turns = [{"speaker": name, "content": f"{name} says"} for name in ("counsellor", "client")]
+    path = lines_of(
+        tmp_path / "chats.jsonl", [{"id": n, "label": n, "dialog": turns} for n in (0, 1)]
+    )
+    found = fedmental.inspect(path)
+    assert found["posts"] == 4 and "--data.speaker_column speaker" in found["warnings"][0]
+    assert users_of(path, speaker_column="speaker")["0"].posts == ("client says",)
+
+
+def test_a_survey_in_memory_is_drafted_described_and_regressed_as_its_file_is(tmp_path):
+    generator = random.Random(0)
+    answers = (generator.choices(["yes", "no"], k=2) for _ in range(120))
+    rows = [{"id": n, "ill": ill, "works": works} for n, (ill, works) in enumerate(answers)]
+    table = pyarrow.Table.from_pylist(rows)
+    path = csv_of(tmp_path, [rows[0], *(row.values() for row in rows)], "table.csv")
+    assert "works" in fedmental.schema(table, ["ill"])
+    for call, options in (
+        (fedmental.describe, {}),
+        (fedmental.regress, {"outcome": "ill", "predictors": ["works"]}),
+    ):
+        outs = [tmp_path / f"{call.__name__}{n}" for n in (0, 1)]
+        ours, theirs = (call(data, out=outs.pop(), **options)["rows"] for data in (table, path))
+        assert ours == theirs != []
+
+
 def interviews(folder, asker, speaker, names=("700_TRANSCRIPT", "P701_TRANSCRIPT")):
     for name in names:
         turns = [[0, asker, "how are you"], [10, speaker, f"later {name}"], [5, speaker, "soon"]]
