@@ -6,6 +6,7 @@ python -m benchmarks.head
 
 import itertools
 from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -43,7 +44,7 @@ def main() -> None:
         ours = USERS * rounds / found[1][1]
         cells = [optimizer, str(epochs), f"{ours:,.0f}"]
         for peer in (stock_flower, pfl_research):
-            build = partial(LinearClassifier, 384, 2, RATE, optimizer)
+            build = partial(LinearClassifier, 384, 2, RATE, cast(Any, optimizer))
             weights, seconds = peer(build, batches, epochs)
             for their, our in zip(weights, found[0][0], strict=True):
                 np.testing.assert_allclose(their, our, atol=1e-3 * np.abs(our).max())

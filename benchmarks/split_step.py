@@ -121,7 +121,7 @@ def main() -> None:
     )
     given = parser.parse_args()
     name = given.shape or load_config("surveys/split").prompts.model
-    shape = shape_of(name)
+    shape = shape_of(str(name))
     with tempfile.TemporaryDirectory() as folder:
         if given.shape:
             sizes = {key: one for key, one in shape.to_dict().items() if key != "model_type"}

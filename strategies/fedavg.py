@@ -9,6 +9,7 @@ not clipped and noised as its plan asked.
 The FedMental paper compares it with FedProx and FedOpt in section 3.4.2.
 """
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -175,6 +176,7 @@ class FedAvg(Strategy):
         """
         if not all(np.issubdtype(array.dtype, np.floating) for array in weights):
             raise ValueError("only trainable, floating-point weights travel")
+        before = set(vars(self))
         self.plan: PrivacyPlan | None = None
         if isinstance(participation, PrivacyPlan):
             if weigh_by_examples:
@@ -207,6 +209,7 @@ class FedAvg(Strategy):
         self._hosts: list[tuple[ClientProxy, range]] = []
         self._asked: dict[str, int] = {}
         self._protection: dict[str, Scalar] = {}
+        self._prepared: set[str] = vars(self).keys() - before | getattr(self, "_prepared", set())
 
     def start(
         self,
@@ -243,7 +246,22 @@ class FedAvg(Strategy):
             "seen": self.seen.copy(),
             "plan": self.plan and self.plan.state_dict(),
             **{key: getattr(self, name).copy() for key, name in self._stored_arrays.items()},
+            "attributes": copy.deepcopy(self._own_attributes()),
         }
+
+    def _own_attributes(self) -> dict[str, Any]:
+        """Return the numbers and arrays that a user's subclass keeps, such as its momentum."""
+
+        def is_plain(value: Any) -> bool:
+            if isinstance(value, list | dict):
+                return all(map(is_plain, value.values() if isinstance(value, dict) else value))
+            return isinstance(value, np.ndarray | np.floating | int | float)
+
+        if type(self).__module__.startswith("strategies."):
+            return {}
+        added = vars(self).keys() - self._prepared - {*self._stored_arrays.values(), "_prepared"}
+        found = {name: getattr(self, name) for name in added if is_plain(getattr(self, name))}
+        return {k: float(v) if isinstance(v, np.floating) else v for k, v in found.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Resume from a `state_dict`. Call it after `prepare` with the same settings."""
@@ -254,6 +272,7 @@ class FedAvg(Strategy):
         self.failed_updates = state["failed_updates"]
         self.seen = state["seen"].copy()
         self.bytes_up, self.bytes_down = state["bytes"]
+        vars(self).update(copy.deepcopy(state.get("attributes", {})))
         for key, name in self._stored_arrays.items():
             setattr(self, name, state[key].copy())
         if self.plan:

@@ -84,7 +84,7 @@ def tracking(folder: Path, config: Config, done: int = 0) -> Iterator[Tracker]:
 
 def _hyperparameters(config: Config) -> dict[str, Any]:
     """Return the config without any path, and the commit of the working directory's code."""
-    hyperparameters = asdict(config) | {"git_commit": _git_commit()}
+    hyperparameters: dict[str, Any] = asdict(config) | {"git_commit": _git_commit()}
     data = hyperparameters["data"]
     del data["split_keys"], hyperparameters["sites"]["names"]
     data["reader"] = data["reader"] and Component.of(data["reader"], "data.reader").class_path

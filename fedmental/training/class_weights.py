@@ -92,7 +92,7 @@ def class_weights(task: Task, plan: PrivacyPlan | None) -> list[float] | None:
         if len(asked) != (classes := task.model_arguments["num_classes"]):
             raise InputError(
                 f"--trainer.class_weights has {len(asked)} weights, and the model {classes} "
-                "classes. Give one for each, with the classes at risk last."
+                "classes. Give one for each, in the order that `fedmental inspect` lists them."
             )
         return asked
     if counts is None:

@@ -81,7 +81,7 @@ def split_users(
     """
     if settings.partition == "keyed":
         corpus = replace(corpus, users=corpus.users + corpus.silent)
-    users = with_sites(corpus, sites, seed)
+    users = with_sites(corpus, sites, settings, seed)
     if settings.site_column or sites.count:
         left_out = left_out_sites({user.site for user in users}, settings)
         held_out = [user for user in users if user.site in left_out]
@@ -109,11 +109,13 @@ def split_users(
     return Split(**{name: tuple(users) for name, users in splits.items()})
 
 
-def with_sites(corpus: Corpus, sites: SiteSettings, seed: int) -> Sequence[User]:
+def with_sites(
+    corpus: Corpus, sites: SiteSettings, data: DataSettings, seed: int
+) -> Sequence[User]:
     """Return the users with their sites: simulated, from the site column, or one for each path."""
     if sites.count:
-        site_of = made_up_sites(sites, seed)
-        return [replace(user, site=site_of(user.key, user.label)) for user in corpus.users]
+        site_of = made_up_sites(((one.key, one.label) for one in corpus.users), sites, data, seed)
+        return [replace(user, site=site_of[user.key, user.label]) for user in corpus.users]
     if len(corpus.sources) == 1:
         return corpus.users
     files = file_sites(corpus.sources)

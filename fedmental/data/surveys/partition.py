@@ -100,14 +100,16 @@ def respondents_sites(
 ) -> dict[str, dict[str, str]]:
     """Return each respondent's site, by survey and person. One survey with no sites has none."""
     if sites.count:
-        site_of = made_up_sites(sites, seed)
-        return {
+        people = {
             survey.name: {
-                one.person: site_of(one.key, str(one.answers[survey.topics[0].position]))
+                one.person: (one.key, str(one.answers[survey.topics[0].position]))
                 for one in sorted(survey.respondents, key=lambda one: repr(one.answers))
             }
             for survey in surveys.surveys
         }
+        everybody = [one for own in people.values() for one in own.values()]
+        site_of = made_up_sites(everybody, sites, data, seed)
+        return {name: {key: site_of[own[key]] for key in own} for name, own in people.items()}
     if len(surveys.surveys) == 1 and not data.site_column:
         return {}
     return {

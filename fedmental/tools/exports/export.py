@@ -166,7 +166,7 @@ def export_files(
         sizes = {name: size for name, size in sizes.items() if name in decisions}
     manifest = Manifest(
         task=config.task,
-        kind=config.sites.model if own else "joint",
+        kind=("alone" if config.sites.model == "alone" else "personal") if own else "joint",
         guarantee=guarantee,
         classes=list(facts.classes),
         at_risk=list(facts.at_risk),

@@ -66,7 +66,7 @@ def method_tables(study: StudyResults) -> Iterator[Table]:
     usual = [name for name in _SHOWN if name != "accuracy" or main == "macro_f1"]
     shown = [name for name in dict.fromkeys([main, *usual, *own]) if rows.get(name)]
 
-    lines, constants, bold = [], set(), set[tuple[int, int]]()
+    lines, constants, bold = list[list[str]](), set(), set[tuple[int, int]]()
     for cohort in study.cohorts:
         for column, metric in enumerate(shown, 1):
             means = {

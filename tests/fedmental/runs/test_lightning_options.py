@@ -10,7 +10,8 @@ from lightning import Callback
 from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor
 
 import fedmental
-from tests.support import ROOT, read_csv
+from strategies import FedAvg
+from tests.support import ROOT, assert_same_model, read_csv
 
 SMALL = {"trainer.batch_size": 4}
 
@@ -132,3 +133,22 @@ def test_wandb_gets_the_options_and_a_resumed_run_goes_on(tmp_path, monkeypatch)
     assert (first["config"]["git_commit"] or "").removesuffix("-dirty") == commit.strip()
     assert (second["id"], second["resume"]) == (first["made"], "allow")
     assert [row["epoch"] for row in rows if "epoch" in row] == [1, 2, 3, 4]
+
+
+class Momentum(FedAvg):
+    velocity, steps = 0.0, 0
+
+    def server_step(self, mean_update):
+        self.velocity, self.steps = 0.9 * self.velocity + mean_update, self.steps + 1
+        return self.velocity / self.steps
+
+
+def test_an_own_strategys_state_survives_a_resume(tmp_path):
+    options = {"data.synthetic_users": 60, "features.buckets": 64, "federation.rounds": 4}
+    options |= {"strategy": Momentum, "stopping.monitor": "none"}
+    crashing = options | {"trainer.callbacks": [Crash()]}
+    with pytest.raises(OSError, match="power"):
+        fedmental.run("posts/fedavg", crashing, out=tmp_path / "stopped")
+    for name in ("stopped", "whole"):
+        fedmental.run("posts/fedavg", options, out=tmp_path / name, resume=True)
+    assert_same_model(tmp_path / "stopped", tmp_path / "whole")
