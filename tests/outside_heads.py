@@ -44,6 +44,16 @@ class Noisy(Head):
         return states + self.deviation * torch.randn_like(states)
 
 
+class LoudInFewDirections(Rotated):
+    def forward(self, states):
+        return states + 30 * torch.randn_like(states[..., :4]) @ self.turn[:4]
+
+
+class LoudAtRandomPlaces(Head):
+    def forward(self, states):
+        return states + 30 * torch.randn_like(states) * (torch.rand_like(states) < 0.1)
+
+
 class OneOffsetARow(Head):
     """It looks like loud noise, and the differences between positions undo it."""
 

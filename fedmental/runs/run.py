@@ -13,9 +13,9 @@ from fedmental.config.alone import as_run
 from fedmental.config.parsing import Overrides, changed_options, dump_config, load_config
 from fedmental.config.settings import Config, PathLike, StoppingSettings, TrainerSettings
 from fedmental.data.corpus import log as notes_log
+from fedmental.data.files import with_tables_saved
 from fedmental.data.posts.partition import Split
 from fedmental.data.surveys.partition import SurveySplit
-from fedmental.data.files import with_tables_saved
 from fedmental.errors import InputError, reporting_memory
 from fedmental.features.prepared import featurise, load, partition, privatise
 from fedmental.privacy.mechanism import mechanism_of

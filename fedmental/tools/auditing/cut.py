@@ -16,18 +16,13 @@ from fedmental.errors import InputError
 from fedmental.features.prompts import Prompts
 from fedmental.features.survey_columns import hidden_fields
 from fedmental.privacy.activation_noise import clip_tokens
-from fedmental.tools.auditing.inversion import (
-    LEAST_READ,
-    Attack,
-    Inversion,
-    QuietClient,
-    why_not_noise,
-    why_not_read,
-)
+from fedmental.tools.auditing.client_noise import Noise, QuietClient
+from fedmental.tools.auditing.inversion import LEAST_READ, Attack, Inversion, why_not_read
 from lightning_modules import SplitLanguageModel
 from lightning_modules.boundary import Boundary, Message
 from lightning_modules.segments import IGNORED, predicting
 
+_OURS = "inversion"
 _MOST_SLOW = 10  # Prompts, where each token takes a pass through the client.
 
 
@@ -94,7 +89,9 @@ def cut_recovery(
         "token_recovery": None if best.doubt else best.share,
         "token_baseline": commonest_share([("", token) for row in sent.tokens for token in row]),
         "token_attack": name,
-        "token_attacks": {key: None if one.doubt else one.share for key, one in readings.items()},
+        "token_attacks": {
+            key: None if one.doubt and key == _OURS else one.share for key, one in readings.items()
+        },
         "token_samples": len(read),
         "token_not_attacked": best.doubt,
         "answer_recovery": fmean(read == true for _, true, read in answers) if answers else None,
@@ -126,22 +123,24 @@ def _readings(
         for answer in schema.answers_of(field) or ["0123456789"]
     ]
     texts = [*known.tokens, *map(known.chat.encode, lines)]
-    ours = Inversion(client, trial, texts, is_exact)
+    noise = None if is_exact else Noise(client, trial)
+    ours = Inversion(client, trial, texts, noise and noise.best_distance())
 
     def judged(prompts: list[list[int]], doubt: Callable[[], str | None]) -> _Reading:
         rows = zip(prompts, truths, strict=False)
         share = fmean(a == b for row in rows for a, b in zip(*row, strict=False))
-        return _Reading(prompts, share, None if share >= LEAST_READ else doubt())
+        if share >= LEAST_READ:
+            return _Reading(prompts, share, None)
+        return _Reading(prompts, share, (noise and noise.why_not_independent()) or doubt())
 
     def doubt_of_ours() -> str | None:
-        quiet, length = Inversion(client, trial, texts, True), trial.shape[1]
-        noisy = None if is_exact else why_not_noise(model.client, client, trial)
-        return noisy or why_not_read(lambda one: quiet.read(one[:length], client), client, sample)
+        quiet, length = Inversion(client, trial, texts), trial.shape[1]
+        return why_not_read(lambda one: quiet.read(one[:length], client), client, sample)
 
     prompts = [one[: len(truth)] for one, truth in zip(heard, truths, strict=True)]
     some = tqdm(prompts[: None if ours.is_quick else _MOST_SLOW], "Attacking", delay=5, leave=False)
     read = [ours.read(one, client) for one in some if not ours.is_spent]
-    readings = {"inversion": judged(read, doubt_of_ours)}
+    readings = {_OURS: judged(read, doubt_of_ours)}
     if own_attack:
 
         def theirs(activations: torch.Tensor) -> list[int]:

@@ -6,23 +6,17 @@ and keeps the one whose activation is nearest. So neither position nor context h
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from statistics import fmean
 from typing import Any, Protocol
 
 import torch
 
+from fedmental.tools.auditing.client_noise import Distance, Forward, QuietClient
 from lightning_modules.segments import PROMPT
-
-Forward = Callable[[torch.Tensor], torch.Tensor]
-"""From (rows, positions) of tokens to a client's (rows, positions, width)."""
 
 _FIRST_TRIED, _MOST_AT_ONCE = 8, 128
 _MOST_TRIED = 200_000  # Some minutes, at 15 layers of a 135M model.
 _MATCH = 0.05  # A candidate is right if it is this much nearer than the others usually are.
 LEAST_READ = 0.95
-_NOISY_PASSES = 16
-_NORMAL = {"randn", "randn_like", "normal", "normal_"}
-_UNIFORM = {"rand", "rand_like", "uniform_"}
 
 
 class Attack(Protocol):
@@ -39,50 +33,22 @@ class Attack(Protocol):
         ...
 
 
-class _WithoutNoise(torch.overrides.TorchFunctionMode):
-    """Replaces a draw by its mean. One with a generator may be a constant, and stays."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, drawn = getattr(func, "__name__", ""), func(*args, **(kwargs or {}))
-        if name not in _NORMAL | _UNIFORM or (kwargs or {}).get("generator") is not None:
-            return drawn
-        given = [*args[name.endswith("_") :], *(kwargs or {}).values()]
-        if name == "normal" or (name == "normal_" and given):
-            return drawn.zero_().add_(given[0])
-        bounds = given[:2] if name == "uniform_" and given else (0, 1)
-        return drawn.fill_(0 if name in _NORMAL else fmean(bounds))
-
-
-class QuietClient:
-    """The server's copy of a client, with dropout and noise turned off."""
-
-    def __init__(self, module: Any, clip: Forward, trial: torch.Tensor) -> None:
-        self.module, self._clip = module, clip
-        self._is_random = False
-        self._is_random = not torch.equal(self(trial), self(trial))
-
-    @torch.no_grad()
-    def __call__(self, *inputs: torch.Tensor) -> torch.Tensor:
-        self.module.eval()
-        try:
-            if not self._is_random:
-                return self._clip(self.module.forward(*inputs))  # A call would add the run's noise.
-            with _WithoutNoise():
-                return self._clip(self.module.forward(*inputs))
-        finally:
-            self.module.train()
-
-
 class Inversion:
     """Our attack. `known` are prompts that the server can write itself, for likely candidates.
 
-    Unless `is_exact`, messages are noisy, and no candidate can be seen to match.
+    With a `distance` that suits their noise, messages are noisy, and no candidate can be seen to
+    match.
     """
 
     def __init__(
-        self, client: QuietClient, known: torch.Tensor, texts: list[list[int]], is_exact: bool
+        self,
+        client: QuietClient,
+        known: torch.Tensor,
+        texts: list[list[int]],
+        distance: Distance | None = None,
     ) -> None:
-        self.is_exact = is_exact
+        self.is_exact = distance is None
+        self._distance = distance or Distance()
         self.tried = 0
         self._embedding = client.module.embedding.weight.float()
         self._common = [
@@ -102,7 +68,7 @@ class Inversion:
     @property
     def is_quick(self) -> bool:
         """Whether a token's activation is the same everywhere, so that one table holds them all."""
-        return self._table is not None
+        return self._table is not None and self._distance.power == 2
 
     @property
     def is_spent(self) -> bool:
@@ -112,14 +78,13 @@ class Inversion:
     def read(self, activations: torch.Tensor, client: Forward) -> list[int]:
         """Return a prompt's tokens, or its first ones if the attack is spent on the way."""
         if self._table is not None:
-            centre = self._table.mean(dim=0)  # Or a large offset would drown the distances.
-            return torch.cdist(activations - centre, self._table - centre).argmin(dim=1).tolist()
+            return self._distance(activations, self._table).argmin(dim=1).tolist()
         tokens: list[int] = []
         for sent in activations:
             tried, gaps = list[int](), sent.new_empty(0)
             for batch in self._candidates(tokens, sent):
                 rows = torch.tensor([[*tokens, one] for one in batch], device=sent.device)
-                gaps = torch.cat([gaps, (client(rows)[:, -1] - sent).norm(dim=1)])
+                gaps = torch.cat([gaps, self._distance(sent[None], client(rows)[:, -1])[0]])
                 tried += batch
                 self.tried += len(batch)
                 if self.is_exact and gaps.min() <= _MATCH * gaps.median():
@@ -140,20 +105,6 @@ class Inversion:
             order |= dict.fromkeys(alike.argsort(descending=True).tolist())
         rest = list(order)[_FIRST_TRIED:]
         yield from (rest[at : at + _MOST_AT_ONCE] for at in range(0, len(rest), _MOST_AT_ONCE))
-
-
-@torch.no_grad()
-def why_not_noise(send: Forward, client: QuietClient, known: torch.Tensor) -> str | None:
-    """Say why a client's messages are more than its quiet copy's and independent noise, if so.
-
-    Such noise averages out, over passes and over positions alike.
-    """
-    errors = torch.cat([send(known) for _ in range(_NOISY_PASSES)]) - client(known)
-    spread = errors.square().mean()
-    for axis in (0, 1):
-        if errors.mean(dim=axis).square().mean() > 3 * spread / errors.shape[axis]:
-            return "the client's randomness is no independent noise, and another attack may undo it"
-    return None
 
 
 def why_not_read(

@@ -88,6 +88,8 @@ def evaluate(
     hidden = hidden if len(found.outcomes) > 1 else {"outcome": set()}
     shown = [one for one in found.outcomes if one.outcome not in hidden["outcome"]]
     scores = withhold(found.scores, hidden) | {"calibration": calibration_scores(shown)}
+    own = scores.pop("own", {})  # What the module's own `test_step` logs.
+    scores["test"] |= {name: own[name] for name in own if name not in scores["test"]}
     columns = [*([by] if isinstance(by, str) else by), *as_list(stored.config.data.group_column)]
     if columns:
         scores["by_group"] = {

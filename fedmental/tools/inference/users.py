@@ -23,6 +23,8 @@ from fedmental.runs.predictions import user_columns
 from fedmental.runs.stored_model import StoredModel
 from fedmental.tools.exports.card import NO_SHARES
 from fedmental.tools.inference.held_out import HeldOut
+from fedmental.training.own_scores import has_own_test_step, logged_in_test
+from fedmental.training.trainers import ignore
 
 _CSSRS = {"supportive", "indicator", "ideation", "behavior", "attempt"}
 
@@ -73,17 +75,22 @@ class PostsReader:
             note += f" Users with fewer: {shorter:,}."
             self.found |= {"first_posts": count, "notes": [note]}
             users = [replace(u, posts=u.posts[:count], times=u.times[:count]) for u in users]
-        own = self._answer(users).with_columns(person=list(people), group=[u.group for u in users])
+        own = self._answer(users, True).with_columns(
+            person=list(people), group=[u.group for u in users]
+        )
         self.found["label_classes"] = dict(sorted({(user.level, user.label) for user in users}))
         self.found["recall_by_label"] = None if self.undecided else recall_by_label(own, users)
         return [own]
 
-    def _answer(self, users: Sequence[User]) -> Predictions:
+    def _answer(self, users: Sequence[User], is_labelled: bool = False) -> Predictions:
         stored, config = self.stored, self.stored.config
         examples = make_examples(users, stored.classes, config)
         model = stored.model(examples.inputs.model_arguments | {"num_classes": len(stored.classes)})
         outcome = Outcome("", stored.classes, stored.at_risk_numbers)
         decisions = {"": stored.decision(LABEL, outcome.at_risk, len(stored.classes))}
+        if is_labelled and has_own_test_step(model):
+            rows = {"": list(range(len(users)))}
+            self.found["own"] = logged_in_test(model, examples, rows, ignore, config.trainer)
         return predict_examples(model, examples, [outcome], config, decisions)[0]
 
     def _labelled_users(self, paths: list[str]) -> list[User]:

@@ -6,8 +6,6 @@ from fedmental.tools.reports.cells import StudyResults
 from fedmental.tools.reports.formatting import counted
 from fedmental.tools.reports.totals import total_in_words, total_spent
 
-_MOST_EXPORTED_WARNINGS = 4
-
 
 def synthetic_caveats(study: StudyResults) -> Iterator[str]:
     """Say so if any run used synthetic data."""
@@ -64,10 +62,4 @@ def exported_caveats(study: StudyResults, unfinished: Sequence[str]) -> list[str
     caveats = [*synthetic_caveats(study), *missing_fold_caveats(study), *fold_notes(study)]
     if unfinished:
         caveats.append(f"Left out, as failed or not finished: {counted(len(unfinished), 'run')}.")
-    caveats += privacy_caveats(study)
-    warnings = data_warnings(study)
-    caveats += warnings[:_MOST_EXPORTED_WARNINGS]
-    more = len(warnings) - _MOST_EXPORTED_WARNINGS
-    if more > 0:
-        caveats.append(f"See report.html for {counted(more, 'more warning')} about the data.")
-    return caveats
+    return caveats + privacy_caveats(study)

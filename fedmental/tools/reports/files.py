@@ -139,11 +139,15 @@ class Chart:
 
 
 def export(
-    parts: Sequence[Table | Chart], folder: Path, caveats: Sequence[str] = ()
+    parts: Sequence[Table | Chart],
+    folder: Path,
+    caveats: Sequence[str] = (),
+    warnings: Sequence[str] = (),
 ) -> dict[str, str]:
     """Write tables as CSV and LaTeX, and figures as SVG and PDF.
 
     A table's note and the `caveats` go under its LaTeX, and in a text file beside its CSV.
+    So do the `warnings` on the data, which in LaTeX are comments.
     Returns each figure's SVG, in base64.
     """
     folder.mkdir(exist_ok=True)
@@ -151,12 +155,14 @@ def export(
     for part in parts:
         path = folder / part.name
         if isinstance(part, Table):
-            notes = " ".join([part.full_note, *caveats])
+            foot = " ".join([part.full_note, *caveats])
+            notes = " ".join([foot, *warnings])
             rows = part.numbers or as_numbers(part.headings, part.rows, _TEXT_COLUMNS | {CAVEAT})
             with path.with_suffix(".csv").open("w", newline="", encoding="utf-8") as file:
                 write_cells(file, rows)
             path.with_suffix(".txt").write_text(f"{part.title}. {notes}\n", encoding="utf-8")
-            latex = _latex(part.for_reading(), f"{part.title}. {notes}")
+            latex = _latex(part.for_reading(), f"{part.title}. {foot}")
+            latex += "".join(f"% {' '.join(one.split())}\n" for one in warnings)
             path.with_suffix(".tex").write_text(latex, encoding="utf-8")
         else:
             part.figure.savefig(path.with_suffix(".svg"), metadata={"Date": None})

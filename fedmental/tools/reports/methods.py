@@ -83,22 +83,26 @@ def method_tables(study: StudyResults) -> Iterator[Table]:
         scores = [_spread(cohort.cells[0], "constant", name) for name in shown]
         lines.append([_CONSTANT, *scores, *[NOTHING] * 3])
 
-    title = _TITLES[main]
+    gap_headings = [f"{_TITLES[main]} difference", "95% interval", "p"]
     seeds = sorted({len(cell.seeds) for cell in cells})
     count = counted(seeds[0], "seed") if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]} seeds"
-    note = f"Test scores: the mean and standard deviation over {count}, with the best in bold."
+    note = f"Test scores: mean ± standard deviation over {count}, with the best in bold."
     names = "; ".join(dict.fromkeys(_name(one) for one in against.values() if one))
-    tests = (
-        f"Each method is paired with its baseline ({names}) by seed. The interval is Student's, at "
-        "95%. The p is a t-test's against no difference, with Holm's correction for the number of "
-        "methods. With one seed, both are a bootstrap's over test people."
-    )
+    tests = f"Each method is paired with its baseline, {names}. "
+    if seeds[-1] > 1:
+        tests += "The interval and p are a t-test's over seeds"
+    if seeds[0] == 1:
+        tests += ", or with one seed " if seeds[-1] > 1 else "The interval and p are "
+        tests += "a bootstrap's over test people"
+    tests += ", and p has Holm's correction."
+    if own:
+        note += f" The module logs {', '.join(own)} from its own outputs, before any threshold."
     numbers = [astuple(one) for each in rows.values() for one in each.values()]
     yield Table(
         "methods",
         "Methods",
-        f"{note} The difference is in {title}. {tests}" if names else note,
-        ["Method", *(_TITLES.get(name, name) for name in shown), "Difference", "95% interval", "p"],
+        f"{note} {tests}" if names else note,
+        ["Method", *(_TITLES.get(name, name) for name in shown), *gap_headings],
         lines,
         constants,
         bold=bold,

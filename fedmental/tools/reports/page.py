@@ -56,7 +56,8 @@ def report(folder: PathLike) -> Path:
         methods = list(method_tables(rest))
         built = [*opening, *methods, *joining_tables(joinings), *_parts(rest, study, anls)]
         parts = [part for part in built if isinstance(part, Chart) or part.rows]
-        images = export(parts, Path(folder, FILES), caveats.exported_caveats(study, missing))
+        notes = caveats.exported_caveats(study, missing), caveats.data_warnings(study)
+        images = export(parts, Path(folder, FILES), *notes)
     shown = [part for part in parts[1:] if isinstance(part, Chart) or part.is_shown]
     lead = shown.pop(0) if methods and len(rest.cells) > 1 and not joinings else None
     if anls != ANLS:  # The files keep ANLS, so that a script finds the same columns in every study.

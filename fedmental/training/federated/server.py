@@ -211,7 +211,7 @@ class Federation:
         )
         if config.federation.local_weights and not is_apart:
             raise InputError(
-                "--federation.local_weights: needs simulated sites that train the model themselves. "
+                "--federation.local_weights: needs simulated sites that train the model. "
                 "Leave it out, or give --sites.model personal instead."
             )
         if config.aggregation.robust != "none":

@@ -29,6 +29,10 @@ def test_the_demo_compares_the_settings(tmp_path, capsys, caplog):
     results = [json.loads(path.read_text()) for path in tmp_path.glob("*/result.json")]
     gain = {one["name"]: one["test"]["macro_f1"] - one["constant"]["macro_f1"] for one in results}
     assert gain.pop("posts/dp-paper") < gain["posts/dp"] - 0.2
+    split = next(one for one in results if one["name"] == "surveys/split")
+    assert all(size % 10 == 0 for size in split["shards"]), "the two take equal steps"
+    assert sum(split["shards"]) == split["counts"]["train"] == 800
+    assert abs(gain["surveys/split"] - gain["surveys/lora"]) < 0.1
     assert len(gain) == 10
     assert min(gain[name] for name in gain if name.startswith("posts")) > 0.3
     assert min(gain.values()) > 0.15

@@ -84,15 +84,15 @@ def test_the_learning_rate_is_logged_and_the_run_profiled(small_run):
     "config", ["posts/centralized", "surveys/linear", "surveys/ft-transformer"]
 )
 def test_a_run_and_its_export_load_as_the_trained_module(small_run, tmp_path, config):
-    folder, _ = small_run(config, {"trainer.epochs": 1})
+    folder, _ = small_run(config, {"trainer.epochs": 1, "decision.calibrate": False})
     fedmental.export(folder, out=tmp_path / "export", no_guarantee=True)
     model = fedmental.load(folder)
     torch.testing.assert_close(model.state_dict(), fedmental.load(tmp_path / "export").state_dict())
     if config.startswith("posts"):
         data = fedmental.datamodule(folder / "config.yaml")
-        risks = torch.cat([model(inputs).diff() for inputs, _ in data.test_dataloader()]).ravel()
+        risks = torch.cat([model(inputs).softmax(1)[:, 1] for inputs, _ in data.test_dataloader()])
         stored = [float(row["score_treatment"]) for row in read_csv(folder / "predictions.csv")]
-        assert risks.argsort().tolist() == torch.tensor(stored).argsort().tolist()
+        assert risks.tolist() == pytest.approx(stored, abs=1e-5)
 
 
 def test_importing_leaves_wandb_alone():

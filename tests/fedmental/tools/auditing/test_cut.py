@@ -44,9 +44,20 @@ class Swapped(SplitLanguageModel):
         {"model.head": heads.RunningSum, "split.labels": "client"},
         {"model.head": heads.Rotated, "model.client_layers": 1},
         {"model.head": heads.Noisy},
+        {"model.head": heads.LoudInFewDirections},
+        {"model.head": heads.LoudAtRandomPlaces},
         {"model": Swapped},
     ],
-    ids=["deep", "offsets", "sums", "rotated", "faint noise", "subclass"],
+    ids=[
+        "deep",
+        "offsets",
+        "sums",
+        "rotated",
+        "faint noise",
+        "few directions",
+        "few places",
+        "subclass",
+    ],
 )
 def test_what_can_be_undone_hides_nothing(audited, options):
     _, audit = audited(options)

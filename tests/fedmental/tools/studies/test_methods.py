@@ -16,7 +16,7 @@ from fedmental.tools.reports.numbers import as_numbers
 from fedmental.tools.studies.methods import baselines
 from fedmental.tools.studies.study_file import Study, points_of
 from lightning_modules import LinearClassifier
-from tests.support import read_csv
+from tests.support import made_up_posts, read_csv, write_csv
 
 STUDY = """
 seeds: [0, 1, 2]
@@ -56,7 +56,7 @@ def test_each_method_is_paired_with_the_baseline(swept, metric):
     rows = {row["method"]: row for row in rows if row["metric"] == metric}
     assert rows.pop("FedAvg")["p"] == ""
     tests = [stats.ttest_rel(scores[name], scores["FedAvg"]) for name in rows]
-    corrected = multipletests([one.pvalue for one in tests], method="holm")[1]
+    corrected = multipletests(np.nan_to_num([one.pvalue for one in tests], nan=1), method="holm")[1]
     for (name, row), test, p in zip(rows.items(), tests, corrected, strict=True):
         own = scores[name]
         gap = np.mean(own) - np.mean(scores["FedAvg"])
@@ -70,6 +70,14 @@ def test_an_own_metric_is_the_mean_over_test_people(swept):
     errors = [abs(float(row["score_treatment"]) - (row["label"] == "treatment")) for row in rows]
     stored = json.loads((folder / "result.json").read_text())["test"]["mae"]
     assert stored == pytest.approx(np.mean(errors), abs=1e-4)
+
+
+def test_evaluate_gives_an_own_metric_too(swept, tmp_path):
+    folder, path = swept[0] / swept[1]["runs"][0]["folder"], tmp_path / "new.csv"
+    write_csv(path, made_up_posts(labels=("control", "treatment")))
+    risks = [row["score_treatment"] for row in fedmental.predict(folder, path)]
+    expected = np.abs(np.array(risks) - np.arange(len(risks)) % 2).mean()
+    assert fedmental.evaluate(folder, path)["test"]["mae"] == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_report_opens_with_the_table_and_the_least_error_is_bold(swept):
