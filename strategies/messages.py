@@ -18,6 +18,7 @@ FIRST_USER, USER_COUNT = "first_user", "user_count"
 
 TRAIN_LOSS = "train_loss"
 _LOGGED = "logged/"
+_MOST_DRAWN_APART = 10**6
 LOSS_UNIT = 64.0  # A masked loss is sent in these, so that it fits the room of an update.
 # Every message has these fields of `Instructions`. The others travel only when they are set.
 _REQUIRED = (
@@ -97,13 +98,18 @@ class Instructions:
         """Return the sum of these users' clipped updates, with their noise under local trust.
 
         Only their sum leaves the node, and n users' Gaussians add up to one, √n times as wide.
+        Where it costs little, a seeded run draws each user's, so that no grouping changes it.
         """
         if not (self.noise_std and self.users):
             return total
-        draws = noise.gaussian(len(total), Purpose.USER_NOISE, self.round_number, min(self.users))
-        draws *= self.noise_std * len(self.users) ** 0.5
-        draws += total
-        return draws
+        is_apart = noise.seed is not None and len(total) <= _MOST_DRAWN_APART
+        groups = [[user] for user in self.users] if is_apart else [list(self.users)]
+        for users in groups:
+            draws = noise.gaussian(len(total), Purpose.USER_NOISE, self.round_number, min(users))
+            draws *= self.noise_std * len(users) ** 0.5
+            draws += total
+            total = draws
+        return total
 
     def to_config(self) -> dict[str, Scalar]:
         """Return the instructions as a Flower config."""

@@ -1,6 +1,6 @@
 # fedmental sweep studies/survey-claims --data.path '[ost.csv, d-42.tsv, sd.csv, mhd.zip]'
 # Centralized, federated and split LoRA on the same people, in three cells of the split learning
-# paper's grid. Each takes one pass in batches of four. Allow two hours of one core.
+# paper's grid. Each takes one pass in batches of four. Allow three hours of one core.
 seeds: [0, 1, 2]
 baseline: surveys/split
 options:
@@ -13,11 +13,15 @@ options:
   decision.rule: likeliest
   decision.calibrate: false
 blocks:
-  - configs: &methods [surveys/lora, surveys/fedavg, surveys/split]
-    grid: {schemas: {one: {data.surveys: [sd]}}, shards.volume: [equal]}
-  - configs: *methods
-    grid: {schemas: {two: {data.surveys: [ost, sd]}}, shards.volume: [power-law]}
-  - configs: *methods
-    grid:
+  - configs: &whole [surveys/lora, surveys/fedavg]
+    grid: &one {schemas: {one: {data.surveys: [sd]}}, shards.volume: [equal]}
+  - configs: *whole
+    grid: &two {schemas: {two: {data.surveys: [ost, sd]}}, shards.volume: [power-law]}
+  - configs: *whole
+    grid: &four
       schemas: {four: {data.surveys: [ost, d-42, sd, mhd], shards.sources: one}}
       shards.volume: [dominant]
+  # Each method has the better of two learning rates on validation. The others' is their config's.
+  - {configs: [surveys/split], options: &rate {model.learning_rate: 0.003}, grid: *one}
+  - {configs: [surveys/split], options: *rate, grid: *two}
+  - {configs: [surveys/split], options: *rate, grid: *four}

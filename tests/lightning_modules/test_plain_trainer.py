@@ -41,6 +41,7 @@ def test_it_trains_scores_predicts_and_reloads(name, tmp_path, tiny_encoder, tin
     config, options = {
         "LinearClassifier": ("posts/centralized", posts),
         "MarkerClassifier": ("posts/dp-closed-form", posts | no_noise),
+        "SequenceClassifier": ("posts/sequence", posts | {"features.encoder": None}),
         "CentredClassifier": ("surveys/linear", surveys),
         "EncoderClassifier": ("posts/encoder", posts | encoder_options(tiny_encoder)),
         "HeadFirstEncoder": ("posts/encoder", posts | encoder_options(tiny_encoder)),

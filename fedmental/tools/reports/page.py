@@ -59,7 +59,7 @@ def report(folder: PathLike) -> Path:
         notes = caveats.exported_caveats(study, missing), caveats.data_warnings(study)
         images = export(parts, Path(folder, FILES), *notes)
     shown = [part for part in parts[1:] if isinstance(part, Chart) or part.is_shown]
-    lead = shown.pop(0) if methods and len(rest.cells) > 1 and not joinings else None
+    lead = shown.pop(0) if methods and study.manifest.get("baselines") else None
     if anls != ANLS:  # The files keep ANLS, so that a script finds the same columns in every study.
         worded = [*score_tables(rest, anls), *site_tables(study, anls)]
         worded += [*difference_tables(rest, anls), *part_tables(rest, anls)]

@@ -49,8 +49,6 @@ def test_a_seeded_run_is_as_it_was_recorded(name, tmp_path, monkeypatch):
     if RECORDED[name]["config"].startswith("surveys/"):
         options = options | {"data.hide_own_items": False}
     options = options | {"features.standard_cosines": False}  # The tiny encoder's lie higher.
-    if name.endswith(("-local", "dp-paper")):  # They were recorded with a draw of noise a user.
-        options |= {"federation.nodes": None}
 
     fedmental.run(RECORDED[name]["config"], options, out=run)
 

@@ -14,7 +14,7 @@ from fedmental.training.components import build_model
 from fedmental.training.federated.nodes import UsersClient, Worker
 from fedmental.training.federated.running_sum import RunningSum
 from fedmental.training.state import get_weights
-from strategies import Instructions
+from strategies import Instructions, Randomness
 
 LOOPS = ["auto", "trainer"]
 
@@ -144,3 +144,16 @@ def test_clipping_piece_by_piece_equals_clipping_whole_rows(rows, size, scale):
     whole = updates.double().numpy()
     expected = whole * np.minimum(1, 0.5 / np.linalg.norm(whole, axis=1, keepdims=True))
     np.testing.assert_allclose(summed.vector(), expected.sum(axis=0), 1e-9, 1e-12 * min(scale, 1))
+
+
+@pytest.mark.parametrize(("seed", "size", "draws"), [(None, 10, 1), (0, 10, 3), (0, 2 * 10**6, 1)])
+def test_a_node_draws_its_users_noise_at_once_unless_that_saves_little(seed, size, draws):
+    class Counting(Randomness):
+        def gaussian(self, *arguments):
+            drawn.append(arguments)
+            return super().gaussian(*arguments)
+
+    drawn = []
+    noised = Instructions(1, (2, 5, 9), noise_std=2.0).noised(np.ones(size), Counting(seed))
+    assert len(drawn) == draws
+    assert size == 10 or (noised.mean(), noised.var()) == pytest.approx((1, 12), rel=0.01)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fedmental.tools.auditing.canaries import dp_sgd_bound, federated_bound, response_bound
-from fedmental.training.federated import cohort
+from fedmental.training.federated import running_sum
 from strategies import Quorum, Randomness, central_plan, distributed_plan, local_plan
 from strategies.randomised_response import RandomisedResponse
 
@@ -51,7 +51,7 @@ def test_half_the_noise_is_caught(name, monkeypatch):
 
 @pytest.mark.parametrize("name", FEDERATED)
 def test_clipping_off_is_caught(name, monkeypatch):
-    monkeypatch.setattr(cohort, "clip", lambda rows, clip_norm: rows)
+    monkeypatch.setattr(running_sum, "clip_scales", lambda lengths, clip_norm: 0 * lengths + 1)
     assert federated_bound(plan_for(name), 0) > 10
 
 

@@ -24,6 +24,6 @@ def test_subgroups_and_small_ones_withheld(small_run, tmp_path):
     (folder / "checksums.json").unlink()
     fedmental.report(folder)
     groups = {
-        row["Group"]: row["Score"] for row in read_csv(folder / "report-files" / "groups.csv")
+        row["Group"]: row["Score, note"] for row in read_csv(folder / "report-files" / "groups.csv")
     }
     assert groups == {"many": "withheld", "rare": "withheld"}
