@@ -255,13 +255,12 @@ class FedAvg(Strategy):
         def is_plain(value: Any) -> bool:
             if isinstance(value, list | dict):
                 return all(map(is_plain, value.values() if isinstance(value, dict) else value))
-            return isinstance(value, np.ndarray | np.floating | int | float)
+            return isinstance(value, np.ndarray | np.number | int | float)
 
         if type(self).__module__.startswith("strategies."):
             return {}
         added = vars(self).keys() - self._prepared - {*self._stored_arrays.values(), "_prepared"}
-        found = {name: getattr(self, name) for name in added if is_plain(getattr(self, name))}
-        return {k: float(v) if isinstance(v, np.floating) else v for k, v in found.items()}
+        return {name: getattr(self, name) for name in added if is_plain(getattr(self, name))}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Resume from a `state_dict`. Call it after `prepare` with the same settings."""

@@ -124,7 +124,7 @@ def _readings(
     ]
     texts = [*known.tokens, *map(known.chat.encode, lines)]
     noise = None if is_exact else Noise(client, trial)
-    ours = Inversion(client, trial, texts, noise and noise.best_distance())
+    ours = Inversion(client, trial, texts, noise.best_distance() if noise else None)
 
     def judged(prompts: list[list[int]], doubt: Callable[[], str | None]) -> _Reading:
         rows = zip(prompts, truths, strict=False)

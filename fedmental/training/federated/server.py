@@ -143,6 +143,7 @@ class Federation:
     def _state(self, monitor: Monitor | None) -> dict[str, Any]:
         """Return the strategy's state as tensors, which load with `weights_only`."""
         strategy = apply_to_collection(self._strategy.state_dict(), np.ndarray, torch.tensor)
+        strategy = apply_to_collection(strategy, np.number, lambda number: number.item())
         if monitor and monitor.best_step == monitor.steps:
             self._best_own = self._own
         return {"strategy": strategy, "own": self._best_own}

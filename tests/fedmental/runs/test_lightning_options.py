@@ -4,12 +4,15 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from lightning import Callback
 from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor
 
 import fedmental
+from fedmental.config.parsing import load_config
+from fedmental.training.plugins import build_plugins
 from strategies import FedAvg
 from tests.support import ROOT, assert_same_model, read_csv
 
@@ -101,6 +104,13 @@ def test_importing_leaves_wandb_alone():
     subprocess.run([sys.executable, "-c", code], env=others, check=True)
 
 
+def test_a_configs_wandb_logger_stays_offline(monkeypatch):
+    monkeypatch.delenv("WANDB_MODE")
+    config = load_config("posts/centralized", {"trainer.logger": [{"class_path": "WandbLogger"}]})
+    _, (logger,) = build_plugins(config)
+    assert logger._wandb_init["mode"] == "offline"
+
+
 class Crash(Callback):
     def on_train_epoch_start(self, trainer, pl_module):
         if trainer.current_epoch == 2:
@@ -136,11 +146,12 @@ def test_wandb_gets_the_options_and_a_resumed_run_goes_on(tmp_path, monkeypatch)
 
 
 class Momentum(FedAvg):
-    velocity, steps = 0.0, 0
+    velocity, lengths = 0.0, []
 
     def server_step(self, mean_update):
-        self.velocity, self.steps = 0.9 * self.velocity + mean_update, self.steps + 1
-        return self.velocity / self.steps
+        self.velocity = 0.9 * self.velocity + mean_update
+        self.lengths = [*self.lengths, np.linalg.norm(mean_update)]
+        return self.velocity / sum(self.lengths)
 
 
 def test_an_own_strategys_state_survives_a_resume(tmp_path):
