@@ -8,13 +8,14 @@ from fedmental.tools.reports.formatting import NO_SPREAD, NOT_TESTABLE, NOTHING,
 
 _NUMBER = r"-?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?"
 _CELL = re.compile(
-    rf"(?:(?P<below><)?(?P<value>{_NUMBER})(?P<unit>%| Bytes?| [kMGT]B)?)?(?: ± (?P<sd>{_NUMBER}))?"
+    rf"(?:(?P<below><)?(?P<value>{_NUMBER})(?P<unit>%| Bytes?| [kMGT]B)?)?"
+    rf"(?: ± (?P<sd>{_NUMBER}))?(?: of (?P<of>{_NUMBER}))?"
     rf"(?: ?\(?(?P<low>{_NUMBER}) to (?P<high>{_NUMBER})\)?)?(?: \((?P<note>.*)\))?"
 )
 _UNITS = {"%": 0.01, " kB": 1e3, " MB": 1e6, " GB": 1e9, " TB": 1e12}
 _VERDICTS = ("Equivalent", "Verdict")
 _NO_NUMBER = {NO_SPREAD, NOT_TESTABLE, WITHHELD, "not attacked", "not measured"}
-_PARTS = ("value", "sd", "low", "high", "note")
+_PARTS = ("value", "sd", "of", "low", "high", "note")
 
 
 def as_numbers(
@@ -28,6 +29,10 @@ def as_numbers(
     for heading, cells in zip(headings, zip(*rows, strict=True), strict=True):
         if heading in texts:
             columns.append([heading, *cells])
+            continue
+        if " / " in heading:  # Such as the sizes of the three splits.
+            each = (map(int, cell.split(" / ")) for cell in cells)
+            columns += map(list, zip(heading.split(" / "), *each, strict=False))
             continue
         parts = list(map(_parts, cells))
         held = [name for name in _PARTS if any(name in own for own in parts)] or ["value"]

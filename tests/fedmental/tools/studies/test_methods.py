@@ -142,6 +142,8 @@ def test_a_csv_has_one_number_in_a_cell():
     headings, *found = as_numbers(["Run", *"ABCDE"], rows, {"Run"})
     first, second = ({k: v for k, v in zip(headings, row, strict=True) if v} for row in found)
     assert list(first.values()) == ["1 to 2", 0.5, 0.1, -0.1, -0.2, 0.3, 1, "simulated", 1200, 0.12]
+    sizes = as_numbers(["Train / test", "Cases"], [["7 / 3", "1 of 3"]], ())
+    assert sizes == [("Train", "test", "Cases", "Cases, of"), (7, 3, 1, 3)]
     assert second == {
         "Run": "n/a",
         "A, note": "withheld",
