@@ -31,7 +31,7 @@ def as_numbers(
             columns.append([heading, *cells])
             continue
         if " / " in heading:  # Such as the sizes of the three splits.
-            each = (map(int, cell.split(" / ")) for cell in cells)
+            each = ([_parts(one).get("value") for one in cell.split(" / ")] for cell in cells)
             columns += map(list, zip(heading.split(" / "), *each, strict=False))
             continue
         parts = list(map(_parts, cells))
