@@ -1,10 +1,12 @@
-"""Draw the README's two pictures into docs/figures.
+"""Draw the manual's pictures into docs/figures.
 
-The chart reads `privacy-cost.csv` there, which `benchmarks/privacy_cost.py` writes.
+The charts read the CSV files there. `benchmarks/privacy_cost.py` writes `privacy-cost.csv`, and
+`split-grid.csv` has the test scores of `studies/survey-claims`.
 """
 
 import csv
 from pathlib import Path
+from statistics import fmean
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
@@ -77,15 +79,47 @@ def settings() -> Figure:
     return figure
 
 
+def split_grid() -> Figure:
+    """Plot each method's ANLS in each cell of the grid that was run, with a dot for each seed."""
+    with (FOLDER / "split-grid.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    methods = {
+        "lora": ("Centralized", BLUE),
+        "fedavg": ("Federated", GREEN),
+        "split": ("Split", ORANGE),
+    }
+    cells = dict.fromkeys((row["schemas"], row["volume"]) for row in rows)
+    figure = Figure(figsize=(8.4, 3.1), layout="constrained")
+    panels = figure.subplots(1, len(cells), sharey=True)
+    for panel, (schemas, volume) in zip(panels, cells, strict=True):
+        own = [row for row in rows if row["schemas"] == schemas]
+        for at, (config, (_, colour)) in enumerate(methods.items()):
+            scores = [float(row["anls"]) for row in own if row["config"] == f"surveys/{config}"]
+            panel.plot([at] * len(scores), scores, "o", color=colour, alpha=0.5)
+            panel.hlines(fmean(scores), at - 0.25, at + 0.25, color=colour)
+        constant = fmean(float(row["constant"]) for row in own)
+        panel.axhline(constant, color=GREY, linestyle=":", label="Constant answer")
+        panel.set_xticks(range(len(methods)), [name for name, _ in methods.values()])
+        panel.set_title(f"Surveys: {schemas}. Volumes: {volume}", fontsize=10)
+        panel.spines[["top", "right"]].set_visible(False)
+    panels[0].set(ylabel="Test ANLS", ylim=(0.3, 0.9))
+    panels[0].legend(frameon=False, loc="lower left")
+    return figure
+
+
 def _box(panel: Axes, x: float, y: float, name: str, job: str, colour: str) -> None:
     frame = {"boxstyle": "round,pad=0.4", "facecolor": "white", "edgecolor": colour}
     panel.text(x, y, f"$\\bf{{{name}}}$\n{job}", ha="center", va="center", bbox=frame)
 
 
 def main() -> None:
-    """Write both pictures, the same bytes each time."""
+    """Write the pictures, the same bytes each time."""
     mpl.rcParams["svg.hashsalt"] = "fedmental"
-    for name, draw in (("privacy-cost", privacy_cost), ("settings", settings)):
+    for name, draw in (
+        ("privacy-cost", privacy_cost),
+        ("settings", settings),
+        ("split-grid", split_grid),
+    ):
         draw().savefig(FOLDER / f"{name}.svg", metadata={"Date": None, "Creator": None})
 
 
