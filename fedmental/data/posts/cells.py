@@ -54,6 +54,7 @@ class PostCells:
         notes: Notes,
     ) -> None:
         self.found: dict[str, str] = {}
+        self.has_read_clocks = False
         self._path, self._settings, self._notes = path, settings, notes
         self._outer = [f"{header[at]}." for at in text]
         self._known: dict[tuple[str, ...], _Fields] = {}
@@ -100,8 +101,9 @@ class PostCells:
         if fields.time and time is None:
             written = [cells[at] for at in fields.time]
             time, month_first = read_time(written, self._settings.day_first)
-            if not fields.has_clocks and CLOCK.fullmatch(cell_text(written[0])):
-                time = math.nan
+            if CLOCK.fullmatch(cell_text(written[0])):
+                self.has_read_clocks = True
+                time = time if fields.has_clocks else math.nan
         if fields.speaker is not None:
             speaker = speaker or label_text(cells[fields.speaker])
         return Post(text, time, month_first, speaker)

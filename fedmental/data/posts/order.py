@@ -1,12 +1,13 @@
-"""Settle how a file writes its dates, and refuse times that leave a user's order in doubt."""
+"""Settle how a file writes its times, and refuse times that leave a user's order in doubt."""
 
 import math
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
 
 from fedmental.data.corpus import Notes, Post
 from fedmental.data.posts.leakage import is_removed
 from fedmental.data.posts.table import PostsFile, PostsRow
-from fedmental.data.posts.times import EARLIEST_DATE
+from fedmental.data.posts.times import EARLIEST_DATE, read_time
 from fedmental.errors import InputError
 
 History = list[tuple[PostsFile, PostsRow]]
@@ -14,10 +15,23 @@ History = list[tuple[PostsFile, PostsRow]]
 
 _DAY_OR_MONTH = "--data.day_first true if the day comes first, or false if the month does"
 _FILE_ORDER = "--data.time_column none to read posts in the file's order"
+_DAY = 86_400
+_UNITS = {
+    "ms|milliseconds?": 0.001,
+    "mins?|minutes?": 60,
+    "hrs?|hours?": 3600,
+    "days?": _DAY,
+    "weeks?": 7 * _DAY,
+    "months?": 30.4375 * _DAY,
+    "years?": 365.25 * _DAY,
+}
+_SERIAL_OF_1970 = 25_569
 
 
 def settle_dates(files: Sequence[PostsFile]) -> None:
     """Read 01/02/2024 as the same file's 13/02/2024 demands, or else as the rest of its folder."""
+    for file in files:
+        _read_numbered_dates(file)
     demands = list(map(_demanded, files))
     shared = {demand for demand in demands if demand}
     for file, demand in zip(files, demands, strict=True):
@@ -29,6 +43,42 @@ def settle_dates(files: Sequence[PostsFile]) -> None:
                     else post._replace(time=getattr(post, demand), month_first=None)
                     for post in row.posts
                 ]
+
+
+def _read_numbered_dates(file: PostsFile) -> None:
+    """Read a column of 20240131s, or of a spreadsheet's serial numbers such as 45322.5."""
+
+    def by_digits(number: float) -> float:
+        return read_time([f"{number:.0f}T00"])[0] if 19e6 < number < 21e6 else math.nan
+
+    numbers = {number for number in _numbers(file) if number > 0}
+    if not numbers:
+        return
+    if not any(math.isnan(by_digits(number)) for number in numbers):
+        _convert(file, by_digits)
+    elif not file.speaker and 30_000 < min(numbers) <= max(numbers) < 60_000:  # 1982 to 2064.
+        _convert(file, lambda days: round((days - _SERIAL_OF_1970) * _DAY) if days > 0 else 0)
+
+
+def scale_to_seconds(file: PostsFile) -> None:
+    """Read plain numbers in the unit that their column names, as `days_since_intake` does."""
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+", file.time_column)
+    units = {_UNITS[name] for name in _UNITS for word in words if re.fullmatch(name, word.lower())}
+    if len(units) == 1 and max(_numbers(file), default=0) < EARLIEST_DATE:
+        _convert(file, lambda number: number * min(units))
+
+
+def _numbers(file: PostsFile) -> list[float]:
+    rows = file.rows if file.time_column else ()
+    return [post.time or 0.0 for row in rows for post in row.posts if post.is_timed]
+
+
+def _convert(file: PostsFile, to_seconds: Callable[[float], float]) -> None:
+    for row in file.rows:
+        row.posts[:] = [
+            post._replace(time=to_seconds(post.time or 0.0)) if post.is_timed else post
+            for post in row.posts
+        ]
 
 
 def _demanded(file: PostsFile) -> str:

@@ -61,7 +61,8 @@ class PostsFile:
 
     `lacks` has the error for each role whose column is missing, and which a file of labels may yet
     supply. `speaker` names the column of speakers. If `is_one_user`, its name is their id.
-    If `is_nested`, the speakers are a field of objects in the text column.
+    If `is_nested`, the speakers are a field of objects in the text column. `time_column` is named
+    unless it holds times such as 12:30, whose unit is known.
     """
 
     path: Path
@@ -73,6 +74,7 @@ class PostsFile:
     speaker: str = ""
     is_one_user: bool = False
     is_nested: bool = False
+    time_column: str = ""
 
 
 def read_posts_tables(
@@ -196,8 +198,9 @@ class _TableReader:
         is_one_user = roles.user is not None and table.header[roles.user] == _FILE_COLUMN
         place, speaker = f"{path}, {table.unit}", reader.found.get("speaker", "")
         is_nested = speaker not in table.header
+        time = "" if reader.has_read_clocks else reader.found.get("time", "")
         return PostsFile(
-            path, place, rows, doubts, part, roles.lacks, speaker, is_one_user, is_nested
+            path, place, rows, doubts, part, roles.lacks, speaker, is_one_user, is_nested, time
         )
 
     def _checked(

@@ -22,6 +22,7 @@ _NUMBER = re.compile(r"(?!\d{1,3},\d{3}$)[+-]?\d{1,20}([.,]\d*)?(e[+-]?\d\d?)?")
 _THOUSANDS = re.compile(r"\d{1,3}(,\d{3}){2,}(\.\d+)?")
 _YEAR_LAST = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(\d{4}|\d\d)(?!\d)(.*)")
 _TWITTER = re.compile(r"\w{3} \w{3} \d\d \d\d:\d\d:\d\d [+-]\d{4} \d{4}")
+_DIGITS = re.compile(r"((?:19|20)\d{6})(\d{4}|\d{6})")
 _LONGEST = 60
 _EPOCH = datetime(1970, 1, 1)
 
@@ -59,6 +60,8 @@ def _readings(text: str, day_first: bool | None) -> tuple[float, float | None]:
 
 def _seconds(text: str) -> float:
     """Return a time in seconds, or NaN. One without a zone is UTC, on every machine."""
+    if digits := _DIGITS.fullmatch(text):  # 202401311200 is not milliseconds in 1976.
+        text = f"{digits[1]}T{digits[2]}"
     if _NUMBER.fullmatch(number := text.replace(",", "") if _THOUSANDS.fullmatch(text) else text):
         seconds = float(number.replace(",", "."))
         while abs(seconds) >= 1000 * EARLIEST_DATE:  # Milliseconds, or finer still.

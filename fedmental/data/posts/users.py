@@ -10,7 +10,7 @@ from fedmental.data.corpus import Notes, Post, Source
 from fedmental.data.headers import plain
 from fedmental.data.labels import LabelBook, label_text
 from fedmental.data.people import Roster, Written, identify
-from fedmental.data.posts.order import History, check_order, settle_dates
+from fedmental.data.posts.order import History, check_order, scale_to_seconds, settle_dates
 from fedmental.data.posts.speakers import keep_own_turns
 from fedmental.data.posts.table import PostsFile
 from fedmental.data.posts.times import EARLIEST_DATE
@@ -42,6 +42,8 @@ def with_users(
                     home = "" if settings.same_people and not row.position else name
                     histories[home, ids.get((row.site, row.user), row.user)].append((file, row))
         check_order(histories.values(), notes)
+        for _, file in files:
+            scale_to_seconds(file)
     return {name: _filled(read[name][0], own, settings, notes) for name, own in kept.items()}
 
 

@@ -63,6 +63,9 @@ def in_zone(moment):
         lambda moment: f"{moment.month}/{moment.day}/{moment:%y %I:%M %p}",
         lambda moment: f"{moment:%B %d, %Y %H:%M}",
         lambda moment: f"{moment:%Y/%m/%d %H:%M} UTC",
+        lambda moment: f"{moment:%Y%m%d%H%M}",
+        lambda moment: f"{moment:%Y%m%d%H%M%S}",
+        openpyxl.utils.datetime.to_excel,
     ],
 )
 def test_every_spelling_of_a_time_gives_the_same_history(tmp_path, write):
@@ -81,6 +84,30 @@ def test_dates_of_workbooks_and_parquet_and_a_date_beside_a_time_of_day(tmp_path
     for name in ("posts.parquet", "posts.xlsx"):
         user = users_of(tmp_path / name)["b"]
         assert (user.posts, user.times) == (WORDS, SECONDS)
+
+
+@pytest.mark.parametrize(
+    ("name", "times", "days"),
+    [
+        ("date", [20191231, 20200101, 20200301], [0, 1, 61]),
+        ("day", ["2019-12-31", "2020-01-01", "2020-03-01"], [0, 1, 61]),
+        ("days_since_intake", [0, 3, 2000], [0, 3, 2000]),
+        ("StudyWeek", [-1, 0, 2], [0, 7, 21]),
+        ("elapsed (ms)", [0, 21_600_000, 43_200_000], [0, 0.25, 0.5]),
+        ("hour", ["09:00", "12:00", "15:00"], [0, 0.125, 0.25]),
+        ("today", [0, 43_200, 86_400], [0, 0.5, 1]),
+    ],
+)
+def test_gaps_between_numbered_times_are_in_their_own_unit(tmp_path, name, times, days):
+    user = users_of(csv_of(tmp_path, timed_rows(times, [name])), time_column=name)["a"]
+    assert user.posts == WORDS
+    assert [(time - user.times[0]) / 86_400 for time in user.times] == days
+
+
+@pytest.mark.parametrize("times", [(20191231, 0, 20200301), (43830, -99, 43891)])
+def test_a_code_for_no_time_among_numbered_dates_stops(tmp_path, times):
+    with pytest.raises(fedmental.InputError, match="a post's time is missing"):
+        users_of(csv_of(tmp_path, timed_rows(times)))
 
 
 def test_numbers_sort_as_numbers_ties_stay_and_a_column_can_be_named(tmp_path):
