@@ -59,6 +59,11 @@ def make_sequences(users: Sequence[User], config: Config) -> Sequences:
             "%d of %d histories were cut to their last %d posts by --features.max_posts.",
             *(cut, len(users), settings.max_posts),
         )
+    if users and not any(user.times or user.source == "synthetic" for user in users):
+        log.warning(
+            "Warning: the posts have no times, so the model reads them in the file's order, with "
+            "no gaps. If a column orders them, name it with --data.time_column."
+        )
     posts = [(post,) for own in histories for post in own]
     vectors: Any
     if settings.class_path:

@@ -5,7 +5,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from fedmental.config.inputs import UNREAD
 from fedmental.config.parsing import MODEL_OPTIONS
 from fedmental.config.settings import CONFIG_FORMAT, Config, as_list
 
@@ -34,9 +33,9 @@ def minimal_config(config: Config) -> tuple[dict[str, Any], list[str]]:
     del content["features"]["markers"]  # The export has its own copy.
     if len(as_list(config.data.text_column)) > 1:  # Together they make the text that it reads.
         content["data"]["text_column"] = config.data.text_column
-    for name in ("time_column", "speaker_column") if config.task == "posts" else ():
-        if getattr(config.data, name) == UNREAD:  # The model learnt from posts as they stood.
-            content["data"][name] = UNREAD
+    for name in ("time_column", "speaker_column", "speaker") if config.task == "posts" else ():
+        if given := getattr(config.data, name):  # Without it, a file would be read another way.
+            content["data"][name] = given
     if config.task == "surveys":
         content["stopping"] = {"monitor": "none"}
         content["shards"] = {"clients": config.shards.clients}

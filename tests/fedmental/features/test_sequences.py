@@ -106,6 +106,19 @@ def test_order_alone_is_learnt_and_the_first_post_is_scored(tmp_path):
         fedmental.explain(tmp_path / "run")
 
 
+def test_an_export_reads_the_times_and_speaker_that_its_run_was_told_of(tmp_path, caplog):
+    table = histories(60).rename_columns({"date": "when"})
+    table = table.append_column("who", [["AB"[at % 3 > 0] for at in range(len(table))]])
+    options = {"data.time_column": "when", "data.speaker_column": "who", "data.speaker": "B"}
+    options |= SMALL | {"data.path": table, "trainer.epochs": 1}
+    fedmental.run("posts/sequence", options, out=tmp_path / "run")
+    export = fedmental.export(tmp_path / "run", out=tmp_path / "model", no_guarantee=True)
+    assert fedmental.predict(export, table) == fedmental.predict(tmp_path / "run", table)
+    assert "have no times" not in caplog.text
+    fedmental.predict(export, table, {"data.time_column": "none"})
+    assert "have no times" in caplog.text
+
+
 def test_a_data_modules_batch_is_a_runs():
     data = fedmental.datamodule("posts/sequence", SMALL | {"data.path": histories(60)})
     inputs, labels = next(iter(data.test_dataloader()))
