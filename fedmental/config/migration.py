@@ -40,6 +40,7 @@ _BEFORE_FORMAT: dict[int, Content] = {
             "ordered_labels": False,
         },
         "features": {"standard_cosines": False, "even_share": 0.0},
+        "sites": {"may_be_empty": True},
     },
 }
 

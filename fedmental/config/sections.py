@@ -121,6 +121,7 @@ class SiteSettings:
         label_skew: Their Dirichlet concentration: 0.1 gives most sites one class, 100 the same mix.
         size_skew: The k-th made-up site's size goes as k to the minus this. 0 makes them equal.
         names: Every site that --data.site_column may name, declared beforehand.
+        may_be_empty: Leave a made-up site empty if it draws nobody to train on.
     """
 
     model: Literal["joint", "alone", "personal"] = "joint"
@@ -130,6 +131,7 @@ class SiteSettings:
     label_skew: float | None = None
     size_skew: float = 0.0
     names: list[str | int] | None = None
+    may_be_empty: bool = False
 
     def __post_init__(self) -> None:
         require_positive(self, "sites", "train_people", "label_skew")

@@ -33,8 +33,9 @@ FOR_STORED_MODELS = (
     "standard_cosines",
     "keep_placeholders",
     "ordered_labels",
+    "may_be_empty",
 )
-"""Options that the weights of earlier releases need, and that the help leaves out."""
+"""Options that the runs of earlier releases need, and that the help leaves out."""
 DEVICE_PATTERN = r"cpu|cuda(:[0-9]{1,3})?"
 
 _LIMITS = ("limit_train_batches", "limit_val_batches", "limit_test_batches")

@@ -78,7 +78,7 @@ def made_up_sites(
     def trains(person: tuple[str, str]) -> bool:
         return side_at(draw(seed, "side", person[0]), data) == "train"
 
-    for own in () if settings.train_people or data.left_out else members:
+    for own in () if settings.may_be_empty or settings.train_people or data.left_out else members:
         if not any(map(trains, own)):
             largest = max(members, key=len)
             largest.sort(key=lambda one: (not trains(one), draw(seed, "order", one[0])))

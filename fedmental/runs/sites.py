@@ -26,10 +26,8 @@ def with_site_clients(config: Config, training_sites: Iterable[str]) -> Config:
             f"--sites.{option}: the data has no sites. Give several paths, --data.site_column or "
             "--sites.count."
         )
-    if (
-        settings.count
-        and (empty := settings.count - len(sites) - len(as_list(config.data.left_out))) > 0
-    ):
+    empty = (settings.count or 0) - len(sites) - len(as_list(config.data.left_out))
+    if empty > 0 and not settings.may_be_empty:
         raise InputError(
             f"--sites.count is {settings.count}, but {empty} of those sites would have nobody to "
             "train on. Lower it, make the sites less uneven, or try another --seed."

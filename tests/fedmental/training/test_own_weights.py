@@ -4,11 +4,12 @@ import copy
 
 import pytest
 import torch
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 import fedmental
-from fedmental.config.parsing import load_config
+from fedmental.config.parsing import dump_config, load_config
 from fedmental.config.settings import DataSettings, SiteSettings
 from fedmental.data.partition import draw, side_at
 from fedmental.data.sites import made_up_sites
@@ -135,3 +136,12 @@ def test_every_made_up_site_has_somebody_to_train_on(count, skew, seed):
     training = [one for one in people if side_at(draw(seed, "side", one[0])) == "train"]
     assert len({site_of[one] for one in training}) == count
     assert made_up_sites(people[::-1], settings, DataSettings(), seed) == site_of
+
+
+def test_a_stored_config_keeps_its_empty_sites(tmp_path):
+    options = OPTIONS | {"sites.count": 20, "sites.label_skew": 0.01, "federation.rounds": 1}
+    stored = yaml.safe_load(dump_config(load_config("posts/fedavg", options))) | {"format": 3}
+    del stored["sites"]["may_be_empty"]
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(stored))
+    assert len(fedmental.run(tmp_path / "config.yaml", out=tmp_path / "then")["by_site"]) < 10
+    assert len(fedmental.run("posts/fedavg", options, out=tmp_path / "now")["by_site"]) >= 10
