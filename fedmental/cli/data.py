@@ -24,6 +24,7 @@ def examples(parser: Parser) -> None:
 
 def inspect(parser: Parser) -> None:
     """Say what was read, what was dropped and why, and whether labels leak."""
+    from fedmental.config.parsing import with_names_quoted
     from fedmental.data.inspection import format_summary
 
     typed = ArgumentParser(prog=parser.prog, description=parser.description, exit_on_error=False)
@@ -34,7 +35,7 @@ def inspect(parser: Parser) -> None:
     typed.add_class_arguments(DataSettings, "data", skip={"path", *FOR_STORED_MODELS})
     parser.check_repeats()
     try:
-        options = typed.parse_args(parser.arguments)
+        options = typed.parse_args(with_names_quoted(parser.arguments))
     except ArgumentError as error:
         parser.error(" ".join(str(error).split()))
     summary = fedmental.inspect(options.path, **options.data.as_dict())

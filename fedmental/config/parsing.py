@@ -6,6 +6,7 @@ import re
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, fields
 from datetime import timedelta
 from functools import cache, partial
@@ -39,6 +40,7 @@ Overrides = Mapping[str, Any] | Sequence[str]
 # Each names a model on Hugging Face, or a folder.
 MODEL_OPTIONS = [("features", "encoder"), ("prompts", "model"), ("prompts", "tokenizer")]
 
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _CLOSED_FORM_OPTIONS = {"strategy.estimator", "strategy.first_share", "strategy.ridge"}
 
 SECTIONS = {
@@ -67,6 +69,7 @@ def load_config(config: PathLike, overrides: Overrides = ()) -> Config:
     name, files = config_chain(config)
     given = as_arguments(overrides)
     check_options(given)
+    given = with_names_quoted(given)
     if "format" in given_options((), given):
         raise InputError("--format: is no option. CHANGELOG.md says how to repeat an earlier run.")
     files = _for_local_trust(files, given)
@@ -184,6 +187,24 @@ def as_arguments(overrides: Overrides) -> list[str]:
     return [f"--{key}={_as_text(value)}" for key, value in overrides.items()]
 
 
+def with_names_quoted(arguments: Sequence[str]) -> list[str]:
+    """Quote the items of lists of names, so that YAML leaves `[no, yes]` and `[2019]` as text."""
+    quoted = list(arguments)
+    for at, argument in enumerate(arguments):
+        option, sign, value = argument.partition("=")
+        if not argument.startswith("--"):
+            option, sign, value = arguments[at - 1], "", argument
+        section, _, name = option.strip("-+").partition(".")
+        kinds = get_args(getattr(SECTIONS.get(section), "__annotations__", {}).get(name))
+        if value.startswith("[") and (list[str] in kinds or list[str | int] in kinds):
+            with suppress(yaml.YAMLError):
+                items = yaml.load(value, yaml.BaseLoader)
+                if list[str | int] in kinds:  # Stored configs hold these as numbers.
+                    items = [int(one) if _WHOLE.fullmatch(str(one)) else one for one in items]
+                quoted[at] = (sign and option + sign) + json.dumps(items, ensure_ascii=False)
+    return quoted
+
+
 def _as_text(value: Any) -> str:
     if isinstance(value, type | os.PathLike):
         return _plain(value)
@@ -266,6 +287,8 @@ def _plain(value: Any) -> Any:
         return value.as_dict()
     if isinstance(value, type):
         return class_path_of(value)
+    if type(value).__module__ == "numpy":
+        return value.tolist()
     if isinstance(value, timedelta):
         return str(value)
     if isinstance(value, os.PathLike):

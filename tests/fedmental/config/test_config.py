@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from fedmental import InputError
@@ -119,3 +120,17 @@ def test_bad_files(content, message, tmp_path):
     with pytest.raises(InputError, match=message) as error:
         load_config(tmp_path / "bad.yaml")
     assert "SECRET" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("given", "option", "names"),
+    [
+        (["--data.labels", "[no, yes]"], "labels", ["no", "yes"]),
+        (["--data.labels=[0, 0.5, 1]"], "labels", [0, "0.5", 1]),
+        (["--data.left_out", "[NO, 2019, 2020-01-31]"], "left_out", ["NO", "2019", "2020-01-31"]),
+        ({"data.exclude_labels": [True]}, "exclude_labels", ["true"]),
+        ({"data.labels": np.arange(2), "seed": np.int64(1)}, "labels", [0, 1]),
+    ],
+)
+def test_a_list_of_names_is_read_as_it_is_written(given, option, names):
+    assert getattr(load_config("posts/fedavg", given).data, option) == names
