@@ -29,13 +29,15 @@ class Tracker:
         self._run = run
         self.done = done
         self._known = known
+        self._steps = 0
         self._epsilon = "simulated_epsilon" if is_simulated else "epsilon"
 
     def log(self, row: dict[str, float]) -> None:
         """Log one epoch's or round's scores."""
-        self._known -= 1
-        if self._run and self._known < 0:
-            self._run.log({self._epsilon if k == "epsilon" else k: v for k, v in row.items()})
+        if self._run and self._steps >= self._known:
+            row = {self._epsilon if k == "epsilon" else k: v for k, v in row.items()}
+            self._run.log(row, self._steps, commit=True)  # Offline, W&B would count from 0 again.
+        self._steps += 1
 
     def log_result(self, result: dict[str, Any], config: Config) -> None:
         """Log the test scores, the baselines and any privacy releases."""
@@ -65,7 +67,9 @@ class Tracker:
                     list(records[0]), [list(map(row.get, records[0])) for row in records]
                 )
                 for name, records in tables.items()
-            }
+            },
+            self._steps,
+            commit=True,
         )
 
 

@@ -382,7 +382,7 @@ def test_wandb_gets_nothing_that_follows_from_a_training_label(tmp_path, monkeyp
             self.summary = {}
             logged.append(self.summary)
 
-        def log(self, row):
+        def log(self, row, step, commit):
             pass
 
     real = tracking.Tracker

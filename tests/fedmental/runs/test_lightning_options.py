@@ -125,7 +125,7 @@ def test_wandb_gets_the_options_and_a_resumed_run_goes_on(tmp_path, monkeypatch)
     def noting(**options):
         run = init(**options | {"mode": "disabled"})
         started.append(options | {"made": run.id})
-        run.log = rows.append
+        run.log = lambda row, step, commit: rows.append(row | {"step": step})
         return run
 
     monkeypatch.setattr(wandb, "init", noting)
@@ -143,6 +143,7 @@ def test_wandb_gets_the_options_and_a_resumed_run_goes_on(tmp_path, monkeypatch)
     assert (first["config"]["git_commit"] or "").removesuffix("-dirty") == commit.strip()
     assert (second["id"], second["resume"]) == (first["made"], "allow")
     assert [row["epoch"] for row in rows if "epoch" in row] == [1, 2, 3, 4]
+    assert [row["step"] for row in rows] == [0, 1, 2, 3, 4]
 
 
 class Momentum(FedAvg):
