@@ -75,7 +75,7 @@ TEXT = Role(
 LABEL = Role(
     "label",
     ("label labels", "class target condition diagnosis raw_label y", "risk status group outcome"),
-    other_remedy=", or add a file of ids and labels to the paths",
+    other_remedy=", or add a file of ids and labels, with no text, to the paths",
 )
 # A table often has several of these, so each is a group of its own.
 TIME = Role(
@@ -137,11 +137,9 @@ def no_column(path: Path, header: Sequence[str], role: Role, given: str | None) 
 
 def _describe(header: Sequence[str]) -> str:
     """List the header's names for an error message, if they are safe to show."""
-    # Where the header is missing, this row is somebody's post, which no message may quote.
+    # Where the header is missing, this row is somebody's id or post, which no message may quote.
     known = {column_key(name) for role in (USER, TEXT, LABEL) for name in role.names}
-    if known.intersection(map(column_key, header)) or all(
-        re.fullmatch(r"(?!\d+$)[\w.-]{0,40}", name) for name in header
-    ):
+    if known.intersection(map(column_key, header)):
         return " among " + ", ".join(name[:40] for name in header[:30] if name)
     return " (is the header row missing?)"
 

@@ -4,6 +4,7 @@ pandas, Polars and Hugging Face's `datasets` are known by their methods, and nev
 """
 
 import hashlib
+import json
 import logging
 from collections.abc import Mapping
 from typing import Any
@@ -60,6 +61,8 @@ def _as_arrow(table: Any) -> Any:
     if hasattr(type(table), "iloc"):
         index = table.index
         named = [name for name in index.names if name is not None and name not in table.columns]
+        if index.dtype.kind == "M" and index.name is None and "time" not in table.columns:
+            index, named = index.rename("time"), ["time"]
         columns = [*((name, index.get_level_values(name)) for name in named), *table.items()]
         return pyarrow.table(
             [_pandas_column(cells) for _, cells in columns], [str(name) for name, _ in columns]
@@ -80,8 +83,15 @@ def _pandas_column(cells: Any) -> Any:
     """Convert a column. One of mixed types becomes text, as it would in a CSV file."""
     import pyarrow
 
+    if str(cells.dtype).startswith("period"):  # Arrow would hold a count with no unit.
+        cells = cells.array.to_timestamp()
     try:
         return pyarrow.array(cells, from_pandas=True)
     except (pyarrow.ArrowException, OverflowError):
         pairs = zip(cells, cells.isna(), strict=True)
-        return pyarrow.array([None if is_gap else cell_text(cell) for cell, is_gap in pairs])
+        return pyarrow.array([None if is_gap else _as_text(cell) for cell, is_gap in pairs])
+
+
+def _as_text(cell: Any) -> str:
+    is_nested = isinstance(cell, list | tuple)
+    return json.dumps(cell, default=str) if is_nested else cell_text(cell)

@@ -4,6 +4,7 @@ A text cell holds a post, or a list of posts: as texts, as objects, or as pairs 
 """
 
 import math
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,11 +16,12 @@ from fedmental.data.corpus import Notes, Post
 from fedmental.data.headers import cell_text, column_key
 from fedmental.data.labels import label_text
 from fedmental.data.posts.leakage import joined_parts
-from fedmental.data.posts.lists import literal, unprinted
+from fedmental.data.posts.lists import nested_literal, unprinted
 from fedmental.data.posts.times import CLOCK, read_time
 
 # How programs write an empty cell.
 _BLANKS = {"nan", "NaN", "null", "NULL", "<NA>", "#N/A", "\\N"}
+_AFFIX = re.compile(r"^(tweet|post|comment|message|submission)(?=.)|(?<=.)(utc|gmt|iso|local)$")
 _NOT_TEXT = (
     "the text cell is not text. Give a post, or a list of posts, of objects or of [time, post] "
     "pairs. For another layout, see --data.reader"
@@ -90,7 +92,7 @@ class PostCells:
     def _for_each(self, cell: Any, posts: int) -> list[Any]:
         """Return a time or speaker for each of a row's posts. A list must be as long as theirs."""
         if isinstance(cell, str) and cell.startswith("["):
-            cell = literal(cell) or cell
+            cell = nested_literal(cell) or cell
         if not isinstance(cell, list):
             return [cell] * posts
         return cell if len(cell) == posts else [None] * posts
@@ -113,7 +115,7 @@ class PostCells:
         cell = unprinted(cell, self._notes)
         is_printed = isinstance(cell, str) and cell[:1] == "[" and cell[1:20].lstrip()[:1] in "{[("
         if is_printed and not self._settings.keep_placeholders:
-            items = literal(cell.strip()) or []
+            items = nested_literal(cell.strip())
             # Unless it parses as objects or as pairs, it is a post that begins with brackets.
             if items and (all(isinstance(one, dict) for one in items) or _time_place(items) >= 0):
                 cell = items
@@ -176,6 +178,8 @@ class PostCells:
         path, settings, keys = self._path, self._settings, list(map(column_key, names))
         given = [self._inner(name) for name in as_list(settings.time_column)]
         found = [optional_column(path, names, TIME, n) for n in given or [""] if n != UNREAD]
+        if found == [None] and not given:
+            found = [optional_column(path, [_AFFIX.sub("", key) for key in keys], TIME, None)]
         time = [at for at in found if at is not None] if None not in found else []
         if time and not given and keys[time[0]].endswith("date"):
             clock = keys[time[0]].removesuffix("date") + "time"

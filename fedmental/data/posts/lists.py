@@ -4,6 +4,8 @@ import ast
 import json
 import re
 import warnings
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from fedmental.data.corpus import Notes
@@ -23,6 +25,8 @@ _BEFORE = re.compile(r"(?:(?:array|Index|list)\(|<\w+Array>\s*)(?=\[)")
 _AFTER = re.compile(r"\)|,\s*(?:shape|dtype)=.*\)|\s*Length: \d+, dtype: .*", re.DOTALL)
 _SERIES_END = re.compile(r"(?:Name: .*, )?(?:Length: \d+, )?dtype: (?:object|str|string)")
 _SERIES_LINE = re.compile(r"\S+ {2,}(.*)")
+_NOT_A_LITERAL = (ValueError, TypeError, SyntaxError, OverflowError, RecursionError, MemoryError)
+_DAMAGED = "the text cell is a damaged list of posts. Export the table again"
 _SHORTENED = (
     "the text cell is a list that NumPy or pandas shortened with `...` as it printed it. Save the "
     "posts with `.tolist()`, or give each a row"
@@ -92,7 +96,36 @@ def _parse_list(text: str, notes: Notes) -> list[object] | str:
         if (closed := literal(text.rstrip("\\") + ending)) is not None:
             notes.drop("ends of cells that a spreadsheet had already cut off")
             return closed
-    raise ValueError("the text cell is a damaged list of posts. Export the table again")
+    raise ValueError(_DAMAGED)
+
+
+class _AsConstants(ast.NodeTransformer):
+    """Replaces what Python prints as a call or a name, such as `Timestamp('...')`, by a value."""
+
+    def visit_Name(self, node: ast.expr) -> ast.AST:
+        return ast.Constant(None)
+
+    visit_Attribute = visit_Name
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if not ast.unparse(node.func).endswith(("datetime", "date")):
+            return self.visit(node.args[0]) if node.args else ast.Constant(None)
+        zone = "".join(ast.unparse(one.value) for one in node.keywords if one.arg == "tzinfo")
+        is_read = not zone or "utc" in zone.lower()
+        parts = map(ast.literal_eval, node.args)
+        return ast.Constant(datetime(*parts).isoformat() if is_read else None)
+
+
+def nested_literal(text: str) -> list[object]:
+    """Parse a printed list of objects or pairs. It is empty if the text is no such thing."""
+    if (found := literal(text)) is not None:
+        return found
+    if len(text) >= _CUT_CELL_LENGTH and not text.endswith(("}]", ")]", "]]")):
+        raise ValueError(_DAMAGED)
+    with warnings.catch_warnings(action="ignore"), suppress(*_NOT_A_LITERAL):
+        value = ast.literal_eval(_AsConstants().visit(ast.parse(text, mode="eval")))
+        return value if isinstance(value, list) else []
+    return []
 
 
 def literal(text: str) -> list[object] | None:
@@ -102,7 +135,7 @@ def literal(text: str) -> list[object] | None:
         for parse in (json.loads, ast.literal_eval):
             try:
                 value = parse(text)
-            except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            except _NOT_A_LITERAL:
                 continue
             if isinstance(value, list):
                 return value

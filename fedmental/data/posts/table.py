@@ -296,7 +296,8 @@ class _TableReader:
                 user = find(USER, self._file_as_user(header, folder))
             user = find(USER, None) if user is None else user
         if "text" in lacks and (text or user is None):
-            raise lacks["text"]
+            is_of_labels = not text and optional_column(path, header, LABEL, None) is not None
+            raise lacks["user" if is_of_labels and "user" in lacks else "text"]
         if user is None and "user" in lacks:
             raise lacks["user"]
         if self._labelled:

@@ -20,10 +20,16 @@ CLOCK = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d))?([.,]\d+)?( ?[ap]\.?m\.?)?", 
 # Not 1.57787E+12, which a spreadsheet has rounded, nor 1,234, which is one number or another.
 _NUMBER = re.compile(r"(?!\d{1,3},\d{3}$)[+-]?\d{1,20}([.,]\d*)?(e[+-]?\d\d?)?")
 _THOUSANDS = re.compile(r"\d{1,3}(,\d{3}){2,}(\.\d+)?")
-_YEAR_LAST = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(\d{4}|\d\d)(?!\d)(.*)")
+# A weekday or a time of day may come before the date.
+_YEAR_LAST = re.compile(r"(\D*(?:\d\d?:[\d:]+\D+)?)(\d\d?)([/.-])(\d\d?)\3(\d{4}|\d\d)(?!\d)(.*)")
+# dateutil gives GMT+9 the opposite sign, and cannot read the zone's name that JavaScript adds.
+_MISREAD = re.compile(r"(?:GMT|UTC) ?(?=[+-]\d)| \([A-Za-z ]+\)$")
+_ZONES = {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+_ZONES |= {"BST": 1, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9}
+_ZONES |= {"AWST": 8, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13}
 _TWITTER = re.compile(r"\w{3} \w{3} \d\d \d\d:\d\d:\d\d [+-]\d{4} \d{4}")
 _DIGITS = re.compile(r"((?:19|20)\d{6})(\d{4}|\d{6})")
-_LONGEST = 60
+_LONGEST = 80
 _EPOCH = datetime(1970, 1, 1)
 
 
@@ -46,7 +52,8 @@ def read_time(cells: Sequence[object], day_first: bool | None = None) -> tuple[f
 def _readings(text: str, day_first: bool | None) -> tuple[float, float | None]:
     if not (date := _YEAR_LAST.fullmatch(text)):
         return _seconds(text), None
-    first, _, second, year, rest = date.groups()
+    before, first, _, second, year, rest = date.groups()
+    rest += f" {before}".rstrip()
     year = year if len(year) == 4 else ("20" if year < "69" else "19") + year
     by_day, by_month = (
         _seconds(f"{year}-{month:0>2}-{day:0>2}{rest}")
@@ -82,10 +89,14 @@ def _moment(text: str, needs_year: bool) -> datetime:
         return datetime.fromisoformat(text)
     if _TWITTER.fullmatch(text):
         return parsedate_to_datetime(text)
-    moment = parse(text, default=_EPOCH, tzinfos=lambda _, offset: offset)
+    moment = parse(_MISREAD.sub("", text), default=_EPOCH, tzinfos=_offset)
     if needs_year and (moment.year == _EPOCH.year or not re.search(r"\d{4}|[a-z]-\d\d", text)):
         raise ValueError("the year is missing")
     return moment
+
+
+def _offset(zone: str | None, given: int | None) -> int | None:
+    return 3600 * _ZONES[zone] if given is None and zone in _ZONES else given
 
 
 def in_time_order(posts: Sequence[Post]) -> tuple[tuple[str, ...], tuple[float, ...]]:

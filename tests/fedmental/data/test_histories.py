@@ -6,7 +6,9 @@ import stat
 from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
 
+import numpy
 import openpyxl
+import pandas
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -15,6 +17,7 @@ import fedmental
 from fedmental.config.migration import migrated_config
 from fedmental.config.settings import DataSettings
 from fedmental.data.files import as_paths
+from fedmental.data.memory import saved_table
 from fedmental.data.posts import loading
 from fedmental.data.posts.loading import load_corpus, load_unlabelled
 from tests.support import write_csv
@@ -66,6 +69,11 @@ def in_zone(moment):
         lambda moment: f"{moment:%Y%m%d%H%M}",
         lambda moment: f"{moment:%Y%m%d%H%M%S}",
         openpyxl.utils.datetime.to_excel,
+        lambda moment: f"{moment:%H:%M %d/%m/%Y}",
+        lambda moment: f"{moment:%a, %d-%m-%Y %H:%M}",
+        lambda moment: f"{in_zone(moment):%a %b %d %Y %H:%M:%S GMT%z} (Some Standard Time)",
+        lambda moment: f"{moment - timedelta(hours=5):%d %b %Y %H:%M} EST",
+        lambda moment: f"{moment - timedelta(hours=5):%Y-%m-%d %H:%M} UTC-5",
     ],
 )
 def test_every_spelling_of_a_time_gives_the_same_history(tmp_path, write):
@@ -108,6 +116,50 @@ def test_gaps_between_numbered_times_are_in_their_own_unit(tmp_path, name, times
 def test_a_code_for_no_time_among_numbered_dates_stops(tmp_path, times):
     with pytest.raises(fedmental.InputError, match="a post's time is missing"):
         users_of(csv_of(tmp_path, timed_rows(times)))
+
+
+@pytest.mark.parametrize("name", ["Timestamp (UTC)", "tweet_created_at", "MessageDate"])
+def test_a_usual_name_is_known_with_a_prefix_or_a_zone(tmp_path, name):
+    assert users_of(csv_of(tmp_path, timed_rows(MOMENTS, [name])))["a"].times == SECONDS
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+@pytest.mark.parametrize("kind", [pandas.Timestamp, lambda moment: moment, numpy.datetime64])
+@pytest.mark.parametrize("nest", [lambda *pair: pair, lambda t, w: {"date": t, "text": w}])
+def test_a_dataframes_nested_posts_keep_their_datetimes(tmp_path, nest, kind, is_saved):
+    posts = [nest(kind(MOMENTS[at]), WORDS[at]) for at in SHUFFLED]
+    frame = pandas.DataFrame({"id": ["a", "b"], "label": [0, 1], "posts": [posts, posts]})
+    frame.to_csv(tmp_path / "posts.csv", index=False)
+    user = users_of(tmp_path / "posts.csv" if is_saved else saved_table(frame, "posts"))["b"]
+    assert (user.posts, user.times) == (WORDS, SECONDS)
+
+
+def test_a_dataframes_periods_and_its_unnamed_index_of_dates_are_times():
+    header, *rows = timed_rows(MOMENTS)
+    frame = pandas.DataFrame(rows, columns=header)
+    periods = frame.assign(timestamp=frame["timestamp"].dt.to_period("min"))
+    for one in (periods, frame.set_index("timestamp").rename_axis(None)):
+        assert users_of(saved_table(one, "posts"))["a"].times == SECONDS
+
+
+def test_a_printed_list_of_objects_that_was_cut_off_is_not_one_post(tmp_path):
+    cut = repr([{"text": "made-up words"}] * 2000)[:32_767]
+    with pytest.raises(fedmental.InputError, match="line 2: the text cell is a damaged list"):
+        users_of(csv_of(tmp_path, [["id", "posts", "label"], ["a", cut, 0], ["b", "words", 1]]))
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ([["ann", "control"], ["bob", "depression"]], "header row missing"),
+        ([["subject", "label"], ["ann", "control"]], "no user column"),
+    ],
+)
+def test_a_file_of_labels_that_cannot_be_read_quotes_no_id(tmp_path, rows, cause):
+    posts = csv_of(tmp_path, [["user_id", "text"], ["ann", "some words"], ["bob", "others"]])
+    with pytest.raises(fedmental.InputError, match=cause) as refusal:
+        users_of(posts, csv_of(tmp_path, rows, "labels.csv"))
+    assert "ann" not in str(refusal.value).replace(str(tmp_path), "")
 
 
 def test_numbers_sort_as_numbers_ties_stay_and_a_column_can_be_named(tmp_path):
