@@ -75,3 +75,21 @@ class TurnBack:
     def read(self, activations, client):
         table = client(torch.arange(len(client.module.embedding.weight))[:, None])[:, 0]
         return torch.cdist(activations.flip(0), table).argmin(dim=1)
+
+
+class RandomSign(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+
+    def forward(self, states):
+        return states * torch.randn_like(states[..., :1]).sign()
+
+
+class DelayedAndNoisy(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+
+    def forward(self, states):
+        before = torch.nn.functional.pad(states, (0, 0, 1, -1))
+        size = states.detach().square().mean(dim=-1, keepdim=True).sqrt()
+        return 0.1 * states + before + 0.5 * size * torch.randn_like(states)

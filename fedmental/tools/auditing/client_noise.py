@@ -70,19 +70,40 @@ class Noise:
 
     @torch.no_grad()
     def __init__(self, client: QuietClient, known: torch.Tensor) -> None:
+        self._client, self._known = client, known
         self._quiet = client(known)[0]
         positions, width = self._quiet.shape
         passes = max(_FEWEST_PASSES, math.ceil(_DRAWS_A_COORDINATE * width / positions))
         self._errors = torch.cat([client.module(known) for _ in range(passes)]) - self._quiet
 
     def why_not_independent(self) -> str | None:
-        """Say so if it does not average out, over passes and over positions alike."""
+        """Say so if it does not average out, or if its direction tells one position from another.
+
+        A random sign or gain averages out, and still points along the token's own activation.
+        """
         errors = self._errors
-        for axis in (0, 1):
-            if errors.mean(axis).square().mean() > 3 * errors.square().mean() / errors.shape[axis]:
-                return (
-                    "the client's randomness is no independent noise, so the attack does not apply"
-                )
+        is_biased = any(
+            errors.mean(axis).square().mean() > 3 * errors.square().mean() / errors.shape[axis]
+            for axis in (0, 1)
+        )
+        directions = torch.nn.functional.normalize(errors, dim=-1)
+        same, next_to = (
+            torch.linalg.vecdot(directions[1:], directions[:-1].roll(shift, 1)).square().mean()
+            for shift in (0, 1)
+        )
+        if is_biased or same > 1.5 * next_to:
+            return "the client's randomness is no independent noise, so the attack does not apply"
+        return None
+
+    def why_not_in_place(self) -> str | None:
+        """Say so if a token shows mostly at later positions, which our attack does not weigh."""
+        length = self._known.shape[1]
+        places = list(range(1, length, max(length // 8, 1)))
+        rows, changed = list(range(len(places))), self._known.repeat(len(places), 1)
+        changed[rows, places] = self._known[0].roll(length // 2)[places]
+        moves = (self._client(changed) - self._quiet).square().sum(dim=-1)
+        if moves[rows, places].sum() < moves.sum() / 2:
+            return "the client spreads a token over later positions, which the attack cannot use"
         return None
 
     def best_distance(self) -> Distance:

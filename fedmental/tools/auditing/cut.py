@@ -134,6 +134,8 @@ def _readings(
         return _Reading(prompts, share, (noise and noise.why_not_independent()) or doubt())
 
     def doubt_of_ours() -> str | None:
+        if noise and (spread := noise.why_not_in_place()):
+            return spread
         quiet, length = Inversion(client, trial, texts), trial.shape[1]
         return why_not_read(lambda one: quiet.read(one[:length], client), client, sample)
 

@@ -70,10 +70,18 @@ def test_loud_noise_of_ones_own_is_measured(audited):
     assert audit["token_recovery"] < 0.1
 
 
-def test_randomness_that_is_no_noise_is_not_attacked(audited):
-    _, audit = audited({"model.head": heads.OneOffsetARow})
+@pytest.mark.parametrize(
+    ("head", "cause"),
+    [
+        (heads.OneOffsetARow, "no independent noise"),
+        (heads.RandomSign, "no independent noise"),
+        (heads.DelayedAndNoisy, "later positions"),
+    ],
+)
+def test_randomness_that_a_better_attack_would_undo_is_not_attacked(audited, head, cause):
+    _, audit = audited({"model.head": head})
     assert (audit["token_recovery"], audit["answer_recovery"]) == (None, None)
-    assert "no independent noise" in audit["token_not_attacked"]
+    assert cause in audit["token_not_attacked"]
 
 
 def test_a_client_that_the_attack_does_not_suit_takes_an_attack_of_ones_own(audited, monkeypatch):
