@@ -42,6 +42,8 @@ _LIMITS = ("limit_train_batches", "limit_val_batches", "limit_test_batches")
 # Logged values with these words are better when lower.
 _COSTS = {"error", "err", "nll", "ce", "mse", "mae", "rmse", "brier", "perplexity", "ppl"}
 _COSTS |= {"ece", "mape", "fpr", "fnr", "eer", "erde", "distance", "entropy", "latency", "cost"}
+_COSTS |= {"false", "fp", "fn", "fdr", "miss", "missed", "misclassification", "errors", "delay"}
+_COSTS |= {"kl", "divergence", "regret", "disparity"}
 
 Setting = Literal["centralized", "federated", "split", "prompted"]
 PathLike = str | os.PathLike[str]

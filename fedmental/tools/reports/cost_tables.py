@@ -45,12 +45,13 @@ def cost_table(study: StudyResults) -> Table:
                 " / ".join(map(str, cell.first.counts.values())),
                 f"{fmean(updates):,.0f}" if updates else WITHHELD,
                 do_filesizeformat(fmean(sent)) if sent else WITHHELD,
+                f"{fmean(sent):,.0f}" if sent else WITHHELD,
                 number(cell.first.cost.client_parameters, ",.0f"),
                 number(calibration_error(cell)),
             ]
         )
     sizes = "Train / validation / test"
-    traffic = ["Client updates", "Sent up"]
+    traffic = ["Client updates", "Sent up", "Bytes sent up"]
     is_scored = any(row[-1] != NOTHING for row in rows)
     titles = []
     notes = ["Means over runs."] if any(len(cell.runs) > 1 for cell in study.cells) else []
@@ -71,7 +72,8 @@ def cost_table(study: StudyResults) -> Table:
         " ".join(notes),
         ["Run", sizes, *traffic, "A split client's parameters", "Calibration error"],
         rows,
-        csv_only={sizes} if is_sent else {sizes, *traffic},  # The participant flow has the sizes.
+        # The participant flow has the sizes.
+        csv_only={sizes, "Bytes sent up", *(() if is_sent else traffic)},
         is_shown=bool(titles),
     )
 

@@ -2,6 +2,7 @@
 
 import base64
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -14,12 +15,19 @@ from fedmental.runs.predictions import write_cells
 from fedmental.tools.reports.formatting import NO_SPREAD, NO_SPREAD_NOTE, NOTHING
 from fedmental.tools.reports.numbers import as_numbers
 
+# pdfLaTeX has these only in mathematics.
+_CAPITALS = "Gamma Delta Theta Xi Pi Sigma Upsilon Phi Psi Omega".split()
+_GREEK = [*map(str.lower, _CAPITALS), *"alpha beta zeta eta iota kappa mu nu rho tau chi".split()]
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {character: f"{{{character}}}" for character in "[]*"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
-    | {'"': "''"}
+    | {'"': "''", "\u2212": "$-$", "≤": r"$\leq$", "≥": r"$\geq$", "≈": r"$\approx$"}
+    | {"∞": r"$\infty$", "\u03f5": r"$\epsilon$", "\u03b5": r"$\varepsilon$"}
+    | {unicodedata.lookup(f"greek small letter {name}"): f"$\\{name}$" for name in _GREEK}
+    | {unicodedata.lookup(f"greek capital letter {name}"): f"$\\{name}$" for name in _CAPITALS}
+    | {"λ": r"$\lambda$", "Λ": r"$\Lambda$"}  # Unicode spells these "lamda".
 )
 _TEXT_COLUMNS = {
     *("Run", "Against", "Data", "Outcome", "Who", "Part", "Group", "Class", "Words"),

@@ -1,6 +1,6 @@
 """The table of methods: each one's mean over seeds, and its paired difference from the baseline."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, fields
 from statistics import fmean, stdev
 
@@ -25,6 +25,7 @@ from fedmental.tools.reports.formatting import (
 _TITLES = POSTS_SCORES | SURVEY_SCORES
 _SHOWN = ("macro_f1", "accuracy", "auroc")
 _CONSTANT = "constant answer"
+_OURS = {*POSTS_TEST, *SURVEY_TEST}
 
 
 @dataclass
@@ -42,13 +43,19 @@ class _Row:
     p: float | None = None
 
     @property
+    def form(self) -> str:
+        """Three decimals would show a user's own small metric as zero."""
+        return ".2e" if self.metric not in _OURS and 0 < abs(self.mean) < 0.01 else ".3f"
+
+    @property
     def spread(self) -> str:
-        return number(self.mean) + ("" if self.sd is None else f" ± {self.sd:.3f}")
+        deviation = "" if self.sd is None else f" ± {number(self.sd, self.form)}"
+        return number(self.mean, self.form) + deviation
 
     @property
     def gap(self) -> list[str]:
         interval = None if self.low is None or self.high is None else (self.low, self.high)
-        return [number(self.difference), span(interval), p_value(self.p)]
+        return [number(self.difference, self.form), span(interval, self.form), p_value(self.p)]
 
 
 def method_tables(study: StudyResults) -> Iterator[Table]:
@@ -60,33 +67,32 @@ def method_tables(study: StudyResults) -> Iterator[Table]:
     wanted = study.manifest.get("baselines", {})
     against = {cell: by_method.get(wanted.get(cell.method, cell)) for cell in cells}
     stored = dict.fromkeys(name for one in study.results for name in one.scores("test"))
-    own = [name for name in stored if name not in (*POSTS_TEST, *SURVEY_TEST)]
+    own = [name for name in stored if name not in _OURS]
     rows = {metric: _compared(study, against, metric) for metric in stored}
     main = cells[0].metric
     usual = [name for name in _SHOWN if name != "accuracy" or main == "macro_f1"]
     shown = [name for name in dict.fromkeys([main, *usual, *own]) if rows.get(name)]
 
+    seeds = sorted({len(cell.seeds) for cell in cells})
     lines, constants, bold = list[list[str]](), set(), set[tuple[int, int]]()
     for cohort in study.cohorts:
         for column, metric in enumerate(shown, 1):
-            means = {
-                len(lines) + at: round(rows[metric][cell].mean, 3)
-                for at, cell in enumerate(cohort.cells)
-                if cell in rows[metric]
-            }
-            best = (min if is_a_cost(metric) else max)(means.values(), default=None)
-            bold |= {(at, column) for at in means if means[at] == best and len(means) > 1}
+            bold |= {(len(lines) + at, column) for at in _best(cohort.cells, rows[metric], metric)}
         for cell in cohort.cells:
             gap = rows[main][cell].gap if cell in rows[main] else [NOTHING] * 3
-            lines.append([_name(cell), *(_spread(cell, "test", name) for name in shown), *gap])
+            short = f" ({counted(len(cell.seeds), 'seed')})" * (len(cell.seeds) < seeds[-1])
+            scores = [_spread(cell, "test", name) for name in shown]
+            lines.append([_name(cell) + short, *scores, *gap])
         constants.add(len(lines))
-        scores = [_spread(cohort.cells[0], "constant", name) for name in shown]
+        fullest = max(cohort.cells, key=lambda cell: len(cell.seeds))
+        scores = [_spread(fullest, "constant", name) for name in shown]
         lines.append([_CONSTANT, *scores, *[NOTHING] * 3])
 
     gap_headings = [f"{_TITLES[main]} difference", "95% interval", "p"]
-    seeds = sorted({len(cell.seeds) for cell in cells})
     count = counted(seeds[0], "seed") if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]} seeds"
     note = f"Test scores: mean ± standard deviation over {count}, with the best in bold."
+    if len(seeds) > 1:
+        note += " The best is judged on the seeds that all methods have."
     names = "; ".join(dict.fromkeys(_name(one) for one in against.values() if one))
     tests = f"Each method is paired with its baseline, {names}. "
     if seeds[-1] > 1:
@@ -95,6 +101,8 @@ def method_tables(study: StudyResults) -> Iterator[Table]:
         tests += ", or with one seed " if seeds[-1] > 1 else "The interval and p are "
         tests += "a bootstrap's over test people"
     tests += ", and p has Holm's correction."
+    if seeds[0] == 1:
+        tests += " A model that gives everybody one answer has no bootstrap interval."
     if own:
         note += f" The module logs {', '.join(own)} from its own outputs, before any threshold."
     numbers = [astuple(one) for each in rows.values() for one in each.values()]
@@ -116,6 +124,19 @@ def method_tables(study: StudyResults) -> Iterator[Table]:
     ]
     headings = ["Metric", "Method", "Difference", "95% interval", "p"]
     yield Table("methods-gaps", "Differences from the baseline", tests, headings, gaps, grouped=1)
+
+
+def _best(cells: Sequence[Cell], rows: dict[Cell, _Row], metric: str) -> list[int]:
+    """Return the places of the best. Seeds differ in difficulty, so only shared ones count."""
+    scores = {at: cell.scores("test", metric) for at, cell in enumerate(cells) if cell in rows}
+    if len(scores) < 2 or not (shared := set.intersection(*map(set, scores.values()))):
+        return []
+    means = {
+        at: float(number(fmean(own[seed] for seed in shared), rows[cells[at]].form))
+        for at, own in scores.items()
+    }
+    best = (min if is_a_cost(metric) else max)(means.values())
+    return [at for at in means if means[at] == best]
 
 
 def _name(cell: Cell) -> str:

@@ -12,10 +12,11 @@ from fedmental.tools.studies.study_file import Point
 
 def places(axes: Mapping[str, Any]) -> list[str]:
     """Word each axis with its value, such as `epsilon 1`."""
-    return [
-        f"{axis.rpartition('.')[2]} {value if isinstance(value, str) else json.dumps(value)}"
-        for axis, value in axes.items()
-    ]
+    return [f"{axis.rpartition('.')[2]} {_worded(value)}" for axis, value in axes.items()]
+
+
+def _worded(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def method_name(point: Point, points: Sequence[Point]) -> str:
@@ -27,14 +28,15 @@ def method_name(point: Point, points: Sequence[Point]) -> str:
     return ", ".join([*names, *places(fixed)])
 
 
-def baselines(wanted: str | None, points: Sequence[Point], study: Path) -> dict[str, str]:
+def baselines(baseline: object, points: Sequence[Point], study: Path) -> dict[str, str]:
     """Return the name of each method's baseline.
 
-    Where several settings answer to `wanted`, as one method does at each skew, a method takes the
-    one that has its own values on the other axes.
+    Where several settings answer to `baseline`, as one method does at each skew, a method takes
+    the one that has its own values on the other axes.
     """
-    if wanted is None:
+    if baseline is None:
         return {}
+    wanted = _worded(baseline)
     named = {method_name(point, points): point for point in points}
     found = {name: one for name, one in named.items() if wanted.casefold() in _names(one)}
     if exact := [name for name in named if name.casefold() == wanted.casefold()]:
@@ -71,7 +73,7 @@ def _fixed(point: Point) -> dict[str, Any]:
 
 def _names(point: Point) -> set[str]:
     """What a setting answers to: its config, and each of its values in the grid."""
-    values = [str(value) for value in _fixed(point).values()]
+    values = list(map(_worded, _fixed(point).values()))
     classes = [value.rpartition(".")[2] for value in values if value[:1].isalpha()]
     files = [point.config_name, Path(point.config).name]
     return {name.casefold() for name in (*files, *values, *classes, *places(_fixed(point)))}

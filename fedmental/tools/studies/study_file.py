@@ -35,7 +35,7 @@ class Study(Block):
     format: int = 1
     seeds: list[int] = Field([0], min_length=1)
     blocks: list[Block] = []
-    baseline: str | None = None
+    baseline: str | bool | int | float | None = None
     margin: float = Field(0.03, gt=0)
     audit: bool = False
     explain: bool = False
@@ -74,13 +74,19 @@ def load_study(name: PathLike) -> tuple[Study, Path]:
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         place = "".join(f", {part}" for part in first["loc"][:3])
-        raise InputError(f"{path}{place}: {first['msg']}. See docs/how-to/studies.md.") from error
+        cause = first["msg"]
+        if any(one["loc"][-1:] == ("[key]",) for one in error.errors(include_input=False)):
+            cause = "YAML reads a name such as off, no or 1 as a value. Put it in quotes"
+        raise InputError(f"{path}{place}: {cause}. See docs/how-to/studies.md.") from error
     sizes = [len(b.configs) * math.prod(map(len, b.grid.values())) for b in _blocks(study)]
     if not (sizes and min(sizes) > 0 and sum(sizes) * len(study.seeds) <= MAX_RUNS):
         raise InputError(f"{path}: needs `configs`, no empty axis and at most {MAX_RUNS:,} runs.")
     for block in _blocks(study):
         if "seed" in block.grid | block.options or not block.grid.keys() >= set(block.tune):
             raise InputError(f"{path}: give seeds under `seeds`, and `tune` only axes of the grid.")
+    has_null = any(None in axis for block in _blocks(study) for axis in block.grid.values())
+    if has_null and study.baseline is None and "baseline" in study.model_fields_set:
+        study = study.model_copy(update={"baseline": "null"})  # Such as no epsilon.
     return study, path
 
 

@@ -1,10 +1,12 @@
 """A study's table of methods, against SciPy and statsmodels on the runs' own results."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -14,7 +16,7 @@ import fedmental
 from fedmental.tools.reports.intervals import holm
 from fedmental.tools.reports.numbers import as_numbers
 from fedmental.tools.studies.methods import baselines
-from fedmental.tools.studies.study_file import Study, points_of
+from fedmental.tools.studies.study_file import Study, load_study, points_of
 from lightning_modules import LinearClassifier
 from tests.support import made_up_posts, read_csv, write_csv
 
@@ -91,6 +93,38 @@ def test_the_report_opens_with_the_table_and_the_least_error_is_bold(swept):
     assert rf"\textbf{{{cell.replace('±', 'PM')}}}".replace("PM", r"$\pm$") in latex
     assert r"Slow \& sure &" in latex
     assert (files / "best-open.csv").exists()
+
+
+class WithAlarms(LinearClassifier):
+    def test_step(self, batch, batch_idx):
+        # Each seed is harder than any method's lead.
+        alarms = 1 + 9 * torch.initial_seed() + self.hparams.weight_decay
+        self.log("test_false_alarms", 1e-5 * alarms)
+
+
+def test_a_missing_seed_a_small_metric_and_a_greek_name_leave_the_table_right(tmp_path):
+    study = STUDY.partition("  method:")[0].replace("[0, 1, 2]", "[0, 1]").replace("FedAvg", "λ")
+    study += "  method: {λ: {}, Worse: {model.weight_decay: 0.5}}"
+    (tmp_path / "study.yaml").write_text(study, "utf-8")
+    found = fedmental.sweep(tmp_path / "study.yaml", {"model": WithAlarms}, out=tmp_path / "out")
+    shutil.rmtree(tmp_path / "out" / found["runs"][-1]["folder"])
+    fedmental.report(tmp_path / "out")
+    lines = (tmp_path / "out/report-files/methods.tex").read_text("utf-8").splitlines()
+    (best,), (worse,) = ([one for one in lines if one.startswith(name)] for name in ("$", "Worse"))
+    assert best.startswith(r"$\lambda$ &") and r"\textbf{5.50e-05" in best
+    assert worse.startswith("Worse (1 seed) &") and "& 1.50e-05 &" in worse
+
+
+@pytest.mark.parametrize(("value", "name"), [("null", "null"), ("8", "8"), ("0.5", "0.5")])
+def test_any_value_of_a_grid_can_be_the_baseline(tmp_path, value, name):
+    text = f"baseline: {value}\nconfigs: [posts/dp]\ngrid: {{privacy.epsilon: [null, 8, 0.5]}}"
+    (path := tmp_path / "study.yaml").write_text(text)
+    study, _ = load_study(path)
+    found = baselines(study.baseline, list(points_of(study, tmp_path)), path)
+    assert set(found.values()) == {f"posts/dp, epsilon {name}"}
+    path.write_text("configs: [posts/dp]\ngrid: {noise: {off: {}, on: {}}}")
+    with pytest.raises(fedmental.InputError, match="in quotes"):
+        load_study(path)
 
 
 def against(baseline, **study):
