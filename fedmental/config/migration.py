@@ -40,7 +40,6 @@ _BEFORE_FORMAT: dict[int, Content] = {
             "ordered_labels": False,
         },
         "features": {"standard_cosines": False, "even_share": 0.0},
-        "sites": {"may_be_empty": True},
     },
 }
 
@@ -55,6 +54,8 @@ def migrated_config(content: Content, version: int | None = None) -> Content:
         migrated[name] = migrated.get(name, {}) | own if isinstance(own, dict) else own
     if isinstance(migrated.get("data"), dict):
         migrated["data"].pop("count_everybody", None)
+    if version < 4 and isinstance(sites := migrated.get("sites"), dict) and sites.get("count"):
+        sites.setdefault("may_be_empty", True)
     if version < 4 and isinstance(features := migrated.get("features"), dict):
         # A model whose encoder is a local folder worked offline, and must go on doing so.
         encoder = str(features.get("encoder") or ".")
