@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,6 +36,14 @@ class Perceptron(LightningModule):
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), lr=self.rate)
+
+
+class Stalling(Perceptron):
+    """Says that it has begun a step, and never ends it."""
+
+    def training_step(self, batch, batch_idx):
+        Path(os.environ["STEP_BEGUN"]).touch()
+        time.sleep(3600)
 
 
 class Remembering(Perceptron):

@@ -169,5 +169,9 @@ def wandb_run(
         raise InputError(
             f"W&B: {error} Run `wandb login`, or give --wandb.mode offline."
         ) from error
-    with run:
+    exit_code = 1
+    try:  # `with run` would print a traceback before each of our own messages.
         yield run
+        exit_code = 0
+    finally:
+        run.finish(exit_code)

@@ -20,7 +20,7 @@ from fedmental.training.task import ServerMain
 def run_on_ray(server_main: ServerMain, task: Any, nodes: int) -> None:
     """Run the server's main function against `nodes` simulated nodes on Ray."""
     check_ray("--federation.runtime ray")
-    from fedmental.system.flower.simulation import EventType, _run_simulation
+    from fedmental.system.flower.simulation import EventType, _run_simulation, stopping_busy_actors
 
     config = task.config
     task_class: Any = type(task)
@@ -44,7 +44,7 @@ def run_on_ray(server_main: ServerMain, task: Any, nodes: int) -> None:
     if config.federation.ray_address:
         start = {"address": config.federation.ray_address}
     texts = dump_config(config), json.dumps(getattr(task.split, "draw", None))
-    with offline_ray():
+    with offline_ray(), stopping_busy_actors():
         try:
             _run_simulation(
                 nodes,

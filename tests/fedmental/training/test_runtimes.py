@@ -104,16 +104,18 @@ def test_ray_agrees_stays_on_loopback_and_leaves_no_worker(watched, in_process, 
 
 
 @pytest.mark.slow
-def test_ctrl_c_ends_a_ray_run(watched, tmp_path):
-    process = start_on_ray(watched, tmp_path / "run", "--federation.rounds=5000")
-    metrics = tmp_path / "run" / "metrics.csv"
-    while process.poll() is None and not (metrics.exists() and metrics.stat().st_size):
+def test_ctrl_c_ends_a_ray_run(watched, tmp_path, capfd):
+    watched.environment["STEP_BEGUN"] = str(begun := tmp_path / "begun")
+    process = start_on_ray(watched, tmp_path / "run", "--model=tests.outside.Stalling")
+    while process.poll() is None and not begun.exists():
         time.sleep(0.2)
     assert len(watched.processes()) > 3
     process.send_signal(signal.SIGINT)
     assert process.wait(timeout=120) == 130
     assert psutil.wait_procs(watched.processes(), timeout=30)[1] == []
     assert not (tmp_path / "run" / "result.json").exists()
+    assert "Traceback" not in capfd.readouterr().err
+    watched.assert_stayed_on_loopback()
 
 
 MANUAL = (ROOT / "docs" / "how-to" / "lightning.md").read_text("utf-8")
