@@ -18,7 +18,7 @@ class _StoppingPool(BasicActorPool):
     def terminate_all_actors(self) -> None:
         while busy := list(self._future_to_actor.values()):
             for actor in busy:
-                ray.kill(actor)
+                ray.kill(actor)  # type: ignore[arg-type]  # Flower types its handles as actors.
             time.sleep(0.1)
         super().terminate_all_actors()
         self.pool.clear()  # A late call to an actor would start Ray again.
