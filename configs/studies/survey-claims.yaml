@@ -1,6 +1,6 @@
 # fedmental sweep studies/survey-claims --data.path '[ost.csv, d-42.tsv, sd.csv, mhd.zip]'
 # Centralized, federated and split LoRA on the same people, in three cells of the split learning
-# paper's grid. Each takes one pass in batches of four. Allow three hours of one core.
+# paper's grid. Each takes one pass in batches of four. Allow four hours of one core.
 seeds: [0, 1, 2]
 baseline: surveys/split
 options:
@@ -19,7 +19,14 @@ blocks:
     grid: &two {schemas: {two: {data.surveys: [ost, sd]}}, shards.volume: [power-law]}
   - configs: *whole
     grid: &four
-      schemas: {four: {data.surveys: [ost, d-42, sd, mhd], shards.sources: one}}
+      schemas:
+        four:
+          data.surveys: [ost, d-42, sd, mhd]
+          shards.sources: one
+          # With fewer samples, no method clearly beats the constant answer.
+          data.train_samples: 640
+          data.test_samples: 320
+          trainer.precision: bf16-mixed
       shards.volume: [dominant]
   # Each method has the better of two learning rates on validation. The others' is their config's.
   - {configs: [surveys/split], options: &rate {model.learning_rate: 0.003}, grid: *one}
