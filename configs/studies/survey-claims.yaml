@@ -23,7 +23,7 @@ blocks:
         four:
           data.surveys: [ost, d-42, sd, mhd]
           shards.sources: one
-          # With fewer samples, no method clearly beats the constant answer.
+          # With 256 samples, no method clearly beats the constant answer.
           data.train_samples: 640
           data.test_samples: 320
           trainer.precision: bf16-mixed
